@@ -1,0 +1,69 @@
+#include "collectives/schedule/pipeline.h"
+
+#include <algorithm>
+
+namespace halay {
+namespace {
+
+/// The transfers of one direction so far, and how they were cut.
+class History {
+ public:
+  explicit History(std::int64_t segment_elements) : segment_elements_(segment_elements) {}
+
+  /// Adds a transfer and returns its segments.
+  std::vector<Range> cut(Range range) {
+    transfers_.push_back({range, segments_});
+    std::vector<Range> pieces;
+    for (std::int64_t begin = range.begin; begin < range.end; begin += segment_elements_) {
+      pieces.push_back({begin, std::min(begin + segment_elements_, range.end)});
+    }
+    segments_ += std::ssize(pieces);
+    return pieces;
+  }
+
+  /// How many segments must have finished before none is left that touches `range`.
+  std::int64_t needed_before(Range range) const {
+    for (auto past = transfers_.rbegin(); past != transfers_.rend(); ++past) {
+      if (!past->range.overlaps(range)) continue;
+      const std::int64_t touched = std::min(past->range.end, range.end) - past->range.begin;
+      return past->segments_before + divide_up(touched, segment_elements_);
+    }
+    return 0;
+  }
+
+ private:
+  struct PastTransfer {
+    Range range;
+    std::int64_t segments_before;
+  };
+
+  std::int64_t segment_elements_;
+  std::int64_t segments_ = 0;
+  std::vector<PastTransfer> transfers_;
+};
+
+}  // namespace
+
+Pipeline make_pipeline(const Schedule& schedule, std::int64_t segment_elements) {
+  Pipeline pipeline;
+  History sent(segment_elements);
+  History received(segment_elements);
+  for (const Round& round : schedule) {
+    const History received_earlier = received;
+    for (const Range piece : sent.cut(round.send.range)) {
+      pipeline.sends.push_back({.peer = round.send.peer,
+                                .range = piece,
+                                .after_receives = received_earlier.needed_before(piece)});
+    }
+    for (const Range piece : received.cut(round.receive.range)) {
+      pipeline.receives.push_back({.peer = round.receive.peer,
+                                   .range = piece,
+                                   .after_receives = received_earlier.needed_before(piece),
+                                   .after_sends = sent.needed_before(piece),
+                                   .arrival = round.arrival});
+    }
+  }
+  return pipeline;
+}
+
+}  // namespace halay

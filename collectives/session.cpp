@@ -1,0 +1,69 @@
+#include "collectives/session.h"
+
+#include <algorithm>
+
+#include "collectives/engine/engine.h"
+#include "collectives/transport/lone_transport.h"
+#include "collectives/transport/mpi_runtime.h"
+#include "core/base/errors.h"
+#include "core/base/log.h"
+#include "core/base/text.h"
+
+namespace halay {
+namespace {
+
+/// Tasks that cannot find each other would each train alone, and all write one run folder.
+void refuse_scattered_tasks() {
+  const std::int64_t srun_tasks = environment_integer("SLURM_STEP_NUM_TASKS").value_or(1);
+  const std::int64_t pmi_tasks = environment_integer("PMI_SIZE").value_or(1);
+  if (srun_tasks <= 1 && pmi_tasks <= 1) return;
+  throw InputError(fmt::format(
+      "{} tasks were started, but each is alone in its MPI job: use `srun --mpi=pmix`, or the "
+      "mpirun of the MPI that halay was built with",
+      std::max(srun_tasks, pmi_tasks)));
+}
+
+std::vector<int> ranks_sharing(Communicator& world, int host_leader) {
+  std::vector<std::int32_t> leaders(world.size(), host_leader);
+  world.allgather(view_of(leaders));
+  std::vector<int> ranks;
+  for (int rank = 0; rank < world.size(); ++rank) {
+    if (leaders[rank] == host_leader) ranks.push_back(rank);
+  }
+  return ranks;
+}
+
+}  // namespace
+
+Session::Session() {
+  if (MpiRuntime::wanted()) {
+    mpi_ = std::make_unique<MpiRuntime>();
+    world_ = std::make_unique<Engine>(mpi_->connect_world(),
+                                      EngineOptions{.background_thread = mpi_->allows_threads()});
+  } else {
+    world_ = std::make_unique<Engine>(std::make_unique<LoneTransport>());
+  }
+  const bool under_mpirun = environment_text("OMPI_COMM_WORLD_SIZE").has_value();
+  if (world_->size() == 1 && !under_mpirun) refuse_scattered_tasks();
+  local_ranks_ = ranks_sharing(*world_, mpi_ ? mpi_->host_leader() : 0);
+  if (world_->rank() != 0) log::mute();
+}
+
+Session::Session(Session&& other) noexcept = default;
+Session& Session::operator=(Session&& other) noexcept = default;
+Session::~Session() = default;
+
+int Session::local_rank() const {
+  return static_cast<int>(std::find(local_ranks_.begin(), local_ranks_.end(), world_->rank()) -
+                          local_ranks_.begin());
+}
+
+void Session::close() {
+  if (!mpi_) return;
+  // MPI_Finalize would wait for a lost rank for ever; this barrier has a deadline.
+  world_->barrier();
+  mpi_->finalize();
+  mpi_.reset();
+}
+
+}  // namespace halay

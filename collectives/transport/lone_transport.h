@@ -1,0 +1,27 @@
+#pragma once
+
+#include <stdexcept>
+
+#include "collectives/transport/transport.h"
+#include "core/base/environment.h"
+
+namespace halay {
+
+/// A group of one. Its schedules are empty, so no message is ever started.
+class LoneTransport final : public Transport {
+ public:
+  int rank() const override { return 0; }
+  int size() const override { return 1; }
+  std::string host_of(int /*rank*/) const override { return host_name(); }
+
+  void start_send(int /*lane*/, int /*peer*/, std::span<const std::byte> /*bytes*/) override {
+    throw std::logic_error("a lone rank has no peer to send to");
+  }
+  void start_receive(int /*lane*/, int /*peer*/, std::span<std::byte> /*bytes*/) override {
+    throw std::logic_error("a lone rank has no peer to receive from");
+  }
+  bool finished(int /*lane*/) override { return true; }
+  void cancel() noexcept override {}
+};
+
+}  // namespace halay

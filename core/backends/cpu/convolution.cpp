@@ -1,0 +1,86 @@
+#include "core/backends/cpu/compile.h"
+#include "core/backends/cpu/primitive.h"
+
+// Images stay in NHWC, which oneDNN runs about as fast as its blocked layouts and without padding
+// the channels. Only the weights are copied, each step, into the layout that oneDNN prefers.
+namespace halay::cpu {
+namespace {
+
+constexpr dnnl::algorithm kDirect = dnnl::algorithm::convolution_direct;
+
+/// oneDNN lists extents with the channels second, whatever the layout.
+Layout channels_last(const ops::Operand& tensor, Tag tag = Tag::acdb) {
+  const Shape& shape = tensor.shape;
+  return float_layout({shape[0], shape[3], shape[1], shape[2]}, tag);
+}
+
+Placed placed(const ops::Operand& tensor) {
+  if (!tensor.present()) return {Layout(), tensor};
+  if (tensor.shape.size() == 1) return {float_layout(tensor.shape, Tag::a), tensor};
+  return {channels_last(tensor), tensor};
+}
+
+struct Geometry {
+  Layout input, weight, bias, output;
+  dnnl::memory::dims strides, padding;
+
+  Geometry(const ops::Operand& x, const ops::Operand& w, const ops::Operand& b,
+           const ops::Operand& y, const ops::Window& window)
+      : input(channels_last(x)),
+        weight(channels_last(w, Tag::any)),
+        bias(placed(b).layout),
+        output(channels_last(y)),
+        strides(2, window.stride),
+        padding(2, window.padding) {}
+
+  dnnl::convolution_forward::primitive_desc forward() const {
+    return describe<dnnl::convolution_forward>(engine(), attributes(),
+                                               dnnl::prop_kind::forward_training, kDirect, input,
+                                               weight, bias, output, strides, padding, padding);
+  }
+};
+
+}  // namespace
+
+Kernel compile(const ops::Convolution& op, Workspace& workspace) {
+  const auto forward = Geometry(op.input, op.weight, op.bias, op.output, op.window).forward();
+  PrimitiveChain chain(workspace);
+  const Placed weight = chain.in_layout(placed(op.weight), forward.weights_desc());
+  chain.add(forward, {{DNNL_ARG_SRC, placed(op.input)},
+                      {DNNL_ARG_WEIGHTS, weight},
+                      {DNNL_ARG_BIAS, placed(op.bias)},
+                      {DNNL_ARG_DST, placed(op.output)}});
+  return chain;
+}
+
+Kernel compile(const ops::ConvolutionInputGradient& op, Workspace& workspace) {
+  const Geometry g(op.input_gradient, op.weight, {}, op.output_gradient, op.window);
+  const auto backward = describe_backward<dnnl::convolution_backward_data>(
+      engine(), attributes(), g.forward(), kDirect, g.input, g.weight, g.output, g.strides,
+      g.padding, g.padding);
+  PrimitiveChain chain(workspace);
+  const Placed weight = chain.in_layout(placed(op.weight), backward.weights_desc());
+  chain.add(backward, {{DNNL_ARG_DIFF_DST, placed(op.output_gradient)},
+                       {DNNL_ARG_WEIGHTS, weight},
+                       {DNNL_ARG_DIFF_SRC, placed(op.input_gradient)}});
+  return chain;
+}
+
+Kernel compile(const ops::ConvolutionWeightGradient& op, Workspace& workspace) {
+  const Geometry g(op.input, op.weight_gradient, op.bias_gradient, op.output_gradient, op.window);
+  const auto backward = describe_backward<dnnl::convolution_backward_weights>(
+      engine(), attributes(), g.forward(), kDirect, g.input, g.weight, g.bias, g.output, g.strides,
+      g.padding, g.padding);
+  PrimitiveChain chain(workspace);
+  const Placed weight = chain.scratch(backward.diff_weights_desc());
+  const Placed bias = chain.scratch(g.bias);
+  chain.add(backward, {{DNNL_ARG_SRC, placed(op.input)},
+                       {DNNL_ARG_DIFF_DST, placed(op.output_gradient)},
+                       {DNNL_ARG_DIFF_WEIGHTS, weight},
+                       {DNNL_ARG_DIFF_BIAS, bias}});
+  chain.add_reorder(weight, placed(op.weight_gradient), op.write);
+  if (op.bias_gradient.present()) chain.add_reorder(bias, placed(op.bias_gradient), op.write);
+  return chain;
+}
+
+}  // namespace halay::cpu

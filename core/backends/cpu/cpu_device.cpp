@@ -1,0 +1,88 @@
+#include "core/backends/cpu/cpu_device.h"
+
+#include <sys/mman.h>
+
+#include <cstring>
+
+#include "core/backends/cpu/compile.h"
+#include "core/backends/cpu/threads.h"
+#include "core/base/errors.h"
+#include "core/base/text.h"
+
+namespace halay {
+namespace {
+
+class PastEvent final : public Event {
+ public:
+  void record(Queue /*queue*/) override {}
+  void hold(Queue /*queue*/) const override {}
+  bool reached() const override { return true; }
+};
+
+class CpuDevice final : public Device {
+ public:
+  explicit CpuDevice(int threads) : threads_(threads) {}
+
+  std::string description() const override {
+    return fmt::format("cpu ({})", counted(threads_, "thread"));
+  }
+
+  Memory memory() const override { return Memory::kHost; }
+
+  Buffer allocate(std::int64_t elements, DataType type) override {
+    // Fresh pages are zero and aligned, and go back to the system when freed.
+    const std::size_t bytes = std::max<std::int64_t>(elements * bytes_per_element(type), 1);
+    void* pages = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (pages == MAP_FAILED) {
+      throw DeviceError(fmt::format("out of memory: cannot allocate {} MiB", bytes >> 20U));
+    }
+    madvise(pages, bytes, MADV_HUGEPAGE);
+    return {{static_cast<std::byte*>(pages), elements, type},
+            [bytes](std::byte* data) { munmap(data, bytes); }};
+  }
+
+  Buffer allocate_staging(std::int64_t elements, DataType type) override {
+    return allocate(elements, type);
+  }
+
+  void copy(BufferView from, BufferView to, Queue /*queue*/) override {
+    if (from.bytes() > 0) std::memcpy(to.data, from.data, from.bytes());
+  }
+
+  void zero(BufferView view) override {
+    if (view.bytes() > 0) std::memset(view.data, 0, view.bytes());
+  }
+
+  Kernel compile(const ops::Op& op) override {
+    // oneDNN lays out its work for the thread count that it sees now.
+    const cpu::ComputeScope planning(threads_);
+    Kernel kernel = std::visit(
+        [&]<class Op>(const Op& specific) {
+          if constexpr (kernels::Elementwise<Op>) {
+            return cpu::compile_elementwise(op);
+          } else {
+            return cpu::compile(specific, workspace_);
+          }
+        },
+        op);
+    return [threads = threads_, kernel = std::move(kernel)](const Frame& frame) {
+      const cpu::ComputeScope running(threads);
+      kernel(frame);
+    };
+  }
+
+  std::unique_ptr<Event> make_event() override { return std::make_unique<PastEvent>(); }
+
+ private:
+  int threads_;
+  Workspace workspace_{*this};
+};
+
+}  // namespace
+
+std::unique_ptr<Device> make_cpu_device(int threads) {
+  if (threads < 1) throw InputError("a CPU device needs at least one thread");
+  return std::make_unique<CpuDevice>(threads);
+}
+
+}  // namespace halay

@@ -1,0 +1,12 @@
+#pragma once
+
+#include <memory>
+
+#include "core/device/device.h"
+
+namespace halay {
+
+/// The host's processor. Every call has run by the time it returns.
+std::unique_ptr<Device> make_cpu_device(int threads);
+
+}  // namespace halay

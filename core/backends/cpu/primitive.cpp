@@ -1,0 +1,61 @@
+#include "core/backends/cpu/primitive.h"
+
+namespace halay::cpu {
+
+const dnnl::engine& engine() {
+  static const dnnl::engine instance(dnnl::engine::kind::cpu, 0);
+  return instance;
+}
+
+Layout float_layout(const Shape& extents, Tag tag) {
+  return {extents, dnnl::memory::data_type::f32, tag};
+}
+
+dnnl::primitive_attr attributes(ops::Write write) {
+  dnnl::primitive_attr result;
+  result.set_scratchpad_mode(dnnl::scratchpad_mode::user);
+  if (write == ops::Write::kAdd) {
+    dnnl::post_ops afterwards;
+    afterwards.append_sum();
+    result.set_post_ops(afterwards);
+  }
+  return result;
+}
+
+void PrimitiveChain::add(const dnnl::primitive_desc_base& description,
+                         std::vector<std::pair<int, Placed>> arguments) {
+  arguments.emplace_back(DNNL_ARG_SCRATCHPAD, scratch(description.scratchpad_desc()));
+  std::erase_if(arguments, [](const auto& entry) { return entry.second.layout.get_size() == 0; });
+  Link link{.primitive = dnnl::primitive(description.get()), .arguments = std::move(arguments)};
+  for (const auto& [key, tensor] : link.arguments) {
+    link.memories.emplace(key, dnnl::memory(tensor.layout, engine(), DNNL_MEMORY_NONE));
+  }
+  links_.push_back(std::move(link));
+}
+
+void PrimitiveChain::add_reorder(const Placed& from, const Placed& to, ops::Write write) {
+  add(dnnl::reorder::primitive_desc(engine(), from.layout, engine(), to.layout, attributes(write)),
+      {{DNNL_ARG_FROM, from}, {DNNL_ARG_TO, to}});
+}
+
+Placed PrimitiveChain::in_layout(const Placed& tensor, const Layout& layout) {
+  if (tensor.layout == layout) return tensor;
+  Placed copy = scratch(layout);
+  add_reorder(tensor, copy);
+  return copy;
+}
+
+void PrimitiveChain::operator()(const Frame& frame) {
+  for (Link& link : links_) {
+    for (const auto& [key, tensor] : link.arguments) {
+      const auto* operand = std::get_if<ops::Operand>(&tensor.place);
+      link.memories.at(key).set_data_handle(
+          operand != nullptr ? frame.at<std::byte>(*operand)
+                             : claim_.workspace().at(std::get<std::int64_t>(tensor.place)));
+    }
+    link.primitive.execute(stream_, link.memories);
+  }
+  stream_.wait();
+}
+
+}  // namespace halay::cpu

@@ -1,0 +1,85 @@
+#include <array>
+#include <cmath>
+#include <numeric>
+
+#include "core/backends/cpu/compile.h"
+#include "core/backends/cpu/threads.h"
+
+// Highway compiles this file once for each instruction set, and picks one at run time.
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "core/backends/cpu/reductions.cpp"
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
+
+HWY_BEFORE_NAMESPACE();
+namespace halay::cpu::HWY_NAMESPACE {
+#include "core/backends/cpu/lanes-inl.h"
+
+void sum_columns(const ops::SumRows& op, const Frame& frame, Range columns) {
+  const float* input = frame.at(op.input);
+  float* sum = frame.at(op.sum);
+  const std::int64_t width = op.input.row_elements();
+  if (op.write == ops::Write::kReplace) std::fill(sum + columns.begin, sum + columns.end, 0.0F);
+  for (std::int64_t row = 0; row < op.input.rows(); ++row, input += width) {
+    for_each_vector(columns, [=](auto d, std::int64_t i) HWY_ATTR {
+      hn::StoreU(hn::Add(hn::LoadU(d, sum + i), hn::LoadU(d, input + i)), d, sum + i);
+    });
+  }
+}
+
+/// The order of the additions is fixed, whatever the vector width: all replicas must clip by the
+/// same factor. The compiler vectorises across the accumulators.
+double sum_of_squares(const float* values, std::int64_t count) {
+  constexpr std::int64_t kAccumulators = 32;
+  std::array<double, kAccumulators> sums{};
+  std::int64_t i = 0;
+  for (; i + kAccumulators <= count; i += kAccumulators) {
+    for (std::int64_t lane = 0; lane < kAccumulators; ++lane) {
+      sums[lane] += static_cast<double>(values[i + lane]) * values[i + lane];
+    }
+  }
+  for (; i < count; ++i) sums[0] += static_cast<double>(values[i]) * values[i];
+  return std::accumulate(sums.begin(), sums.end(), 0.0);
+}
+
+}  // namespace halay::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace halay::cpu {
+
+HWY_EXPORT(sum_columns);
+HWY_EXPORT(sum_of_squares);
+
+Kernel compile(const ops::SumRows& op, Workspace& /*workspace*/) {
+  return [op](const Frame& frame) {
+    parallel_for(op.input.row_elements(), op.input.rows(), [&](Range columns) {
+      HWY_DYNAMIC_DISPATCH(sum_columns)(op, frame, columns);
+    });
+  };
+}
+
+Kernel compile(const ops::ClipNorm& op, Workspace& workspace) {
+  // Fixed blocks, so that the thread count does not change the norm either.
+  static constexpr std::int64_t kBlockElements = 1 << 14;
+  const std::int64_t elements = op.values.elements();
+  const std::int64_t blocks = divide_up(elements, kBlockElements);
+  workspace.reserve(blocks * bytes_per_element(DataType::kFloat64));
+  return [=, &workspace](const Frame& frame) {
+    float* values = frame.at(op.values);
+    auto* sums = workspace.at<double>();
+    parallel_for(blocks, kBlockElements, [&](Range range) {
+      for (std::int64_t block = range.begin; block < range.end; ++block) {
+        const std::int64_t begin = block * kBlockElements;
+        sums[block] = HWY_DYNAMIC_DISPATCH(sum_of_squares)(
+            values + begin, std::min(kBlockElements, elements - begin));
+      }
+    });
+    const double norm = std::sqrt(std::accumulate(sums, sums + blocks, 0.0));
+    const float factor = kernels::clip_factor(norm, op.max_norm);
+    if (factor != 1) scale({elements, values, &factor});
+  };
+}
+
+}  // namespace halay::cpu
+#endif

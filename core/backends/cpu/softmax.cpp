@@ -1,0 +1,86 @@
+#include <algorithm>
+#include <cmath>
+
+#include "core/backends/cpu/compile.h"
+#include "core/backends/cpu/threads.h"
+
+// Highway compiles this file once for each instruction set, and picks one at run time.
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "core/backends/cpu/softmax.cpp"
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
+// After highway.h, which it builds on.
+#include <hwy/contrib/math/math-inl.h>
+
+HWY_BEFORE_NAMESPACE();
+namespace halay::cpu::HWY_NAMESPACE {
+#include "core/backends/cpu/lanes-inl.h"
+
+/// Returns the sum of exp(logit - largest), and stores the terms if `terms` is not null.
+double sum_exponentials(const float* logits, std::int64_t classes, float largest, float* terms) {
+  double sum = 0;
+  for_each_vector({0, classes}, [&](auto d, std::int64_t i) HWY_ATTR {
+    const auto shifted = hn::Sub(hn::LoadU(d, logits + i), hn::Set(d, largest));
+    // Highway's Exp turns a NaN into 0, which would hide a diverged model.
+    const auto term = hn::IfThenElse(hn::IsNaN(shifted), shifted, hn::Exp(d, shifted));
+    if (terms != nullptr) hn::StoreU(term, d, terms + i);
+    sum += hn::GetLane(hn::SumOfLanes(d, term));
+  });
+  return sum;
+}
+
+}  // namespace halay::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace halay::cpu {
+namespace {
+
+HWY_EXPORT(sum_exponentials);
+
+struct RowScore {
+  double loss;
+  bool correct;
+};
+
+RowScore score_row(const ops::SoftmaxCrossEntropy& op, const Frame& frame, std::int64_t row) {
+  const std::int64_t classes = op.logits.shape[1];
+  const float* logits = frame.at(op.logits) + row * classes;
+  const std::int32_t label = frame.at<std::int32_t>(op.labels)[row];
+  float* gradient =
+      op.logits_gradient.present() ? frame.at(op.logits_gradient) + row * classes : nullptr;
+
+  const float* largest = std::max_element(logits, logits + classes);
+  const double sum = HWY_DYNAMIC_DISPATCH(sum_exponentials)(logits, classes, *largest, gradient);
+  if (gradient != nullptr) {
+    const auto factor = static_cast<float>(frame.loss_scale / sum);
+    const auto at_label = static_cast<float>((gradient[label] / sum - 1) * frame.loss_scale);
+    for (std::int64_t i = 0; i < classes; ++i) gradient[i] *= factor;
+    gradient[label] = at_label;
+  }
+  return {std::log(sum) + (static_cast<double>(*largest) - logits[label]),
+          largest == logits + label};
+}
+
+}  // namespace
+
+Kernel compile(const ops::SoftmaxCrossEntropy& op, Workspace& workspace) {
+  const std::int64_t rows = op.logits.rows();
+  workspace.reserve(rows * static_cast<std::int64_t>(sizeof(RowScore)));
+  return [=, &workspace](const Frame& frame) {
+    auto* scores = workspace.at<RowScore>();
+    parallel_for(rows, op.logits.row_elements(), [&](Range range) {
+      for (std::int64_t row = range.begin; row < range.end; ++row) {
+        scores[row] = score_row(op, frame, row);
+      }
+    });
+    auto* totals = frame.at<double>(op.totals);
+    for (std::int64_t row = 0; row < rows; ++row) {
+      totals[0] += scores[row].loss;
+      totals[1] += scores[row].correct ? 1 : 0;
+    }
+  };
+}
+
+}  // namespace halay::cpu
+#endif

@@ -1,0 +1,53 @@
+#include "core/backends/cpu/threads.h"
+
+#include <omp.h>
+#if defined(__x86_64__)
+#include <xmmintrin.h>
+#endif
+
+namespace halay::cpu {
+namespace {
+
+#if defined(__x86_64__)
+constexpr std::uint64_t kFlushBits = 0x8040;  // MXCSR: flush to zero, denormals are zero
+std::uint64_t float_mode() { return _mm_getcsr(); }
+void set_float_mode(std::uint64_t mode) { _mm_setcsr(static_cast<unsigned>(mode)); }
+#elif defined(__aarch64__)
+constexpr std::uint64_t kFlushBits = 1U << 24U;  // FPCR.FZ
+std::uint64_t float_mode() {
+  std::uint64_t mode = 0;
+  asm volatile("mrs %0, fpcr" : "=r"(mode));
+  return mode;
+}
+void set_float_mode(std::uint64_t mode) { asm volatile("msr fpcr, %0" : : "r"(mode)); }
+#else
+constexpr std::uint64_t kFlushBits = 0;
+std::uint64_t float_mode() { return 0; }
+void set_float_mode(std::uint64_t /*mode*/) {}
+#endif
+
+}  // namespace
+
+FlushDenormals::FlushDenormals() : saved_(float_mode()) { set_float_mode(saved_ | kFlushBits); }
+FlushDenormals::~FlushDenormals() { set_float_mode(saved_); }
+
+ComputeScope::ComputeScope(int threads) : saved_threads_(omp_get_max_threads()) {
+  omp_set_num_threads(threads);
+}
+ComputeScope::~ComputeScope() { omp_set_num_threads(saved_threads_); }
+
+void run_parallel(std::int64_t items, std::int64_t elements_per_item,
+                  const std::function<void(Range)>& body) {
+  constexpr std::int64_t kWorthATeam = 1 << 15;
+  if (items < 2 || items * elements_per_item < kWorthATeam || omp_get_max_threads() == 1) {
+    body({0, items});
+    return;
+  }
+#pragma omp parallel default(none) shared(items, body)
+  {
+    const FlushDenormals flush;
+    body(share_of(items, omp_get_num_threads(), omp_get_thread_num()));
+  }
+}
+
+}  // namespace halay::cpu

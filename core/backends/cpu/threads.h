@@ -1,0 +1,46 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+
+#include "core/base/range.h"
+
+namespace halay::cpu {
+
+/// While it lives, this thread takes denormal numbers as zero. An idle weight's optimizer state
+/// decays into them, and many processors then run ten times slower.
+class FlushDenormals {
+ public:
+  FlushDenormals();
+  FlushDenormals(const FlushDenormals&) = delete;
+  FlushDenormals& operator=(const FlushDenormals&) = delete;
+  ~FlushDenormals();
+
+ private:
+  std::uint64_t saved_;
+};
+
+/// Sets up this thread for kernels, and restores the program's own settings afterwards.
+class ComputeScope {
+ public:
+  explicit ComputeScope(int threads);
+  ComputeScope(const ComputeScope&) = delete;
+  ComputeScope& operator=(const ComputeScope&) = delete;
+  ~ComputeScope();
+
+ private:
+  FlushDenormals flush_;
+  int saved_threads_;
+};
+
+void run_parallel(std::int64_t items, std::int64_t elements_per_item,
+                  const std::function<void(Range)>& body);
+
+/// Calls `body` on disjoint ranges that cover `items`, on the scope's threads. Little work stays
+/// on this thread.
+template <class Body>
+void parallel_for(std::int64_t items, std::int64_t elements_per_item, const Body& body) {
+  run_parallel(items, elements_per_item, std::cref(body));  // A reference needs no allocation.
+}
+
+}  // namespace halay::cpu

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <span>
+#include <string>
+
+struct XXH3_state_s;
+
+namespace halay {
+
+/// A running 64-bit XXH3 hash. It detects damage, not tampering.
+class Checksum {
+ public:
+  static constexpr std::size_t kDigits = 16;
+
+  Checksum();
+
+  Checksum& add(std::span<const std::byte> bytes);
+
+  /// The hash of all bytes so far, as `kDigits` lower-case hexadecimal digits.
+  std::string text() const;
+
+ private:
+  struct Free {
+    void operator()(XXH3_state_s* state) const;
+  };
+  std::unique_ptr<XXH3_state_s, Free> state_;
+};
+
+}  // namespace halay

@@ -1,0 +1,17 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+namespace halay {
+
+/// Empty when the variable is unset or blank.
+std::optional<std::string> environment_text(const char* name);
+
+/// The integer that the variable's value starts with, if any.
+std::optional<std::int64_t> environment_integer(const char* name);
+
+std::string host_name();
+
+}  // namespace halay

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+namespace halay {
+
+/// The extents of a dense row-major tensor, outermost first.
+using Shape = std::vector<std::int64_t>;
+
+std::int64_t element_count(const Shape& shape);
+
+/// `sample` with a leading extent of `rows`.
+Shape batched(std::int64_t rows, const Shape& sample);
+
+/// For messages: "28x28x1".
+std::string shape_text(const Shape& shape);
+
+}  // namespace halay

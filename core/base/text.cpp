@@ -1,0 +1,58 @@
+#include "core/base/text.h"
+
+#include <bit>
+#include <cmath>
+
+namespace halay {
+namespace {
+
+/// The length of the printable UTF-8 character that starts `text`, or 0.
+std::size_t printable_length(std::string_view text) {
+  const auto byte = [&](std::size_t index) { return static_cast<unsigned char>(text[index]); };
+  if (byte(0) < 0x80) return byte(0) >= 0x20 && byte(0) != 0x7F ? 1 : 0;
+  const auto length = static_cast<std::size_t>(std::countl_one(byte(0)));
+  if (byte(0) < 0xC2 || byte(0) > 0xF4 || length > text.size()) return 0;
+  for (std::size_t index = 1; index < length; ++index) {
+    if (std::countl_one(byte(index)) != 1) return 0;
+  }
+  const bool is_control = byte(0) == 0xC2 && byte(1) < 0xA0;
+  return is_control ? 0 : length;
+}
+
+}  // namespace
+
+std::string counted(std::int64_t count, std::string_view noun) {
+  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
+}
+
+std::string alternatives(const std::vector<std::string>& names) {
+  std::string text;
+  for (std::size_t index = 0; index < names.size(); ++index) {
+    if (index > 0) text += index + 1 == names.size() ? " or " : ", ";
+    text += names[index];
+  }
+  return text;
+}
+
+std::string duration_text(Seconds duration) {
+  const std::int64_t seconds = std::llround(duration.count());
+  if (seconds < 3600) return fmt::format("{}:{:02}", seconds / 60, seconds % 60);
+  return fmt::format("{}:{:02}:{:02}", seconds / 3600, seconds / 60 % 60, seconds % 60);
+}
+
+std::string printable(std::string_view text) {
+  std::string result;
+  while (!text.empty()) {
+    const std::size_t length = printable_length(text);
+    if (length == 0) {
+      result += fmt::format("\\x{:02x}", static_cast<unsigned char>(text.front()));
+      text.remove_prefix(1);
+    } else {
+      result += text.substr(0, length);
+      text.remove_prefix(length);
+    }
+  }
+  return result;
+}
+
+}  // namespace halay

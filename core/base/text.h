@@ -1,0 +1,28 @@
+#pragma once
+
+#include <spdlog/fmt/fmt.h>
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "core/base/clock.h"
+
+// Helpers for messages. Only source files include this, which keeps fmt out of users' builds.
+namespace halay {
+
+/// "1 rank", "3 ranks".
+std::string counted(std::int64_t count, std::string_view noun);
+
+/// "a, b or c".
+std::string alternatives(const std::vector<std::string>& names);
+
+/// "0:07", "12:30", "1:02:03".
+std::string duration_text(Seconds duration);
+
+/// `text` with control characters and bytes that are not UTF-8 spelled as \xNN, so that a name
+/// from a user's file can neither break a line nor drive a terminal.
+std::string printable(std::string_view text);
+
+}  // namespace halay

@@ -1,0 +1,104 @@
+#include "core/comm/agreement.h"
+
+#include <algorithm>
+#include <array>
+#include <new>
+
+#include "core/base/errors.h"
+#include "core/base/log.h"
+#include "core/base/text.h"
+
+namespace halay {
+namespace {
+
+// An outcome is empty for success, or one of these letters and then the message.
+constexpr char kBadInput = 'i';
+constexpr char kFailure = 'f';
+
+std::string outcome_of(const std::function<void()>& task) {
+  try {
+    task();
+    return "";
+  } catch (const InputError& error) {
+    return kBadInput + std::string(error.what());
+  } catch (const CommunicationError&) {
+    throw;  // Nothing can be agreed any more.
+  } catch (const std::bad_alloc&) {
+    return kFailure + std::string("out of memory");
+  } catch (const std::exception& error) {
+    return kFailure + std::string(error.what());
+  }
+}
+
+[[noreturn]] void raise(const std::string& outcome, const std::string& origin) {
+  const std::string message = origin + outcome.substr(1);
+  if (outcome.front() == kBadInput) throw_on_every_rank(InputError(message));
+  throw_on_every_rank(Error(message));
+}
+
+std::int64_t largest(Communicator& group, std::size_t value) {
+  std::array values{static_cast<std::int64_t>(value)};
+  group.allreduce(view_of(values), ReduceOp::kMax);
+  return values[0];
+}
+
+}  // namespace
+
+std::string broadcast_text(Communicator& group, std::string text, int root) {
+  std::array length{static_cast<std::int64_t>(text.size())};
+  group.broadcast(view_of(length), root);
+  text.resize(length[0]);
+  group.broadcast(view_of(text), root);
+  return text;
+}
+
+std::vector<std::string> allgather_text(Communicator& group, const std::string& text) {
+  std::vector<std::string> texts(group.size());
+  const std::int64_t width = largest(group, text.size());
+  if (width == 0) return texts;
+
+  std::vector<std::int64_t> lengths(group.size(), static_cast<std::int64_t>(text.size()));
+  group.allgather(view_of(lengths));
+  std::string padded(width * group.size(), '\0');
+  text.copy(padded.data() + width * group.rank(), text.size());
+  group.allgather(view_of(padded));
+  for (int rank = 0; rank < group.size(); ++rank) {
+    texts[rank] = padded.substr(width * rank, lengths[rank]);
+  }
+  return texts;
+}
+
+void run_together(Communicator& group, const std::function<void()>& task) {
+  const std::vector<std::string> outcomes = allgather_text(group, outcome_of(task));
+  for (int rank = 0; rank < group.size(); ++rank) {
+    const std::string& outcome = outcomes[rank];
+    if (outcome.empty()) continue;
+    const bool everywhere = std::count(outcomes.begin(), outcomes.end(), outcome) == group.size();
+    raise(outcome, everywhere ? "" : fmt::format("rank {} on {}: ", rank, group.host_of(rank)));
+  }
+}
+
+void run_on_root(Communicator& group, const std::function<void()>& task) {
+  const std::string outcome = broadcast_text(group, group.rank() == 0 ? outcome_of(task) : "");
+  if (!outcome.empty()) raise(outcome, "");
+}
+
+void warn_once(Communicator& group, const std::string& warning) {
+  for (const std::string& text : allgather_text(group, warning)) {
+    if (text.empty()) continue;
+    if (group.rank() == 0) log::warning(text);
+    return;
+  }
+}
+
+void require_same(Communicator& group, std::string_view what, const std::string& value) {
+  const std::vector<std::string> values = allgather_text(group, value);
+  for (int rank = 1; rank < group.size(); ++rank) {
+    if (values[rank] == values[0]) continue;
+    throw_on_every_rank(InputError(
+        fmt::format("ranks disagree on {}: rank 0 on {} has {}, but rank {} on {} has {}", what,
+                    group.host_of(0), values[0], rank, group.host_of(rank), values[rank])));
+  }
+}
+
+}  // namespace halay

@@ -1,0 +1,45 @@
+#include "core/comm/gradient_reducer.h"
+
+#include <utility>
+
+namespace halay {
+
+std::vector<Range> plan_buckets(std::span<const std::int64_t> tensor_ends,
+                                std::int64_t bucket_elements) {
+  std::vector<Range> buckets;
+  std::int64_t begin = 0;
+  for (const std::int64_t end : tensor_ends) {
+    if (end - begin >= bucket_elements || end == tensor_ends.back()) {
+      buckets.push_back({std::exchange(begin, end), end});
+    }
+  }
+  return buckets;
+}
+
+GradientReducer::GradientReducer(BufferView gradients, std::vector<Range> buckets,
+                                 Communicator& group)
+    : gradients_(gradients), buckets_(std::move(buckets)), group_(group) {}
+
+GradientReducer::~GradientReducer() {
+  // The arena is about to be freed, and the group may still be writing to it.
+  if (!under_way_.empty()) group_.abandon();
+}
+
+void GradientReducer::add(BufferView buffer) {
+  under_way_.push_back(group_.start({.kind = Collective::Kind::kAllreduce, .buffer = buffer}));
+}
+
+void GradientReducer::mark_ready(std::int64_t elements) {
+  for (; next_bucket_ < buckets_.size() && buckets_[next_bucket_].end <= elements; ++next_bucket_) {
+    add(gradients_.slice(buckets_[next_bucket_]));
+  }
+}
+
+void GradientReducer::finish() {
+  mark_ready(gradients_.elements);
+  for (const Work& work : under_way_) work.wait();
+  under_way_.clear();
+  next_bucket_ = 0;
+}
+
+}  // namespace halay

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "core/comm/communicator.h"
+
+namespace halay {
+
+/// Cuts an arena into buckets, only at `tensor_ends` (ascending). A bucket closes as soon as it
+/// holds `bucket_elements`; the last one takes what is left.
+std::vector<Range> plan_buckets(std::span<const std::int64_t> tensor_ends,
+                                std::int64_t bucket_elements);
+
+/// Sums a gradient arena over a group, bucket by bucket, while the rest is still being computed.
+/// Buckets start in index order on every rank, so ranks need not negotiate and bits repeat.
+class GradientReducer {
+ public:
+  GradientReducer(BufferView gradients, std::vector<Range> buckets, Communicator& group);
+  GradientReducer(const GradientReducer&) = delete;
+  GradientReducer& operator=(const GradientReducer&) = delete;
+  ~GradientReducer();
+
+  /// Sums a buffer outside the arena along with this step's buckets.
+  void add(BufferView buffer);
+
+  /// The first `elements` of the arena are final: starts every bucket that lies within them.
+  void mark_ready(std::int64_t elements);
+
+  /// Starts what is left, waits for all, and begins a new step.
+  void finish();
+
+ private:
+  BufferView gradients_;
+  std::vector<Range> buckets_;
+  Communicator& group_;
+  std::size_t next_bucket_ = 0;
+  std::vector<Work> under_way_;
+};
+
+}  // namespace halay

@@ -1,0 +1,26 @@
+#pragma once
+
+#include "core/base/files.h"
+#include "core/base/tensor.h"
+
+namespace halay {
+
+using Metadata = std::map<std::string, std::string>;
+
+/// The content of a safetensors file.
+struct TensorFile {
+  NamedTensors tensors;
+  Metadata metadata;
+};
+
+/// With kChecksum, the metadata carries a hash of every byte in the file.
+enum class Seal : std::uint8_t { kNone, kChecksum };
+
+/// Writes float32 tensors, and replaces `path` only once all is on the disk.
+void write_safetensors(const Path& path, const TensorFile& content, Seal seal = Seal::kNone);
+
+/// Reads F64, F32, F16 and BF16 tensors as float32. With kChecksum the file must be sealed and
+/// whole. Throws InputError.
+TensorFile read_safetensors(const Path& path, Seal seal = Seal::kNone);
+
+}  // namespace halay

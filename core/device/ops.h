@@ -1,0 +1,197 @@
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+#include <variant>
+#include <vector>
+
+#include "core/base/shape.h"
+
+// What a back end can be asked to compute, as plain data. Tensors are dense, row-major and float32
+// unless a comment says otherwise; images are N x H x W x C.
+namespace halay::ops {
+
+/// A tensor that an op reads or writes. Its address comes with each launch, in `Frame::slots`.
+struct Operand {
+  int slot = -1;
+  Shape shape;
+
+  /// False for an optional operand that is left out.
+  bool present() const { return slot >= 0; }
+  std::int64_t elements() const { return element_count(shape); }
+  std::int64_t rows() const { return shape.front(); }
+  std::int64_t row_elements() const { return elements() / rows(); }
+  Operand reshaped(Shape new_shape) const { return {slot, std::move(new_shape)}; }
+};
+
+using Operands = std::vector<Operand>;
+
+/// Whether a result replaces what its operand holds, or is added to it.
+enum class Write : std::uint8_t { kReplace, kAdd };
+
+/// A square window that slides over an image.
+struct Window {
+  std::int64_t size = 1;
+  std::int64_t stride = 1;
+  std::int64_t padding = 0;
+
+  /// How often it fits along `extent`, rounding down.
+  std::int64_t positions(std::int64_t extent) const {
+    return (extent + 2 * padding - size) / stride + 1;
+  }
+};
+
+/// Cross-correlation. `weight` is K x size x size x C, and the optional `bias` is K.
+struct Convolution {
+  static constexpr std::string_view kName = "convolution";
+  Operand input, weight, bias, output;
+  Window window;
+  Operands operands() const { return {input, weight, bias, output}; }
+};
+
+struct ConvolutionInputGradient {
+  static constexpr std::string_view kName = "convolution_input_gradient";
+  Operand output_gradient, weight, input_gradient;
+  Window window;
+  Operands operands() const { return {output_gradient, weight, input_gradient}; }
+};
+
+/// `bias_gradient` is optional.
+struct ConvolutionWeightGradient {
+  static constexpr std::string_view kName = "convolution_weight_gradient";
+  Operand input, output_gradient, weight_gradient, bias_gradient;
+  Window window;
+  Write write = Write::kReplace;
+  Operands operands() const { return {input, output_gradient, weight_gradient, bias_gradient}; }
+};
+
+struct MaxPool {
+  static constexpr std::string_view kName = "max_pool";
+  Operand input, output;
+  Window window;
+  Operands operands() const { return {input, output}; }
+};
+
+/// Each window's gradient goes to the first of its largest inputs.
+struct MaxPoolGradient {
+  static constexpr std::string_view kName = "max_pool_gradient";
+  Operand input, output, output_gradient, input_gradient;
+  Window window;
+  Operands operands() const { return {input, output, output_gradient, input_gradient}; }
+};
+
+/// product = left x right, each transposed first where asked, plus the optional `bias` in each row.
+struct MatrixProduct {
+  static constexpr std::string_view kName = "matrix_product";
+  Operand left, right, bias, product;
+  bool transpose_left = false;
+  bool transpose_right = false;
+  Write write = Write::kReplace;
+  std::int64_t depth() const { return left.shape[transpose_left ? 0 : 1]; }
+  Operands operands() const { return {left, right, bias, product}; }
+};
+
+/// Adds up the rows of a matrix.
+struct SumRows {
+  static constexpr std::string_view kName = "sum_rows";
+  Operand input, sum;
+  Write write = Write::kReplace;
+  Operands operands() const { return {input, sum}; }
+};
+
+/// N x A x B to N x B x A.
+struct Transpose {
+  static constexpr std::string_view kName = "transpose";
+  Operand input, output;
+  Operands operands() const { return {input, output}; }
+};
+
+/// `sum` may be one of the terms.
+struct Add {
+  static constexpr std::string_view kName = "add";
+  Operand left, right, sum;
+  Operands operands() const { return {left, right, sum}; }
+};
+
+struct Relu {
+  static constexpr std::string_view kName = "relu";
+  Operand input, output;
+  Operands operands() const { return {input, output}; }
+};
+
+struct ReluGradient {
+  static constexpr std::string_view kName = "relu_gradient";
+  Operand output, output_gradient, input_gradient;
+  Operands operands() const { return {output, output_gradient, input_gradient}; }
+};
+
+/// Zeroes a share `rate` of the elements and scales up the rest. The mask is a function of the
+/// seed, the step, `stream` and the row's place in the global batch, so none is stored: the same
+/// op on the output's gradient is the backward pass.
+struct Dropout {
+  static constexpr std::string_view kName = "dropout";
+  Operand input, output;
+  float rate = 0;
+  std::uint64_t stream = 0;
+  Operands operands() const { return {input, output}; }
+};
+
+/// Scores N x C `logits` against N int32 `labels`. Adds the sum of the losses and the count of
+/// right answers to `totals`, two float64. The optional gradient is of that sum times
+/// `Frame::loss_scale`.
+struct SoftmaxCrossEntropy {
+  static constexpr std::string_view kName = "softmax_cross_entropy";
+  Operand logits, labels, totals, logits_gradient;
+  Operands operands() const { return {logits, labels, totals, logits_gradient}; }
+};
+
+/// Scales `values` down, in place, to a Euclidean norm of at most `max_norm`.
+struct ClipNorm {
+  static constexpr std::string_view kName = "clip_norm";
+  Operand values;
+  double max_norm = 0;
+  Operands operands() const { return {values}; }
+};
+
+/// `velocity` is present only with momentum, here and in RmsPropUpdate.
+struct SgdUpdate {
+  static constexpr std::string_view kName = "sgd_update";
+  Operand weights, gradients, velocity;
+  double momentum = 0;
+  double weight_decay = 0;
+  Operands operands() const { return {weights, gradients, velocity}; }
+};
+
+struct RmsPropUpdate {
+  static constexpr std::string_view kName = "rmsprop_update";
+  Operand weights, gradients, mean_square, velocity;
+  double decay = 0;
+  double epsilon = 0;
+  double momentum = 0;
+  double weight_decay = 0;
+  Operands operands() const { return {weights, gradients, mean_square, velocity}; }
+};
+
+/// With `decoupled`, weight decay shrinks the weights directly (AdamW).
+struct AdamUpdate {
+  static constexpr std::string_view kName = "adam_update";
+  Operand weights, gradients, mean, mean_square;
+  double beta1 = 0;
+  double beta2 = 0;
+  double epsilon = 0;
+  double weight_decay = 0;
+  bool decoupled = false;
+  Operands operands() const { return {weights, gradients, mean, mean_square}; }
+};
+
+using Op =
+    std::variant<Convolution, ConvolutionInputGradient, ConvolutionWeightGradient, MaxPool,
+                 MaxPoolGradient, MatrixProduct, SumRows, Transpose, Add, Relu, ReluGradient,
+                 Dropout, SoftmaxCrossEntropy, ClipNorm, SgdUpdate, RmsPropUpdate, AdamUpdate>;
+
+std::string_view name_of(const Op& op);
+
+/// The operands that are present.
+Operands operands_of(const Op& op);
+
+}  // namespace halay::ops

@@ -1,0 +1,73 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "core/device/ops.h"
+
+namespace halay {
+
+/// A trainable tensor, as a layer asks for it.
+struct ParameterSpec {
+  /// Within the layer: "weight".
+  std::string name;
+  /// As PyTorch and saved files have it.
+  Shape shape;
+  /// Initial values are uniform between minus this and this.
+  float initial_bound = 0;
+  /// Whether ops see the second axis moved to the end, as convolution wants its weights.
+  bool channels_last = false;
+};
+
+/// What a layer makes of inputs of given shapes. Shapes here are those of one sample.
+struct LayerSpec {
+  Shape output;
+  std::vector<ParameterSpec> parameters;
+};
+
+/// Where a layer puts its ops.
+class OpSink {
+ public:
+  virtual ~OpSink() = default;
+  /// A new tensor. Its memory is reused after the last op that names it.
+  virtual ops::Operand temporary(Shape shape) = 0;
+  virtual void emit(ops::Op op) = 0;
+};
+
+/// One layer's operands for one batch. Shapes here start with the batch's rows.
+struct LayerCall {
+  ops::Operands inputs;
+  ops::Operands parameters;
+  Shape output_shape;
+  bool dropout = false;
+  /// Differs between the layers of a graph.
+  std::uint64_t random_stream = 0;
+
+  // For the backward pass only.
+  ops::Operand output;
+  ops::Operand output_gradient;
+  ops::Operands parameter_gradients;
+  ops::Write write = ops::Write::kReplace;
+  /// False when no parameter lies before this layer.
+  bool needs_input_gradients = true;
+};
+
+/// A layer emits ops and computes nothing itself, so it is written once for all devices.
+class Layer {
+ public:
+  virtual ~Layer() = default;
+
+  /// Throws InputError if the inputs do not fit.
+  virtual LayerSpec describe(const std::vector<Shape>& inputs) const = 0;
+
+  /// Returns the output, which may be an input as it is.
+  virtual ops::Operand forward(const LayerCall& call, OpSink& sink) const = 0;
+
+  /// Writes every parameter's gradient. Returns a gradient for each input, if they are needed.
+  virtual ops::Operands backward(const LayerCall& call, OpSink& sink) const = 0;
+};
+
+using LayerPointer = std::shared_ptr<const Layer>;
+
+}  // namespace halay

@@ -1,0 +1,83 @@
+#include "core/graph/layers.h"
+#include "core/graph/layers/checks.h"
+
+namespace halay::layers {
+namespace {
+
+class Relu final : public Layer {
+ public:
+  LayerSpec describe(const std::vector<Shape>& inputs) const override {
+    return {.output = only_input(inputs)};
+  }
+
+  ops::Operand forward(const LayerCall& call, OpSink& sink) const override {
+    ops::Operand output = sink.temporary(call.output_shape);
+    sink.emit(ops::Relu{.input = call.inputs[0], .output = output});
+    return output;
+  }
+
+  ops::Operands backward(const LayerCall& call, OpSink& sink) const override {
+    const ops::Operand gradient = sink.temporary(call.output_shape);
+    sink.emit(ops::ReluGradient{.output = call.output,
+                                .output_gradient = call.output_gradient,
+                                .input_gradient = gradient});
+    return {gradient};
+  }
+};
+
+class Dropout final : public Layer {
+ public:
+  explicit Dropout(double rate) : rate_(static_cast<float>(rate)) {}
+
+  LayerSpec describe(const std::vector<Shape>& inputs) const override {
+    require(rate_ >= 0 && rate_ < 1, fmt::format("the rate must be in [0, 1), not {}", rate_));
+    return {.output = only_input(inputs)};
+  }
+
+  ops::Operand forward(const LayerCall& call, OpSink& sink) const override {
+    return masked(call.inputs[0], call, sink);
+  }
+
+  ops::Operands backward(const LayerCall& call, OpSink& sink) const override {
+    return {masked(call.output_gradient, call, sink)};
+  }
+
+ private:
+  ops::Operand masked(const ops::Operand& tensor, const LayerCall& call, OpSink& sink) const {
+    if (!call.dropout || rate_ == 0) return tensor;
+    ops::Operand output = sink.temporary(call.output_shape);
+    sink.emit(ops::Dropout{
+        .input = tensor, .output = output, .rate = rate_, .stream = call.random_stream});
+    return output;
+  }
+
+  float rate_;
+};
+
+class Add final : public Layer {
+ public:
+  LayerSpec describe(const std::vector<Shape>& inputs) const override {
+    require(inputs.size() == 2, fmt::format("takes 2 inputs, not {}", inputs.size()));
+    require(inputs[0] == inputs[1],
+            fmt::format("cannot add {} and {}", shape_text(inputs[0]), shape_text(inputs[1])));
+    return {.output = inputs[0]};
+  }
+
+  ops::Operand forward(const LayerCall& call, OpSink& sink) const override {
+    ops::Operand sum = sink.temporary(call.output_shape);
+    sink.emit(ops::Add{.left = call.inputs[0], .right = call.inputs[1], .sum = sum});
+    return sum;
+  }
+
+  ops::Operands backward(const LayerCall& call, OpSink& /*sink*/) const override {
+    return {call.output_gradient, call.output_gradient};
+  }
+};
+
+}  // namespace
+
+LayerPointer relu() { return std::make_shared<Relu>(); }
+LayerPointer dropout(double rate) { return std::make_shared<Dropout>(rate); }
+LayerPointer add() { return std::make_shared<Add>(); }
+
+}  // namespace halay::layers

@@ -1,0 +1,146 @@
+#include <utility>
+
+#include "core/graph/layers.h"
+#include "core/graph/layers/checks.h"
+
+namespace halay::layers {
+namespace {
+
+/// The shape that `window` makes of `image`.
+Shape slide(const ops::Window& window, const Shape& image) {
+  require(image.size() == 3,
+          fmt::format("takes height x width x channels, not {}", shape_text(image)));
+  require(window.size >= 1 && window.stride >= 1, "size and stride must be at least 1");
+  require(window.padding >= 0 && window.padding < window.size,
+          "padding must be at least 0 and less than the size");
+  require(std::min(image[0], image[1]) + 2 * window.padding >= window.size,
+          fmt::format("a {0}x{0} window does not fit in {1}", window.size, shape_text(image)));
+  return {window.positions(image[0]), window.positions(image[1]), image[2]};
+}
+
+class Convolution final : public Layer {
+ public:
+  explicit Convolution(const ConvolutionOptions& options)
+      : channels_(options.channels),
+        bias_(options.bias),
+        window_{options.size, options.stride, options.padding} {}
+
+  LayerSpec describe(const std::vector<Shape>& inputs) const override {
+    require(channels_ >= 1, "needs at least 1 output channel");
+    LayerSpec spec{.output = slide(window_, only_input(inputs))};
+    const std::int64_t input_channels = std::exchange(spec.output[2], channels_);
+    const std::int64_t taps = window_.size * window_.size;
+    spec.parameters.push_back(
+        {.name = "weight",
+         .shape = {channels_, input_channels, window_.size, window_.size},
+         .initial_bound = glorot_bound(input_channels * taps, channels_ * taps),
+         .channels_last = true});
+    if (bias_) spec.parameters.push_back({.name = "bias", .shape = {channels_}});
+    return spec;
+  }
+
+  ops::Operand forward(const LayerCall& call, OpSink& sink) const override {
+    ops::Operand output = sink.temporary(call.output_shape);
+    sink.emit(ops::Convolution{.input = call.inputs[0],
+                               .weight = call.parameters[0],
+                               .bias = bias_ ? call.parameters[1] : ops::Operand(),
+                               .output = output,
+                               .window = window_});
+    return output;
+  }
+
+  ops::Operands backward(const LayerCall& call, OpSink& sink) const override {
+    sink.emit(ops::ConvolutionWeightGradient{
+        .input = call.inputs[0],
+        .output_gradient = call.output_gradient,
+        .weight_gradient = call.parameter_gradients[0],
+        .bias_gradient = bias_ ? call.parameter_gradients[1] : ops::Operand(),
+        .window = window_,
+        .write = call.write});
+    if (!call.needs_input_gradients) return {};
+    const ops::Operand gradient = sink.temporary(call.inputs[0].shape);
+    sink.emit(ops::ConvolutionInputGradient{.output_gradient = call.output_gradient,
+                                            .weight = call.parameters[0],
+                                            .input_gradient = gradient,
+                                            .window = window_});
+    return {gradient};
+  }
+
+ private:
+  std::int64_t channels_;
+  bool bias_;
+  ops::Window window_;
+};
+
+class MaxPool final : public Layer {
+ public:
+  explicit MaxPool(const PoolOptions& options)
+      : window_{options.size, options.stride == 0 ? options.size : options.stride,
+                options.padding} {}
+
+  LayerSpec describe(const std::vector<Shape>& inputs) const override {
+    return {.output = slide(window_, only_input(inputs))};
+  }
+
+  ops::Operand forward(const LayerCall& call, OpSink& sink) const override {
+    ops::Operand output = sink.temporary(call.output_shape);
+    sink.emit(ops::MaxPool{.input = call.inputs[0], .output = output, .window = window_});
+    return output;
+  }
+
+  ops::Operands backward(const LayerCall& call, OpSink& sink) const override {
+    const ops::Operand gradient = sink.temporary(call.inputs[0].shape);
+    sink.emit(ops::MaxPoolGradient{.input = call.inputs[0],
+                                   .output = call.output,
+                                   .output_gradient = call.output_gradient,
+                                   .input_gradient = gradient,
+                                   .window = window_});
+    return {gradient};
+  }
+
+ private:
+  ops::Window window_;
+};
+
+class Flatten final : public Layer {
+ public:
+  LayerSpec describe(const std::vector<Shape>& inputs) const override {
+    return {.output = {element_count(only_input(inputs))}};
+  }
+
+  ops::Operand forward(const LayerCall& call, OpSink& sink) const override {
+    const ops::Operand& input = call.inputs[0];
+    return transposed(input, pixels(input), sink).reshaped(call.output_shape);
+  }
+
+  ops::Operands backward(const LayerCall& call, OpSink& sink) const override {
+    const ops::Operand& input = call.inputs[0];
+    const std::int64_t channels = input.row_elements() / pixels(input);
+    return {transposed(call.output_gradient, channels, sink).reshaped(input.shape)};
+  }
+
+ private:
+  static std::int64_t pixels(const ops::Operand& input) {
+    return input.shape.size() == 4 ? input.shape[1] * input.shape[2] : 1;
+  }
+
+  /// Transposes each sample of `tensor`, read as a matrix of `height` rows.
+  static ops::Operand transposed(const ops::Operand& tensor, std::int64_t height, OpSink& sink) {
+    const std::int64_t width = tensor.row_elements() / height;
+    if (height == 1 || width == 1) return tensor;
+    ops::Operand output = sink.temporary({tensor.rows(), width, height});
+    sink.emit(
+        ops::Transpose{.input = tensor.reshaped({tensor.rows(), height, width}), .output = output});
+    return output;
+  }
+};
+
+}  // namespace
+
+LayerPointer convolution(const ConvolutionOptions& options) {
+  return std::make_shared<Convolution>(options);
+}
+LayerPointer max_pool(const PoolOptions& options) { return std::make_shared<MaxPool>(options); }
+LayerPointer flatten() { return std::make_shared<Flatten>(); }
+
+}  // namespace halay::layers

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <vector>
+
+#include "core/base/range.h"
+
+namespace halay {
+
+/// A tensor's size, and the ops (by index) during which it must be kept.
+struct Lifetime {
+  std::int64_t bytes = 0;
+  Range ops;
+};
+
+struct MemoryPlan {
+  /// One for each tensor, aligned as a Buffer is.
+  std::vector<std::int64_t> offsets;
+  std::int64_t bytes = 0;
+};
+
+/// Packs tensors into one arena, where those that are never alive together may share bytes.
+MemoryPlan plan_memory(const std::vector<Lifetime>& tensors);
+
+}  // namespace halay

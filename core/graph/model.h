@@ -1,0 +1,76 @@
+#pragma once
+
+#include <map>
+
+#include "core/data/batch.h"
+#include "core/device/workspace.h"
+#include "core/graph/program.h"
+
+namespace halay {
+
+struct ModelOptions {
+  /// For the initial weights and for dropout.
+  std::uint64_t seed = 0;
+  bool dropout = true;
+  /// Takes each training batch in this many passes, which divides the memory for activations.
+  std::int64_t passes = 1;
+};
+
+/// One replica: a graph with its weights and gradients, on a device that outlives it.
+class Model {
+ public:
+  /// The elements of a totals buffer, in float64: the sum of the losses, and the right answers.
+  static constexpr std::int64_t kTotals = 2;
+
+  Model(Graph graph, Device& device, const ModelOptions& options = {});
+  Model(const Model&) = delete;
+  Model& operator=(const Model&) = delete;
+
+  const Graph& graph() const { return graph_; }
+  const ParameterLayout& layout() const { return layout_; }
+  Device& device() const { return device_; }
+
+  /// Plans batches of this size now, so that no step has to. Other sizes are planned on first use.
+  void prepare_training(std::int64_t samples);
+  void prepare_evaluation(std::int64_t samples);
+
+  /// Replaces `gradients` and `totals` with this share's part of the global batch's. Summed over
+  /// all ranks, the gradients are those of the mean loss.
+  void forward_backward(const Batch& batch);
+
+  /// Adds the batch's score, without dropout, to `totals` on the device.
+  void evaluate(const Batch& batch, BufferView totals);
+
+  BufferView weights() const { return weights_.view(); }
+  BufferView gradients() const { return gradients_.view(); }
+  BufferView totals() const { return totals_.view(); }
+
+  /// The weights in PyTorch's names and layouts.
+  NamedTensors state() const;
+  /// Throws InputError, and changes nothing, unless `tensors` are exactly the model's.
+  void load_state(const NamedTensors& tensors);
+
+  /// At most one listener; null removes it.
+  void set_listener(BackwardListener* listener);
+
+ private:
+  void check(const Batch& batch) const;
+  PassSpec training_pass(Range rows) const;
+  Program& program_for(const PassSpec& pass);
+  void run(Program& program, const Batch& batch, Range rows, BufferView totals,
+           BackwardListener* listener);
+
+  Graph graph_;
+  ParameterLayout layout_;
+  Device& device_;
+  ModelOptions options_;
+  Buffer weights_;
+  Buffer gradients_;
+  Buffer totals_;
+  /// Shared by all programs, and as large as the largest needs.
+  Workspace activations_;
+  std::map<PassSpec, Program> programs_;
+  BackwardListener* listener_ = nullptr;
+};
+
+}  // namespace halay

@@ -1,0 +1,158 @@
+#include "core/graph/plan.h"
+
+#include "core/graph/memory_planner.h"
+
+namespace halay {
+namespace {
+
+constexpr std::int64_t kFloatBytes = sizeof(float);
+
+class Planner final : public OpSink {
+ public:
+  Planner(const Graph& graph, const ParameterLayout& layout, const PassSpec& pass)
+      : nodes_(graph.nodes()), layout_(layout), pass_(pass), calls_(nodes_.size()) {}
+
+  Plan plan() && {
+    place_parameters();
+    forward();
+    const std::size_t loss_step = plan_.steps.size();
+    score();
+    if (pass_.backward) backward();
+    mark_ready_gradients(loss_step);
+    place_activations();
+    return std::move(plan_);
+  }
+
+  ops::Operand temporary(Shape shape) override {
+    ops::Operand operand = slot({Arena::kActivations}, std::move(shape));
+    lifetimes_.back().bytes = operand.elements() * kFloatBytes;
+    return operand;
+  }
+
+  void emit(ops::Op op) override {
+    const std::int64_t now = std::ssize(plan_.steps);
+    for (const ops::Operand& operand : ops::operands_of(op)) {
+      Range& alive = lifetimes_.at(operand.slot).ops;
+      alive = {alive.empty() ? now : alive.begin, now + 1};
+    }
+    plan_.steps.push_back({std::move(op)});
+  }
+
+ private:
+  ops::Operand slot(Plan::Slot place, Shape shape) {
+    plan_.slots.push_back(place);
+    lifetimes_.emplace_back();
+    return {static_cast<int>(plan_.slots.size() - 1), std::move(shape)};
+  }
+
+  void place_parameters() {
+    for (const Parameter& parameter : layout_.parameters()) {
+      const std::int64_t offset = parameter.range.begin * kFloatBytes;
+      LayerCall& call = calls_[parameter.node];
+      call.parameters.push_back(slot({Arena::kWeights, offset}, parameter.arena_shape()));
+      call.parameter_gradients.push_back(
+          slot({Arena::kGradients, offset}, parameter.arena_shape()));
+      gradient_slots_.push_back(call.parameter_gradients.back().slot);
+    }
+  }
+
+  /// Whether a parameter lies at or before this node, so that its output needs a gradient.
+  bool learns(std::size_t node) const {
+    return calls_[node].needs_input_gradients || !calls_[node].parameters.empty();
+  }
+
+  void forward() {
+    for (std::size_t index = 0; index < nodes_.size(); ++index) {
+      const Graph::Node& node = nodes_[index];
+      LayerCall& call = calls_[index];
+      call.output_shape = batched(pass_.rows, node.spec.output);
+      call.dropout = pass_.dropout;
+      call.random_stream = index;
+      call.write = pass_.write;
+      call.needs_input_gradients = false;
+      for (const Graph::Value input : node.inputs) {
+        call.inputs.push_back(calls_[input.node].output);
+        call.needs_input_gradients = call.needs_input_gradients || learns(input.node);
+      }
+      call.output =
+          node.layer ? node.layer->forward(call, *this) : slot({Arena::kInputs}, call.output_shape);
+    }
+  }
+
+  void score() {
+    LayerCall& last = calls_.back();
+    if (pass_.backward) last.output_gradient = temporary(last.output_shape);
+    const ops::Operand labels = slot({Arena::kLabels}, {pass_.rows});
+    const ops::Operand totals = slot({Arena::kTotals}, {2});
+    emit(ops::SoftmaxCrossEntropy{.logits = last.output,
+                                  .labels = labels,
+                                  .totals = totals,
+                                  .logits_gradient = last.output_gradient});
+  }
+
+  void backward() {
+    for (std::size_t index = nodes_.size() - 1; index > 0; --index) {
+      if (!learns(index)) continue;
+      const Graph::Node& node = nodes_[index];
+      const ops::Operands gradients = node.layer->backward(calls_[index], *this);
+      for (std::size_t input = 0; input < node.inputs.size(); ++input) {
+        const std::size_t source = node.inputs[input].node;
+        if (learns(source)) add_gradient(calls_[source].output_gradient, gradients.at(input));
+      }
+    }
+  }
+
+  /// An output with several users gets the sum of their gradients. The sum is a new tensor, as
+  /// a term may also be another output's gradient.
+  void add_gradient(ops::Operand& total, const ops::Operand& term) {
+    if (!total.present()) {
+      total = term;
+      return;
+    }
+    const ops::Operand sum = temporary(term.shape);
+    emit(ops::Add{.left = total, .right = term, .sum = sum});
+    total = sum;
+  }
+
+  void mark_ready_gradients(std::size_t loss_step) {
+    std::size_t next = 0;
+    for (std::size_t step = loss_step; step < plan_.steps.size(); ++step) {
+      const auto written = [&](int slot) {
+        return lifetimes_[slot].ops.end <= static_cast<std::int64_t>(step) + 1;
+      };
+      while (pass_.backward && next < gradient_slots_.size() && written(gradient_slots_[next])) {
+        ++next;
+      }
+      plan_.steps[step].gradients_ready = next < gradient_slots_.size()
+                                              ? layout_.parameters()[next].range.begin
+                                              : layout_.elements();
+    }
+  }
+
+  void place_activations() {
+    const MemoryPlan memory = plan_memory(lifetimes_);
+    plan_.activation_bytes = memory.bytes;
+    for (std::size_t index = 0; index < plan_.slots.size(); ++index) {
+      Plan::Slot& place = plan_.slots[index];
+      if (place.arena == Arena::kActivations) place.offset_bytes = memory.offsets[index];
+    }
+  }
+
+  const std::vector<Graph::Node>& nodes_;
+  const ParameterLayout& layout_;
+  PassSpec pass_;
+  std::vector<LayerCall> calls_;
+  /// By slot. Only activations have bytes to place.
+  std::vector<Lifetime> lifetimes_;
+  /// In the layout's order.
+  std::vector<int> gradient_slots_;
+  Plan plan_;
+};
+
+}  // namespace
+
+Plan make_plan(const Graph& graph, const ParameterLayout& layout, const PassSpec& pass) {
+  return Planner(graph, layout, pass).plan();
+}
+
+}  // namespace halay

@@ -1,0 +1,106 @@
+// The arithmetic of the element-wise ops, written once for all back ends.
+//
+// It has no include guard: a back end includes it inside a namespace, once for each instruction
+// set. That namespace provides `hn`, with Highway's operations or one-lane equivalents, and
+// HALAY_LANES, which marks a function as inline code for that target. `apply(d, args, i)` handles
+// the lanes of `d` from element i.
+//
+// Nothing here is a fused multiply-add, so every processor rounds an update alike.
+
+template <class D>
+HALAY_LANES void apply(D d, const kernels::Add& args, std::int64_t i) {
+  hn::StoreU(hn::Add(hn::LoadU(d, args.left + i), hn::LoadU(d, args.right + i)), d, args.sum + i);
+}
+
+template <class D>
+HALAY_LANES void apply(D d, const kernels::Scale& args, std::int64_t i) {
+  hn::StoreU(hn::Mul(hn::LoadU(d, args.values + i), hn::Set(d, *args.factor)), d, args.values + i);
+}
+
+template <class D>
+HALAY_LANES void apply(D d, const kernels::Relu& args, std::int64_t i) {
+  // Not Max, which would hide a NaN.
+  const auto input = hn::LoadU(d, args.input + i);
+  hn::StoreU(hn::IfThenZeroElse(hn::Lt(input, hn::Zero(d)), input), d, args.output + i);
+}
+
+template <class D>
+HALAY_LANES void apply(D d, const kernels::ReluGradient& args, std::int64_t i) {
+  const auto active = hn::Lt(hn::Zero(d), hn::LoadU(d, args.output + i));
+  hn::StoreU(hn::IfThenElseZero(active, hn::LoadU(d, args.output_gradient + i)), d,
+             args.input_gradient + i);
+}
+
+/// MurmurHash3's 32-bit finalizer: each input bit flips about half of the output bits.
+template <class D, class V>
+HALAY_LANES V avalanche(D d, V bits) {
+  bits = hn::Mul(hn::Xor(bits, hn::ShiftRight<16>(bits)), hn::Set(d, 0x85EBCA6BU));
+  bits = hn::Mul(hn::Xor(bits, hn::ShiftRight<13>(bits)), hn::Set(d, 0xC2B2AE35U));
+  return hn::Xor(bits, hn::ShiftRight<16>(bits));
+}
+
+template <class D>
+HALAY_LANES void apply(D d, const kernels::Dropout& args, std::int64_t i) {
+  const hn::RebindToUnsigned<D> words;
+  const std::uint64_t key = args.row_keys.bits(args.first_sample + i / args.row_elements);
+  const auto first = static_cast<std::uint32_t>(key + i % args.row_elements);
+  auto bits = avalanche(words, hn::Add(hn::Iota(words, 0), hn::Set(words, first)));
+  bits = avalanche(words, hn::Xor(bits, hn::Set(words, static_cast<std::uint32_t>(key >> 32U))));
+
+  const auto draw = hn::ConvertTo(d, hn::BitCast(hn::RebindToSigned<D>(), hn::ShiftRight<8>(bits)));
+  const auto kept = hn::Mul(hn::LoadU(d, args.input + i), hn::Set(d, args.scale));
+  hn::StoreU(hn::IfThenZeroElse(hn::Lt(draw, hn::Set(d, args.threshold)), kept), d,
+             args.output + i);
+}
+
+template <class D>
+HALAY_LANES auto decayed_gradient(D d, const kernels::Descent& descent, std::int64_t i) {
+  const auto decay = hn::Mul(hn::Set(d, descent.weight_decay), hn::LoadU(d, descent.weights + i));
+  return hn::Add(hn::LoadU(d, descent.gradients + i), decay);
+}
+
+/// Folds `value` into the average and returns the new one.
+template <class D, class V>
+HALAY_LANES V blend(D d, const kernels::RunningAverage& state, std::int64_t i, V value) {
+  const V average = hn::Add(hn::Mul(hn::Set(d, state.keep), hn::LoadU(d, state.average + i)),
+                            hn::Mul(hn::Set(d, state.take), value));
+  hn::StoreU(average, d, state.average + i);
+  return average;
+}
+
+template <class D, class V>
+HALAY_LANES V with_momentum(D d, const kernels::Momentum& state, std::int64_t i, V direction) {
+  if (state.velocity == nullptr) return direction;
+  return blend(d, kernels::RunningAverage{state.velocity, state.momentum, 1}, i, direction);
+}
+
+template <class D, class V>
+HALAY_LANES void descend(D d, const kernels::Descent& descent, std::int64_t i, V direction,
+                         float shrink = 1) {
+  const V weights = hn::Mul(hn::LoadU(d, descent.weights + i), hn::Set(d, shrink));
+  hn::StoreU(hn::Sub(weights, hn::Mul(hn::Set(d, descent.rate), direction)), d,
+             descent.weights + i);
+}
+
+template <class D>
+HALAY_LANES void apply(D d, const kernels::SgdUpdate& args, std::int64_t i) {
+  const auto gradient = decayed_gradient(d, args.descent, i);
+  descend(d, args.descent, i, with_momentum(d, args.momentum, i, gradient));
+}
+
+template <class D>
+HALAY_LANES void apply(D d, const kernels::RmsPropUpdate& args, std::int64_t i) {
+  const auto gradient = decayed_gradient(d, args.descent, i);
+  const auto root = hn::Sqrt(blend(d, args.mean_square, i, hn::Mul(gradient, gradient)));
+  const auto direction = hn::Div(gradient, hn::Add(root, hn::Set(d, args.epsilon)));
+  descend(d, args.descent, i, with_momentum(d, args.momentum, i, direction));
+}
+
+template <class D>
+HALAY_LANES void apply(D d, const kernels::AdamUpdate& args, std::int64_t i) {
+  const auto gradient = decayed_gradient(d, args.descent, i);
+  const auto mean = blend(d, args.mean, i, gradient);
+  const auto root = hn::Mul(hn::Sqrt(blend(d, args.mean_square, i, hn::Mul(gradient, gradient))),
+                            hn::Set(d, args.root_correction));
+  descend(d, args.descent, i, hn::Div(mean, hn::Add(root, hn::Set(d, args.epsilon))), args.shrink);
+}

@@ -1,0 +1,122 @@
+#include "core/optim/distributed_optimizer.h"
+
+#include "core/base/errors.h"
+#include "core/base/text.h"
+
+namespace halay {
+namespace {
+
+std::vector<Range> buckets_of(const ParameterLayout& layout, std::int64_t bucket_bytes) {
+  // A cut lies only between layers, since a layer's gradients are ready together.
+  std::vector<std::int64_t> ends;
+  const std::vector<Parameter>& parameters = layout.parameters();
+  for (std::size_t next = 1; next < parameters.size(); ++next) {
+    if (parameters[next].node != parameters[next - 1].node) {
+      ends.push_back(parameters[next].range.begin);
+    }
+  }
+  ends.push_back(layout.elements());
+  return plan_buckets(ends, bucket_bytes / bytes_per_element(DataType::kFloat32));
+}
+
+}  // namespace
+
+DistributedOptimizer::DistributedOptimizer(Optimizer local, Model& model, Communicator& group,
+                                           const DistributedOptions& options)
+    : local_(std::move(local)),
+      model_(model),
+      group_(group),
+      reducer_(model.gradients(), buckets_of(model.layout(), options.bucket_bytes), group) {
+  Device& device = model.device();
+  const auto slot_for = [&](BufferView arena) {
+    slots_.push_back(arena.data);
+    return ops::Operand{static_cast<int>(slots_.size() - 1), {arena.elements}};
+  };
+  UpdateOperands operands{slot_for(model.weights()), slot_for(model.gradients())};
+  while (state_.size() < local_.state_names.size()) {
+    state_.push_back(device.allocate(model.layout().elements(), DataType::kFloat32));
+    operands.state.push_back(slot_for(state_.back().view()));
+  }
+  if (options.clip_norm > 0) {
+    kernels_.push_back(device.compile(ops::ClipNorm{operands.gradients, options.clip_norm}));
+  }
+  kernels_.push_back(local_.compile(device, operands));
+  for (KeptScore& kept : scores_) {
+    kept = {device.allocate_staging(Model::kTotals, DataType::kFloat64), device.make_event()};
+  }
+  model.set_listener(this);
+}
+
+DistributedOptimizer::~DistributedOptimizer() { model_.set_listener(nullptr); }
+
+void DistributedOptimizer::on_start(std::int64_t samples) {
+  if (phase_ != Phase::kIdle) {
+    throw InputError(
+        "forward_backward was called twice without step; to accumulate, set ModelOptions::passes");
+  }
+  phase_ = Phase::kForward;
+  samples_ = samples;
+}
+
+void DistributedOptimizer::on_gradients_ready(std::int64_t elements) {
+  if (phase_ == Phase::kForward) reducer_.add(model_.totals());
+  phase_ = Phase::kReducing;
+  reducer_.mark_ready(elements);
+}
+
+void DistributedOptimizer::step() {
+  if (phase_ != Phase::kReducing) throw InputError("step was called before forward_backward");
+  reducer_.finish();
+  phase_ = Phase::kIdle;
+  ++steps_;
+  keep_score();
+  const Frame frame{.slots = slots_, .step = steps_, .learning_rate = local_.learning_rate};
+  for (const Kernel& kernel : kernels_) kernel(frame);
+}
+
+void DistributedOptimizer::keep_score() {
+  KeptScore& kept = scores_[steps_ % kKeptScores];
+  model_.device().copy(model_.totals(), kept.totals.view(), Queue::kCompute);
+  kept.copied->record(Queue::kCompute);
+  kept.step = steps_;
+  kept.samples = samples_;
+}
+
+Score DistributedOptimizer::score(std::int64_t step) const {
+  if (step < 1 || scores_[step % kKeptScores].step != step) {
+    throw InputError(fmt::format("step {} is not among the last {} taken", step, kKeptScores));
+  }
+  const KeptScore& kept = scores_[step % kKeptScores];
+  model_.device().wait(*kept.copied);
+  const std::span<const double> totals = kept.totals.view().as<const double>();
+  return {totals[0], static_cast<std::int64_t>(totals[1]), kept.samples};
+}
+
+NamedTensors DistributedOptimizer::state(const std::string& prefix) const {
+  NamedTensors tensors;
+  for (std::size_t index = 0; index < state_.size(); ++index) {
+    tensors.merge(model_.layout().read(model_.device(), state_[index].view(),
+                                       prefix + local_.state_names[index] + "."));
+  }
+  return tensors;
+}
+
+void DistributedOptimizer::load_state(const NamedTensors& tensors, const std::string& prefix,
+                                      std::int64_t steps) {
+  for (std::size_t index = 0; index < state_.size(); ++index) {
+    model_.layout().write(model_.device(), state_[index].view(), tensors,
+                          prefix + local_.state_names[index] + ".");
+  }
+  steps_ = steps;
+}
+
+void DistributedOptimizer::broadcast_state(int root) {
+  group_.broadcast(view_of(std::span(&steps_, 1)), root);
+  for (const Buffer& arena : state_) group_.broadcast(arena.view(), root);
+}
+
+void broadcast_parameters(Model& model, Communicator& group, int root) {
+  group.broadcast(model.weights(), root);
+}
+
+}  // namespace halay

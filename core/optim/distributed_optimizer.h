@@ -1,0 +1,84 @@
+#pragma once
+
+#include <array>
+
+#include "core/comm/gradient_reducer.h"
+#include "core/graph/model.h"
+#include "core/graph/score.h"
+#include "core/optim/optimizers.h"
+
+namespace halay {
+
+struct DistributedOptions {
+  /// If above 0, the summed gradient is scaled down to at most this norm.
+  double clip_norm = 0;
+  /// A bucket enters the ring once it holds this much.
+  std::int64_t bucket_bytes = std::int64_t{1} << 20;
+};
+
+/// Makes a local optimizer update every replica alike, by the gradient of the whole global batch.
+/// The model and the group outlive it. From its construction, `Model::forward_backward` is
+/// collective and each call must be followed by one `step`.
+class DistributedOptimizer final : private BackwardListener {
+ public:
+  /// How many of the latest steps' scores are kept.
+  static constexpr std::int64_t kKeptScores = 4;
+
+  DistributedOptimizer(Optimizer local, Model& model, Communicator& group,
+                       const DistributedOptions& options = {});
+  ~DistributedOptimizer() override;
+
+  /// Waits for the gradients' sum, then updates the weights. Collective.
+  void step();
+
+  /// Updates so far.
+  std::int64_t steps() const { return steps_; }
+
+  /// The score of a recent step's global batch, before its update. Waits for the device to get
+  /// there: on a GPU, asking for an earlier step than the last keeps it busy.
+  Score score(std::int64_t step) const;
+  Score score() const { return score(steps_); }
+
+  const std::string& name() const { return local_.name; }
+  double learning_rate() const { return local_.learning_rate; }
+  void set_learning_rate(double rate) { local_.learning_rate = rate; }
+
+  /// The local optimizer's state, as "<prefix><state name>.<parameter name>".
+  NamedTensors state(const std::string& prefix) const;
+  void load_state(const NamedTensors& tensors, const std::string& prefix, std::int64_t steps);
+
+  /// Gives every rank the root's state and step count. Collective.
+  void broadcast_state(int root = 0);
+
+ private:
+  enum class Phase : std::uint8_t { kIdle, kForward, kReducing };
+
+  struct KeptScore {
+    Buffer totals;
+    std::unique_ptr<Event> copied;
+    std::int64_t step = 0;
+    std::int64_t samples = 0;
+  };
+
+  void on_start(std::int64_t samples) override;
+  void on_gradients_ready(std::int64_t elements) override;
+  void keep_score();
+
+  Optimizer local_;
+  Model& model_;
+  Communicator& group_;
+  std::vector<Buffer> state_;
+  /// The kernels' slots: weights, gradients, then the state.
+  std::vector<std::byte*> slots_;
+  std::vector<Kernel> kernels_;
+  std::array<KeptScore, kKeptScores> scores_;
+  GradientReducer reducer_;
+  Phase phase_ = Phase::kIdle;
+  std::int64_t samples_ = 0;
+  std::int64_t steps_ = 0;
+};
+
+/// Gives every rank the root's weights. Collective.
+void broadcast_parameters(Model& model, Communicator& group, int root = 0);
+
+}  // namespace halay

@@ -1,0 +1,147 @@
+#include "core/train/checkpoint.h"
+
+#include <charconv>
+
+#include "core/base/errors.h"
+#include "core/base/log.h"
+#include "core/base/text.h"
+#include "core/comm/agreement.h"
+#include "core/train/weights.h"
+
+namespace halay {
+namespace {
+
+constexpr const char* kFormatVersion = "1";
+constexpr const char* kFormatKey = "halay.format";
+constexpr const char* kStepKey = "halay.step";
+constexpr const char* kOptimizerKey = "halay.optimizer";
+constexpr const char* kSettingsKey = "halay.settings";
+constexpr std::string_view kNamePrefix = "step-";
+
+Path folder_of(const Path& run) { return run / "checkpoints"; }
+
+std::string name_for(std::int64_t step) {
+  return fmt::format("{}{}.safetensors", kNamePrefix, step);
+}
+
+/// The number that `text` starts with, or -1.
+std::int64_t leading_number(std::string_view text) {
+  std::int64_t number = -1;
+  std::from_chars(text.data(), text.data() + text.size(), number);
+  return number;
+}
+
+/// By step, newest first. With a `suffix`, the files that have it after a checkpoint's name.
+std::map<std::int64_t, Path, std::greater<>> list_checkpoints(const Path& run,
+                                                              std::string_view suffix = "") {
+  std::map<std::int64_t, Path, std::greater<>> found;
+  std::error_code error;
+  for (const auto& entry : std::filesystem::directory_iterator(folder_of(run), error)) {
+    const std::string name = entry.path().filename().string();
+    if (!name.starts_with(kNamePrefix)) continue;
+    const std::int64_t step = leading_number(std::string_view(name).substr(kNamePrefix.size()));
+    if (name == name_for(step).append(suffix)) found.emplace(step, entry.path());
+  }
+  if (error && error != std::errc::no_such_file_or_directory) {
+    reject_file(folder_of(run), "cannot list: " + error.message());
+  }
+  return found;
+}
+
+/// Also clears away what killed saves have left.
+void prune(const Path& run, std::int64_t newest_step, std::int64_t keep) {
+  std::error_code ignored;
+  for (const auto& [step, path] : list_checkpoints(run)) {
+    if (step < newest_step && --keep <= 0) std::filesystem::remove(path, ignored);
+  }
+  for (const auto& [step, path] : list_checkpoints(run, AtomicFile::kPartialSuffix)) {
+    std::filesystem::remove(path, ignored);
+  }
+}
+
+void write_checkpoint(const Path& run, const Model& model, const DistributedOptimizer& optimizer,
+                      const CheckpointOptions& options) {
+  TensorFile file = export_weights(model);
+  const Metadata weights_metadata = file.metadata;
+  NamedTensors state = optimizer.state(kOptimizerPrefix);
+  refuse_to_save_non_finite(state);
+  file.tensors.merge(state);
+  file.metadata.insert({{kFormatKey, kFormatVersion},
+                        {kStepKey, std::to_string(optimizer.steps())},
+                        {kOptimizerKey, optimizer.name()},
+                        {kSettingsKey, options.settings}});
+  make_folder(folder_of(run));
+  write_safetensors(folder_of(run) / name_for(optimizer.steps()), file, Seal::kChecksum);
+
+  drop_optimizer_state(file.tensors);
+  file.metadata = weights_metadata;
+  write_safetensors(weights_path(run), file);
+  prune(run, optimizer.steps(), options.keep);
+}
+
+void apply(Checkpoint checkpoint, Model& model, DistributedOptimizer& optimizer) {
+  const auto require = [&](std::string_view what, const std::string& saved,
+                           const std::string& own) {
+    if (saved == own) return;
+    reject_file(checkpoint.path, fmt::format("was written with {} {}, not {}", what, saved, own));
+  };
+  require("model", model_name_in(checkpoint.content), model.graph().name());
+  require("optimizer", checkpoint.content.metadata[kOptimizerKey], optimizer.name());
+  try {
+    optimizer.load_state(checkpoint.content.tensors, kOptimizerPrefix, checkpoint.step);
+  } catch (const InputError& error) {
+    reject_file(checkpoint.path, error.what());
+  }
+  import_weights(model, std::move(checkpoint.content), checkpoint.path);
+}
+
+}  // namespace
+
+Path weights_path(const Path& run) { return run / "model.safetensors"; }
+
+void save_checkpoint(const Path& run, const Model& model, const DistributedOptimizer& optimizer,
+                     Communicator& group, const CheckpointOptions& options) {
+  run_on_root(group, [&] { write_checkpoint(run, model, optimizer, options); });
+}
+
+std::optional<Checkpoint> read_latest_checkpoint(const Path& run) {
+  std::vector<std::string> damage;
+  for (const auto& [step, path] : list_checkpoints(run)) {
+    Checkpoint checkpoint{.path = path};
+    try {
+      checkpoint.content = read_safetensors(path, Seal::kChecksum);
+    } catch (const InputError& error) {
+      damage.emplace_back(error.what());
+      continue;
+    }
+    Metadata& metadata = checkpoint.content.metadata;
+    if (metadata[kFormatKey] != kFormatVersion) {
+      reject_file(path, fmt::format("has checkpoint format {}, but this halay reads format {}",
+                                    metadata[kFormatKey], kFormatVersion));
+    }
+    checkpoint.step = leading_number(metadata[kStepKey]);
+    checkpoint.settings = metadata[kSettingsKey];
+    for (const std::string& cause : damage) log::warning(cause + "; using an older checkpoint");
+    return checkpoint;
+  }
+  if (!damage.empty()) throw InputError(damage.front() + "; no whole checkpoint is left");
+  return std::nullopt;
+}
+
+void restore_checkpoint(std::optional<Checkpoint> checkpoint, Model& model,
+                        DistributedOptimizer& optimizer, Communicator& group) {
+  run_on_root(group, [&] { apply(std::move(checkpoint).value(), model, optimizer); });
+  broadcast_parameters(model, group);
+  optimizer.broadcast_state();
+}
+
+bool load_checkpoint(const Path& run, Model& model, DistributedOptimizer& optimizer,
+                     Communicator& group) {
+  std::optional<Checkpoint> checkpoint;
+  run_on_root(group, [&] { checkpoint = read_latest_checkpoint(run); });
+  if (broadcast_text(group, checkpoint ? "found" : "").empty()) return false;
+  restore_checkpoint(std::move(checkpoint), model, optimizer, group);
+  return true;
+}
+
+}  // namespace halay

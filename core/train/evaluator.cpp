@@ -1,0 +1,48 @@
+#include "core/train/evaluator.h"
+
+#include <algorithm>
+#include <bit>
+
+namespace halay {
+namespace {
+
+/// As many samples as keep the largest activation to about 16 MiB.
+std::int64_t evaluation_batch(const Graph& graph) {
+  constexpr std::int64_t kActivationElements = 4 << 20;
+  std::int64_t widest = 1;
+  for (const Graph::Node& node : graph.nodes()) {
+    widest = std::max(widest, element_count(node.spec.output));
+  }
+  const auto fitting = std::clamp<std::uint64_t>(kActivationElements / widest, 1, 256);
+  return static_cast<std::int64_t>(std::bit_floor(fitting));
+}
+
+}  // namespace
+
+Evaluator::Evaluator(const DatasetPointer& data, Model& model, Communicator& group)
+    : model_(model),
+      group_(group),
+      samples_(data->size()),
+      loader_(data,
+              Sampler(samples_, {.global_batch = evaluation_batch(model.graph()), .shuffle = false},
+                      0, 1),
+              model.device()),
+      totals_(model.device().allocate(Model::kTotals, DataType::kFloat64)) {
+  const Range share = share_of(loader_.sampler().steps_per_epoch(), group.size(), group.rank());
+  own_batches_ = {share.begin + 1, share.end + 1};
+  if (own_batches_.empty()) return;
+  model.prepare_evaluation(loader_.sampler().share_size(own_batches_.begin));
+  model.prepare_evaluation(loader_.sampler().share_size(own_batches_.end - 1));
+}
+
+Score Evaluator::evaluate() {
+  Device& device = model_.device();
+  device.zero(totals_.view());
+  for (const Batch& batch : loader_.steps(own_batches_)) model_.evaluate(batch, totals_.view());
+  std::array<double, Model::kTotals> totals{};
+  device.copy_now(totals_.view(), view_of(totals));
+  group_.allreduce(view_of(totals));
+  return {totals[0], static_cast<std::int64_t>(totals[1]), samples_};
+}
+
+}  // namespace halay

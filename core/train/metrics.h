@@ -1,0 +1,50 @@
+#pragma once
+
+#include "core/base/files.h"
+#include "core/graph/score.h"
+
+namespace halay {
+
+struct StepReport {
+  std::int64_t step = 0;
+  std::int64_t epoch = 0;
+  Score score;
+  double learning_rate = 0;
+  double seconds = 0;
+
+  double samples_per_second() const { return static_cast<double>(score.samples) / seconds; }
+};
+
+struct EvalReport {
+  std::int64_t step = 0;
+  std::int64_t epoch = 0;
+  Score score;
+};
+
+/// Each is one JSON object, with numbers at full precision.
+std::string to_json(const StepReport& report);
+std::string to_json(const EvalReport& report);
+std::string to_json(const Score& score);
+
+/// "loss 0.3121, accuracy 0.8860 (8860 of 10000)".
+std::string to_text(const Score& score);
+
+/// metrics.jsonl: one report a line.
+class MetricsFile {
+ public:
+  /// Continues the file after `step`: lines of later steps, which a resume repeats, are dropped.
+  MetricsFile(const Path& path, std::int64_t step);
+
+  /// The line is in the file when this returns.
+  template <class Report>
+  void append(const Report& report) {
+    file_.write(to_json(report) + '\n');
+  }
+
+  void sync() { file_.sync(); }
+
+ private:
+  File file_;
+};
+
+}  // namespace halay

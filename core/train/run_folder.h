@@ -1,0 +1,35 @@
+#pragma once
+
+#include <optional>
+#include <utility>
+
+#include "core/train/checkpoint.h"
+#include "core/train/metrics.h"
+
+namespace halay {
+
+/// A run folder, as rank 0 holds it for the length of a job. No other job can take it meanwhile.
+class RunFolder {
+ public:
+  /// Changes no content. Throws InputError if training `model_name` here would overwrite
+  /// something else, or if another job is using the folder.
+  RunFolder(Path path, std::string model_name);
+
+  /// Hands over the checkpoint to resume from, if there is one.
+  std::optional<Checkpoint> take_checkpoint() { return std::exchange(checkpoint_, std::nullopt); }
+
+  /// The first write: records the settings (a JSON object) in run.json, and opens the metrics for
+  /// the steps after `step`. Throws InputError if the folder cannot be written.
+  MetricsFile begin(const std::string& settings, std::int64_t step);
+
+ private:
+  void lock();
+  void require_model(const std::string& found) const;
+
+  Path path_;
+  std::string model_name_;
+  std::optional<File> lock_;
+  std::optional<Checkpoint> checkpoint_;
+};
+
+}  // namespace halay

@@ -1,0 +1,96 @@
+#include "core/train/trainer.h"
+
+#include <cmath>
+
+#include "core/base/errors.h"
+#include "core/base/terminal.h"
+#include "core/base/text.h"
+#include "core/comm/agreement.h"
+#include "core/train/progress.h"
+#include "core/train/stepper.h"
+
+namespace halay {
+namespace {
+
+/// All ranks hold the same score, so all of them stop here together.
+void require_finite(const Score& score, std::string_view kind, std::int64_t step) {
+  if (std::isfinite(score.loss_sum)) return;
+  throw_on_every_rank(Error(
+      fmt::format("training has diverged: the {} loss at step {} is not finite; try a lower rate",
+                  kind, step)));
+}
+
+class Trainer {
+ public:
+  Trainer(const TrainingPlan& plan, const TrainingParts& parts)
+      : plan_(plan),
+        parts_(parts),
+        sampler_(parts.loader.sampler()),
+        last_step_(plan.schedule.total_steps),
+        progress_({.last_step = last_step_,
+                   .last_epoch = sampler_.epoch_of(last_step_),
+                   .line_every = plan.log_every,
+                   .columns = parts.metrics != nullptr ? terminal_columns() : 0}),
+        stepper_(parts.model, parts.optimizer, std::bind_front(&Trainer::report, this)) {}
+
+  std::optional<EvalReport> run() {
+    for (const Batch& batch : parts_.loader.steps({parts_.optimizer.steps() + 1, last_step_ + 1})) {
+      const std::int64_t step = batch.step;
+      parts_.optimizer.set_learning_rate(plan_.schedule.at(step));
+      stepper_.step(batch);
+
+      const bool milestone = step % sampler_.steps_per_epoch() == 0 || step == last_step_;
+      if (milestone || (plan_.checkpoint_every > 0 && step % plan_.checkpoint_every == 0)) {
+        stepper_.pause([&] {
+          // The evaluation's line comes first, so that a resume from this step keeps it.
+          if (milestone) evaluate(step);
+          save();
+        });
+      }
+    }
+    return last_evaluation_;
+  }
+
+ private:
+  void report(std::int64_t step, const Score& score, Seconds time) {
+    require_finite(score, "training", step);
+    if (parts_.metrics == nullptr) return;
+    const StepReport report{step, sampler_.epoch_of(step), score, plan_.schedule.at(step),
+                            time.count()};
+    if (plan_.log_every == 0 || step % plan_.log_every == 0) parts_.metrics->append(report);
+    progress_.on_step(report);
+  }
+
+  void evaluate(std::int64_t step) {
+    std::optional<Score> score;
+    if (parts_.evaluator != nullptr) {
+      score = parts_.evaluator->evaluate();
+      require_finite(*score, "test", step);
+      last_evaluation_ = {step, sampler_.epoch_of(step), *score};
+      if (parts_.metrics != nullptr) parts_.metrics->append(*last_evaluation_);
+    }
+    if (parts_.metrics != nullptr) progress_.on_pause(step, sampler_.epoch_of(step), score);
+  }
+
+  void save() {
+    // A checkpoint must not outlast the lines of its own steps in a power cut.
+    if (parts_.metrics != nullptr) parts_.metrics->sync();
+    save_checkpoint(plan_.run, parts_.model, parts_.optimizer, parts_.group, plan_.checkpoints);
+  }
+
+  const TrainingPlan& plan_;
+  const TrainingParts& parts_;
+  const Sampler& sampler_;
+  std::int64_t last_step_;
+  Progress progress_;
+  Stepper stepper_;
+  std::optional<EvalReport> last_evaluation_;
+};
+
+}  // namespace
+
+std::optional<EvalReport> train(const TrainingPlan& plan, const TrainingParts& parts) {
+  return Trainer(plan, parts).run();
+}
+
+}  // namespace halay

@@ -1,0 +1,37 @@
+#pragma once
+
+#include "core/optim/rate_schedule.h"
+#include "core/train/checkpoint.h"
+#include "core/train/evaluator.h"
+#include "core/train/metrics.h"
+
+namespace halay {
+
+struct TrainingPlan {
+  /// Its `total_steps` is where training stops.
+  RateSchedule schedule;
+  Path run;
+  CheckpointOptions checkpoints;
+  /// In steps, beside each epoch's end and the run's. 0 for none.
+  std::int64_t checkpoint_every = 0;
+  /// In steps. With 0, the metrics get every step and the log goes by the clock.
+  std::int64_t log_every = 0;
+};
+
+/// What training works on.
+struct TrainingParts {
+  Model& model;
+  DistributedOptimizer& optimizer;
+  Loader& loader;
+  Communicator& group;
+  /// Null to skip evaluation.
+  Evaluator* evaluator = nullptr;
+  /// Null on every rank but 0.
+  MetricsFile* metrics = nullptr;
+};
+
+/// Trains from the optimizer's step to the plan's last, evaluating and saving after each epoch and
+/// at the end. Returns the last evaluation. Collective.
+std::optional<EvalReport> train(const TrainingPlan& plan, const TrainingParts& parts);
+
+}  // namespace halay

@@ -1,0 +1,28 @@
+#pragma once
+
+#include "core/data/safetensors.h"
+#include "core/graph/model.h"
+
+// A model's weights as a safetensors file that PyTorch reads. None of this is collective.
+namespace halay {
+
+/// In a checkpoint, the optimizer's tensors start with this.
+inline constexpr const char* kOptimizerPrefix = "optimizer/";
+void drop_optimizer_state(NamedTensors& tensors);
+
+/// The weights, with the model's name and input shape as metadata. Throws if one is not finite.
+TensorFile export_weights(const Model& model);
+
+/// The model that `file` was written for, or empty for a foreign file.
+std::string model_name_in(const TensorFile& file);
+
+/// Sets the weights from `file`, which was read from `path` and may be a checkpoint.
+void import_weights(Model& model, TensorFile file, const Path& path);
+
+void save_weights(const Path& path, const Model& model);
+void load_weights(const Path& path, Model& model);
+
+/// Throws an Error that names the first tensor with a NaN or an infinity.
+void refuse_to_save_non_finite(const NamedTensors& tensors);
+
+}  // namespace halay

@@ -1,0 +1,20 @@
+halay_library(halay halay context.cpp threads.cpp)
+target_include_directories(halay PUBLIC "$<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>")
+target_link_libraries(halay PUBLIC halay::collectives halay::core halay::models
+                            PRIVATE spdlog::spdlog)
+
+halay_executable(halay_program
+  cli/bench_train.cpp
+  cli/command_line.cpp
+  cli/config_file.cpp
+  cli/eval.cpp
+  cli/flags.cpp
+  cli/job_flags.cpp
+  cli/main.cpp
+  cli/run_settings.cpp
+  cli/train.cpp
+  cli/train_flags.cpp)
+set_target_properties(halay_program PROPERTIES OUTPUT_NAME halay)
+target_compile_definitions(halay_program PRIVATE HALAY_VERSION="${PROJECT_VERSION}")
+target_link_libraries(halay_program PRIVATE halay::halay cxxopts::cxxopts
+                      nlohmann_json::nlohmann_json spdlog::spdlog tomlplusplus::tomlplusplus)

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <memory>
+
+#include "collectives/session.h"
+#include "launcher/cli/flags.h"
+
+namespace halay::cli {
+
+struct Command {
+  /// One word or two: "bench train".
+  std::string name;
+  std::string summary;
+  /// What follows the name in the usage line.
+  std::string usage;
+  std::vector<FlagGroup> groups;
+  std::string examples;
+  /// Flags that set one thing in different ways. If the command line has one of a set, the config
+  /// file's are all dropped.
+  std::vector<std::vector<std::string>> rivals;
+  /// Runs on every rank.
+  void (*run)(const std::shared_ptr<Session>& session, const Flags& flags) = nullptr;
+};
+
+Command train_command();
+Command eval_command();
+Command bench_train_command();
+
+}  // namespace halay::cli

@@ -1,0 +1,61 @@
+#include "launcher/cli/config_file.h"
+
+#include <toml++/toml.h>
+
+#include <algorithm>
+
+#include "core/base/errors.h"
+#include "core/base/text.h"
+
+namespace halay::cli {
+namespace {
+
+constexpr std::int64_t kLimitBytes = 1 << 20;
+
+toml::table parse_toml(const Path& path) {
+  const std::string text = read_file(path, kLimitBytes);
+  if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF")) {
+    reject_file(path, "is saved as UTF-16, but TOML must be UTF-8");
+  }
+  if (const std::string kind = recognize_stray_file(text); !text.empty() && !kind.empty()) {
+    reject_file(path, "is not a TOML file: it is " + kind);
+  }
+  try {
+    return toml::parse(text);
+  } catch (const toml::parse_error& error) {
+    reject_file(path, fmt::format("line {}: {}", error.source().begin.line, error.description()));
+  }
+}
+
+/// The value as it would stand on the command line, where one set of rules checks it.
+std::string spelled_out(const toml::node& node) {
+  if (const auto* text = node.as_string()) return text->get();
+  if (const auto* truth = node.as_boolean()) return to_text(truth->get());
+  if (const auto* integer = node.as_integer()) return to_text(integer->get());
+  if (const auto* number = node.as_floating_point()) return to_text(number->get());
+  throw InputError("takes one value, not a list, table or date");
+}
+
+}  // namespace
+
+Flags read_config_file(const Path& path, const std::vector<FlagGroup>& groups) {
+  const toml::table table = parse_toml(path);
+  Flags flags;
+  for (const auto& [key, node] : table) {
+    std::string name(key.str());
+    std::replace(name.begin(), name.end(), '_', '-');
+    try {
+      const Flag* flag = find_flag(groups, name);
+      if (flag == nullptr) throw InputError("is not a setting" + suggest_flag(groups, name, ""));
+      if (name == "config") throw InputError("cannot be set in a config file");
+      if (flags.has(name)) throw InputError("is set twice");
+      flags.values[name] = flag->parse(spelled_out(node));
+    } catch (const InputError& error) {
+      reject_file(path,
+                  fmt::format("line {}: {} {}", key.source().begin.line, key.str(), error.what()));
+    }
+  }
+  return flags;
+}
+
+}  // namespace halay::cli

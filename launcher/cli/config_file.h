@@ -1,0 +1,11 @@
+#pragma once
+
+#include "core/base/files.h"
+#include "launcher/cli/flags.h"
+
+namespace halay::cli {
+
+/// Reads a TOML file whose keys are flags' names. Throws an InputError that gives the line.
+Flags read_config_file(const Path& path, const std::vector<FlagGroup>& groups);
+
+}  // namespace halay::cli

@@ -1,0 +1,59 @@
+#include "launcher/cli/job_flags.h"
+
+#include <iostream>
+
+#include "core/base/errors.h"
+#include "core/base/text.h"
+
+namespace halay::cli {
+namespace {
+
+std::string model_names() {
+  std::vector<std::string> names;
+  for (const models::BuiltIn& model : models::catalog()) names.push_back(model.name);
+  return alternatives(names);
+}
+
+}  // namespace
+
+FlagGroup job_flags() {
+  Flag timeout = number_flag("timeout", "Fail if a peer is silent this long. Default: 300.", 1e-3);
+  timeout.placeholder = "SECONDS";
+  return {
+      "Device and communication",
+      {choice_flag("device", {"auto", "cpu", "cuda"}, "Default: auto."),
+       integer_flag("threads", 1,
+                    "CPU threads for each rank. Default: OMP_NUM_THREADS, or the rank's "
+                    "share of the cores that it is bound to.",
+                    4096),
+       choice_flag("algorithm", {"auto", "ring"}, "For allreduce; auto takes the ring."), timeout}};
+}
+
+JobOptions job_options(const Flags& flags) {
+  JobOptions options;
+  const std::optional<std::string> device = flags.get<std::string>("device");
+  if (device == "cpu") options.device = DeviceKind::kCpu;
+  if (device == "cuda") options.device = DeviceKind::kCuda;
+  options.threads = static_cast<int>(flags.get<std::int64_t>("threads").value_or(0));
+  options.timeout = Seconds(flags.get<double>("timeout").value_or(options.timeout.count()));
+  return options;
+}
+
+Flag model_flag(const std::string& help) {
+  return text_flag("model", "NAME", fmt::format("{}: {}.", help, model_names()));
+}
+
+const models::BuiltIn& find_model(const std::string& name) {
+  const models::BuiltIn* model = models::find(name);
+  if (model == nullptr) {
+    throw InputError(fmt::format("--model takes {}, not '{}'", model_names(), name));
+  }
+  return *model;
+}
+
+void print_result(const Communicator& world, const std::string& line) {
+  if (world.rank() != 0) return;
+  if (!(std::cout << line << std::endl)) throw Error("cannot write to standard output");
+}
+
+}  // namespace halay::cli

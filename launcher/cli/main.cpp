@@ -1,0 +1,72 @@
+#include <csignal>
+#include <iostream>
+
+#include "core/base/errors.h"
+#include "core/base/log.h"
+#include "core/base/text.h"
+#include "core/comm/agreement.h"
+#include "launcher/cli/command_line.h"
+
+namespace halay::cli {
+namespace {
+
+constexpr int kDone = 0;
+constexpr int kFailure = 1;
+constexpr int kBadInput = 2;
+
+int status_for(const std::exception& error) {
+  return dynamic_cast<const InputError*>(&error) != nullptr ? kBadInput : kFailure;
+}
+
+void dispatch(const std::shared_ptr<Session>& session, const std::vector<std::string>& arguments) {
+  const std::vector<Command> commands{train_command(), eval_command(), bench_train_command()};
+  Communicator& world = session->world();
+  Invocation invocation;
+  run_together(world, [&] { invocation = parse_command_line(commands, arguments); });
+  require_same(world, "the command", invocation.command ? invocation.command->name : "help");
+  if (invocation.command != nullptr) {
+    invocation.command->run(session, invocation.flags);
+  } else if (world.rank() == 0) {
+    std::cout << invocation.text << std::flush;
+  }
+}
+
+/// An error that all ranks share is printed once, and the job still closes in order.
+int run_and_close(const std::shared_ptr<Session>& session,
+                  const std::vector<std::string>& arguments) {
+  int status = kDone;
+  try {
+    dispatch(session, arguments);
+  } catch (const Error& error) {
+    if (!error.on_every_rank()) throw;
+    if (session->world().rank() == 0) log::error(error.what());
+    status = status_for(error);
+  }
+  session->close();
+  return status;
+}
+
+int run(const std::vector<std::string>& arguments) {
+  // A write past the file size limit then fails with a message, instead of killing the rank.
+  (void)std::signal(SIGXFSZ, SIG_IGN);
+  std::shared_ptr<Session> session;
+  try {
+    session = std::make_shared<Session>();
+    return run_and_close(session, arguments);
+  } catch (const std::exception& error) {
+    // Only this rank knows. Leaving without closing makes the launcher end the others.
+    std::string origin;
+    if (session && session->world().size() > 1) {
+      const Communicator& world = session->world();
+      origin = fmt::format("rank {} on {}: ", world.rank(), world.host_of(world.rank()));
+    }
+    const bool no_memory = dynamic_cast<const std::bad_alloc*>(&error) != nullptr;
+    log::error(origin + (no_memory ? "out of memory" : error.what()));
+    return status_for(error);
+  }
+}
+
+}  // namespace
+}  // namespace halay::cli
+
+int main(int argc, char** argv) { return halay::cli::run({argv + 1, argv + argc}); }

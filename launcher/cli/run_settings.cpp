@@ -1,0 +1,143 @@
+#include "launcher/cli/run_settings.h"
+
+#include <nlohmann/json.hpp>
+
+#include "core/base/errors.h"
+#include "core/base/log.h"
+#include "core/base/text.h"
+
+namespace halay::cli {
+namespace {
+
+using nlohmann::json;
+using std::int64_t;
+
+// Not a flag's name: --data is a path, which may change while the content stays.
+constexpr const char* kDataKey = "training-data";
+
+int64_t global_batch_of(const Flags& flags, const models::Recipe& recipe, int ranks) {
+  if (flags.has("batch") && flags.has("global-batch")) {
+    throw InputError("--batch and --global-batch both set the batch; give only one");
+  }
+  if (const auto total = flags.get<int64_t>("global-batch")) return *total;
+  if (const auto each = flags.get<int64_t>("batch")) return *each * ranks;
+  return recipe.batch * (recipe.batch_per_rank ? ranks : 1);
+}
+
+[[noreturn]] void refuse_change(const std::string& name, const FlagValue& given,
+                                const FlagValue& saved) {
+  const std::string change =
+      given == FlagValue(true)
+          ? fmt::format("--{} would change this run, which began without it", name)
+          : fmt::format("--{0} {1} would change this run, which began with {0} {2}", name,
+                        to_text(given), to_text(saved));
+  throw InputError(change + "; drop the flag to resume, or choose another --out");
+}
+
+}  // namespace
+
+RunSettings RunSettings::resolve(const Flags& flags, const models::Recipe& recipe, int ranks,
+                                 const std::string& data) {
+  const int64_t global_batch = global_batch_of(flags, recipe, ranks);
+  const double scale = static_cast<double>(global_batch) / static_cast<double>(recipe.batch);
+  const std::string optimizer(recipe.optimizer);
+  const bool adamw = flags.get<std::string>("optimizer").value_or(optimizer) == AdamW::kName;
+  RunSettings settings;
+  settings.values_.values = {{"global-batch", global_batch},
+                             {"accumulate", int64_t{1}},
+                             {"seed", int64_t{0}},
+                             {"no-shuffle", false},
+                             {"no-dropout", false},
+                             {"no-augment", false},
+                             {"optimizer", optimizer},
+                             {"lr", recipe.learning_rate * (recipe.scale_rate ? scale : 1)},
+                             {"momentum", 0.0},
+                             {"weight-decay", adamw ? AdamW().weight_decay : 0.0},
+                             {"warmup-steps", recipe.warmup_steps},
+                             {"lr-schedule", std::string("constant")},
+                             {"clip-norm", 0.0},
+                             {kDataKey, data}};
+  for (auto& [name, value] : settings.values_.values) {
+    if (flags.has(name)) value = flags.values.at(name);
+  }
+  return settings;
+}
+
+RunSettings RunSettings::resume(const std::string& saved_json, const Flags& flags,
+                                const models::Recipe& recipe, const std::string& data) {
+  const json saved = json::parse(saved_json, nullptr, false);
+  if (!saved.is_object()) {
+    throw InputError("--out holds a checkpoint that `halay train` did not write; use it as --init");
+  }
+  // A setting that is newer than the checkpoint keeps its default.
+  RunSettings settings = resolve({}, recipe, 1, data);
+  for (auto& entry : settings.values_.values) {
+    const std::string& name = entry.first;
+    FlagValue& value = entry.second;
+    if (saved.contains(name)) std::visit([&](auto& held) { saved[name].get_to(held); }, value);
+    if (!flags.has(name) || flags.values.at(name) == value) continue;
+    // Like the rank count, accumulation changes only the rounding.
+    if (name != "accumulate") refuse_change(name, flags.values.at(name), value);
+    value = flags.values.at(name);
+  }
+  if (const auto& began_on = settings.at<std::string>(kDataKey); began_on != data) {
+    throw InputError(fmt::format("--data holds {}, but this run began on {}; choose another --out",
+                                 data, began_on));
+  }
+  return settings;
+}
+
+std::string RunSettings::to_json() const {
+  json object;
+  for (const auto& [name, value] : values_.values) {
+    object[name] = std::visit([](const auto& held) { return json(held); }, value);
+  }
+  return object.dump();
+}
+
+std::string RunSettings::summary() const {
+  return fmt::format("global batch {}, {} at rate {:g}", at<int64_t>("global-batch"),
+                     at<std::string>("optimizer"), at<double>("lr"));
+}
+
+ModelOptions RunSettings::model_options() const {
+  return {.seed = static_cast<std::uint64_t>(at<int64_t>("seed")),
+          .dropout = !at<bool>("no-dropout"),
+          .passes = at<int64_t>("accumulate")};
+}
+
+SamplerOptions RunSettings::sampler_options() const {
+  return {.global_batch = at<int64_t>("global-batch"),
+          .shuffle = !at<bool>("no-shuffle"),
+          .seed = static_cast<std::uint64_t>(at<int64_t>("seed"))};
+}
+
+Optimizer RunSettings::optimizer() const {
+  const auto& name = at<std::string>("optimizer");
+  const double rate = at<double>("lr");
+  const double momentum = at<double>("momentum");
+  const double decay = at<double>("weight-decay");
+  if (name == Sgd::kName) return Sgd{.lr = rate, .momentum = momentum, .weight_decay = decay};
+  if (name == RmsProp::kName) {
+    return RmsProp{.lr = rate, .momentum = momentum, .weight_decay = decay};
+  }
+  if (momentum != 0) log::warning(fmt::format("--momentum has no effect on {}", name));
+  if (name == Adam::kName) return Adam{.lr = rate, .weight_decay = decay};
+  return AdamW{.lr = rate, .weight_decay = decay};
+}
+
+DistributedOptions RunSettings::distributed_options() const {
+  return {.clip_norm = at<double>("clip-norm")};
+}
+
+RateSchedule RunSettings::schedule(int64_t total_steps) const {
+  RateSchedule schedule{.peak = at<double>("lr"),
+                        .warmup_steps = at<int64_t>("warmup-steps"),
+                        .total_steps = total_steps};
+  const auto& decay = at<std::string>("lr-schedule");
+  if (decay == "step") schedule.decay = RateSchedule::Decay::kStep;
+  if (decay == "cosine") schedule.decay = RateSchedule::Decay::kCosine;
+  return schedule;
+}
+
+}  // namespace halay::cli

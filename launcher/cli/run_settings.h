@@ -1,0 +1,44 @@
+#pragma once
+
+#include "core/data/sampler.h"
+#include "core/graph/model.h"
+#include "core/optim/distributed_optimizer.h"
+#include "core/optim/rate_schedule.h"
+#include "launcher/cli/flags.h"
+#include "models/catalog.h"
+
+namespace halay::cli {
+
+/// All that decides a run's result, with every default filled in. It is saved with the run, under
+/// the flags' names, and a resume keeps it.
+class RunSettings {
+ public:
+  /// For a new run: flags first, then the recipe. `data` is the training data's fingerprint.
+  static RunSettings resolve(const Flags& flags, const models::Recipe& recipe, int ranks,
+                             const std::string& data);
+
+  /// For a resume. Throws an InputError that names any flag that would change the result.
+  static RunSettings resume(const std::string& saved_json, const Flags& flags,
+                            const models::Recipe& recipe, const std::string& data);
+
+  const Flags& values() const { return values_; }
+  std::string to_json() const;
+  /// For the log: "global batch 200, rmsprop at rate 0.002".
+  std::string summary() const;
+
+  ModelOptions model_options() const;
+  SamplerOptions sampler_options() const;
+  Optimizer optimizer() const;
+  DistributedOptions distributed_options() const;
+  RateSchedule schedule(std::int64_t total_steps) const;
+
+ private:
+  template <class T>
+  const T& at(const std::string& name) const {
+    return std::get<T>(values_.values.at(name));
+  }
+
+  Flags values_;
+};
+
+}  // namespace halay::cli

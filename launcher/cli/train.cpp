@@ -1,0 +1,189 @@
+#include "core/base/log.h"
+#include "core/base/text.h"
+#include "core/train/run_folder.h"
+#include "core/train/trainer.h"
+#include "halay/halay.h"
+#include "launcher/cli/command.h"
+#include "launcher/cli/job_flags.h"
+#include "launcher/cli/run_settings.h"
+#include "launcher/cli/train_flags.h"
+
+namespace halay::cli {
+namespace {
+
+/// One launch of `train`. Each stage ends with all ranks agreeing that it went well, and nothing
+/// is written before all input has been checked.
+class Launch {
+ public:
+  Launch(const std::shared_ptr<Session>& session, const Flags& flags)
+      : flags_(flags), world_(session->world()) {
+    run_together(world_, [&] {
+      built_in_ = &find_model(flags.required_text("model"));
+      data_path_ = flags.required_text("data");
+      plan_.run = flags.required_text("out");
+    });
+    job_.emplace(session, job_options(flags));
+  }
+
+  void run() {
+    open_data_and_folder();
+    settle_settings();
+    build();
+    set_weights();
+    if (optimizer_->steps() >= plan_.schedule.total_steps) return finish_complete_run();
+
+    std::optional<MetricsFile> metrics;
+    run_on_root(world_,
+                [&] { metrics = folder_->begin(plan_.checkpoints.settings, optimizer_->steps()); });
+    log_start();
+    print(train(plan_, {.model = *model_,
+                        .optimizer = *optimizer_,
+                        .loader = *loader_,
+                        .group = job_->world(),
+                        .evaluator = evaluator_ ? &*evaluator_ : nullptr,
+                        .metrics = metrics ? &*metrics : nullptr}));
+  }
+
+ private:
+  std::int64_t count(const std::string& flag, std::int64_t otherwise) const {
+    return flags_.get<std::int64_t>(flag).value_or(otherwise);
+  }
+
+  void open_data_and_folder() {
+    run_together(world_, [&] {
+      data_ = open_data(data_path_, {built_in_->classes, flags_.get<std::string>("test-data")});
+    });
+    require_same(world_, "--model", built_in_->name);
+    require_same(world_, "the test data", data_.test->fingerprint());
+    run_on_root(world_, [&] {
+      checkpoint_ = folder_.emplace(plan_.run, built_in_->name).take_checkpoint();
+    });
+    resuming_ = !broadcast_text(world_, checkpoint_ ? "yes" : "").empty();
+  }
+
+  void settle_settings() {
+    const std::string data = data_.train->fingerprint();
+    require_same(world_, "the training data", data);
+    const std::string saved = broadcast_text(world_, checkpoint_ ? checkpoint_->settings : "");
+    run_together(world_, [&] {
+      settings_ = resuming_ ? RunSettings::resume(saved, flags_, built_in_->recipe, data)
+                            : RunSettings::resolve(flags_, built_in_->recipe, world_.size(), data);
+    });
+    // Ranks that differ in any of these would compute apart, or wait in different collectives.
+    for (const auto& [name, value] : settings_.values().values) {
+      require_same(world_, "--" + name, to_text(value));
+    }
+    for (const std::string name : {"epochs", "steps", "checkpoint-every", "no-eval"}) {
+      require_same(world_, "--" + name,
+                   flags_.has(name) ? to_text(flags_.values.at(name)) : "no such flag");
+    }
+    plan_.checkpoints = {count("keep", plan_.checkpoints.keep), settings_.to_json()};
+    plan_.checkpoint_every = count("checkpoint-every", 0);
+    plan_.log_every = count("log-every", 0);
+  }
+
+  void build() {
+    run_together(world_, [&] {
+      Device& device = job_->device();
+      model_.emplace(built_in_->build(data_.train->sample_shape(), built_in_->classes), device,
+                     settings_.model_options());
+      optimizer_.emplace(settings_.optimizer(), *model_, job_->world(),
+                         settings_.distributed_options());
+      const Sampler& sampler =
+          loader_.emplace(data_.train, settings_.sampler_options(), world_, device).sampler();
+      model_->prepare_training(sampler.share_size(1));
+      model_->prepare_training(sampler.share_size(sampler.steps_per_epoch()));
+      if (!flags_.on("no-eval")) evaluator_.emplace(data_.test, *model_, job_->world());
+      plan_.schedule = settings_.schedule(last_step(sampler.steps_per_epoch()));
+    });
+  }
+
+  std::int64_t last_step(std::int64_t steps_per_epoch) const {
+    const std::int64_t steps = count("steps", INT64_MAX);
+    if (flags_.has("steps") && !flags_.has("epochs")) return steps;
+    return std::min(steps, count("epochs", built_in_->recipe.epochs) * steps_per_epoch);
+  }
+
+  void set_weights() {
+    if (resuming_) {
+      restore_checkpoint(std::exchange(checkpoint_, {}), *model_, *optimizer_, job_->world());
+      return;
+    }
+    run_on_root(world_, [&] {
+      if (const auto path = flags_.get<std::string>("init")) load_weights(*path, *model_);
+    });
+    broadcast_parameters(*model_, job_->world());
+  }
+
+  void log_start() const {
+    log::info(fmt::format("{}: {} parameters; {} training and {} test samples of {}",
+                          built_in_->name, model_->layout().parameter_count(), data_.train->size(),
+                          data_.test->size(), shape_text(data_.train->sample_shape())));
+    if (data_.held_out) log::info("the data has no test split, so a tenth of it is held out");
+    if (resuming_) {
+      log::info(fmt::format(
+          "resuming after step {}: weights, global batch and rate come from the checkpoint",
+          optimizer_->steps()));
+    }
+    log::info(fmt::format("{}; {} an epoch, until step {}", settings_.summary(),
+                          counted(loader_->sampler().steps_per_epoch(), "step"),
+                          plan_.schedule.total_steps));
+  }
+
+  void finish_complete_run() {
+    const std::int64_t step = optimizer_->steps();
+    log::info(fmt::format("{} is already at step {}; to go on, raise --epochs or --steps",
+                          plan_.run.string(), step));
+    // The last launch may have been killed between its checkpoint and its weights.
+    run_on_root(world_, [&] { save_weights(weights_path(plan_.run), *model_); });
+    if (evaluator_)
+      print(EvalReport{step, loader_->sampler().epoch_of(step), evaluator_->evaluate()});
+  }
+
+  void print(const std::optional<EvalReport>& report) const {
+    if (!report) return;
+    print_result(world_, flags_.on("json") ? to_json(*report) : "test " + to_text(report->score));
+  }
+
+  const Flags& flags_;
+  Communicator& world_;
+  const models::BuiltIn* built_in_ = nullptr;
+  Path data_path_;
+  TrainingPlan plan_;
+  DataSplits data_;
+  RunSettings settings_;
+  bool resuming_ = false;
+  // On rank 0 only.
+  std::optional<RunFolder> folder_;
+  std::optional<Checkpoint> checkpoint_;
+  // Each of these uses the ones above it.
+  std::optional<Context> job_;
+  std::optional<Model> model_;
+  std::optional<DistributedOptimizer> optimizer_;
+  std::optional<Loader> loader_;
+  std::optional<Evaluator> evaluator_;
+};
+
+}  // namespace
+
+Command train_command() {
+  return {.name = "train",
+          .summary = "Train a model. With the same --out again, the run resumes.",
+          .usage = "--model NAME --data PATH --out DIR [FLAGS]",
+          .groups = train_flags(),
+          .examples = R"(
+  Two epochs on two ranks:
+    mpirun -np 2 halay train --model mnist-cnn --data DIR --out runs/first --epochs 2
+  The same run, continued to four epochs on one rank:
+    halay train --model mnist-cnn --data DIR --out runs/first --epochs 4
+  Another optimizer, with a batch that does not depend on the rank count:
+    halay train --model mnist-cnn --data DIR --out runs/sgd --global-batch 128 \
+        --optimizer sgd --lr 0.05 --momentum 0.9 --lr-schedule cosine
+)",
+          .rivals = {{"batch", "global-batch"}, {"epochs", "steps"}},
+          .run = [](const std::shared_ptr<Session>& session, const Flags& flags) {
+            Launch(session, flags).run();
+          }};
+}
+
+}  // namespace halay::cli

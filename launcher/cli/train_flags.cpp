@@ -1,0 +1,50 @@
+#include "launcher/cli/train_flags.h"
+
+#include "launcher/cli/job_flags.h"
+
+namespace halay::cli {
+
+std::vector<FlagGroup> train_flags() {
+  constexpr double kMostEpochs = 1e6;
+  constexpr double kLargestBatch = 1e9;
+  return {
+      {"Run",
+       {model_flag("The model, whose recipe gives the defaults"),
+        text_flag("data", "PATH", "A folder with MNIST's IDX files, gzipped or not."),
+        text_flag("out", "DIR", "The run folder. If it holds a checkpoint, the run resumes."),
+        text_flag("config", "FILE", "A TOML file with these flags' names as keys. Flags win."),
+        text_flag("init", "FILE", "Start from these safetensors weights, which rank 0 reads."),
+        integer_flag("epochs", 1, "Stop after this epoch, counted from the run's start.",
+                     kMostEpochs),
+        integer_flag("steps", 1, "Stop after this step, counted from the run's start.")}},
+      {"Batch",
+       {integer_flag("batch", 1, "Samples for each rank in a step.", kLargestBatch),
+        integer_flag("global-batch", 1, "Samples for all ranks together; need not divide evenly.",
+                     kLargestBatch),
+        integer_flag("accumulate", 1, "Take a rank's batch in N passes, to save memory."),
+        integer_flag("seed", 0, "For weights, order and dropout. Default: 0.", 1e19),
+        switch_flag("no-shuffle", "Take samples in file order."),
+        switch_flag("no-dropout", "Turn dropout off."),
+        switch_flag("no-augment", "Turn the recipe's augmentation off, if it has any.")}},
+      {"Optimizer",
+       {choice_flag("optimizer", {"sgd", "rmsprop", "adam", "adamw"}, "Formulas as in PyTorch."),
+        number_flag("lr", "The rate, as given. Default: the recipe's, scaled to the global batch."),
+        number_flag("momentum", "For sgd and rmsprop. Default: 0.", 0, 1),
+        number_flag("weight-decay", "Default: 0, but 0.01 for adamw."),
+        integer_flag("warmup-steps", 0, "Raise the rate linearly over the first N steps."),
+        choice_flag("lr-schedule", {"constant", "step", "cosine"},
+                    "step divides the rate by 10 at half of the run, and again at three quarters."),
+        number_flag("clip-norm", "Scale the summed gradient down to this norm. 0 for none.")}},
+      {"Evaluation and output",
+       {text_flag("test-data", "PATH", "Evaluate on this instead of the data's own test split."),
+        switch_flag("no-eval", "Do not evaluate after each epoch and at the end."),
+        integer_flag("log-every", 1,
+                     "Record and log every Nth step. Default: metrics.jsonl gets every step, and "
+                     "the log a line every 10 s."),
+        integer_flag("checkpoint-every", 1, "Save every N steps, beside each epoch's end."),
+        integer_flag("keep", 1, "How many checkpoints to keep. Default: 3."),
+        switch_flag("json", "Print the last evaluation as JSON.")}},
+      job_flags()};
+}
+
+}  // namespace halay::cli

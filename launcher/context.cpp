@@ -1,0 +1,43 @@
+#include "launcher/context.h"
+
+#include "core/backends/cpu/cpu_device.h"
+#include "core/base/errors.h"
+#include "core/base/log.h"
+#include "core/base/text.h"
+#include "core/comm/agreement.h"
+#include "launcher/threads.h"
+
+namespace halay {
+namespace {
+
+/// One line for each run of ranks on one host with one kind of device.
+void log_devices(Communicator& world, const Device& device) {
+  const std::vector<std::string> places = allgather_text(
+      world, fmt::format("on {}: {}", world.host_of(world.rank()), device.description()));
+  for (std::size_t first = 0, end = 0; first < places.size(); first = end) {
+    while (end < places.size() && places[end] == places[first]) ++end;
+    const std::string ranks = end - first == 1 ? fmt::format("rank {}", first)
+                                               : fmt::format("ranks {}-{}", first, end - 1);
+    log::info(fmt::format("{} of {} {}", ranks, places.size(), places[first]));
+  }
+}
+
+}  // namespace
+
+Context::Context(std::shared_ptr<Session> session, const JobOptions& options)
+    : session_(std::move(session)) {
+  world().set_timeout(options.timeout);
+  const ThreadPlan threads = plan_threads(*session_, options.threads);
+  run_together(world(), [&] {
+    if (options.device == DeviceKind::kCuda) {
+      throw InputError("--device cuda: this build has no CUDA back end");
+    }
+    device_ = make_cpu_device(threads.threads);
+  });
+  log_devices(world(), *device_);
+  warn_once(world(), threads.advice);
+}
+
+Context init(const JobOptions& options) { return {std::make_shared<Session>(), options}; }
+
+}  // namespace halay

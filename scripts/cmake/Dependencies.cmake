@@ -1,0 +1,13 @@
+# Everything comes from the system; scripts/setup installs it on Debian.
+set(MPI_CXX_SKIP_MPICXX ON)
+find_package(MPI 3.1 REQUIRED COMPONENTS CXX)
+find_package(OpenMP REQUIRED COMPONENTS CXX)
+find_package(Threads REQUIRED)
+find_package(ZLIB REQUIRED)
+find_package(cxxopts 3 REQUIRED)
+find_package(hwy 1 REQUIRED)
+find_package(nlohmann_json 3.11 REQUIRED)
+find_package(oneDNN REQUIRED)
+find_package(spdlog 1.10 REQUIRED)
+find_package(tomlplusplus 3 REQUIRED)
+find_package(xxHash REQUIRED)

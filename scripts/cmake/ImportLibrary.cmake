@@ -1,0 +1,15 @@
+include(FindPackageHandleStandardArgs)
+
+# The body of a find module: defines <name>::<name> from one header and one library.
+macro(halay_import_library name)
+  cmake_parse_arguments(_import "" "HEADER;LIBRARY" "HINTS" ${ARGN})
+  find_path(${name}_INCLUDE_DIR ${_import_HEADER} HINTS ${_import_HINTS})
+  find_library(${name}_LIBRARY ${_import_LIBRARY} HINTS ${_import_HINTS})
+  find_package_handle_standard_args(${name} REQUIRED_VARS ${name}_LIBRARY ${name}_INCLUDE_DIR)
+  if(${name}_FOUND AND NOT TARGET ${name}::${name})
+    add_library(${name}::${name} UNKNOWN IMPORTED)
+    set_target_properties(${name}::${name} PROPERTIES
+      IMPORTED_LOCATION "${${name}_LIBRARY}"
+      INTERFACE_INCLUDE_DIRECTORIES "${${name}_INCLUDE_DIR}")
+  endif()
+endmacro()

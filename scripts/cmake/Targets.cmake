@@ -1,0 +1,27 @@
+# Gives a target the project's language level, include root and warnings.
+function(halay_configure target)
+  target_compile_features(${target} PUBLIC cxx_std_20)
+  target_include_directories(${target} PUBLIC "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}>")
+  # Fused multiply-adds only where the source asks for them: replicas on different processors
+  # must round their updates alike.
+  set(options -ffp-contract=off -Wall -Wextra -Wpedantic -Wshadow -Wconversion
+      -Wno-sign-conversion -Wno-missing-field-initializers -Wnon-virtual-dtor)
+  if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 13)
+    list(APPEND options -Wno-restrict)  # GCC 12 raises it on correct std::string code
+  endif()
+  if(HALAY_WARNINGS_AS_ERRORS)
+    list(APPEND options -Werror)
+  endif()
+  target_compile_options(${target} PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:${options}>")
+endfunction()
+
+function(halay_library target alias)
+  add_library(${target} SHARED ${ARGN})
+  add_library(halay::${alias} ALIAS ${target})
+  halay_configure(${target})
+endfunction()
+
+function(halay_executable target)
+  add_executable(${target} ${ARGN})
+  halay_configure(${target})
+endfunction()
