@@ -1,0 +1,66 @@
+# The C++ tests. Those of the program, in program/, run under pytest; scripts/test runs both.
+find_package(Catch2 REQUIRED)
+
+add_library(halay_test_support STATIC support/runner.cpp support/thread_ranks.cpp)
+halay_configure(halay_test_support)
+target_link_libraries(halay_test_support PUBLIC halay::halay Catch2::Catch2 spdlog::spdlog)
+# Catch2's macros take minutes to optimise, and gain nothing by it.
+target_compile_options(halay_test_support PUBLIC -O1)
+
+function(halay_test_program target)
+  halay_executable(${target} ${ARGN})
+  target_link_libraries(${target} PRIVATE halay_test_support)
+  set_target_properties(${target} PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}")
+endfunction()
+
+# halay_test(NAME [SLOW] [RANKS N] [ENVIRONMENT A=B...] COMMAND TARGET ARGUMENT...)
+function(halay_test name)
+  cmake_parse_arguments(test "SLOW" "RANKS" "COMMAND;ENVIRONMENT" ${ARGN})
+  list(POP_FRONT test_COMMAND target)
+  if(test_RANKS)
+    set(launcher "${MPIEXEC_EXECUTABLE}" --oversubscribe --bind-to none -np ${test_RANKS})
+    list(APPEND test_ENVIRONMENT OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
+         OMPI_MCA_mpi_yield_when_idle=1)
+  endif()
+  add_test(NAME ${name} COMMAND ${launcher} "$<TARGET_FILE:${target}>" ${test_COMMAND})
+  set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 600
+                       ENVIRONMENT "OMP_WAIT_POLICY=passive;${test_ENVIRONMENT}")
+  if(test_SLOW)
+    set_tests_properties(${name} PROPERTIES LABELS slow)
+  endif()
+endfunction()
+
+halay_test_program(unit_tests
+  collectives/engine_test.cpp
+  collectives/schedule_test.cpp
+  core/agreement_test.cpp
+  core/base_test.cpp
+  core/cores_test.cpp
+  core/graph_test.cpp
+  core/optim_test.cpp
+  core/safetensors_test.cpp
+  core/sampling_test.cpp
+  support/main.cpp)
+halay_test(unit COMMAND unit_tests)
+
+halay_test_program(conformance
+  conformance/elementwise_test.cpp
+  conformance/gradient_check_test.cpp
+  conformance/main.cpp
+  conformance/matrix_test.cpp
+  conformance/reference.cpp
+  conformance/reference_spatial.cpp
+  conformance/reference_updates.cpp
+  conformance/spatial_test.cpp
+  conformance/trial.cpp
+  conformance/updates_test.cpp)
+target_link_libraries(conformance PRIVATE hwy::hwy)
+halay_test(conformance.cpu COMMAND conformance)
+
+halay_test_program(mpi_tests collectives/mpi_test.cpp)
+target_link_libraries(mpi_tests PRIVATE MPI::MPI_CXX)
+halay_test(mpi.3_ranks RANKS 3 COMMAND mpi_tests)
+foreach(ranks 1 2 5 8)
+  halay_test(mpi.${ranks}_ranks SLOW RANKS ${ranks} COMMAND mpi_tests)
+endforeach()
+halay_test(mpi.over_2^31_elements SLOW RANKS 3 COMMAND mpi_tests [huge])

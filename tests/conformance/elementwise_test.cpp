@@ -1,0 +1,94 @@
+#include <cmath>
+
+#include "tests/conformance/devices.h"
+#include "tests/conformance/trial.h"
+#include "tests/support/catch.h"
+
+namespace halay::test {
+namespace {
+
+std::vector<Shape> odd_shapes() { return {{1, 1}, {3, 5}, {2, 67}, {9, 4099}}; }
+
+TEST_CASE("add, also in place") {
+  const Shape shape = GENERATE(from_range(odd_shapes()));
+  Trial trial;
+  const ops::Operand left = trial.input(shape);
+  const ops::Operand right = trial.input(shape);
+  trial.check({ops::Add{left, right, trial.output(shape)}, ops::Add{left, right, left}});
+}
+
+TEST_CASE("ReLU, and its gradient") {
+  const Shape shape = GENERATE(from_range(odd_shapes()));
+  Trial trial;
+  const ops::Operand output = trial.output(shape);
+  trial.check({ops::Relu{trial.input(shape), output},
+               ops::ReluGradient{output, trial.input(shape), trial.output(shape)}},
+              0);
+}
+
+TEST_CASE("ReLU passes a NaN on") {
+  Trial trial;
+  trial.check({ops::Relu{trial.exactly({1, 3}, {NAN, -1, 2}), trial.input({1, 3})}}, 0);
+}
+
+TEST_CASE("dropout") {
+  const Shape shape = GENERATE(from_range(odd_shapes()));
+  Trial trial;
+  trial.check({ops::Dropout{trial.input(shape), trial.output(shape), 0.25F, 4}});
+}
+
+TEST_CASE("dropout drops its share, anew for each seed, step, layer and sample") {
+  constexpr std::int64_t kElements = 40'000;
+  for_each_device([](Device& device) {
+    const auto mask = [&](const Frame& frame, std::uint64_t stream) {
+      Trial trial;
+      trial.frame = frame;
+      const Shape shape{1, kElements};
+      return trial.run(
+          device, {ops::Dropout{trial.input(shape, 1, 2), trial.output(shape), 0.25F, stream}})[1];
+    };
+    const std::vector<double> first = mask({}, 0);
+    const auto share_dropped_with = [&](const std::vector<double>& other) {
+      double both = 0;
+      for (std::size_t i = 0; i < first.size(); ++i) both += first[i] == 0 && other[i] == 0 ? 1 : 0;
+      return both / kElements;
+    };
+    CHECK_THAT(share_dropped_with(first), WithinAbs(0.25, 0.01));
+    for (const auto& other :
+         {mask({.seed = 1}, 0), mask({.step = 2}, 0), mask({}, 1), mask({.first_sample = 1}, 0)}) {
+      CHECK_THAT(share_dropped_with(other), WithinAbs(0.25 * 0.25, 0.005));
+    }
+  });
+}
+
+TEST_CASE("softmax cross-entropy") {
+  const Shape shape = GENERATE(values<Shape>({{1, 1}, {7, 10}, {300, 3}, {9, 4001}}));
+  const double spread = GENERATE(3.0, 300.0);
+  const bool backward = GENERATE(false, true);
+  CAPTURE(shape, spread, backward);
+  Trial trial;
+  trial.check({ops::SoftmaxCrossEntropy{trial.input(shape, -spread, spread),
+                                        trial.whole_numbers({shape[0]}, shape[1]),
+                                        trial.exactly({2}, {0.5, 2}, DataType::kFloat64),
+                                        backward ? trial.output(shape) : ops::Operand()}});
+}
+
+TEST_CASE("of equal logits, the first is the answer") {
+  Trial trial;
+  trial.check({ops::SoftmaxCrossEntropy{trial.whole_numbers({50, 70}, 2, DataType::kFloat32),
+                                        trial.whole_numbers({50}, 2),
+                                        trial.exactly({2}, {0, 0}, DataType::kFloat64)}});
+}
+
+TEST_CASE("a logit that is NaN makes the loss NaN") {
+  const double label = GENERATE(0.0, 1.0, 2.0);
+  Trial trial;
+  const ops::SoftmaxCrossEntropy op{trial.exactly({1, 3}, {1, NAN, 2}),
+                                    trial.exactly({1}, {label}, DataType::kInt32),
+                                    trial.exactly({2}, {0, 0}, DataType::kFloat64)};
+  for_each_device(
+      [&](Device& device) { CHECK(std::isnan(trial.run(device, {op})[op.totals.slot][0])); });
+}
+
+}  // namespace
+}  // namespace halay::test

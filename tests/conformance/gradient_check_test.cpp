@@ -1,0 +1,141 @@
+#include <array>
+#include <map>
+
+#include "core/data/loader.h"
+#include "core/graph/layers.h"
+#include "core/graph/model.h"
+#include "tests/conformance/devices.h"
+#include "tests/conformance/reference.h"
+#include "tests/conformance/trial.h"
+#include "tests/support/catch.h"
+#include "tests/support/fixtures.h"
+
+// A device's backward pass against central differences of the reference's forward pass in float64.
+namespace halay::test {
+namespace {
+
+constexpr std::int64_t kRows = 3;
+constexpr std::int64_t kClasses = 4;
+
+template <class T>
+std::vector<double> download(Device& device, BufferView view) {
+  std::vector<T> values(view.elements);
+  device.copy_now(view, view_of(values));
+  return {values.begin(), values.end()};
+}
+
+class ReferenceLoss {
+ public:
+  ReferenceLoss(const Model& model, const Batch& batch)
+      : plan_(make_plan(model.graph(), model.layout(), {.rows = kRows, .dropout = true})) {
+    arenas_[Arena::kInputs] = download<float>(model.device(), batch.inputs);
+    arenas_[Arena::kLabels] = download<std::int32_t>(model.device(), batch.labels);
+    arenas_[Arena::kWeights] = download<float>(model.device(), model.weights());
+    arenas_[Arena::kTotals].resize(Model::kTotals);
+    arenas_[Arena::kActivations].resize(plan_.activation_bytes / sizeof(float) + 1);
+    arenas_[Arena::kGradients].resize(model.layout().elements());
+    for (const Plan::Slot& slot : plan_.slots) {
+      tensors_.push_back(&arenas_[slot.arena].at(slot.offset_bytes / sizeof(float)));
+    }
+  }
+
+  double slope(std::int64_t element) {
+    constexpr double kStep = 1e-6;
+    double& weight = arenas_[Arena::kWeights][element];
+    const double original = weight;
+    weight = original + kStep;
+    const double above = loss();
+    weight = original - kStep;
+    const double below = loss();
+    weight = original;
+    return (above - below) / (2 * kStep);
+  }
+
+ private:
+  double loss() {
+    arenas_[Arena::kTotals][0] = 0;
+    for (const Plan::Step& step : plan_.steps) reference::run(step.op, tensors_, {});
+    return arenas_[Arena::kTotals][0] / kRows;
+  }
+
+  Plan plan_;
+  std::map<Arena, std::vector<double>> arenas_;
+  reference::Tensors tensors_;
+};
+
+void check_gradients(const Graph& graph) {
+  const auto data = std::make_shared<NumberedSamples>(kRows, graph.sample_shape(), kClasses);
+  std::vector<double> expected;
+  for_each_device([&](Device& device) {
+    for (const std::int64_t passes : {1, 2}) {
+      Model model(graph, device, {.passes = passes});
+      Loader loader(data, Sampler(kRows, {.global_batch = kRows}, 0, 1), device);
+      const Batch batch = *loader.epoch(1);
+      model.forward_backward(batch);
+      const std::vector<double> actual = download<float>(device, model.gradients());
+      if (expected.empty()) {
+        ReferenceLoss loss(model, batch);
+        for (std::int64_t i = 0; i < std::ssize(actual); ++i) expected.push_back(loss.slope(i));
+      }
+      for (const Parameter& parameter : model.layout().parameters()) {
+        CAPTURE(parameter.name, passes);
+        const auto part = [&](const std::vector<double>& all) {
+          return std::span(all).subspan(parameter.range.begin, parameter.range.size());
+        };
+        CHECK(relative_error(part(actual), part(expected)) < 2e-5);
+      }
+    }
+  });
+}
+
+/// Parameters before the layer under test get their gradient through it.
+Graph image_stem() {
+  Graph graph("test", {7, 6, 2});
+  graph.add("stem", layers::convolution({.channels = 3, .size = 1}));
+  return graph;
+}
+
+void add_head(Graph& graph) {
+  graph.add("flatten", layers::flatten());
+  graph.add("head", layers::dense(kClasses));
+}
+
+TEST_CASE("gradient check of each layer") {
+  const std::map<std::string, LayerPointer> cases{
+      {"convolution", layers::convolution({.channels = 4, .size = 3, .padding = 1})},
+      {"strided", layers::convolution({.channels = 2, .size = 3, .stride = 2, .bias = false})},
+      {"max pool", layers::max_pool({.size = 2})},
+      {"overlapping max pool", layers::max_pool({.size = 3, .stride = 2, .padding = 1})},
+      {"relu", layers::relu()},
+      {"dropout", layers::dropout(0.4)},
+      {"flatten", layers::flatten()}};
+  for (const auto& [name, layer] : cases) {
+    INFO(name);
+    Graph graph = image_stem();
+    graph.add("layer", layer);
+    add_head(graph);
+    check_gradients(graph);
+  }
+}
+
+TEST_CASE("gradient check of dense layers") {
+  Graph graph("test", {5});
+  graph.add("first", layers::dense(7));
+  graph.add("second", layers::dense(kClasses));
+  check_gradients(graph);
+}
+
+TEST_CASE("gradient check of branches that meet again") {
+  Graph graph = image_stem();
+  const Graph::Value fork = graph.add("fork", layers::relu());
+  const Graph::Value left =
+      graph.add("left", layers::convolution({.channels = 3, .size = 3, .padding = 1}));
+  const Graph::Value sum = graph.add("sum", layers::add(), {left, fork});
+  const Graph::Value twice = graph.add("twice", layers::add(), {sum, sum});
+  graph.add("again", layers::add(), {twice, fork});
+  add_head(graph);
+  check_gradients(graph);
+}
+
+}  // namespace
+}  // namespace halay::test

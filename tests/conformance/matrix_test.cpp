@@ -1,0 +1,46 @@
+#include "tests/conformance/trial.h"
+#include "tests/support/catch.h"
+
+namespace halay::test {
+namespace {
+
+using ops::Write;
+
+TEST_CASE("matrix product") {
+  const Shape sizes = GENERATE(values<Shape>(
+      {{1, 1, 1}, {5, 3, 7}, {6, 6, 6}, {1, 40, 33}, {33, 1, 40}, {40, 33, 1}, {67, 130, 301}}));
+  const bool transpose_left = GENERATE(false, true);
+  const bool transpose_right = GENERATE(false, true);
+  const bool bias = GENERATE(false, true);
+  const Write write = GENERATE(Write::kReplace, Write::kAdd);
+  CAPTURE(sizes, transpose_left, transpose_right, bias, write);
+  const std::int64_t rows = sizes[0];
+  const std::int64_t columns = sizes[1];
+  const std::int64_t depth = sizes[2];
+
+  Trial trial;
+  trial.check({ops::MatrixProduct{
+      trial.input(transpose_left ? Shape{depth, rows} : Shape{rows, depth}),
+      trial.input(transpose_right ? Shape{columns, depth} : Shape{depth, columns}),
+      bias ? trial.input({columns}) : ops::Operand(), trial.output({rows, columns}, write),
+      transpose_left, transpose_right, write}});
+}
+
+TEST_CASE("sum of rows") {
+  const Shape shape = GENERATE(values<Shape>({{1, 1}, {7, 3}, {1, 70}, {900, 37}, {40, 1030}}));
+  const Write write = GENERATE(Write::kReplace, Write::kAdd);
+  CAPTURE(shape, write);
+  Trial trial;
+  trial.check({ops::SumRows{trial.input(shape), trial.output({shape[1]}, write), write}});
+}
+
+TEST_CASE("transpose") {
+  const Shape shape = GENERATE(values<Shape>({{1, 2, 3}, {3, 49, 64}, {2, 33, 5}, {20, 64, 49}}));
+  CAPTURE(shape);
+  Trial trial;
+  trial.check({ops::Transpose{trial.input(shape), trial.output({shape[0], shape[2], shape[1]})}},
+              0);
+}
+
+}  // namespace
+}  // namespace halay::test

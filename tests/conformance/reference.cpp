@@ -1,0 +1,107 @@
+#include "tests/conformance/reference.h"
+
+#include <cmath>
+
+#include "core/base/random.h"
+#include "tests/conformance/reference_ops.h"
+
+namespace halay::test::reference {
+
+static void compute(const ops::MatrixProduct& op, const Call& call) {
+  const Index rows = op.product.shape[0];
+  const Index columns = op.product.shape[1];
+  const Index depth = op.depth();
+  const double* left = call[op.left];
+  const double* right = call[op.right];
+  double* product = call.result(op.product, op.write);
+  for (Index i = 0; i < rows; ++i) {
+    for (Index j = 0; j < columns; ++j) {
+      double sum = op.bias.present() ? call[op.bias][j] : 0;
+      for (Index k = 0; k < depth; ++k) {
+        sum += left[op.transpose_left ? k * rows + i : i * depth + k] *
+               right[op.transpose_right ? j * depth + k : k * columns + j];
+      }
+      product[i * columns + j] += sum;
+    }
+  }
+}
+
+static void compute(const ops::SumRows& op, const Call& call) {
+  double* sum = call.result(op.sum, op.write);
+  for (Index i = 0; i < op.input.elements(); ++i) sum[i % op.sum.elements()] += call[op.input][i];
+}
+
+static void compute(const ops::Transpose& op, const Call& call) {
+  const Index height = op.input.shape[1];
+  const Index width = op.input.shape[2];
+  for (Index i = 0; i < op.input.elements(); ++i) {
+    const Index sample = i / (height * width);
+    call[op.output][(sample * width + i % width) * height + i / width % height] = call[op.input][i];
+  }
+}
+
+static void compute(const ops::Add& op, const Call& call) {
+  for (Index i = 0; i < op.sum.elements(); ++i) {
+    call[op.sum][i] = call[op.left][i] + call[op.right][i];
+  }
+}
+
+static void compute(const ops::Relu& op, const Call& call) {
+  for (Index i = 0; i < op.input.elements(); ++i) {
+    call[op.output][i] = call[op.input][i] < 0 ? 0 : call[op.input][i];
+  }
+}
+
+static void compute(const ops::ReluGradient& op, const Call& call) {
+  for (Index i = 0; i < op.output.elements(); ++i) {
+    call[op.input_gradient][i] = call[op.output][i] > 0 ? call[op.output_gradient][i] : 0;
+  }
+}
+
+/// The mask is part of the definition: a run must drop the same elements on any device.
+static bool dropped(const Frame& frame, std::uint64_t stream, Index sample, Index element,
+                    float rate) {
+  const auto mix = [](std::uint32_t bits) {
+    bits = (bits ^ bits >> 16U) * 0x85EBCA6BU;
+    bits = (bits ^ bits >> 13U) * 0xC2B2AE35U;
+    return bits ^ bits >> 16U;
+  };
+  const std::uint64_t key = Random(frame.seed, RandomPurpose::kDropout)
+                                .fork(frame.step)
+                                .fork(stream)
+                                .bits(frame.first_sample + sample);
+  const std::uint32_t bits =
+      mix(mix(static_cast<std::uint32_t>(key + element)) ^ static_cast<std::uint32_t>(key >> 32U));
+  return (bits >> 8U) / 0x1p24 < rate;
+}
+
+static void compute(const ops::Dropout& op, const Call& call) {
+  const Index width = op.input.row_elements();
+  for (Index i = 0; i < op.input.elements(); ++i) {
+    const bool gone = dropped(call.frame, op.stream, i / width, i % width, op.rate);
+    call[op.output][i] = gone ? 0 : call[op.input][i] / (1.0 - op.rate);
+  }
+}
+
+static void compute(const ops::SoftmaxCrossEntropy& op, const Call& call) {
+  const Index classes = op.logits.shape[1];
+  for (Index row = 0; row < op.logits.rows(); ++row) {
+    const double* logits = call[op.logits] + row * classes;
+    const auto label = static_cast<Index>(call[op.labels][row]);
+    const double* largest = std::max_element(logits, logits + classes);
+    double sum = 0;
+    for (Index c = 0; c < classes; ++c) sum += std::exp(logits[c] - *largest);
+    call[op.totals][0] += std::log(sum) + *largest - logits[label];
+    call[op.totals][1] += largest == logits + label ? 1 : 0;
+    for (Index c = 0; op.logits_gradient.present() && c < classes; ++c) {
+      call[op.logits_gradient][row * classes + c] =
+          (std::exp(logits[c] - *largest) / sum - (c == label ? 1 : 0)) * call.frame.loss_scale;
+    }
+  }
+}
+
+void run(const ops::Op& op, const Tensors& tensors, const Frame& frame) {
+  std::visit([&](const auto& specific) { compute(specific, Call{tensors, frame}); }, op);
+}
+
+}  // namespace halay::test::reference

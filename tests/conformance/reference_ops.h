@@ -1,0 +1,43 @@
+#pragma once
+
+#include <algorithm>
+
+#include "tests/conformance/reference.h"
+
+namespace halay::test::reference {
+
+using Index = std::int64_t;
+
+struct Call {
+  const Tensors& tensors;
+  const Frame& frame;
+
+  /// Null for an operand that is left out.
+  double* operator[](const ops::Operand& operand) const {
+    return operand.present() ? tensors.at(operand.slot) : nullptr;
+  }
+
+  /// A result to add to, which is first cleared unless `write` says otherwise.
+  double* result(const ops::Operand& operand, ops::Write write = ops::Write::kReplace) const {
+    double* values = (*this)[operand];
+    if (values != nullptr && write == ops::Write::kReplace) {
+      std::fill_n(values, operand.elements(), 0.0);
+    }
+    return values;
+  }
+};
+
+// reference_spatial.cpp
+void compute(const ops::Convolution& op, const Call& call);
+void compute(const ops::ConvolutionInputGradient& op, const Call& call);
+void compute(const ops::ConvolutionWeightGradient& op, const Call& call);
+void compute(const ops::MaxPool& op, const Call& call);
+void compute(const ops::MaxPoolGradient& op, const Call& call);
+
+// reference_updates.cpp
+void compute(const ops::ClipNorm& op, const Call& call);
+void compute(const ops::SgdUpdate& op, const Call& call);
+void compute(const ops::RmsPropUpdate& op, const Call& call);
+void compute(const ops::AdamUpdate& op, const Call& call);
+
+}  // namespace halay::test::reference

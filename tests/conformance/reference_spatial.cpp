@@ -1,0 +1,98 @@
+#include <cmath>
+
+#include "tests/conformance/reference_ops.h"
+
+namespace halay::test::reference {
+namespace {
+
+/// Calls `body(input pixel, output pixel, tap)` for each tap that lies inside the image, with an
+/// output pixel's taps in reading order.
+template <class Body>
+void for_each_tap(const Shape& input, const Shape& output, const ops::Window& window,
+                  const Body& body) {
+  for (Index pixel = 0; pixel < output[0] * output[1] * output[2]; ++pixel) {
+    const Index image = pixel / (output[1] * output[2]);
+    for (Index tap = 0; tap < window.size * window.size; ++tap) {
+      const Index y =
+          pixel / output[2] % output[1] * window.stride - window.padding + tap / window.size;
+      const Index x = pixel % output[2] * window.stride - window.padding + tap % window.size;
+      if (y < 0 || y >= input[1] || x < 0 || x >= input[2]) continue;
+      body((image * input[1] + y) * input[2] + x, pixel, tap);
+    }
+  }
+}
+
+/// Calls `body(input index, weight index, output index)` for each product of a convolution.
+template <class Body>
+void for_each_product(const Shape& input, const Shape& output, const ops::Window& window,
+                      const Body& body) {
+  const Index taps = window.size * window.size;
+  for_each_tap(input, output, window, [&](Index from, Index to, Index tap) {
+    for (Index k = 0; k < output[3]; ++k) {
+      for (Index c = 0; c < input[3]; ++c) {
+        body(from * input[3] + c, (k * taps + tap) * input[3] + c, to * output[3] + k);
+      }
+    }
+  });
+}
+
+/// For each output element, the index of the first of its largest inputs.
+template <class Op>
+std::vector<Index> winners(const Op& op, const double* input) {
+  const Index channels = op.input.shape[3];
+  std::vector<Index> best(op.output.elements(), -1);
+  for_each_tap(op.input.shape, op.output.shape, op.window, [&](Index from, Index to, Index) {
+    for (Index c = 0; c < channels; ++c) {
+      Index& winner = best[to * channels + c];
+      if (winner < 0 || input[from * channels + c] > input[winner]) winner = from * channels + c;
+    }
+  });
+  return best;
+}
+
+}  // namespace
+
+void compute(const ops::Convolution& op, const Call& call) {
+  const double* input = call[op.input];
+  const double* weight = call[op.weight];
+  double* output = call.result(op.output);
+  for_each_product(op.input.shape, op.output.shape, op.window,
+                   [&](Index x, Index w, Index y) { output[y] += input[x] * weight[w]; });
+  if (!op.bias.present()) return;
+  for (Index y = 0; y < op.output.elements(); ++y) {
+    output[y] += call[op.bias][y % op.bias.elements()];
+  }
+}
+
+void compute(const ops::ConvolutionInputGradient& op, const Call& call) {
+  const double* above = call[op.output_gradient];
+  const double* weight = call[op.weight];
+  double* gradient = call.result(op.input_gradient);
+  for_each_product(op.input_gradient.shape, op.output_gradient.shape, op.window,
+                   [&](Index x, Index w, Index y) { gradient[x] += above[y] * weight[w]; });
+}
+
+void compute(const ops::ConvolutionWeightGradient& op, const Call& call) {
+  const double* above = call[op.output_gradient];
+  const double* input = call[op.input];
+  double* gradient = call.result(op.weight_gradient, op.write);
+  for_each_product(op.input.shape, op.output_gradient.shape, op.window,
+                   [&](Index x, Index w, Index y) { gradient[w] += above[y] * input[x]; });
+  double* bias = call.result(op.bias_gradient, op.write);
+  for (Index y = 0; bias != nullptr && y < op.output_gradient.elements(); ++y) {
+    bias[y % op.bias_gradient.elements()] += above[y];
+  }
+}
+
+void compute(const ops::MaxPool& op, const Call& call) {
+  const std::vector<Index> best = winners(op, call[op.input]);
+  for (std::size_t y = 0; y < best.size(); ++y) call[op.output][y] = call[op.input][best[y]];
+}
+
+void compute(const ops::MaxPoolGradient& op, const Call& call) {
+  const std::vector<Index> best = winners(op, call[op.input]);
+  double* gradient = call.result(op.input_gradient);
+  for (std::size_t y = 0; y < best.size(); ++y) gradient[best[y]] += call[op.output_gradient][y];
+}
+
+}  // namespace halay::test::reference

@@ -1,0 +1,69 @@
+#include "tests/conformance/trial.h"
+#include "tests/support/catch.h"
+
+namespace halay::test {
+namespace {
+
+using ops::Write;
+
+Shape slid(const Shape& input, const ops::Window& window, std::int64_t channels) {
+  return {input[0], window.positions(input[1]), window.positions(input[2]), channels};
+}
+
+struct ConvolutionCase {
+  Shape input;
+  std::int64_t channels;
+  ops::Window window;
+};
+
+TEST_CASE("convolution, and both of its gradients") {
+  const ConvolutionCase shapes = GENERATE(values<ConvolutionCase>({
+      {{1, 1, 1, 1}, 1, {1, 1, 0}},
+      {{3, 12, 9, 1}, 32, {5, 1, 2}},
+      {{2, 7, 10, 3}, 50, {3, 1, 1}},
+      {{2, 9, 6, 17}, 19, {3, 1, 0}},
+      {{3, 7, 7, 32}, 64, {5, 1, 2}},
+      {{2, 11, 8, 5}, 7, {3, 2, 1}},
+      {{2, 8, 8, 16}, 24, {1, 2, 0}},
+      {{1, 15, 17, 3}, 8, {7, 2, 3}},
+      {{2, 6, 5, 4}, 3, {2, 3, 1}},
+  }));
+  const bool bias = GENERATE(true, false);
+  const Write write = bias ? GENERATE(Write::kReplace, Write::kAdd) : Write::kReplace;
+  const ops::Window& window = shapes.window;
+  CAPTURE(shapes.input, shapes.channels, window.size, window.stride, bias, write);
+
+  Trial trial;
+  const Shape weight_shape{shapes.channels, window.size, window.size, shapes.input[3]};
+  const Shape output_shape = slid(shapes.input, window, shapes.channels);
+  const ops::Operand input = trial.input(shapes.input);
+  const ops::Operand weight = trial.input(weight_shape);
+  const ops::Operand above = trial.input(output_shape);
+  trial.check(
+      {ops::Convolution{input, weight, bias ? trial.input({shapes.channels}) : ops::Operand(),
+                        trial.output(output_shape), window},
+       ops::ConvolutionInputGradient{above, weight, trial.output(shapes.input), window},
+       ops::ConvolutionWeightGradient{
+           input, above, trial.output(weight_shape, write),
+           bias ? trial.output({shapes.channels}, write) : ops::Operand(), window, write}},
+      2e-5);
+}
+
+TEST_CASE("max pooling, and its gradient") {
+  const Shape shape = GENERATE(values<Shape>({{1, 3, 3, 1}, {3, 7, 10, 19}, {9, 12, 12, 32}}));
+  const ops::Window window =
+      GENERATE(values<ops::Window>({{2, 2, 0}, {3, 2, 1}, {2, 1, 0}, {2, 3, 0}}));
+  const bool ties = GENERATE(false, true);
+  CAPTURE(shape, window.size, window.stride, ties);
+
+  Trial trial;
+  const ops::Operand input =
+      ties ? trial.whole_numbers(shape, 3, DataType::kFloat32) : trial.input(shape, -2, -1);
+  const ops::Operand output = trial.output(slid(shape, window, shape[3]));
+  trial.check({ops::MaxPool{input, output, window},
+               ops::MaxPoolGradient{input, output, trial.input(output.shape), trial.output(shape),
+                                    window}});
+}
+
+}  // namespace
+}  // namespace halay::test

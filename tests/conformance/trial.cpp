@@ -1,0 +1,126 @@
+#include "tests/conformance/trial.h"
+
+#include <cmath>
+
+#include "tests/conformance/devices.h"
+#include "tests/conformance/reference.h"
+#include "tests/support/catch.h"
+#include "tests/support/fixtures.h"
+
+namespace halay::test {
+namespace {
+
+constexpr std::uint8_t kGuardByte = 0xFF;  // Also a NaN, for a kernel that reads too far.
+
+}  // namespace
+
+ops::Operand Trial::exactly(Shape shape, std::vector<double> values, DataType type) {
+  REQUIRE(std::ssize(values) == element_count(shape));
+  visit_type(type, [&]<class T>(T /*zero*/) {
+    for (double& value : values) value = static_cast<double>(static_cast<T>(value));
+  });
+  tensors_.push_back({std::move(values), type});
+  return {static_cast<int>(tensors_.size() - 1), std::move(shape)};
+}
+
+ops::Operand Trial::input(Shape shape, double low, double high) {
+  const Random random = test_random(tensors_.size());
+  std::vector<double> values(element_count(shape));
+  for (std::size_t i = 0; i < values.size(); ++i)
+    values[i] = low + (high - low) * random.uniform(i);
+  return exactly(std::move(shape), std::move(values));
+}
+
+ops::Operand Trial::whole_numbers(Shape shape, std::int64_t bound, DataType type) {
+  ops::Operand operand = input(std::move(shape), 0, static_cast<double>(bound));
+  for (double& value : tensors_.back().values) {
+    value = std::min(std::floor(value), static_cast<double>(bound - 1));
+  }
+  tensors_.back().type = type;
+  return operand;
+}
+
+ops::Operand Trial::output(Shape shape, ops::Write write) {
+  if (write == ops::Write::kAdd) return input(std::move(shape));
+  std::vector<double> values(element_count(shape), NAN);
+  return exactly(std::move(shape), std::move(values));
+}
+
+std::vector<std::vector<double>> Trial::run(Device& device, const std::vector<ops::Op>& ops) const {
+  std::vector<std::int64_t> offsets;
+  std::vector<std::uint8_t> before(Buffer::kAlignmentBytes, kGuardByte);
+  const auto part_of = [&]<class T>(std::vector<std::uint8_t>& bytes, std::size_t slot, T) {
+    return std::span(reinterpret_cast<T*>(&bytes[offsets[slot]]), tensors_[slot].values.size());
+  };
+  for (std::size_t slot = 0; slot < tensors_.size(); ++slot) {
+    const Values& tensor = tensors_[slot];
+    offsets.push_back(std::ssize(before));
+    const std::int64_t bytes = std::ssize(tensor.values) * bytes_per_element(tensor.type);
+    before.resize(round_up(offsets.back() + bytes + 1, Buffer::kAlignmentBytes), kGuardByte);
+    visit_type(tensor.type, [&]<class T>(T zero) {
+      std::transform(tensor.values.begin(), tensor.values.end(),
+                     part_of(before, slot, zero).begin(),
+                     [](double value) { return static_cast<T>(value); });
+    });
+  }
+
+  const Buffer arena = device.allocate(std::ssize(before), DataType::kUint8);
+  std::vector<std::byte*> slots;
+  slots.reserve(offsets.size());
+  for (const std::int64_t offset : offsets) slots.push_back(arena.view().data + offset);
+  std::vector<Kernel> kernels;
+  kernels.reserve(ops.size());
+  for (const ops::Op& op : ops) kernels.push_back(device.compile(op));
+  const auto launch = [&] {
+    Frame bound = frame;
+    bound.slots = slots;
+    device.copy_now(view_of(before), arena.view());
+    for (const Kernel& kernel : kernels) kernel(bound);
+    std::vector<std::uint8_t> bytes(before.size());
+    device.copy_now(arena.view(), view_of(bytes));
+    return bytes;
+  };
+  std::vector<std::uint8_t> after = launch();
+  const bool repeats = launch() == after;
+  CHECK(repeats);
+
+  std::vector<std::vector<double>> results;
+  for (std::size_t slot = 0; slot < tensors_.size(); ++slot) {
+    visit_type(tensors_[slot].type, [&](auto zero) {
+      const std::span values = part_of(after, slot, zero);
+      results.emplace_back(values.begin(), values.end());
+      std::fill_n(&after[offsets[slot]], values.size_bytes(), kGuardByte);
+    });
+  }
+  CHECK(std::count(after.begin(), after.end(), kGuardByte) == std::ssize(after));
+  return results;
+}
+
+void Trial::check(const std::vector<ops::Op>& ops, double tolerance) const {
+  std::vector<Values> expected = tensors_;
+  reference::Tensors addresses;
+  for (Values& tensor : expected) addresses.push_back(tensor.values.data());
+  for (const ops::Op& op : ops) reference::run(op, addresses, frame);
+
+  for_each_device([&](Device& device) {
+    const std::vector<std::vector<double>> actual = run(device, ops);
+    for (std::size_t slot = 0; slot < actual.size(); ++slot) {
+      CAPTURE(slot);
+      CHECK(relative_error(actual[slot], expected[slot].values) <= tolerance);
+    }
+  });
+}
+
+double relative_error(std::span<const double> actual, std::span<const double> expected) {
+  double error = 0;
+  double scale = 1e-30;
+  for (std::size_t i = 0; i < expected.size(); ++i) {
+    if (std::isnan(actual[i]) != std::isnan(expected[i])) return INFINITY;
+    if (std::isnan(expected[i])) continue;
+    error = std::max(error, std::abs(actual[i] - expected[i]));
+    scale = std::max(scale, std::abs(expected[i]));
+  }
+  return error / scale;
+}
+
+}  // namespace halay::test

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <vector>
+
+#include "core/device/device.h"
+
+namespace halay::test {
+
+/// The operands of some ops, and the comparison of each device with the reference on them.
+class Trial {
+ public:
+  /// Random between `low` and `high`.
+  ops::Operand input(Shape shape, double low = -1, double high = 1);
+  /// Random whole numbers from 0 up to, and without, `bound`.
+  ops::Operand whole_numbers(Shape shape, std::int64_t bound, DataType type = DataType::kInt32);
+  ops::Operand exactly(Shape shape, std::vector<double> values, DataType type = DataType::kFloat32);
+  /// NaN, so that a result shows if it is left unwritten or added to; but random for kAdd.
+  ops::Operand output(Shape shape, ops::Write write = ops::Write::kReplace);
+
+  /// Runs the ops in order. Then every tensor, input or result, must agree with the reference, to
+  /// `tolerance` times its largest value. Bytes between tensors must be untouched, and a second
+  /// launch of the same kernels must give the same bits.
+  void check(const std::vector<ops::Op>& ops, double tolerance = 2e-6) const;
+
+  /// What `device` leaves in each tensor, by slot.
+  std::vector<std::vector<double>> run(Device& device, const std::vector<ops::Op>& ops) const;
+
+  Frame frame{.seed = 7, .step = 3, .first_sample = 5, .loss_scale = 0.125F, .learning_rate = 0.01};
+
+ private:
+  struct Values {
+    std::vector<double> values;
+    DataType type;
+  };
+
+  std::vector<Values> tensors_;
+};
+
+/// The largest difference, as a share of the largest expected value. Infinite if NaNs differ.
+double relative_error(std::span<const double> actual, std::span<const double> expected);
+
+}  // namespace halay::test

@@ -1,0 +1,56 @@
+#include "core/backends/cpu/cpu_device.h"
+#include "tests/conformance/devices.h"
+#include "tests/conformance/trial.h"
+#include "tests/support/catch.h"
+
+namespace halay::test {
+namespace {
+
+/// Replicas may sit on different processors, and must not drift apart.
+void check_with_same_bits_everywhere(const Trial& trial, const ops::Op& op) {
+  trial.check({op});
+  const auto expected = trial.run(*make_cpu_device(1), {op});
+  for_each_device([&](Device& device) {
+    const bool same_bits = trial.run(device, {op}) == expected;
+    CHECK(same_bits);
+  });
+}
+
+TEST_CASE("optimizers' updates") {
+  const Shape shape{GENERATE(1, 37, 40'003)};
+  const bool extras = GENERATE(false, true);
+  CAPTURE(shape, extras);
+  const double momentum = extras ? 0.8 : 0;
+  const double weight_decay = extras ? 0.1 : 0;
+  Trial trial;
+  const ops::Operand weights = trial.input(shape);
+  const ops::Operand gradients = trial.input(shape);
+  const ops::Operand squares = trial.input(shape, 0.1, 1);
+  const ops::Operand velocity = extras ? trial.input(shape) : ops::Operand();
+
+  SECTION("SGD") {
+    check_with_same_bits_everywhere(
+        trial, ops::SgdUpdate{weights, gradients, velocity, momentum, weight_decay});
+  }
+  SECTION("RMSprop") {
+    check_with_same_bits_everywhere(trial, ops::RmsPropUpdate{weights, gradients, squares, velocity,
+                                                              0.9, 1e-3, momentum, weight_decay});
+  }
+  SECTION("Adam and AdamW") {
+    const ops::AdamUpdate op{weights, gradients,    trial.input(shape),   squares, 0.9, 0.99,
+                             1e-3,    weight_decay, GENERATE(false, true)};
+    check_with_same_bits_everywhere(trial, op);
+  }
+}
+
+TEST_CASE("clipping") {
+  const Shape shape{GENERATE(1, 37, 100'003)};
+  const double max_norm = GENERATE(0.01, 1e6);
+  CAPTURE(shape, max_norm);
+  Trial trial;
+  const ops::ClipNorm op{trial.input(shape), max_norm};
+  check_with_same_bits_everywhere(trial, op);
+}
+
+}  // namespace
+}  // namespace halay::test

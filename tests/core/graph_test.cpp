@@ -1,0 +1,81 @@
+#include <cmath>
+
+#include "core/backends/cpu/cpu_device.h"
+#include "core/graph/layers.h"
+#include "core/graph/memory_planner.h"
+#include "core/graph/model.h"
+#include "models/catalog.h"
+#include "tests/support/catch.h"
+#include "tests/support/fixtures.h"
+
+namespace halay::test {
+namespace {
+
+TEST_CASE("a mistake in a graph names the layer and the shapes") {
+  Graph graph("net", {4, 4, 3});
+  CHECK_THROWS_WITH(graph.add("fc", layers::dense(2)),
+                    "model net, layer fc: takes one axis, not 4x4x3: flatten it first");
+  CHECK_THROWS_WITH(graph.add("conv", layers::convolution({.channels = 1, .size = 5})),
+                    "model net, layer conv: a 5x5 window does not fit in 4x4x3");
+  const Graph::Value conv = graph.add("conv", layers::convolution({.channels = 1}));
+  CHECK_THROWS_WITH(graph.add("conv", layers::relu()), mentions("the name is taken"));
+  CHECK_THROWS_WITH(graph.add("sum", layers::add(), {conv, Graph::input()}),
+                    mentions("cannot add 2x2x1 and 4x4x3"));
+  CHECK_THROWS_WITH(graph.check_complete(), mentions("layer conv: the last layer must give"));
+  graph.add("flatten", layers::flatten(), {Graph::input()});
+  CHECK_THROWS_WITH(graph.check_complete(), mentions("layer conv: nothing uses its output"));
+}
+
+TEST_CASE("tensors that are alive together never share bytes") {
+  const Random random = test_random(GENERATE(range(0, 20)));
+  std::vector<Lifetime> tensors;
+  for (std::uint64_t i = 0; i < 90; i += 3) {
+    const std::int64_t first = random.below(i, 20);
+    tensors.push_back({1 + random.below(i + 1, 5000), {first, first + 1 + random.below(i + 2, 6)}});
+  }
+  const MemoryPlan plan = plan_memory(tensors);
+  const auto bytes_of = [&](std::size_t i) {
+    return Range{plan.offsets[i], plan.offsets[i] + tensors[i].bytes};
+  };
+  for (std::size_t i = 0; i < tensors.size(); ++i) {
+    CHECK(bytes_of(i).begin % Buffer::kAlignmentBytes == 0);
+    CHECK(bytes_of(i).end <= plan.bytes);
+    for (std::size_t j = 0; j < i; ++j) {
+      if (tensors[i].ops.overlaps(tensors[j].ops)) CHECK_FALSE(bytes_of(i).overlaps(bytes_of(j)));
+    }
+  }
+}
+
+TEST_CASE("a chain of tensors needs room for only two") {
+  CHECK(plan_memory({{1024, {0, 2}}, {1024, {1, 3}}, {1024, {2, 4}}, {1024, {3, 5}}}).bytes ==
+        2048);
+}
+
+TEST_CASE("weights start Glorot-uniform, and biases at zero") {
+  NamedTensors weights = ParameterLayout(models::mnist_cnn()).initial_values(0);
+  for (const auto& [name, fans] :
+       {std::pair{"conv2", 25 * (32 + 64)}, std::pair{"fc1", 3136 + 1024}}) {
+    const std::vector<float>& values = weights[name + std::string(".weight")].values;
+    const double bound = std::sqrt(6.0 / fans);
+    double squares = 0;
+    for (const double value : values) squares += value * value;
+    CHECK_THAT(*std::max_element(values.begin(), values.end()), WithinRel(bound, 1e-3));
+    CHECK_THAT(*std::min_element(values.begin(), values.end()), WithinRel(-bound, 1e-3));
+    CHECK_THAT(squares / static_cast<double>(values.size()), WithinRel(bound * bound / 3, 0.02));
+  }
+  CHECK(weights["fc1.bias"].values == std::vector<float>(1024));
+}
+
+TEST_CASE("weights that do not fit change nothing") {
+  const auto device = make_cpu_device(1);
+  Model model(models::mnist_cnn({4, 4, 1}), *device);
+  const NamedTensors before = model.state();
+  NamedTensors other = model.layout().initial_values(1);
+  other["conv1.bias"].values[3] = NAN;
+  CHECK_THROWS_WITH(model.load_state(other), "tensor conv1.bias holds NaN or infinity");
+  const bool unchanged = model.state() == before;
+  CHECK(unchanged);
+}
+
+}  // namespace
+}  // namespace halay::test

@@ -1,0 +1,128 @@
+#include "collectives/transport/lone_transport.h"
+#include "core/backends/cpu/cpu_device.h"
+#include "core/data/loader.h"
+#include "core/optim/distributed_optimizer.h"
+#include "core/optim/rate_schedule.h"
+#include "models/catalog.h"
+#include "tests/support/catch.h"
+#include "tests/support/fixtures.h"
+#include "tests/support/thread_ranks.h"
+
+namespace halay::test {
+namespace {
+
+Graph small_cnn() { return models::mnist_cnn({8, 8, 1}); }
+
+DatasetPointer small_images() { return std::make_shared<NumberedSamples>(23, Shape{8, 8, 1}, 10); }
+
+TEST_CASE("rate schedules") {
+  using Decay = RateSchedule::Decay;
+  const auto rates = [](std::int64_t warmup, Decay decay, const std::vector<double>& expected) {
+    const RateSchedule schedule{100, warmup, decay, std::ssize(expected)};
+    for (std::int64_t step = 1; step <= schedule.total_steps; ++step) {
+      CHECK_THAT(schedule.at(step), WithinAbs(expected[step - 1], 1e-9));
+    }
+  };
+  rates(4, Decay::kConstant, {25, 50, 75, 100, 100});
+  rates(0, Decay::kStep, {100, 100, 100, 100, 10, 10, 1, 1});
+  rates(2, Decay::kCosine, {50, 100, 100, 75, 25});
+}
+
+TEST_CASE("buckets close at the first tensor's end past their size") {
+  const std::vector<std::int64_t> ends{2, 5, 30, 32, 33};
+  CHECK(plan_buckets(ends, 5) == std::vector<Range>{{0, 5}, {5, 30}, {30, 33}});
+}
+
+/// A group of one that looks at the gradients whenever a bucket starts.
+class WatchingGroup final : public Communicator {
+ public:
+  explicit WatchingGroup(BufferView gradients) : gradients_(gradients) {}
+
+  int rank() const override { return 0; }
+  int size() const override { return 1; }
+  std::string host_of(int /*rank*/) const override { return ""; }
+  void set_timeout(Seconds /*timeout*/) override {}
+  void abandon() noexcept override {}
+
+  Work start(const Collective& collective) override {
+    if (collective.buffer.type == DataType::kFloat32) {
+      const std::int64_t begin = collective.buffer.as<float>().data() - arena().data();
+      sightings.push_back(
+          {{begin, begin + collective.buffer.elements}, {arena().begin(), arena().end()}});
+    }
+    return {};
+  }
+
+  std::span<float> arena() const { return gradients_.as<float>(); }
+
+  struct Sighting {
+    Range bucket;
+    std::vector<float> arena;
+  };
+  std::vector<Sighting> sightings;
+
+ private:
+  void finish(std::int64_t /*ticket*/) override {}
+
+  BufferView gradients_;
+};
+
+TEST_CASE("buckets are slices of the arena, and start when final but before backward ends") {
+  const auto device = make_cpu_device(1);
+  Model model(small_cnn(), *device, {.passes = GENERATE(1, 2)});
+  WatchingGroup group(model.gradients());
+  const DistributedOptimizer optimizer(Sgd{}, model, group, {.bucket_bytes = 1024});
+  Loader loader(small_images(), {.global_batch = 6}, group, *device);
+  model.forward_backward(*loader.epoch(1));
+
+  REQUIRE(group.sightings.size() == 4);
+  std::int64_t end = 0;
+  for (const auto& [bucket, arena] : group.sightings) {
+    CHECK(bucket.begin == std::exchange(end, bucket.end));
+    const auto settled = std::mismatch(arena.begin(), arena.end(), group.arena().begin()).first;
+    CHECK(settled - arena.begin() >= bucket.end);
+    CHECK((settled == arena.end()) == (bucket.end == model.layout().elements()));
+  }
+}
+
+TEST_CASE("any rank count gives one rank's weights, with dropout and accumulation") {
+  const auto train = [](int ranks, std::int64_t passes) {
+    return gather_ranks(ranks, [&](Communicator& group) {
+      const auto device = make_cpu_device(1);
+      Model model(small_cnn(), *device, {.passes = passes});
+      DistributedOptimizer optimizer(Sgd{.lr = 0.1, .momentum = 0.5}, model, group);
+      // The epoch's last batch has 2 samples, which leaves ranks empty.
+      Loader loader(small_images(), {.global_batch = 7}, group, *device);
+      for (const Batch& batch : loader.steps({1, 7})) {
+        model.forward_backward(batch);
+        optimizer.step();
+      }
+      const std::span weights = model.weights().as<float>();
+      return std::vector<float>(weights.begin(), weights.end());
+    })[ranks - 1];
+  };
+  const std::vector<float> expected = train(1, 1);
+  for (const auto& [ranks, passes] : {std::pair{3, 1}, {5, 1}, {1, 3}, {3, 2}}) {
+    const std::vector<float> actual = train(ranks, passes);
+    float error = 0;
+    for (std::size_t i = 0; i < actual.size(); ++i) {
+      error = std::max(error, std::abs(actual[i] - expected[i]));
+    }
+    CHECK(error < 1e-6);
+  }
+}
+
+TEST_CASE("a loop that skips a call is told so") {
+  const auto device = make_cpu_device(1);
+  Engine group(std::make_unique<LoneTransport>());
+  Model model(small_cnn(), *device);
+  DistributedOptimizer optimizer(Sgd{}, model, group);
+  Loader loader(small_images(), {.global_batch = 2}, group, *device);
+  const Batch batch = *loader.epoch(1);
+  CHECK_THROWS_WITH(optimizer.step(), mentions("before forward_backward"));
+  model.forward_backward(batch);
+  CHECK_THROWS_WITH(model.forward_backward(batch), mentions("twice without step"));
+}
+
+}  // namespace
+}  // namespace halay::test
