@@ -1,0 +1,22 @@
+import pytest
+
+from idx_files import write_fashion
+
+pytest.register_assert_rewrite("rig")
+
+
+@pytest.fixture
+def out(tmp_path):
+    return tmp_path / "run"
+
+
+@pytest.fixture
+def tiny_data(tmp_path):
+    """50 training and 11 test images of 7x7, which the test may change."""
+    return write_fashion(tmp_path / "data", train=50, test=11, stride=4)
+
+
+@pytest.fixture(scope="session")
+def small_data(tmp_path_factory):
+    """62 training and 101 test images of full size."""
+    return write_fashion(tmp_path_factory.mktemp("small"), train=62, test=101)

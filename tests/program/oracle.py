@@ -1,0 +1,66 @@
+"""Training and scoring in PyTorch, in float64."""
+
+import pytest
+
+torch = pytest.importorskip("torch")
+safetensors_numpy = pytest.importorskip("safetensors.numpy")
+torch.set_num_threads(1)
+
+
+def images(array):
+    return torch.tensor(array).double().div(255).unsqueeze(1)
+
+
+def labels(array):
+    return torch.tensor(array).long()
+
+
+def save(twin, path, dtype=torch.float32):
+    state = twin.state_dict()
+    arrays = {name: t.to(dtype) if t.is_floating_point() else t for name, t in state.items()}
+    safetensors_numpy.save_file({name: t.numpy() for name, t in arrays.items()}, str(path))
+    return path
+
+
+def load(twin, path):
+    arrays = safetensors_numpy.load_file(str(path))
+    twin = twin.double()
+    twin.load_state_dict({name: torch.tensor(array) for name, array in arrays.items()}, strict=True)
+    return twin
+
+
+def without_dropout(twin):
+    for module in twin.modules():
+        if isinstance(module, torch.nn.Dropout):
+            module.p = 0
+    return twin
+
+
+def train(twin, optimizer, inputs, targets, batch, rates, clip_norm=None):
+    """One step for each of `rates`, on batches in file order. Returns the losses."""
+    batches = list(zip(inputs.split(batch), targets.split(batch), strict=True))
+    losses = []
+    for step, rate in enumerate(rates):
+        batch_inputs, batch_targets = batches[step % len(batches)]
+        optimizer.param_groups[0]["lr"] = rate
+        optimizer.zero_grad()
+        loss = torch.nn.functional.cross_entropy(twin(batch_inputs), batch_targets)
+        loss.backward()
+        if clip_norm:
+            torch.nn.utils.clip_grad_norm_(twin.parameters(), clip_norm)
+        optimizer.step()
+        losses.append(loss.item())
+    return losses
+
+
+def score(twin, inputs, targets):
+    """The mean loss, and the count of right answers."""
+    with torch.no_grad():
+        logits = twin.eval()(inputs)
+    loss = torch.nn.functional.cross_entropy(logits, targets)
+    return loss.item(), (logits.argmax(1) == targets).sum().item()
+
+
+def largest_difference(first, second):
+    pairs = zip(first.state_dict().values(), second.state_dict().values(), strict=True)
+    return max((a - b).abs().max().item() for a, b in pairs)

@@ -1,0 +1,115 @@
+"""Runs the built program, alone or under the real mpirun."""
+
+import json
+import os
+import subprocess
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+BUILD = ROOT / os.environ.get("HALAY_BUILD_DIR", "build")
+HALAY = BUILD / "bin" / "halay"
+MPIRUN = ["mpirun", "--oversubscribe", "--bind-to", "none"]
+ENVIRONMENT = {
+    "OMPI_ALLOW_RUN_AS_ROOT": "1",
+    "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
+    "OMPI_MCA_mpi_yield_when_idle": "1",
+    # Probing for other networks takes most of a start.
+    "OMPI_MCA_pml": "ob1",
+    "OMPI_MCA_btl": "self,vader",
+    "OMP_NUM_THREADS": "1",
+    "CUDA_VISIBLE_DEVICES": "",
+}
+LIMIT_SECONDS = 600
+
+
+@dataclass
+class Outcome:
+    status: int
+    out: str
+    log: str
+
+    @property
+    def errors(self):
+        return [
+            line.split("error: ", 1)[1] for line in self.log.splitlines() if "] error: " in line
+        ]
+
+    def json(self):
+        return json.loads(self.out)
+
+
+def flags(**values):
+    """`no_eval=True, lr=0.1` as a command line. None and False leave a flag out."""
+    words = []
+    for name, value in values.items():
+        if value is not None and value is not False:
+            words += ["--" + name.replace("_", "-")] + ([] if value is True else [str(value)])
+    return words
+
+
+def environment(changes=None):
+    merged = os.environ | ENVIRONMENT | (changes or {})
+    return {name: str(value) for name, value in merged.items() if value is not None}
+
+
+def start(command, env=None, **options):
+    options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE} | options
+    words = [str(word) for word in command]
+    return subprocess.Popen(
+        words, env=environment(env), stdin=subprocess.DEVNULL, text=True, **options
+    )
+
+
+def finish(process):
+    try:
+        out, log = process.communicate(timeout=LIMIT_SECONDS)
+    except subprocess.TimeoutExpired:
+        process.terminate()  # Unlike a kill, this lets mpirun end its ranks.
+        raise
+    return Outcome(process.returncode, out, log)
+
+
+def launcher(ranks):
+    return [*MPIRUN, "-np", ranks] if ranks else []
+
+
+def run(command, ranks=None, env=None, status=0, **options):
+    outcome = finish(start([*launcher(ranks), *command], env, **options))
+    assert outcome.status == status, outcome.log
+    return outcome
+
+
+def halay(*words, ranks=None, env=None, status=0, **values):
+    return run([HALAY, *words, *flags(**values)], ranks, env, status)
+
+
+def train(*words, model="mnist-cnn", **values):
+    return halay("train", *words, model=model, **values)
+
+
+def refusal(*commands, env=None):
+    """Runs one command line on each rank. All must exit with 2; returns the only message."""
+    with tempfile.TemporaryDirectory() as folder:
+        record = ["sh", "-c", '"$@"; echo $? > "$0/$OMPI_COMM_WORLD_RANK"', folder, HALAY]
+        words = [word for command in commands for word in [":", "-np", 1, *record, *command]]
+        outcome = run([*MPIRUN, *words[1:]], env=env)
+        statuses = [path.read_text().strip() for path in Path(folder).iterdir()]
+    assert statuses == ["2"] * len(commands), outcome.log
+    assert outcome.out == ""
+    assert len(outcome.errors) == 1, outcome.log
+    return outcome.errors[0]
+
+
+def metrics(run_folder, event="step"):
+    records = map(json.loads, (run_folder / "metrics.jsonl").read_text().splitlines())
+    return [record for record in records if record["event"] == event]
+
+
+def losses(run_folder):
+    return [record["loss"] for record in metrics(run_folder)]
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}

@@ -1,0 +1,75 @@
+import pytest
+
+import rig
+
+SETTINGS = {"optimizer": "adam", "global_batch": 12, "accumulate": 2, "clip_norm": 1, "seed": 9}
+
+
+@pytest.fixture
+def stopped(tiny_data, out):
+    """A run that stopped at step 7, in its second epoch, with checkpoints at 5 and 7."""
+    rig.train(data=tiny_data, out=out, steps=7, ranks=3, **SETTINGS)
+    return out
+
+
+@pytest.fixture
+def unbroken(tiny_data, tmp_path):
+    rig.train(data=tiny_data, out=tmp_path / "unbroken", epochs=3, ranks=3, **SETTINGS)
+    return tmp_path / "unbroken"
+
+
+def assert_same_run(first, second):
+    assert rig.losses(first) == rig.losses(second)
+    for name in ["model.safetensors", "checkpoints/step-15.safetensors"]:
+        assert (first / name).read_bytes() == (second / name).read_bytes()
+
+
+def test_a_resumed_run_ends_with_the_unbroken_runs_bits(stopped, unbroken, tiny_data):
+    outcome = rig.train(data=tiny_data, out=stopped, epochs=3, ranks=3, **SETTINGS)
+    assert "resuming after step 7" in outcome.log
+    assert_same_run(stopped, unbroken)
+
+
+def test_another_rank_count_keeps_the_global_batch_and_the_rate(stopped, unbroken, tiny_data):
+    rig.train(data=tiny_data, out=stopped, epochs=3, batch=50, init="unread", ranks=2)
+    assert rig.losses(stopped) == pytest.approx(rig.losses(unbroken), abs=1e-5)
+    assert [r["lr"] for r in rig.metrics(stopped)] == [r["lr"] for r in rig.metrics(unbroken)]
+
+
+def test_a_damaged_checkpoint_gives_way_to_an_older_one(stopped, unbroken, tiny_data):
+    newest = stopped / "checkpoints/step-7.safetensors"
+    content = bytearray(newest.read_bytes())
+    content[-100] ^= 1
+    newest.write_bytes(content)
+    with (stopped / "metrics.jsonl").open("a") as file:
+        file.write('{"event":"step","step":8,"ep')
+
+    outcome = rig.train(data=tiny_data, out=stopped, epochs=3, ranks=3)
+    assert "step-7.safetensors: is damaged" in outcome.log
+    assert "resuming after step 5" in outcome.log
+    assert_same_run(stopped, unbroken)
+
+
+def test_a_finished_run_is_left_as_it_is(stopped, tiny_data):
+    before = rig.contents(stopped)
+    assert "already at step 7" in rig.train(data=tiny_data, out=stopped, steps=7).log
+    assert rig.contents(stopped) == before
+
+
+@pytest.mark.parametrize(
+    "change",
+    [["--seed", 1], ["--optimizer", "sgd"], ["--lr", 0.5], ["--no-dropout"], ["--global-batch", 3]],
+    ids=lambda change: change[0],
+)
+def test_a_flag_that_would_change_the_result_is_refused(change, stopped, tiny_data):
+    before = rig.contents(stopped)
+    outcome = rig.train(*change, data=tiny_data, out=stopped, epochs=3, status=2)
+    assert outcome.errors[0].startswith(change[0])
+    assert rig.contents(stopped) == before
+
+
+def test_other_data_is_refused(stopped, tiny_data):
+    labels = tiny_data / "train-labels-idx1-ubyte"
+    labels.write_bytes(labels.read_bytes()[:-2] + b"\1\2")
+    outcome = rig.train(data=tiny_data, out=stopped, epochs=3, status=2)
+    assert "but this run began on 50 samples" in outcome.errors[0]
