@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.22)
 project(halay VERSION 0.1.0 DESCRIPTION "A distributed trainer on a ring allreduce" LANGUAGES CXX)
 
 option(HALAY_BUILD_TESTS "Build the tests and the examples" ${PROJECT_IS_TOP_LEVEL})
+option(HALAY_CUDA "Build the CUDA and NCCL modules, where their libraries are found" ON)
 option(HALAY_WARNINGS_AS_ERRORS "Fail the build on a compiler warning" OFF)
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
@@ -14,6 +15,7 @@ set(CMAKE_LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/lib")
 
 list(APPEND CMAKE_MODULE_PATH "${PROJECT_SOURCE_DIR}/scripts/cmake")
 include(Dependencies)
+include(Gpu)
 include(Targets)
 
 add_subdirectory(core)

@@ -5,6 +5,7 @@ halay_library(halay_base base
   base/environment.cpp
   base/files.cpp
   base/log.cpp
+  base/module.cpp
   base/shape.cpp
   base/terminal.cpp
   base/text.cpp
@@ -12,10 +13,12 @@ halay_library(halay_base base
   comm/communicator.cpp
   comm/gradient_reducer.cpp
   device/device.cpp
+  device/gpu.cpp
   device/ops.cpp)
-target_link_libraries(halay_base PRIVATE spdlog::spdlog xxHash::xxHash)
+target_link_libraries(halay_base PRIVATE spdlog::spdlog xxHash::xxHash ${CMAKE_DL_LIBS})
 
 halay_library(halay_core core
+  backends/cpu/batch_norm.cpp
   backends/cpu/convolution.cpp
   backends/cpu/cores.cpp
   backends/cpu/cpu_device.cpp
@@ -56,3 +59,7 @@ target_link_libraries(halay_core
   PUBLIC halay::base
   PRIVATE OpenMP::OpenMP_CXX Threads::Threads ZLIB::ZLIB hwy::hwy nlohmann_json::nlohmann_json
           oneDNN::oneDNN spdlog::spdlog)
+
+if(HALAY_CUDA_FOUND)
+  add_subdirectory(backends/cuda)
+endif()

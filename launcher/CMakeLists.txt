@@ -1,4 +1,4 @@
-halay_library(halay halay context.cpp threads.cpp)
+halay_library(halay halay context.cpp device_choice.cpp threads.cpp)
 target_include_directories(halay PUBLIC "$<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>")
 target_link_libraries(halay PUBLIC halay::collectives halay::core halay::models
                             PRIVATE spdlog::spdlog)
@@ -18,3 +18,8 @@ set_target_properties(halay_program PROPERTIES OUTPUT_NAME halay)
 target_compile_definitions(halay_program PRIVATE HALAY_VERSION="${PROJECT_VERSION}")
 target_link_libraries(halay_program PRIVATE halay::halay cxxopts::cxxopts
                       nlohmann_json::nlohmann_json spdlog::spdlog tomlplusplus::tomlplusplus)
+foreach(module halay_cuda halay_nccl)
+  if(TARGET ${module})
+    add_dependencies(halay_program ${module})
+  endif()
+endforeach()

@@ -1,11 +1,10 @@
 #include "launcher/context.h"
 
-#include "core/backends/cpu/cpu_device.h"
-#include "core/base/errors.h"
+#include "collectives/device/gpu_communicator.h"
 #include "core/base/log.h"
 #include "core/base/text.h"
 #include "core/comm/agreement.h"
-#include "launcher/threads.h"
+#include "launcher/device_choice.h"
 
 namespace halay {
 namespace {
@@ -27,15 +26,17 @@ void log_devices(Communicator& world, const Device& device) {
 Context::Context(std::shared_ptr<Session> session, const JobOptions& options)
     : session_(std::move(session)) {
   world().set_timeout(options.timeout);
-  const ThreadPlan threads = plan_threads(*session_, options.threads);
-  run_together(world(), [&] {
-    if (options.device == DeviceKind::kCuda) {
-      throw InputError("--device cuda: this build has no CUDA back end");
-    }
-    device_ = make_cpu_device(threads.threads);
-  });
+  DeviceChoice choice = choose_device(*session_, options);
+  device_ = std::move(choice.device);
   log_devices(world(), *device_);
-  warn_once(world(), threads.advice);
+  warn_once(world(), choice.advice);
+  gpu_world_ = connect_gpus(world(), dynamic_cast<Gpu*>(device_.get()), options.timeout);
+}
+
+void Context::close() {
+  device_->drain(Queue::kCompute);
+  world().close();
+  session_->close();
 }
 
 Context init(const JobOptions& options) { return {std::make_shared<Session>(), options}; }

@@ -3,19 +3,9 @@
 #include <memory>
 
 #include "collectives/session.h"
-#include "core/device/device.h"
+#include "launcher/job_options.h"
 
 namespace halay {
-
-enum class DeviceKind : std::uint8_t { kAuto, kCpu, kCuda };
-
-struct JobOptions {
-  DeviceKind device = DeviceKind::kAuto;
-  /// For the CPU. With 0: OMP_NUM_THREADS if set, or else this rank's fair share of its cores.
-  int threads = 0;
-  /// How long a collective may stand still before the job fails.
-  Seconds timeout = Communicator::kDefaultTimeout;
-};
 
 /// A rank's place in its job: the other ranks, and its own device. It outlives whatever uses them.
 class Context {
@@ -28,15 +18,17 @@ class Context {
   int local_rank() const { return session_->local_rank(); }
   int local_size() const { return static_cast<int>(session_->local_ranks().size()); }
 
-  Communicator& world() const { return session_->world(); }
+  /// All ranks. It takes buffers on the host and on `device`.
+  Communicator& world() const { return gpu_world_ ? *gpu_world_ : session_->world(); }
   Device& device() const { return *device_; }
 
   /// Every rank calls it last. If one ends without it, the launcher ends the job as failed.
-  void close() { session_->close(); }
+  void close();
 
  private:
   std::shared_ptr<Session> session_;
   std::unique_ptr<Device> device_;
+  std::unique_ptr<Communicator> gpu_world_;
 };
 
 /// Joins the job that started this process, or makes a job of one rank. Collective.

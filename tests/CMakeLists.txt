@@ -13,9 +13,9 @@ function(halay_test_program target)
   set_target_properties(${target} PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}")
 endfunction()
 
-# halay_test(NAME [SLOW] [RANKS N] [ENVIRONMENT A=B...] COMMAND TARGET ARGUMENT...)
+# halay_test(NAME [SLOW] [NEVER_SKIPPED] [RANKS N] [ENVIRONMENT A=B...] COMMAND TARGET ARGUMENT...)
 function(halay_test name)
-  cmake_parse_arguments(test "SLOW" "RANKS" "COMMAND;ENVIRONMENT" ${ARGN})
+  cmake_parse_arguments(test "SLOW;NEVER_SKIPPED" "RANKS" "COMMAND;ENVIRONMENT" ${ARGN})
   list(POP_FRONT test_COMMAND target)
   if(test_RANKS)
     set(launcher "${MPIEXEC_EXECUTABLE}" --oversubscribe --bind-to none -np ${test_RANKS})
@@ -23,8 +23,11 @@ function(halay_test name)
          OMPI_MCA_mpi_yield_when_idle=1)
   endif()
   add_test(NAME ${name} COMMAND ${launcher} "$<TARGET_FILE:${target}>" ${test_COMMAND})
-  set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 600
+  set_tests_properties(${name} PROPERTIES TIMEOUT 600
                        ENVIRONMENT "OMP_WAIT_POLICY=passive;${test_ENVIRONMENT}")
+  if(NOT test_NEVER_SKIPPED)
+    set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77)
+  endif()
   if(test_SLOW)
     set_tests_properties(${name} PROPERTIES LABELS slow)
   endif()
@@ -44,18 +47,21 @@ halay_test_program(unit_tests
 halay_test(unit COMMAND unit_tests)
 
 halay_test_program(conformance
+  conformance/batch_norm_test.cpp
   conformance/elementwise_test.cpp
   conformance/gradient_check_test.cpp
   conformance/main.cpp
   conformance/matrix_test.cpp
   conformance/reference.cpp
+  conformance/reference_batch_norm.cpp
   conformance/reference_spatial.cpp
   conformance/reference_updates.cpp
   conformance/spatial_test.cpp
   conformance/trial.cpp
   conformance/updates_test.cpp)
 target_link_libraries(conformance PRIVATE hwy::hwy)
-halay_test(conformance.cpu COMMAND conformance)
+halay_test(conformance.cpu COMMAND conformance cpu)
+halay_test(conformance.gpu COMMAND conformance cuda)
 
 halay_test_program(mpi_tests collectives/mpi_test.cpp)
 target_link_libraries(mpi_tests PRIVATE MPI::MPI_CXX)
@@ -64,3 +70,13 @@ foreach(ranks 1 2 5 8)
   halay_test(mpi.${ranks}_ranks SLOW RANKS ${ranks} COMMAND mpi_tests)
 endforeach()
 halay_test(mpi.over_2^31_elements SLOW RANKS 3 COMMAND mpi_tests [huge])
+
+halay_test_program(gpu_collectives collectives/gpu_test.cpp)
+halay_test(collectives.gpu RANKS 2 COMMAND gpu_collectives)
+
+if(HALAY_CUDA_FOUND AND NCCL_FOUND)
+  add_subdirectory(stand_ins)
+else()
+  add_test(NAME stand_ins COMMAND sh -c "echo 'skipped: needs CUDA, cuDNN and NCCL'; exit 77")
+  set_tests_properties(stand_ins PROPERTIES SKIP_RETURN_CODE 77)
+endif()

@@ -60,10 +60,8 @@ Work Engine::start(const Collective& collective) {
   if (collective.buffer.memory != Memory::kHost) {
     throw InputError("this communicator takes host memory only");
   }
-  if (collective.root < 0 || collective.root >= size()) {
-    throw InputError(fmt::format("root {} is not among the {} of this group", collective.root,
-                                 counted(size(), "rank")));
-  }
+  check_arguments(collective);
+
   const std::lock_guard lock(mutex_);
   if (failure_) std::rethrow_exception(failure_);
   queue_.push_back(collective);

@@ -1,5 +1,8 @@
 #include "core/comm/communicator.h"
 
+#include "core/base/errors.h"
+#include "core/base/text.h"
+
 namespace halay {
 
 using Kind = Collective::Kind;
@@ -22,6 +25,13 @@ std::string_view name_of(Kind kind) {
 
 void Work::wait() const {
   if (communicator_ != nullptr) communicator_->finish(ticket_);
+}
+
+void Communicator::check_arguments(const Collective& collective) const {
+  if (collective.root < 0 || collective.root >= size()) {
+    throw InputError(fmt::format("root {} is not among the {} of this group", collective.root,
+                                 counted(size(), "rank")));
+  }
 }
 
 void Communicator::allreduce(BufferView buffer, ReduceOp op) {

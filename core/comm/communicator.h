@@ -67,6 +67,9 @@ class Communicator {
   /// The communicator is unusable afterwards.
   virtual void abandon() noexcept = 0;
 
+  /// Ends its use in good order. Collective.
+  virtual void close() {}
+
   /// Every rank ends with the same bits.
   void allreduce(BufferView buffer, ReduceOp op = ReduceOp::kSum);
   /// Each rank ends with its shard reduced; the rest of its buffer is unspecified.
@@ -79,6 +82,9 @@ class Communicator {
  protected:
   friend class Work;
   virtual void finish(std::int64_t ticket) = 0;
+
+  /// Throws InputError if `collective` does not fit this group.
+  void check_arguments(const Collective& collective) const;
 };
 
 }  // namespace halay

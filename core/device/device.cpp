@@ -4,9 +4,11 @@ namespace halay {
 
 void Device::wait(const Event& event) const {
   const Stopwatch waiting;
-  while (!event.reached()) {
-    if (wait_guard_) wait_guard_(waiting.elapsed());
-    back_off(waiting.elapsed());
+  for (bool reached = false; !reached;) {
+    reached = event.reached();
+    // Also after the wait: an aborted collective lets the queue go on, with junk.
+    if (wait_guard_) wait_guard_();
+    if (!reached) back_off(waiting.elapsed());
   }
 }
 

@@ -43,9 +43,9 @@ class Device {
   /// Copies after all compute so far, and blocks until done. Any host memory will do.
   void copy_now(BufferView from, BufferView to);
 
-  /// Called over and over while the host waits, with the time waited so far. It throws to end a
-  /// wait that cannot finish, such as one behind a collective whose peer is lost.
-  using WaitGuard = std::function<void(Seconds)>;
+  /// Called during and after each wait of the host. It throws if queued work has failed, such as a
+  /// collective whose peer is lost.
+  using WaitGuard = std::function<void()>;
   void set_wait_guard(WaitGuard guard) { wait_guard_ = std::move(guard); }
 
  private:

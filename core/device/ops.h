@@ -21,6 +21,7 @@ struct Operand {
   std::int64_t elements() const { return element_count(shape); }
   std::int64_t rows() const { return shape.front(); }
   std::int64_t row_elements() const { return elements() / rows(); }
+  std::int64_t channels() const { return shape.back(); }
   Operand reshaped(Shape new_shape) const { return {slot, std::move(new_shape)}; }
 };
 
@@ -78,6 +79,46 @@ struct MaxPoolGradient {
   Operand input, output, output_gradient, input_gradient;
   Window window;
   Operands operands() const { return {input, output, output_gradient, input_gradient}; }
+};
+
+/// For each channel c, the last axis: sums[c] adds up `left`, and sums[C + c] adds up `left` x
+/// `right`. sums[2C] is the count of terms in each. All are float64.
+struct ChannelSums {
+  static constexpr std::string_view kName = "channel_sums";
+  Operand left, right, sums;
+  Operands operands() const { return {left, right, sums}; }
+};
+
+/// Normalises each channel by the batch's statistics, and leaves those in `mean` and
+/// `inverse_deviation`. The optional `sums` are the ChannelSums of (input, input) over a larger
+/// batch, whose statistics then apply.
+struct BatchNorm {
+  static constexpr std::string_view kName = "batch_norm";
+  Operand input, scale, shift, sums, output, mean, inverse_deviation;
+  double epsilon = 0;
+  Operands operands() const { return {input, scale, shift, sums, output, mean, inverse_deviation}; }
+};
+
+/// The optional `sums` are those of (output_gradient, input) over a larger batch. The parameters
+/// then get that batch's gradients times this one's share of its rows.
+struct BatchNormGradient {
+  static constexpr std::string_view kName = "batch_norm_gradient";
+  Operand input, scale, mean, inverse_deviation, output_gradient, sums;
+  Operand input_gradient, scale_gradient, shift_gradient;
+  double epsilon = 0;
+  Write write = Write::kReplace;
+  Operands operands() const {
+    return {input, scale,          mean,           inverse_deviation, output_gradient,
+            sums,  input_gradient, scale_gradient, shift_gradient};
+  }
+};
+
+/// Normalises by statistics that are given.
+struct BatchNormInference {
+  static constexpr std::string_view kName = "batch_norm_inference";
+  Operand input, scale, shift, mean, variance, output;
+  double epsilon = 0;
+  Operands operands() const { return {input, scale, shift, mean, variance, output}; }
 };
 
 /// product = left x right, each transposed first where asked, plus the optional `bias` in each row.
@@ -186,8 +227,9 @@ struct AdamUpdate {
 
 using Op =
     std::variant<Convolution, ConvolutionInputGradient, ConvolutionWeightGradient, MaxPool,
-                 MaxPoolGradient, MatrixProduct, SumRows, Transpose, Add, Relu, ReluGradient,
-                 Dropout, SoftmaxCrossEntropy, ClipNorm, SgdUpdate, RmsPropUpdate, AdamUpdate>;
+                 MaxPoolGradient, ChannelSums, BatchNorm, BatchNormGradient, BatchNormInference,
+                 MatrixProduct, SumRows, Transpose, Add, Relu, ReluGradient, Dropout,
+                 SoftmaxCrossEntropy, ClipNorm, SgdUpdate, RmsPropUpdate, AdamUpdate>;
 
 std::string_view name_of(const Op& op);
 

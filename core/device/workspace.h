@@ -28,20 +28,28 @@ class Workspace {
   Buffer buffer_;
 };
 
+/// A region of a workspace, whose content lasts only while one kernel runs.
+template <class T>
+struct Scratch {
+  const Workspace* workspace = nullptr;
+  std::int64_t offset_bytes = 0;
+
+  /// Ask at each launch: a kernel that is compiled later may move the workspace.
+  T* get() const { return workspace->at<T>(offset_bytes); }
+};
+
 /// Divides the workspace among the needs of one kernel.
 class WorkspaceClaim {
  public:
   explicit WorkspaceClaim(Workspace& workspace) : workspace_(workspace) {}
 
-  /// Returns the offset of a new region.
-  std::int64_t take(std::size_t bytes) {
+  template <class T = std::byte>
+  Scratch<T> take(std::size_t elements) {
     const std::int64_t offset = end_;
-    end_ += round_up(static_cast<std::int64_t>(bytes), Buffer::kAlignmentBytes);
+    end_ += round_up(static_cast<std::int64_t>(elements * sizeof(T)), Buffer::kAlignmentBytes);
     workspace_.reserve(end_);
-    return offset;
+    return {&workspace_, offset};
   }
-
-  const Workspace& workspace() const { return workspace_; }
 
  private:
   Workspace& workspace_;

@@ -18,7 +18,7 @@ struct PassSpec {
   /// For the parameters' gradients.
   ops::Write write = ops::Write::kReplace;
 
-  auto operator<=>(const PassSpec&) const = default;  // NOLINT(modernize-use-nullptr)
+  auto operator<=>(const PassSpec&) const = default;  // NOLINT: fools clang-tidy 14
 };
 
 /// A pass as plain data: which ops run, and where each tensor lies.

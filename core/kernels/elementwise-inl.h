@@ -3,7 +3,7 @@
 // It has no include guard: a back end includes it inside a namespace, once for each instruction
 // set. That namespace provides `hn`, with Highway's operations or one-lane equivalents, and
 // HALAY_LANES, which marks a function as inline code for that target. `apply(d, args, i)` handles
-// the lanes of `d` from element i.
+// the lanes of `d` from element i; kernels that have `row_elements` get a row and a column.
 //
 // Nothing here is a fused multiply-add, so every processor rounds an update alike.
 
@@ -40,10 +40,11 @@ HALAY_LANES V avalanche(D d, V bits) {
 }
 
 template <class D>
-HALAY_LANES void apply(D d, const kernels::Dropout& args, std::int64_t i) {
+HALAY_LANES void apply(D d, const kernels::Dropout& args, std::int64_t row, std::int64_t column) {
   const hn::RebindToUnsigned<D> words;
-  const std::uint64_t key = args.row_keys.bits(args.first_sample + i / args.row_elements);
-  const auto first = static_cast<std::uint32_t>(key + i % args.row_elements);
+  const std::int64_t i = row * args.row_elements + column;
+  const std::uint64_t key = args.row_keys.bits(args.first_sample + row);
+  const auto first = static_cast<std::uint32_t>(key + column);
   auto bits = avalanche(words, hn::Add(hn::Iota(words, 0), hn::Set(words, first)));
   bits = avalanche(words, hn::Xor(bits, hn::Set(words, static_cast<std::uint32_t>(key >> 32U))));
 
@@ -51,6 +52,28 @@ HALAY_LANES void apply(D d, const kernels::Dropout& args, std::int64_t i) {
   const auto kept = hn::Mul(hn::LoadU(d, args.input + i), hn::Set(d, args.scale));
   hn::StoreU(hn::IfThenZeroElse(hn::Lt(draw, hn::Set(d, args.threshold)), kept), d,
              args.output + i);
+}
+
+template <class D>
+HALAY_LANES void apply(D d, const kernels::Normalize& args, std::int64_t row, std::int64_t c) {
+  const std::int64_t i = row * args.row_elements + c;
+  const auto centred = hn::Sub(hn::LoadU(d, args.input + i), hn::LoadU(d, args.mean + c));
+  const auto factor =
+      hn::Mul(hn::LoadU(d, args.inverse_deviation + c), hn::LoadU(d, args.scale + c));
+  hn::StoreU(hn::Add(hn::Mul(centred, factor), hn::LoadU(d, args.shift + c)), d, args.output + i);
+}
+
+template <class D>
+HALAY_LANES void apply(D d, const kernels::NormalizeGradient& args, std::int64_t row,
+                       std::int64_t c) {
+  const std::int64_t i = row * args.row_elements + c;
+  const auto centred = hn::Sub(hn::LoadU(d, args.input + i), hn::LoadU(d, args.mean + c));
+  const auto trend =
+      hn::Add(hn::Mul(centred, hn::LoadU(d, args.slope + c)), hn::LoadU(d, args.level + c));
+  const auto factor =
+      hn::Mul(hn::LoadU(d, args.inverse_deviation + c), hn::LoadU(d, args.scale + c));
+  hn::StoreU(hn::Mul(hn::Sub(hn::LoadU(d, args.output_gradient + i), trend), factor), d,
+             args.input_gradient + i);
 }
 
 template <class D>

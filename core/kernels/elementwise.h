@@ -45,7 +45,6 @@ inline ReluGradient bind(const ops::ReluGradient& op, const Frame& frame) {
 
 struct Dropout {
   std::int64_t elements;
-  /// A vector must not straddle two rows, since each row has its own key.
   std::int64_t row_elements;
   const float* input;
   float* output;
@@ -73,6 +72,11 @@ struct Scale {
   float* values;
   const float* factor;
 };
+
+/// Every back end adds up a norm in one order, so that all replicas clip by the same factor: in
+/// blocks, within which element i goes to lane i % kNormLanes; then the lanes, then the blocks.
+inline constexpr std::int64_t kNormBlockElements = 1 << 14;
+inline constexpr int kNormLanes = 32;
 
 /// What ClipNorm multiplies by; the small constant is PyTorch's.
 constexpr float clip_factor(double norm, double max_norm) {
@@ -165,11 +169,5 @@ inline AdamUpdate bind(const ops::AdamUpdate& op, const Frame& frame) {
       .epsilon = static_cast<float>(op.epsilon),
       .shrink = op.decoupled ? static_cast<float>(1 - frame.learning_rate * op.weight_decay) : 1};
 }
-
-/// An op that one `apply` computes.
-template <class Op>
-concept Elementwise = requires(const Op& op, const Frame& frame) {
-  kernels::bind(op, frame);
-};
 
 }  // namespace halay::kernels

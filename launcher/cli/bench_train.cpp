@@ -75,7 +75,7 @@ double time_steps(const Context& job, const models::BuiltIn& built_in, const Run
 void run_bench_train(const std::shared_ptr<Session>& session, const Flags& flags) {
   const models::BuiltIn* built_in = nullptr;
   run_together(session->world(), [&] { built_in = &find_model(flags.required_text("model")); });
-  const Context job(session, job_options(flags));
+  Context job(session, job_options(flags));
 
   Flags training = flags;
   const std::int64_t batch = flags.get<std::int64_t>("batch").value_or(built_in->bench_batch);
@@ -96,6 +96,7 @@ void run_bench_train(const std::shared_ptr<Session>& session, const Flags& flags
                    : fmt::format("{} on {}: {:.0f} samples/s, {:.2f} ms a step, {} MiB a rank",
                                  built_in->name, counted(job.size(), "rank"), samples_per_second,
                                  seconds * 1e3, memory));
+  job.close();
 }
 
 }  // namespace

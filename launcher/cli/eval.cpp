@@ -11,7 +11,7 @@ namespace halay::cli {
 namespace {
 
 std::string model_name_for(const Path& path, const TensorFile& weights, const Flags& flags) {
-  const std::string saved = model_name_in(weights);
+  std::string saved = model_name_in(weights);
   const std::optional<std::string> given = flags.get<std::string>("model");
   if (given) return find_model(*given).name;
   if (saved.empty()) reject_file(path, "does not say which model it is for; add --model");
@@ -28,7 +28,7 @@ void run_eval(const std::shared_ptr<Session>& session, const Flags& flags) {
     weights_file = flags.required_text("weights");
     data_path = flags.required_text("data");
   });
-  const Context job(session, job_options(flags));
+  Context job(session, job_options(flags));
   Communicator& world = job.world();
 
   TensorFile weights;
@@ -55,6 +55,7 @@ void run_eval(const std::shared_ptr<Session>& session, const Flags& flags) {
   const Score score = evaluator->evaluate();
   if (!std::isfinite(score.loss_sum)) throw_on_every_rank(Error("the test loss is not finite"));
   print_result(world, flags.on("json") ? to_json(score) : to_text(score));
+  job.close();
 }
 
 }  // namespace

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <charconv>
+#include <cmath>
 #include <numeric>
 
 #include "core/base/errors.h"
@@ -16,7 +17,7 @@ Number parse_number(const Flag& flag, const std::string& text, std::string_view 
   const char* end = text.data() + text.size();
   const auto [stop, error] =
       std::from_chars(text.data() + (text.starts_with('+') ? 1 : 0), end, value);
-  const bool is_number = stop == end && error != std::errc::invalid_argument && value == value;
+  const bool is_number = stop == end && error != std::errc::invalid_argument && !std::isnan(value);
   if (!is_number) throw InputError(fmt::format("takes {}, not '{}'", kind, text));
   if (error != std::errc()) throw InputError(fmt::format("cannot hold {}", text));
   if (static_cast<double>(value) < flag.least) {

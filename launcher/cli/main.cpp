@@ -23,7 +23,8 @@ void dispatch(const std::shared_ptr<Session>& session, const std::vector<std::st
   Communicator& world = session->world();
   Invocation invocation;
   run_together(world, [&] { invocation = parse_command_line(commands, arguments); });
-  require_same(world, "the command", invocation.command ? invocation.command->name : "help");
+  require_same(world, "the command",
+               invocation.command != nullptr ? invocation.command->name : "help");
   if (invocation.command != nullptr) {
     invocation.command->run(session, invocation.flags);
   } else if (world.rank() == 0) {

@@ -30,8 +30,16 @@ class Launch {
     settle_settings();
     build();
     set_weights();
-    if (optimizer_->steps() >= plan_.schedule.total_steps) return finish_complete_run();
+    if (optimizer_->steps() < plan_.schedule.total_steps) {
+      train_to_the_end();
+    } else {
+      finish_complete_run();
+    }
+    job_->close();
+  }
 
+ private:
+  void train_to_the_end() {
     std::optional<MetricsFile> metrics;
     run_on_root(world_,
                 [&] { metrics = folder_->begin(plan_.checkpoints.settings, optimizer_->steps()); });
@@ -44,7 +52,6 @@ class Launch {
                         .metrics = metrics ? &*metrics : nullptr}));
   }
 
- private:
   std::int64_t count(const std::string& flag, std::int64_t otherwise) const {
     return flags_.get<std::int64_t>(flag).value_or(otherwise);
   }

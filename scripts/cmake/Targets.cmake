@@ -25,3 +25,16 @@ function(halay_executable target)
   add_executable(${target} ${ARGN})
   halay_configure(${target})
 endfunction()
+
+function(halay_objects target)
+  add_library(${target} OBJECT ${ARGN})
+  set_target_properties(${target} PROPERTIES POSITION_INDEPENDENT_CODE ON)
+  halay_configure(${target})
+endfunction()
+
+# A library that is loaded at run time. A symbol that it lacks fails the build, not the user.
+function(halay_module target)
+  add_library(${target} MODULE ${ARGN})
+  halay_configure(${target})
+  target_link_options(${target} PRIVATE LINKER:--no-undefined)
+endfunction()

@@ -1,13 +1,26 @@
 #include <hwy/targets.h>
 
+#include <iostream>
+
 #include "core/backends/cpu/cpu_device.h"
+#include "core/device/gpu.h"
 #include "tests/conformance/devices.h"
 #include "tests/support/catch.h"
 #include "tests/support/runner.h"
 
+// conformance cpu|cuda [CATCH2'S ARGUMENTS]
 namespace halay::test {
+namespace {
+
+std::unique_ptr<Gpu>& gpu() {
+  static std::unique_ptr<Gpu> opened;
+  return opened;
+}
+
+}  // namespace
 
 void for_each_device(const std::function<void(Device&)>& body) {
+  if (gpu()) return body(*gpu());
   hwy::SetSupportedTargetsForTest(0);
   for (const std::int64_t target : hwy::SupportedAndGeneratedTargets()) {
     INFO("instruction set " << hwy::TargetName(target));
@@ -21,4 +34,22 @@ void for_each_device(const std::function<void(Device&)>& body) {
 
 }  // namespace halay::test
 
-int main(int argc, char** argv) { return halay::test::run_tests(argc, argv); }
+int main(int argc, char** argv) {
+  using namespace halay::test;
+  const std::string_view device = argc > 1 ? argv[1] : "";
+  if (device != "cpu" && device != "cuda") {
+    std::cerr << "usage: conformance cpu|cuda [arguments of Catch2]\n";
+    return 2;
+  }
+  if (device == "cuda") {
+    try {
+      gpu() = halay::open_gpu(0, {});
+    } catch (const halay::Unavailable& reason) {
+      return skip(reason.what());
+    }
+    std::cout << gpu()->description() << '\n';
+  }
+  const int status = run_tests(argc - 1, argv + 1);
+  gpu().reset();  // While CUDA is still there.
+  return status;
+}

@@ -34,6 +34,12 @@ void compute(const ops::ConvolutionWeightGradient& op, const Call& call);
 void compute(const ops::MaxPool& op, const Call& call);
 void compute(const ops::MaxPoolGradient& op, const Call& call);
 
+// reference_batch_norm.cpp
+void compute(const ops::ChannelSums& op, const Call& call);
+void compute(const ops::BatchNorm& op, const Call& call);
+void compute(const ops::BatchNormGradient& op, const Call& call);
+void compute(const ops::BatchNormInference& op, const Call& call);
+
 // reference_updates.cpp
 void compute(const ops::ClipNorm& op, const Call& call);
 void compute(const ops::SgdUpdate& op, const Call& call);

@@ -7,6 +7,8 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
+import pytest
+
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = ROOT / os.environ.get("HALAY_BUILD_DIR", "build")
 HALAY = BUILD / "bin" / "halay"
@@ -38,6 +40,15 @@ class Outcome:
 
     def json(self):
         return json.loads(self.out)
+
+
+def stand_ins(*folders, gpus="0,1,2,3"):
+    """The environment in which the GPU modules run on stand-ins. Earlier folders win."""
+    root = BUILD / "tests" / "stand_ins"
+    if not root.exists():
+        pytest.skip("the build found no CUDA, cuDNN and NCCL")
+    path = ":".join(str(root / folder) for folder in folders or ["cuda", "nccl"])
+    return {"HALAY_MODULE_PATH": path, "CUDA_VISIBLE_DEVICES": gpus}
 
 
 def flags(**values):
@@ -77,7 +88,7 @@ def launcher(ranks):
 
 def run(command, ranks=None, env=None, status=0, **options):
     outcome = finish(start([*launcher(ranks), *command], env, **options))
-    assert outcome.status == status, outcome.log
+    assert outcome.status == status, outcome.out + outcome.log
     return outcome
 
 

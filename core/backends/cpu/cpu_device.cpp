@@ -56,15 +56,8 @@ class CpuDevice final : public Device {
   Kernel compile(const ops::Op& op) override {
     // oneDNN lays out its work for the thread count that it sees now.
     const cpu::ComputeScope planning(threads_);
-    Kernel kernel = std::visit(
-        [&]<class Op>(const Op& specific) {
-          if constexpr (kernels::Elementwise<Op>) {
-            return cpu::compile_elementwise(op);
-          } else {
-            return cpu::compile(specific, workspace_);
-          }
-        },
-        op);
+    Kernel kernel =
+        std::visit([&](const auto& specific) { return cpu::compile(specific, workspace_); }, op);
     return [threads = threads_, kernel = std::move(kernel)](const Frame& frame) {
       const cpu::ComputeScope running(threads);
       kernel(frame);

@@ -20,34 +20,31 @@ namespace halay::cpu::HWY_NAMESPACE {
 /// `args` is a private copy, so the compiler knows that no store changes it.
 template <class Args>
 void apply_range(const Args args, Range range) {
-  for_each_vector(range, [&](auto d, std::int64_t i) HWY_ATTR { apply(d, args, i); });
-}
-
-template <class Args>
-void run(const Args& args) {
-  std::int64_t run_elements = 4096;
-  if constexpr (requires { args.row_elements; }) run_elements = args.row_elements;
-  parallel_for(divide_up(args.elements, run_elements), run_elements, [&](Range runs) {
-    for (std::int64_t index = runs.begin; index < runs.end; ++index) {
-      const std::int64_t begin = index * run_elements;
-      apply_range(args, {begin, std::min(begin + run_elements, args.elements)});
+  if constexpr (kernels::Scalar<Args>) {
+    for (std::int64_t i = range.begin; i < range.end; ++i) args(i);
+  } else if constexpr (kernels::ByRows<Args>) {
+    for (std::int64_t row = range.begin / args.row_elements; row * args.row_elements < range.end;
+         ++row) {
+      for_each_vector({0, args.row_elements},
+                      [&](auto d, std::int64_t column) HWY_ATTR { apply(d, args, row, column); });
     }
-  });
+  } else {
+    for_each_vector(range, [&](auto d, std::int64_t i) HWY_ATTR { apply(d, args, i); });
+  }
 }
 
-Kernel elementwise_kernel(const ops::Op& any) {
-  return std::visit(
-      []<class Op>(const Op& op) -> Kernel {
-        if constexpr (kernels::Elementwise<Op>) {
-          return [op](const Frame& frame) { run(kernels::bind(op, frame)); };
-        } else {
-          throw std::logic_error("not an element-wise op");
-        }
+void run_flat(const kernels::Flat& kernel) {
+  std::visit(
+      []<class Args>(const Args& args) {
+        std::int64_t run_elements = 4096;
+        if constexpr (kernels::ByRows<Args>) run_elements = args.row_elements;
+        parallel_for(divide_up(args.elements, run_elements), run_elements, [&](Range runs) {
+          apply_range(
+              args, {runs.begin * run_elements, std::min(runs.end * run_elements, args.elements)});
+        });
       },
-      any);
+      kernel);
 }
-
-void run_scale(const kernels::Scale& args) { run(args); }
 
 }  // namespace halay::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
@@ -55,14 +52,9 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace halay::cpu {
 
-HWY_EXPORT(elementwise_kernel);
-HWY_EXPORT(run_scale);
+HWY_EXPORT(run_flat);
 
-Kernel compile_elementwise(const ops::Op& op) {
-  return HWY_DYNAMIC_DISPATCH(elementwise_kernel)(op);
-}
-
-void scale(const kernels::Scale& args) { HWY_DYNAMIC_DISPATCH(run_scale)(args); }
+void run(const kernels::Flat& kernel) { HWY_DYNAMIC_DISPATCH(run_flat)(kernel); }
 
 }  // namespace halay::cpu
 #endif

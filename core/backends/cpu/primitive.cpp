@@ -49,9 +49,9 @@ void PrimitiveChain::operator()(const Frame& frame) {
   for (Link& link : links_) {
     for (const auto& [key, tensor] : link.arguments) {
       const auto* operand = std::get_if<ops::Operand>(&tensor.place);
-      link.memories.at(key).set_data_handle(
-          operand != nullptr ? frame.at<std::byte>(*operand)
-                             : claim_.workspace().at(std::get<std::int64_t>(tensor.place)));
+      link.memories.at(key).set_data_handle(operand != nullptr
+                                                ? frame.at<std::byte>(*operand)
+                                                : std::get<Scratch<std::byte>>(tensor.place).get());
     }
     link.primitive.execute(stream_, link.memories);
   }

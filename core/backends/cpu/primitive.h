@@ -19,10 +19,10 @@ Layout float_layout(const Shape& extents, Tag tag);
 /// Attributes for a primitive that takes its scratch memory from the workspace.
 dnnl::primitive_attr attributes(ops::Write write = ops::Write::kReplace);
 
-/// A tensor of a primitive: an operand, or a region of the workspace at this offset.
+/// A tensor of a primitive: an operand, or a region of the workspace.
 struct Placed {
   Layout layout;
-  std::variant<ops::Operand, std::int64_t> place;
+  std::variant<ops::Operand, Scratch<std::byte>> place;
 };
 
 /// A kernel made of oneDNN primitives that run in order. Everything but addresses is set up once.

@@ -27,18 +27,15 @@ void sum_columns(const ops::SumRows& op, const Frame& frame, Range columns) {
   }
 }
 
-/// The order of the additions is fixed, whatever the vector width: all replicas must clip by the
-/// same factor. The compiler vectorises across the accumulators.
+/// The compiler vectorises across the lanes, whose number does not follow the vector width.
 double sum_of_squares(const float* values, std::int64_t count) {
-  constexpr std::int64_t kAccumulators = 32;
-  std::array<double, kAccumulators> sums{};
-  std::int64_t i = 0;
-  for (; i + kAccumulators <= count; i += kAccumulators) {
-    for (std::int64_t lane = 0; lane < kAccumulators; ++lane) {
+  std::array<double, kernels::kNormLanes> sums{};
+  for (std::int64_t i = 0; i < count; i += kernels::kNormLanes) {
+    const std::int64_t lanes = std::min<std::int64_t>(kernels::kNormLanes, count - i);
+    for (std::int64_t lane = 0; lane < lanes; ++lane) {
       sums[lane] += static_cast<double>(values[i + lane]) * values[i + lane];
     }
   }
-  for (; i < count; ++i) sums[0] += static_cast<double>(values[i]) * values[i];
   return std::accumulate(sums.begin(), sums.end(), 0.0);
 }
 
@@ -60,24 +57,22 @@ Kernel compile(const ops::SumRows& op, Workspace& /*workspace*/) {
 }
 
 Kernel compile(const ops::ClipNorm& op, Workspace& workspace) {
-  // Fixed blocks, so that the thread count does not change the norm either.
-  static constexpr std::int64_t kBlockElements = 1 << 14;
   const std::int64_t elements = op.values.elements();
-  const std::int64_t blocks = divide_up(elements, kBlockElements);
+  const std::int64_t blocks = divide_up(elements, kernels::kNormBlockElements);
   workspace.reserve(blocks * bytes_per_element(DataType::kFloat64));
   return [=, &workspace](const Frame& frame) {
     float* values = frame.at(op.values);
     auto* sums = workspace.at<double>();
-    parallel_for(blocks, kBlockElements, [&](Range range) {
+    parallel_for(blocks, kernels::kNormBlockElements, [&](Range range) {
       for (std::int64_t block = range.begin; block < range.end; ++block) {
-        const std::int64_t begin = block * kBlockElements;
+        const std::int64_t begin = block * kernels::kNormBlockElements;
         sums[block] = HWY_DYNAMIC_DISPATCH(sum_of_squares)(
-            values + begin, std::min(kBlockElements, elements - begin));
+            values + begin, std::min(kernels::kNormBlockElements, elements - begin));
       }
     });
     const double norm = std::sqrt(std::accumulate(sums, sums + blocks, 0.0));
     const float factor = kernels::clip_factor(norm, op.max_norm);
-    if (factor != 1) scale({elements, values, &factor});
+    if (factor != 1) run(kernels::Scale{elements, values, &factor});
   };
 }
 

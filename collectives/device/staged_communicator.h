@@ -1,0 +1,40 @@
+#pragma once
+
+#include <vector>
+
+#include "core/comm/device_communicator.h"
+#include "core/device/device.h"
+
+namespace halay {
+
+/// Takes device memory through pinned host memory and the host's communicator. Its peers may
+/// therefore be ranks on a CPU.
+class StagedCommunicator final : public DeviceCommunicator {
+ public:
+  StagedCommunicator(Communicator& host, Device& device)
+      : DeviceCommunicator(host), device_(device), mark_(device.make_event()) {}
+  ~StagedCommunicator() override;
+
+ private:
+  /// The nth collective under way takes the nth stage, so after one step none has to grow.
+  struct Stage {
+    Buffer memory;
+    std::unique_ptr<Event> downloaded;
+    BufferView on_device;
+    BufferView on_host;
+    Work work;
+  };
+
+  Work start_on_device(const Collective& collective) override;
+  void finish(std::int64_t ticket) override;
+
+  Device& device_;
+  std::unique_ptr<Event> mark_;
+  std::vector<Stage> stages_;
+  /// Stage 0 holds the collective after this ticket.
+  std::int64_t base_ = 0;
+  std::int64_t started_ = 0;
+  std::int64_t finished_ = 0;
+};
+
+}  // namespace halay

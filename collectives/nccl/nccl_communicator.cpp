@@ -1,0 +1,161 @@
+#include <algorithm>
+#include <condition_variable>
+#include <mutex>
+#include <thread>
+#include <vector>
+
+#include "collectives/device/gpu_communicator.h"
+#include "collectives/nccl/nccl_link.h"
+#include "core/base/text.h"
+#include "core/comm/device_communicator.h"
+
+namespace halay::nccl {
+namespace {
+
+constexpr Seconds kWatchInterval{0.05};
+
+/// Runs collectives on the exchange queue, ordered with compute by events alone: the host waits for
+/// none of them. A thread keeps their deadline, since the host may be blocked inside CUDA, behind
+/// the very collective that is stuck.
+class NcclCommunicator final : public DeviceCommunicator {
+ public:
+  NcclCommunicator(Communicator& host, Gpu& gpu, Seconds timeout)
+      : DeviceCommunicator(host),
+        gpu_(gpu),
+        stream_(static_cast<cudaStream_t>(gpu.stream(Queue::kExchange))),
+        link_(host, timeout),
+        ready_(gpu.make_event()),
+        timeout_(timeout),
+        watchdog_([this] { watch(); }) {
+    gpu_.set_wait_guard([this] { healthy_lock(); });
+  }
+
+  ~NcclCommunicator() override {
+    gpu_.set_wait_guard(nullptr);
+    stop_watching();
+  }
+
+  void set_timeout(Seconds timeout) override {
+    DeviceCommunicator::set_timeout(timeout);
+    const std::lock_guard lock(mutex_);
+    timeout_ = timeout;
+  }
+
+  void abandon() noexcept override {
+    DeviceCommunicator::abandon();
+    const std::lock_guard lock(mutex_);
+    fail(std::make_exception_ptr(CommunicationError("an unfinished collective was abandoned")));
+  }
+
+  void close() override {
+    if (!watchdog_.joinable()) return;
+    gpu_.drain(Queue::kExchange);
+    host().barrier();
+    stop_watching();
+    const auto lock = healthy_lock();
+    link_.close(timeout_);
+  }
+
+ private:
+  struct Pending {
+    std::unique_ptr<Event> done;
+    Collective::Kind kind{};
+  };
+
+  /// Throws the failure, if there has been one.
+  std::unique_lock<std::mutex> healthy_lock() {
+    std::unique_lock lock(mutex_);
+    if (failure_) std::rethrow_exception(failure_);
+    return lock;
+  }
+
+  Work start_on_device(const Collective& collective) override {
+    ready_->record(Queue::kCompute);
+    ready_->hold(Queue::kExchange);
+    if (collective.after != nullptr) collective.after->hold(Queue::kExchange);
+
+    const auto lock = healthy_lock();
+    try {
+      link_.enqueue(collective, stream_, timeout_);
+    } catch (...) {
+      fail(std::current_exception());
+      throw;
+    }
+    if (started_ - finished_ == std::ssize(pending_)) pending_.push_back({gpu_.make_event()});
+    Pending& pending = pending_[started_ - finished_];
+    pending.done->record(Queue::kExchange);
+    pending.kind = collective.kind;
+    return {*this, ++started_};
+  }
+
+  void finish(std::int64_t ticket) override {
+    const auto lock = healthy_lock();
+    if (ticket > finished_) pending_[ticket - finished_ - 1].done->hold(Queue::kCompute);
+  }
+
+  void watch() {
+    std::unique_lock lock(mutex_);
+    Stopwatch silence;
+    while (!wake_.wait_for(lock, kWatchInterval, [&] { return closing_; }) && !failure_) {
+      try {
+        link_.poll();
+        if (retire_finished() || finished_ == started_) silence.restart();
+        if (silence.elapsed() > timeout_) {
+          throw CommunicationError(fmt::format("no answer through NCCL for {:g} s during {}",
+                                               timeout_.count(), name_of(pending_.front().kind)));
+        }
+      } catch (...) {
+        fail(std::current_exception());
+      }
+    }
+  }
+
+  /// Moves the events of finished collectives to the back, for reuse. Returns whether there were
+  /// any.
+  bool retire_finished() {
+    const auto unfinished =
+        std::find_if(pending_.begin(), pending_.begin() + (started_ - finished_),
+                     [](const Pending& pending) { return !pending.done->reached(); });
+    const std::int64_t count = unfinished - pending_.begin();
+    std::rotate(pending_.begin(), unfinished, pending_.end());
+    finished_ += count;
+    return count > 0;
+  }
+
+  void fail(std::exception_ptr failure) noexcept {
+    if (!failure_) failure_ = std::move(failure);
+    link_.abort();
+  }
+
+  void stop_watching() {
+    {
+      const std::lock_guard lock(mutex_);
+      closing_ = true;
+    }
+    wake_.notify_one();
+    if (watchdog_.joinable()) watchdog_.join();
+  }
+
+  Gpu& gpu_;
+  cudaStream_t stream_;
+  Link link_;
+  std::unique_ptr<Event> ready_;
+
+  std::mutex mutex_;
+  std::condition_variable wake_;
+  Seconds timeout_;
+  /// The collectives after `finished_` in order, then spare entries.
+  std::vector<Pending> pending_;
+  std::int64_t started_ = 0;
+  std::int64_t finished_ = 0;
+  std::exception_ptr failure_;
+  bool closing_ = false;
+  std::thread watchdog_;
+};
+
+}  // namespace
+}  // namespace halay::nccl
+
+halay::Communicator* halay::halay_connect_nccl(Communicator& host, Gpu& gpu, Seconds timeout) {
+  return new nccl::NcclCommunicator(host, gpu, timeout);
+}

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <nccl.h>
+
+#include "core/comm/communicator.h"
+
+namespace halay::nccl {
+
+/// One NCCL communicator in non-blocking mode, the only mode in which an abort is safe. One thread
+/// at a time may use it. Failures throw CommunicationError.
+class Link {
+ public:
+  /// On the calling thread's current GPU. Collective over `host`.
+  Link(Communicator& host, Seconds timeout);
+  Link(const Link&) = delete;
+  Link& operator=(const Link&) = delete;
+  ~Link() { abort(); }
+
+  /// Returns once the collective is on `stream`.
+  void enqueue(const Collective& collective, cudaStream_t stream, Seconds timeout);
+  /// Throws if NCCL has met an error in the background.
+  void poll();
+  void close(Seconds timeout);
+  /// Ends all operations, whose results are then junk.
+  void abort() noexcept;
+
+ private:
+  void issue(const Collective& collective, cudaStream_t stream);
+  /// Waits until the last call has taken effect.
+  void settle(std::string_view action, Seconds timeout);
+
+  ncclComm_t communicator_ = nullptr;
+  int rank_;
+  int size_;
+};
+
+}  // namespace halay::nccl

@@ -1,0 +1,30 @@
+# The host code stands apart from the module, since the tests link it to stand-ins too.
+halay_objects(halay_cuda_host
+  cuda_device.cpp
+  cudnn_batch_norm.cpp
+  cudnn_convolution.cpp
+  cudnn_pooling.cpp
+  libraries.cpp
+  matrix.cpp
+  pinning.cpp)
+target_link_libraries(halay_cuda_host PUBLIC halay::base spdlog::spdlog)
+target_include_directories(halay_cuda_host SYSTEM PUBLIC
+                           ${cuDNN_INCLUDE_DIR} ${CUDAToolkit_INCLUDE_DIRS})
+
+set(kernels flat.cu reductions.cu softmax.cu)
+list(TRANSFORM kernels PREPEND "${CMAKE_CURRENT_SOURCE_DIR}/")
+set_target_properties(halay_cuda_host PROPERTIES HALAY_KERNELS "${kernels}")
+
+# CMake 3.25 has no flag for C++20 under nvcc, so this target must not make it add one.
+add_library(halay_cuda_kernels OBJECT ${kernels})
+set_target_properties(halay_cuda_kernels PROPERTIES POSITION_INDEPENDENT_CODE ON
+                      CUDA_EXTENSIONS "${CMAKE_CUDA_EXTENSIONS_DEFAULT}")
+target_include_directories(halay_cuda_kernels PRIVATE "${PROJECT_SOURCE_DIR}")
+# Rounding as on the CPU: no fused multiply-add, and denormals as zero.
+target_compile_options(halay_cuda_kernels PRIVATE
+  -std=c++20 --expt-relaxed-constexpr --fmad=false --ftz=true
+  $<$<BOOL:${HALAY_WARNINGS_AS_ERRORS}>:--Werror=all-warnings>)
+
+halay_module(halay_cuda $<TARGET_OBJECTS:halay_cuda_kernels>)
+target_link_libraries(halay_cuda PRIVATE
+                      halay_cuda_host cuDNN::cuDNN CUDA::cublas CUDA::cudart_static)

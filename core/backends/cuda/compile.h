@@ -1,0 +1,58 @@
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include "core/device/workspace.h"
+#include "core/kernels/flat.h"
+
+// The GPU's kernel for each op.
+namespace halay::cuda {
+
+/// Throws a DeviceError that names `action`, unless all went well.
+void check(cudaError_t status, std::string_view action);
+
+class Libraries;
+
+/// What kernels are made with. It outlives them.
+struct Backend {
+  cudaStream_t stream;
+  Workspace& workspace;
+  const Libraries& libraries;
+};
+
+void run(const kernels::Flat& kernel, cudaStream_t stream);
+
+template <kernels::FlatOp Op>
+Kernel compile(const Op& op, const Backend& backend) {
+  return
+      [op, stream = backend.stream](const Frame& frame) { run(kernels::bind(op, frame), stream); };
+}
+
+// On cuDNN and cuBLAS.
+Kernel compile(const ops::Convolution& op, const Backend& backend);
+Kernel compile(const ops::ConvolutionInputGradient& op, const Backend& backend);
+Kernel compile(const ops::ConvolutionWeightGradient& op, const Backend& backend);
+Kernel compile(const ops::MaxPool& op, const Backend& backend);
+Kernel compile(const ops::MaxPoolGradient& op, const Backend& backend);
+Kernel compile(const ops::BatchNorm& op, const Backend& backend);
+Kernel compile(const ops::BatchNormGradient& op, const Backend& backend);
+Kernel compile(const ops::BatchNormInference& op, const Backend& backend);
+Kernel compile(const ops::MatrixProduct& op, const Backend& backend);
+
+// Our own.
+Kernel compile(const ops::Transpose& op, const Backend& backend);
+Kernel compile(const ops::SumRows& op, const Backend& backend);
+Kernel compile(const ops::ChannelSums& op, const Backend& backend);
+Kernel compile(const ops::ClipNorm& op, const Backend& backend);
+Kernel compile(const ops::SoftmaxCrossEntropy& op, const Backend& backend);
+
+/// Adds `bias` along the last axis of `values`, unless it is left out.
+void add_bias(const ops::Operand& bias, const ops::Operand& values, const Frame& frame,
+              cudaStream_t stream);
+
+/// ops::ChannelSums, with the sums' address given at each launch.
+std::function<void(const Frame&, double*)> sum_channels(const ops::Operand& left,
+                                                        const ops::Operand& right,
+                                                        WorkspaceClaim& claim, cudaStream_t stream);
+
+}  // namespace halay::cuda

@@ -1,0 +1,152 @@
+#include <array>
+#include <cstring>
+
+#include "core/backends/cuda/libraries.h"
+#include "core/backends/cuda/pinning.h"
+#include "core/base/text.h"
+
+namespace halay::cuda {
+namespace {
+
+/// One stream for each Queue.
+class Streams {
+ public:
+  explicit Streams(PinnedGpu gpu) : gpu_(std::move(gpu)) {
+    int lowest = 0;
+    int highest = 0;
+    check(cudaDeviceGetStreamPriorityRange(&lowest, &highest), "making streams");
+    for (const Queue queue : {Queue::kCompute, Queue::kInput, Queue::kExchange}) {
+      // Peers wait for a collective, so it goes ahead of compute.
+      streams_[static_cast<std::size_t>(queue)] =
+          create(cudaStreamCreateWithPriority, cudaStreamDestroy, "making streams",
+                 cudaStreamNonBlocking, queue == Queue::kExchange ? highest : lowest);
+    }
+  }
+
+  const PinnedGpu& gpu() const { return gpu_; }
+
+  /// Also selects the GPU.
+  cudaStream_t operator[](Queue queue) const {
+    gpu_.select();
+    return streams_[static_cast<std::size_t>(queue)].get();
+  }
+
+ private:
+  PinnedGpu gpu_;
+  std::array<Owned<cudaStream_t>, 3> streams_;
+};
+
+class CudaEvent final : public Event {
+ public:
+  explicit CudaEvent(const Streams& streams)
+      : streams_(streams),
+        event_(create(cudaEventCreateWithFlags, cudaEventDestroy, "making an event",
+                      cudaEventDisableTiming)) {}
+
+  void record(Queue queue) override {
+    check(cudaEventRecord(event_.get(), streams_[queue]), "recording an event");
+  }
+
+  void hold(Queue queue) const override {
+    check(cudaStreamWaitEvent(streams_[queue], event_.get(), 0), "ordering streams");
+  }
+
+  bool reached() const override {
+    streams_.gpu().select();
+    const cudaError_t status = cudaEventQuery(event_.get());
+    if (status != cudaErrorNotReady) check(status, "running queued work");
+    return status == cudaSuccess;
+  }
+
+ private:
+  const Streams& streams_;
+  Owned<cudaEvent_t> event_;
+};
+
+cudaMemcpyKind direction(Memory from, Memory to) {
+  if (from == Memory::kHost)
+    return to == Memory::kHost ? cudaMemcpyHostToHost : cudaMemcpyHostToDevice;
+  return to == Memory::kHost ? cudaMemcpyDeviceToHost : cudaMemcpyDeviceToDevice;
+}
+
+class CudaDevice final : public Gpu {
+ public:
+  CudaDevice(PinnedGpu gpu, const GpuOptions& options)
+      : streams_(std::move(gpu)), libraries_(*this, streams_[Queue::kCompute], options) {}
+
+  std::string description() const override {
+    const PinnedGpu& gpu = streams_.gpu();
+    return fmt::format("cuda:{} ({}, {}, {})", gpu.number, gpu.name, gpu.uuid,
+                       libraries_.options().tf32 ? "tf32" : "fp32");
+  }
+  Memory memory() const override { return Memory::kDevice; }
+  std::string uuid() const override { return streams_.gpu().uuid; }
+  void* stream(Queue queue) override { return streams_[queue]; }
+
+  Buffer allocate(std::int64_t elements, DataType type) override {
+    streams_.gpu().select();
+    const std::int64_t bytes = std::max<std::int64_t>(elements * bytes_per_element(type), 1);
+    void* data = nullptr;
+    const cudaError_t status = cudaMalloc(&data, bytes);
+    if (status == cudaErrorMemoryAllocation) {
+      throw DeviceError(
+          fmt::format("the GPU is out of memory: cannot allocate {} MiB; lower the batch, or raise "
+                      "--accumulate",
+                      bytes >> 20));
+    }
+    check(status, "allocating memory");
+    Buffer buffer({static_cast<std::byte*>(data), elements, type, Memory::kDevice}, cudaFree);
+    zero(buffer.view());
+    drain(Queue::kCompute);  // Its first user may be another queue.
+    return buffer;
+  }
+
+  Buffer allocate_staging(std::int64_t elements, DataType type) override {
+    streams_.gpu().select();
+    const std::int64_t bytes = std::max<std::int64_t>(elements * bytes_per_element(type), 1);
+    void* data = nullptr;
+    check(cudaHostAlloc(&data, bytes, cudaHostAllocDefault), "pinning host memory");
+    std::memset(data, 0, bytes);
+    return {{static_cast<std::byte*>(data), elements, type}, cudaFreeHost};
+  }
+
+  void copy(BufferView from, BufferView to, Queue queue) override {
+    if (from.bytes() == 0) return;
+    check(cudaMemcpyAsync(to.data, from.data, from.bytes(), direction(from.memory, to.memory),
+                          streams_[queue]),
+          "copying");
+  }
+
+  void zero(BufferView view) override {
+    if (view.bytes() == 0) return;
+    check(cudaMemsetAsync(view.data, 0, view.bytes(), streams_[Queue::kCompute]),
+          "clearing memory");
+  }
+
+  Kernel compile(const ops::Op& op) override {
+    const Backend backend{streams_[Queue::kCompute], workspace_, libraries_};
+    Kernel kernel =
+        std::visit([&](const auto& specific) { return cuda::compile(specific, backend); }, op);
+    return [this, kernel = std::move(kernel)](const Frame& frame) {
+      streams_.gpu().select();
+      kernel(frame);
+    };
+  }
+
+  std::unique_ptr<Event> make_event() override {
+    streams_.gpu().select();
+    return std::make_unique<CudaEvent>(streams_);
+  }
+
+ private:
+  Streams streams_;
+  Libraries libraries_;
+  Workspace workspace_{*this};
+};
+
+}  // namespace
+}  // namespace halay::cuda
+
+halay::Gpu* halay::halay_open_gpu(int local_rank, const GpuOptions& options) {
+  return new cuda::CudaDevice(cuda::pin_gpu(local_rank), options);
+}

@@ -1,0 +1,21 @@
+#include "core/backends/cuda/libraries.h"
+
+namespace halay::cuda {
+
+Kernel compile(const ops::MatrixProduct& op, const Backend& backend) {
+  const int rows = as_int(op.product.shape[0]);
+  const int columns = as_int(op.product.shape[1]);
+  const int depth = as_int(op.depth());
+  const auto operation = [](bool transpose) { return transpose ? CUBLAS_OP_T : CUBLAS_OP_N; };
+  return [=](const Frame& frame) {
+    // Column-major cuBLAS sees each of our matrices transposed, and (L R)^T = R^T L^T.
+    check(cublasSgemm(backend.libraries.cublas(), operation(op.transpose_right),
+                      operation(op.transpose_left), columns, rows, depth, &kOne, frame.at(op.right),
+                      as_int(op.right.channels()), frame.at(op.left), as_int(op.left.channels()),
+                      beta_for(op.write), frame.at(op.product), columns),
+          "multiplying matrices");
+    add_bias(op.bias, op.product, frame, backend.stream);
+  };
+}
+
+}  // namespace halay::cuda

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <cmath>
+#include <cstdint>
+
+#include "core/backends/cuda/launch.h"
+
+// The part of Highway's vocabulary that elementwise-inl.h uses, for a thread with one lane.
+namespace halay::cuda::hn {
+
+template <class T>
+struct Lane {};
+
+template <class D>
+using RebindToUnsigned = Lane<std::uint32_t>;
+template <class D>
+using RebindToSigned = Lane<std::int32_t>;
+
+// clang-format off
+template <class T, class U> HALAY_DEVICE T Set(Lane<T>, U value) { return static_cast<T>(value); }
+template <class T> HALAY_DEVICE T Zero(Lane<T>) { return 0; }
+template <class T, class U> HALAY_DEVICE T Iota(Lane<T> d, U first) { return Set(d, first); }
+template <class T> HALAY_DEVICE T LoadU(Lane<T>, const T* from) { return *from; }
+template <class T> HALAY_DEVICE void StoreU(T value, Lane<T>, T* to) { *to = value; }
+
+template <class T> HALAY_DEVICE T Add(T left, T right) { return left + right; }
+template <class T> HALAY_DEVICE T Sub(T left, T right) { return left - right; }
+template <class T> HALAY_DEVICE T Mul(T left, T right) { return left * right; }
+template <class T> HALAY_DEVICE T Div(T left, T right) { return left / right; }
+template <class T> HALAY_DEVICE T Xor(T left, T right) { return left ^ right; }
+template <int kBits, class T> HALAY_DEVICE T ShiftRight(T value) { return value >> kBits; }
+HALAY_DEVICE inline float Sqrt(float value) { return sqrtf(value); }
+
+template <class T> HALAY_DEVICE bool Lt(T left, T right) { return left < right; }
+template <class T> HALAY_DEVICE T IfThenElseZero(bool condition, T yes) { return condition ? yes : 0; }
+template <class T> HALAY_DEVICE T IfThenZeroElse(bool condition, T no) { return condition ? 0 : no; }
+
+HALAY_DEVICE inline float ConvertTo(Lane<float> d, std::int32_t value) { return Set(d, value); }
+HALAY_DEVICE inline std::int32_t BitCast(Lane<std::int32_t> d, std::uint32_t bits) { return Set(d, bits); }
+// clang-format on
+
+}  // namespace halay::cuda::hn

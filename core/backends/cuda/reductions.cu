@@ -1,0 +1,210 @@
+#include "core/backends/cuda/team_reduce.h"
+
+namespace halay::cuda {
+namespace {
+
+/// A team sums 32 neighbouring columns, which it reads together, over one part of the rows.
+/// `term(index)` gives a Value, and `store(part, column, sum)` takes the result.
+template <class Value, class Term, class Store>
+struct SumColumns {
+  using Shared = Slots<Value>;
+  static constexpr int kColumns = 32;
+
+  std::int64_t rows;
+  std::int64_t columns;
+  std::int64_t parts;
+  Term term;
+  Store store;
+
+  HALAY_DEVICE void operator()(Team team, Shared& slots, std::int64_t index) const {
+    const std::int64_t part = index % parts;
+    const std::int64_t first = index / parts * kColumns;
+    const Range own = share_of(rows, parts, part);
+    team.each([&](int thread) {
+      const std::int64_t column = first + thread % kColumns;
+      Value sum{};
+      for (std::int64_t row = own.begin + thread / kColumns; row < own.end && column < columns;
+           row += Team::kThreads / kColumns) {
+        sum = sum + term(row * columns + column);
+      }
+      slots[thread] = sum;
+    });
+    fold(team, slots, kColumns);
+    team.each([&](int thread) {
+      if (thread < kColumns && first + thread < columns) store(part, first + thread, slots[thread]);
+    });
+  }
+};
+
+template <class Value>
+struct Table {
+  Value* values;
+  std::int64_t columns;
+
+  HALAY_DEVICE Value operator()(std::int64_t index) const { return values[index]; }
+  HALAY_DEVICE void operator()(std::int64_t row, std::int64_t column, Value value) const {
+    values[row * columns + column] = value;
+  }
+};
+
+/// Sums a tall matrix in two launches, so that enough teams have work.
+template <class Value>
+class ColumnSummer {
+ public:
+  ColumnSummer(const ops::Operand& matrix, WorkspaceClaim& claim, cudaStream_t stream)
+      : columns_(matrix.channels()),
+        rows_(matrix.elements() / columns_),
+        parts_(std::min<std::int64_t>(divide_up(rows_, 256), 512)),
+        partial_(claim.take<Value>(parts_ * columns_)),
+        stream_(stream) {}
+
+  template <class Term, class Store>
+  void operator()(const Term& term, const Store& store) const {
+    if (parts_ == 1) return pass(rows_, 1, term, store);
+    const Table<Value> table{partial_.get(), columns_};
+    pass(rows_, parts_, term, table);
+    pass(parts_, 1, table, store);
+  }
+
+  std::int64_t rows() const { return rows_; }
+
+ private:
+  template <class Term, class Store>
+  void pass(std::int64_t rows, std::int64_t parts, const Term& term, const Store& store) const {
+    using Body = SumColumns<Value, Term, Store>;
+    launch_teams(divide_up(columns_, Body::kColumns) * parts,
+                 Body{rows, columns_, parts, term, store}, stream_);
+  }
+
+  std::int64_t columns_;
+  std::int64_t rows_;
+  std::int64_t parts_;
+  Scratch<Value> partial_;
+  cudaStream_t stream_;
+};
+
+struct StoreRowSum {
+  float* sum;
+  bool add;
+
+  HALAY_DEVICE void operator()(std::int64_t /*part*/, std::int64_t column, float value) const {
+    sum[column] = add ? sum[column] + value : value;
+  }
+};
+
+struct Moments {
+  double plain;
+  double products;
+
+  HALAY_DEVICE Moments operator+(const Moments& other) const {
+    return {plain + other.plain, products + other.products};
+  }
+};
+
+struct MomentsOf {
+  const float* left;
+  const float* right;
+
+  HALAY_DEVICE Moments operator()(std::int64_t i) const {
+    return {left[i], static_cast<double>(left[i]) * right[i]};
+  }
+};
+
+struct StoreMoments {
+  double* sums;
+  std::int64_t channels;
+  std::int64_t count;
+
+  HALAY_DEVICE void operator()(std::int64_t /*part*/, std::int64_t c, Moments moments) const {
+    sums[c] = moments.plain;
+    sums[channels + c] = moments.products;
+    if (c == 0) sums[2 * channels] = static_cast<double>(count);
+  }
+};
+
+/// One thread for each lane of each block; see kNormBlockElements.
+struct SumSquares {
+  const float* values;
+  std::int64_t elements;
+  double* lanes;
+
+  HALAY_DEVICE void operator()(std::int64_t lane) const {
+    const std::int64_t begin = lane / kernels::kNormLanes * kernels::kNormBlockElements;
+    const std::int64_t end = begin + kernels::kNormBlockElements;
+    double sum = 0;
+    for (std::int64_t i = begin + lane % kernels::kNormLanes; i < end && i < elements;
+         i += kernels::kNormLanes) {
+      sum += static_cast<double>(values[i]) * values[i];
+    }
+    lanes[lane] = sum;
+  }
+};
+
+/// Adds up each run of `length` terms, in order.
+struct SumRuns {
+  const double* terms;
+  std::int64_t length;
+  double* sums;
+
+  HALAY_DEVICE double sum(std::int64_t run) const {
+    double total = 0;
+    for (std::int64_t i = 0; i < length; ++i) total += terms[run * length + i];
+    return total;
+  }
+  HALAY_DEVICE void operator()(std::int64_t run) const { sums[run] = sum(run); }
+};
+
+struct ClipFactor {
+  SumRuns squares;
+  double max_norm;
+  float* factor;
+
+  HALAY_DEVICE void operator()(std::int64_t run) const {
+    *factor = kernels::clip_factor(sqrt(squares.sum(run)), max_norm);
+  }
+};
+
+}  // namespace
+
+Kernel compile(const ops::SumRows& op, const Backend& backend) {
+  WorkspaceClaim claim(backend.workspace);
+  return [op, sum = ColumnSummer<float>(op.input, claim, backend.stream)](const Frame& frame) {
+    sum(Table<float>{frame.at(op.input), op.input.channels()},
+        StoreRowSum{frame.at(op.sum), op.write == ops::Write::kAdd});
+  };
+}
+
+std::function<void(const Frame&, double*)> sum_channels(const ops::Operand& left,
+                                                        const ops::Operand& right,
+                                                        WorkspaceClaim& claim,
+                                                        cudaStream_t stream) {
+  return [=, sum = ColumnSummer<Moments>(left, claim, stream)](const Frame& frame, double* sums) {
+    sum(MomentsOf{frame.at(left), frame.at(right)},
+        StoreMoments{sums, left.channels(), sum.rows()});
+  };
+}
+
+Kernel compile(const ops::ChannelSums& op, const Backend& backend) {
+  WorkspaceClaim claim(backend.workspace);
+  return [op, sum = sum_channels(op.left, op.right, claim, backend.stream)](const Frame& frame) {
+    sum(frame, frame.at<double>(op.sums));
+  };
+}
+
+Kernel compile(const ops::ClipNorm& op, const Backend& backend) {
+  const std::int64_t elements = op.values.elements();
+  const std::int64_t blocks = divide_up(elements, kernels::kNormBlockElements);
+  WorkspaceClaim claim(backend.workspace);
+  const Scratch<double> lanes = claim.take<double>(blocks * kernels::kNormLanes);
+  const Scratch<double> sums = claim.take<double>(blocks);
+  const Scratch<float> factor = claim.take<float>(1);
+  return [=, stream = backend.stream](const Frame& frame) {
+    float* values = frame.at(op.values);
+    launch(blocks * kernels::kNormLanes, SumSquares{values, elements, lanes.get()}, stream);
+    launch(blocks, SumRuns{lanes.get(), kernels::kNormLanes, sums.get()}, stream);
+    launch(1, ClipFactor{{sums.get(), blocks, nullptr}, op.max_norm, factor.get()}, stream);
+    run(kernels::Scale{elements, values, factor.get()}, stream);
+  };
+}
+
+}  // namespace halay::cuda

@@ -1,0 +1,30 @@
+#pragma once
+
+#include "core/base/module.h"
+#include "core/device/device.h"
+
+namespace halay {
+
+struct GpuOptions {
+  /// Lets convolutions and matrix products round their factors to 10 bits, on Ampere and later.
+  bool tf32 = false;
+  /// Keeps to algorithms that give the same bits each time.
+  bool deterministic = true;
+};
+
+class Gpu : public Device {
+ public:
+  /// The same in every process, unlike the GPU's number.
+  virtual std::string uuid() const = 0;
+  /// Makes this GPU the calling thread's current one, and returns the queue's cudaStream_t.
+  virtual void* stream(Queue queue) = 0;
+};
+
+/// Pins this process to visible GPU number `local_rank`, modulo their count: a task that sees only
+/// its own GPU thus takes number 0. Throws Unavailable if there is no GPU to use.
+std::unique_ptr<Gpu> open_gpu(int local_rank, const GpuOptions& options);
+
+/// What the CUDA module exports.
+extern "C" Gpu* halay_open_gpu(int local_rank, const GpuOptions& options);
+
+}  // namespace halay

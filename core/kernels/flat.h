@@ -1,0 +1,32 @@
+#pragma once
+
+#include <variant>
+
+#include "core/kernels/batch_norm.h"
+#include "core/kernels/elementwise.h"
+
+namespace halay::kernels {
+
+/// A kernel that does the same for each of its `elements`, in any order. It is written once, and
+/// each back end has one function that runs them all.
+using Flat =
+    std::variant<Add, Relu, ReluGradient, Dropout, Scale, SgdUpdate, RmsPropUpdate, AdamUpdate,
+                 Statistics, InverseDeviation, Normalize, GradientTrend, NormalizeGradient>;
+
+/// It is called with each index. The arithmetic of all others is in elementwise-inl.h.
+template <class Args>
+concept Scalar = std::invocable<const Args, std::int64_t>;
+
+/// It works on a matrix, and no vector may straddle two rows.
+template <class Args>
+concept ByRows = requires(const Args& args) {
+  args.row_elements;
+};
+
+/// An op that is one flat kernel.
+template <class Op>
+concept FlatOp = requires(const Op& op, const Frame& frame) {
+  kernels::bind(op, frame);
+};
+
+}  // namespace halay::kernels

@@ -1,0 +1,49 @@
+#include "launcher/device_choice.h"
+
+#include <filesystem>
+
+#include "core/backends/cpu/cpu_device.h"
+#include "core/base/environment.h"
+#include "core/base/text.h"
+#include "core/comm/agreement.h"
+#include "launcher/threads.h"
+
+namespace halay {
+namespace {
+
+/// Whether the user can expect a GPU: there is a driver, and the GPUs were not hidden on purpose.
+bool gpu_expected() {
+  const char* visible = std::getenv("CUDA_VISIBLE_DEVICES");
+  if (visible != nullptr) return *visible != '\0' && *visible != '-';
+  std::error_code ignored;
+  return std::filesystem::exists("/dev/nvidiactl", ignored);
+}
+
+}  // namespace
+
+DeviceChoice choose_device(const Session& session, const JobOptions& options) {
+  const ThreadPlan threads = plan_threads(session, options.threads);
+  DeviceChoice choice;
+  run_together(session.world(), [&] {
+    try {
+      if (options.device != DeviceKind::kCpu) {
+        choice.device = open_gpu(session.local_rank(), options.gpu);
+        return;
+      }
+    } catch (const Unavailable& reason) {
+      if (options.device == DeviceKind::kCuda) {
+        throw InputError(fmt::format("--device cuda: {}", reason.what()));
+      }
+      if (gpu_expected()) {
+        choice.advice = fmt::format("using the CPU of {}: {}", host_name(), reason.what());
+      }
+    }
+    choice.device = make_cpu_device(threads.threads);
+    if (choice.advice.empty()) {
+      choice.advice = options.gpu.tf32 ? "--precision tf32 has no effect on a CPU" : threads.advice;
+    }
+  });
+  return choice;
+}
+
+}  // namespace halay

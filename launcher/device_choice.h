@@ -1,0 +1,17 @@
+#pragma once
+
+#include "collectives/session.h"
+#include "launcher/job_options.h"
+
+namespace halay {
+
+struct DeviceChoice {
+  std::unique_ptr<Device> device;
+  /// A warning for the user, if the choice wastes something.
+  std::string advice;
+};
+
+/// Opens this rank's device. Collective: a failure is thrown on every rank.
+DeviceChoice choose_device(const Session& session, const JobOptions& options);
+
+}  // namespace halay

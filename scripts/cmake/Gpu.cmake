@@ -1,0 +1,22 @@
+# Sets HALAY_CUDA_FOUND and NCCL_FOUND. Without them the build has no modules, and is whole otherwise.
+if(HALAY_CUDA)
+  find_package(CUDAToolkit 12 QUIET)
+endif()
+if(HALAY_CUDA AND CUDAToolkit_FOUND AND CUDAToolkit_NVCC_EXECUTABLE)
+  find_package(cuDNN)
+endif()
+if(NOT cuDNN_FOUND)
+  message(STATUS "halay: no CUDA module; it needs HALAY_CUDA, the CUDA toolkit 12 or later, and cuDNN")
+  return()
+endif()
+
+if(NOT DEFINED CMAKE_CUDA_COMPILER)
+  set(CMAKE_CUDA_COMPILER "${CUDAToolkit_NVCC_EXECUTABLE}")
+endif()
+if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
+  # The last also leaves PTX, which later GPUs compile for themselves.
+  set(CMAKE_CUDA_ARCHITECTURES 75-real 80-real 86-real 89-real 90)
+endif()
+enable_language(CUDA)
+set(HALAY_CUDA_FOUND ON)
+find_package(NCCL)

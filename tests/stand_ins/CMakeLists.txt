@@ -1,0 +1,64 @@
+# Stand-ins for the calls of CUDA, cuBLAS, cuDNN and NCCL that the modules make, and the modules'
+# own code linked to them. cuDNN's descriptor calls need no GPU, and stay the real ones.
+add_library(stand_ins SHARED
+  cublas.cpp cudnn.cpp cudnn_batch_norm.cpp cudnn_convolution.cpp cudnn_pooling.cpp machine.cpp
+  nccl.cpp runtime.cpp)
+halay_configure(stand_ins)
+target_link_libraries(stand_ins PUBLIC halay::base cuDNN::cuDNN)
+target_include_directories(stand_ins SYSTEM PUBLIC ${NCCL_INCLUDE_DIR} ${CUDAToolkit_INCLUDE_DIRS})
+set_target_properties(stand_ins PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}")
+
+# The kernels as C++, with include/ in place of the one header that has CUDA syntax.
+get_target_property(kernels halay_cuda_host HALAY_KERNELS)
+set_source_files_properties(${kernels} PROPERTIES LANGUAGE CXX)
+halay_objects(stand_in_kernels ${kernels})
+target_include_directories(stand_in_kernels BEFORE PRIVATE include)
+target_link_libraries(stand_in_kernels PUBLIC stand_ins)
+
+# Builds libhalay_<name>.so in <folder>, from the module's objects and the other sources given.
+function(stand_in_module folder name objects)
+  set(target stand_in_${folder}_${name})
+  halay_module(${target} ${objects} ${ARGN})
+  if(name STREQUAL cuda)
+    target_link_libraries(${target} PRIVATE stand_in_kernels)
+  endif()
+  target_link_libraries(${target} PRIVATE stand_ins spdlog::spdlog)
+  set_target_properties(${target} PROPERTIES OUTPUT_NAME halay_${name}
+                        LIBRARY_OUTPUT_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}/${folder}")
+endfunction()
+
+# A module with one planted fault: <file> with <right> replaced by <wrong>.
+function(faulty_module folder name file right wrong)
+  set(source "${PROJECT_SOURCE_DIR}/${file}")
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${source}")
+  file(READ "${source}" original)
+  string(REPLACE "${right}" "${wrong}" faulty "${original}")
+  if(faulty STREQUAL original)
+    message(FATAL_ERROR "${file} no longer holds the place for the fault ${folder}: ${right}")
+  endif()
+  file(CONFIGURE OUTPUT ${folder}.cpp CONTENT "${faulty}" @ONLY)
+  get_filename_component(base "${file}" NAME)
+  stand_in_module(${folder} ${name} "$<FILTER:$<TARGET_OBJECTS:halay_${name}_host>,EXCLUDE,${base}>"
+                  "${CMAKE_CURRENT_BINARY_DIR}/${folder}.cpp")
+endfunction()
+
+stand_in_module(cuda cuda "$<TARGET_OBJECTS:halay_cuda_host>")
+stand_in_module(nccl nccl "$<TARGET_OBJECTS:halay_nccl_host>")
+faulty_module(no_wait_before nccl collectives/nccl/nccl_communicator.cpp
+              "ready_->hold(Queue::kExchange);" "")
+faulty_module(no_wait_after nccl collectives/nccl/nccl_communicator.cpp
+              "hold(Queue::kCompute)" "hold(Queue::kExchange)")
+faulty_module(swapped_operand cuda core/backends/cuda/cudnn_pooling.cpp
+              "frame.at(op.output_gradient)" "frame.at(op.output)")
+faulty_module(swapped_factors cuda core/backends/cuda/matrix.cpp
+              "frame.at(op.right)" "frame.at(op.left)")
+faulty_module(tf32_by_default cuda core/backends/cuda/cudnn_convolution.cpp
+              "CUDNN_FMA_MATH" "CUDNN_DEFAULT_MATH")
+
+set(modules "HALAY_MODULE_PATH=${CMAKE_CURRENT_BINARY_DIR}/cuda:${CMAKE_CURRENT_BINARY_DIR}/nccl")
+halay_test(conformance.stand_ins NEVER_SKIPPED
+           ENVIRONMENT ${modules} CUDA_VISIBLE_DEVICES=0 COMMAND conformance cuda)
+halay_test(collectives.stand_ins.nccl NEVER_SKIPPED RANKS 3
+           ENVIRONMENT ${modules} CUDA_VISIBLE_DEVICES=0,1,2 COMMAND gpu_collectives)
+halay_test(collectives.stand_ins.staged NEVER_SKIPPED RANKS 3
+           ENVIRONMENT ${modules} CUDA_VISIBLE_DEVICES=0 COMMAND gpu_collectives)

@@ -1,0 +1,165 @@
+#include "tests/stand_ins/machine.h"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <bit>
+#include <cstring>
+#include <fstream>
+#include <iostream>
+#include <list>
+#include <map>
+#include <thread>
+
+#include "core/base/clock.h"
+#include "core/base/environment.h"
+#include "core/base/range.h"
+
+namespace halay::stand_in {
+namespace {
+
+constexpr std::size_t kAddressSpace = std::size_t{64} << 30;
+constexpr std::int64_t kPage = 4096;
+
+struct Machine {
+  std::recursive_mutex mutex;
+  std::list<Stream> streams;
+  /// Addresses are never reused, so a freed one is refused.
+  std::byte* base = static_cast<std::byte*>(
+      mmap(nullptr, kAddressSpace, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0));
+  std::size_t used = kPage;
+  std::map<const std::byte*, std::size_t, std::greater<>> allocations;
+  int openings = 0;
+};
+
+Machine& machine() {
+  static Machine& instance = *new Machine;  // Outlives the modules' own statics.
+  return instance;
+}
+
+/// While one lives, device memory can be read and written.
+struct Opening {
+  Opening() {
+    if (machine().openings++ == 0) mprotect(machine().base, machine().used, PROT_READ | PROT_WRITE);
+  }
+  Opening(const Opening&) = delete;
+  Opening& operator=(const Opening&) = delete;
+  ~Opening() {
+    if (--machine().openings == 0) mprotect(machine().base, machine().used, PROT_NONE);
+  }
+};
+
+}  // namespace
+
+bool Stream::run_to(std::int64_t position) {
+  if (finished >= position) return true;
+  const Opening opening;
+  for (; finished < position && tasks.front()(); ++finished) tasks.pop_front();
+  return finished >= position;
+}
+
+std::unique_lock<std::recursive_mutex> lock() { return std::unique_lock(machine().mutex); }
+
+void require(bool condition, std::string_view otherwise) {
+  if (condition) return;
+  std::cerr << "stand-in: " << otherwise << '\n';
+  _exit(70);
+}
+
+int& current_gpu() {
+  thread_local int gpu = -1;
+  return gpu;
+}
+
+cudaStream_t make_stream() {
+  const auto held = lock();
+  return reinterpret_cast<cudaStream_t>(&machine().streams.emplace_back());
+}
+
+Stream& stream_of(cudaStream_t stream) {
+  require(stream != nullptr, "work was put on the default stream");
+  require(current_gpu() >= 0, "a stream was used before cudaSetDevice");
+  return *reinterpret_cast<Stream*>(stream);
+}
+
+void enqueue(cudaStream_t stream, std::function<void()> work) {
+  const auto held = lock();
+  stream_of(stream).tasks.emplace_back([work = std::move(work)] {
+    work();
+    return true;
+  });
+}
+
+void synchronize() {
+  trace("synchronize");
+  for (const Stopwatch waiting;; back_off(waiting.elapsed())) {
+    const auto held = lock();
+    bool idle = true;
+    for (Stream& stream : machine().streams) idle = stream.run_to(stream.end()) && idle;
+    if (idle) return;
+    require(waiting.elapsed() < Seconds(120), "the host is blocked behind work that never ends");
+  }
+}
+
+void* allocate_device(std::size_t bytes) {
+  trace("allocate");
+  const auto held = lock();
+  const auto limit = environment_integer("HALAY_STAND_IN_LARGEST_ALLOCATION").value_or(1LL << 32);
+  if (bytes > static_cast<std::size_t>(limit)) return nullptr;
+  std::byte* data = machine().base + machine().used;
+  machine().used += round_up(static_cast<std::int64_t>(bytes), kPage) + kPage;
+  machine().allocations[data] = bytes;
+  const Opening opening;
+  return std::memset(data, 0xFF, bytes);
+}
+
+void free_device(void* data) {
+  synchronize();
+  const auto held = lock();
+  const auto found = machine().allocations.find(static_cast<std::byte*>(data));
+  require(found != machine().allocations.end(), "cudaFree of what cudaMalloc did not give");
+  madvise(data, found->second, MADV_DONTNEED);
+  machine().allocations.erase(found);
+}
+
+bool on_device(const void* data) {
+  return std::bit_cast<std::uintptr_t>(data) - std::bit_cast<std::uintptr_t>(machine().base) <
+         kAddressSpace;
+}
+
+void require_device(const void* data, std::int64_t bytes, std::string_view name) {
+  if (bytes == 0) return;
+  require(on_device(data), std::string(name) + " is not device memory");
+  const auto held = lock();
+  const auto* begin = static_cast<const std::byte*>(data);
+  const auto found = machine().allocations.lower_bound(begin);
+  require(found != machine().allocations.end() && begin + bytes <= found->first + found->second,
+          std::string(name) + " is out of bounds");
+}
+
+void refuse_host_pointers(std::span<const std::byte> arguments) {
+  for (std::size_t at = 0; at + sizeof(void*) <= arguments.size(); at += sizeof(void*)) {
+    std::uintptr_t word = 0;
+    std::memcpy(&word, &arguments[at], sizeof word);
+    auto* page = std::bit_cast<void*>(word / kPage * kPage);
+    // Counts lie far below any mapping.
+    const bool mapped = word >> 40U != 0 && msync(page, 1, MS_ASYNC) == 0;
+    require(!mapped || on_device(page), "a kernel was given a pointer to host memory");
+  }
+}
+
+float scalar(const void* value) {
+  require(value != nullptr && !on_device(value), "alpha and beta must be on the host");
+  return *static_cast<const float*>(value);
+}
+
+float to_tf32(float value) {
+  return std::bit_cast<float>((std::bit_cast<std::uint32_t>(value) + 0x1000U) & 0xFFFFE000U);
+}
+
+void trace(std::string_view event) {
+  static const auto path = environment_text("HALAY_STAND_IN_TRACE");
+  if (path) std::ofstream(*path, std::ios::app) << std::string(event) + '\n';
+}
+
+}  // namespace halay::stand_in

@@ -1,0 +1,262 @@
+// NCCL in non-blocking mode: a call reaches its stream only when the caller polls for it.
+//
+// HALAY_STAND_IN_NCCL_FAULT=error or =stall breaks this rank's 20th operation.
+#include <nccl.h>
+
+#include <algorithm>
+#include <cstring>
+#include <set>
+#include <vector>
+
+#include "core/base/data_type.h"
+#include "core/base/environment.h"
+#include "tests/stand_ins/machine.h"
+#include "tests/stand_ins/nccl_mail.h"
+
+using namespace halay;
+using namespace halay::stand_in;
+
+namespace {
+
+using Messages = std::vector<std::string>;
+
+struct Member {
+  int rank;
+  int size;
+  Mail mail;
+  /// Each is polled until it returns true.
+  std::vector<Task> in_progress;
+  ncclResult_t error = ncclSuccess;
+  bool aborted = false;
+  bool stalled = false;
+  int operations = 0;
+
+  /// A task that sends `outgoing(peer)` to every rank, and gives `finish` what each rank sent.
+  Task exchange(std::function<std::string(int)> outgoing,
+                std::function<void(const Messages&)> finish) {
+    return [=, this, incoming = Messages(), sent = false]() mutable {
+      if (aborted) return true;
+      if (stalled) return false;
+      for (int peer = 0; !sent && peer < size; ++peer) mail.send(peer, outgoing(peer));
+      sent = true;
+      while (std::ssize(incoming) < size) {
+        std::optional<std::string> message = mail.receive(static_cast<int>(incoming.size()));
+        if (!message) return false;
+        incoming.push_back(std::move(*message));
+      }
+      finish(incoming);
+      return true;
+    };
+  }
+
+  void plant_fault() {
+    const auto fault = environment_text("HALAY_STAND_IN_NCCL_FAULT");
+    if (++operations != 20 || !fault) return;
+    stalled = true;
+    if (*fault == "error") error = ncclRemoteError;
+  }
+};
+
+Member& member_of(ncclComm_t communicator) {
+  Member& member = *reinterpret_cast<Member*>(communicator);
+  require(communicator != nullptr && !member.aborted,
+          "an NCCL communicator was used after its end");
+  return member;
+}
+
+thread_local int group_depth = 0;
+
+DataType type_of(ncclDataType_t type) {
+  const std::map<ncclDataType_t, DataType> types{{ncclUint8, DataType::kUint8},
+                                                 {ncclInt32, DataType::kInt32},
+                                                 {ncclInt64, DataType::kInt64},
+                                                 {ncclFloat32, DataType::kFloat32},
+                                                 {ncclFloat64, DataType::kFloat64}};
+  return types.at(type);
+}
+
+/// `count` elements on the device.
+struct Block {
+  void* data;
+  std::size_t count;
+  ncclDataType_t type;
+
+  Block(const void* values, std::size_t elements, ncclDataType_t element_type,
+        std::size_t index = 0)
+      : data(const_cast<void*>(values)), count(elements), type(element_type) {
+    data = static_cast<char*>(data) + index * bytes();
+    require_device(data, static_cast<std::int64_t>(bytes()), "a buffer of NCCL");
+  }
+
+  std::size_t bytes() const { return count * bytes_per_element(type_of(type)); }
+  std::string read() const { return {static_cast<const char*>(data), bytes()}; }
+  void write(const std::string& message) const {
+    require(message.size() == bytes(), "ranks gave NCCL different counts");
+    message.copy(static_cast<char*>(data), bytes());
+  }
+
+  void reduce(const Messages& terms, ncclRedOp_t op) const {
+    write(terms[0]);
+    visit_type(type_of(type), [&]<class T>(T other) {
+      for (const std::string& term : std::span(terms).subspan(1)) {
+        require(term.size() == bytes(), "ranks gave NCCL different counts");
+        for (std::size_t i = 0; i < count; ++i) {
+          T& value = static_cast<T*>(data)[i];
+          std::memcpy(&other, &term[i * sizeof(T)], sizeof(T));
+          if (op == ncclSum) value = static_cast<T>(value + other);
+          if (op == ncclMin) value = std::min(value, other);
+          if (op == ncclMax) value = std::max(value, other);
+        }
+      }
+    });
+  }
+};
+
+ncclResult_t submit(ncclComm_t communicator, cudaStream_t stream,
+                    std::function<std::string(int)> outgoing,
+                    std::function<void(const Messages&)> finish) {
+  const auto held = lock();
+  Member& member = member_of(communicator);
+  require(group_depth > 0 || member.in_progress.empty(), "NCCL was called while still in progress");
+  Stream& queue = stream_of(stream);
+  member.in_progress.emplace_back(
+      [&member, &queue, task = member.exchange(std::move(outgoing), std::move(finish))] {
+        queue.tasks.emplace_back([&member] {
+          member.plant_fault();
+          return true;
+        });
+        queue.tasks.push_back(task);
+        return true;
+      });
+  return group_depth > 0 ? ncclSuccess : ncclInProgress;
+}
+
+}  // namespace
+
+// NOLINTBEGIN(readability-inconsistent-declaration-parameter-name)
+
+const char* ncclGetErrorString(ncclResult_t /*result*/) { return "a stand-in's error"; }
+const char* ncclGetLastError(ncclComm_t /*communicator*/) { return "planted"; }
+
+ncclResult_t ncclGetVersion(int* version) {
+  *version = NCCL_VERSION_CODE;
+  return ncclSuccess;
+}
+
+ncclResult_t ncclGetUniqueId(ncclUniqueId* id) {
+  *id = {};
+  (std::filesystem::temp_directory_path() / "halay-nccl-XXXXXX")
+      .string()
+      .copy(id->internal, sizeof id->internal - 1);
+  return mkdtemp(id->internal) != nullptr ? ncclSuccess : ncclSystemError;
+}
+
+ncclResult_t ncclCommInitRankConfig(ncclComm_t* communicator, int size, ncclUniqueId id, int rank,
+                                    ncclConfig_t* config) {
+  require(current_gpu() >= 0, "NCCL was started before cudaSetDevice");
+  require(config->blocking == 0, "a blocking NCCL communicator cannot be aborted safely");
+  auto* member = new Member{rank, size, Mail(id.internal, rank)};
+  const std::string place =
+      std::to_string(current_gpu()) + environment_text("NCCL_HOSTID").value_or("");
+  member->in_progress.push_back(
+      member->exchange([place](int) { return std::string(place); },
+                       [member](const Messages& places) {
+                         if (std::set(places.begin(), places.end()).size() < places.size())
+                           member->error = ncclInvalidUsage;
+                       }));
+  *communicator = reinterpret_cast<ncclComm_t>(member);
+  return ncclInProgress;
+}
+
+ncclResult_t ncclCommGetAsyncError(ncclComm_t communicator, ncclResult_t* state) {
+  const auto held = lock();
+  Member& member = member_of(communicator);
+  std::vector<Task>& tasks = member.in_progress;
+  *state = tasks.empty() || member.error != ncclSuccess ? member.error : ncclInProgress;
+  if (!tasks.empty() && tasks.front()()) tasks.erase(tasks.begin());
+  return ncclSuccess;
+}
+
+ncclResult_t ncclCommFinalize(ncclComm_t communicator) {
+  trace("nccl finalize");
+  const auto held = lock();
+  Member& member = member_of(communicator);
+  // The last to leave removes the folder, so rank 0 hears from all once more.
+  member.in_progress.push_back(member.exchange(
+      [](int) { return ""; }, [&member](const Messages&) { member.mail.send(0, ""); }));
+  for (int peer = 0; member.rank == 0 && peer < member.size; ++peer) {
+    member.in_progress.emplace_back(
+        [&member, peer] { return member.mail.receive(peer).has_value(); });
+  }
+  return ncclInProgress;
+}
+
+ncclResult_t ncclCommDestroy(ncclComm_t communicator) {
+  const auto held = lock();
+  Member& member = member_of(communicator);
+  require(member.in_progress.empty(), "an NCCL communicator was destroyed while in progress");
+  if (member.rank == 0) member.mail.close();
+  member.aborted = true;
+  return ncclSuccess;
+}
+
+ncclResult_t ncclCommAbort(ncclComm_t communicator) {
+  trace("nccl abort");
+  const auto held = lock();
+  member_of(communicator).mail.close();
+  member_of(communicator).aborted = true;
+  return ncclSuccess;
+}
+
+ncclResult_t ncclGroupStart() {
+  ++group_depth;
+  return ncclSuccess;
+}
+
+ncclResult_t ncclGroupEnd() { return --group_depth > 0 ? ncclSuccess : ncclInProgress; }
+
+ncclResult_t ncclAllReduce(const void* from, void* to, std::size_t count, ncclDataType_t type,
+                           ncclRedOp_t op, ncclComm_t communicator, cudaStream_t stream) {
+  return submit(
+      communicator, stream, [source = Block(from, count, type)](int) { return source.read(); },
+      [op, target = Block(to, count, type)](const Messages& all) { target.reduce(all, op); });
+}
+
+ncclResult_t ncclReduce(const void* from, void* to, std::size_t count, ncclDataType_t type,
+                        ncclRedOp_t op, int root, ncclComm_t communicator, cudaStream_t stream) {
+  return submit(
+      communicator, stream, [source = Block(from, count, type)](int) { return source.read(); },
+      [=, rank = member_of(communicator).rank](const Messages& all) {
+        if (rank == root) Block(to, count, type).reduce(all, op);
+      });
+}
+
+ncclResult_t ncclBroadcast(const void* from, void* to, std::size_t count, ncclDataType_t type,
+                           int root, ncclComm_t communicator, cudaStream_t stream) {
+  return submit(
+      communicator, stream,
+      [=, rank = member_of(communicator).rank](int) {
+        return rank == root ? Block(from, count, type).read() : "";
+      },
+      [root, target = Block(to, count, type)](const Messages& all) { target.write(all.at(root)); });
+}
+
+ncclResult_t ncclReduceScatter(const void* from, void* to, std::size_t count_each,
+                               ncclDataType_t type, ncclRedOp_t op, ncclComm_t communicator,
+                               cudaStream_t stream) {
+  return submit(
+      communicator, stream, [=](int peer) { return Block(from, count_each, type, peer).read(); },
+      [op, target = Block(to, count_each, type)](const Messages& all) { target.reduce(all, op); });
+}
+
+ncclResult_t ncclAllGather(const void* from, void* to, std::size_t count_each, ncclDataType_t type,
+                           ncclComm_t communicator, cudaStream_t stream) {
+  return submit(
+      communicator, stream, [source = Block(from, count_each, type)](int) { return source.read(); },
+      [=](const Messages& all) {
+        for (std::size_t rank = 0; rank < all.size(); ++rank)
+          Block(to, count_each, type, rank).write(all[rank]);
+      });
+}
+
+// NOLINTEND(readability-inconsistent-declaration-parameter-name)
