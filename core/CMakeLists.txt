@@ -12,6 +12,7 @@ halay_library(halay_base base
   comm/agreement.cpp
   comm/communicator.cpp
   comm/gradient_reducer.cpp
+  comm/host_memory.cpp
   device/device.cpp
   device/gpu.cpp
   device/ops.cpp)
@@ -30,15 +31,36 @@ halay_library(halay_core core
   backends/cpu/softmax.cpp
   backends/cpu/threads.cpp
   data/dataset.cpp
-  data/idx.cpp
-  data/idx_folder.cpp
+  data/labels.cpp
   data/loader.cpp
   data/open.cpp
+  data/readers/archive.cpp
+  data/readers/array_samples.cpp
+  data/readers/arrays.cpp
+  data/readers/cifar.cpp
+  data/readers/csv.cpp
+  data/readers/idx.cpp
+  data/readers/idx_folder.cpp
+  data/readers/image_codec.cpp
+  data/readers/image_files.cpp
+  data/readers/image_folder.cpp
+  data/readers/jpeg.cpp
+  data/readers/npy.cpp
+  data/readers/png.cpp
+  data/readers/readers.cpp
+  data/readers/table.cpp
+  data/readers/text.cpp
   data/safetensors.cpp
   data/sampler.cpp
+  data/schema.cpp
+  data/toml_file.cpp
+  data/unicode.cpp
+  data/words.cpp
   graph/graph.cpp
+  graph/layers/batch_norm.cpp
   graph/layers/elementwise.cpp
   graph/layers/linear.cpp
+  graph/layers/lstm.cpp
   graph/layers/spatial.cpp
   graph/memory_planner.cpp
   graph/model.cpp
@@ -50,7 +72,9 @@ halay_library(halay_core core
   optim/rate_schedule.cpp
   train/checkpoint.cpp
   train/evaluator.cpp
+  train/generator.cpp
   train/metrics.cpp
+  train/predictor.cpp
   train/progress.cpp
   train/run_folder.cpp
   train/trainer.cpp
@@ -58,7 +82,8 @@ halay_library(halay_core core
 target_link_libraries(halay_core
   PUBLIC halay::base
   PRIVATE OpenMP::OpenMP_CXX Threads::Threads ZLIB::ZLIB hwy::hwy nlohmann_json::nlohmann_json
-          oneDNN::oneDNN spdlog::spdlog)
+          oneDNN::oneDNN spdlog::spdlog JPEG::JPEG LibArchive::LibArchive PNG::PNG
+          tomlplusplus::tomlplusplus utf8proc::utf8proc)
 
 if(HALAY_CUDA_FOUND)
   add_subdirectory(backends/cuda)

@@ -9,11 +9,16 @@ halay_executable(halay_program
   cli/config_file.cpp
   cli/eval.cpp
   cli/flags.cpp
+  cli/generate.cpp
   cli/job_flags.cpp
   cli/main.cpp
+  cli/model_flags.cpp
+  cli/predict.cpp
   cli/run_settings.cpp
+  cli/text_samples.cpp
   cli/train.cpp
-  cli/train_flags.cpp)
+  cli/train_flags.cpp
+  cli/trained_model.cpp)
 set_target_properties(halay_program PROPERTIES OUTPUT_NAME halay)
 target_compile_definitions(halay_program PRIVATE HALAY_VERSION="${PROJECT_VERSION}")
 target_link_libraries(halay_program PRIVATE halay::halay cxxopts::cxxopts

@@ -28,6 +28,7 @@ Context::Context(std::shared_ptr<Session> session, const JobOptions& options)
   world().set_timeout(options.timeout);
   DeviceChoice choice = choose_device(*session_, options);
   device_ = std::move(choice.device);
+  threads_ = choice.threads;
   log_devices(world(), *device_);
   warn_once(world(), choice.advice);
   gpu_world_ = connect_gpus(world(), dynamic_cast<Gpu*>(device_.get()), options.timeout);

@@ -21,6 +21,8 @@ class Context {
   /// All ranks. It takes buffers on the host and on `device`.
   Communicator& world() const { return gpu_world_ ? *gpu_world_ : session_->world(); }
   Device& device() const { return *device_; }
+  /// The host threads that this rank may keep busy.
+  int threads() const { return threads_; }
 
   /// Every rank calls it last. If one ends without it, the launcher ends the job as failed.
   void close();
@@ -29,6 +31,7 @@ class Context {
   std::shared_ptr<Session> session_;
   std::unique_ptr<Device> device_;
   std::unique_ptr<Communicator> gpu_world_;
+  int threads_ = 1;
 };
 
 /// Joins the job that started this process, or makes a job of one rank. Collective.

@@ -23,11 +23,12 @@ bool gpu_expected() {
 
 DeviceChoice choose_device(const Session& session, const JobOptions& options) {
   const ThreadPlan threads = plan_threads(session, options.threads);
-  DeviceChoice choice;
+  DeviceChoice choice{.threads = threads.threads};
   run_together(session.world(), [&] {
     try {
       if (options.device != DeviceKind::kCpu) {
         choice.device = open_gpu(session.local_rank(), options.gpu);
+        choice.advice = threads.advice;
         return;
       }
     } catch (const Unavailable& reason) {

@@ -7,6 +7,8 @@ namespace halay {
 
 struct DeviceChoice {
   std::unique_ptr<Device> device;
+  /// The host threads that this rank may keep busy.
+  int threads = 1;
   /// A warning for the user, if the choice wastes something.
   std::string advice;
 };

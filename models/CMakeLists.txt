@@ -1,2 +1,10 @@
-halay_library(halay_models models catalog.cpp mnist_cnn.cpp)
-target_link_libraries(halay_models PUBLIC halay::core)
+halay_library(halay_models models
+  catalog.cpp
+  definition.cpp
+  file/fields.cpp
+  file/layer_types.cpp
+  file/model_file.cpp
+  plain_networks.cpp
+  resnet.cpp)
+target_link_libraries(halay_models PUBLIC halay::core
+                                   PRIVATE spdlog::spdlog tomlplusplus::tomlplusplus)

@@ -41,10 +41,18 @@ halay_test_program(unit_tests
   core/cores_test.cpp
   core/graph_test.cpp
   core/optim_test.cpp
+  core/parsers_test.cpp
   core/safetensors_test.cpp
   core/sampling_test.cpp
+  fuzz/parsers.cpp
   support/main.cpp)
 halay_test(unit COMMAND unit_tests)
+
+if(HALAY_FUZZ)
+  halay_executable(fuzzer fuzz/main.cpp fuzz/parsers.cpp)
+  target_link_libraries(fuzzer PRIVATE halay::halay)
+  target_link_options(fuzzer PRIVATE -fsanitize=fuzzer)
+endif()
 
 halay_test_program(conformance
   conformance/batch_norm_test.cpp
@@ -54,8 +62,10 @@ halay_test_program(conformance
   conformance/matrix_test.cpp
   conformance/reference.cpp
   conformance/reference_batch_norm.cpp
+  conformance/reference_sequence.cpp
   conformance/reference_spatial.cpp
   conformance/reference_updates.cpp
+  conformance/sequence_test.cpp
   conformance/spatial_test.cpp
   conformance/trial.cpp
   conformance/updates_test.cpp)

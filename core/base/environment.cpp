@@ -2,9 +2,11 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <charconv>
 #include <cstdlib>
+#include <fstream>
 
 namespace halay {
 
@@ -19,6 +21,27 @@ std::optional<std::int64_t> environment_integer(const char* name) {
   std::int64_t value = 0;
   if (std::from_chars(text.data(), text.data() + text.size(), value).ec != std::errc()) return {};
   return value;
+}
+
+std::int64_t free_memory_bytes() {
+  std::int64_t bytes = sysconf(_SC_AVPHYS_PAGES) * sysconf(_SC_PAGESIZE);
+  std::ifstream table("/proc/meminfo");
+  for (std::string word; table >> word;) {
+    if (std::int64_t kib = 0; word == "MemAvailable:" && table >> kib) bytes = kib << 10;
+  }
+  // Under SLURM the limit is that of a group further down, or of one of its parents.
+  std::ifstream groups("/proc/self/cgroup");
+  for (std::string line; std::getline(groups, line);) {
+    const bool unified = line.starts_with("0::");
+    if (!unified && line.find(":memory:") == std::string::npos) continue;
+    for (std::string group = line.substr(line.rfind(':') + 1) + '/'; !group.empty();) {
+      group.resize(group.rfind('/') == std::string::npos ? 0 : group.rfind('/'));
+      std::ifstream file(unified ? "/sys/fs/cgroup" + group + "/memory.max"
+                                 : "/sys/fs/cgroup/memory" + group + "/memory.limit_in_bytes");
+      if (std::int64_t limit = 0; file >> limit) bytes = std::min(bytes, limit);
+    }
+  }
+  return bytes;
 }
 
 std::string host_name() {

@@ -14,4 +14,7 @@ std::optional<std::int64_t> environment_integer(const char* name);
 
 std::string host_name();
 
+/// What could be allocated without swapping, within the control group's limit.
+std::int64_t free_memory_bytes();
+
 }  // namespace halay

@@ -5,7 +5,15 @@
 namespace halay {
 
 /// What a random number is for. Each purpose draws from a stream of its own.
-enum class RandomPurpose : std::uint8_t { kWeights, kOrder, kHoldOut, kDropout, kSyntheticData };
+enum class RandomPurpose : std::uint8_t {
+  kWeights,
+  kOrder,
+  kHoldOut,
+  kDropout,
+  kSyntheticData,
+  kAugmentation,
+  kSampling
+};
 
 /// Counter-based random numbers (SplitMix64): a value is a pure function of the seed and a path of
 /// counters, so it is the same on any rank, thread, device and standard library.

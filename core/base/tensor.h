@@ -12,6 +12,8 @@ namespace halay {
 struct Tensor {
   Shape shape;
   std::vector<float> values;
+  /// Whether files hold it as int64.
+  bool integer = false;
 
   bool operator==(const Tensor&) const = default;
 };

@@ -34,6 +34,17 @@ std::string alternatives(const std::vector<std::string>& names) {
   return text;
 }
 
+std::vector<std::string> split_list(std::string_view list, char separator) {
+  std::vector<std::string> items;
+  while (!list.empty()) {
+    std::string_view item = list.substr(0, list.find(separator));
+    list.remove_prefix(std::min(item.size() + 1, list.size()));
+    item = item.substr(0, item.find_last_not_of(' ') + 1);
+    if (!item.empty()) items.emplace_back(item.substr(item.find_first_not_of(' ')));
+  }
+  return items;
+}
+
 std::string duration_text(Seconds duration) {
   const std::int64_t seconds = std::llround(duration.count());
   if (seconds < 3600) return fmt::format("{}:{:02}", seconds / 60, seconds % 60);

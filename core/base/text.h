@@ -18,6 +18,9 @@ std::string counted(std::int64_t count, std::string_view noun);
 /// "a, b or c".
 std::string alternatives(const std::vector<std::string>& names);
 
+/// The items of "a, b,c", without their outer spaces. Empty ones are left out.
+std::vector<std::string> split_list(std::string_view list, char separator = ',');
+
 /// "0:07", "12:30", "1:02:03".
 std::string duration_text(Seconds duration);
 

@@ -9,7 +9,7 @@ namespace halay {
 struct Batch {
   /// float32, one sample after another.
   BufferView inputs;
-  /// int32, each at least 0 and below `classes`.
+  /// int32, each at least 0 and below `classes`; or float32 numbers, if that is 0.
   BufferView labels;
   Shape sample_shape;
   std::int64_t classes = 0;

@@ -1,6 +1,9 @@
 #include "core/data/loader.h"
 
+#include <algorithm>
+
 #include "core/base/errors.h"
+#include "core/base/in_threads.h"
 #include "core/base/text.h"
 
 namespace halay {
@@ -8,19 +11,24 @@ namespace {
 
 static_assert(sizeof(float) == sizeof(std::int32_t), "inputs and labels share one buffer");
 
-BufferView labels_in(BufferView memory, std::int64_t input_elements, std::int64_t samples) {
-  BufferView labels = memory.slice({input_elements, input_elements + samples});
-  labels.type = DataType::kInt32;
+BufferView labels_in(BufferView memory, const Batch& batch, std::int64_t samples) {
+  BufferView labels = memory.slice({batch.inputs.elements, batch.inputs.elements + samples});
+  if (batch.classes > 0) labels.type = DataType::kInt32;
   return labels;
 }
 
 }  // namespace
 
-Loader::Loader(DatasetPointer data, Sampler sampler, Device& device)
+Loader::Loader(DatasetPointer data, Sampler sampler, Device& device, const LoaderOptions& options)
     : data_(std::move(data)),
       sampler_(std::move(sampler)),
       device_(device),
+      options_(options),
       sample_elements_(element_count(data_->sample_shape())) {
+  if (options.augmentation.any() && data_->sample_shape().size() != 3) {
+    throw InputError(fmt::format("only images can be augmented, not samples of {}",
+                                 shape_text(data_->sample_shape())));
+  }
   const std::int64_t elements = sampler_.share_size(1) * (sample_elements_ + 1);
   for (Slot& slot : slots_) {
     slot.staged = device.allocate_staging(elements, DataType::kFloat32);
@@ -33,9 +41,9 @@ Loader::Loader(DatasetPointer data, Sampler sampler, Device& device)
   }
 }
 
-Loader::Loader(const DatasetPointer& data, const SamplerOptions& options, const Communicator& group,
-               Device& device)
-    : Loader(data, Sampler(data->size(), options, group.rank(), group.size()), device) {}
+Loader::Loader(const DatasetPointer& data, const SamplerOptions& sampling,
+               const Communicator& group, Device& device, const LoaderOptions& options)
+    : Loader(data, Sampler(data->size(), sampling, group.rank(), group.size()), device, options) {}
 
 Loader::~Loader() { stop(); }
 
@@ -113,26 +121,43 @@ void Loader::read_ahead() {
 void Loader::fill(Slot& slot, std::int64_t step) {
   const Sampler::Draw draw = sampler_.draw(step);
   const std::int64_t samples = std::ssize(draw.indices);
-  const std::int64_t input_elements = samples * sample_elements_;
-  const std::span inputs = slot.staged.view().as<float>();
-  const std::span labels =
-      labels_in(slot.staged.view(), input_elements, samples).as<std::int32_t>();
-  for (std::int64_t row = 0; row < samples; ++row) {
-    const std::int64_t index = draw.indices[row];
-    labels[row] = data_->read(index, inputs.subspan(row * sample_elements_, sample_elements_));
-    if (labels[row] < 0 || labels[row] >= slot.batch.classes) {
-      throw InputError(fmt::format("sample {} has label {}, but labels run from 0 to {}", index,
-                                   labels[row], slot.batch.classes - 1));
-    }
-  }
-
   const BufferView memory =
       (device_.memory() == Memory::kHost ? slot.staged : slot.resident).view();
-  slot.batch.inputs = memory.slice({0, input_elements});
-  slot.batch.labels = labels_in(memory, input_elements, samples);
+  slot.batch.inputs = memory.slice({0, samples * sample_elements_});
+  slot.batch.labels = labels_in(memory, slot.batch, samples);
   slot.batch.step = step;
   slot.batch.first_sample = draw.first_sample;
   slot.batch.global_samples = draw.global_samples;
+
+  // Starting a thread costs about as much as copying this many elements.
+  constexpr std::int64_t kWorthAThread = 1 << 17;
+  const std::int64_t threads = std::clamp<std::int64_t>(slot.batch.inputs.elements / kWorthAThread,
+                                                        1, std::max(options_.threads, 1));
+  in_threads(samples, threads, [&](Range rows) { read_rows(slot, draw, rows); });
+}
+
+void Loader::read_rows(const Slot& slot, const Sampler::Draw& draw, Range rows) const {
+  const Batch& batch = slot.batch;
+  const BufferView labels = labels_in(slot.staged.view(), batch, batch.samples());
+  const Random random = Random(sampler_.seed(), RandomPurpose::kAugmentation).fork(batch.step);
+  std::vector<float> original(options_.augmentation.any() ? sample_elements_ : 0);
+  for (std::int64_t row = rows.begin; row < rows.end; ++row) {
+    const std::span sample =
+        slot.staged.view().as<float>().subspan(row * sample_elements_, sample_elements_);
+    const double label = data_->read(draw.indices[row], original.empty() ? sample : original);
+    if (!original.empty()) {
+      options_.augmentation.apply(original, batch.sample_shape,
+                                  random.fork(draw.first_sample + row), sample);
+    }
+    if (batch.classes == 0) {
+      labels.as<float>()[row] = static_cast<float>(label);
+    } else if (label >= 0 && label < static_cast<double>(batch.classes)) {
+      labels.as<std::int32_t>()[row] = static_cast<std::int32_t>(label);
+    } else {
+      throw InputError(fmt::format("sample {} has label {:g}, but labels run from 0 to {}",
+                                   draw.indices[row], label, batch.classes - 1));
+    }
+  }
 }
 
 }  // namespace halay

@@ -8,12 +8,19 @@
 #include <thread>
 
 #include "core/comm/communicator.h"
+#include "core/data/augmentation.h"
 #include "core/data/batch.h"
 #include "core/data/dataset.h"
 #include "core/data/sampler.h"
 #include "core/device/device.h"
 
 namespace halay {
+
+struct LoaderOptions {
+  Augmentation augmentation;
+  /// That read each batch together.
+  int threads = 1;
+};
 
 /// Reads a rank's batches on a thread of its own, ahead of the step, and puts them on a device.
 /// A batch is valid until the next is taken. One loop at a time may use a loader.
@@ -36,10 +43,10 @@ class Loader {
     const Batch* batch_;
   };
 
-  Loader(DatasetPointer data, Sampler sampler, Device& device);
+  Loader(DatasetPointer data, Sampler sampler, Device& device, const LoaderOptions& options = {});
   /// Shares each global batch among `group`.
-  Loader(const DatasetPointer& data, const SamplerOptions& options, const Communicator& group,
-         Device& device);
+  Loader(const DatasetPointer& data, const SamplerOptions& sampling, const Communicator& group,
+         Device& device, const LoaderOptions& options = {});
   Loader(const Loader&) = delete;
   Loader& operator=(const Loader&) = delete;
   ~Loader();
@@ -69,10 +76,12 @@ class Loader {
   void stop();
   void read_ahead();
   void fill(Slot& slot, std::int64_t step);
+  void read_rows(const Slot& slot, const Sampler::Draw& draw, Range rows) const;
 
   DatasetPointer data_;
   Sampler sampler_;
   Device& device_;
+  LoaderOptions options_;
   std::int64_t sample_elements_;
   std::array<Slot, kSlots> slots_;
   Range steps_;

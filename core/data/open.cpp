@@ -1,57 +1,123 @@
 #include "core/data/open.h"
 
+#include "core/base/checksum.h"
 #include "core/base/text.h"
-#include "core/data/idx_folder.h"
+#include "core/data/readers/readers.h"
 
 namespace halay {
 namespace {
 
-IdxFolder recognize(const Path& path) {
-  std::error_code error;
-  const std::filesystem::file_status status = std::filesystem::status(path, error);
-  if (error) reject_file(path, "cannot open: " + error.message());
-  if (!std::filesystem::is_directory(status)) {
-    reject_file(path, "is a file; give the folder that holds the IDX files");
+using readers::RawData;
+using readers::RawSplit;
+using readers::Request;
+
+class Labelled final : public DatasetAdapter {
+ public:
+  Labelled(RawSplit split, std::int64_t classes)
+      : DatasetAdapter(std::move(split.samples)),
+        labels_(std::move(split.labels.values)),
+        classes_(classes) {}
+
+  std::int64_t classes() const override { return classes_; }
+
+  double read(std::int64_t index, std::span<float> sample) const override {
+    DatasetAdapter::read(index, sample);
+    return labels_.empty() ? 0 : labels_[index];
   }
-  IdxFolder folder = find_idx_files(path);
-  if (!folder.train && !folder.test) {
-    reject_file(path, "holds no IDX files, such as train-images-idx3-ubyte or its .gz");
+
+  std::string fingerprint() const override {
+    const std::string samples = DatasetAdapter::fingerprint();
+    Checksum content;
+    content.add(std::as_bytes(std::span(samples))).add(std::as_bytes(std::span(labels_)));
+    return fmt::format("{} with checksum {}", Dataset::fingerprint(), content.text());
   }
-  return folder;
+
+ private:
+  std::vector<double> labels_;
+  std::int64_t classes_;
+};
+
+/// Has at least one split, and a schema that lacks only what the labels tell.
+RawData read_raw(const Path& path, const Request& request) {
+  RawData data = readers::read_any(path, request);
+  const DataOptions& options = request.options;
+  const RawSplit& first = data.train ? *data.train : data.test.value();
+  data.schema.sample = first.samples->sample_shape();
+  if (options.input == InputKind::kImages && data.schema.sample.size() != 3) {
+    reject_file(first.source, fmt::format("its samples are {}, but the model takes images",
+                                          shape_text(data.schema.sample)));
+  }
+  if (options.known) {
+    data.schema = *options.known;
+  } else if (options.normalize && data.schema.sample.size() == 3) {
+    data.schema.normalization = Normalization::imagenet(data.schema.sample[2]);
+  }
+  return data;
 }
 
-DataSplits split(const IdxPair& files, std::int64_t classes) {
-  const DatasetPointer all = read_idx_pair(files, classes);
-  if (all->size() < 2) reject_file(files.images, "holds one image, so none can be held out");
-  return hold_out_tenth(all);
+DatasetPointer finish(RawSplit split, const Schema& schema) {
+  if (split.samples->sample_shape() != schema.sample) {
+    reject_file(split.source,
+                fmt::format("its samples are {}, but those for training are {}",
+                            shape_text(split.samples->sample_shape()), shape_text(schema.sample)));
+  }
+  number_labels(split.labels, schema);
+  return normalized(std::make_shared<Labelled>(std::move(split), schema.classes),
+                    schema.normalization);
+}
+
+DataSplits split(RawData data, const DataOptions& options) {
+  const Labels* test_labels = data.train && data.test ? &data.test->labels : nullptr;
+  find_classes((data.train ? *data.train : data.test.value()).labels, test_labels, options,
+               data.schema);
+  DataSplits splits;
+  if (data.train && !data.test && data.train->samples->size() < 2) {
+    reject_file(data.train->source, "holds one sample, so none can be held out");
+  }
+  if (data.train) splits.train = finish(std::move(*data.train), data.schema);
+  if (data.test) {
+    splits.test = finish(std::move(*data.test), data.schema);
+  } else {
+    splits = hold_out_tenth(splits.train, options.input != InputKind::kWords);
+  }
+  splits.schema = std::move(data.schema);
+  return splits;
+}
+
+std::optional<RawSplit> test_or_all(RawData& data) {
+  return std::move(data.test ? data.test : data.train);
 }
 
 }  // namespace
 
 DataSplits open_data(const Path& path, const DataOptions& options) {
-  IdxFolder folder = recognize(path);
-  if (!folder.train) reject_file(path, "holds a test split, but no train-images-idx3-ubyte");
+  RawData data = read_raw(path, {options});
+  if (!data.train) reject_file(path, "holds a test split, but no training split");
   if (options.test_data) {
-    const IdxFolder other = recognize(*options.test_data);
-    folder.test = other.test ? other.test : other.train;
+    DataOptions alike = options;
+    alike.known = data.schema;
+    RawData other = read_raw(*options.test_data, {.options = alike, .train = false});
+    data.test = test_or_all(other);
   }
-  if (!folder.test) return split(*folder.train, options.classes);
-
-  DataSplits splits{read_idx_pair(*folder.train, options.classes),
-                    read_idx_pair(*folder.test, options.classes)};
-  if (splits.test->sample_shape() != splits.train->sample_shape()) {
-    reject_file(folder.test->images,
-                fmt::format("its images are {}, but the training images are {}",
-                            shape_text(splits.test->sample_shape()),
-                            shape_text(splits.train->sample_shape())));
-  }
-  return splits;
+  return split(std::move(data), options);
 }
 
-DataSplits open_test_data(const Path& path, std::int64_t classes) {
-  const IdxFolder folder = recognize(path);
-  if (folder.test) return {.test = read_idx_pair(*folder.test, classes)};
-  return split(folder.train.value(), classes);
+DataSplits open_test_data(const Path& path, const DataOptions& options) {
+  return split(read_raw(path, {.options = options, .train = false}), options);
+}
+
+DataSplits open_inputs(const Path& path, const DataOptions& options) {
+  RawData data = read_raw(path, {.options = options, .train = false, .labels = false});
+  RawSplit inputs = test_or_all(data).value();
+  if (!options.known) {
+    // Folders' names may still say what the model's classes are called.
+    if (std::ssize(inputs.labels.names) == options.classes)
+      find_classes(inputs.labels, nullptr, options, data.schema);
+    if (data.schema.classes != options.classes) data.schema.class_names.clear();
+    data.schema.classes = options.classes;
+  }
+  inputs.labels = {};
+  return {.test = finish(std::move(inputs), data.schema), .schema = data.schema};
 }
 
 }  // namespace halay

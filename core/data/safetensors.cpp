@@ -2,12 +2,15 @@
 
 #include <nlohmann/json.hpp>
 
+#include <algorithm>
 #include <bit>
 #include <cmath>
 #include <cstring>
 
 #include "core/base/checksum.h"
 #include "core/base/errors.h"
+#include "core/base/half.h"
+#include "core/base/json.h"
 #include "core/base/range.h"
 #include "core/base/text.h"
 
@@ -45,14 +48,6 @@ void verify_seal(std::string_view bytes, std::size_t head_bytes) {
   if (actual.text() != bytes.substr(position, Checksum::kDigits)) {
     throw InputError("is damaged: its checksum does not match");
   }
-}
-
-float from_half(std::uint16_t bits) {
-  const int exponent = bits >> 10 & 0x1F;
-  const auto fraction = static_cast<float>(bits & 0x3FF);
-  float magnitude = std::ldexp(exponent == 0 ? 2 * fraction : fraction + 1024, exponent - 25);
-  if (exponent == 0x1F) magnitude = fraction == 0 ? INFINITY : NAN;
-  return bits >> 15 == 0 ? magnitude : -magnitude;
 }
 
 template <class Stored, class Convert>
@@ -94,13 +89,14 @@ Tensor parse_tensor(const json& entry, std::string_view data) {
   const std::string_view bytes = data.substr(offsets[0], offsets[1] - offsets[0]);
 
   const auto narrow = [](auto value) { return static_cast<float>(value); };
-  const auto from_bfloat = [](std::uint32_t bits) { return std::bit_cast<float>(bits << 16U); };
+
   const auto type = entry.at("dtype").get<std::string>();
   if (type == "F32") return {shape, decode<float>(bytes, shape, narrow)};
   if (type == "F64") return {shape, decode<double>(bytes, shape, narrow)};
   if (type == "F16") return {shape, decode<std::uint16_t>(bytes, shape, from_half)};
   if (type == "BF16") return {shape, decode<std::uint16_t>(bytes, shape, from_bfloat)};
-  throw InputError(fmt::format("has type {}, not F32, F64, F16 or BF16", type));
+  if (type == "I64") return {shape, decode<std::int64_t>(bytes, shape, narrow), true};
+  throw InputError(fmt::format("has type {}, not F32, F64, F16, BF16 or I64", type));
 }
 
 /// The size of the length field and the header together.
@@ -119,8 +115,7 @@ std::size_t measure_head(std::string_view bytes) {
 TensorFile parse(std::string_view bytes, Seal seal) {
   const std::size_t head_bytes = measure_head(bytes);
   if (seal == Seal::kChecksum) verify_seal(bytes, head_bytes);
-  const json header =
-      json::parse(bytes.substr(kLengthBytes, head_bytes - kLengthBytes), nullptr, false);
+  const json header = parse_json(bytes.substr(kLengthBytes, head_bytes - kLengthBytes));
   if (!header.is_object()) throw InputError("is damaged: its header is not valid JSON");
 
   TensorFile content;
@@ -152,10 +147,19 @@ void write_safetensors(const Path& path, const TensorFile& content, Seal seal) {
   if (seal == Seal::kChecksum)
     header[kMetadataKey][kChecksumKey] = std::string(Checksum::kDigits, '0');
   std::vector<std::span<const std::byte>> data;
+  std::vector<std::vector<std::int64_t>> widened;
+  // The wider type first, which keeps every tensor aligned.
+  std::vector<const NamedTensors::value_type*> order;
+  for (const auto& entry : content.tensors) order.push_back(&entry);
+  std::stable_partition(order.begin(), order.end(),
+                        [](const auto* entry) { return entry->second.integer; });
   std::size_t end = 0;
-  for (const auto& [name, tensor] : content.tensors) {
-    data.push_back(std::as_bytes(std::span(tensor.values)));
-    header[name] = {{"dtype", "F32"},
+  for (const auto* entry : order) {
+    const auto& [name, tensor] = *entry;
+    data.push_back(tensor.integer ? std::as_bytes(std::span(widened.emplace_back(
+                                        tensor.values.begin(), tensor.values.end())))
+                                  : std::as_bytes(std::span(tensor.values)));
+    header[name] = {{"dtype", tensor.integer ? "I64" : "F32"},
                     {"shape", tensor.shape},
                     {"data_offsets", {end, end + data.back().size()}}};
     end += data.back().size();

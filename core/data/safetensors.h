@@ -11,15 +11,21 @@ using Metadata = std::map<std::string, std::string>;
 struct TensorFile {
   NamedTensors tensors;
   Metadata metadata;
+
+  /// An entry of the metadata, or empty.
+  std::string note(const std::string& key) const {
+    const auto found = metadata.find(key);
+    return found == metadata.end() ? "" : found->second;
+  }
 };
 
 /// With kChecksum, the metadata carries a hash of every byte in the file.
 enum class Seal : std::uint8_t { kNone, kChecksum };
 
-/// Writes float32 tensors, and replaces `path` only once all is on the disk.
+/// Replaces `path` only once all is on the disk.
 void write_safetensors(const Path& path, const TensorFile& content, Seal seal = Seal::kNone);
 
-/// Reads F64, F32, F16 and BF16 tensors as float32. With kChecksum the file must be sealed and
+/// Reads F64, F32, F16, BF16 and I64 tensors as float32. With kChecksum the file must be sealed and
 /// whole. Throws InputError.
 TensorFile read_safetensors(const Path& path, Seal seal = Seal::kNone);
 

@@ -39,9 +39,14 @@ Range Sampler::global_batch(std::int64_t step) const {
   return {begin, std::min(begin + options_.global_batch, samples_)};
 }
 
-std::int64_t Sampler::share_size(std::int64_t step) const {
-  return share_of(global_batch(step).size(), ranks_, rank_).size();
+Range Sampler::share(std::int64_t step) const {
+  const std::int64_t samples = global_batch(step).size();
+  const Range part =
+      share_of(options_.full_shares ? options_.global_batch : samples, ranks_, rank_);
+  return {std::min(part.begin, samples), std::min(part.end, samples)};
 }
+
+std::int64_t Sampler::share_size(std::int64_t step) const { return share(step).size(); }
 
 Sampler::Draw Sampler::draw(std::int64_t step) {
   if (const std::int64_t epoch = epoch_of(step); epoch != ordered_epoch_) {
@@ -50,9 +55,8 @@ Sampler::Draw Sampler::draw(std::int64_t step) {
     ordered_epoch_ = epoch;
   }
   const Range batch = global_batch(step);
-  const Range share = share_of(batch.size(), ranks_, rank_);
-  return {std::span(order_).subspan(batch.begin + share.begin, share.size()), share.begin,
-          batch.size()};
+  const Range own = share(step);
+  return {std::span(order_).subspan(batch.begin + own.begin, own.size()), own.begin, batch.size()};
 }
 
 }  // namespace halay

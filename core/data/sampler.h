@@ -16,6 +16,9 @@ struct SamplerOptions {
   std::int64_t global_batch = 1;
   bool shuffle = true;
   std::uint64_t seed = 0;
+  /// Leaves the last ranks empty in a short batch, so that no sample's company in a share depends
+  /// on the rank count.
+  bool full_shares = false;
 };
 
 /// Says which samples a rank takes in each step. The global batch is a function of the seed and
@@ -32,6 +35,7 @@ class Sampler {
 
   Sampler(std::int64_t samples, const SamplerOptions& options, int rank, int ranks);
 
+  std::uint64_t seed() const { return options_.seed; }
   std::int64_t steps_per_epoch() const { return divide_up(samples_, options_.global_batch); }
   std::int64_t epoch_of(std::int64_t step) const { return divide_up(step, steps_per_epoch()); }
   Range steps_of(std::int64_t epoch) const;
@@ -44,6 +48,8 @@ class Sampler {
  private:
   /// The step's places in its epoch's order.
   Range global_batch(std::int64_t step) const;
+  /// This rank's places in the step's global batch.
+  Range share(std::int64_t step) const;
 
   std::int64_t samples_;
   SamplerOptions options_;

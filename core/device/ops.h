@@ -81,6 +81,25 @@ struct MaxPoolGradient {
   Operands operands() const { return {input, output, output_gradient, input_gradient}; }
 };
 
+/// A window of any proportions. Padding counts towards the mean.
+struct AverageWindow {
+  Window rows, columns;
+};
+
+struct AveragePool {
+  static constexpr std::string_view kName = "average_pool";
+  Operand input, output;
+  AverageWindow window;
+  Operands operands() const { return {input, output}; }
+};
+
+struct AveragePoolGradient {
+  static constexpr std::string_view kName = "average_pool_gradient";
+  Operand output_gradient, input_gradient;
+  AverageWindow window;
+  Operands operands() const { return {output_gradient, input_gradient}; }
+};
+
 /// For each channel c, the last axis: sums[c] adds up `left`, and sums[C + c] adds up `left` x
 /// `right`. sums[2C] is the count of terms in each. All are float64.
 struct ChannelSums {
@@ -111,6 +130,19 @@ struct BatchNormGradient {
     return {input, scale,          mean,           inverse_deviation, output_gradient,
             sums,  input_gradient, scale_gradient, shift_gradient};
   }
+};
+
+/// Turns what BatchNorm left into the mean and the unbiased variance, each times `rows` x
+/// `Frame::loss_scale`: this pass's share in the global batch's. `count` values went into each,
+/// unless the optional `sums` say otherwise.
+struct BatchNormShare {
+  static constexpr std::string_view kName = "batch_norm_share";
+  Operand mean, inverse_deviation, sums, mean_share, variance_share;
+  std::int64_t rows = 0;
+  std::int64_t count = 0;
+  double epsilon = 0;
+  Write write = Write::kReplace;
+  Operands operands() const { return {mean, inverse_deviation, sums, mean_share, variance_share}; }
 };
 
 /// Normalises by statistics that are given.
@@ -147,6 +179,61 @@ struct Transpose {
   Operands operands() const { return {input, output}; }
 };
 
+/// Copies samples x steps rows of `width` elements, each times its sample's row of the optional
+/// `factor`. It serves to reorder, join and split tensors.
+struct CopyRows {
+  /// Row (sample, step) starts at element offset + sample x per_sample + step x per_step.
+  struct Places {
+    std::int64_t offset = 0;
+    std::int64_t per_sample = 0;
+    std::int64_t per_step = 0;
+  };
+
+  static constexpr std::string_view kName = "copy_rows";
+  Operand input, factor, output;
+  std::int64_t samples = 0;
+  std::int64_t steps = 1;
+  std::int64_t width = 0;
+  Places from, to;
+  Write write = Write::kReplace;
+  Operands operands() const { return {input, factor, output}; }
+};
+
+/// Looks up a row of `table` for each of `ids`, which are whole numbers held as floats. An id that
+/// is not in the table gives NaNs.
+struct Embed {
+  static constexpr std::string_view kName = "embed";
+  Operand ids, table, output;
+  Operands operands() const { return {ids, table, output}; }
+};
+
+struct EmbedGradient {
+  static constexpr std::string_view kName = "embed_gradient";
+  Operand ids, output_gradient, table_gradient;
+  Write write = Write::kReplace;
+  Operands operands() const { return {ids, output_gradient, table_gradient}; }
+};
+
+/// One step of an LSTM. `gates`, N x 4H in the order input, forget, candidate, output, come as sums
+/// and are left activated. `previous_cell` is left out at the first step. The optional `carried` is
+/// `hidden` times `mask`.
+struct LstmCell {
+  static constexpr std::string_view kName = "lstm_cell";
+  Operand gates, previous_cell, mask, cell, hidden, carried;
+  Operands operands() const { return {gates, previous_cell, mask, cell, hidden, carried}; }
+};
+
+/// Replaces the activated `gates` with their sums' gradients, and `cell_gradient` with the previous
+/// cell's. `hidden_gradient` and `mask` are optional. Without `carried_gradient` this is the last
+/// step, and `cell_gradient` is not read.
+struct LstmCellGradient {
+  static constexpr std::string_view kName = "lstm_cell_gradient";
+  Operand gates, previous_cell, cell, mask, hidden_gradient, carried_gradient, cell_gradient;
+  Operands operands() const {
+    return {gates, previous_cell, cell, mask, hidden_gradient, carried_gradient, cell_gradient};
+  }
+};
+
 /// `sum` may be one of the terms.
 struct Add {
   static constexpr std::string_view kName = "add";
@@ -168,7 +255,7 @@ struct ReluGradient {
 
 /// Zeroes a share `rate` of the elements and scales up the rest. The mask is a function of the
 /// seed, the step, `stream` and the row's place in the global batch, so none is stored: the same
-/// op on the output's gradient is the backward pass.
+/// op on the output's gradient is the backward pass. Without an `input`, it gives the mask itself.
 struct Dropout {
   static constexpr std::string_view kName = "dropout";
   Operand input, output;
@@ -184,6 +271,21 @@ struct SoftmaxCrossEntropy {
   static constexpr std::string_view kName = "softmax_cross_entropy";
   Operand logits, labels, totals, logits_gradient;
   Operands operands() const { return {logits, labels, totals, logits_gradient}; }
+};
+
+/// The same for N x 1 `outputs` against N `targets`. It counts no answer as right.
+struct SquaredError {
+  static constexpr std::string_view kName = "squared_error";
+  Operand outputs, targets, totals, outputs_gradient;
+  Operands operands() const { return {outputs, targets, totals, outputs_gradient}; }
+};
+
+/// average = decay x average + (1 - decay) x values.
+struct MovingAverage {
+  static constexpr std::string_view kName = "moving_average";
+  Operand values, average;
+  double decay = 0;
+  Operands operands() const { return {values, average}; }
 };
 
 /// Scales `values` down, in place, to a Euclidean norm of at most `max_norm`.
@@ -227,9 +329,11 @@ struct AdamUpdate {
 
 using Op =
     std::variant<Convolution, ConvolutionInputGradient, ConvolutionWeightGradient, MaxPool,
-                 MaxPoolGradient, ChannelSums, BatchNorm, BatchNormGradient, BatchNormInference,
-                 MatrixProduct, SumRows, Transpose, Add, Relu, ReluGradient, Dropout,
-                 SoftmaxCrossEntropy, ClipNorm, SgdUpdate, RmsPropUpdate, AdamUpdate>;
+                 MaxPoolGradient, AveragePool, AveragePoolGradient, ChannelSums, BatchNorm,
+                 BatchNormGradient, BatchNormShare, BatchNormInference, MatrixProduct, SumRows,
+                 Transpose, CopyRows, Embed, EmbedGradient, LstmCell, LstmCellGradient, Add, Relu,
+                 ReluGradient, Dropout, SoftmaxCrossEntropy, SquaredError, MovingAverage, ClipNorm,
+                 SgdUpdate, RmsPropUpdate, AdamUpdate>;
 
 std::string_view name_of(const Op& op);
 

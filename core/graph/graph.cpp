@@ -7,11 +7,24 @@
 
 namespace halay {
 
-Graph::Graph(std::string name, Shape sample) : name_(std::move(name)) {
+namespace {
+
+void require_sane_size(const Shape& shape) {
+  double elements = 1;
+  for (const std::int64_t extent : shape) elements *= static_cast<double>(extent);
+  if (elements <= 0x1p34) return;
+  throw InputError(
+      fmt::format("a tensor of {} is beyond the limit of 2^34 elements", shape_text(shape)));
+}
+
+}  // namespace
+
+Graph::Graph(std::string name, Shape sample, Objective objective)
+    : name_(std::move(name)), objective_(objective) {
   if (sample.empty() || *std::min_element(sample.begin(), sample.end()) < 1) {
     throw InputError(fmt::format("model {}: an input cannot be {}", name_, shape_text(sample)));
   }
-  nodes_.push_back({.name = "input", .spec = {.output = std::move(sample)}});
+  nodes_.push_back({.name = "input", .spec = {.output = std::move(sample), .kind = ""}});
 }
 
 Graph::Value Graph::add(std::string name, LayerPointer layer) {
@@ -30,6 +43,8 @@ Graph::Value Graph::add(std::string name, LayerPointer layer, std::vector<Value>
   LayerSpec spec;
   try {
     spec = layer->describe(shapes);
+    require_sane_size(spec.output);
+    for (const ParameterSpec& parameter : spec.parameters) require_sane_size(parameter.shape);
   } catch (const InputError& error) {
     reject(name, error.what());
   }
@@ -44,19 +59,43 @@ void Graph::check_complete() const {
     for (const Value input : node.inputs) used[input.node] = true;
     has_parameters = has_parameters || !node.spec.parameters.empty();
   }
-  if (!has_parameters) throw InputError(fmt::format("model {} has nothing to train", name_));
+  if (!has_parameters) reject(nodes_.back().name, "the model ends here, and has nothing to train");
   for (std::size_t index = 0; index + 1 < nodes_.size(); ++index) {
     if (!used[index]) reject(nodes_[index].name, "nothing uses its output");
   }
   const Node& last = nodes_.back();
+  if (objective_ == Objective::kNumber && last.spec.output != Shape{1}) {
+    reject(last.name,
+           fmt::format("the last layer must give 1 number, not {}", shape_text(last.spec.output)));
+  }
   if (last.spec.output.size() != 1) {
     reject(last.name, fmt::format("the last layer must give one logit for each class, not {}",
                                   shape_text(last.spec.output)));
   }
 }
 
+std::vector<std::string> Graph::summary() const {
+  std::size_t width = 5;
+  for (const Node& node : nodes_) width = std::max(width, node.name.size());
+  const auto line = [&](std::string_view name, std::string_view kind, std::string_view output,
+                        std::string_view parameters) {
+    std::string text =
+        fmt::format("  {:<{}}  {:<12}  {:<12}  {:>10}", name, width, kind, output, parameters);
+    return text.erase(text.find_last_not_of(' ') + 1);
+  };
+  std::vector<std::string> lines{line("layer", "type", "output", "parameters")};
+  for (const Node& node : nodes_) {
+    std::int64_t count = 0;
+    for (const ParameterSpec& spec : node.spec.parameters)
+      count += spec.statistic ? 0 : element_count(spec.shape);
+    lines.push_back(line(node.name, node.spec.kind, shape_text(node.spec.output),
+                         count > 0 ? std::to_string(count) : ""));
+  }
+  return lines;
+}
+
 void Graph::reject(const std::string& layer, const std::string& cause) const {
-  throw InputError(fmt::format("model {}, layer {}: {}", name_, layer, cause));
+  throw LayerError(name_, layer, cause);
 }
 
 }  // namespace halay

@@ -3,12 +3,30 @@
 #include <string>
 #include <vector>
 
+#include "core/base/errors.h"
 #include "core/graph/layer.h"
+#include "core/graph/score.h"
 
 namespace halay {
 
-/// A network as a directed acyclic graph of layers. The layer added last gives the logits, which
-/// softmax cross-entropy scores. Mistakes throw an InputError that names the layer.
+/// A mistake in a graph, at one layer.
+class LayerError : public InputError {
+ public:
+  LayerError(const std::string& model, const std::string& layer, const std::string& cause)
+      : InputError("model " + model + ", layer " + layer + ": " + cause),
+        layer_(layer),
+        cause_(cause) {}
+
+  const std::string& layer() const { return layer_; }
+  const std::string& cause() const { return cause_; }
+
+ private:
+  std::string layer_;
+  std::string cause_;
+};
+
+/// A network as a directed acyclic graph of layers, whose last layer's output the objective scores.
+/// Mistakes throw a LayerError.
 class Graph {
  public:
   /// The input, or a layer's output.
@@ -25,7 +43,7 @@ class Graph {
   };
 
   /// `sample` is the shape of one input: height x width x channels for an image.
-  Graph(std::string name, Shape sample);
+  Graph(std::string name, Shape sample, Objective objective = Objective::kClass);
 
   static Value input() { return {}; }
 
@@ -40,12 +58,17 @@ class Graph {
   /// Each node comes after its inputs.
   const std::vector<Node>& nodes() const { return nodes_; }
   const Shape& sample_shape() const { return nodes_.front().spec.output; }
-  std::int64_t classes() const { return nodes_.back().spec.output.back(); }
+  Objective objective() const { return objective_; }
+  std::int64_t outputs() const { return nodes_.back().spec.output.back(); }
+
+  /// A table of the layers, their shapes and their parameter counts, line by line.
+  std::vector<std::string> summary() const;
 
  private:
   [[noreturn]] void reject(const std::string& layer, const std::string& cause) const;
 
   std::string name_;
+  Objective objective_;
   std::vector<Node> nodes_;
 };
 

@@ -4,11 +4,13 @@
 #include <string>
 #include <vector>
 
+#include "core/base/data_type.h"
+#include "core/base/range.h"
 #include "core/device/ops.h"
 
 namespace halay {
 
-/// A trainable tensor, as a layer asks for it.
+/// A saved tensor, as a layer asks for it.
 struct ParameterSpec {
   /// Within the layer: "weight".
   std::string name;
@@ -16,14 +18,23 @@ struct ParameterSpec {
   Shape shape;
   /// Initial values are uniform between minus this and this.
   float initial_bound = 0;
+  /// These elements start as 1 instead.
+  Range ones;
   /// Whether ops see the second axis moved to the end, as convolution wants its weights.
   bool channels_last = false;
+  /// A statistic is not trained. In place of a gradient, backward writes this pass's share of the
+  /// batch's value, and each step moves the statistic a tenth of the way to their sum.
+  bool statistic = false;
+  /// If set, PyTorch has a second term of this name. It is saved as zeros, and added on load.
+  std::string second_term;
 };
 
 /// What a layer makes of inputs of given shapes. Shapes here are those of one sample.
 struct LayerSpec {
   Shape output;
   std::vector<ParameterSpec> parameters;
+  /// For the summary: "convolution".
+  std::string kind = "own layer";
 };
 
 /// Where a layer puts its ops.
@@ -31,8 +42,12 @@ class OpSink {
  public:
   virtual ~OpSink() = default;
   /// A new tensor. Its memory is reused after the last op that names it.
-  virtual ops::Operand temporary(Shape shape) = 0;
+  virtual ops::Operand temporary(Shape shape, DataType type = DataType::kFloat32) = 0;
+  /// Some of a float32 tensor's outermost axis.
+  virtual ops::Operand slice(const ops::Operand& tensor, Range rows) = 0;
   virtual void emit(ops::Op op) = 0;
+  /// Replaces a float64 tensor with its sum over all ranks. Only while training.
+  virtual void sum_over_ranks(const ops::Operand& tensor) = 0;
 };
 
 /// One layer's operands for one batch. Shapes here start with the batch's rows.
@@ -40,9 +55,15 @@ struct LayerCall {
   ops::Operands inputs;
   ops::Operands parameters;
   Shape output_shape;
+  bool training = false;
   bool dropout = false;
+  /// Whether batch norm takes its statistics over all ranks.
+  bool sync_batch_norm = false;
   /// Differs between the layers of a graph.
   std::uint64_t random_stream = 0;
+
+  /// Whatever `forward` wants `backward` to have.
+  mutable ops::Operands saved;
 
   // For the backward pass only.
   ops::Operand output;

@@ -20,7 +20,7 @@ MemoryPlan plan_memory(const std::vector<Lifetime>& tensors) {
   std::multimap<std::int64_t, std::size_t> placed;
   for (const std::size_t index : order) {
     const Lifetime& tensor = tensors[index];
-    if (tensor.ops.empty()) continue;
+    if (tensor.ops.empty() || tensor.bytes == 0) continue;
     std::int64_t offset = 0;
     for (const auto& [other_offset, other] : placed) {
       if (!tensors[other].ops.overlaps(tensor.ops)) continue;

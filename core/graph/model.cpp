@@ -1,6 +1,8 @@
 #include "core/graph/model.h"
 
 #include <algorithm>
+#include <set>
+#include <utility>
 
 #include "core/base/errors.h"
 #include "core/base/text.h"
@@ -23,16 +25,28 @@ Model::Model(Graph graph, Device& device, const ModelOptions& options)
       weights_(device.allocate(layout_.elements(), DataType::kFloat32)),
       gradients_(device.allocate(layout_.elements(), DataType::kFloat32)),
       totals_(device.allocate(kTotals, DataType::kFloat64)),
-      activations_(device) {
+      activations_(device),
+      spare_inputs_(device) {
   if (options.passes < 1) throw InputError("a batch takes at least one pass");
-  load_state(layout_.initial_values(options.seed));
+  layout_.write(device_, weights(), layout_.initial_values(options.seed));
+}
+
+template <class Body>
+void Model::for_each_pass(std::int64_t samples, std::int64_t passes, const Body& body) {
+  for (std::int64_t pass = 0; pass < passes; ++pass) {
+    const Range rows = share_of(samples, passes, pass);
+    body(rows,
+         program_for({.rows = std::max<std::int64_t>(rows.size(), 1),
+                      .goal = PassSpec::Goal::kGradients,
+                      .dropout = options_.dropout,
+                      .sync_batch_norm = options_.sync_batch_norm,
+                      .write = rows.begin == 0 ? ops::Write::kReplace : ops::Write::kAdd}),
+         pass + 1 == passes);
+  }
 }
 
 void Model::prepare_training(std::int64_t samples) {
-  const std::int64_t passes = std::min(options_.passes, samples);
-  for (std::int64_t pass = 0; pass < passes; ++pass) {
-    program_for(training_pass(share_of(samples, passes, pass)));
-  }
+  for_each_pass(samples, std::min(options_.passes, samples + 1), [](const auto&... /*planned*/) {});
 }
 
 void Model::prepare_evaluation(std::int64_t samples) {
@@ -43,36 +57,94 @@ void Model::forward_backward(const Batch& batch) {
   check(batch);
   if (listener_ != nullptr) listener_->on_start(batch.global_samples);
   device_.zero(totals());
-  const std::int64_t passes = std::min(options_.passes, batch.samples());
-  for (std::int64_t pass = 0; pass < passes; ++pass) {
-    const Range rows = share_of(batch.samples(), passes, pass);
-    run(program_for(training_pass(rows)), batch, rows, totals(),
-        pass + 1 == passes ? listener_ : nullptr);
-  }
-  if (passes == 0) {
-    // A rank with no samples still joins the sum.
-    device_.zero(gradients());
-    if (listener_ != nullptr) listener_->on_gradients_ready(layout_.elements());
-  }
+  if (batch.samples() == 0) device_.zero(gradients());
+  // Every rank makes the same passes, some perhaps empty, so all meet in the same collectives.
+  for_each_pass(batch.samples(), std::min(options_.passes, batch.global_samples),
+                [&](Range rows, Program& program, bool last) {
+                  run(program, batch, rows, totals(), listener_, last);
+                });
+  ++batches_tracked_;
 }
 
 void Model::evaluate(const Batch& batch, BufferView totals) {
   check(batch);
   if (batch.samples() == 0) return;
-  run(program_for({.rows = batch.samples()}), batch, {0, batch.samples()}, totals, nullptr);
+  run(program_for({.rows = batch.samples()}), batch, {0, batch.samples()}, totals);
 }
 
-NamedTensors Model::state() const { return layout_.read(device_, weights()); }
+std::vector<float> Model::outputs(const Batch& batch) {
+  check(batch);
+  Program& program = program_for({.rows = batch.samples(), .goal = PassSpec::Goal::kOutputs});
+  run(program, batch, {0, batch.samples()}, totals());
+  std::vector<float> values(program.output().elements);
+  device_.copy_now(program.output(), view_of(values));
+  return values;
+}
 
-void Model::load_state(const NamedTensors& tensors) {
-  const std::vector<Parameter>& parameters = layout_.parameters();
-  for (const auto& entry : tensors) {
-    const auto named = [&](const Parameter& parameter) { return parameter.name == entry.first; };
-    if (std::none_of(parameters.begin(), parameters.end(), named)) {
-      throw InputError(fmt::format("tensor {} has no place in {}", entry.first, graph_.name()));
+std::vector<float> Model::outputs(std::span<const float> samples) {
+  std::vector<float> values(samples.begin(), samples.end());
+  const std::int64_t width = element_count(graph_.sample_shape());
+  if (values.empty() || values.size() % width != 0) {
+    throw InputError(fmt::format("{} values are no whole samples of {}", values.size(),
+                                 shape_text(graph_.sample_shape())));
+  }
+  const BufferView inputs = spare_inputs(std::ssize(values));
+  device_.copy_now(view_of(values), inputs);
+  return outputs(Batch{.inputs = inputs,
+                       .labels = inputs.slice({0, inputs.elements / width}),
+                       .sample_shape = graph_.sample_shape(),
+                       .classes = graph_.objective() == Objective::kNumber ? 0 : graph_.outputs(),
+                       .global_samples = 1});
+}
+
+BufferView Model::spare_inputs(std::int64_t elements) {
+  spare_inputs_.reserve(elements * bytes_per_element(DataType::kFloat32));
+  return {spare_inputs_.at(), elements, DataType::kFloat32, device_.memory()};
+}
+
+NamedTensors Model::extra_state() const {
+  NamedTensors tensors;
+  for (const Parameter& parameter : layout_.parameters()) {
+    const std::string layer = graph_.nodes()[parameter.node].name + '.';
+    if (parameter.spec.statistic) {
+      tensors[layer + "num_batches_tracked"] = {{}, {static_cast<float>(batches_tracked_)}, true};
+    }
+    if (!parameter.spec.second_term.empty()) {
+      tensors[layer + parameter.spec.second_term] = {parameter.spec.shape,
+                                                     std::vector<float>(parameter.range.size())};
     }
   }
+  return tensors;
+}
+
+NamedTensors Model::state() const {
+  NamedTensors tensors = layout_.read(device_, weights());
+  tensors.merge(extra_state());
+  return tensors;
+}
+
+void Model::load_state(NamedTensors tensors) {
+  std::set<std::string> known;
+  for (const Parameter& parameter : layout_.parameters()) {
+    known.insert(parameter.name);
+    if (parameter.spec.second_term.empty()) continue;
+    const Tensor& term = find_fitting(
+        tensors, graph_.nodes()[parameter.node].name + '.' + parameter.spec.second_term,
+        parameter.spec.shape);
+    find_fitting(tensors, parameter.name, parameter.spec.shape);
+    std::vector<float>& sum = tensors[parameter.name].values;
+    std::transform(sum.begin(), sum.end(), term.values.begin(), sum.begin(), std::plus());
+  }
+  const NamedTensors extras = extra_state();
+  float batches = 0;
+  for (const auto& [name, tensor] : tensors) {
+    if (known.contains(name)) continue;
+    if (!extras.contains(name))
+      throw InputError(fmt::format("tensor {} has no place in {}", name, graph_.name()));
+    if (extras.at(name).integer && tensor.values.size() == 1) batches = tensor.values[0];
+  }
   layout_.write(device_, weights(), tensors);
+  batches_tracked_ = batches > 0 && batches < 1e18F ? static_cast<std::int64_t>(batches) : 0;
 }
 
 void Model::set_listener(BackwardListener* listener) {
@@ -88,20 +160,17 @@ void Model::check(const Batch& batch) const {
                                  shape_text(graph_.sample_shape()),
                                  shape_text(batch.sample_shape)));
   }
-  if (batch.classes > graph_.classes()) {
+  if ((batch.classes == 0) != (graph_.objective() == Objective::kNumber)) {
+    throw InputError(fmt::format(
+        "model {} and the data differ in whether labels are classes or numbers", graph_.name()));
+  }
+  if (batch.classes > graph_.outputs()) {
     throw InputError(fmt::format("model {} has {} outputs, but the data has {} classes",
-                                 graph_.name(), graph_.classes(), batch.classes));
+                                 graph_.name(), graph_.outputs(), batch.classes));
   }
   if (batch.inputs.memory != device_.memory()) {
     throw InputError("the batch and the model are on different devices");
   }
-}
-
-PassSpec Model::training_pass(Range rows) const {
-  return {.rows = rows.size(),
-          .backward = true,
-          .dropout = options_.dropout,
-          .write = rows.begin == 0 ? ops::Write::kReplace : ops::Write::kAdd};
 }
 
 Program& Model::program_for(const PassSpec& pass) {
@@ -112,20 +181,22 @@ Program& Model::program_for(const PassSpec& pass) {
 }
 
 void Model::run(Program& program, const Batch& batch, Range rows, BufferView totals,
-                BackwardListener* listener) {
+                BackwardListener* listener, bool last) {
   const std::int64_t width = element_count(batch.sample_shape);
-  const Program::Bases bases{batch.inputs.slice({rows.begin * width, rows.end * width}).data,
-                             batch.labels.slice(rows).data,
-                             weights().data,
-                             gradients().data,
-                             totals.data,
-                             activations_.at()};
-  program.run(bases,
-              {.seed = options_.seed,
-               .step = batch.step,
-               .first_sample = batch.first_sample + rows.begin,
-               .loss_scale = 1 / static_cast<float>(batch.global_samples)},
-              listener);
+  BufferView inputs = batch.inputs.slice({rows.begin * width, rows.end * width});
+  if (inputs.memory == Memory::kDevice && rows.begin * width % 4 != 0) {
+    // cuDNN's algorithms were chosen for tensors that start at a multiple of 16 bytes.
+    const BufferView aligned = spare_inputs(inputs.elements);
+    device_.copy(std::exchange(inputs, aligned), aligned, Queue::kCompute);
+  }
+  const Program::Bases bases{inputs.data,    batch.labels.slice(rows).data,
+                             weights().data, gradients().data,
+                             totals.data,    activations_.at()};
+  const Frame frame{.seed = options_.seed,
+                    .step = batch.step,
+                    .first_sample = batch.first_sample + rows.begin,
+                    .loss_scale = 1 / static_cast<float>(batch.global_samples)};
+  program.run(bases, rows.empty() ? std::nullopt : std::optional(frame), listener, last);
 }
 
 }  // namespace halay

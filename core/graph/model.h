@@ -14,6 +14,8 @@ struct ModelOptions {
   bool dropout = true;
   /// Takes each training batch in this many passes, which divides the memory for activations.
   std::int64_t passes = 1;
+  /// Batch norm takes its statistics over all ranks' shares of a pass, not over each alone.
+  bool sync_batch_norm = false;
 };
 
 /// One replica: a graph with its weights and gradients, on a device that outlives it.
@@ -41,6 +43,12 @@ class Model {
   /// Adds the batch's score, without dropout, to `totals` on the device.
   void evaluate(const Batch& batch, BufferView totals);
 
+  /// The last layer's output for each sample of a batch that is not empty, on the host. Labels are
+  /// not read.
+  std::vector<float> outputs(const Batch& batch);
+  /// The same for samples that lie on the host, one after another.
+  std::vector<float> outputs(std::span<const float> samples);
+
   BufferView weights() const { return weights_.view(); }
   BufferView gradients() const { return gradients_.view(); }
   BufferView totals() const { return totals_.view(); }
@@ -48,17 +56,25 @@ class Model {
   /// The weights in PyTorch's names and layouts.
   NamedTensors state() const;
   /// Throws InputError, and changes nothing, unless `tensors` are exactly the model's.
-  void load_state(const NamedTensors& tensors);
+  void load_state(NamedTensors tensors);
+
+  /// Saved with the weights.
+  std::map<std::string, std::string> metadata;
 
   /// At most one listener; null removes it.
   void set_listener(BackwardListener* listener);
 
  private:
   void check(const Batch& batch) const;
-  PassSpec training_pass(Range rows) const;
+  /// Calls `body(rows, program, last)` for each pass of a training batch.
+  template <class Body>
+  void for_each_pass(std::int64_t samples, std::int64_t passes, const Body& body);
   Program& program_for(const PassSpec& pass);
   void run(Program& program, const Batch& batch, Range rows, BufferView totals,
-           BackwardListener* listener);
+           BackwardListener* listener = nullptr, bool last = false);
+  BufferView spare_inputs(std::int64_t elements);
+  /// What PyTorch's state has beside the parameters.
+  NamedTensors extra_state() const;
 
   Graph graph_;
   ParameterLayout layout_;
@@ -71,6 +87,8 @@ class Model {
   Workspace activations_;
   std::map<PassSpec, Program> programs_;
   BackwardListener* listener_ = nullptr;
+  Workspace spare_inputs_;
+  std::int64_t batches_tracked_ = 0;
 };
 
 }  // namespace halay

@@ -12,22 +12,22 @@ namespace {
 
 constexpr std::int64_t kAlignmentElements = Buffer::kAlignmentBytes / sizeof(float);
 
-/// Calls `pair(index in the saved tensor, index in the arena)` for each element.
-template <class Pair>
-void for_each_element(const Parameter& parameter, const Pair& pair) {
-  const Shape& shape = parameter.spec.shape;
-  const std::int64_t outer = parameter.spec.channels_last ? shape[0] : 1;
-  const std::int64_t channels = parameter.spec.channels_last ? shape[1] : 1;
-  const std::int64_t taps = parameter.range.size() / (outer * channels);
-  std::int64_t saved = 0;
-  for (std::int64_t row = 0; row < outer; ++row) {
-    for (std::int64_t channel = 0; channel < channels; ++channel) {
-      for (std::int64_t tap = 0; tap < taps; ++tap) {
-        pair(saved++, parameter.range.begin + (row * taps + tap) * channels + channel);
+/// Transposes each entry of the outermost axis, read as a matrix of `height` rows.
+std::vector<float> with_inner_axes_swapped(const Tensor& tensor, std::size_t height) {
+  const std::size_t entry = tensor.values.size() / tensor.shape[0];
+  const std::size_t width = entry / height;
+  std::vector<float> swapped(tensor.values.size());
+  for (std::size_t first = 0; first < swapped.size(); first += entry) {
+    for (std::size_t row = 0; row < height; ++row) {
+      for (std::size_t column = 0; column < width; ++column) {
+        swapped[first + column * height + row] = tensor.values[first + row * width + column];
       }
     }
   }
+  return swapped;
 }
+
+}  // namespace
 
 const Tensor& find_fitting(const NamedTensors& tensors, const std::string& name,
                            const Shape& shape) {
@@ -42,8 +42,6 @@ const Tensor& find_fitting(const NamedTensors& tensors, const std::string& name,
   return tensor;
 }
 
-}  // namespace
-
 bool is_finite(const Tensor& tensor) {
   return std::all_of(tensor.values.begin(), tensor.values.end(),
                      [](float value) { return std::isfinite(value); });
@@ -56,19 +54,25 @@ Shape Parameter::arena_shape() const {
 }
 
 ParameterLayout::ParameterLayout(const Graph& graph) {
-  for (std::size_t index = graph.nodes().size(); index-- > 0;) {
-    const Graph::Node& node = graph.nodes()[index];
-    for (const ParameterSpec& spec : node.spec.parameters) {
-      const Range range{elements_, elements_ + element_count(spec.shape)};
-      parameters_.push_back({node.name + "." + spec.name, spec, index, range});
-      elements_ = round_up(range.end, kAlignmentElements);
+  for (const bool statistics : {false, true}) {
+    trained_elements_ = elements_;
+    for (std::size_t index = graph.nodes().size(); index-- > 0;) {
+      const Graph::Node& node = graph.nodes()[index];
+      for (const ParameterSpec& spec : node.spec.parameters) {
+        if (spec.statistic != statistics) continue;
+        const Range range{elements_, elements_ + element_count(spec.shape)};
+        parameters_.push_back({node.name + "." + spec.name, spec, index, range});
+        elements_ = round_up(range.end, kAlignmentElements);
+      }
     }
   }
 }
 
 std::int64_t ParameterLayout::parameter_count() const {
   std::int64_t count = 0;
-  for (const Parameter& parameter : parameters_) count += parameter.range.size();
+  for (const Parameter& parameter : parameters_) {
+    count += parameter.spec.statistic ? 0 : parameter.range.size();
+  }
   return count;
 }
 
@@ -81,6 +85,8 @@ NamedTensors ParameterLayout::initial_values(std::uint64_t seed) const {
     for (std::size_t index = 0; bound > 0 && index < tensor.values.size(); ++index) {
       tensor.values[index] = (2 * random.uniform(index) - 1) * bound;
     }
+    std::fill_n(tensor.values.begin() + parameter.spec.ones.begin, parameter.spec.ones.size(),
+                1.0F);
     tensors.emplace(parameter.name, std::move(tensor));
   }
   return tensors;
@@ -88,13 +94,14 @@ NamedTensors ParameterLayout::initial_values(std::uint64_t seed) const {
 
 NamedTensors ParameterLayout::read(Device& device, BufferView arena,
                                    const std::string& prefix) const {
-  std::vector<float> host(elements_);
-  device.copy_now(arena, view_of(host));
   NamedTensors tensors;
   for (const Parameter& parameter : parameters_) {
+    if (parameter.range.end > arena.elements) break;
     Tensor tensor{parameter.spec.shape, std::vector<float>(parameter.range.size())};
-    for_each_element(parameter,
-                     [&](std::int64_t saved, std::int64_t at) { tensor.values[saved] = host[at]; });
+    device.copy_now(arena.slice(parameter.range), view_of(tensor.values));
+    if (parameter.spec.channels_last)
+      tensor.values =
+          with_inner_axes_swapped(tensor, tensor.values.size() / tensor.shape[0] / tensor.shape[1]);
     tensors.emplace(prefix + parameter.name, std::move(tensor));
   }
   return tensors;
@@ -102,13 +109,19 @@ NamedTensors ParameterLayout::read(Device& device, BufferView arena,
 
 void ParameterLayout::write(Device& device, BufferView arena, const NamedTensors& tensors,
                             const std::string& prefix) const {
-  std::vector<float> host(elements_);
-  for (const Parameter& parameter : parameters_) {
-    const Tensor& tensor = find_fitting(tensors, prefix + parameter.name, parameter.spec.shape);
-    for_each_element(parameter,
-                     [&](std::int64_t saved, std::int64_t at) { host[at] = tensor.values[saved]; });
+  const auto held = std::partition_point(
+      parameters_.begin(), parameters_.end(),
+      [&](const Parameter& parameter) { return parameter.range.end <= arena.elements; });
+  const std::span parameters(parameters_.begin(), held);
+  for (const Parameter& parameter : parameters)
+    find_fitting(tensors, prefix + parameter.name, parameter.spec.shape);
+  for (const Parameter& parameter : parameters) {
+    const Tensor& tensor = tensors.at(prefix + parameter.name);
+    std::vector<float> values = parameter.spec.channels_last
+                                    ? with_inner_axes_swapped(tensor, tensor.shape[1])
+                                    : tensor.values;
+    device.copy_now(view_of(values), arena.slice(parameter.range));
   }
-  device.copy_now(view_of(host), arena);
 }
 
 }  // namespace halay

@@ -20,7 +20,7 @@ struct Parameter {
 
 /// Where each parameter of a graph lies in a flat arena. Weights, gradients and optimizer state
 /// all use it. Parameters come in the order that backward finishes their gradients, so the part
-/// that is ready is always a prefix. The gaps that align them hold zeros.
+/// that is ready is always a prefix. Statistics come last. The gaps that align them all hold zeros.
 class ParameterLayout {
  public:
   explicit ParameterLayout(const Graph& graph);
@@ -28,11 +28,14 @@ class ParameterLayout {
   const std::vector<Parameter>& parameters() const { return parameters_; }
   /// The arena's size, gaps included.
   std::int64_t elements() const { return elements_; }
+  /// The part before the statistics, which is all that optimizer state needs.
+  std::int64_t trained_elements() const { return trained_elements_; }
   std::int64_t parameter_count() const;
 
   NamedTensors initial_values(std::uint64_t seed) const;
 
-  /// Copies an arena out as tensors in PyTorch's layouts, each named `prefix` and its name.
+  /// Copies the parameters that `arena` holds out as tensors in PyTorch's layouts, each named
+  /// `prefix` and its name.
   NamedTensors read(Device& device, BufferView arena, const std::string& prefix = "") const;
 
   /// The reverse. If a tensor is missing, misshapen or not finite, throws InputError and leaves
@@ -43,7 +46,12 @@ class ParameterLayout {
  private:
   std::vector<Parameter> parameters_;
   std::int64_t elements_ = 0;
+  std::int64_t trained_elements_ = 0;
 };
+
+/// Throws InputError unless `tensors` has a finite one of this name and shape.
+const Tensor& find_fitting(const NamedTensors& tensors, const std::string& name,
+                           const Shape& shape);
 
 /// Whether no value is NaN or infinite.
 bool is_finite(const Tensor& tensor);

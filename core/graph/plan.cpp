@@ -10,41 +10,68 @@ constexpr std::int64_t kFloatBytes = sizeof(float);
 class Planner final : public OpSink {
  public:
   Planner(const Graph& graph, const ParameterLayout& layout, const PassSpec& pass)
-      : nodes_(graph.nodes()), layout_(layout), pass_(pass), calls_(nodes_.size()) {}
+      : nodes_(graph.nodes()),
+        objective_(graph.objective()),
+        layout_(layout),
+        pass_(pass),
+        calls_(nodes_.size()) {}
 
   Plan plan() && {
     place_parameters();
     forward();
     const std::size_t loss_step = plan_.steps.size();
-    score();
-    if (pass_.backward) backward();
+    plan_.output = calls_.back().output;
+    use(plan_.output);
+    if (pass_.goal != PassSpec::Goal::kOutputs) score();
+    if (training()) backward();
     mark_ready_gradients(loss_step);
     place_activations();
     return std::move(plan_);
   }
 
-  ops::Operand temporary(Shape shape) override {
+  ops::Operand temporary(Shape shape, DataType type = DataType::kFloat32) override {
     ops::Operand operand = slot({Arena::kActivations}, std::move(shape));
-    lifetimes_.back().bytes = operand.elements() * kFloatBytes;
+    lifetimes_.back().bytes = operand.elements() * bytes_per_element(type);
     return operand;
   }
 
+  ops::Operand slice(const ops::Operand& tensor, Range rows) override {
+    Plan::Slot place = plan_.slots.at(tensor.slot);
+    place.offset_bytes += rows.begin * tensor.row_elements() * kFloatBytes;
+    ops::Operand part = slot(place, tensor.shape);
+    part.shape[0] = rows.size();
+    owners_.back() = owners_[tensor.slot];
+    return part;
+  }
+
   void emit(ops::Op op) override {
-    const std::int64_t now = std::ssize(plan_.steps);
-    for (const ops::Operand& operand : ops::operands_of(op)) {
-      Range& alive = lifetimes_.at(operand.slot).ops;
-      alive = {alive.empty() ? now : alive.begin, now + 1};
-    }
+    for (const ops::Operand& operand : ops::operands_of(op)) use(operand);
     plan_.steps.push_back({std::move(op)});
   }
 
- private:
-  ops::Operand slot(Plan::Slot place, Shape shape) {
-    plan_.slots.push_back(place);
-    lifetimes_.emplace_back();
-    return {static_cast<int>(plan_.slots.size() - 1), std::move(shape)};
+  void sum_over_ranks(const ops::Operand& tensor) override {
+    use(tensor);
+    plan_.steps.push_back({Plan::Exchange{tensor}});
   }
 
+ private:
+  bool training() const { return pass_.goal == PassSpec::Goal::kGradients; }
+
+  ops::Operand slot(Plan::Slot place, Shape shape) {
+    owners_.push_back(static_cast<int>(plan_.slots.size()));
+    plan_.slots.push_back(place);
+    lifetimes_.emplace_back();
+    return {owners_.back(), std::move(shape)};
+  }
+
+  /// Keeps `operand` alive through the next step.
+  void use(const ops::Operand& operand) {
+    const std::int64_t now = std::ssize(plan_.steps);
+    Range& alive = lifetimes_[owners_.at(operand.slot)].ops;
+    alive = {alive.empty() ? now : alive.begin, now + 1};
+  }
+
+  /// A layer gets its parameters in the order of its spec, but with statistics last.
   void place_parameters() {
     for (const Parameter& parameter : layout_.parameters()) {
       const std::int64_t offset = parameter.range.begin * kFloatBytes;
@@ -66,7 +93,9 @@ class Planner final : public OpSink {
       const Graph::Node& node = nodes_[index];
       LayerCall& call = calls_[index];
       call.output_shape = batched(pass_.rows, node.spec.output);
+      call.training = training();
       call.dropout = pass_.dropout;
+      call.sync_batch_norm = pass_.sync_batch_norm;
       call.random_stream = index;
       call.write = pass_.write;
       call.needs_input_gradients = false;
@@ -81,13 +110,14 @@ class Planner final : public OpSink {
 
   void score() {
     LayerCall& last = calls_.back();
-    if (pass_.backward) last.output_gradient = temporary(last.output_shape);
+    if (training()) last.output_gradient = temporary(last.output_shape);
     const ops::Operand labels = slot({Arena::kLabels}, {pass_.rows});
     const ops::Operand totals = slot({Arena::kTotals}, {2});
-    emit(ops::SoftmaxCrossEntropy{.logits = last.output,
-                                  .labels = labels,
-                                  .totals = totals,
-                                  .logits_gradient = last.output_gradient});
+    if (objective_ == Objective::kNumber) {
+      emit(ops::SquaredError{last.output, labels, totals, last.output_gradient});
+    } else {
+      emit(ops::SoftmaxCrossEntropy{last.output, labels, totals, last.output_gradient});
+    }
   }
 
   void backward() {
@@ -120,7 +150,7 @@ class Planner final : public OpSink {
       const auto written = [&](int slot) {
         return lifetimes_[slot].ops.end <= static_cast<std::int64_t>(step) + 1;
       };
-      while (pass_.backward && next < gradient_slots_.size() && written(gradient_slots_[next])) {
+      while (training() && next < gradient_slots_.size() && written(gradient_slots_[next])) {
         ++next;
       }
       plan_.steps[step].gradients_ready = next < gradient_slots_.size()
@@ -134,16 +164,19 @@ class Planner final : public OpSink {
     plan_.activation_bytes = memory.bytes;
     for (std::size_t index = 0; index < plan_.slots.size(); ++index) {
       Plan::Slot& place = plan_.slots[index];
-      if (place.arena == Arena::kActivations) place.offset_bytes = memory.offsets[index];
+      if (place.arena == Arena::kActivations) place.offset_bytes += memory.offsets[owners_[index]];
     }
   }
 
   const std::vector<Graph::Node>& nodes_;
+  Objective objective_;
   const ParameterLayout& layout_;
   PassSpec pass_;
   std::vector<LayerCall> calls_;
   /// By slot. Only activations have bytes to place.
   std::vector<Lifetime> lifetimes_;
+  /// By slot: the tensor that a slice is cut from, or else the slot itself.
+  std::vector<int> owners_;
   /// In the layout's order.
   std::vector<int> gradient_slots_;
   Plan plan_;

@@ -12,9 +12,12 @@ inline constexpr std::size_t kArenaCount = 6;
 
 /// One pass over some rows of a batch.
 struct PassSpec {
+  enum class Goal : std::uint8_t { kOutputs, kScore, kGradients };
+
   std::int64_t rows = 0;
-  bool backward = false;
+  Goal goal = Goal::kScore;
   bool dropout = false;
+  bool sync_batch_norm = false;
   /// For the parameters' gradients.
   ops::Write write = ops::Write::kReplace;
 
@@ -28,9 +31,14 @@ struct Plan {
     std::int64_t offset_bytes = 0;
   };
 
+  /// A float64 tensor to be summed over all ranks.
+  struct Exchange {
+    ops::Operand tensor;
+  };
+
   struct Step {
-    ops::Op op;
-    /// After this op, the totals and this many elements of the gradient arena are final.
+    std::variant<ops::Op, Exchange> action;
+    /// After this step, the totals and this many elements of the gradient arena are final.
     /// Negative before the loss.
     std::int64_t gradients_ready = -1;
   };
@@ -39,6 +47,8 @@ struct Plan {
   std::vector<Slot> slots;
   std::vector<Step> steps;
   std::int64_t activation_bytes = 0;
+  /// The last layer's output, which a pass for kOutputs leaves behind.
+  ops::Operand output;
 };
 
 Plan make_plan(const Graph& graph, const ParameterLayout& layout, const PassSpec& pass);

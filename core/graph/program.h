@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <optional>
 
 #include "core/graph/plan.h"
 
@@ -14,6 +15,8 @@ class BackwardListener {
   virtual void on_start(std::int64_t samples) = 0;
   /// The work queued so far leaves the totals and the first `elements` gradients final.
   virtual void on_gradients_ready(std::int64_t elements) = 0;
+  /// Later work needs `values` summed over all ranks.
+  virtual void on_exchange(BufferView values) = 0;
 };
 
 /// A plan compiled for one device.
@@ -26,11 +29,22 @@ class Program {
 
   std::int64_t activation_bytes() const { return plan_.activation_bytes; }
 
-  /// Queues every op, with `frame`'s slots filled in from `bases`. `listener` may be null.
-  void run(const Bases& bases, Frame frame, BackwardListener* listener);
+  /// Queues every step, with `frame`'s slots filled in from `bases`. `listener` may be null; it
+  /// hears of gradients only in a batch's `last` pass. Without a frame nothing is computed, but the
+  /// listener hears the same, as it must on a rank that has no samples.
+  void run(const Bases& bases, std::optional<Frame> frame, BackwardListener* listener, bool last);
+
+  /// Where the latest run left the last layer's output.
+  BufferView output() const { return view_of(plan_.output, DataType::kFloat32); }
 
  private:
+  BufferView view_of(const ops::Operand& operand, DataType type) const {
+    return {addresses_[operand.slot], operand.elements(), type, device_.memory()};
+  }
+
   Plan plan_;
+  Device& device_;
+  /// By step; empty for an exchange.
   std::vector<Kernel> kernels_;
   std::vector<std::byte*> addresses_;
 };

@@ -4,11 +4,22 @@
 
 namespace halay {
 
+/// What a model is to tell from a sample.
+enum class Objective : std::uint8_t {
+  /// One logit for each class, scored by softmax cross-entropy.
+  kClass,
+  /// The same with words for classes. Scores also give the perplexity.
+  kNextWord,
+  /// One number, scored by the mean squared error.
+  kNumber,
+};
+
 /// How a model did on some samples.
 struct Score {
   double loss_sum = 0;
   std::int64_t correct = 0;
   std::int64_t samples = 0;
+  Objective objective = Objective::kClass;
 
   double loss() const { return loss_sum / static_cast<double>(samples); }
   double accuracy() const { return static_cast<double>(correct) / static_cast<double>(samples); }

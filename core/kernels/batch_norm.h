@@ -36,6 +36,41 @@ struct InverseDeviation {
   }
 };
 
+struct StatisticsShare {
+  std::int64_t elements;
+  const float* mean;
+  const float* inverse_deviation;
+  const double* sums;
+  double own_count;
+  double epsilon;
+  double weight;
+  bool add;
+  float* mean_share;
+  float* variance_share;
+
+  HALAY_PORTABLE void operator()(std::int64_t c) const {
+    const double count = sums != nullptr ? sums[2 * elements] : own_count;
+    const double deviation = 1.0 / inverse_deviation[c];
+    const double biased = deviation * deviation - epsilon;
+    const double variance = biased < 0 || count < 2 ? 0 : biased * count / (count - 1);
+    mean_share[c] = static_cast<float>(weight * mean[c] + (add ? mean_share[c] : 0));
+    variance_share[c] = static_cast<float>(weight * variance + (add ? variance_share[c] : 0));
+  }
+};
+
+inline StatisticsShare bind(const ops::BatchNormShare& op, const Frame& frame) {
+  return {op.mean.elements(),
+          frame.at(op.mean),
+          frame.at(op.inverse_deviation),
+          frame.at<double>(op.sums),
+          static_cast<double>(op.count),
+          op.epsilon,
+          static_cast<double>(op.rows) * frame.loss_scale,
+          op.write == ops::Write::kAdd,
+          frame.at(op.mean_share),
+          frame.at(op.variance_share)};
+}
+
 struct Normalize {
   std::int64_t elements;
   std::int64_t row_elements;

@@ -5,7 +5,13 @@
 // HALAY_LANES, which marks a function as inline code for that target. `apply(d, args, i)` handles
 // the lanes of `d` from element i; kernels that have `row_elements` get a row and a column.
 //
-// Nothing here is a fused multiply-add, so every processor rounds an update alike.
+// No optimizer uses a fused multiply-add, so every processor rounds an update alike.
+
+/// For an operand that may be left out.
+template <class D>
+HALAY_LANES auto load_or(D d, const float* values, std::int64_t i, float otherwise) {
+  return values != nullptr ? hn::LoadU(d, values + i) : hn::Set(d, otherwise);
+}
 
 template <class D>
 HALAY_LANES void apply(D d, const kernels::Add& args, std::int64_t i) {
@@ -49,7 +55,7 @@ HALAY_LANES void apply(D d, const kernels::Dropout& args, std::int64_t row, std:
   bits = avalanche(words, hn::Xor(bits, hn::Set(words, static_cast<std::uint32_t>(key >> 32U))));
 
   const auto draw = hn::ConvertTo(d, hn::BitCast(hn::RebindToSigned<D>(), hn::ShiftRight<8>(bits)));
-  const auto kept = hn::Mul(hn::LoadU(d, args.input + i), hn::Set(d, args.scale));
+  const auto kept = hn::Mul(load_or(d, args.input, i, 1), hn::Set(d, args.scale));
   hn::StoreU(hn::IfThenZeroElse(hn::Lt(draw, hn::Set(d, args.threshold)), kept), d,
              args.output + i);
 }
@@ -89,6 +95,11 @@ HALAY_LANES V blend(D d, const kernels::RunningAverage& state, std::int64_t i, V
                             hn::Mul(hn::Set(d, state.take), value));
   hn::StoreU(average, d, state.average + i);
   return average;
+}
+
+template <class D>
+HALAY_LANES void apply(D d, const kernels::MovingAverage& args, std::int64_t i) {
+  blend(d, args.average, i, hn::LoadU(d, args.values + i));
 }
 
 template <class D, class V>

@@ -56,8 +56,8 @@ struct Dropout {
 };
 
 inline Dropout bind(const ops::Dropout& op, const Frame& frame) {
-  return {.elements = op.input.elements(),
-          .row_elements = op.input.row_elements(),
+  return {.elements = op.output.elements(),
+          .row_elements = op.output.row_elements(),
           .input = frame.at(op.input),
           .output = frame.at(op.output),
           .row_keys = Random(frame.seed, RandomPurpose::kDropout).fork(frame.step).fork(op.stream),
@@ -75,7 +75,7 @@ struct Scale {
 
 /// Every back end adds up a norm in one order, so that all replicas clip by the same factor: in
 /// blocks, within which element i goes to lane i % kNormLanes; then the lanes, then the blocks.
-inline constexpr std::int64_t kNormBlockElements = 1 << 14;
+inline constexpr std::int64_t kNormBlockElements = 1 << 12;
 inline constexpr int kNormLanes = 32;
 
 /// What ClipNorm multiplies by; the small constant is PyTorch's.
@@ -113,6 +113,16 @@ struct RunningAverage {
 
 inline RunningAverage bind_average(float* average, double decay) {
   return {average, static_cast<float>(decay), static_cast<float>(1 - decay)};
+}
+
+struct MovingAverage {
+  std::int64_t elements;
+  const float* values;
+  RunningAverage average;
+};
+
+inline MovingAverage bind(const ops::MovingAverage& op, const Frame& frame) {
+  return {op.values.elements(), frame.at(op.values), bind_average(frame.at(op.average), op.decay)};
 }
 
 struct SgdUpdate {

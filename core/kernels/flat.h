@@ -2,18 +2,21 @@
 
 #include <variant>
 
+#include "core/kernels/average_pool.h"
 #include "core/kernels/batch_norm.h"
 #include "core/kernels/elementwise.h"
+#include "core/kernels/sequence.h"
 
 namespace halay::kernels {
 
 /// A kernel that does the same for each of its `elements`, in any order. It is written once, and
 /// each back end has one function that runs them all.
-using Flat =
-    std::variant<Add, Relu, ReluGradient, Dropout, Scale, SgdUpdate, RmsPropUpdate, AdamUpdate,
-                 Statistics, InverseDeviation, Normalize, GradientTrend, NormalizeGradient>;
+using Flat = std::variant<Add, Relu, ReluGradient, Dropout, Scale, SgdUpdate, RmsPropUpdate,
+                          AdamUpdate, Statistics, InverseDeviation, Normalize, GradientTrend,
+                          NormalizeGradient, StatisticsShare, MovingAverage, AveragePool,
+                          AveragePoolGradient, CopyRows, Embed, LstmCell, LstmCellGradient>;
 
-/// It is called with each index. The arithmetic of all others is in elementwise-inl.h.
+/// It is called with each index. The arithmetic of all others is in the files named *-inl.h.
 template <class Args>
 concept Scalar = std::invocable<const Args, std::int64_t>;
 

@@ -32,15 +32,23 @@ DistributedOptimizer::DistributedOptimizer(Optimizer local, Model& model, Commun
     slots_.push_back(arena.data);
     return ops::Operand{static_cast<int>(slots_.size() - 1), {arena.elements}};
   };
-  UpdateOperands operands{slot_for(model.weights()), slot_for(model.gradients())};
+  const Range trained{0, model.layout().trained_elements()};
+  UpdateOperands operands{slot_for(model.weights().slice(trained)),
+                          slot_for(model.gradients().slice(trained))};
   while (state_.size() < local_.state_names.size()) {
-    state_.push_back(device.allocate(model.layout().elements(), DataType::kFloat32));
+    state_.push_back(device.allocate(trained.size(), DataType::kFloat32));
     operands.state.push_back(slot_for(state_.back().view()));
   }
   if (options.clip_norm > 0) {
     kernels_.push_back(device.compile(ops::ClipNorm{operands.gradients, options.clip_norm}));
   }
   kernels_.push_back(local_.compile(device, operands));
+  if (const Range statistics{trained.end, model.layout().elements()}; !statistics.empty()) {
+    kernels_.push_back(
+        device.compile(ops::MovingAverage{.values = slot_for(model.gradients().slice(statistics)),
+                                          .average = slot_for(model.weights().slice(statistics)),
+                                          .decay = 0.9}));
+  }
   for (KeptScore& kept : scores_) {
     kept = {device.allocate_staging(Model::kTotals, DataType::kFloat64), device.make_event()};
   }
@@ -89,7 +97,8 @@ Score DistributedOptimizer::score(std::int64_t step) const {
   const KeptScore& kept = scores_[step % kKeptScores];
   model_.device().wait(*kept.copied);
   const std::span<const double> totals = kept.totals.view().as<const double>();
-  return {totals[0], static_cast<std::int64_t>(totals[1]), kept.samples};
+  return {totals[0], static_cast<std::int64_t>(totals[1]), kept.samples,
+          model_.graph().objective()};
 }
 
 NamedTensors DistributedOptimizer::state(const std::string& prefix) const {

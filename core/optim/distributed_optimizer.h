@@ -62,6 +62,7 @@ class DistributedOptimizer final : private BackwardListener {
 
   void on_start(std::int64_t samples) override;
   void on_gradients_ready(std::int64_t elements) override;
+  void on_exchange(BufferView values) override { group_.allreduce(values); }
   void keep_score();
 
   Optimizer local_;

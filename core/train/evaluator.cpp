@@ -4,9 +4,7 @@
 #include <bit>
 
 namespace halay {
-namespace {
 
-/// As many samples as keep the largest activation to about 16 MiB.
 std::int64_t evaluation_batch(const Graph& graph) {
   constexpr std::int64_t kActivationElements = 4 << 20;
   std::int64_t widest = 1;
@@ -16,8 +14,6 @@ std::int64_t evaluation_batch(const Graph& graph) {
   const auto fitting = std::clamp<std::uint64_t>(kActivationElements / widest, 1, 256);
   return static_cast<std::int64_t>(std::bit_floor(fitting));
 }
-
-}  // namespace
 
 Evaluator::Evaluator(const DatasetPointer& data, Model& model, Communicator& group)
     : model_(model),
@@ -42,7 +38,7 @@ Score Evaluator::evaluate() {
   std::array<double, Model::kTotals> totals{};
   device.copy_now(totals_.view(), view_of(totals));
   group_.allreduce(view_of(totals));
-  return {totals[0], static_cast<std::int64_t>(totals[1]), samples_};
+  return {totals[0], static_cast<std::int64_t>(totals[1]), samples_, model_.graph().objective()};
 }
 
 }  // namespace halay

@@ -6,6 +6,9 @@
 
 namespace halay {
 
+/// As many samples as keep the largest activation to about 16 MiB.
+std::int64_t evaluation_batch(const Graph& graph);
+
 /// Scores a model on a data set, each sample once. The model and the group outlive it.
 ///
 /// Ranks take whole batches, whose size depends only on the model. Each sample thus meets the same

@@ -2,6 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include <cmath>
 #include <fstream>
 
 #include "core/base/text.h"
@@ -11,11 +12,18 @@ namespace {
 
 using Json = nlohmann::ordered_json;
 
+/// Null where there are no classes.
+Json accuracy_of(const Score& score) {
+  return score.objective == Objective::kNumber ? Json() : Json(score.accuracy());
+}
+
 Json fields_of(const Score& score) {
-  return {{"loss", score.loss()},
-          {"accuracy", score.accuracy()},
-          {"correct", score.correct},
-          {"samples", score.samples}};
+  Json fields{{"loss", score.loss()},
+              {"accuracy", accuracy_of(score)},
+              {"correct", score.correct},
+              {"samples", score.samples}};
+  if (score.objective == Objective::kNextWord) fields["perplexity"] = std::exp(score.loss());
+  return fields;
 }
 
 /// The size of the file up to its last whole line of `step` or earlier.
@@ -38,7 +46,7 @@ std::string to_json(const StepReport& report) {
               {"step", report.step},
               {"epoch", report.epoch},
               {"loss", report.score.loss()},
-              {"accuracy", report.score.accuracy()},
+              {"accuracy", accuracy_of(report.score)},
               {"lr", report.learning_rate},
               {"samples_per_second", report.samples_per_second()}}
       .dump();
@@ -53,8 +61,14 @@ std::string to_json(const EvalReport& report) {
 std::string to_json(const Score& score) { return fields_of(score).dump(); }
 
 std::string to_text(const Score& score) {
-  return fmt::format("loss {:.4f}, accuracy {:.4f} ({} of {})", score.loss(), score.accuracy(),
-                     score.correct, score.samples);
+  if (score.objective == Objective::kNumber) {
+    return fmt::format("loss {:.6g} (mean squared error over {})", score.loss(), score.samples);
+  }
+  const std::string perplexity = score.objective == Objective::kNextWord
+                                     ? fmt::format(", perplexity {:.1f}", std::exp(score.loss()))
+                                     : "";
+  return fmt::format("loss {:.4f}{}, accuracy {:.4f} ({} of {})", score.loss(), perplexity,
+                     score.accuracy(), score.correct, score.samples);
 }
 
 MetricsFile::MetricsFile(const Path& path, std::int64_t step) : file_(File::open_to_append(path)) {

@@ -38,6 +38,8 @@ class Trainer {
       const std::int64_t step = batch.step;
       parts_.optimizer.set_learning_rate(plan_.schedule.at(step));
       stepper_.step(batch);
+      if (plan_.sample_every > 0 && step % plan_.sample_every == 0)
+        stepper_.pause([&] { parts_.sample(step); });
 
       const bool milestone = step % sampler_.steps_per_epoch() == 0 || step == last_step_;
       if (milestone || (plan_.checkpoint_every > 0 && step % plan_.checkpoint_every == 0)) {

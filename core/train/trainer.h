@@ -16,6 +16,8 @@ struct TrainingPlan {
   std::int64_t checkpoint_every = 0;
   /// In steps. With 0, the metrics get every step and the log goes by the clock.
   std::int64_t log_every = 0;
+  /// In steps. 0 for never.
+  std::int64_t sample_every = 0;
 };
 
 /// What training works on.
@@ -28,6 +30,8 @@ struct TrainingParts {
   Evaluator* evaluator = nullptr;
   /// Null on every rank but 0.
   MetricsFile* metrics = nullptr;
+  /// Called on every rank after each `TrainingPlan::sample_every` steps, with the step.
+  std::function<void(std::int64_t)> sample;
 };
 
 /// Trains from the optimizer's step to the plan's last, evaluating and saving after each epoch and

@@ -10,7 +10,7 @@ namespace halay {
 inline constexpr const char* kOptimizerPrefix = "optimizer/";
 void drop_optimizer_state(NamedTensors& tensors);
 
-/// The weights, with the model's name and input shape as metadata. Throws if one is not finite.
+/// The weights, with the model's name, input shape and own metadata. Throws if one is not finite.
 TensorFile export_weights(const Model& model);
 
 /// The model that `file` was written for, or empty for a foreign file.
@@ -18,6 +18,10 @@ std::string model_name_in(const TensorFile& file);
 
 /// Sets the weights from `file`, which was read from `path` and may be a checkpoint.
 void import_weights(Model& model, TensorFile file, const Path& path);
+
+/// For fine-tuning: if `file`'s last layer has another count of outputs than the model's, puts the
+/// model's own in its place, and logs that.
+void replace_misfit_head(const Model& model, TensorFile& file);
 
 void save_weights(const Path& path, const Model& model);
 void load_weights(const Path& path, Model& model);

@@ -1,3 +1,6 @@
-halay_executable(own_loop own_loop.cpp)
-target_link_libraries(own_loop PRIVATE halay::halay)
-set_target_properties(own_loop PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/examples")
+foreach(example own_loop own_parts)
+  halay_executable(${example} ${example}.cpp)
+  target_link_libraries(${example} PRIVATE halay::halay)
+  set_target_properties(${example} PROPERTIES
+                        RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/examples")
+endforeach()

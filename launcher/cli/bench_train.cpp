@@ -2,12 +2,14 @@
 #include <sys/resource.h>
 
 #include <algorithm>
+#include <charconv>
 
 #include "core/base/text.h"
 #include "core/train/stepper.h"
 #include "halay/halay.h"
 #include "launcher/cli/command.h"
 #include "launcher/cli/job_flags.h"
+#include "launcher/cli/model_flags.h"
 #include "launcher/cli/run_settings.h"
 
 namespace halay::cli {
@@ -18,22 +20,50 @@ constexpr std::int64_t kDefaultSteps = 30;
 
 class RandomSamples final : public Dataset {
  public:
-  RandomSamples(const models::BuiltIn& model, std::int64_t size) : model_(model), size_(size) {}
+  RandomSamples(const models::Definition& model, std::int64_t size) : model_(model), size_(size) {}
 
   std::int64_t size() const override { return size_; }
-  Shape sample_shape() const override { return model_.bench_sample; }
-  std::int64_t classes() const override { return model_.classes; }
+  Shape sample_shape() const override { return model_.workload.sample; }
+  std::int64_t classes() const override { return model_.workload.classes; }
 
-  std::int32_t read(std::int64_t index, std::span<float> sample) const override {
+  double read(std::int64_t index, std::span<float> sample) const override {
     const Random random = Random(0, RandomPurpose::kSyntheticData).fork(index);
-    for (std::size_t i = 0; i < sample.size(); ++i) sample[i] = random.uniform(i);
-    return static_cast<std::int32_t>(random.below(sample.size(), classes()));
+    const bool words = model_.input == InputKind::kWords;
+    for (std::size_t i = 0; i < sample.size(); ++i)
+      sample[i] = words ? static_cast<float>(random.below(i, classes())) : random.uniform(i);
+    return static_cast<double>(random.below(sample.size(), std::max<std::int64_t>(classes(), 2)));
   }
 
  private:
-  const models::BuiltIn& model_;
+  const models::Definition& model_;
   std::int64_t size_;
 };
+
+Shape parse_shape(const std::string& text) {
+  Shape shape;
+  for (const std::string& part : split_list(text, 'x')) {
+    std::int64_t& extent = shape.emplace_back();
+    if (std::from_chars(part.data(), part.data() + part.size(), extent).ptr ==
+            part.data() + part.size() &&
+        extent >= 1 && extent <= 1 << 16 && shape.size() <= 3)
+      continue;
+    throw InputError(fmt::format("--sample takes a shape such as 32x32x3, not '{}'", text));
+  }
+  return shape;
+}
+
+models::Definition model_to_time(const Flags& flags) {
+  models::Definition model = find_model(flags.required_text("model"));
+  models::Workload& workload = model.workload;
+  if (const auto text = flags.get<std::string>("sample")) workload.sample = parse_shape(*text);
+  if (workload.sample.empty())
+    throw InputError("a model file needs --sample, the shape of one input");
+  flags.read("classes", workload.classes);
+  flags.read("batch", workload.batch);
+  if (model.regression) workload.classes = 0;
+  model.build(workload.sample, workload.classes);
+  return model;
+}
 
 double median(std::vector<double> values) {
   std::sort(values.begin(), values.end());
@@ -49,14 +79,14 @@ std::int64_t largest_peak_memory_mib(Communicator& world) {
 }
 
 /// The median time of `steps` steps on one batch that stays on the device.
-double time_steps(const Context& job, const models::BuiltIn& built_in, const RunSettings& settings,
-                  std::int64_t steps) {
-  Model model(built_in.build(built_in.bench_sample, built_in.classes), job.device(),
-              settings.model_options());
+double time_steps(const Context& job, const models::Definition& definition,
+                  const RunSettings& settings, std::int64_t steps) {
+  Model model(definition.build(definition.workload.sample, definition.workload.classes),
+              job.device(), settings.model_options());
   DistributedOptimizer optimizer(settings.optimizer(), model, job.world());
   broadcast_parameters(model, job.world());
   const SamplerOptions sampling = settings.sampler_options();
-  Loader loader(std::make_shared<RandomSamples>(built_in, sampling.global_batch), sampling,
+  Loader loader(std::make_shared<RandomSamples>(definition, sampling.global_batch), sampling,
                 job.world(), job.device());
 
   std::vector<double> seconds;
@@ -73,29 +103,29 @@ double time_steps(const Context& job, const models::BuiltIn& built_in, const Run
 }
 
 void run_bench_train(const std::shared_ptr<Session>& session, const Flags& flags) {
-  const models::BuiltIn* built_in = nullptr;
-  run_together(session->world(), [&] { built_in = &find_model(flags.required_text("model")); });
+  models::Definition model;
+  run_together(session->world(), [&] { model = model_to_time(flags); });
   Context job(session, job_options(flags));
 
   Flags training = flags;
-  const std::int64_t batch = flags.get<std::int64_t>("batch").value_or(built_in->bench_batch);
+  const std::int64_t batch = model.workload.batch;
   training.values["batch"] = batch;
   const std::int64_t steps = flags.get<std::int64_t>("steps").value_or(kDefaultSteps);
-  const double seconds = time_steps(
-      job, *built_in, RunSettings::resolve(training, built_in->recipe, job.size(), ""), steps);
+  const double seconds =
+      time_steps(job, model, RunSettings::resolve(training, model, job.size()), steps);
 
   const double samples_per_second = static_cast<double>(batch * job.size()) / seconds;
   const std::int64_t memory = largest_peak_memory_mib(job.world());
   const nlohmann::ordered_json result{
-      {"model", built_in->name},  {"ranks", job.size()}, {"device", job.device().description()},
+      {"model", model.name},      {"ranks", job.size()}, {"device", job.device().description()},
       {"batch", batch},           {"steps", steps},      {"samples_per_second", samples_per_second},
       {"peak_memory_mib", memory}};
-  print_result(job.world(),
-               flags.on("json")
-                   ? result.dump()
-                   : fmt::format("{} on {}: {:.0f} samples/s, {:.2f} ms a step, {} MiB a rank",
-                                 built_in->name, counted(job.size(), "rank"), samples_per_second,
-                                 seconds * 1e3, memory));
+  print_result(
+      job.world(),
+      flags.on("json")
+          ? result.dump()
+          : fmt::format("{} on {}: {:.0f} samples/s, {:.2f} ms a step, {} MiB a rank", model.name,
+                        counted(job.size(), "rank"), samples_per_second, seconds * 1e3, memory));
   job.close();
 }
 
@@ -105,12 +135,16 @@ Command bench_train_command() {
   return {
       .name = "bench train",
       .summary = "Time whole training steps on random data.",
-      .usage = "--model NAME [FLAGS]",
+      .usage = "--model MODEL [FLAGS]",
       .groups = {{"Benchmark",
                   {model_flag("The model"),
                    integer_flag("steps", 1, "Steps to time, after 3 that warm up. Default: 30."),
                    integer_flag("batch", 1, "Samples for each rank. Default: the model's.", 1e6),
                    integer_flag("accumulate", 1, "Take a rank's batch in N passes."),
+                   text_flag("sample", "SHAPE",
+                             "One input, such as 32x32x3. Default: the model's."),
+                   integer_flag("classes", 2, "Default: the model's, or 10.", 1 << 20),
+                   switch_flag("sync-batch-norm", "Take batch norm's statistics over all ranks."),
                    switch_flag("json", "Print the result as JSON.")}},
                  job_flags()},
       .examples = R"(

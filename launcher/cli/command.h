@@ -24,6 +24,8 @@ struct Command {
 
 Command train_command();
 Command eval_command();
+Command predict_command();
+Command generate_command();
 Command bench_train_command();
 
 }  // namespace halay::cli

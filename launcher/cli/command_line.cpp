@@ -58,7 +58,7 @@ std::string help_for(const Command& command) {
 
 FlagValue parse_value(const Flag& flag, const std::string& text) {
   try {
-    if (text.starts_with("--")) throw InputError("needs a value");
+    if (text.starts_with("--") && !flag.any_text) throw InputError("needs a value");
     return flag.parse(text);
   } catch (const InputError& error) {
     throw InputError(fmt::format("--{} {}", flag.name, error.what()));

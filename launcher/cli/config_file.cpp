@@ -1,31 +1,13 @@
 #include "launcher/cli/config_file.h"
 
-#include <toml++/toml.h>
-
 #include <algorithm>
 
 #include "core/base/errors.h"
 #include "core/base/text.h"
+#include "core/data/toml_file.h"
 
 namespace halay::cli {
 namespace {
-
-constexpr std::int64_t kLimitBytes = 1 << 20;
-
-toml::table parse_toml(const Path& path) {
-  const std::string text = read_file(path, kLimitBytes);
-  if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF")) {
-    reject_file(path, "is saved as UTF-16, but TOML must be UTF-8");
-  }
-  if (const std::string kind = recognize_stray_file(text); !text.empty() && !kind.empty()) {
-    reject_file(path, "is not a TOML file: it is " + kind);
-  }
-  try {
-    return toml::parse(text);
-  } catch (const toml::parse_error& error) {
-    reject_file(path, fmt::format("line {}: {}", error.source().begin.line, error.description()));
-  }
-}
 
 /// The value as it would stand on the command line, where one set of rules checks it.
 std::string spelled_out(const toml::node& node) {
@@ -39,7 +21,7 @@ std::string spelled_out(const toml::node& node) {
 }  // namespace
 
 Flags read_config_file(const Path& path, const std::vector<FlagGroup>& groups) {
-  const toml::table table = parse_toml(path);
+  const toml::table table = parse_toml(read_settings_text(path), path);
   Flags flags;
   for (const auto& [key, node] : table) {
     std::string name(key.str());

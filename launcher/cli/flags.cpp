@@ -56,7 +56,7 @@ FlagValue Flag::parse(const std::string& text) const {
     if (text == "true" || text == "false") return text == "true";
     throw InputError(fmt::format("is a switch: true or false, not '{}'", text));
   }
-  if (text.empty()) throw InputError("needs a value");
+  if (text.empty() && !any_text) throw InputError("needs a value");
   if (!choices.empty() && std::find(choices.begin(), choices.end(), text) == choices.end()) {
     throw InputError(fmt::format("takes {}, not '{}'", alternatives(choices), text));
   }

@@ -29,6 +29,8 @@ struct Flag {
   double most = std::numeric_limits<double>::max();
   /// If not empty, the only texts allowed.
   std::vector<std::string> choices;
+  /// Whether a text may be empty, or look like a flag.
+  bool any_text = false;
 
   /// Throws an InputError that says what the flag takes; the caller adds where it stood.
   FlagValue parse(const std::string& text) const;
@@ -63,6 +65,12 @@ struct Flags {
   std::optional<T> get(const std::string& name) const {
     const auto found = values.find(name);
     return found == values.end() ? std::nullopt : std::optional(std::get<T>(found->second));
+  }
+
+  /// Leaves `target` as it is if the flag is missing.
+  template <class T>
+  void read(const std::string& name, T& target) const {
+    target = get<T>(name).value_or(target);
   }
 
   /// Throws InputError if the flag is missing.

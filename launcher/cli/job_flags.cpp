@@ -6,15 +6,6 @@
 #include "core/base/text.h"
 
 namespace halay::cli {
-namespace {
-
-std::string model_names() {
-  std::vector<std::string> names;
-  for (const models::BuiltIn& model : models::catalog()) names.push_back(model.name);
-  return alternatives(names);
-}
-
-}  // namespace
 
 FlagGroup job_flags() {
   Flag timeout = number_flag("timeout", "Fail if a peer is silent this long. Default: 300.", 1e-3);
@@ -43,18 +34,6 @@ JobOptions job_options(const Flags& flags) {
   options.threads = static_cast<int>(flags.get<std::int64_t>("threads").value_or(0));
   options.timeout = Seconds(flags.get<double>("timeout").value_or(options.timeout.count()));
   return options;
-}
-
-Flag model_flag(const std::string& help) {
-  return text_flag("model", "NAME", fmt::format("{}: {}.", help, model_names()));
-}
-
-const models::BuiltIn& find_model(const std::string& name) {
-  const models::BuiltIn* model = models::find(name);
-  if (model == nullptr) {
-    throw InputError(fmt::format("--model takes {}, not '{}'", model_names(), name));
-  }
-  return *model;
 }
 
 void print_result(const Communicator& world, const std::string& line) {

@@ -12,8 +12,9 @@ namespace {
 using nlohmann::json;
 using std::int64_t;
 
-// Not a flag's name: --data is a path, which may change while the content stays.
+// Not flags' names: --data and --model are paths, which may change while the content stays.
 constexpr const char* kDataKey = "training-data";
+constexpr const char* kModelKey = "model-file";
 
 int64_t global_batch_of(const Flags& flags, const models::Recipe& recipe, int ranks) {
   if (flags.has("batch") && flags.has("global-batch")) {
@@ -36,27 +37,38 @@ int64_t global_batch_of(const Flags& flags, const models::Recipe& recipe, int ra
 
 }  // namespace
 
-RunSettings RunSettings::resolve(const Flags& flags, const models::Recipe& recipe, int ranks,
-                                 const std::string& data) {
+RunSettings RunSettings::resolve(const Flags& flags, const models::Definition& model, int ranks) {
+  const models::Recipe& recipe = model.recipe;
   const int64_t global_batch = global_batch_of(flags, recipe, ranks);
   const double scale = static_cast<double>(global_batch) / static_cast<double>(recipe.batch);
-  const std::string optimizer(recipe.optimizer);
-  const bool adamw = flags.get<std::string>("optimizer").value_or(optimizer) == AdamW::kName;
+  const std::string optimizer = flags.get<std::string>("optimizer").value_or(recipe.optimizer);
+  const DataOptions reading;
   RunSettings settings;
-  settings.values_.values = {{"global-batch", global_batch},
-                             {"accumulate", int64_t{1}},
-                             {"seed", int64_t{0}},
-                             {"no-shuffle", false},
-                             {"no-dropout", false},
-                             {"no-augment", false},
-                             {"optimizer", optimizer},
-                             {"lr", recipe.learning_rate * (recipe.scale_rate ? scale : 1)},
-                             {"momentum", 0.0},
-                             {"weight-decay", adamw ? AdamW().weight_decay : 0.0},
-                             {"warmup-steps", recipe.warmup_steps},
-                             {"lr-schedule", std::string("constant")},
-                             {"clip-norm", 0.0},
-                             {kDataKey, data}};
+  settings.values_.values = {
+      {"global-batch", global_batch},
+      {"accumulate", int64_t{1}},
+      {"seed", int64_t{0}},
+      {"no-shuffle", false},
+      {"no-dropout", false},
+      {"augment", recipe.augment},
+      {"no-augment", false},
+      {"sync-batch-norm", false},
+      {"label", reading.label},
+      {"drop-columns", std::string()},
+      {"window", reading.window},
+      {"min-count", reading.min_count},
+      {"classes", reading.classes},
+      {"image-size", reading.image_size},
+      {"optimizer", optimizer},
+      {"lr", recipe.learning_rate * (recipe.scale_rate ? scale : 1)},
+      {"momentum", optimizer == recipe.optimizer ? recipe.momentum : 0.0},
+      {"weight-decay",
+       recipe.weight_decay.value_or(optimizer == AdamW::kName ? AdamW().weight_decay : 0)},
+      {"warmup-steps", recipe.warmup_steps},
+      {"lr-schedule", recipe.schedule},
+      {"clip-norm", recipe.clip_norm},
+      {kModelKey, model.fingerprint},
+      {kDataKey, std::string()}};
   for (auto& [name, value] : settings.values_.values) {
     if (flags.has(name)) value = flags.values.at(name);
   }
@@ -64,27 +76,37 @@ RunSettings RunSettings::resolve(const Flags& flags, const models::Recipe& recip
 }
 
 RunSettings RunSettings::resume(const std::string& saved_json, const Flags& flags,
-                                const models::Recipe& recipe, const std::string& data) {
+                                const models::Definition& model) {
   const json saved = json::parse(saved_json, nullptr, false);
   if (!saved.is_object()) {
     throw InputError("--out holds a checkpoint that `halay train` did not write; use it as --init");
   }
   // A setting that is newer than the checkpoint keeps its default.
-  RunSettings settings = resolve({}, recipe, 1, data);
+  RunSettings settings = resolve({}, model, 1);
   for (auto& entry : settings.values_.values) {
     const std::string& name = entry.first;
     FlagValue& value = entry.second;
     if (saved.contains(name)) std::visit([&](auto& held) { saved[name].get_to(held); }, value);
     if (!flags.has(name) || flags.values.at(name) == value) continue;
-    // Like the rank count, accumulation changes only the rounding.
+    // Like the rank count, accumulation changes only the rounding, and batch norm's statistics.
     if (name != "accumulate") refuse_change(name, flags.values.at(name), value);
     value = flags.values.at(name);
   }
-  if (const auto& began_on = settings.at<std::string>(kDataKey); began_on != data) {
-    throw InputError(fmt::format("--data holds {}, but this run began on {}; choose another --out",
-                                 data, began_on));
+  if (settings.at<std::string>(kModelKey) != model.fingerprint) {
+    throw InputError(
+        "--model has other layers or another recipe than this run began with; choose another "
+        "--out");
   }
   return settings;
+}
+
+void RunSettings::bind_data(const std::string& fingerprint) {
+  if (const auto& began_on = at<std::string>(kDataKey);
+      !began_on.empty() && began_on != fingerprint) {
+    throw InputError(fmt::format("--data holds {}, but this run began on {}; choose another --out",
+                                 fingerprint, began_on));
+  }
+  values_.values[kDataKey] = fingerprint;
 }
 
 std::string RunSettings::to_json() const {
@@ -103,13 +125,23 @@ std::string RunSettings::summary() const {
 ModelOptions RunSettings::model_options() const {
   return {.seed = static_cast<std::uint64_t>(at<int64_t>("seed")),
           .dropout = !at<bool>("no-dropout"),
-          .passes = at<int64_t>("accumulate")};
+          .passes = at<int64_t>("accumulate"),
+          .sync_batch_norm = at<bool>("sync-batch-norm")};
 }
 
 SamplerOptions RunSettings::sampler_options() const {
   return {.global_batch = at<int64_t>("global-batch"),
           .shuffle = !at<bool>("no-shuffle"),
           .seed = static_cast<std::uint64_t>(at<int64_t>("seed"))};
+}
+
+models::AugmentationChoice RunSettings::augmentation() const {
+  try {
+    return models::AugmentationChoice::parse(at<bool>("no-augment") ? "none"
+                                                                    : at<std::string>("augment"));
+  } catch (const InputError& error) {
+    throw InputError(fmt::format("--augment {}", error.what()));
+  }
 }
 
 Optimizer RunSettings::optimizer() const {

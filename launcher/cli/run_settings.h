@@ -5,7 +5,7 @@
 #include "core/optim/distributed_optimizer.h"
 #include "core/optim/rate_schedule.h"
 #include "launcher/cli/flags.h"
-#include "models/catalog.h"
+#include "models/definition.h"
 
 namespace halay::cli {
 
@@ -13,13 +13,15 @@ namespace halay::cli {
 /// the flags' names, and a resume keeps it.
 class RunSettings {
  public:
-  /// For a new run: flags first, then the recipe. `data` is the training data's fingerprint.
-  static RunSettings resolve(const Flags& flags, const models::Recipe& recipe, int ranks,
-                             const std::string& data);
+  /// For a new run: flags first, then the recipe.
+  static RunSettings resolve(const Flags& flags, const models::Definition& model, int ranks);
 
   /// For a resume. Throws an InputError that names any flag that would change the result.
   static RunSettings resume(const std::string& saved_json, const Flags& flags,
-                            const models::Recipe& recipe, const std::string& data);
+                            const models::Definition& model);
+
+  /// Records the training data's fingerprint. Throws InputError if the run began on other data.
+  void bind_data(const std::string& fingerprint);
 
   const Flags& values() const { return values_; }
   std::string to_json() const;
@@ -28,6 +30,7 @@ class RunSettings {
 
   ModelOptions model_options() const;
   SamplerOptions sampler_options() const;
+  models::AugmentationChoice augmentation() const;
   Optimizer optimizer() const;
   DistributedOptions distributed_options() const;
   RateSchedule schedule(std::int64_t total_steps) const;

@@ -5,7 +5,9 @@
 #include "halay/halay.h"
 #include "launcher/cli/command.h"
 #include "launcher/cli/job_flags.h"
+#include "launcher/cli/model_flags.h"
 #include "launcher/cli/run_settings.h"
+#include "launcher/cli/text_samples.h"
 #include "launcher/cli/train_flags.h"
 
 namespace halay::cli {
@@ -18,7 +20,7 @@ class Launch {
   Launch(const std::shared_ptr<Session>& session, const Flags& flags)
       : flags_(flags), world_(session->world()) {
     run_together(world_, [&] {
-      built_in_ = &find_model(flags.required_text("model"));
+      definition_ = find_model(flags.required_text("model"));
       data_path_ = flags.required_text("data");
       plan_.run = flags.required_text("out");
     });
@@ -26,8 +28,9 @@ class Launch {
   }
 
   void run() {
-    open_data_and_folder();
+    open_folder();
     settle_settings();
+    open_splits();
     build();
     set_weights();
     if (optimizer_->steps() < plan_.schedule.total_steps) {
@@ -40,6 +43,7 @@ class Launch {
 
  private:
   void train_to_the_end() {
+    cache_splits();
     std::optional<MetricsFile> metrics;
     run_on_root(world_,
                 [&] { metrics = folder_->begin(plan_.checkpoints.settings, optimizer_->steps()); });
@@ -49,55 +53,88 @@ class Launch {
                         .loader = *loader_,
                         .group = job_->world(),
                         .evaluator = evaluator_ ? &*evaluator_ : nullptr,
-                        .metrics = metrics ? &*metrics : nullptr}));
+                        .metrics = metrics ? &*metrics : nullptr,
+                        .sample = [&](std::int64_t step) {
+                          print_text_samples(world_, *model_, data_, step, flags_.on("json"));
+                        }}));
   }
 
   std::int64_t count(const std::string& flag, std::int64_t otherwise) const {
     return flags_.get<std::int64_t>(flag).value_or(otherwise);
   }
 
-  void open_data_and_folder() {
-    run_together(world_, [&] {
-      data_ = open_data(data_path_, {built_in_->classes, flags_.get<std::string>("test-data")});
-    });
-    require_same(world_, "--model", built_in_->name);
-    require_same(world_, "the test data", data_.test->fingerprint());
+  void open_folder() {
+    require_same(world_, "--model", definition_.name);
+    require_same(world_, "the checksum of --model", definition_.fingerprint);
     run_on_root(world_, [&] {
-      checkpoint_ = folder_.emplace(plan_.run, built_in_->name).take_checkpoint();
+      checkpoint_ = folder_.emplace(plan_.run, definition_.name).take_checkpoint();
+      if (!checkpoint_ && flags_.has("init"))
+        init_ = read_safetensors(flags_.required_text("init"));
     });
     resuming_ = !broadcast_text(world_, checkpoint_ ? "yes" : "").empty();
   }
 
   void settle_settings() {
-    const std::string data = data_.train->fingerprint();
-    require_same(world_, "the training data", data);
     const std::string saved = broadcast_text(world_, checkpoint_ ? checkpoint_->settings : "");
     run_together(world_, [&] {
-      settings_ = resuming_ ? RunSettings::resume(saved, flags_, built_in_->recipe, data)
-                            : RunSettings::resolve(flags_, built_in_->recipe, world_.size(), data);
+      settings_ = resuming_ ? RunSettings::resume(saved, flags_, definition_)
+                            : RunSettings::resolve(flags_, definition_, world_.size());
+      augmentation_ = settings_.augmentation();
+      if (flags_.has("sample-every") && definition_.input != InputKind::kWords) {
+        throw InputError(fmt::format("--sample-every prints text, but {} is no model of words",
+                                     definition_.name));
+      }
     });
     // Ranks that differ in any of these would compute apart, or wait in different collectives.
     for (const auto& [name, value] : settings_.values().values) {
       require_same(world_, "--" + name, to_text(value));
     }
-    for (const std::string name : {"epochs", "steps", "checkpoint-every", "no-eval"}) {
+    for (const std::string name : {"epochs", "steps", "checkpoint-every", "no-eval", "cache-mib"}) {
       require_same(world_, "--" + name,
                    flags_.has(name) ? to_text(flags_.values.at(name)) : "no such flag");
     }
-    plan_.checkpoints = {count("keep", plan_.checkpoints.keep), settings_.to_json()};
     plan_.checkpoint_every = count("checkpoint-every", 0);
     plan_.log_every = count("log-every", 0);
+    plan_.sample_every = count("sample-every", 0);
+  }
+
+  void open_splits() {
+    DataOptions options = data_options(definition_, settings_.values());
+    options.test_data = flags_.get<std::string>("test-data");
+    options.normalize = augmentation_.normalize;
+    const TensorFile& start = checkpoint_ ? checkpoint_->content : init_;
+    options.likely_classes = outputs_in(world_, start, definition_);
+    const WeightsNotes notes =
+        WeightsNotes::share(world_, start, flags_.get<std::string>("init").value_or(plan_.run));
+    // A word's id means something only in the vocabulary that the weights were trained with.
+    if (resuming_ || definition_.input == InputKind::kWords) options.known = notes.schema;
+
+    run_together(world_, [&] { data_ = open_data(data_path_, options); });
+    require_same(world_, "the training data", data_.train->fingerprint());
+    require_same(world_, "the test data", data_.test->fingerprint());
+    run_together(world_, [&] { settings_.bind_data(data_.train->fingerprint()); });
+    plan_.checkpoints = {count("keep", plan_.checkpoints.keep), settings_.to_json()};
+  }
+
+  void cache_splits() const {
+    std::optional<std::int64_t> limit_bytes;
+    if (flags_.has("cache-mib")) limit_bytes = count("cache-mib", 0) << 20;
+    data_.train->cache(world_, limit_bytes);
+    if (evaluator_) data_.test->cache(world_, limit_bytes);
   }
 
   void build() {
     run_together(world_, [&] {
       Device& device = job_->device();
-      model_.emplace(built_in_->build(data_.train->sample_shape(), built_in_->classes), device,
+      model_.emplace(definition_.build(data_.schema.sample, data_.schema.classes), device,
                      settings_.model_options());
+      model_->metadata = describe_weights(definition_, data_.schema);
       optimizer_.emplace(settings_.optimizer(), *model_, job_->world(),
                          settings_.distributed_options());
+      const LoaderOptions loading{{augmentation_.crop, augmentation_.flip}, job_->threads()};
       const Sampler& sampler =
-          loader_.emplace(data_.train, settings_.sampler_options(), world_, device).sampler();
+          loader_.emplace(data_.train, settings_.sampler_options(), world_, device, loading)
+              .sampler();
       model_->prepare_training(sampler.share_size(1));
       model_->prepare_training(sampler.share_size(sampler.steps_per_epoch()));
       if (!flags_.on("no-eval")) evaluator_.emplace(data_.test, *model_, job_->world());
@@ -108,7 +145,7 @@ class Launch {
   std::int64_t last_step(std::int64_t steps_per_epoch) const {
     const std::int64_t steps = count("steps", INT64_MAX);
     if (flags_.has("steps") && !flags_.has("epochs")) return steps;
-    return std::min(steps, count("epochs", built_in_->recipe.epochs) * steps_per_epoch);
+    return std::min(steps, count("epochs", definition_.recipe.epochs) * steps_per_epoch);
   }
 
   void set_weights() {
@@ -117,14 +154,17 @@ class Launch {
       return;
     }
     run_on_root(world_, [&] {
-      if (const auto path = flags_.get<std::string>("init")) load_weights(*path, *model_);
+      if (!flags_.has("init")) return;
+      replace_misfit_head(*model_, init_);
+      import_weights(*model_, std::move(init_), flags_.required_text("init"));
     });
     broadcast_parameters(*model_, job_->world());
   }
 
   void log_start() const {
+    for (const std::string& line : model_->graph().summary()) log::info(line);
     log::info(fmt::format("{}: {} parameters; {} training and {} test samples of {}",
-                          built_in_->name, model_->layout().parameter_count(), data_.train->size(),
+                          definition_.name, model_->layout().parameter_count(), data_.train->size(),
                           data_.test->size(), shape_text(data_.train->sample_shape())));
     if (data_.held_out) log::info("the data has no test split, so a tenth of it is held out");
     if (resuming_) {
@@ -154,15 +194,17 @@ class Launch {
 
   const Flags& flags_;
   Communicator& world_;
-  const models::BuiltIn* built_in_ = nullptr;
+  models::Definition definition_;
   Path data_path_;
   TrainingPlan plan_;
   DataSplits data_;
   RunSettings settings_;
+  models::AugmentationChoice augmentation_;
   bool resuming_ = false;
   // On rank 0 only.
   std::optional<RunFolder> folder_;
   std::optional<Checkpoint> checkpoint_;
+  TensorFile init_;
   // Each of these uses the ones above it.
   std::optional<Context> job_;
   std::optional<Model> model_;
@@ -176,7 +218,7 @@ class Launch {
 Command train_command() {
   return {.name = "train",
           .summary = "Train a model. With the same --out again, the run resumes.",
-          .usage = "--model NAME --data PATH --out DIR [FLAGS]",
+          .usage = "--model MODEL --data PATH --out DIR [FLAGS]",
           .groups = train_flags(),
           .examples = R"(
   Two epochs on two ranks:
@@ -187,7 +229,7 @@ Command train_command() {
     halay train --model mnist-cnn --data DIR --out runs/sgd --global-batch 128 \
         --optimizer sgd --lr 0.05 --momentum 0.9 --lr-schedule cosine
 )",
-          .rivals = {{"batch", "global-batch"}, {"epochs", "steps"}},
+          .rivals = {{"batch", "global-batch"}, {"epochs", "steps"}, {"augment", "no-augment"}},
           .run = [](const std::shared_ptr<Session>& session, const Flags& flags) {
             Launch(session, flags).run();
           }};

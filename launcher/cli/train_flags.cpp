@@ -1,6 +1,7 @@
 #include "launcher/cli/train_flags.h"
 
 #include "launcher/cli/job_flags.h"
+#include "launcher/cli/model_flags.h"
 
 namespace halay::cli {
 
@@ -9,8 +10,7 @@ std::vector<FlagGroup> train_flags() {
   constexpr double kLargestBatch = 1e9;
   return {
       {"Run",
-       {model_flag("The model, whose recipe gives the defaults"),
-        text_flag("data", "PATH", "A folder with MNIST's IDX files, gzipped or not."),
+       {model_flag("The model, whose recipe gives the defaults"), data_flag(),
         text_flag("out", "DIR", "The run folder. If it holds a checkpoint, the run resumes."),
         text_flag("config", "FILE", "A TOML file with these flags' names as keys. Flags win."),
         text_flag("init", "FILE", "Start from these safetensors weights, which rank 0 reads."),
@@ -25,12 +25,18 @@ std::vector<FlagGroup> train_flags() {
         integer_flag("seed", 0, "For weights, order and dropout. Default: 0.", 1e19),
         switch_flag("no-shuffle", "Take samples in file order."),
         switch_flag("no-dropout", "Turn dropout off."),
-        switch_flag("no-augment", "Turn the recipe's augmentation off, if it has any.")}},
+        text_flag("augment", "LIST", "Any of crop, flip and normalize, with commas between."),
+        switch_flag("no-augment", "Turn the recipe's augmentation off, normalisation too."),
+        switch_flag("sync-batch-norm", "Take batch norm's statistics over all ranks."),
+        integer_flag("cache-mib", 0,
+                     "Keep decoded images if they fit in this on each host. Default: half of the "
+                     "free memory.")}},
+      reading_flags(),
       {"Optimizer",
        {choice_flag("optimizer", {"sgd", "rmsprop", "adam", "adamw"}, "Formulas as in PyTorch."),
         number_flag("lr", "The rate, as given. Default: the recipe's, scaled to the global batch."),
-        number_flag("momentum", "For sgd and rmsprop. Default: 0.", 0, 1),
-        number_flag("weight-decay", "Default: 0, but 0.01 for adamw."),
+        number_flag("momentum", "For sgd and rmsprop. Default: the recipe's.", 0, 1),
+        number_flag("weight-decay", "Default: the recipe's, or else 0, but 0.01 for adamw."),
         integer_flag("warmup-steps", 0, "Raise the rate linearly over the first N steps."),
         choice_flag("lr-schedule", {"constant", "step", "cosine"},
                     "step divides the rate by 10 at half of the run, and again at three quarters."),
@@ -42,6 +48,7 @@ std::vector<FlagGroup> train_flags() {
                      "Record and log every Nth step. Default: metrics.jsonl gets every step, and "
                      "the log a line every 10 s."),
         integer_flag("checkpoint-every", 1, "Save every N steps, beside each epoch's end."),
+        integer_flag("sample-every", 1, "Print text at three temperatures every N steps."),
         integer_flag("keep", 1, "How many checkpoints to keep. Default: 3."),
         switch_flag("json", "Print the last evaluation as JSON.")}},
       job_flags()};

@@ -40,6 +40,10 @@ TEST_CASE("batch norm, and its gradients") {
   ops.emplace_back(ops::BatchNormGradient{
       input, scale, mean, inverse_deviation, trial.input(shape), backward_sums, trial.output(shape),
       trial.output(channels, write), trial.output(channels, write), kEpsilon, write});
+  ops.emplace_back(ops::BatchNormShare{trial.input(channels), trial.input(channels, 0.5, 2),
+                                       backward_sums, trial.output(channels, write),
+                                       trial.output(channels, write), shape[0],
+                                       element_count(shape) / channels[0], kEpsilon, write});
   trial.check(ops, 1e-5);
 }
 

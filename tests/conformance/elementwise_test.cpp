@@ -34,7 +34,8 @@ TEST_CASE("ReLU passes a NaN on") {
 TEST_CASE("dropout") {
   const Shape shape = GENERATE(from_range(odd_shapes()));
   Trial trial;
-  trial.check({ops::Dropout{trial.input(shape), trial.output(shape), 0.25F, 4}});
+  trial.check({ops::Dropout{trial.input(shape), trial.output(shape), 0.25F, 4},
+               ops::Dropout{{}, trial.output(shape), 0.5F, 1}});
 }
 
 TEST_CASE("dropout drops its share, anew for each seed, step, layer and sample") {
@@ -88,6 +89,21 @@ TEST_CASE("a logit that is NaN makes the loss NaN") {
                                     trial.exactly({2}, {0, 0}, DataType::kFloat64)};
   for_each_device(
       [&](Device& device) { CHECK(std::isnan(trial.run(device, {op})[op.totals.slot][0])); });
+}
+
+TEST_CASE("squared error") {
+  const std::int64_t rows = GENERATE(1, 7, 3000);
+  const bool backward = GENERATE(false, true);
+  Trial trial;
+  trial.check({ops::SquaredError{trial.input({rows, 1}), trial.input({rows}, 0, 50),
+                                 trial.exactly({2}, {0.5, 2}, DataType::kFloat64),
+                                 backward ? trial.output({rows, 1}) : ops::Operand()}});
+}
+
+TEST_CASE("moving average") {
+  const Shape shape{GENERATE(1, 67, 40'001)};
+  Trial trial;
+  trial.check({ops::MovingAverage{trial.input(shape), trial.input(shape), 0.9}});
 }
 
 }  // namespace

@@ -27,9 +27,11 @@ std::vector<double> download(Device& device, BufferView view) {
 class ReferenceLoss {
  public:
   ReferenceLoss(const Model& model, const Batch& batch)
-      : plan_(make_plan(model.graph(), model.layout(), {.rows = kRows, .dropout = true})) {
+      : plan_(make_plan(model.graph(), model.layout(),
+                        {.rows = kRows, .goal = PassSpec::Goal::kGradients, .dropout = true})) {
     arenas_[Arena::kInputs] = download<float>(model.device(), batch.inputs);
-    arenas_[Arena::kLabels] = download<std::int32_t>(model.device(), batch.labels);
+    arenas_[Arena::kLabels] = (batch.classes > 0 ? download<std::int32_t>
+                                                 : download<float>)(model.device(), batch.labels);
     arenas_[Arena::kWeights] = download<float>(model.device(), model.weights());
     arenas_[Arena::kTotals].resize(Model::kTotals);
     arenas_[Arena::kActivations].resize(plan_.activation_bytes / sizeof(float) + 1);
@@ -54,7 +56,10 @@ class ReferenceLoss {
  private:
   double loss() {
     arenas_[Arena::kTotals][0] = 0;
-    for (const Plan::Step& step : plan_.steps) reference::run(step.op, tensors_, {});
+    for (const Plan::Step& step : plan_.steps) {
+      reference::run(std::get<ops::Op>(step.action), tensors_, {});
+      if (step.gradients_ready >= 0) break;  // The loss is known.
+    }
     return arenas_[Arena::kTotals][0] / kRows;
   }
 
@@ -63,11 +68,24 @@ class ReferenceLoss {
   reference::Tensors tensors_;
 };
 
-void check_gradients(const Graph& graph) {
-  const auto data = std::make_shared<NumberedSamples>(kRows, graph.sample_shape(), kClasses);
+class Ids final : public DatasetAdapter {
+ public:
+  using DatasetAdapter::DatasetAdapter;
+
+  double read(std::int64_t index, std::span<float> sample) const override {
+    const double label = DatasetAdapter::read(index, sample);
+    for (float& value : sample) value = std::floor(std::abs(value) * kClasses);
+    return label;
+  }
+};
+
+void check_gradients(const Graph& graph, const std::vector<std::int64_t>& pass_counts = {1, 2}) {
+  DatasetPointer data = std::make_shared<NumberedSamples>(
+      kRows, graph.sample_shape(), graph.objective() == Objective::kNumber ? 0 : kClasses);
+  if (graph.objective() == Objective::kNextWord) data = std::make_shared<Ids>(data);
   std::vector<double> expected;
   for_each_device([&](Device& device) {
-    for (const std::int64_t passes : {1, 2}) {
+    for (const std::int64_t passes : pass_counts) {
       Model model(graph, device, {.passes = passes});
       Loader loader(data, Sampler(kRows, {.global_batch = kRows}, 0, 1), device);
       const Batch batch = *loader.epoch(1);
@@ -78,6 +96,7 @@ void check_gradients(const Graph& graph) {
         for (std::int64_t i = 0; i < std::ssize(actual); ++i) expected.push_back(loss.slope(i));
       }
       for (const Parameter& parameter : model.layout().parameters()) {
+        if (parameter.spec.statistic) continue;
         CAPTURE(parameter.name, passes);
         const auto part = [&](const std::vector<double>& all) {
           return std::span(all).subspan(parameter.range.begin, parameter.range.size());
@@ -106,6 +125,8 @@ TEST_CASE("gradient check of each layer") {
       {"strided", layers::convolution({.channels = 2, .size = 3, .stride = 2, .bias = false})},
       {"max pool", layers::max_pool({.size = 2})},
       {"overlapping max pool", layers::max_pool({.size = 3, .stride = 2, .padding = 1})},
+      {"average pool", layers::average_pool({.size = 3, .stride = 2, .padding = 1})},
+      {"global average pool", layers::global_average_pool()},
       {"relu", layers::relu()},
       {"dropout", layers::dropout(0.4)},
       {"flatten", layers::flatten()}};
@@ -132,8 +153,36 @@ TEST_CASE("gradient check of branches that meet again") {
       graph.add("left", layers::convolution({.channels = 3, .size = 3, .padding = 1}));
   const Graph::Value sum = graph.add("sum", layers::add(), {left, fork});
   const Graph::Value twice = graph.add("twice", layers::add(), {sum, sum});
-  graph.add("again", layers::add(), {twice, fork});
+  const Graph::Value again = graph.add("again", layers::add(), {twice, fork});
+  graph.add("both", layers::concatenate(), {again, left, again});
   add_head(graph);
+  check_gradients(graph);
+}
+
+TEST_CASE("gradient check of batch norm") {
+  Graph graph("test", {7, 6, 2});
+  graph.add("stem", layers::convolution({.channels = 3, .size = 3, .bias = false}));
+  graph.add("norm", layers::batch_norm());
+  add_head(graph);
+  check_gradients(graph, {1});
+}
+
+TEST_CASE("gradient check of regression") {
+  Graph graph("test", {5}, Objective::kNumber);
+  graph.add("first", layers::dense(7));
+  graph.add("second", layers::dense(1));
+  check_gradients(graph);
+}
+
+TEST_CASE("gradient check of an embedding and LSTMs, with and without their dropout") {
+  const bool bidirectional = GENERATE(false, true);
+  const double rate = GENERATE(0.0, 0.3);
+  CAPTURE(bidirectional, rate);
+  Graph graph("test", {4}, Objective::kNextWord);
+  graph.add("words", layers::embedding(kClasses, 5));
+  graph.add("steps", layers::lstm({3, bidirectional, false, rate, rate}));
+  graph.add("last", layers::lstm({4, bidirectional, true, rate, rate}));
+  graph.add("head", layers::dense(kClasses));
   check_gradients(graph);
 }
 

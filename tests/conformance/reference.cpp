@@ -76,10 +76,25 @@ static bool dropped(const Frame& frame, std::uint64_t stream, Index sample, Inde
 }
 
 static void compute(const ops::Dropout& op, const Call& call) {
-  const Index width = op.input.row_elements();
-  for (Index i = 0; i < op.input.elements(); ++i) {
+  const Index width = op.output.row_elements();
+  for (Index i = 0; i < op.output.elements(); ++i) {
     const bool gone = dropped(call.frame, op.stream, i / width, i % width, op.rate);
-    call[op.output][i] = gone ? 0 : call[op.input][i] / (1.0 - op.rate);
+    call[op.output][i] = gone ? 0 : (op.input.present() ? call[op.input][i] : 1) / (1.0 - op.rate);
+  }
+}
+
+static void compute(const ops::SquaredError& op, const Call& call) {
+  for (Index row = 0; row < op.outputs.rows(); ++row) {
+    const double error = call[op.outputs][row] - call[op.targets][row];
+    call[op.totals][0] += error * error;
+    if (op.outputs_gradient.present())
+      call[op.outputs_gradient][row] = 2 * error * call.frame.loss_scale;
+  }
+}
+
+static void compute(const ops::MovingAverage& op, const Call& call) {
+  for (Index i = 0; i < op.values.elements(); ++i) {
+    call[op.average][i] = op.decay * call[op.average][i] + (1 - op.decay) * call[op.values][i];
   }
 }
 

@@ -75,6 +75,22 @@ void compute(const ops::BatchNormGradient& op, const Call& call) {
   }
 }
 
+void compute(const ops::BatchNormShare& op, const Call& call) {
+  const Index channels = op.mean.elements();
+  const double count =
+      op.sums.present() ? call[op.sums][2 * channels] : static_cast<double>(op.count);
+  const double share = static_cast<double>(op.rows) * call.frame.loss_scale;
+  double* mean = call.result(op.mean_share, op.write);
+  double* variance = call.result(op.variance_share, op.write);
+  for (Index c = 0; c < channels; ++c) {
+    mean[c] += share * call[op.mean][c];
+    if (count > 1)
+      variance[c] += share *
+                     std::max(std::pow(call[op.inverse_deviation][c], -2) - op.epsilon, 0.0) *
+                     count / (count - 1);
+  }
+}
+
 void compute(const ops::BatchNormInference& op, const Call& call) {
   for (Index c = 0; c < op.input.channels(); ++c) {
     normalize(op, call, c, 1 / std::sqrt(call[op.variance][c] + op.epsilon));

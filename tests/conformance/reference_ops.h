@@ -33,11 +33,21 @@ void compute(const ops::ConvolutionInputGradient& op, const Call& call);
 void compute(const ops::ConvolutionWeightGradient& op, const Call& call);
 void compute(const ops::MaxPool& op, const Call& call);
 void compute(const ops::MaxPoolGradient& op, const Call& call);
+void compute(const ops::AveragePool& op, const Call& call);
+void compute(const ops::AveragePoolGradient& op, const Call& call);
+
+// reference_sequence.cpp
+void compute(const ops::CopyRows& op, const Call& call);
+void compute(const ops::Embed& op, const Call& call);
+void compute(const ops::EmbedGradient& op, const Call& call);
+void compute(const ops::LstmCell& op, const Call& call);
+void compute(const ops::LstmCellGradient& op, const Call& call);
 
 // reference_batch_norm.cpp
 void compute(const ops::ChannelSums& op, const Call& call);
 void compute(const ops::BatchNorm& op, const Call& call);
 void compute(const ops::BatchNormGradient& op, const Call& call);
+void compute(const ops::BatchNormShare& op, const Call& call);
 void compute(const ops::BatchNormInference& op, const Call& call);
 
 // reference_updates.cpp

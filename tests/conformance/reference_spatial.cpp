@@ -95,4 +95,39 @@ void compute(const ops::MaxPoolGradient& op, const Call& call) {
   for (std::size_t y = 0; y < best.size(); ++y) gradient[best[y]] += call[op.output_gradient][y];
 }
 
+/// Calls `body(image index, pooled index, weight)` for each pixel of each window.
+template <class Body>
+static void for_each_averaged(const Shape& image, const Shape& pooled,
+                              const ops::AverageWindow& window, const Body& body) {
+  const Index taps = window.rows.size * window.columns.size;
+  for (Index out = 0; out < element_count(pooled); ++out) {
+    const Index pixel = out / image[3];
+    for (Index tap = 0; tap < taps; ++tap) {
+      const Index y = pixel / pooled[2] % pooled[1] * window.rows.stride - window.rows.padding +
+                      tap / window.columns.size;
+      const Index x = pixel % pooled[2] * window.columns.stride - window.columns.padding +
+                      tap % window.columns.size;
+      if (y < 0 || y >= image[1] || x < 0 || x >= image[2]) continue;
+      const Index sample = pixel / (pooled[1] * pooled[2]);
+      body(((sample * image[1] + y) * image[2] + x) * image[3] + out % image[3], out,
+           1 / static_cast<double>(taps));
+    }
+  }
+}
+
+void compute(const ops::AveragePool& op, const Call& call) {
+  double* output = call.result(op.output);
+  for_each_averaged(
+      op.input.shape, op.output.shape, op.window,
+      [&](Index in, Index out, double weight) { output[out] += weight * call[op.input][in]; });
+}
+
+void compute(const ops::AveragePoolGradient& op, const Call& call) {
+  double* gradient = call.result(op.input_gradient);
+  for_each_averaged(op.input_gradient.shape, op.output_gradient.shape, op.window,
+                    [&](Index in, Index out, double weight) {
+                      gradient[in] += weight * call[op.output_gradient][out];
+                    });
+}
+
 }  // namespace halay::test::reference

@@ -65,5 +65,17 @@ TEST_CASE("max pooling, and its gradient") {
                                     window}});
 }
 
+TEST_CASE("average pooling, and its gradient") {
+  const ops::AverageWindow window =
+      GENERATE(values<ops::AverageWindow>({{{2, 2}, {2, 2}}, {{3, 2, 1}, {3, 2, 1}}, {{7}, {9}}}));
+  const std::int64_t channels = GENERATE(1, 35);
+  const Shape image{3, 7, 9, channels};
+  const Shape pooled{3, window.rows.positions(7), window.columns.positions(9), channels};
+  CAPTURE(pooled);
+  Trial trial;
+  trial.check({ops::AveragePool{trial.input(image), trial.output(pooled), window},
+               ops::AveragePoolGradient{trial.input(pooled), trial.output(image), window}});
+}
+
 }  // namespace
 }  // namespace halay::test

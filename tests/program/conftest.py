@@ -2,7 +2,7 @@ import pytest
 
 from idx_files import write_fashion
 
-pytest.register_assert_rewrite("rig")
+pytest.register_assert_rewrite("probe", "rig")
 
 
 @pytest.fixture

@@ -8,7 +8,8 @@ torch.set_num_threads(1)
 
 
 def images(array):
-    return torch.tensor(array).double().div(255).unsqueeze(1)
+    pixels = torch.tensor(array).double().div(255)
+    return pixels.unsqueeze(1) if pixels.dim() == 3 else pixels.permute(0, 3, 1, 2).contiguous()
 
 
 def labels(array):
@@ -36,6 +37,12 @@ def without_dropout(twin):
     return twin
 
 
+def loss_of(outputs, targets):
+    if targets.is_floating_point():
+        return torch.nn.functional.mse_loss(outputs.squeeze(1), targets)
+    return torch.nn.functional.cross_entropy(outputs, targets)
+
+
 def train(twin, optimizer, inputs, targets, batch, rates, clip_norm=None):
     """One step for each of `rates`, on batches in file order. Returns the losses."""
     batches = list(zip(inputs.split(batch), targets.split(batch), strict=True))
@@ -44,7 +51,7 @@ def train(twin, optimizer, inputs, targets, batch, rates, clip_norm=None):
         batch_inputs, batch_targets = batches[step % len(batches)]
         optimizer.param_groups[0]["lr"] = rate
         optimizer.zero_grad()
-        loss = torch.nn.functional.cross_entropy(twin(batch_inputs), batch_targets)
+        loss = loss_of(twin(batch_inputs), batch_targets)
         loss.backward()
         if clip_norm:
             torch.nn.utils.clip_grad_norm_(twin.parameters(), clip_norm)
@@ -57,7 +64,7 @@ def score(twin, inputs, targets):
     """The mean loss, and the count of right answers."""
     with torch.no_grad():
         logits = twin.eval()(inputs)
-    loss = torch.nn.functional.cross_entropy(logits, targets)
+    loss = loss_of(logits, targets)
     return loss.item(), (logits.argmax(1) == targets).sum().item()
 
 

@@ -1,5 +1,6 @@
 """Runs the built program, alone or under the real mpirun."""
 
+import csv
 import json
 import os
 import subprocess
@@ -11,6 +12,7 @@ import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = ROOT / os.environ.get("HALAY_BUILD_DIR", "build")
+EXAMPLES = ROOT / "docs" / "examples"
 HALAY = BUILD / "bin" / "halay"
 MPIRUN = ["mpirun", "--oversubscribe", "--bind-to", "none"]
 ENVIRONMENT = {
@@ -120,6 +122,12 @@ def metrics(run_folder, event="step"):
 
 def losses(run_folder):
     return [record["loss"] for record in metrics(run_folder)]
+
+
+def predictions(weights, data, out, **values):
+    halay("predict", weights=weights, data=data, out=out, **values)
+    with out.open(encoding="utf-8-sig", newline="") as file:
+        return list(csv.DictReader(file))
 
 
 def contents(folder):

@@ -23,3 +23,7 @@ def test_own_loop_learns_alike_on_one_rank_and_three_and_resumes(tmp_path):
 
     (tmp_path / "three/checkpoints/step-48.safetensors").unlink()
     assert accuracies(rig.run([program, data, tmp_path / "three"], ranks=3)) == together[1:]
+
+
+def test_own_layer_and_data_set_learn_the_circle_on_three_ranks():
+    assert float(rig.run([rig.BUILD / "examples/own_parts"], ranks=3).out) > 0.95

@@ -68,6 +68,27 @@ def test_training_gives_the_cpus_losses(ranks, folders, gpus, route, data, on_cp
     assert agree(out, on_cpu)
 
 
+WORDS = """layer = [
+  {type = "embedding", width = 5},
+  {type = "lstm", hidden = 3, bidirectional = true, input-dropout = 0.2, recurrent-dropout = 0.2},
+  {type = "lstm", hidden = 4, last-only = true},
+  {type = "dense", outputs = "classes"},
+]"""
+
+
+@pytest.mark.parametrize("kind", ["words", "batch norm", "synchronised batch norm"])
+def test_other_layers_give_the_cpus_losses(kind, data, tmp_path):
+    values = SETTINGS | {"model": rig.EXAMPLES / "branches.toml", "data": data, "ranks": 3}
+    values["sync_batch_norm"] = kind.startswith("synchronised")
+    if kind == "words":
+        values |= {"model": tmp_path / "words.toml", "data": tmp_path / "text.txt", "window": 3}
+        values["model"].write_text(WORDS)
+        values["data"].write_text("To be or not to be, or to go. " * 4)
+    rig.train(out=tmp_path / "cpu", device="cpu", **values)
+    rig.train(out=tmp_path / "gpu", device="cuda", env=rig.stand_ins(), **values)
+    assert agree(tmp_path / "gpu", tmp_path / "cpu")
+
+
 def test_ranks_pin_by_local_rank_within_the_visible_gpus(data, out):
     log = rig.run(train_line(data, out, steps=1), 3, rig.stand_ins(gpus="5,2,7,1")).log
     assert pinned_gpus(log) == [("0", "0", "5"), ("1", "1", "2"), ("2", "2", "7")]
@@ -91,7 +112,9 @@ def test_a_rank_without_a_gpu_joins_in_under_auto_and_is_refused_under_cuda(data
     some = with_variable("CUDA_VISIBLE_DEVICES", "$((r == 1 ? 9 : r))")
     refused = rig.run([*some, *train_line(data, out, device="cuda")], 3, rig.stand_ins(), status=2)
     assert len(refused.errors) == 1
-    assert re.match("rank 1 on .*no GPU is visible with CUDA_VISIBLE_DEVICES='9'", refused.errors[0])
+    assert re.match(
+        "rank 1 on .*no GPU is visible with CUDA_VISIBLE_DEVICES='9'", refused.errors[0]
+    )
     assert not out.exists()
 
     log = rig.run([*some, *train_line(data, out)], 3, rig.stand_ins()).log

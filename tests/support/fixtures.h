@@ -50,11 +50,11 @@ class NumberedSamples : public Dataset {
   Shape sample_shape() const override { return shape_; }
   std::int64_t classes() const override { return classes_; }
 
-  std::int32_t read(std::int64_t index, std::span<float> sample) const override {
+  double read(std::int64_t index, std::span<float> sample) const override {
     const Random random = test_random(index);
     for (std::size_t i = 0; i < sample.size(); ++i) sample[i] = 2 * random.uniform(i) - 1;
     sample[0] = static_cast<float>(index) * kIndexStep;
-    return static_cast<std::int32_t>(index % classes_);
+    return classes_ == 0 ? random.uniform(0) : static_cast<double>(index % classes_);
   }
 
   static std::int64_t index_of(float first_value) {

@@ -8,6 +8,8 @@
 #define HWY_TARGET_INCLUDE "core/backends/cpu/elementwise.cpp"
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
+// After highway.h, which it builds on.
+#include <hwy/contrib/math/math-inl.h>
 
 HWY_BEFORE_NAMESPACE();
 namespace halay::cpu::HWY_NAMESPACE {
@@ -16,6 +18,9 @@ namespace halay::cpu::HWY_NAMESPACE {
 #undef HALAY_LANES
 #define HALAY_LANES HWY_INLINE
 #include "core/kernels/elementwise-inl.h"
+// These build on it.
+#include "core/kernels/average_pool-inl.h"
+#include "core/kernels/sequence-inl.h"
 
 /// `args` is a private copy, so the compiler knows that no store changes it.
 template <class Args>

@@ -56,6 +56,33 @@ Kernel compile(const ops::SumRows& op, Workspace& /*workspace*/) {
   };
 }
 
+Kernel compile(const ops::EmbedGradient& op, Workspace& /*workspace*/) {
+  return [op](const Frame& frame) {
+    const std::int64_t width = op.table_gradient.channels();
+    float* table = frame.at(op.table_gradient);
+    if (op.write == ops::Write::kReplace) std::fill_n(table, op.table_gradient.elements(), 0.0F);
+    const float* above = frame.at(op.output_gradient);
+    for (const float id : std::span(frame.at(op.ids), op.ids.elements())) {
+      if (kernels::in_table(id, op.table_gradient.rows())) {
+        float* row = table + static_cast<std::int64_t>(id) * width;
+        std::transform(row, row + width, above, row, std::plus());
+      }
+      above += width;
+    }
+  };
+}
+
+Kernel compile(const ops::SquaredError& op, Workspace& /*workspace*/) {
+  return [op](const Frame& frame) {
+    float* gradient = frame.at(op.outputs_gradient);
+    for (std::int64_t row = 0; row < op.outputs.rows(); ++row) {
+      const float error = frame.at(op.outputs)[row] - frame.at(op.targets)[row];
+      frame.at<double>(op.totals)[0] += static_cast<double>(error) * error;
+      if (gradient != nullptr) gradient[row] = 2 * error * frame.loss_scale;
+    }
+  };
+}
+
 Kernel compile(const ops::ClipNorm& op, Workspace& workspace) {
   const std::int64_t elements = op.values.elements();
   const std::int64_t blocks = divide_up(elements, kernels::kNormBlockElements);

@@ -62,6 +62,8 @@ Kernel compile(const ops::BatchNormGradient& op, const Backend& backend) {
 }
 
 Kernel compile(const ops::BatchNormInference& op, const Backend& backend) {
+  constexpr std::int64_t kMostRowsForCudnn = 65535;
+  if (op.input.rows() > kMostRowsForCudnn) return from_own_kernels(op, backend);
   return [=, d = Descriptors(op.input.shape)](const Frame& frame) {
     check(cudnnBatchNormalizationForwardInference(
               backend.libraries.cudnn(), kMode, &kOne, &kZero, d.batch.get(), frame.at(op.input),

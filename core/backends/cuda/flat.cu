@@ -6,6 +6,9 @@ namespace {
 
 #define HALAY_LANES HALAY_DEVICE inline
 #include "core/kernels/elementwise-inl.h"
+// These build on it.
+#include "core/kernels/average_pool-inl.h"
+#include "core/kernels/sequence-inl.h"
 
 template <class Args>
 struct Apply {

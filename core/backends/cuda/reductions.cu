@@ -122,6 +122,37 @@ struct StoreMoments {
   }
 };
 
+struct Clear {
+  float* values;
+
+  HALAY_DEVICE void operator()(std::int64_t i) const { values[i] = 0; }
+};
+
+/// The threads of an id's first use add up all of its uses, which needs no atomics. The work grows
+/// with the square of the ids in a batch, and not with the table.
+struct SumUses {
+  const float* ids;
+  std::int64_t count;
+  const float* above;
+  std::int64_t table_rows;
+  std::int64_t width;
+  float* table;
+
+  HALAY_DEVICE void operator()(std::int64_t i) const {
+    const std::int64_t own = i / width;
+    const float id = ids[own];
+    if (!kernels::in_table(id, table_rows)) return;
+    for (std::int64_t use = 0; use < own; ++use) {
+      if (ids[use] == id) return;
+    }
+    float sum = 0;
+    for (std::int64_t use = own; use < count; ++use) {
+      if (ids[use] == id) sum += above[use * width + i % width];
+    }
+    table[static_cast<std::int64_t>(id) * width + i % width] += sum;
+  }
+};
+
 /// One thread for each lane of each block; see kNormBlockElements.
 struct SumSquares {
   const float* values;
@@ -188,6 +219,18 @@ Kernel compile(const ops::ChannelSums& op, const Backend& backend) {
   WorkspaceClaim claim(backend.workspace);
   return [op, sum = sum_channels(op.left, op.right, claim, backend.stream)](const Frame& frame) {
     sum(frame, frame.at<double>(op.sums));
+  };
+}
+
+Kernel compile(const ops::EmbedGradient& op, const Backend& backend) {
+  return [op, stream = backend.stream](const Frame& frame) {
+    float* table = frame.at(op.table_gradient);
+    if (op.write == ops::Write::kReplace)
+      launch(op.table_gradient.elements(), Clear{table}, stream);
+    launch(op.output_gradient.elements(),
+           SumUses{frame.at(op.ids), op.ids.elements(), frame.at(op.output_gradient),
+                   op.table_gradient.rows(), op.table_gradient.channels(), table},
+           stream);
   };
 }
 

@@ -1,5 +1,5 @@
 #include "core/graph/layers.h"
-#include "core/graph/layers/checks.h"
+#include "core/graph/layers/common.h"
 
 namespace halay::layers {
 namespace {
@@ -7,7 +7,7 @@ namespace {
 class Relu final : public Layer {
  public:
   LayerSpec describe(const std::vector<Shape>& inputs) const override {
-    return {.output = only_input(inputs)};
+    return {.output = only_input(inputs), .kind = "relu"};
   }
 
   ops::Operand forward(const LayerCall& call, OpSink& sink) const override {
@@ -30,8 +30,8 @@ class Dropout final : public Layer {
   explicit Dropout(double rate) : rate_(static_cast<float>(rate)) {}
 
   LayerSpec describe(const std::vector<Shape>& inputs) const override {
-    require(rate_ >= 0 && rate_ < 1, fmt::format("the rate must be in [0, 1), not {}", rate_));
-    return {.output = only_input(inputs)};
+    require_rate(rate_);
+    return {.output = only_input(inputs), .kind = "dropout"};
   }
 
   ops::Operand forward(const LayerCall& call, OpSink& sink) const override {
@@ -60,7 +60,7 @@ class Add final : public Layer {
     require(inputs.size() == 2, fmt::format("takes 2 inputs, not {}", inputs.size()));
     require(inputs[0] == inputs[1],
             fmt::format("cannot add {} and {}", shape_text(inputs[0]), shape_text(inputs[1])));
-    return {.output = inputs[0]};
+    return {.output = inputs[0], .kind = "add"};
   }
 
   ops::Operand forward(const LayerCall& call, OpSink& sink) const override {
@@ -74,10 +74,57 @@ class Add final : public Layer {
   }
 };
 
+class Concatenate final : public Layer {
+ public:
+  LayerSpec describe(const std::vector<Shape>& inputs) const override {
+    require(inputs.size() >= 2, "takes 2 inputs or more");
+    Shape output = inputs[0];
+    output.back() = 0;
+    for (const Shape& input : inputs) {
+      require(std::equal(input.begin(), input.end() - 1, output.begin(), output.end() - 1),
+              fmt::format("cannot join {} and {}", shape_text(inputs[0]), shape_text(input)));
+      output.back() += input.back();
+    }
+    return {.output = output, .kind = "concatenate"};
+  }
+
+  ops::Operand forward(const LayerCall& call, OpSink& sink) const override {
+    ops::Operand whole = sink.temporary(call.output_shape);
+    for (ops::CopyRows& copy : copies_into(whole, call.inputs)) sink.emit(std::move(copy));
+    return whole;
+  }
+
+  ops::Operands backward(const LayerCall& call, OpSink& sink) const override {
+    ops::Operands parts;
+    for (const ops::Operand& input : call.inputs) parts.push_back(sink.temporary(input.shape));
+    for (ops::CopyRows& copy : copies_into(call.output_gradient, parts))
+      sink.emit(reversed(std::move(copy)));
+    return parts;
+  }
+
+ private:
+  static std::vector<ops::CopyRows> copies_into(const ops::Operand& whole,
+                                                const ops::Operands& parts) {
+    std::vector<ops::CopyRows> copies;
+    std::int64_t offset = 0;
+    for (const ops::Operand& part : parts) {
+      copies.push_back({.input = part,
+                        .output = whole,
+                        .samples = part.elements() / part.channels(),
+                        .width = part.channels(),
+                        .from = {0, part.channels()},
+                        .to = {offset, whole.channels()}});
+      offset += part.channels();
+    }
+    return copies;
+  }
+};
+
 }  // namespace
 
 LayerPointer relu() { return std::make_shared<Relu>(); }
 LayerPointer dropout(double rate) { return std::make_shared<Dropout>(rate); }
+LayerPointer concatenate() { return std::make_shared<Concatenate>(); }
 LayerPointer add() { return std::make_shared<Add>(); }
 
 }  // namespace halay::layers

@@ -1,5 +1,5 @@
 #include "core/graph/layers.h"
-#include "core/graph/layers/checks.h"
+#include "core/graph/layers/common.h"
 
 namespace halay::layers {
 namespace {
@@ -18,7 +18,8 @@ class Dense final : public Layer {
             .parameters = {{.name = "weight",
                             .shape = {outputs_, input[0]},
                             .initial_bound = glorot_bound(input[0], outputs_)},
-                           {.name = "bias", .shape = {outputs_}}}};
+                           {.name = "bias", .shape = {outputs_}}},
+            .kind = "dense"};
   }
 
   ops::Operand forward(const LayerCall& call, OpSink& sink) const override {
@@ -32,26 +33,72 @@ class Dense final : public Layer {
   }
 
   ops::Operands backward(const LayerCall& call, OpSink& sink) const override {
-    // Parameters first, so that their bucket travels while the input's gradient is computed.
-    sink.emit(ops::MatrixProduct{.left = call.output_gradient,
-                                 .right = call.inputs[0],
-                                 .product = call.parameter_gradients[0],
-                                 .transpose_left = true,
-                                 .write = call.write});
-    sink.emit(ops::SumRows{
-        .input = call.output_gradient, .sum = call.parameter_gradients[1], .write = call.write});
-    if (!call.needs_input_gradients) return {};
-    const ops::Operand gradient = sink.temporary(call.inputs[0].shape);
-    sink.emit(ops::MatrixProduct{
-        .left = call.output_gradient, .right = call.parameters[0], .product = gradient});
-    return {gradient};
+    return {linear_backward(call.inputs[0], call.parameters[0], call.output_gradient,
+                            call.parameter_gradients[0], call.parameter_gradients[1], call, sink)};
   }
 
  private:
   std::int64_t outputs_;
 };
 
+class Embedding final : public Layer {
+ public:
+  Embedding(std::int64_t words, std::int64_t width) : words_(words), width_(width) {}
+
+  LayerSpec describe(const std::vector<Shape>& inputs) const override {
+    const Shape& ids = only_input(inputs);
+    require(ids.size() == 1, fmt::format("takes one axis of ids, not {}", shape_text(ids)));
+    require(words_ >= 1 && words_ <= 1 << 24 && width_ >= 1,
+            "needs 1 to 2^24 words, and a width of at least 1");
+    return {.output = {ids[0], width_},
+            .parameters = {{.name = "weight",
+                            .shape = {words_, width_},
+                            .initial_bound = std::sqrt(3.0F)}},
+            .kind = "embedding"};
+  }
+
+  ops::Operand forward(const LayerCall& call, OpSink& sink) const override {
+    require(!call.needs_input_gradients, "an embedding's ids cannot come from a trained layer");
+    ops::Operand output = sink.temporary(call.output_shape);
+    sink.emit(ops::Embed{.ids = call.inputs[0], .table = call.parameters[0], .output = output});
+    return output;
+  }
+
+  ops::Operands backward(const LayerCall& call, OpSink& sink) const override {
+    sink.emit(ops::EmbedGradient{.ids = call.inputs[0],
+                                 .output_gradient = call.output_gradient,
+                                 .table_gradient = call.parameter_gradients[0],
+                                 .write = call.write});
+    return {};
+  }
+
+ private:
+  std::int64_t words_;
+  std::int64_t width_;
+};
+
 }  // namespace
+
+ops::Operand linear_backward(const ops::Operand& input, const ops::Operand& weight,
+                             const ops::Operand& above, const ops::Operand& weight_gradient,
+                             const ops::Operand& bias_gradient, const LayerCall& call,
+                             OpSink& sink) {
+  // Parameters first, so that their bucket travels while the input's gradient is computed.
+  sink.emit(ops::MatrixProduct{.left = above,
+                               .right = input,
+                               .product = weight_gradient,
+                               .transpose_left = true,
+                               .write = call.write});
+  sink.emit(ops::SumRows{.input = above, .sum = bias_gradient, .write = call.write});
+  if (!call.needs_input_gradients) return {};
+  ops::Operand gradient = sink.temporary(input.shape);
+  sink.emit(ops::MatrixProduct{.left = above, .right = weight, .product = gradient});
+  return gradient;
+}
+
+LayerPointer embedding(std::int64_t words, std::int64_t width) {
+  return std::make_shared<Embedding>(words, width);
+}
 
 LayerPointer dense(std::int64_t outputs) { return std::make_shared<Dense>(outputs); }
 

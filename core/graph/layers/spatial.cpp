@@ -1,7 +1,8 @@
+#include <optional>
 #include <utility>
 
 #include "core/graph/layers.h"
-#include "core/graph/layers/checks.h"
+#include "core/graph/layers/common.h"
 
 namespace halay::layers {
 namespace {
@@ -18,6 +19,10 @@ Shape slide(const ops::Window& window, const Shape& image) {
   return {window.positions(image[0]), window.positions(image[1]), image[2]};
 }
 
+ops::Window window_of(const PoolOptions& options) {
+  return {options.size, options.stride == 0 ? options.size : options.stride, options.padding};
+}
+
 class Convolution final : public Layer {
  public:
   explicit Convolution(const ConvolutionOptions& options)
@@ -27,7 +32,7 @@ class Convolution final : public Layer {
 
   LayerSpec describe(const std::vector<Shape>& inputs) const override {
     require(channels_ >= 1, "needs at least 1 output channel");
-    LayerSpec spec{.output = slide(window_, only_input(inputs))};
+    LayerSpec spec{.output = slide(window_, only_input(inputs)), .kind = "convolution"};
     const std::int64_t input_channels = std::exchange(spec.output[2], channels_);
     const std::int64_t taps = window_.size * window_.size;
     spec.parameters.push_back(
@@ -74,12 +79,10 @@ class Convolution final : public Layer {
 
 class MaxPool final : public Layer {
  public:
-  explicit MaxPool(const PoolOptions& options)
-      : window_{options.size, options.stride == 0 ? options.size : options.stride,
-                options.padding} {}
+  explicit MaxPool(const PoolOptions& options) : window_(window_of(options)) {}
 
   LayerSpec describe(const std::vector<Shape>& inputs) const override {
-    return {.output = slide(window_, only_input(inputs))};
+    return {.output = slide(window_, only_input(inputs)), .kind = "max-pool"};
   }
 
   ops::Operand forward(const LayerCall& call, OpSink& sink) const override {
@@ -102,10 +105,45 @@ class MaxPool final : public Layer {
   ops::Window window_;
 };
 
+class AveragePool final : public Layer {
+ public:
+  /// Without a window, over the whole image.
+  explicit AveragePool(std::optional<ops::Window> window) : window_(window) {}
+
+  LayerSpec describe(const std::vector<Shape>& inputs) const override {
+    const Shape output = slide(window_.value_or(ops::Window()), only_input(inputs));
+    return {.output = window_ ? output : Shape{output[2]}, .kind = "average-pool"};
+  }
+
+  ops::Operand forward(const LayerCall& call, OpSink& sink) const override {
+    ops::Operand output = sink.temporary(call.output_shape);
+    sink.emit(ops::AveragePool{call.inputs[0], as_image(output), window_for(call)});
+    return output;
+  }
+
+  ops::Operands backward(const LayerCall& call, OpSink& sink) const override {
+    const ops::Operand gradient = sink.temporary(call.inputs[0].shape);
+    sink.emit(ops::AveragePoolGradient{as_image(call.output_gradient), gradient, window_for(call)});
+    return {gradient};
+  }
+
+ private:
+  ops::AverageWindow window_for(const LayerCall& call) const {
+    const Shape& image = call.inputs[0].shape;
+    return {window_.value_or(ops::Window{image[1]}), window_.value_or(ops::Window{image[2]})};
+  }
+
+  ops::Operand as_image(const ops::Operand& output) const {
+    return window_ ? output : output.reshaped({output.rows(), 1, 1, output.channels()});
+  }
+
+  std::optional<ops::Window> window_;
+};
+
 class Flatten final : public Layer {
  public:
   LayerSpec describe(const std::vector<Shape>& inputs) const override {
-    return {.output = {element_count(only_input(inputs))}};
+    return {.output = {element_count(only_input(inputs))}, .kind = "flatten"};
   }
 
   ops::Operand forward(const LayerCall& call, OpSink& sink) const override {
@@ -141,6 +179,10 @@ LayerPointer convolution(const ConvolutionOptions& options) {
   return std::make_shared<Convolution>(options);
 }
 LayerPointer max_pool(const PoolOptions& options) { return std::make_shared<MaxPool>(options); }
+LayerPointer average_pool(const PoolOptions& options) {
+  return std::make_shared<AveragePool>(window_of(options));
+}
+LayerPointer global_average_pool() { return std::make_shared<AveragePool>(std::nullopt); }
 LayerPointer flatten() { return std::make_shared<Flatten>(); }
 
 }  // namespace halay::layers

@@ -73,6 +73,20 @@ struct ScoreRow {
   }
 };
 
+struct ScoreError {
+  const float* outputs;
+  const float* targets;
+  float loss_scale;
+  float* gradients;
+  RowScore* scores;
+
+  HALAY_DEVICE void operator()(std::int64_t row) const {
+    const float error = outputs[row] - targets[row];
+    scores[row] = {static_cast<double>(error) * error, 0};
+    if (gradients != nullptr) gradients[row] = 2 * error * loss_scale;
+  }
+};
+
 struct AddScores {
   using Shared = Slots<RowScore>;
 
@@ -106,6 +120,18 @@ Kernel compile(const ops::SoftmaxCrossEntropy& op, const Backend& backend) {
         ScoreRow{frame.at(op.logits), frame.at<std::int32_t>(op.labels), op.logits.channels(),
                  frame.loss_scale, frame.at(op.logits_gradient), scores.get()},
         stream);
+    launch_teams(1, AddScores{scores.get(), rows, frame.at<double>(op.totals)}, stream);
+  };
+}
+
+Kernel compile(const ops::SquaredError& op, const Backend& backend) {
+  const std::int64_t rows = op.outputs.rows();
+  const Scratch<RowScore> scores = WorkspaceClaim(backend.workspace).take<RowScore>(rows);
+  return [=, stream = backend.stream](const Frame& frame) {
+    launch(rows,
+           ScoreError{frame.at(op.outputs), frame.at(op.targets), frame.loss_scale,
+                      frame.at(op.outputs_gradient), scores.get()},
+           stream);
     launch_teams(1, AddScores{scores.get(), rows, frame.at<double>(op.totals)}, stream);
   };
 }

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <future>
+#include <vector>
+
+#include "core/base/range.h"
+
+namespace halay {
+
+/// Calls `body` on `threads` shares of `items` at once, the first on this thread. If several
+/// throw, the earliest share's error comes out.
+template <class Body>
+void in_threads(std::int64_t items, std::int64_t threads, const Body& body) {
+  std::vector<std::future<void>> others;
+  for (std::int64_t share = 1; share < threads; ++share) {
+    others.push_back(
+        std::async(std::launch::async, std::cref(body), share_of(items, threads, share)));
+  }
+  body(share_of(items, threads, 0));
+  for (std::future<void>& other : others) other.get();
+}
+
+}  // namespace halay

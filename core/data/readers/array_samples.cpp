@@ -1,0 +1,64 @@
+#include <algorithm>
+#include <cmath>
+
+#include "core/base/checksum.h"
+#include "core/base/text.h"
+#include "core/data/readers/readers.h"
+
+namespace halay::readers {
+namespace {
+
+template <class T>
+class ArraySamples final : public Dataset {
+ public:
+  ArraySamples(std::vector<T> values, Shape sample, bool pixels)
+      : values_(std::move(values)), sample_(std::move(sample)), divisor_(pixels ? 255 : 1) {}
+
+  std::int64_t size() const override { return std::ssize(values_) / element_count(sample_); }
+  Shape sample_shape() const override { return sample_; }
+  std::int64_t classes() const override { return 0; }
+  std::string fingerprint() const override {
+    return Checksum().add(std::as_bytes(std::span(values_))).text();
+  }
+
+  double read(std::int64_t index, std::span<float> sample) const override {
+    const auto own = std::span(values_).subspan(index * sample.size(), sample.size());
+    std::transform(own.begin(), own.end(), sample.begin(),
+                   [divisor = divisor_](T value) { return static_cast<float>(value) / divisor; });
+    return 0;
+  }
+
+ private:
+  std::vector<T> values_;
+  Shape sample_;
+  float divisor_;
+};
+
+}  // namespace
+
+DatasetPointer array_samples(std::vector<std::uint8_t> values, Shape sample, bool pixels) {
+  return std::make_shared<ArraySamples<std::uint8_t>>(std::move(values), std::move(sample), pixels);
+}
+
+DatasetPointer array_samples(std::vector<float> values, Shape sample, bool pixels) {
+  return std::make_shared<ArraySamples<float>>(std::move(values), std::move(sample), pixels);
+}
+
+bool looks_like_pixels(std::span<const float> values) {
+  const auto [least, most] = std::minmax_element(values.begin(), values.end());
+  return *least >= 0 && *most > 2 && *most <= 255;
+}
+
+Shape as_square_image(std::int64_t values, const Path& path) {
+  for (const std::int64_t channels : {1, 3}) {
+    const std::int64_t side = std::llround(std::sqrt(values / channels));
+    if (side * side * channels == values) return {side, side, channels};
+  }
+  reject_file(
+      path,
+      fmt::format(
+          "has {} in a row, which make no square image; for a table, describe a model in a file",
+          counted(values, "value")));
+}
+
+}  // namespace halay::readers

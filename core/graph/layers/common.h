@@ -1,0 +1,43 @@
+#pragma once
+
+#include <cmath>
+
+#include "core/base/errors.h"
+#include "core/base/text.h"
+#include "core/graph/layer.h"
+
+// What the built-in layers share.
+namespace halay::layers {
+
+inline void require(bool condition, std::string_view otherwise) {
+  if (!condition) throw InputError(std::string(otherwise));
+}
+
+inline const Shape& only_input(const std::vector<Shape>& inputs) {
+  require(inputs.size() == 1, fmt::format("takes 1 input, not {}", inputs.size()));
+  return inputs.front();
+}
+
+inline void require_rate(double rate) {
+  require(rate >= 0 && rate < 1,
+          fmt::format("a dropout rate must be at least 0 and below 1, not {:g}", rate));
+}
+
+/// The copy that takes the same rows the other way, as a gradient goes.
+inline ops::CopyRows reversed(ops::CopyRows copy) {
+  std::swap(copy.input, copy.output);
+  std::swap(copy.from, copy.to);
+  return copy;
+}
+
+/// The backward pass of input x weight^T + bias. Returns the input's gradient, if `call` needs it.
+ops::Operand linear_backward(const ops::Operand& input, const ops::Operand& weight,
+                             const ops::Operand& above, const ops::Operand& weight_gradient,
+                             const ops::Operand& bias_gradient, const LayerCall& call,
+                             OpSink& sink);
+
+inline float glorot_bound(std::int64_t fan_in, std::int64_t fan_out) {
+  return static_cast<float>(std::sqrt(6.0 / static_cast<double>(fan_in + fan_out)));
+}
+
+}  // namespace halay::layers

@@ -1,0 +1,92 @@
+#pragma once
+
+#include "core/device/kernel.h"
+
+// The kernels of recurrent models. Their arithmetic is in sequence-inl.h.
+namespace halay::kernels {
+
+struct CopyRows {
+  std::int64_t elements;
+  std::int64_t row_elements;
+  std::int64_t steps;
+  ops::CopyRows::Places from;
+  ops::CopyRows::Places to;
+  const float* input;
+  const float* factor;
+  /// Null to replace the output.
+  const float* base;
+  float* output;
+};
+
+inline CopyRows bind(const ops::CopyRows& op, const Frame& frame) {
+  float* output = frame.at(op.output);
+  return {op.samples * op.steps * op.width,
+          op.width,
+          op.steps,
+          op.from,
+          op.to,
+          frame.at(op.input),
+          frame.at(op.factor),
+          op.write == ops::Write::kAdd ? output : nullptr,
+          output};
+}
+
+constexpr bool in_table(float id, std::int64_t rows) {
+  return id >= 0 && id < static_cast<float>(rows);
+}
+
+struct Embed {
+  std::int64_t elements;
+  std::int64_t row_elements;
+  std::int64_t table_rows;
+  const float* ids;
+  const float* table;
+  float* output;
+};
+
+inline Embed bind(const ops::Embed& op, const Frame& frame) {
+  return {op.output.elements(), op.table.channels(), op.table.rows(),
+          frame.at(op.ids),     frame.at(op.table),  frame.at(op.output)};
+}
+
+struct LstmCell {
+  std::int64_t elements;
+  std::int64_t row_elements;
+  float* gates;
+  const float* previous_cell;
+  const float* mask;
+  float* cell;
+  float* hidden;
+  float* carried;
+};
+
+inline LstmCell bind(const ops::LstmCell& op, const Frame& frame) {
+  return {op.cell.elements(), op.cell.channels(), frame.at(op.gates),  frame.at(op.previous_cell),
+          frame.at(op.mask),  frame.at(op.cell),  frame.at(op.hidden), frame.at(op.carried)};
+}
+
+struct LstmCellGradient {
+  std::int64_t elements;
+  std::int64_t row_elements;
+  float* gates;
+  const float* previous_cell;
+  const float* cell;
+  const float* mask;
+  const float* hidden_gradient;
+  const float* carried_gradient;
+  float* cell_gradient;
+};
+
+inline LstmCellGradient bind(const ops::LstmCellGradient& op, const Frame& frame) {
+  return {op.cell.elements(),
+          op.cell.channels(),
+          frame.at(op.gates),
+          frame.at(op.previous_cell),
+          frame.at(op.cell),
+          frame.at(op.mask),
+          frame.at(op.hidden_gradient),
+          frame.at(op.carried_gradient),
+          frame.at(op.cell_gradient)};
+}
+
+}  // namespace halay::kernels

@@ -1,0 +1,92 @@
+#include "launcher/cli/model_flags.h"
+
+#include "core/base/text.h"
+#include "halay/halay.h"
+
+namespace halay::cli {
+namespace {
+
+constexpr const char* kSchemaKey = "halay.data";
+constexpr const char* kSourceKey = "halay.model_file";
+
+std::string model_choices() {
+  std::vector<std::string> names;
+  for (const models::Definition& model : models::catalog()) names.push_back(model.name);
+  names.emplace_back("a model file");
+  return alternatives(names);
+}
+
+}  // namespace
+
+Flag model_flag(const std::string& help) {
+  return text_flag("model", "MODEL", fmt::format("{}: {}.", help, model_choices()));
+}
+
+models::Definition find_model(const std::string& name) {
+  if (const models::Definition* model = models::find(name)) return *model;
+  if (std::error_code ignored; name.find_first_of("./") == std::string::npos &&
+                               !std::filesystem::is_regular_file(name, ignored)) {
+    throw InputError(fmt::format("--model takes {}, not '{}'", model_choices(), name));
+  }
+  return models::read_model_file(name);
+}
+
+Flag data_flag() {
+  return text_flag("data", "PATH", "IDX files, CIFAR batches, image folders, .npz, .csv or .txt.");
+}
+
+FlagGroup reading_flags() {
+  return {
+      "Reading the data",
+      {text_flag("label", "COLUMN", "A table's target. Default: label."),
+       text_flag("drop-columns", "LIST",
+                 "Columns of a table that are no input, with commas between."),
+       integer_flag("window", 1, "The words of a text that make one sample. Default: 20.", 1e5),
+       integer_flag("min-count", 1, "Drop words that a text uses less often. Default: 2."),
+       integer_flag("classes", 2, "The count of classes. Default: what the labels show.", 1 << 20),
+       integer_flag("image-size", 1,
+                    "Scale image files to N by N. Default: their commonest size, or the model's if "
+                    "that is over 256.",
+                    8192)}};
+}
+
+DataOptions data_options(const models::Definition& model, const Flags& flags) {
+  DataOptions options{
+      .input = model.input, .regression = model.regression, .large_image_size = model.image_size};
+  flags.read("label", options.label);
+  flags.read("window", options.window);
+  flags.read("min-count", options.min_count);
+  flags.read("classes", options.classes);
+  flags.read("image-size", options.image_size);
+  options.drop_columns = split_list(flags.get<std::string>("drop-columns").value_or(""));
+  return options;
+}
+
+Metadata describe_weights(const models::Definition& model, const Schema& schema) {
+  Metadata metadata{{kSchemaKey, schema.to_json()}};
+  if (!model.source.empty()) metadata[kSourceKey] = model.source;
+  return metadata;
+}
+
+WeightsNotes WeightsNotes::share(Communicator& world, const TensorFile& file, const Path& path) {
+  WeightsNotes notes{broadcast_text(world, model_name_in(file)),
+                     broadcast_text(world, file.note(kSourceKey))};
+  const std::string schema = broadcast_text(world, file.note(kSchemaKey));
+  run_together(world, [&] {
+    if (!schema.empty()) notes.schema = Schema::from_json(schema, path);
+  });
+  return notes;
+}
+
+std::int64_t outputs_in(Communicator& world, const TensorFile& file,
+                        const models::Definition& model) {
+  const auto head = file.tensors.find(model.head + ".weight");
+  std::array<std::int64_t, 1> outputs{head == file.tensors.end() || head->second.shape.empty() ||
+                                              model.regression
+                                          ? 0
+                                          : head->second.shape[0]};
+  world.broadcast(view_of(outputs));
+  return outputs[0];
+}
+
+}  // namespace halay::cli

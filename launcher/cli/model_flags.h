@@ -1,0 +1,38 @@
+#pragma once
+
+#include "core/comm/communicator.h"
+#include "core/data/safetensors.h"
+#include "launcher/cli/flags.h"
+#include "models/definition.h"
+
+// The flags that choose a model, and say how its data is read.
+namespace halay::cli {
+
+Flag model_flag(const std::string& help);
+
+/// A built-in model, or else a model file. Throws InputError.
+models::Definition find_model(const std::string& name);
+
+Flag data_flag();
+FlagGroup reading_flags();
+DataOptions data_options(const models::Definition& model, const Flags& flags);
+
+/// What weights carry beside their tensors, so that they can be used with no other file.
+Metadata describe_weights(const models::Definition& model, const Schema& schema);
+
+/// What all ranks learn of a weights file that only rank 0 has read.
+struct WeightsNotes {
+  /// Empty for a foreign file.
+  std::string model_name;
+  std::string model_source;
+  std::optional<Schema> schema;
+
+  /// Collective. `file` matters on rank 0 alone.
+  static WeightsNotes share(Communicator& world, const TensorFile& file, const Path& path);
+};
+
+/// The count of outputs that rank 0's `file` gives `model`, or 0 if it does not tell. Collective.
+std::int64_t outputs_in(Communicator& world, const TensorFile& file,
+                        const models::Definition& model);
+
+}  // namespace halay::cli

@@ -1,0 +1,64 @@
+#include "core/base/log.h"
+#include "core/base/text.h"
+#include "launcher/cli/command.h"
+#include "launcher/cli/trained_model.h"
+
+namespace halay::cli {
+namespace {
+
+Path output_path(const Flags& flags) {
+  Path out = flags.required_text("out");
+  std::error_code ignored;
+  if (std::filesystem::is_directory(out, ignored) || !out.has_filename())
+    reject_file(out, "is a folder; --out names the CSV file");
+  for (const std::string input : {"data", "weights", "model"}) {
+    if (std::filesystem::equivalent(out, flags.get<std::string>(input).value_or(""), ignored)) {
+      reject_file(out, fmt::format("is also --{}, and would be overwritten", input));
+    }
+  }
+  if (flags.on("logits") && flags.has("top"))
+    throw InputError("--logits gives every class a column; drop --top");
+  return out;
+}
+
+void run_predict(const std::shared_ptr<Session>& session, const Flags& flags) {
+  Path out;
+  run_on_root(session->world(), [&] { out = output_path(flags); });
+  TrainedModel trained(session, flags);
+  DataSplits data = trained.open(open_inputs);
+  Model& model = trained.load(data.schema);
+  if (model.graph().objective() != Objective::kNumber)
+    data.schema.classes = model.graph().outputs();
+
+  PredictionOptions options{.logits = flags.on("logits")};
+  // A column for each word would be thousands.
+  if (model.graph().objective() == Objective::kNextWord && !options.logits) options.top = 5;
+  flags.read("top", options.top);
+  write_predictions(out, data.test, data.schema, model, trained.job().world(), options);
+  log::info(fmt::format("wrote {} to {}", counted(data.test->size(), "prediction"), out.string()));
+  trained.job().close();
+}
+
+}  // namespace
+
+Command predict_command() {
+  return {
+      .name = "predict",
+      .summary = "Write a CSV row for each input: the test split, or data without labels.",
+      .usage = "--weights FILE --data PATH --out FILE.csv [FLAGS]",
+      .groups = trained_model_flags(
+          "Prediction",
+          {text_flag("out", "FILE", "The CSV file, which rank 0 writes."),
+           integer_flag("top", 1, "Give only the N likeliest classes. Default: all, or 5 words."),
+           switch_flag("logits", "Give each class's logit instead of its probability.")}),
+      .examples = R"(
+  A folder of photos, on four ranks:
+    mpirun -np 4 halay predict --weights runs/pets/model.safetensors --data photos --out pets.csv
+  ImageNet weights from PyTorch:
+    halay predict --weights resnet18.safetensors --model resnet18 --normalize --top 5 \
+        --data photo.jpg --out guess.csv
+)",
+      .run = run_predict};
+}
+
+}  // namespace halay::cli

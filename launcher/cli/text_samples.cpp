@@ -1,0 +1,30 @@
+#include "launcher/cli/text_samples.h"
+
+#include <nlohmann/json.hpp>
+
+#include "core/base/log.h"
+#include "core/base/text.h"
+#include "core/train/generator.h"
+#include "launcher/cli/job_flags.h"
+
+namespace halay::cli {
+
+void print_text_samples(const Communicator& world, Model& model, const DataSplits& data,
+                        std::int64_t step, bool json) {
+  if (world.rank() != 0) return;
+  std::vector<float> window(data.schema.sample[0]);
+  data.test->read(0, window);
+  log::set_status_line("");
+  for (const double temperature : {0.5, 1.0, 1.5}) {
+    const GenerationOptions options{
+        .words = 30, .temperature = temperature, .seed = static_cast<std::uint64_t>(step)};
+    const std::string text = words_of(generate(model, window, options).ids, data.schema);
+    const nlohmann::ordered_json record{
+        {"event", "sample"}, {"step", step}, {"temperature", temperature}, {"text", text}};
+    print_result(world, json ? record.dump()
+                             : fmt::format("step {}, temperature {:.1f}: {}", step, temperature,
+                                           printable(text)));
+  }
+}
+
+}  // namespace halay::cli

@@ -1,0 +1,41 @@
+#pragma once
+
+#include "halay/halay.h"
+#include "launcher/cli/model_flags.h"
+
+namespace halay::cli {
+
+/// The flags of a command that uses saved weights, with `own` among them.
+std::vector<FlagGroup> trained_model_flags(const std::string& title, const std::vector<Flag>& own);
+
+/// A job around the model of `--weights`, which only rank 0 reads. All of it is collective.
+class TrainedModel {
+ public:
+  using Opener = DataSplits (*)(const Path&, const DataOptions&);
+
+  TrainedModel(const std::shared_ptr<Session>& session, const Flags& flags);
+
+  Context& job() { return job_; }
+  const models::Definition& definition() const { return definition_; }
+  /// Nothing for a foreign file.
+  const std::optional<Schema>& saved_schema() const { return notes_.schema; }
+
+  /// Opens `--data` as the model's own data was read.
+  DataSplits open(Opener opener);
+
+  /// Builds the model and gives it the weights. Once only.
+  Model& load(const Schema& schema);
+
+ private:
+  models::Definition choose_definition() const;
+
+  const Flags& flags_;
+  Context job_;
+  Path path_;
+  TensorFile file_;
+  WeightsNotes notes_;
+  models::Definition definition_;
+  std::optional<Model> model_;
+};
+
+}  // namespace halay::cli

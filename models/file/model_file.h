@@ -1,0 +1,15 @@
+#pragma once
+
+#include "core/base/files.h"
+#include "models/definition.h"
+
+namespace halay::models {
+
+/// Reads a TOML file of layers and a recipe; docs/models.md has the format. Mistakes throw an
+/// InputError that names the line: here, or from `build` if they depend on the data's shape.
+Definition read_model_file(const Path& path);
+
+/// The same for a text. `path` stands in messages, and names a model that has no name.
+Definition parse_model_file(const std::string& text, const Path& path);
+
+}  // namespace halay::models

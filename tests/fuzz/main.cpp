@@ -1,0 +1,38 @@
+// libFuzzer's entry points. FUZZ_TARGET names the parser; scripts/fuzz runs them all.
+#include <iostream>
+
+#include "core/base/environment.h"
+#include "core/base/errors.h"
+#include "core/base/files.h"
+#include "core/base/log.h"
+#include "tests/fuzz/parsers.h"
+
+namespace {
+
+/// With no such target, lists the targets and ends.
+const halay::test::Parser& target() {
+  for (const halay::test::Parser& parser : halay::test::parsers()) {
+    if (parser.name == halay::environment_text("FUZZ_TARGET")) return parser;
+  }
+  for (const halay::test::Parser& parser : halay::test::parsers()) std::cout << parser.name << '\n';
+  std::exit(0);
+}
+
+}  // namespace
+
+/// Puts the target's sample into the corpus, which is the last argument.
+extern "C" int LLVMFuzzerInitialize(const int* argc, char*** argv) {
+  halay::log::mute();
+  const std::string& sample = target().sample;
+  halay::File::create(halay::Path((*argv)[*argc - 1]) / "sample").write(sample);
+  return 0;
+}
+
+extern "C" int LLVMFuzzerTestOneInput(const char* data, std::size_t size) {
+  static const halay::test::Parser& parser = target();
+  try {
+    parser.read({data, size});
+  } catch (const halay::InputError&) {  // A refusal is a right answer.
+  }
+  return 0;
+}

@@ -1,0 +1,101 @@
+#include "tests/fuzz/parsers.h"
+
+#include "core/data/readers/idx.h"
+#include "core/data/readers/image_codec.h"
+#include "core/data/readers/npy.h"
+#include "core/data/readers/readers.h"
+#include "core/data/safetensors.h"
+#include "models/file/model_file.h"
+#include "tests/support/fixtures.h"
+
+namespace halay::test {
+namespace {
+
+using namespace std::string_literals;
+
+Path as_file(const std::string& bytes) {
+  static const ScratchFolder folder;
+  return folder.write("file", bytes);
+}
+
+void use(readers::RawData data, const DataOptions& options) {
+  readers::RawSplit& split = data.train ? *data.train : data.test.value();
+  std::vector<float> sample(element_count(split.samples->sample_shape()));
+  split.samples->read(split.samples->size() - 1, sample);
+  find_classes(split.labels, nullptr, options, data.schema);
+  number_labels(split.labels, data.schema);
+}
+
+void table(const std::string& bytes) {
+  const DataOptions options;
+  use(readers::read_table(bytes, "file", {options}), options);
+}
+
+void text(const std::string& bytes) {
+  const DataOptions options{.window = 2, .min_count = 1};
+  use(readers::read_words(bytes, "file", {options}), options);
+}
+
+void cifar(const std::string& bytes) {
+  const DataOptions options;
+  use(readers::read_cifar({{"test_batch.bin", std::string(3073, '\1')},
+                           {"batches.meta.txt", bytes},
+                           {"data_batch_1.bin", bytes}},
+                          "folder", {options}),
+      options);
+}
+
+void npy(const std::string& bytes) {
+  const readers::NpyArray array(bytes, "file");
+  if (array.is_text()) {
+    array.texts();
+  } else {
+    array.numbers<float>();
+  }
+}
+
+void exif(const std::string& bytes) {
+  readers::Image image;
+  image.allocate(2, 3, 3);
+  readers::turned_upright(image, readers::exif_orientation(bytes));
+}
+
+void image(const std::string& bytes) {
+  std::vector<std::uint8_t> pixels(60);
+  readers::fit_image(readers::decode_image(bytes, 5), {5, 4, 3}, pixels);
+}
+
+void model_file(const std::string& bytes) {
+  models::parse_model_file(bytes, "file").build({8, 8, 3}, 4);
+}
+
+}  // namespace
+
+const std::vector<Parser>& parsers() {
+  static const std::vector<Parser> all{
+      {"csv", table,
+       "Title\r\n\r\na;\"b \"\"c\"\"\";Label\r\n1,5;2;caf\xE9\r\n-3e2;1.000,25;\"x;y\"\r\n"},
+      {"text", text,
+       "\xEF\xBB\xBFIt\xE2\x80\x99s a cafe\xCC\x81. It's a \xEF\xAC\x81ne caf\xC3\xA9!"},
+      {"cifar", cifar, std::string(3073, '\2')},
+      {"npy", npy,
+       "\x93NUMPY\1\0\x3A\0{'descr': '>i2', 'fortran_order': True, 'shape': (2, 3), }aabbccddeeff"s},
+      {"idx", [](const std::string& bytes) { read_idx(as_file(bytes)); },
+       "\0\0\x08\2\0\0\0\2\0\0\0\3ghijkl"s},
+      {"exif", exif, "Exif\0\0MM\0*\0\0\0\x08\0\1\1\x12\0\3\0\0\0\1\0\6\0\0"s},
+      {"image", image,
+       "\x89PNG\r\n\x1A\n\0\0\0\rIHDR\0\0\0\1\0\0\0\1\x08\0\0\0\0:~\x9BU\0\0\0\nIDATx\x9C"
+       "c`\0\0\0\2\0\1H\xAF\xA4q\0\0\0\0IEND\xAE"
+       "B`\x82"s},
+      {"safetensors", [](const std::string& bytes) { read_safetensors(as_file(bytes)); },
+       "\x38\0\0\0\0\0\0\0{\"a\":{\"dtype\":\"F16\",\"shape\":[2,1],\"data_offsets\":[0,4]}}abcd"s},
+      {"schema", [](const std::string& bytes) { Schema::from_json(bytes, "file"); },
+       R"({"sample":[2],"classes":2,"class_names":["a","b"],"columns":["x","y"]})"},
+      {"model", model_file, R"(recipe = {lr = 0.1, augment = ["crop"]}
+layer = [{type = "convolution", name = "a", channels = 3, padding = "same"},
+  {type = "add", from = ["a", "input"]}, {type = "max-pool", size = 2}, {type = "flatten"},
+  {type = "dense", outputs = "classes"}])"}};
+  return all;
+}
+
+}  // namespace halay::test
