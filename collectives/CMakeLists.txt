@@ -1,17 +1,35 @@
-halay_library(halay_collectives collectives
-  device/gpu_communicator.cpp
-  device/staged_communicator.cpp
+# What runs without MPI. The tests build it again under sanitizers, and the simulator links it alone.
+set(engine_sources
+  engine/codec.cpp
   engine/engine.cpp
   engine/executor.cpp
+  engine/opening.cpp
   engine/reduce.cpp
+  engine/runner.cpp
+  engine/signature.cpp
   schedule/algorithms.cpp
   schedule/pipeline.cpp
+  schedule/route.cpp
+  shared/shared_executor.cpp)
+list(TRANSFORM engine_sources PREPEND "${CMAKE_CURRENT_SOURCE_DIR}/")
+add_library(halay_engine_sources INTERFACE)
+target_sources(halay_engine_sources INTERFACE ${engine_sources})
+target_compile_options(halay_engine_sources INTERFACE -fopenmp-simd)
+target_link_libraries(halay_engine_sources INTERFACE halay::base Threads::Threads hwy::hwy spdlog::spdlog)
+
+add_library(halay_engine STATIC)
+halay_configure(halay_engine)
+set_target_properties(halay_engine PROPERTIES POSITION_INDEPENDENT_CODE ON
+                      ARCHIVE_OUTPUT_DIRECTORY "${CMAKE_LIBRARY_OUTPUT_DIRECTORY}")
+target_link_libraries(halay_engine PRIVATE halay_engine_sources)
+
+halay_library(halay_collectives collectives
+  device/gpu_communicator.cpp
   session.cpp
   transport/mpi_runtime.cpp
-  transport/mpi_transport.cpp)
-target_link_libraries(halay_collectives
-  PUBLIC halay::base
-  PRIVATE MPI::MPI_CXX Threads::Threads hwy::hwy spdlog::spdlog)
+  transport/mpi_transport.cpp
+  transport/mpi_window.cpp)
+target_link_libraries(halay_collectives PUBLIC halay::base PRIVATE halay_engine MPI::MPI_CXX spdlog::spdlog)
 
 if(NCCL_FOUND)
   # The objects stand apart from the module, since the tests link them to stand-ins too.

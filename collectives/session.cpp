@@ -12,6 +12,8 @@
 namespace halay {
 namespace {
 
+using namespace collectives;  // NOLINT(google-build-using-namespace)
+
 /// Tasks that cannot find each other would each train alone, and all write one run folder.
 void refuse_scattered_tasks() {
   const std::int64_t srun_tasks = environment_integer("SLURM_STEP_NUM_TASKS").value_or(1);
@@ -23,30 +25,19 @@ void refuse_scattered_tasks() {
       std::max(srun_tasks, pmi_tasks)));
 }
 
-std::vector<int> ranks_sharing(Communicator& world, int host_leader) {
-  std::vector<std::int32_t> leaders(world.size(), host_leader);
-  world.allgather(view_of(leaders));
-  std::vector<int> ranks;
-  for (int rank = 0; rank < world.size(); ++rank) {
-    if (leaders[rank] == host_leader) ranks.push_back(rank);
-  }
-  return ranks;
-}
-
 }  // namespace
 
-Session::Session() {
-  if (MpiRuntime::wanted()) {
-    mpi_ = std::make_unique<MpiRuntime>();
-    world_ = std::make_unique<Engine>(mpi_->connect_world(),
-                                      EngineOptions{.background_thread = mpi_->allows_threads()});
-  } else {
-    world_ = std::make_unique<Engine>(std::make_unique<LoneTransport>());
-  }
+Session::Session(Seconds timeout) {
+  if (MpiRuntime::wanted()) mpi_ = std::make_unique<MpiRuntime>(timeout);
+  std::unique_ptr<Transport> transport =
+      mpi_ ? mpi_->connect_world() : std::make_unique<LoneTransport>();
+  local_ranks_ = Layout(transport->host_ids(), transport->rank()).own_host.ranks;
+  if (transport->rank() != 0) log::mute();
+  world_ = std::make_unique<Engine>(
+      std::move(transport),
+      EngineOptions{.background_thread = mpi_ && mpi_->allows_threads(), .timeout = timeout});
   const bool under_mpirun = environment_text("OMPI_COMM_WORLD_SIZE").has_value();
   if (world_->size() == 1 && !under_mpirun) refuse_scattered_tasks();
-  local_ranks_ = ranks_sharing(*world_, mpi_ ? mpi_->host_leader() : 0);
-  if (world_->rank() != 0) log::mute();
 }
 
 Session::Session(Session&& other) noexcept = default;
@@ -56,6 +47,10 @@ Session::~Session() = default;
 int Session::local_rank() const {
   return static_cast<int>(std::find(local_ranks_.begin(), local_ranks_.end(), world_->rank()) -
                           local_ranks_.begin());
+}
+
+void Session::mpi_allreduce(std::span<float> values) const {
+  if (mpi_) MpiRuntime::allreduce(values);
 }
 
 void Session::close() {

@@ -7,14 +7,16 @@
 
 namespace halay {
 
+namespace collectives {
 class MpiRuntime;
+}
 
 /// This process's membership of a job. Under mpirun or srun it joins the other ranks. Otherwise
 /// it is a job of one rank, and MPI is never started.
 class Session {
  public:
-  /// Collective.
-  Session();
+  /// Collective. `timeout` is the longest wait for a silent rank, from now on.
+  explicit Session(Seconds timeout = Communicator::kDefaultTimeout);
   Session(Session&& other) noexcept;
   Session& operator=(Session&& other) noexcept;
   /// Runs no collective. A process that ends without `close` makes its launcher end the job.
@@ -28,11 +30,14 @@ class Session {
   /// This rank's place among them.
   int local_rank() const;
 
+  /// MPI's own sum over all ranks, as a baseline. Collective.
+  void mpi_allreduce(std::span<float> values) const;
+
   /// Waits for all ranks, then leaves the job. No collective may follow.
   void close();
 
  private:
-  std::unique_ptr<MpiRuntime> mpi_;
+  std::unique_ptr<collectives::MpiRuntime> mpi_;
   std::unique_ptr<Communicator> world_;
   std::vector<int> local_ranks_;
 };

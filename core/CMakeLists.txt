@@ -2,6 +2,7 @@
 halay_library(halay_base base
   base/checksum.cpp
   base/clock.cpp
+  base/deadline.cpp
   base/environment.cpp
   base/files.cpp
   base/log.cpp
@@ -9,14 +10,17 @@ halay_library(halay_base base
   base/shape.cpp
   base/terminal.cpp
   base/text.cpp
+  base/trace.cpp
   comm/agreement.cpp
+  comm/collective.cpp
   comm/communicator.cpp
   comm/gradient_reducer.cpp
   comm/host_memory.cpp
+  comm/staged_communicator.cpp
   device/device.cpp
   device/gpu.cpp
   device/ops.cpp)
-target_link_libraries(halay_base PRIVATE spdlog::spdlog xxHash::xxHash ${CMAKE_DL_LIBS})
+target_link_libraries(halay_base PRIVATE Threads::Threads spdlog::spdlog xxHash::xxHash ${CMAKE_DL_LIBS})
 
 halay_library(halay_core core
   backends/cpu/batch_norm.cpp
@@ -77,6 +81,8 @@ halay_library(halay_core core
   train/predictor.cpp
   train/progress.cpp
   train/run_folder.cpp
+  train/time_split.cpp
+  train/timeline.cpp
   train/trainer.cpp
   train/weights.cpp)
 target_link_libraries(halay_core

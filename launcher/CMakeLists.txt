@@ -4,6 +4,7 @@ target_link_libraries(halay PUBLIC halay::collectives halay::core halay::models
                             PRIVATE spdlog::spdlog)
 
 halay_executable(halay_program
+  cli/bench_allreduce.cpp
   cli/bench_train.cpp
   cli/command_line.cpp
   cli/config_file.cpp

@@ -26,6 +26,8 @@ void log_devices(Communicator& world, const Device& device) {
 Context::Context(std::shared_ptr<Session> session, const JobOptions& options)
     : session_(std::move(session)) {
   world().set_timeout(options.timeout);
+  require_same(world(), "--algorithm", std::string(name_of(options.algorithm)));
+  world().set_algorithm(options.algorithm);
   DeviceChoice choice = choose_device(*session_, options);
   device_ = std::move(choice.device);
   threads_ = choice.threads;
@@ -40,6 +42,8 @@ void Context::close() {
   session_->close();
 }
 
-Context init(const JobOptions& options) { return {std::make_shared<Session>(), options}; }
+Context init(const JobOptions& options) {
+  return {std::make_shared<Session>(options.timeout), options};
+}
 
 }  // namespace halay

@@ -16,6 +16,7 @@ struct JobOptions {
   /// How long a collective may stand still before the job fails.
   Seconds timeout = Communicator::kDefaultTimeout;
   GpuOptions gpu;
+  Algorithm algorithm = Algorithm::kAuto;
 };
 
 }  // namespace halay

@@ -23,7 +23,7 @@ usage() {
 build() {
   local options=()
   [[ -f $build_dir/CMakeCache.txt ]] || options+=(-G Ninja)
-  [[ -z ${CI:-} ]] || options+=(-DHALAY_WARNINGS_AS_ERRORS=ON)
+  [[ -z ${CI:-} ]] || options+=(-DHALAY_WARNINGS_AS_ERRORS=ON -DHALAY_SANITIZER_TESTS=ON)
   cmake -S . -B "$build_dir" "${options[@]}" --log-level=WARNING
   cmake --build "$build_dir" --parallel "$(nproc)" --target "$@"
 }

@@ -1,11 +1,16 @@
 # The C++ tests. Those of the program, in program/, run under pytest; scripts/test runs both.
 find_package(Catch2 REQUIRED)
 
-add_library(halay_test_support STATIC support/runner.cpp support/thread_ranks.cpp)
-halay_configure(halay_test_support)
-target_link_libraries(halay_test_support PUBLIC halay::halay Catch2::Catch2 spdlog::spdlog)
+add_library(halay_test_runner STATIC support/runner.cpp)
+halay_configure(halay_test_runner)
+target_link_libraries(halay_test_runner PUBLIC Catch2::Catch2 spdlog::spdlog)
 # Catch2's macros take minutes to optimise, and gain nothing by it.
-target_compile_options(halay_test_support PUBLIC -O1)
+target_compile_options(halay_test_runner PUBLIC -O1)
+
+set(rank_support collectives/exercise.cpp support/thread_ranks.cpp)
+add_library(halay_test_support STATIC ${rank_support})
+halay_configure(halay_test_support)
+target_link_libraries(halay_test_support PUBLIC halay::halay halay_test_runner)
 
 function(halay_test_program target)
   halay_executable(${target} ${ARGN})
@@ -33,8 +38,10 @@ function(halay_test name)
   endif()
 endfunction()
 
+set(engine_tests collectives/compression_test.cpp collectives/engine_test.cpp)
 halay_test_program(unit_tests
-  collectives/engine_test.cpp
+  ${engine_tests}
+  collectives/checker.cpp
   collectives/schedule_test.cpp
   core/agreement_test.cpp
   core/base_test.cpp
@@ -47,6 +54,21 @@ halay_test_program(unit_tests
   fuzz/parsers.cpp
   support/main.cpp)
 halay_test(unit COMMAND unit_tests)
+
+if(HALAY_SANITIZER_TESTS)
+  foreach(sanitizers thread address,undefined)
+    string(REPLACE "," "_" name ${sanitizers})
+    halay_executable(engine_${name} ${engine_tests} ${rank_support} support/main.cpp)
+    target_link_libraries(engine_${name} PRIVATE halay_engine_sources halay_test_runner)
+    target_compile_options(engine_${name} PRIVATE -fsanitize=${sanitizers} -fno-sanitize-recover=all)
+    target_compile_definitions(engine_${name} PRIVATE HWY_COMPILE_ONLY_STATIC)
+    target_link_options(engine_${name} PRIVATE -fsanitize=${sanitizers})
+    set_target_properties(engine_${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}")
+    # Older sanitizers crash under the address randomisation of newer kernels.
+    add_test(NAME engine.${name} COMMAND setarch -R "$<TARGET_FILE:engine_${name}>")
+    set_tests_properties(engine.${name} PROPERTIES LABELS slow TIMEOUT 600)
+  endforeach()
+endif()
 
 if(HALAY_FUZZ)
   halay_executable(fuzzer fuzz/main.cpp fuzz/parsers.cpp)

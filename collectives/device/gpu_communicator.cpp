@@ -2,11 +2,11 @@
 
 #include <algorithm>
 
-#include "collectives/device/staged_communicator.h"
 #include "core/base/environment.h"
 #include "core/base/log.h"
 #include "core/base/text.h"
 #include "core/comm/agreement.h"
+#include "core/comm/staged_communicator.h"
 
 namespace halay {
 namespace {

@@ -1,49 +1,33 @@
 #include "collectives/engine/engine.h"
 
-#include <algorithm>
+#include <cstdlib>
+#include <utility>
 
-#include "collectives/schedule/algorithms.h"
 #include "core/base/errors.h"
+#include "core/base/log.h"
 #include "core/base/text.h"
 
-namespace halay {
+namespace halay::collectives {
 namespace {
-
-using Kind = Collective::Kind;
 
 // Each wake-up takes a few microseconds from the compute thread.
 constexpr Seconds kShortestNap{100e-6};
 constexpr Seconds kLongestNap{1e-3};
-
-// Training repeats a few sizes for ever; other callers must not grow the cache without end.
-constexpr std::size_t kCachedPipelines = 256;
-
-Schedule schedule_for(const Collective& collective, Seat seat) {
-  const std::int64_t elements = collective.buffer.elements;
-  switch (collective.kind) {
-    case Kind::kAllreduce:
-      return ring_allreduce(seat, elements);
-    case Kind::kReduceScatter:
-      return ring_reduce_scatter(seat, elements);
-    case Kind::kAllgather:
-      return ring_allgather(seat, elements);
-    case Kind::kBroadcast:
-      return ring_broadcast(seat, elements, collective.root);
-    case Kind::kBarrier:
-      break;
-  }
-  return dissemination_barrier(seat);
-}
+constexpr std::int64_t kLargestPageBytes = 64 << 10;
 
 }  // namespace
 
 Engine::Engine(std::unique_ptr<Transport> transport, EngineOptions options)
     : transport_(std::move(transport)),
       options_(options),
-      executor_(*transport_, options.segment_bytes) {
-  if (options.background_thread && transport_->size() > 1) {
-    thread_ = std::thread([this] { run_in_background(); });
+      runner_(*transport_, options.segment_bytes) {
+  if (options.shared_memory && std::ssize(runner_.layout().hosts) < size()) {
+    if (const auto window =
+            open_window(Board::kBytesEach, "the ranks of a host exchange messages instead"))
+      runner_.use_board(*window);
   }
+  if (options.background_thread && size() > 1)
+    thread_ = std::thread([this] { run_in_background(); });
 }
 
 Engine::~Engine() {
@@ -57,23 +41,90 @@ Engine::~Engine() {
 }
 
 Work Engine::start(const Collective& collective) {
-  if (collective.buffer.memory != Memory::kHost) {
-    throw InputError("this communicator takes host memory only");
-  }
-  check_arguments(collective);
-
   const std::lock_guard lock(mutex_);
-  if (failure_) std::rethrow_exception(failure_);
-  queue_.push_back(collective);
-  if (collective.kind == Kind::kBarrier) queue_.back().buffer = {&barrier_token_, 1};
+  const std::int64_t ticket = enqueue(collective);
   advance();
   if (asleep_ && !idle()) wake_.notify_one();
-  return {*this, ++started_};
+  return {*this, ticket};
+}
+
+void Engine::run(const Collective& collective) {
+  const std::lock_guard lock(mutex_);
+  await(enqueue(collective));
+}
+
+void Engine::finish(std::int64_t ticket) {
+  // Holding the lock throughout parks the background thread at no cost.
+  const std::lock_guard lock(mutex_);
+  await(ticket);
+}
+
+std::optional<std::shared_ptr<std::byte>> Engine::open_window(std::int64_t bytes_each,
+                                                              std::string_view otherwise) {
+  const int neighbours = runner_.layout().own_host.size();
+  const auto first_without = [&](bool has) {
+    std::array<std::int32_t, 1> first{has || neighbours == 1 ? size() : rank()};
+    allreduce(view_of(first), ReduceOp::kMin);
+    return first[0];
+  };
+  std::shared_ptr<std::byte> window;
+  int short_rank = first_without(transport_->shareable_bytes() >= neighbours * bytes_each);
+  if (short_rank == size()) {
+    if (neighbours > 1) window = transport_->open_window(bytes_each, options_.timeout);
+    short_rank = first_without(window != nullptr);
+  }
+  if (short_rank == size()) return window;
+  if (rank() == 0) {
+    log::warning(
+        fmt::format("shared memory on {} has no room for {} MiB a rank, so {}, which is slower; "
+                    "enlarge /dev/shm (in Docker: --shm-size)",
+                    host_of(short_rank), divide_up(bytes_each, 1 << 20), otherwise));
+  }
+  return std::nullopt;
+}
+
+Buffer Engine::allocate(std::int64_t elements, DataType type) {
+  BufferView view{nullptr, elements, type};
+  const std::int64_t bytes = round_up(view.bytes() + 1, kLargestPageBytes);
+  run({.kind = Collective::Kind::kAllreduce, .buffer = view, .check_only = true});
+  const Layout& layout = runner_.layout();
+  const auto window =
+      layout.shares_memory
+          ? open_window(bytes, "that buffer is reduced through a smaller one").value_or(nullptr)
+          : nullptr;
+  if (window) {
+    const std::lock_guard lock(mutex_);
+    runner_.windows().add(window, layout.own_host.size() * bytes);
+    view.data = window.get() + layout.own_host.place * bytes;
+    return {view, [window](std::byte* /*own_part*/) {}};
+  }
+  view.data = static_cast<std::byte*>(std::aligned_alloc(Buffer::kAlignmentBytes, bytes));
+  if (view.data == nullptr) throw std::bad_alloc();
+  std::fill_n(view.data, bytes, std::byte{});
+  return {view, std::free};
+}
+
+std::unique_ptr<Communicator> Engine::split(int color, int key) {
+  const std::vector<std::int64_t> wishes = gather_sizes({color, key});
+  if (color < 0) return nullptr;
+  std::vector<int> members;
+  for (std::size_t peer = 0; 2 * peer < wishes.size(); ++peer) {
+    if (wishes[2 * peer] == color) members.push_back(static_cast<int>(peer));
+  }
+  std::stable_sort(members.begin(), members.end(), [&](std::size_t left, std::size_t right) {
+    return wishes[2 * left + 1] < wishes[2 * right + 1];
+  });
+  return std::make_unique<Engine>(transport_->among(members, options_.timeout), options_);
 }
 
 void Engine::set_timeout(Seconds timeout) {
   const std::lock_guard lock(mutex_);
-  timeout_ = timeout;
+  options_.timeout = timeout;
+}
+
+void Engine::set_algorithm(Algorithm algorithm) {
+  const std::lock_guard lock(mutex_);
+  options_.algorithm = algorithm;
 }
 
 void Engine::abandon() noexcept {
@@ -82,23 +133,37 @@ void Engine::abandon() noexcept {
   fail(std::make_exception_ptr(CommunicationError("an unfinished collective was abandoned")));
 }
 
-void Engine::finish(std::int64_t ticket) {
-  // Holding the lock throughout parks the background thread at no cost.
-  const std::lock_guard lock(mutex_);
-  Stopwatch silence;
-  while (finished_ < ticket) {
+std::int64_t Engine::enqueue(const Collective& collective) {
+  if (collective.buffer.memory != Memory::kHost && !collective.check_only)
+    throw InputError("this communicator takes host memory only");
+  collective.check(rank(), size());
+  if (failure_) std::rethrow_exception(failure_);
+  queue_.push_back({collective, options_.algorithm});
+  return ++started_;
+}
+
+void Engine::await(std::int64_t ticket) {
+  std::optional<Stopwatch> silence;
+  for (int polls = 0; finished_ < ticket; ++polls) {
     if (failure_) std::rethrow_exception(failure_);
     if (advance()) {
-      silence.restart();
-    } else if (silence.elapsed() <= timeout_) {
-      back_off(silence.elapsed());
-    } else {
-      const int peer = head_begun_ ? executor_.awaited_peer() : rank();
-      fail(std::make_exception_ptr(CommunicationError(
-          fmt::format("no answer from rank {} on {} for {:g} s during {}", peer, host_of(peer),
-                      timeout_.count(), name_of(queue_[head_].kind)))));
+      polls = 0;
+      silence.reset();
+      continue;
     }
+    if (polls < options_.polls_before_pausing) continue;
+    polls = options_.polls_before_pausing;
+    const Seconds idle = (silence ? *silence : silence.emplace()).elapsed();
+    if (idle <= options_.timeout) {
+      transport_->pause(idle);
+      continue;
+    }
+    const int peer = head_ ? runner_.awaited_peer() : rank();
+    fail(std::make_exception_ptr(CommunicationError(fmt::format(
+        "no answer from rank {} on {} for {:g} s during {}", peer, host_of(peer),
+        options_.timeout.count(), name_of((head_ ? *head_ : queue_[next_]).collective.kind)))));
   }
+  if (const auto mismatch = mismatches_.extract(ticket)) throw MismatchError(mismatch.mapped());
 }
 
 void Engine::run_in_background() {
@@ -129,32 +194,23 @@ bool Engine::advance() noexcept {
 }
 
 bool Engine::advance_head() {
-  if (!head_begun_) {
-    const Collective& collective = queue_[head_];
-    if (collective.after != nullptr && !collective.after->reached()) return false;
-    executor_.begin(pipeline_for(collective), collective.buffer, collective.op);
-    head_begun_ = true;
+  if (!head_) {
+    if (const Event* after = queue_[next_].collective.after; after != nullptr && !after->reached())
+      return false;
+    head_ = std::move(queue_[next_]);
+    // Dropping the used half at once keeps the queue's memory, so a step allocates none.
+    if (2 * ++next_ >= queue_.size())
+      queue_.erase(queue_.begin(),
+                   queue_.begin() + static_cast<std::ptrdiff_t>(std::exchange(next_, 0)));
+    runner_.begin(head_->collective, head_->algorithm);
   }
-  const bool moved = executor_.advance();
-  if (!executor_.finished()) return moved;
-
-  head_begun_ = false;
+  const bool moved = runner_.advance();
+  if (!runner_.finished()) return moved;
+  head_.reset();
   ++finished_;
-  // Dropping the finished half at once keeps the queue's memory, so a step allocates none.
-  if (2 * ++head_ >= queue_.size()) {
-    queue_.erase(queue_.begin(), queue_.begin() + static_cast<std::ptrdiff_t>(head_));
-    head_ = 0;
-  }
+  if (std::optional<std::string> mismatch = runner_.mismatch())
+    mismatches_[finished_] = std::move(*mismatch);
   return true;
-}
-
-const Pipeline& Engine::pipeline_for(const Collective& collective) {
-  const BufferView& buffer = collective.buffer;
-  const std::tuple key{collective.kind, buffer.elements, buffer.type, collective.root};
-  if (const auto found = pipelines_.find(key); found != pipelines_.end()) return found->second;
-  if (pipelines_.size() == kCachedPipelines) pipelines_.clear();
-  return pipelines_[key] = make_pipeline(schedule_for(collective, {rank(), size()}),
-                                         options_.segment_bytes / bytes_per_element(buffer.type));
 }
 
 void Engine::fail(std::exception_ptr failure) noexcept {
@@ -162,4 +218,4 @@ void Engine::fail(std::exception_ptr failure) noexcept {
   transport_->cancel();
 }
 
-}  // namespace halay
+}  // namespace halay::collectives

@@ -2,21 +2,26 @@
 
 #include <condition_variable>
 #include <exception>
-#include <map>
-#include <memory>
 #include <mutex>
 #include <thread>
-#include <tuple>
 
-#include "collectives/engine/executor.h"
+#include "collectives/engine/runner.h"
+#include "core/comm/communicator.h"
 
-namespace halay {
+namespace halay::collectives {
 
+/// The same on all ranks.
 struct EngineOptions {
-  /// The largest message. The same on all ranks.
-  std::int64_t segment_bytes = std::int64_t{256} << 10;
+  /// The largest message. Open MPI sends up to 64 KiB over TCP without a handshake, which would
+  /// queue behind the data; and the kernel then moves it while the rank computes.
+  std::int64_t segment_bytes = std::int64_t{60} << 10;
   /// Without it, collectives advance only inside `start` and `wait`.
   bool background_thread = true;
+  bool shared_memory = true;
+  /// A peer on another core answers sooner than the kernel returns from a yield.
+  int polls_before_pausing = 128;
+  Seconds timeout = Communicator::kDefaultTimeout;
+  Algorithm algorithm = Algorithm::kAuto;
 };
 
 /// A communicator for host memory, which runs our own schedules on a transport.
@@ -26,46 +31,60 @@ struct EngineOptions {
 /// thread naps whenever it finds nothing to do, and sleeps while nothing is queued.
 class Engine final : public Communicator {
  public:
+  /// Collective.
   explicit Engine(std::unique_ptr<Transport> transport, EngineOptions options = {});
   ~Engine() override;
 
-  int rank() const override { return transport_->rank(); }
-  int size() const override { return transport_->size(); }
+  int rank() const override { return runner_.layout().rank; }
+  int size() const override { return runner_.layout().all.size(); }
   std::string host_of(int rank) const override { return transport_->host_of(rank); }
 
   Work start(const Collective& collective) override;
+  void run(const Collective& collective) override;
+  Buffer allocate(std::int64_t elements, DataType type) override;
+  std::unique_ptr<Communicator> split(int color, int key) override;
   void set_timeout(Seconds timeout) override;
+  void set_algorithm(Algorithm algorithm) override;
   void abandon() noexcept override;
 
  private:
+  struct Entry {
+    Collective collective;
+    Algorithm algorithm;
+  };
+
+  /// Gives nothing unless it works on all hosts, and null to a rank that has its host to itself.
+  std::optional<std::shared_ptr<std::byte>> open_window(std::int64_t bytes_each,
+                                                        std::string_view otherwise);
   void finish(std::int64_t ticket) override;
   void run_in_background();
 
   // These need `mutex_`.
-  bool idle() const { return head_ == queue_.size() || failure_; }
+  bool idle() const { return finished_ == started_ || failure_; }
+  std::int64_t enqueue(const Collective& collective);
+  void await(std::int64_t ticket);
   bool advance() noexcept;
   bool advance_head();
-  const Pipeline& pipeline_for(const Collective& collective);
   void fail(std::exception_ptr failure) noexcept;
 
   std::unique_ptr<Transport> transport_;
   EngineOptions options_;
-  Executor executor_;
-  std::map<std::tuple<Collective::Kind, std::int64_t, DataType, int>, Pipeline> pipelines_;
-  std::byte barrier_token_{};
+  Runner runner_;
 
   std::mutex mutex_;
   std::condition_variable wake_;
-  std::vector<Collective> queue_;
-  std::size_t head_ = 0;
-  bool head_begun_ = false;
+  /// The collective under way has left the queue, which may move its entries.
+  std::optional<Entry> head_;
+  std::vector<Entry> queue_;
+  std::size_t next_ = 0;
   std::int64_t started_ = 0;
   std::int64_t finished_ = 0;
-  Seconds timeout_ = kDefaultTimeout;
+  /// By ticket, until they are waited for.
+  std::map<std::int64_t, std::string> mismatches_;
   std::exception_ptr failure_;
   bool asleep_ = false;
   bool closing_ = false;
   std::thread thread_;
 };
 
-}  // namespace halay
+}  // namespace halay::collectives

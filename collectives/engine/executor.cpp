@@ -1,18 +1,20 @@
 #include "collectives/engine/executor.h"
 
+#include "collectives/engine/codec.h"
 #include "collectives/engine/reduce.h"
 
-namespace halay {
+namespace halay::collectives {
 
 Executor::Executor(Transport& transport, std::int64_t segment_bytes)
     : transport_(transport),
       segment_bytes_(segment_bytes),
-      scratch_(transport.size() > 1 ? kWindow * segment_bytes : 0) {}
+      scratch_(new std::byte[(2 * kWindow + 1) * segment_bytes]) {}
 
-void Executor::begin(const Pipeline& pipeline, BufferView buffer, ReduceOp op) {
+void Executor::begin(const Pipeline& pipeline, const Collective& collective,
+                     Compression compression) {
   pipeline_ = &pipeline;
-  buffer_ = buffer;
-  op_ = op;
+  collective_ = &collective;
+  compression_ = compression;
   sends_ = receives_ = {};
 }
 
@@ -39,11 +41,28 @@ bool Executor::may_touch(const Segment& segment) const {
   return receives_.finished >= segment.after_receives && sends_.finished >= segment.after_sends;
 }
 
-std::span<std::byte> Executor::landing_place(std::int64_t receive_index) {
-  const Segment& segment = pipeline_->receives[receive_index];
-  const std::span<std::byte> target = buffer_.slice(segment.range).as<std::byte>();
-  if (segment.arrival == Arrival::kCopy) return target;
-  return std::span(scratch_).subspan(receive_index % kWindow * segment_bytes_, target.size());
+BufferView Executor::part_of(const Segment& segment) const {
+  const std::int64_t end = collective_->buffer.elements;
+  if (segment.range.begin < end) return collective_->buffer.slice(segment.range);
+  return collective_->result.slice({segment.range.begin - end, segment.range.end - end});
+}
+
+std::span<std::byte> Executor::scratch_for(int lane, const BufferView& part) const {
+  const std::int64_t bytes = compression_ == Compression::kNone
+                                 ? part.bytes()
+                                 : encoded_bytes(compression_, part.elements);
+  return {scratch_.get() + lane * segment_bytes_, static_cast<std::size_t>(bytes)};
+}
+
+void Executor::take_in(const Segment& segment, const std::byte* message) {
+  const BufferView part = part_of(segment);
+  if (segment.arrival == Arrival::kCopy) return decode(compression_, message, part.as<float>());
+  if (compression_ != Compression::kNone) {
+    const BufferView decoded{scratch_for(2 * kWindow, part).data(), part.elements, part.type};
+    decode(compression_, message, decoded.as<float>());
+    message = decoded.data;
+  }
+  Reduction{part.type, collective_->op}.into(part.data, message, part.elements);
 }
 
 bool Executor::start_receive() {
@@ -52,9 +71,12 @@ bool Executor::start_receive() {
     return false;
   }
   const Segment& segment = pipeline_->receives[index];
-  // A segment to reduce lands in scratch memory, so it can arrive early.
-  if (segment.arrival == Arrival::kCopy && !may_touch(segment)) return false;
-  transport_.start_receive(receive_lane(index), segment.peer, landing_place(index));
+  // A segment that lands in scratch memory can arrive early.
+  if (lands_in_place(segment) && !may_touch(segment)) return false;
+  const int lane = receive_lane(index);
+  const BufferView part = part_of(segment);
+  transport_.start_receive(
+      lane, segment.peer, lands_in_place(segment) ? part.as<std::byte>() : scratch_for(lane, part));
   ++receives_.started;
   return true;
 }
@@ -64,8 +86,13 @@ bool Executor::start_send() {
   if (index == std::ssize(pipeline_->sends) || index - sends_.finished == kWindow) return false;
   const Segment& segment = pipeline_->sends[index];
   if (!may_touch(segment)) return false;
-  transport_.start_send(send_lane(index), segment.peer,
-                        buffer_.slice(segment.range).as<const std::byte>());
+  const BufferView part = part_of(segment);
+  std::span<std::byte> message = part.as<std::byte>();
+  if (compression_ != Compression::kNone) {
+    message = scratch_for(send_lane(index), part);
+    encode(compression_, part.as<float>(), message.data());
+  }
+  transport_.start_send(send_lane(index), segment.peer, message);
   ++sends_.started;
   return true;
 }
@@ -75,9 +102,7 @@ bool Executor::finish_receive() {
   if (index == receives_.started) return false;
   const Segment& segment = pipeline_->receives[index];
   if (!may_touch(segment) || !transport_.finished(receive_lane(index))) return false;
-  if (segment.arrival == Arrival::kReduce) {
-    reduce_into(buffer_.slice(segment.range), landing_place(index).data(), op_);
-  }
+  if (!lands_in_place(segment)) take_in(segment, scratch_for(receive_lane(index), {}).data());
   ++receives_.finished;
   return true;
 }
@@ -90,4 +115,4 @@ bool Executor::finish_send() {
   return true;
 }
 
-}  // namespace halay
+}  // namespace halay::collectives

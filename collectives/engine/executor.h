@@ -2,32 +2,29 @@
 
 #include <vector>
 
+#include "collectives/engine/phase.h"
 #include "collectives/schedule/pipeline.h"
 #include "collectives/transport/transport.h"
-#include "core/comm/communicator.h"
+#include "core/comm/collective.h"
 
-namespace halay {
+namespace halay::collectives {
 
 /// Runs one pipeline at a time on a transport, and never blocks.
-class Executor {
+class Executor final : public Phase {
  public:
   /// No segment of a pipeline may be larger than `segment_bytes`.
   Executor(Transport& transport, std::int64_t segment_bytes);
 
-  /// `pipeline` and `buffer` must stay until `finished`.
-  void begin(const Pipeline& pipeline, BufferView buffer, ReduceOp op);
+  /// `pipeline` and `collective` must stay until `finished`.
+  void begin(const Pipeline& pipeline, const Collective& collective, Compression compression);
 
-  /// Does all that can be done without waiting. Returns whether anything happened.
-  bool advance();
-
-  bool finished() const;
-
-  /// The rank that an unfinished pipeline is waiting for.
-  int awaited_peer() const;
+  bool advance() override;
+  bool finished() const override;
+  int awaited_peer() const override;
 
  private:
   /// Messages in flight in each direction.
-  static constexpr int kWindow = 4;
+  static constexpr int kWindow = 16;
   static_assert(2 * kWindow <= Transport::kLanes);
 
   struct Counters {
@@ -39,7 +36,13 @@ class Executor {
   static int receive_lane(std::int64_t index) { return kWindow + send_lane(index); }
 
   bool may_touch(const Segment& segment) const;
-  std::span<std::byte> landing_place(std::int64_t receive_index);
+  BufferView part_of(const Segment& segment) const;
+  bool lands_in_place(const Segment& segment) const {
+    return segment.arrival == Arrival::kCopy && compression_ == Compression::kNone;
+  }
+  /// The lane's own memory, as much of it as `part` takes on the wire.
+  std::span<std::byte> scratch_for(int lane, const BufferView& part) const;
+  void take_in(const Segment& segment, const std::byte* message);
 
   bool start_receive();
   bool start_send();
@@ -48,13 +51,14 @@ class Executor {
 
   Transport& transport_;
   std::int64_t segment_bytes_;
-  std::vector<std::byte> scratch_;
+  /// A segment for each lane, and one to decode into. What is never used takes no pages.
+  std::unique_ptr<std::byte[]> scratch_;  // NOLINT(*-avoid-c-arrays)
 
   const Pipeline* pipeline_ = nullptr;
-  BufferView buffer_;
-  ReduceOp op_ = ReduceOp::kSum;
+  const Collective* collective_ = nullptr;
+  Compression compression_ = Compression::kNone;
   Counters sends_;
   Counters receives_;
 };
 
-}  // namespace halay
+}  // namespace halay::collectives

@@ -6,13 +6,23 @@
 
 #include "collectives/device/gpu_communicator.h"
 #include "collectives/nccl/nccl_link.h"
+#include "core/base/deadline.h"
 #include "core/base/text.h"
-#include "core/comm/device_communicator.h"
+#include "core/comm/staged_communicator.h"
 
 namespace halay::nccl {
 namespace {
 
 constexpr Seconds kWatchInterval{0.05};
+constexpr Seconds kAbortLimit{30};
+
+std::string what_of(const std::exception_ptr& failure) {
+  try {
+    std::rethrow_exception(failure);
+  } catch (const std::exception& error) {
+    return error.what();
+  }
+}
 
 /// Runs collectives on the exchange queue, ordered with compute by events alone: the host waits for
 /// none of them. A thread keeps their deadline, since the host may be blocked inside CUDA, behind
@@ -20,18 +30,19 @@ constexpr Seconds kWatchInterval{0.05};
 class NcclCommunicator final : public DeviceCommunicator {
  public:
   NcclCommunicator(Communicator& host, Gpu& gpu, Seconds timeout)
-      : DeviceCommunicator(host),
+      : DeviceCommunicator(host, gpu),
         gpu_(gpu),
         stream_(static_cast<cudaStream_t>(gpu.stream(Queue::kExchange))),
         link_(host, timeout),
+        staged_(host, gpu),
         ready_(gpu.make_event()),
         timeout_(timeout),
         watchdog_([this] { watch(); }) {
-    gpu_.set_wait_guard([this] { healthy_lock(); });
+    gpu_.set_wait_guard(this, [this] { healthy_lock(); });
   }
 
   ~NcclCommunicator() override {
-    gpu_.set_wait_guard(nullptr);
+    gpu_.set_wait_guard(this, nullptr);
     stop_watching();
   }
 
@@ -69,7 +80,19 @@ class NcclCommunicator final : public DeviceCommunicator {
     return lock;
   }
 
+  std::unique_ptr<DeviceCommunicator> extend(Communicator& part) override {
+    gpu_.stream(Queue::kExchange);  // Makes the GPU this thread's, for NCCL to find.
+    return std::make_unique<NcclCommunicator>(part, gpu_, timeout_);
+  }
+
   Work start_on_device(const Collective& collective) override {
+    if (!Link::can_run(collective)) return staged_.start(collective);
+    // NCCL would hang or give junk if ranks differ, so the hosts compare in the meantime.
+    Collective check = collective;
+    check.after = nullptr;
+    check.check_only = true;
+    checks_.push_back(host().start(check));
+
     ready_->record(Queue::kCompute);
     ready_->hold(Queue::kExchange);
     if (collective.after != nullptr) collective.after->hold(Queue::kExchange);
@@ -89,6 +112,12 @@ class NcclCommunicator final : public DeviceCommunicator {
   }
 
   void finish(std::int64_t ticket) override {
+    try {
+      for (; checked_ < ticket; ++checked_, checks_.erase(checks_.begin())) checks_.front().wait();
+    } catch (...) {
+      const std::lock_guard lock(mutex_);
+      fail(std::current_exception());
+    }
     const auto lock = healthy_lock();
     if (ticket > finished_) pending_[ticket - finished_ - 1].done->hold(Queue::kCompute);
   }
@@ -124,6 +153,8 @@ class NcclCommunicator final : public DeviceCommunicator {
 
   void fail(std::exception_ptr failure) noexcept {
     if (!failure_) failure_ = std::move(failure);
+    const Deadline deadline(kAbortLimit,
+                            "NCCL could not be aborted after a failure: " + what_of(failure_));
     link_.abort();
   }
 
@@ -139,6 +170,10 @@ class NcclCommunicator final : public DeviceCommunicator {
   Gpu& gpu_;
   cudaStream_t stream_;
   Link link_;
+  StagedCommunicator staged_;
+  /// Of the collectives after `checked_`.
+  std::vector<Work> checks_;
+  std::int64_t checked_ = 0;
   std::unique_ptr<Event> ready_;
 
   std::mutex mutex_;

@@ -19,32 +19,18 @@ void check(ncclResult_t result, std::string_view action) {
                                        ncclGetLastError(nullptr)));
 }
 
+/// By DataType. What only moves a 16-bit integer may call it a float.
 ncclDataType_t type_of(DataType type) {
-  switch (type) {
-    case DataType::kUint8:
-      return ncclUint8;
-    case DataType::kInt32:
-      return ncclInt32;
-    case DataType::kInt64:
-      return ncclInt64;
-    case DataType::kFloat32:
-      return ncclFloat32;
-    case DataType::kFloat64:
-      break;
-  }
-  return ncclFloat64;
+  constexpr std::array kTypes{ncclUint8,   ncclInt8,     ncclFloat16, ncclFloat16,
+                              ncclUint32,  ncclInt32,    ncclUint64,  ncclInt64,
+                              ncclFloat16, ncclBfloat16, ncclFloat32, ncclFloat64};
+  return kTypes.at(static_cast<std::size_t>(type));
 }
 
+/// By ReduceOp.
 ncclRedOp_t op_of(ReduceOp op) {
-  switch (op) {
-    case ReduceOp::kMin:
-      return ncclMin;
-    case ReduceOp::kMax:
-      return ncclMax;
-    case ReduceOp::kSum:
-      break;
-  }
-  return ncclSum;
+  constexpr std::array kOps{ncclSum, ncclMin, ncclMax, ncclAvg, ncclProd};
+  return kOps.at(static_cast<std::size_t>(op));
 }
 
 std::string version_text() {
@@ -72,6 +58,12 @@ Link::Link(Communicator& host, Seconds timeout) : rank_(host.rank()), size_(host
   if (rank_ == 0) log::info(fmt::format("gradients travel through NCCL {}", version_text()));
 }
 
+bool Link::can_run(const Collective& collective) {
+  const DataType type = collective.buffer.type;
+  const bool short_integers = type == DataType::kUint16 || type == DataType::kInt16;
+  return collective.compression == Compression::kNone && !(collective.reduces() && short_integers);
+}
+
 void Link::enqueue(const Collective& collective, cudaStream_t stream, Seconds timeout) {
   const std::string_view name = name_of(collective.kind);
   check(ncclGroupStart(), name);
@@ -84,7 +76,7 @@ void Link::issue(const Collective& collective, cudaStream_t stream) {
   const BufferView& all = collective.buffer;
   const ncclDataType_t type = type_of(all.type);
   const ncclRedOp_t op = op_of(collective.op);
-  const auto shard = [&](int rank) { return all.slice(share_of(all.elements, size_, rank)); };
+  const auto shard = [&](int rank) { return all.slice(collective.shards(size_)[rank]); };
   const auto issued = [&](ncclResult_t result) { check(result, name_of(collective.kind)); };
   const auto broadcast = [&](BufferView part, int root) {
     issued(ncclBroadcast(part.data, part.data, part.elements, type, root, communicator_, stream));
@@ -94,7 +86,9 @@ void Link::issue(const Collective& collective, cudaStream_t stream) {
     issued(ncclAllReduce(all.data, all.data, all.elements, type, op, communicator_, stream));
   } else if (collective.kind == Kind::kBroadcast) {
     broadcast(all, collective.root);
-  } else if (all.elements % size_ == 0) {
+  } else if (collective.kind == Kind::kAlltoall) {
+    issue_alltoall(collective, stream);
+  } else if (collective.sizes.empty() && all.elements % size_ == 0) {
     const BufferView own = shard(rank_);
     issued(
         collective.kind == Kind::kAllgather
@@ -111,6 +105,21 @@ void Link::issue(const Collective& collective, cudaStream_t stream) {
                           stream));
       }
     }
+  }
+}
+
+void Link::issue_alltoall(const Collective& collective, cudaStream_t stream) {
+  const std::vector<Range> outgoing = collective.outgoing(rank_, size_);
+  const std::vector<Range> incoming = collective.incoming(rank_, size_);
+  for (int peer = 0; peer < size_; ++peer) {
+    const BufferView out = collective.buffer.slice(outgoing[peer]);
+    const BufferView in = collective.result.slice(incoming[peer]);
+    if (out.elements > 0)
+      check(ncclSend(out.data, out.elements, type_of(out.type), peer, communicator_, stream),
+            "alltoall");
+    if (in.elements > 0)
+      check(ncclRecv(in.data, in.elements, type_of(in.type), peer, communicator_, stream),
+            "alltoall");
   }
 }
 

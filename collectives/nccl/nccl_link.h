@@ -16,6 +16,9 @@ class Link {
   Link& operator=(const Link&) = delete;
   ~Link() { abort(); }
 
+  /// NCCL cannot reduce 16-bit integers, nor add compressed values in float32.
+  static bool can_run(const Collective& collective);
+
   /// Returns once the collective is on `stream`.
   void enqueue(const Collective& collective, cudaStream_t stream, Seconds timeout);
   /// Throws if NCCL has met an error in the background.
@@ -26,6 +29,7 @@ class Link {
 
  private:
   void issue(const Collective& collective, cudaStream_t stream);
+  void issue_alltoall(const Collective& collective, cudaStream_t stream);
   /// Waits until the last call has taken effect.
   void settle(std::string_view action, Seconds timeout);
 

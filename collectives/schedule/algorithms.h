@@ -3,31 +3,33 @@
 #include "collectives/schedule/schedule.h"
 
 // Each algorithm is a pure function: no MPI, no memory, no state.
-namespace halay {
+namespace halay::collectives {
 
-/// A rank's seat in its group.
-struct Seat {
-  int rank = 0;
-  int size = 1;
+/// Some ranks in a circle, as one of them sees it.
+struct Team {
+  std::vector<int> ranks;
+  /// This rank's index in `ranks`.
+  int place = 0;
 
-  /// The rank `steps` further round the ring, in either direction.
-  int along(int steps) const { return ((rank + steps) % size + size) % size; }
+  int size() const { return static_cast<int>(ranks.size()); }
+  /// The place `steps` further round, in either direction.
+  int along(int steps) const { return ((place + steps) % size() + size()) % size(); }
 };
 
-/// Shards travel round the ring, gathering one rank's values at each stop, and end on their owner.
-Schedule ring_reduce_scatter(Seat seat, std::int64_t elements);
+/// Shards, given by place, travel round the ring, gather one rank's values at each stop, and end
+/// on their owner.
+Schedule ring_reduce_scatter(const Team& team, const std::vector<Range>& shards);
 
-/// Each shard travels round the ring from its owner.
-Schedule ring_allgather(Seat seat, std::int64_t elements);
+/// Each shard travels round the ring from its owner. Cut into segments, even a single shard keeps
+/// all links busy, so this is also the broadcast.
+Schedule ring_allgather(const Team& team, const std::vector<Range>& shards);
 
-/// Reduce-scatter, then allgather. Each element is reduced on one rank only and then copied, so
-/// all ranks end with the same bits.
-Schedule ring_allreduce(Seat seat, std::int64_t elements);
+/// An allreduce in log2(P) rounds, each of which swaps and reduces all of `range`. Beyond a power
+/// of two, a rank hands its values to a neighbour, and gets the result back.
+Schedule recursive_doubling(const Team& team, Range range);
 
-/// Passes the buffer round the ring from `root`. Cut into segments, all links work at once.
-Schedule ring_broadcast(Seat seat, std::int64_t elements, int root);
+/// In round k a rank sends to the one k places on, and receives from the one k places back.
+Schedule pairwise_exchange(const Team& team, const std::vector<Range>& outgoing,
+                           const std::vector<Range>& incoming);
 
-/// On a buffer of one element. After round k a rank has heard from the 2^(k+1) - 1 before it.
-Schedule dissemination_barrier(Seat seat);
-
-}  // namespace halay
+}  // namespace halay::collectives

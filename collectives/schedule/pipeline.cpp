@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-namespace halay {
+namespace halay::collectives {
 namespace {
 
 /// The transfers of one direction so far, and how they were cut.
@@ -10,15 +10,18 @@ class History {
  public:
   explicit History(std::int64_t segment_elements) : segment_elements_(segment_elements) {}
 
-  /// Adds a transfer and returns its segments.
-  std::vector<Range> cut(Range range) {
-    transfers_.push_back({range, segments_});
+  std::vector<Range> pieces_of(Range range) const {
     std::vector<Range> pieces;
     for (std::int64_t begin = range.begin; begin < range.end; begin += segment_elements_) {
       pieces.push_back({begin, std::min(begin + segment_elements_, range.end)});
     }
-    segments_ += std::ssize(pieces);
     return pieces;
+  }
+
+  void add(Range range) {
+    if (range.empty()) return;
+    transfers_.push_back({range, segments_});
+    segments_ += divide_up(range.size(), segment_elements_);
   }
 
   /// How many segments must have finished before none is left that touches `range`.
@@ -49,21 +52,22 @@ Pipeline make_pipeline(const Schedule& schedule, std::int64_t segment_elements) 
   History sent(segment_elements);
   History received(segment_elements);
   for (const Round& round : schedule) {
-    const History received_earlier = received;
-    for (const Range piece : sent.cut(round.send.range)) {
+    for (const Range piece : sent.pieces_of(round.send.range)) {
       pipeline.sends.push_back({.peer = round.send.peer,
                                 .range = piece,
-                                .after_receives = received_earlier.needed_before(piece)});
+                                .after_receives = received.needed_before(piece)});
     }
-    for (const Range piece : received.cut(round.receive.range)) {
+    sent.add(round.send.range);
+    for (const Range piece : received.pieces_of(round.receive.range)) {
       pipeline.receives.push_back({.peer = round.receive.peer,
                                    .range = piece,
-                                   .after_receives = received_earlier.needed_before(piece),
+                                   .after_receives = received.needed_before(piece),
                                    .after_sends = sent.needed_before(piece),
                                    .arrival = round.arrival});
     }
+    received.add(round.receive.range);
   }
   return pipeline;
 }
 
-}  // namespace halay
+}  // namespace halay::collectives

@@ -2,7 +2,7 @@
 
 #include "collectives/schedule/schedule.h"
 
-namespace halay {
+namespace halay::collectives {
 
 /// One message of bounded size.
 struct Segment {
@@ -25,4 +25,4 @@ struct Pipeline {
 
 Pipeline make_pipeline(const Schedule& schedule, std::int64_t segment_elements);
 
-}  // namespace halay
+}  // namespace halay::collectives

@@ -5,7 +5,7 @@
 
 #include "core/base/range.h"
 
-namespace halay {
+namespace halay::collectives {
 
 /// A range of the buffer that goes to, or comes from, one peer. An empty range moves nothing.
 struct Transfer {
@@ -31,4 +31,4 @@ struct Round {
 /// One rank's part in a collective.
 using Schedule = std::vector<Round>;
 
-}  // namespace halay
+}  // namespace halay::collectives

@@ -5,13 +5,13 @@
 #include "collectives/transport/transport.h"
 #include "core/base/environment.h"
 
-namespace halay {
+namespace halay::collectives {
 
 /// A group of one. Its schedules are empty, so no message is ever started.
 class LoneTransport final : public Transport {
  public:
   int rank() const override { return 0; }
-  int size() const override { return 1; }
+  std::vector<int> host_ids() const override { return {0}; }
   std::string host_of(int /*rank*/) const override { return host_name(); }
 
   void start_send(int /*lane*/, int /*peer*/, std::span<const std::byte> /*bytes*/) override {
@@ -22,6 +22,11 @@ class LoneTransport final : public Transport {
   }
   bool finished(int /*lane*/) override { return true; }
   void cancel() noexcept override {}
+
+  std::unique_ptr<Transport> among(const std::vector<int>& /*members*/,
+                                   Seconds /*timeout*/) override {
+    return std::make_unique<LoneTransport>();
+  }
 };
 
-}  // namespace halay
+}  // namespace halay::collectives

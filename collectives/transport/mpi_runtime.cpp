@@ -1,10 +1,12 @@
 #include "collectives/transport/mpi_runtime.h"
 
 #include "collectives/transport/mpi_transport.h"
+#include "core/base/deadline.h"
 #include "core/base/environment.h"
 #include "core/base/errors.h"
+#include "core/base/text.h"
 
-namespace halay {
+namespace halay::collectives {
 namespace {
 
 bool mpi_started() {
@@ -13,62 +15,48 @@ bool mpi_started() {
   return started != 0;
 }
 
-int find_host_leader(MPI_Comm world) {
-  int rank = 0;
-  check_mpi(MPI_Comm_rank(world, &rank), "finding this rank");
-  MPI_Comm host = MPI_COMM_NULL;
-  check_mpi(MPI_Comm_split_type(world, MPI_COMM_TYPE_SHARED, rank, MPI_INFO_NULL, &host),
-            "grouping ranks by host");
-  check_mpi(MPI_Bcast(&rank, 1, MPI_INT, 0, host), "grouping ranks by host");
-  MPI_Comm_free(&host);
-  return rank;
+std::string no_answer(Seconds timeout, std::string_view action) {
+  return fmt::format("a rank on {} had no answer from the others for {:g} s while {}", host_name(),
+                     timeout.count(), action);
 }
 
 }  // namespace
-
-struct MpiRuntime::State {
-  bool started_here = false;
-  int thread_level = MPI_THREAD_SINGLE;
-  int host_leader = 0;
-  MPI_Comm world = MPI_COMM_NULL;
-};
 
 bool MpiRuntime::wanted() {
   return mpi_started() || environment_text("OMPI_COMM_WORLD_SIZE") ||
          environment_text("PMIX_RANK") || environment_text("PMI_RANK");
 }
 
-MpiRuntime::MpiRuntime() : state_(std::make_unique<State>()) {
+MpiRuntime::MpiRuntime(Seconds timeout) : timeout_(timeout), started_here_(!mpi_started()) {
   int ended = 0;
   MPI_Finalized(&ended);
   if (ended != 0) throw InputError("this process has left its MPI job, and cannot join another");
+  const Deadline deadline(timeout, no_answer(timeout, "starting MPI"));
+  int level = MPI_THREAD_SINGLE;
+  check_mpi(started_here_ ? MPI_Init_thread(nullptr, nullptr, MPI_THREAD_MULTIPLE, &level)
+                          : MPI_Query_thread(&level),
+            "starting");
+  allows_threads_ = level == MPI_THREAD_MULTIPLE;
+}
 
-  state_->started_here = !mpi_started();
-  if (state_->started_here) {
-    check_mpi(MPI_Init_thread(nullptr, nullptr, MPI_THREAD_MULTIPLE, &state_->thread_level),
-              "starting");
-  } else {
-    check_mpi(MPI_Query_thread(&state_->thread_level), "starting");
-  }
+std::unique_ptr<Transport> MpiRuntime::connect_world() const {
+  const Deadline deadline(timeout_, no_answer(timeout_, "connecting"));
   // A private copy keeps our messages apart from the program's own.
-  check_mpi(MPI_Comm_dup(MPI_COMM_WORLD, &state_->world), "starting");
-  check_mpi(MPI_Comm_set_errhandler(state_->world, MPI_ERRORS_RETURN), "starting");
-  state_->host_leader = find_host_leader(state_->world);
+  MPI_Comm world = MPI_COMM_NULL;
+  check_mpi(MPI_Comm_dup(MPI_COMM_WORLD, &world), "connecting");
+  return std::make_unique<MpiTransport>(world);
 }
 
-MpiRuntime::~MpiRuntime() = default;
-
-bool MpiRuntime::allows_threads() const { return state_->thread_level == MPI_THREAD_MULTIPLE; }
-
-int MpiRuntime::host_leader() const { return state_->host_leader; }
-
-std::unique_ptr<Transport> MpiRuntime::connect_world() {
-  return std::make_unique<MpiTransport>(state_->world);
+void MpiRuntime::allreduce(std::span<float> values) {
+  check_mpi(MPI_Allreduce(MPI_IN_PLACE, values.data(), static_cast<int>(values.size()), MPI_FLOAT,
+                          MPI_SUM, MPI_COMM_WORLD),
+            "reducing");
 }
 
-void MpiRuntime::finalize() {
-  check_mpi(MPI_Comm_free(&state_->world), "closing");
-  if (state_->started_here) MPI_Finalize();
+void MpiRuntime::finalize() const {
+  if (!started_here_) return;
+  const Deadline deadline(timeout_, no_answer(timeout_, "ending MPI"));
+  MPI_Finalize();
 }
 
-}  // namespace halay
+}  // namespace halay::collectives

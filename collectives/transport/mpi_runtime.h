@@ -4,7 +4,7 @@
 
 #include "collectives/transport/transport.h"
 
-namespace halay {
+namespace halay::collectives {
 
 /// MPI from start to end. If the program has started MPI itself, it also ends it itself.
 class MpiRuntime {
@@ -13,26 +13,24 @@ class MpiRuntime {
   static bool wanted();
 
   /// Collective.
-  MpiRuntime();
-  MpiRuntime(const MpiRuntime&) = delete;
-  MpiRuntime& operator=(const MpiRuntime&) = delete;
-  ~MpiRuntime();
+  explicit MpiRuntime(Seconds timeout);
 
   /// Whether a second thread may call MPI.
-  bool allows_threads() const;
+  bool allows_threads() const { return allows_threads_; }
 
-  /// The lowest rank that shares memory with this one, which names its host.
-  int host_leader() const;
+  /// A transport between all ranks, valid until `finalize`. Collective.
+  std::unique_ptr<Transport> connect_world() const;
 
-  /// A transport between all ranks, valid until `finalize`. Collective; call it once.
-  std::unique_ptr<Transport> connect_world();
+  /// MPI's own sum over all ranks, in place: the baseline of the benchmark.
+  static void allreduce(std::span<float> values);
 
   /// Collective.
-  void finalize();
+  void finalize() const;
 
  private:
-  struct State;
-  std::unique_ptr<State> state_;
+  Seconds timeout_;
+  bool started_here_ = false;
+  bool allows_threads_ = false;
 };
 
-}  // namespace halay
+}  // namespace halay::collectives

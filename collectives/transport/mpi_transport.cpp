@@ -1,30 +1,23 @@
 #include "collectives/transport/mpi_transport.h"
 
+#include "collectives/transport/mpi_window.h"
+#include "core/base/deadline.h"
 #include "core/base/environment.h"
 #include "core/base/errors.h"
 #include "core/base/text.h"
 
-namespace halay {
+namespace halay::collectives {
 namespace {
 
 // Ranks start messages in the same order, and MPI keeps that order, so one tag is enough.
 constexpr int kTag = 0;
+// Open MPI makes a group by messages on the parent communicator.
+constexpr int kGroupTag = 1;
 
-std::vector<std::string> gather_hosts(MPI_Comm communicator) {
-  int size = 0;
-  check_mpi(MPI_Comm_size(communicator, &size), "counting ranks");
-  using Name = std::array<char, MPI_MAX_PROCESSOR_NAME>;
-  Name own{};
-  host_name().copy(own.data(), own.size() - 1);
-  std::vector<Name> names(size);
-  check_mpi(MPI_Allgather(own.data(), sizeof(Name), MPI_CHAR, names.data(), sizeof(Name), MPI_CHAR,
-                          communicator),
-            "exchanging host names");
-  std::vector<std::string> hosts;
-  hosts.reserve(names.size());
-  for (const Name& name : names) hosts.emplace_back(name.data());
-  return hosts;
-}
+struct Place {
+  std::array<char, MPI_MAX_PROCESSOR_NAME> host{};
+  int lowest_rank_on_host = 0;
+};
 
 }  // namespace
 
@@ -36,41 +29,89 @@ void check_mpi(int status, std::string_view action) {
   throw CommunicationError(fmt::format("MPI failed while {}: {}", action, text.data()));
 }
 
-MpiTransport::MpiTransport(MPI_Comm communicator)
-    : communicator_(communicator), hosts_(gather_hosts(communicator)) {
-  check_mpi(MPI_Comm_rank(communicator, &rank_), "finding this rank");
+MpiTransport::MpiTransport(MPI_Comm communicator) : communicator_(communicator) {
+  constexpr std::string_view kAction = "grouping ranks by host";
+  int size = 0;
+  check_mpi(MPI_Comm_set_errhandler(communicator, MPI_ERRORS_RETURN), kAction);
+  check_mpi(MPI_Comm_size(communicator, &size), kAction);
+  check_mpi(MPI_Comm_rank(communicator, &rank_), kAction);
+  check_mpi(
+      MPI_Comm_split_type(communicator, MPI_COMM_TYPE_SHARED, rank_, MPI_INFO_NULL, &own_host_),
+      kAction);
+  Place own{.lowest_rank_on_host = rank_};
+  host_name().copy(own.host.data(), own.host.size() - 1);
+  check_mpi(MPI_Bcast(&own.lowest_rank_on_host, 1, MPI_INT, 0, own_host_), kAction);
+  std::vector<Place> places(size);
+  check_mpi(
+      MPI_Allgather(&own, sizeof own, MPI_BYTE, places.data(), sizeof own, MPI_BYTE, communicator),
+      kAction);
+  for (const Place& place : places) {
+    hosts_.emplace_back(place.host.data());
+    host_ids_.push_back(place.lowest_rank_on_host);
+  }
+}
+
+MpiTransport::~MpiTransport() {
+  int ended = 0;
+  MPI_Finalized(&ended);
+  if (ended != 0) return;
+  // Collective in name only: MPI frees a communicator without a word to its peers.
+  MPI_Comm_free(&own_host_);
+  MPI_Comm_free(&communicator_);
 }
 
 void MpiTransport::start_send(int lane, int peer, std::span<const std::byte> bytes) {
-  Message& message = lanes_.at(lane) = {.peer = peer, .bytes = static_cast<int>(bytes.size())};
-  check(
-      MPI_Isend(bytes.data(), message.bytes, MPI_BYTE, peer, kTag, communicator_, &message.request),
-      message);
+  Message& message = lanes_.at(lane) = {.peer = peer};
+  check(MPI_Isend(bytes.data(), static_cast<int>(bytes.size()), MPI_BYTE, peer, kTag, communicator_,
+                  &message.request),
+        message);
 }
 
 void MpiTransport::start_receive(int lane, int peer, std::span<std::byte> bytes) {
-  Message& message = lanes_.at(lane);
-  message = {.peer = peer, .bytes = static_cast<int>(bytes.size()), .incoming = true};
-  check(
-      MPI_Irecv(bytes.data(), message.bytes, MPI_BYTE, peer, kTag, communicator_, &message.request),
-      message);
+  Message& message = lanes_.at(lane) = {.peer = peer, .incoming = true};
+  check(MPI_Irecv(bytes.data(), static_cast<int>(bytes.size()), MPI_BYTE, peer, kTag, communicator_,
+                  &message.request),
+        message);
 }
 
 bool MpiTransport::finished(int lane) {
   Message& message = lanes_.at(lane);
+  if (message.request == MPI_REQUEST_NULL) return true;
   int done = 0;
-  MPI_Status status;
-  check(MPI_Test(&message.request, &done, &status), message);
-  if (done == 0 || !message.incoming) return done != 0;
+  check(MPI_Test(&message.request, &done, MPI_STATUS_IGNORE), message);
+  return done != 0;
+}
 
-  int bytes = 0;
-  check(MPI_Get_count(&status, MPI_BYTE, &bytes), message);
-  if (bytes != message.bytes) {
-    throw CommunicationError(fmt::format(
-        "rank {} on {} sent {} bytes where {} were due: the ranks are in different collectives",
-        message.peer, host_of(message.peer), bytes, message.bytes));
-  }
-  return true;
+void MpiTransport::wait_for_any() {
+  std::array<MPI_Request, kLanes> requests{};
+  for (int lane = 0; lane < kLanes; ++lane) requests.at(lane) = lanes_.at(lane).request;
+  int lane = MPI_UNDEFINED;
+  check_mpi(MPI_Waitany(kLanes, requests.data(), &lane, MPI_STATUS_IGNORE), "waiting");
+  if (lane != MPI_UNDEFINED) lanes_.at(lane).request = MPI_REQUEST_NULL;
+}
+
+std::int64_t MpiTransport::shareable_bytes() const { return free_window_bytes(own_host_); }
+
+std::shared_ptr<std::byte> MpiTransport::open_window(std::int64_t bytes_each, Seconds timeout) {
+  const Deadline deadline(
+      timeout,
+      fmt::format("no answer from the other ranks on {} while sharing memory", host_name()));
+  return map_window(own_host_, bytes_each);
+}
+
+std::unique_ptr<Transport> MpiTransport::among(const std::vector<int>& members, Seconds timeout) {
+  constexpr std::string_view kAction = "making a group";
+  const Deadline deadline(
+      timeout, fmt::format("rank {} on {} had no answer while {}", rank_, host_name(), kAction));
+  MPI_Group all = MPI_GROUP_NULL;
+  MPI_Group some = MPI_GROUP_NULL;
+  MPI_Comm part = MPI_COMM_NULL;
+  check_mpi(MPI_Comm_group(communicator_, &all), kAction);
+  check_mpi(MPI_Group_incl(all, static_cast<int>(members.size()), members.data(), &some), kAction);
+  check_mpi(MPI_Comm_create_group(communicator_, some, kGroupTag, &part), kAction);
+  MPI_Group_free(&some);
+  MPI_Group_free(&all);
+  return std::make_unique<MpiTransport>(part);
 }
 
 void MpiTransport::cancel() noexcept {
@@ -88,4 +129,4 @@ void MpiTransport::check(int status, const Message& message) const {
                         message.peer, host_of(message.peer)));
 }
 
-}  // namespace halay
+}  // namespace halay::collectives

@@ -4,44 +4,55 @@
 
 #include <array>
 #include <string_view>
-#include <vector>
 
 #include "collectives/transport/transport.h"
 
-namespace halay {
+namespace halay::collectives {
 
 /// Throws a CommunicationError that names `action`, unless `status` is MPI_SUCCESS.
 void check_mpi(int status, std::string_view action);
 
-/// Point-to-point MPI on a communicator that nothing else uses, and that outlives this.
-class MpiTransport final : public Transport {
+/// Point-to-point MPI on a communicator of its own.
+class MpiTransport : public Transport {
  public:
-  /// Collective.
+  /// Takes over `communicator`. Collective.
   explicit MpiTransport(MPI_Comm communicator);
+  MpiTransport(const MpiTransport&) = delete;
+  MpiTransport& operator=(const MpiTransport&) = delete;
+  ~MpiTransport() override;
 
   int rank() const override { return rank_; }
-  int size() const override { return static_cast<int>(hosts_.size()); }
   std::string host_of(int rank) const override { return hosts_.at(rank); }
+  std::vector<int> host_ids() const override { return host_ids_; }
 
   void start_send(int lane, int peer, std::span<const std::byte> bytes) override;
   void start_receive(int lane, int peer, std::span<std::byte> bytes) override;
   bool finished(int lane) override;
   void cancel() noexcept override;
 
+  std::int64_t shareable_bytes() const override;
+  std::shared_ptr<std::byte> open_window(std::int64_t bytes_each, Seconds timeout) override;
+  std::unique_ptr<Transport> among(const std::vector<int>& members, Seconds timeout) override;
+
+ protected:
+  /// Blocks, with no deadline, until some message in flight has finished.
+  void wait_for_any();
+
  private:
   struct Message {
     MPI_Request request = MPI_REQUEST_NULL;
     int peer = 0;
-    int bytes = 0;
     bool incoming = false;
   };
 
   void check(int status, const Message& message) const;
 
   MPI_Comm communicator_;
+  MPI_Comm own_host_ = MPI_COMM_NULL;
   int rank_ = 0;
   std::vector<std::string> hosts_;
+  std::vector<int> host_ids_;
   std::array<Message, kLanes> lanes_;
 };
 
-}  // namespace halay
+}  // namespace halay::collectives

@@ -1,34 +1,52 @@
 #pragma once
 
 #include <cstddef>
+#include <memory>
 #include <span>
 #include <string>
+#include <vector>
 
-namespace halay {
+#include "core/base/clock.h"
 
-/// Non-blocking messages between the ranks of a group. Messages between two ranks arrive in the
-/// order they were started. Nothing is buffered for certain: a send may stay unfinished until
-/// its receive has started. Used by one thread at a time; failures throw CommunicationError.
+namespace halay::collectives {
+
+/// Non-blocking messages between the ranks of a group, and memory that a host's ranks share.
+/// Messages between two ranks arrive in the order they were started. Nothing is buffered for
+/// certain: a send may stay unfinished until its receive has started. Used by one thread at a time;
+/// failures throw CommunicationError.
 class Transport {
  public:
   /// Each message in flight takes one lane, numbered from 0, until it has finished.
-  static constexpr int kLanes = 16;
+  static constexpr int kLanes = 32;
 
   virtual ~Transport() = default;
 
   virtual int rank() const = 0;
-  virtual int size() const = 0;
   virtual std::string host_of(int rank) const = 0;
+  /// One for each rank, equal for ranks that can share memory.
+  virtual std::vector<int> host_ids() const = 0;
 
   virtual void start_send(int lane, int peer, std::span<const std::byte> bytes) = 0;
-  /// The message must have exactly this size.
+  /// The message may be shorter than `bytes`.
   virtual void start_receive(int lane, int peer, std::span<std::byte> bytes) = 0;
-
   /// Moves messages along, and says whether this lane's has finished, which frees the lane.
   virtual bool finished(int lane) = 0;
-
   /// Withdraws what it can of the messages in flight.
   virtual void cancel() noexcept = 0;
+
+  /// Called when nothing has moved for `idle`.
+  virtual void pause(Seconds idle) { back_off(idle); }
+
+  /// How much more this host's ranks could share.
+  virtual std::int64_t shareable_bytes() const { return 0; }
+  /// Zeroed memory with `bytes_each`, a multiple of the page size, for each rank of this host in
+  /// turn. Null if that failed. It blocks until they all call it.
+  virtual std::shared_ptr<std::byte> open_window(std::int64_t /*bytes_each*/, Seconds /*timeout*/) {
+    return nullptr;
+  }
+
+  /// A transport between `members`, in that order. It blocks until they all call it.
+  virtual std::unique_ptr<Transport> among(const std::vector<int>& members, Seconds timeout) = 0;
 };
 
-}  // namespace halay
+}  // namespace halay::collectives

@@ -20,8 +20,8 @@ Checksum& Checksum::add(std::span<const std::byte> bytes) {
   return *this;
 }
 
-std::string Checksum::text() const {
-  return fmt::format("{:016x}", XXH3_64bits_digest(state_.get()));
-}
+std::uint64_t Checksum::value() const { return XXH3_64bits_digest(state_.get()); }
+
+std::string Checksum::text() const { return fmt::format("{:016x}", value()); }
 
 }  // namespace halay

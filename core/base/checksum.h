@@ -20,6 +20,7 @@ class Checksum {
 
   /// The hash of all bytes so far, as `kDigits` lower-case hexadecimal digits.
   std::string text() const;
+  std::uint64_t value() const;
 
  private:
   struct Free {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <stdexcept>
+#include <string>
 
 namespace halay {
 
@@ -28,6 +29,13 @@ class InputError : public Error {
 class CommunicationError : public Error {
  public:
   using Error::Error;
+};
+
+/// Ranks started collectives that differ. All of them throw this, no buffer was touched, and the
+/// communicator stays usable.
+class MismatchError : public Error {
+ public:
+  explicit MismatchError(const std::string& message) : Error(message) { mark_on_every_rank(); }
 };
 
 /// A device, or a library that drives it, failed.

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <new>
+#include <utility>
 
 #include "core/base/errors.h"
 #include "core/base/log.h"
@@ -36,12 +37,6 @@ std::string outcome_of(const std::function<void()>& task) {
   throw_on_every_rank(Error(message));
 }
 
-std::int64_t largest(Communicator& group, std::size_t value) {
-  std::array values{static_cast<std::int64_t>(value)};
-  group.allreduce(view_of(values), ReduceOp::kMax);
-  return values[0];
-}
-
 }  // namespace
 
 std::string broadcast_text(Communicator& group, std::string text, int root) {
@@ -53,19 +48,28 @@ std::string broadcast_text(Communicator& group, std::string text, int root) {
 }
 
 std::vector<std::string> allgather_text(Communicator& group, const std::string& text) {
-  std::vector<std::string> texts(group.size());
-  const std::int64_t width = largest(group, text.size());
-  if (width == 0) return texts;
-
-  std::vector<std::int64_t> lengths(group.size(), static_cast<std::int64_t>(text.size()));
-  group.allgather(view_of(lengths));
-  std::string padded(width * group.size(), '\0');
-  text.copy(padded.data() + width * group.rank(), text.size());
-  group.allgather(view_of(padded));
-  for (int rank = 0; rank < group.size(); ++rank) {
-    texts[rank] = padded.substr(width * rank, lengths[rank]);
-  }
+  const std::vector<std::int64_t> lengths = group.gather_sizes({std::ssize(text)});
+  std::vector<std::string> texts;
+  std::string all;
+  for (int rank = 0; rank < group.size(); ++rank)
+    all += rank == group.rank() ? text : std::string(lengths[rank], '\0');
+  if (!all.empty()) group.allgather(view_of(all), lengths);
+  std::size_t begin = 0;
+  for (const std::int64_t length : lengths)
+    texts.push_back(all.substr(std::exchange(begin, begin + length), length));
   return texts;
+}
+
+std::string join_on_root(Communicator& group, std::string text) {
+  const std::vector<std::int64_t> lengths = group.gather_sizes({std::ssize(text)});
+  std::vector<std::int64_t> sizes(lengths.size() * lengths.size());
+  std::string joined;
+  for (std::size_t rank = 0; rank < lengths.size(); ++rank) {
+    sizes[rank * lengths.size()] = lengths[rank];
+    if (group.rank() == 0) joined.append(lengths[rank], '\0');
+  }
+  group.alltoall(view_of(text), view_of(joined), std::move(sizes));
+  return joined;
 }
 
 void run_together(Communicator& group, const std::function<void()>& task) {

@@ -15,6 +15,9 @@ std::string broadcast_text(Communicator& group, std::string text, int root = 0);
 /// Returns every rank's `text`, by rank.
 std::vector<std::string> allgather_text(Communicator& group, const std::string& text);
 
+/// Returns all ranks' `text` one after another on rank 0, and nothing elsewhere.
+std::string join_on_root(Communicator& group, std::string text);
+
 /// Runs `task`, which must not communicate, on every rank. If it throws anywhere, every rank
 /// throws the lowest failing rank's error, marked `on_every_rank`. Unless all ranks failed alike,
 /// the message says which rank it came from.

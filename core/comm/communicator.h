@@ -1,31 +1,12 @@
 #pragma once
 
-#include <cstdint>
+#include <memory>
 #include <string>
-#include <string_view>
 
 #include "core/base/clock.h"
-#include "core/device/buffer.h"
-#include "core/device/event.h"
+#include "core/comm/collective.h"
 
 namespace halay {
-
-enum class ReduceOp : std::uint8_t { kSum, kMin, kMax };
-
-/// One collective operation, in place on `buffer`. Rank r's shard of a buffer is
-/// `share_of(elements, size, r)`.
-struct Collective {
-  enum class Kind : std::uint8_t { kAllreduce, kReduceScatter, kAllgather, kBroadcast, kBarrier };
-
-  Kind kind = Kind::kBarrier;
-  BufferView buffer;
-  ReduceOp op = ReduceOp::kSum;
-  int root = 0;
-  /// If set, the buffer is not touched before this event is reached.
-  const Event* after = nullptr;
-};
-
-std::string_view name_of(Collective::Kind kind);
 
 class Communicator;
 
@@ -37,7 +18,7 @@ class [[nodiscard]] Work {
       : communicator_(&communicator), ticket_(ticket) {}
 
   /// Blocks until the result is there. For device memory, it may hold back the compute queue
-  /// instead of the host. Throws CommunicationError.
+  /// instead of the host. Throws CommunicationError or MismatchError.
   void wait() const;
 
  private:
@@ -60,8 +41,23 @@ class Communicator {
   /// Queues a collective, which then advances while the caller computes.
   virtual Work start(const Collective& collective) = 0;
 
+  /// Returns when the collective has finished.
+  virtual void run(const Collective& collective) { start(collective).wait(); }
+
+  /// Zeroed host memory that the ranks of a host reach directly, which is the fastest to reduce.
+  /// Where shared memory is short it is ordinary, with a warning. It may outlive the communicator.
+  /// Collective.
+  virtual Buffer allocate(std::int64_t elements, DataType type) = 0;
+
+  /// The ranks that give the same `color` become a group, in the order of their `key` and then of
+  /// their rank. A negative color gives null. This communicator outlives the new one. Collective.
+  virtual std::unique_ptr<Communicator> split(int color, int key) = 0;
+
   /// How long a collective may stand still before it fails.
   virtual void set_timeout(Seconds timeout) = 0;
+
+  /// For later collectives on host memory. The same on all ranks.
+  virtual void set_algorithm(Algorithm algorithm) = 0;
 
   /// Gives up all unfinished collectives, so that their buffers may be freed while unwinding.
   /// The communicator is unusable afterwards.
@@ -72,19 +68,24 @@ class Communicator {
 
   /// Every rank ends with the same bits.
   void allreduce(BufferView buffer, ReduceOp op = ReduceOp::kSum);
-  /// Each rank ends with its shard reduced; the rest of its buffer is unspecified.
-  void reduce_scatter(BufferView buffer, ReduceOp op = ReduceOp::kSum);
+  /// Each rank ends with its shard reduced; the rest of its buffer is unspecified. Without `sizes`,
+  /// rank r's shard is `share_of(elements, size, r)`.
+  void reduce_scatter(BufferView buffer, ReduceOp op = ReduceOp::kSum,
+                      std::vector<std::int64_t> sizes = {});
   /// Each rank gives its shard and ends with all of them.
-  void allgather(BufferView buffer);
+  void allgather(BufferView buffer, std::vector<std::int64_t> sizes = {});
   void broadcast(BufferView buffer, int root = 0);
+  /// Each rank gets its shard of every rank's buffer. For uneven parts, see `gather_sizes`.
+  void alltoall(BufferView buffer, BufferView result, std::vector<std::int64_t> sizes = {});
   void barrier();
+
+  /// All ranks' `own` sizes in turn, as `Collective::sizes` takes them: each gives one for an
+  /// allgather, or one for each rank for an alltoall.
+  std::vector<std::int64_t> gather_sizes(const std::vector<std::int64_t>& own);
 
  protected:
   friend class Work;
   virtual void finish(std::int64_t ticket) = 0;
-
-  /// Throws InputError if `collective` does not fit this group.
-  void check_arguments(const Collective& collective) const;
 };
 
 }  // namespace halay

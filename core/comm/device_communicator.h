@@ -1,6 +1,7 @@
 #pragma once
 
 #include "core/comm/communicator.h"
+#include "core/device/device.h"
 
 namespace halay {
 
@@ -8,17 +9,40 @@ namespace halay {
 /// outlives it. Collectives on host memory go to that one, and keep no order with the others.
 class DeviceCommunicator : public Communicator {
  public:
-  explicit DeviceCommunicator(Communicator& host) : host_(host) {}
+  DeviceCommunicator(Communicator& host, Device& device) : host_(host), device_(device) {}
 
   int rank() const final { return host_.rank(); }
   int size() const final { return host_.size(); }
   std::string host_of(int rank) const final { return host_.host_of(rank); }
 
   Work start(const Collective& collective) final {
-    if (collective.buffer.memory == Memory::kHost) return host_.start(collective);
-    check_arguments(collective);
-    return size() == 1 ? Work() : start_on_device(collective);
+    if (collective.buffer.memory == Memory::kHost || collective.kind == Collective::Kind::kBarrier)
+      return host_.start(collective);
+    collective.check(rank(), size());
+    if (size() > 1) return start_on_device(collective);
+    if (collective.kind == Collective::Kind::kAlltoall)
+      device_.copy(collective.buffer, collective.result, Queue::kCompute);
+    return {};
   }
+
+  void run(const Collective& collective) final {
+    return collective.buffer.memory == Memory::kHost ? host_.run(collective)
+                                                     : start(collective).wait();
+  }
+
+  Buffer allocate(std::int64_t elements, DataType type) final {
+    return host_.allocate(elements, type);
+  }
+
+  std::unique_ptr<Communicator> split(int color, int key) final {
+    std::unique_ptr<Communicator> part = host_.split(color, key);
+    if (!part) return nullptr;
+    std::unique_ptr<DeviceCommunicator> extended = extend(*part);
+    extended->owned_host_ = std::move(part);
+    return extended;
+  }
+
+  void set_algorithm(Algorithm algorithm) final { host_.set_algorithm(algorithm); }
 
   void set_timeout(Seconds timeout) override { host_.set_timeout(timeout); }
   void abandon() noexcept override { host_.abandon(); }
@@ -27,10 +51,16 @@ class DeviceCommunicator : public Communicator {
   /// The collective follows all that the compute queue holds now.
   virtual Work start_on_device(const Collective& collective) = 0;
 
+  /// One of the same kind for a part of the ranks. Collective over that part.
+  virtual std::unique_ptr<DeviceCommunicator> extend(Communicator& part) = 0;
+
   Communicator& host() const { return host_; }
+  Device& device() const { return device_; }
 
  private:
   Communicator& host_;
+  Device& device_;
+  std::unique_ptr<Communicator> owned_host_;
 };
 
 }  // namespace halay

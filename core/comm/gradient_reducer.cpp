@@ -17,8 +17,13 @@ std::vector<Range> plan_buckets(std::span<const std::int64_t> tensor_ends,
 }
 
 GradientReducer::GradientReducer(BufferView gradients, std::vector<Range> buckets,
-                                 Communicator& group)
-    : gradients_(gradients), buckets_(std::move(buckets)), group_(group) {}
+                                 Communicator& group, Compression compression,
+                                 std::int64_t compressed_elements)
+    : gradients_(gradients),
+      buckets_(std::move(buckets)),
+      group_(group),
+      compression_(compression),
+      compressed_elements_(compressed_elements) {}
 
 GradientReducer::~GradientReducer() {
   // The arena is about to be freed, and the group may still be writing to it.
@@ -31,7 +36,12 @@ void GradientReducer::add(BufferView buffer) {
 
 void GradientReducer::mark_ready(std::int64_t elements) {
   for (; next_bucket_ < buckets_.size() && buckets_[next_bucket_].end <= elements; ++next_bucket_) {
-    add(gradients_.slice(buckets_[next_bucket_]));
+    const Range bucket = buckets_[next_bucket_];
+    under_way_.push_back(group_.start(
+        {.kind = Collective::Kind::kAllreduce,
+         .buffer = gradients_.slice(bucket),
+         .compression = bucket.end <= compressed_elements_ ? compression_ : Compression::kNone,
+         .bucket = static_cast<std::int64_t>(next_bucket_)}));
   }
 }
 

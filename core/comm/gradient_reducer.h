@@ -16,7 +16,10 @@ std::vector<Range> plan_buckets(std::span<const std::int64_t> tensor_ends,
 /// Buckets start in index order on every rank, so ranks need not negotiate and bits repeat.
 class GradientReducer {
  public:
-  GradientReducer(BufferView gradients, std::vector<Range> buckets, Communicator& group);
+  /// Buckets within the first `compressed_elements` travel with `compression`.
+  GradientReducer(BufferView gradients, std::vector<Range> buckets, Communicator& group,
+                  Compression compression = Compression::kNone,
+                  std::int64_t compressed_elements = 0);
   GradientReducer(const GradientReducer&) = delete;
   GradientReducer& operator=(const GradientReducer&) = delete;
   ~GradientReducer();
@@ -34,6 +37,8 @@ class GradientReducer {
   BufferView gradients_;
   std::vector<Range> buckets_;
   Communicator& group_;
+  Compression compression_;
+  std::int64_t compressed_elements_;
   std::size_t next_bucket_ = 0;
   std::vector<Work> under_way_;
 };

@@ -5,6 +5,7 @@
 #include "core/base/errors.h"
 #include "core/base/in_threads.h"
 #include "core/base/text.h"
+#include "core/base/trace.h"
 
 namespace halay {
 namespace {
@@ -65,16 +66,19 @@ Loader::Batches Loader::steps(Range steps) {
 const Batch* Loader::next() {
   const std::int64_t step = next_step_++;
   if (step >= steps_.end) return nullptr;
+  const trace::Span span("data");
   if (step > steps_.begin) {
     const Slot& previous = slot_of(step - 1);
     previous.consumed->record(Queue::kCompute);
     device_.wait(*previous.uploaded);
   }
   {
+    const Stopwatch clock;
     std::unique_lock lock(mutex_);
     released_end_ = step;
     changed_.notify_all();
     changed_.wait(lock, [&] { return filled_end_ > step; });
+    waited_ += clock.elapsed();
   }
 
   Slot& slot = slot_of(step);

@@ -54,6 +54,9 @@ class Loader {
   /// For its const functions only: the loader's thread draws from it.
   const Sampler& sampler() const { return sampler_; }
 
+  /// How long loops have waited for their batches so far.
+  Seconds waited() const { return waited_; }
+
   Batches epoch(std::int64_t epoch) { return steps(sampler_.steps_of(epoch)); }
   Batches steps(Range steps);
 
@@ -86,6 +89,7 @@ class Loader {
   std::array<Slot, kSlots> slots_;
   Range steps_;
   std::int64_t next_step_ = 0;
+  Seconds waited_{};
 
   std::mutex mutex_;
   std::condition_variable changed_;

@@ -50,8 +50,8 @@ void verify_seal(std::string_view bytes, std::size_t head_bytes) {
   }
 }
 
-template <class Stored, class Convert>
-std::vector<float> decode(std::string_view bytes, const Shape& shape, Convert convert) {
+template <class Stored>
+std::vector<float> decode(std::string_view bytes, const Shape& shape) {
   auto needed = static_cast<std::int64_t>(sizeof(Stored));
   for (const std::int64_t extent : shape) {
     if (extent < 0 || __builtin_mul_overflow(needed, extent, &needed)) needed = INT64_MAX;
@@ -63,8 +63,8 @@ std::vector<float> decode(std::string_view bytes, const Shape& shape, Convert co
   std::vector<float> values(bytes.size() / sizeof(Stored));
   for (std::size_t index = 0; index < values.size(); ++index) {
     Stored stored;
-    std::memcpy(&stored, bytes.data() + index * sizeof(Stored), sizeof(Stored));
-    values[index] = convert(stored);
+    std::memcpy(static_cast<void*>(&stored), bytes.data() + index * sizeof(Stored), sizeof(Stored));
+    values[index] = static_cast<float>(stored);
   }
   return values;
 }
@@ -88,14 +88,12 @@ Tensor parse_tensor(const json& entry, std::string_view data) {
   if (offsets[1] > std::ssize(data)) throw InputError("lies past the end: the file is cut off");
   const std::string_view bytes = data.substr(offsets[0], offsets[1] - offsets[0]);
 
-  const auto narrow = [](auto value) { return static_cast<float>(value); };
-
   const auto type = entry.at("dtype").get<std::string>();
-  if (type == "F32") return {shape, decode<float>(bytes, shape, narrow)};
-  if (type == "F64") return {shape, decode<double>(bytes, shape, narrow)};
-  if (type == "F16") return {shape, decode<std::uint16_t>(bytes, shape, from_half)};
-  if (type == "BF16") return {shape, decode<std::uint16_t>(bytes, shape, from_bfloat)};
-  if (type == "I64") return {shape, decode<std::int64_t>(bytes, shape, narrow), true};
+  if (type == "F32") return {shape, decode<float>(bytes, shape)};
+  if (type == "F64") return {shape, decode<double>(bytes, shape)};
+  if (type == "F16") return {shape, decode<Float16>(bytes, shape)};
+  if (type == "BF16") return {shape, decode<Bfloat16>(bytes, shape)};
+  if (type == "I64") return {shape, decode<std::int64_t>(bytes, shape), true};
   throw InputError(fmt::format("has type {}, not F32, F64, F16, BF16 or I64", type));
 }
 

@@ -7,9 +7,14 @@ void Device::wait(const Event& event) const {
   for (bool reached = false; !reached;) {
     reached = event.reached();
     // Also after the wait: an aborted collective lets the queue go on, with junk.
-    if (wait_guard_) wait_guard_();
+    for (const auto& [owner, guard] : wait_guards_) guard();
     if (!reached) back_off(waiting.elapsed());
   }
+}
+
+void Device::set_wait_guard(const void* owner, WaitGuard guard) {
+  wait_guards_.erase(owner);
+  if (guard) wait_guards_.emplace(owner, std::move(guard));
 }
 
 void Device::drain(Queue queue) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <memory>
 #include <string>
 
@@ -45,11 +46,12 @@ class Device {
 
   /// Called during and after each wait of the host. It throws if queued work has failed, such as a
   /// collective whose peer is lost.
+  /// An empty guard removes that of this `owner`.
   using WaitGuard = std::function<void()>;
-  void set_wait_guard(WaitGuard guard) { wait_guard_ = std::move(guard); }
+  void set_wait_guard(const void* owner, WaitGuard guard);
 
  private:
-  WaitGuard wait_guard_;
+  std::map<const void*, WaitGuard> wait_guards_;
 };
 
 }  // namespace halay

@@ -147,10 +147,18 @@ void Model::load_state(NamedTensors tensors) {
   batches_tracked_ = batches > 0 && batches < 1e18F ? static_cast<std::int64_t>(batches) : 0;
 }
 
-void Model::set_listener(BackwardListener* listener) {
-  if (listener != nullptr && listener_ != nullptr) {
+void Model::require_no_listener() const {
+  if (listener_ != nullptr)
     throw InputError(fmt::format("model {} already has an optimizer", graph_.name()));
-  }
+}
+
+void Model::move_gradients(Buffer arena) {
+  require_no_listener();
+  gradients_ = std::move(arena);
+}
+
+void Model::set_listener(BackwardListener* listener) {
+  if (listener != nullptr) require_no_listener();
   listener_ = listener;
 }
 

@@ -53,6 +53,10 @@ class Model {
   BufferView gradients() const { return gradients_.view(); }
   BufferView totals() const { return totals_.view(); }
 
+  /// Keeps the gradients in `arena` from now on, which is zeroed and as large. Only without a
+  /// listener.
+  void move_gradients(Buffer arena);
+
   /// The weights in PyTorch's names and layouts.
   NamedTensors state() const;
   /// Throws InputError, and changes nothing, unless `tensors` are exactly the model's.
@@ -65,6 +69,7 @@ class Model {
   void set_listener(BackwardListener* listener);
 
  private:
+  void require_no_listener() const;
   void check(const Batch& batch) const;
   /// Calls `body(rows, program, last)` for each pass of a training batch.
   template <class Body>

@@ -1,5 +1,9 @@
 #include "core/graph/program.h"
 
+#include <utility>
+
+#include "core/base/trace.h"
+
 namespace halay {
 
 Program::Program(Plan plan, Device& device)
@@ -17,6 +21,9 @@ void Program::run(const Bases& bases, std::optional<Frame> frame, BackwardListen
     addresses_[index] = bases[static_cast<std::size_t>(slot.arena)] + slot.offset_bytes;
   }
   if (frame) frame->slots = addresses_;
+  std::optional<trace::Span> span;
+  if (listener != nullptr) span.emplace("forward");
+  bool scored = false;
   for (std::size_t index = 0; index < kernels_.size(); ++index) {
     const Plan::Step& step = plan_.steps[index];
     if (frame && kernels_[index]) kernels_[index](*frame);
@@ -26,7 +33,9 @@ void Program::run(const Bases& bases, std::optional<Frame> frame, BackwardListen
       if (!frame) device_.zero(values);
       listener->on_exchange(values);
     }
-    if (last && step.gradients_ready >= 0) listener->on_gradients_ready(step.gradients_ready);
+    if (step.gradients_ready < 0) continue;
+    if (!std::exchange(scored, true)) span.emplace("backward");
+    if (last) listener->on_gradients_ready(step.gradients_ready);
   }
 }
 

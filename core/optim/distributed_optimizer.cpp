@@ -2,31 +2,58 @@
 
 #include "core/base/errors.h"
 #include "core/base/text.h"
+#include "core/base/trace.h"
 
 namespace halay {
 namespace {
 
-std::vector<Range> buckets_of(const ParameterLayout& layout, std::int64_t bucket_bytes) {
-  // A cut lies only between layers, since a layer's gradients are ready together.
-  std::vector<std::int64_t> ends;
-  const std::vector<Parameter>& parameters = layout.parameters();
-  for (std::size_t next = 1; next < parameters.size(); ++next) {
-    if (parameters[next].node != parameters[next - 1].node) {
-      ends.push_back(parameters[next].range.begin);
-    }
-  }
-  ends.push_back(layout.elements());
-  return plan_buckets(ends, bucket_bytes / bytes_per_element(DataType::kFloat32));
+/// On CPUs, the gradients move to memory that the ranks of a host share.
+GradientReducer reducer_for(Model& model, Communicator& group, const DistributedOptions& options) {
+  std::array<std::int32_t, 1> any_gpu{model.device().memory() == Memory::kHost ? 0 : 1};
+  group.allreduce(view_of(any_gpu), ReduceOp::kMax);
+  if (any_gpu[0] == 0 && group.size() > 1)
+    model.move_gradients(group.allocate(model.layout().elements(), DataType::kFloat32));
+  const std::int64_t usual =
+      any_gpu[0] == 0 ? DistributedOptions::kCpuBucketBytes : DistributedOptions::kGpuBucketBytes;
+  const std::int64_t bucket_bytes = options.bucket_bytes > 0 ? options.bucket_bytes : usual;
+  return {model.gradients(), gradient_buckets(model.layout(), bucket_bytes, options.compression),
+          group, options.compression, model.layout().trained_elements()};
+}
+
+/// Adds the time that `wait` takes to `total`.
+template <class Wait>
+void timed(Seconds& total, const Wait& wait) {
+  const trace::Span span("wait");
+  const Stopwatch clock;
+  wait();
+  total += clock.elapsed();
 }
 
 }  // namespace
+
+std::vector<Range> gradient_buckets(const ParameterLayout& layout, std::int64_t bucket_bytes,
+                                    Compression compression) {
+  // A cut lies only between layers, since a layer's gradients are ready together.
+  std::vector<std::int64_t> ends;
+  const std::vector<Parameter>& parameters = layout.parameters();
+  for (std::size_t next = 1; next < parameters.size() && !parameters[next].spec.statistic; ++next) {
+    if (parameters[next].node != parameters[next - 1].node)
+      ends.push_back(parameters[next].range.begin);
+  }
+  // Statistics are never compressed, which takes a bucket of their own.
+  ends.push_back(compression == Compression::kNone ? layout.elements() : layout.trained_elements());
+  std::vector<Range> buckets =
+      plan_buckets(ends, bucket_bytes / bytes_per_element(DataType::kFloat32));
+  if (ends.back() < layout.elements()) buckets.push_back({ends.back(), layout.elements()});
+  return buckets;
+}
 
 DistributedOptimizer::DistributedOptimizer(Optimizer local, Model& model, Communicator& group,
                                            const DistributedOptions& options)
     : local_(std::move(local)),
       model_(model),
       group_(group),
-      reducer_(model.gradients(), buckets_of(model.layout(), options.bucket_bytes), group) {
+      reducer_(reducer_for(model, group, options)) {
   Device& device = model.device();
   const auto slot_for = [&](BufferView arena) {
     slots_.push_back(arena.data);
@@ -72,9 +99,14 @@ void DistributedOptimizer::on_gradients_ready(std::int64_t elements) {
   reducer_.mark_ready(elements);
 }
 
+void DistributedOptimizer::on_exchange(BufferView values) {
+  timed(waited_, [&] { group_.allreduce(values); });
+}
+
 void DistributedOptimizer::step() {
   if (phase_ != Phase::kReducing) throw InputError("step was called before forward_backward");
-  reducer_.finish();
+  timed(waited_, [&] { reducer_.finish(); });
+  const trace::Span span("update");
   phase_ = Phase::kIdle;
   ++steps_;
   keep_score();

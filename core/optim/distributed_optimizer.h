@@ -10,11 +10,21 @@
 namespace halay {
 
 struct DistributedOptions {
+  static constexpr std::int64_t kCpuBucketBytes = 1 << 20;
+  /// On a GPU each collective costs a kernel's launch.
+  static constexpr std::int64_t kGpuBucketBytes = 8 << 20;
+
   /// If above 0, the summed gradient is scaled down to at most this norm.
   double clip_norm = 0;
-  /// A bucket enters the ring once it holds this much.
-  std::int64_t bucket_bytes = std::int64_t{1} << 20;
+  /// A bucket enters the ring once it holds this much.  With 0, the size above for the device.
+  std::int64_t bucket_bytes = 0;
+  /// Of the gradients, where they travel as messages.
+  Compression compression = Compression::kNone;
 };
+
+/// The slices of the gradient arena that are reduced one after another.
+std::vector<Range> gradient_buckets(const ParameterLayout& layout, std::int64_t bucket_bytes,
+                                    Compression compression);
 
 /// Makes a local optimizer update every replica alike, by the gradient of the whole global batch.
 /// The model and the group outlive it. From its construction, `Model::forward_backward` is
@@ -24,6 +34,7 @@ class DistributedOptimizer final : private BackwardListener {
   /// How many of the latest steps' scores are kept.
   static constexpr std::int64_t kKeptScores = 4;
 
+  /// Collective.
   DistributedOptimizer(Optimizer local, Model& model, Communicator& group,
                        const DistributedOptions& options = {});
   ~DistributedOptimizer() override;
@@ -38,6 +49,9 @@ class DistributedOptimizer final : private BackwardListener {
   /// there: on a GPU, asking for an earlier step than the last keeps it busy.
   Score score(std::int64_t step) const;
   Score score() const { return score(steps_); }
+
+  /// How long steps have waited for collectives so far.
+  Seconds waited() const { return waited_; }
 
   const std::string& name() const { return local_.name; }
   double learning_rate() const { return local_.learning_rate; }
@@ -62,7 +76,7 @@ class DistributedOptimizer final : private BackwardListener {
 
   void on_start(std::int64_t samples) override;
   void on_gradients_ready(std::int64_t elements) override;
-  void on_exchange(BufferView values) override { group_.allreduce(values); }
+  void on_exchange(BufferView values) override;
   void keep_score();
 
   Optimizer local_;
@@ -77,6 +91,7 @@ class DistributedOptimizer final : private BackwardListener {
   Phase phase_ = Phase::kIdle;
   std::int64_t samples_ = 0;
   std::int64_t steps_ = 0;
+  Seconds waited_{};
 };
 
 /// Gives every rank the root's weights. Collective.

@@ -99,10 +99,8 @@ void write_predictions(const Path& path, const DatasetPointer& inputs, const Sch
                          std::span(outputs).subspan(row * width, width));
       }
     });
-    const std::vector<std::string> parts = allgather_text(group, text);
-    run_on_root(group, [&] {
-      for (const std::string& part : parts) file->content().write(part);
-    });
+    text = join_on_root(group, std::move(text));
+    run_on_root(group, [&] { file->content().write(text); });
   }
   run_on_root(group, [&] { file->commit(); });
 }

@@ -3,11 +3,14 @@
 #include <cmath>
 
 #include "core/base/errors.h"
+#include "core/base/log.h"
 #include "core/base/terminal.h"
 #include "core/base/text.h"
+#include "core/base/trace.h"
 #include "core/comm/agreement.h"
 #include "core/train/progress.h"
 #include "core/train/stepper.h"
+#include "core/train/time_split.h"
 
 namespace halay {
 namespace {
@@ -46,9 +49,13 @@ class Trainer {
         stepper_.pause([&] {
           // The evaluation's line comes first, so that a resume from this step keeps it.
           if (milestone) evaluate(step);
+          if (milestone) log_times(step);
           save();
         });
       }
+      constexpr std::int64_t kStepsBetweenFlushes = 500;
+      if (parts_.timeline != nullptr && (milestone || step % kStepsBetweenFlushes == 0))
+        stepper_.pause([&] { parts_.timeline->flush(); });
     }
     return last_evaluation_;
   }
@@ -56,6 +63,7 @@ class Trainer {
  private:
   void report(std::int64_t step, const Score& score, Seconds time) {
     require_finite(score, "training", step);
+    stepping_ += time;
     if (parts_.metrics == nullptr) return;
     const StepReport report{step, sampler_.epoch_of(step), score, plan_.schedule.at(step),
                             time.count()};
@@ -66,6 +74,7 @@ class Trainer {
   void evaluate(std::int64_t step) {
     std::optional<Score> score;
     if (parts_.evaluator != nullptr) {
+      const trace::Span span("evaluate");
       score = parts_.evaluator->evaluate();
       require_finite(*score, "test", step);
       last_evaluation_ = {step, sampler_.epoch_of(step), *score};
@@ -74,7 +83,19 @@ class Trainer {
     if (parts_.metrics != nullptr) progress_.on_pause(step, sampler_.epoch_of(step), score);
   }
 
+  void log_times(std::int64_t step) {
+    const Seconds data = parts_.loader.waited();
+    const Seconds waiting = parts_.optimizer.waited();
+    const TimeSplit total{data.count(), (stepping_ - data - waiting).count(), waiting.count()};
+    const TimeSplit fresh{total.data - logged_.data, total.compute - logged_.compute,
+                          total.waiting - logged_.waiting};
+    logged_ = total;
+    log::info(fmt::format("epoch {}, time: {}", sampler_.epoch_of(step),
+                          describe(gather_splits(parts_.group, fresh), parts_.group)));
+  }
+
   void save() {
+    const trace::Span span("save");
     // A checkpoint must not outlast the lines of its own steps in a power cut.
     if (parts_.metrics != nullptr) parts_.metrics->sync();
     save_checkpoint(plan_.run, parts_.model, parts_.optimizer, parts_.group, plan_.checkpoints);
@@ -87,6 +108,8 @@ class Trainer {
   Progress progress_;
   Stepper stepper_;
   std::optional<EvalReport> last_evaluation_;
+  Seconds stepping_{};
+  TimeSplit logged_;
 };
 
 }  // namespace

@@ -4,6 +4,7 @@
 #include "core/train/checkpoint.h"
 #include "core/train/evaluator.h"
 #include "core/train/metrics.h"
+#include "core/train/timeline.h"
 
 namespace halay {
 
@@ -30,6 +31,8 @@ struct TrainingParts {
   Evaluator* evaluator = nullptr;
   /// Null on every rank but 0.
   MetricsFile* metrics = nullptr;
+  /// Null for none.
+  Timeline* timeline = nullptr;
   /// Called on every rank after each `TrainingPlan::sample_every` steps, with the step.
   std::function<void(std::int64_t)> sample;
 };

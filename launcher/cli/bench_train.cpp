@@ -9,6 +9,7 @@
 #include "halay/halay.h"
 #include "launcher/cli/command.h"
 #include "launcher/cli/job_flags.h"
+#include "launcher/cli/median.h"
 #include "launcher/cli/model_flags.h"
 #include "launcher/cli/run_settings.h"
 
@@ -65,11 +66,6 @@ models::Definition model_to_time(const Flags& flags) {
   return model;
 }
 
-double median(std::vector<double> values) {
-  std::sort(values.begin(), values.end());
-  return (values[(values.size() - 1) / 2] + values[values.size() / 2]) / 2;
-}
-
 std::int64_t largest_peak_memory_mib(Communicator& world) {
   rusage usage{};
   getrusage(RUSAGE_SELF, &usage);
@@ -80,10 +76,11 @@ std::int64_t largest_peak_memory_mib(Communicator& world) {
 
 /// The median time of `steps` steps on one batch that stays on the device.
 double time_steps(const Context& job, const models::Definition& definition,
-                  const RunSettings& settings, std::int64_t steps) {
+                  const RunSettings& settings, const Flags& flags, std::int64_t steps) {
   Model model(definition.build(definition.workload.sample, definition.workload.classes),
               job.device(), settings.model_options());
-  DistributedOptimizer optimizer(settings.optimizer(), model, job.world());
+  DistributedOptimizer optimizer(settings.optimizer(), model, job.world(),
+                                 {.compression = compression_in(flags)});
   broadcast_parameters(model, job.world());
   const SamplerOptions sampling = settings.sampler_options();
   Loader loader(std::make_shared<RandomSamples>(definition, sampling.global_batch), sampling,
@@ -93,12 +90,14 @@ double time_steps(const Context& job, const models::Definition& definition,
   Stepper stepper(model, optimizer, [&](std::int64_t step, const Score& /*score*/, Seconds time) {
     if (step > kWarmupSteps) seconds.push_back(time.count());
   });
+  const std::unique_ptr<Timeline> timeline = open_timeline(flags, job.world());
   const RateSchedule schedule = settings.schedule(kWarmupSteps + steps);
   for (Batch batch = *loader.epoch(1); std::ssize(seconds) < steps; ++batch.step) {
     optimizer.set_learning_rate(schedule.at(batch.step));
     stepper.step(batch);
   }
   job.device().drain(Queue::kCompute);
+  if (timeline) timeline->flush();
   return median(seconds);
 }
 
@@ -112,7 +111,7 @@ void run_bench_train(const std::shared_ptr<Session>& session, const Flags& flags
   training.values["batch"] = batch;
   const std::int64_t steps = flags.get<std::int64_t>("steps").value_or(kDefaultSteps);
   const double seconds =
-      time_steps(job, model, RunSettings::resolve(training, model, job.size()), steps);
+      time_steps(job, model, RunSettings::resolve(training, model, job.size()), flags, steps);
 
   const double samples_per_second = static_cast<double>(batch * job.size()) / seconds;
   const std::int64_t memory = largest_peak_memory_mib(job.world());
@@ -145,6 +144,7 @@ Command bench_train_command() {
                              "One input, such as 32x32x3. Default: the model's."),
                    integer_flag("classes", 2, "Default: the model's, or 10.", 1 << 20),
                    switch_flag("sync-batch-norm", "Take batch norm's statistics over all ranks."),
+                   compression_flag(), timeline_flag(),
                    switch_flag("json", "Print the result as JSON.")}},
                  job_flags()},
       .examples = R"(

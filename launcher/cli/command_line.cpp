@@ -20,7 +20,7 @@ std::string overview(const std::vector<Command>& commands) {
       "halay trains neural networks across MPI ranks.\n\n"
       "Usage:\n  [mpirun -np N] halay COMMAND [FLAGS]\n\nCommands:\n";
   for (const Command& command : commands) {
-    text += fmt::format("  {:<13}{}\n", command.name, command.summary);
+    text += fmt::format("  {:<17}{}\n", command.name, command.summary);
   }
   return text + R"(
 `halay COMMAND --help` lists a command's flags, and `halay --version` gives the version.

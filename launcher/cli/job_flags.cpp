@@ -4,12 +4,55 @@
 
 #include "core/base/errors.h"
 #include "core/base/text.h"
+#include "core/comm/agreement.h"
 
 namespace halay::cli {
 
-FlagGroup job_flags() {
+namespace {
+
+/// The value up to `last` whose name the flag gives, or else the first.
+template <class Enum>
+Enum chosen(const Flags& flags, const std::string& name, Enum last) {
+  for (int value = 0; value <= static_cast<int>(last); ++value) {
+    if (flags.get<std::string>(name) == name_of(static_cast<Enum>(value)))
+      return static_cast<Enum>(value);
+  }
+  return {};
+}
+
+}  // namespace
+
+Flag algorithm_flag() {
+  return choice_flag("algorithm", {"auto", "ring", "hierarchy", "doubling"},
+                     "Forces one for host memory; ring also within a host.");
+}
+
+Flag timeout_flag() {
   Flag timeout = number_flag("timeout", "Fail if a peer is silent this long. Default: 300.", 1e-3);
   timeout.placeholder = "SECONDS";
+  return timeout;
+}
+
+Flag compression_flag() {
+  return choice_flag("compression", {"none", "fp16", "bf16"},
+                     "The format of gradients between hosts.");
+}
+
+Compression compression_in(const Flags& flags) {
+  return chosen(flags, "compression", Compression::kBfloat16);
+}
+
+Flag timeline_flag() {
+  return text_flag("timeline", "FILE", "Write a trace of all ranks, for Perfetto.");
+}
+
+std::unique_ptr<Timeline> open_timeline(const Flags& flags, Communicator& world) {
+  require_same(world, "--timeline", flags.has("timeline") ? "it" : "no such flag");
+  return flags.has("timeline") ? std::make_unique<Timeline>(flags.required_text("timeline"), world)
+                               : nullptr;
+}
+
+FlagGroup job_flags() {
   return {
       "Device and communication",
       {choice_flag("device", {"auto", "cpu", "cuda"},
@@ -21,7 +64,7 @@ FlagGroup job_flags() {
                     "CPU threads for each rank. Default: OMP_NUM_THREADS, or the rank's "
                     "share of the cores that it is bound to.",
                     4096),
-       choice_flag("algorithm", {"auto", "ring"}, "For allreduce; auto takes the ring."), timeout}};
+       algorithm_flag(), timeout_flag()}};
 }
 
 JobOptions job_options(const Flags& flags) {
@@ -33,6 +76,7 @@ JobOptions job_options(const Flags& flags) {
   options.gpu.deterministic = !flags.on("no-deterministic");
   options.threads = static_cast<int>(flags.get<std::int64_t>("threads").value_or(0));
   options.timeout = Seconds(flags.get<double>("timeout").value_or(options.timeout.count()));
+  options.algorithm = chosen(flags, "algorithm", Algorithm::kDoubling);
   return options;
 }
 

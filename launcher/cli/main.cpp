@@ -19,8 +19,9 @@ int status_for(const std::exception& error) {
 }
 
 void dispatch(const std::shared_ptr<Session>& session, const std::vector<std::string>& arguments) {
-  const std::vector<Command> commands{train_command(), eval_command(), predict_command(),
-                                      generate_command(), bench_train_command()};
+  const std::vector<Command> commands{train_command(),           eval_command(),
+                                      predict_command(),         generate_command(),
+                                      bench_allreduce_command(), bench_train_command()};
   Communicator& world = session->world();
   Invocation invocation;
   run_together(world, [&] { invocation = parse_command_line(commands, arguments); });

@@ -44,6 +44,7 @@ class Launch {
  private:
   void train_to_the_end() {
     cache_splits();
+    const std::unique_ptr<Timeline> timeline = open_timeline(flags_, world_);
     std::optional<MetricsFile> metrics;
     run_on_root(world_,
                 [&] { metrics = folder_->begin(plan_.checkpoints.settings, optimizer_->steps()); });
@@ -54,6 +55,7 @@ class Launch {
                         .group = job_->world(),
                         .evaluator = evaluator_ ? &*evaluator_ : nullptr,
                         .metrics = metrics ? &*metrics : nullptr,
+                        .timeline = timeline.get(),
                         .sample = [&](std::int64_t step) {
                           print_text_samples(world_, *model_, data_, step, flags_.on("json"));
                         }}));
@@ -89,7 +91,8 @@ class Launch {
     for (const auto& [name, value] : settings_.values().values) {
       require_same(world_, "--" + name, to_text(value));
     }
-    for (const std::string name : {"epochs", "steps", "checkpoint-every", "no-eval", "cache-mib"}) {
+    for (const std::string name :
+         {"epochs", "steps", "checkpoint-every", "no-eval", "cache-mib", "compression"}) {
       require_same(world_, "--" + name,
                    flags_.has(name) ? to_text(flags_.values.at(name)) : "no such flag");
     }
@@ -129,8 +132,7 @@ class Launch {
       model_.emplace(definition_.build(data_.schema.sample, data_.schema.classes), device,
                      settings_.model_options());
       model_->metadata = describe_weights(definition_, data_.schema);
-      optimizer_.emplace(settings_.optimizer(), *model_, job_->world(),
-                         settings_.distributed_options());
+
       const LoaderOptions loading{{augmentation_.crop, augmentation_.flip}, job_->threads()};
       const Sampler& sampler =
           loader_.emplace(data_.train, settings_.sampler_options(), world_, device, loading)
@@ -140,6 +142,9 @@ class Launch {
       if (!flags_.on("no-eval")) evaluator_.emplace(data_.test, *model_, job_->world());
       plan_.schedule = settings_.schedule(last_step(sampler.steps_per_epoch()));
     });
+    DistributedOptions options = settings_.distributed_options();
+    options.compression = compression_in(flags_);
+    optimizer_.emplace(settings_.optimizer(), *model_, job_->world(), options);
   }
 
   std::int64_t last_step(std::int64_t steps_per_epoch) const {
@@ -167,6 +172,7 @@ class Launch {
                           definition_.name, model_->layout().parameter_count(), data_.train->size(),
                           data_.test->size(), shape_text(data_.train->sample_shape())));
     if (data_.held_out) log::info("the data has no test split, so a tenth of it is held out");
+    if (compression_in(flags_) != Compression::kNone) log_compression();
     if (resuming_) {
       log::info(fmt::format(
           "resuming after step {}: weights, global batch and rate come from the checkpoint",
@@ -175,6 +181,18 @@ class Launch {
     log::info(fmt::format("{}; {} an epoch, until step {}", settings_.summary(),
                           counted(loader_->sampler().steps_per_epoch(), "step"),
                           plan_.schedule.total_steps));
+  }
+
+  void log_compression() const {
+    const Algorithm algorithm = job_options(flags_).algorithm;
+    if (algorithm == Algorithm::kDoubling) {
+      log::info("--compression has no effect with --algorithm doubling");
+    } else if (job_->local_size() == job_->size() && algorithm != Algorithm::kRing) {
+      log::info("--compression has no effect: on one host, gradients travel through no wire");
+    }
+    if (job_->device().memory() == Memory::kDevice)
+      log::info(
+          "compressed gradients are staged through host memory, where they are added in float32");
   }
 
   void finish_complete_run() {

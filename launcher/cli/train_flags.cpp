@@ -40,7 +40,8 @@ std::vector<FlagGroup> train_flags() {
         integer_flag("warmup-steps", 0, "Raise the rate linearly over the first N steps."),
         choice_flag("lr-schedule", {"constant", "step", "cosine"},
                     "step divides the rate by 10 at half of the run, and again at three quarters."),
-        number_flag("clip-norm", "Scale the summed gradient down to this norm. 0 for none.")}},
+        number_flag("clip-norm", "Scale the summed gradient down to this norm. 0 for none."),
+        compression_flag()}},
       {"Evaluation and output",
        {text_flag("test-data", "PATH", "Evaluate on this instead of the data's own test split."),
         switch_flag("no-eval", "Do not evaluate after each epoch and at the end."),
@@ -49,7 +50,7 @@ std::vector<FlagGroup> train_flags() {
                      "the log a line every 10 s."),
         integer_flag("checkpoint-every", 1, "Save every N steps, beside each epoch's end."),
         integer_flag("sample-every", 1, "Print text at three temperatures every N steps."),
-        integer_flag("keep", 1, "How many checkpoints to keep. Default: 3."),
+        integer_flag("keep", 1, "How many checkpoints to keep. Default: 3."), timeline_flag(),
         switch_flag("json", "Print the last evaluation as JSON.")}},
       job_flags()};
 }

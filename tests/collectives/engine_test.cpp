@@ -1,7 +1,9 @@
 #include <atomic>
+#include <cmath>
 #include <numeric>
 
 #include "core/base/errors.h"
+#include "tests/collectives/exercise.h"
 #include "tests/support/catch.h"
 #include "tests/support/fixtures.h"
 #include "tests/support/thread_ranks.h"
@@ -11,7 +13,17 @@ namespace {
 
 using Values = std::vector<std::int64_t>;
 
-constexpr EngineOptions kTinySegments{.segment_bytes = 24};
+using Kind = Collective::Kind;
+using Names = std::vector<std::string>;
+
+std::vector<std::vector<int>> layouts() {
+  return {{0}, {0, 0}, {0, 0, 0}, {0, 1}, {0, 1, 2}, {0, 0, 1, 1, 2}, {1, 0, 1, 0, 0, 1, 0}};
+}
+
+Job with_tiny_segments(Job job) {
+  job.engine.segment_bytes = 24;
+  return job;
+}
 
 Values values_of(int rank, std::int64_t elements) {
   Values values(elements);
@@ -19,60 +31,159 @@ Values values_of(int rank, std::int64_t elements) {
   return values;
 }
 
-template <class Combine>
-Values combined(int ranks, std::int64_t elements, Combine combine) {
-  Values result = values_of(0, elements);
-  for (int rank = 1; rank < ranks; ++rank) {
+Values sum_of(int ranks, std::int64_t elements) {
+  Values result(elements);
+  for (int rank = 0; rank < ranks; ++rank) {
     const Values other = values_of(rank, elements);
-    std::transform(result.begin(), result.end(), other.begin(), result.begin(), combine);
+    std::transform(result.begin(), result.end(), other.begin(), result.begin(), std::plus());
   }
   return result;
 }
 
-Values part(const Values& values, Range range) {
-  return {values.begin() + range.begin, values.begin() + range.end};
+/// With buffers from the group and with private ones.
+void check_exercise(const Job& job, DataType type, std::int64_t elements) {
+  const auto wrong = gather_ranks(job, [&](Communicator& group) {
+    Names names = exercise(group, in_private_memory(), type, elements);
+    for (const std::string& name : exercise(group, in_memory_of(group), type, elements))
+      names.push_back("shared " + name);
+    return names;
+  });
+  CHECK(wrong == std::vector<Names>(job.ranks()));
 }
 
-TEST_CASE("collectives, for any rank count and length") {
-  const int ranks = GENERATE(1, 2, 3, 4, 7);
-  const std::int64_t elements = GENERATE(0, 1, 5, 100);
-  CAPTURE(ranks, elements);
-  const auto after = [&](auto collective) {
-    return gather_ranks(
-        ranks,
-        [&](Communicator& group) {
-          Values values = values_of(group.rank(), elements);
-          collective(group, view_of(values));
-          return values;
-        },
-        kTinySegments);
-  };
-  const auto everywhere = [&](const Values& values) { return std::vector<Values>(ranks, values); };
-  const Values sum = combined(ranks, elements, std::plus());
+TEST_CASE("every collective, for any layout, algorithm and length") {
+  Job job(GENERATE(from_range(layouts())));
+  job.engine.algorithm =
+      GENERATE(Algorithm::kAuto, Algorithm::kRing, Algorithm::kHierarchy, Algorithm::kDoubling);
+  CAPTURE(job.hosts, name_of(job.engine.algorithm));
+  for (const std::int64_t elements : {0, 1, 5, 100})
+    check_exercise(with_tiny_segments(job), DataType::kInt64, elements);
+}
 
-  CHECK(after([](auto& group, auto view) { group.allreduce(view); }) == everywhere(sum));
-  CHECK(after([](auto& group, auto view) { group.allreduce(view, ReduceOp::kMin); }) ==
-        everywhere(combined(ranks, elements, [](auto a, auto b) { return std::min(a, b); })));
-  CHECK(after([](auto& group, auto view) { group.allreduce(view, ReduceOp::kMax); }) ==
-        everywhere(combined(ranks, elements, [](auto a, auto b) { return std::max(a, b); })));
-  CHECK(after([&](auto& group, auto view) { group.broadcast(view, ranks / 2); }) ==
-        everywhere(values_of(ranks / 2, elements)));
+TEST_CASE("every collective, on buffers of many pieces") {
+  Job job(GENERATE(values<std::vector<int>>({{0, 0, 0}, {0, 0, 1, 1, 1}})));
+  job.engine.shared_memory = GENERATE(true, false);
+  CAPTURE(job.hosts, job.engine.shared_memory);
+  check_exercise(job, DataType::kFloat64, 60'001);
+}
 
-  const auto scattered = after([](auto& group, auto view) { group.reduce_scatter(view); });
-  const auto gathered = after([](auto& group, auto view) { group.allgather(view); });
-  CHECK(gathered == everywhere(gathered[0]));
-  for (int rank = 0; rank < ranks; ++rank) {
-    const Range shard = share_of(elements, ranks, rank);
-    CHECK(part(scattered[rank], shard) == part(sum, shard));
-    CHECK(part(gathered[0], shard) == part(values_of(rank, elements), shard));
+TEST_CASE("every collective, for every type") {
+  const auto type =
+      static_cast<DataType>(GENERATE(range(0, static_cast<int>(std::tuple_size_v<ElementTypes>))));
+  for (const Job& job : {Job(3), Job(std::vector{0, 0, 0})}) {
+    for (const std::int64_t elements : {301, 9001}) check_exercise(job, type, elements);
   }
 }
 
+TEST_CASE("sums that round have the same bits on all ranks, wherever their buffers lie") {
+  Job job(GENERATE(from_range(layouts())));
+  job.engine.algorithm = GENERATE(Algorithm::kAuto, Algorithm::kRing, Algorithm::kDoubling);
+  const std::int64_t elements = GENERATE(100, 20'000);
+  const auto sums = [&](int shared_ranks) {
+    return gather_ranks(job, [&](Communicator& group) {
+      const Buffer shared = group.allocate(elements, DataType::kFloat32);
+      std::vector<float> own(elements);
+      const std::span values = group.rank() < shared_ranks ? shared.view().as<float>() : own;
+      for (std::int64_t i = 0; i < elements; ++i)
+        values[i] = test_random(group.rank()).uniform(i) / 3;
+      group.allreduce(view_of(values));
+      return std::vector(values.begin(), values.end());
+    });
+  };
+  const auto everywhere = std::vector(job.ranks(), sums(0)[0]);
+  for (const int shared_ranks : {0, 1, job.ranks()}) CHECK((sums(shared_ranks) == everywhere));
+}
+
+TEST_CASE("a NaN wins a minimum and a maximum, and zeros keep one sign") {
+  const ReduceOp op = GENERATE(ReduceOp::kMin, ReduceOp::kMax);
+  const auto results = gather_ranks(4, [&](Communicator& group) {
+    std::vector<float> values{group.rank() == 2 ? NAN : 1, group.rank() % 2 == 0 ? 0.0F : -0.0F};
+    group.allreduce(view_of(values), op);
+    return std::isnan(values[0]) && std::signbit(values[1]) == (op == ReduceOp::kMin) ? 1 : 0;
+  });
+  CHECK(results == std::vector(4, 1));
+}
+
+TEST_CASE("short of shared memory, everything still works") {
+  Job job(std::vector{0, 0, 0, 1});
+  job.shareable_bytes = GENERATE(0, 4 << 20);
+  const auto right = gather_ranks(job, [](Communicator& group) {
+    const Buffer buffer = group.allocate(200'000, DataType::kInt64);
+    const Values own = values_of(group.rank(), 200'000);
+    std::copy(own.begin(), own.end(), buffer.view().as<std::int64_t>().begin());
+    group.allreduce(buffer.view());
+    const Values sum = sum_of(4, 200'000);
+    return std::equal(sum.begin(), sum.end(), buffer.view().as<std::int64_t>().begin()) ? 1 : 0;
+  });
+  CHECK(right == std::vector(4, 1));
+}
+
+TEST_CASE("groups made by split have their own ranks, and work side by side") {
+  const auto found = gather_ranks(Job(std::vector{0, 0, 0, 1, 1, 1, 0}), [](Communicator& world) {
+    const std::unique_ptr<Communicator> part =
+        world.split(world.rank() == 4 ? -1 : world.rank() % 2, -world.rank());
+    Values members = part ? part->gather_sizes({world.rank()}) : Values();
+    if (part && !exercise(*part, in_memory_of(*part), DataType::kFloat32, 5000).empty())
+      members.clear();
+    world.barrier();
+    return members;
+  });
+  const Values even{6, 2, 0};
+  const Values odd{5, 3, 1};
+  CHECK(found == std::vector<Values>{even, odd, even, odd, {}, odd, even});
+}
+
+TEST_CASE("ranks that disagree all fail with both values, and can go on") {
+  const Job job(GENERATE(values<std::vector<int>>({{0, 0, 0, 0, 0}, {0, 1, 0, 0, 2}})));
+  const std::int64_t elements = GENERATE(10, 100'000);
+  const auto check = [&](Kind kind, const std::function<void(Collective&)>& change,
+                         const std::string& expected) {
+    const auto messages = gather_ranks(job, [&](Communicator& group) {
+      Values values = values_of(group.rank(), elements);
+      Collective collective{.kind = kind, .buffer = view_of(values)};
+      if (group.rank() >= 3) change(collective);
+      std::string message;
+      try {
+        group.run(collective);
+      } catch (const MismatchError& error) {
+        message = error.what();
+      }
+      group.allreduce(view_of(values));
+      return values == sum_of(5, elements) ? message : "a buffer was touched";
+    });
+    CHECK(messages == Names(5, messages[0]));
+    CHECK_THAT(messages[0], mentions(expected));
+  };
+  check(
+      Kind::kAllreduce, [](Collective& odd) { odd.kind = Kind::kBarrier; },
+      "ranks disagree on the operation of a collective: rank 0 on host0 has allreduce, but rank 3 "
+      "on host0 has barrier");
+  check(
+      Kind::kAllreduce, [](Collective& odd) { odd.buffer.type = DataType::kFloat64; },
+      "has int64, but rank 3 on host0 has float64");
+  check(
+      Kind::kAllgather, [](Collective& odd) { odd.buffer.elements = 7; },
+      "has " + std::to_string(elements) + ", but rank 3 on host0 has 7");
+  check(
+      Kind::kBroadcast, [](Collective& odd) { odd.root = 4; },
+      "root of this broadcast: rank 0 on host0 has 0, but rank 3 on host0 has 4");
+  check(
+      Kind::kReduceScatter, [](Collective& odd) { odd.op = ReduceOp::kMax; },
+      "has sum, but rank 3 on host0 has max");
+  check(
+      Kind::kAllgather,
+      [&](Collective& odd) {
+        odd.sizes = {elements, 0, 0, 0, 0};
+      },
+      "the sizes of this allgather");
+}
+
 TEST_CASE("no rank leaves a barrier before all have come") {
-  const int ranks = GENERATE(2, 3, 6);
+  const Job job(GENERATE(values<std::vector<int>>({{0, 1}, {0, 0, 0}, {0, 1, 2, 0, 1, 2}})));
+  const int ranks = job.ranks();
   const int late = GENERATE(0, 1);
   std::atomic<int> arrived = 0;
-  const auto seen = gather_ranks(ranks, [&](Communicator& group) {
+  const auto seen = gather_ranks(job, [&](Communicator& group) {
     if (group.rank() == late) std::this_thread::sleep_for(std::chrono::milliseconds(30));
     ++arrived;
     group.barrier();
@@ -83,7 +194,7 @@ TEST_CASE("no rank leaves a barrier before all have come") {
 
 TEST_CASE("many collectives may be under way, and be waited for in any order") {
   const auto results = gather_ranks(
-      3,
+      with_tiny_segments(Job(GENERATE(std::vector{0, 1, 2}, std::vector{0, 0, 0}))),
       [](Communicator& group) {
         Values values = values_of(group.rank(), 400);
         std::vector<Work> works;
@@ -93,25 +204,23 @@ TEST_CASE("many collectives may be under way, and be waited for in any order") {
         }
         for (auto work = works.rbegin(); work != works.rend(); ++work) work->wait();
         return values;
-      },
-      kTinySegments);
-  CHECK(results == std::vector<Values>(3, combined(3, 400, std::plus())));
+      });
+  CHECK(results == std::vector<Values>(3, sum_of(3, 400)));
 }
 
 TEST_CASE("a collective advances while its caller computes") {
   std::atomic<int> finished = 0;
   const auto others_finished = gather_ranks(
-      3,
+      with_tiny_segments(Job(GENERATE(std::vector{0, 1, 2}, std::vector{0, 0, 0}))),
       [&](Communicator& group) {
-        Values values = values_of(group.rank(), 100);
+        Values values = values_of(group.rank(), 2000);
         const Work work =
             group.start({.kind = Collective::Kind::kAllreduce, .buffer = view_of(values)});
         const bool seen = group.rank() != 1 || eventually([&] { return finished == 2; });
         work.wait();
         ++finished;
         return seen ? 1 : 0;
-      },
-      kTinySegments);
+      });
   CHECK(others_finished[1] == 1);
 }
 
@@ -127,6 +236,14 @@ TEST_CASE("a silent peer ends the wait, and the communicator with it") {
     }
   });
   CHECK(failures[0] == "no answer from rank 1 on host1 for 0.05 s during allreduce");
+}
+
+TEST_CASE("sizes that do not fit the buffer are refused") {
+  const auto failures = try_ranks(2, [](Communicator& group) {
+    Values values(5);
+    group.allgather(view_of(values), {1, 2});
+  });
+  CHECK(failures[1] == "the buffer has 5 elements, but its parts add up to 3");
 }
 
 TEST_CASE("a root outside the group is refused") {

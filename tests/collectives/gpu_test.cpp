@@ -1,6 +1,7 @@
-// Collectives on GPU memory against those on host memory. Runs under mpirun.
+// Collectives on GPU memory against serial results. Runs under mpirun.
 #include "core/comm/agreement.h"
 #include "launcher/context.h"
+#include "tests/collectives/exercise.h"
 #include "tests/support/catch.h"
 #include "tests/support/fixtures.h"
 #include "tests/support/runner.h"
@@ -13,38 +14,42 @@ std::unique_ptr<Context>& job() {
   return joined;
 }
 
-TEMPLATE_TEST_CASE("a GPU's collectives give what the host's do", "", std::uint8_t, std::int32_t,
-                   std::int64_t, float, double) {
-  using Kind = Collective::Kind;
-  Communicator& world = job()->world();
+/// Only a copy back waits on the host, so the collective must order itself with both copies.
+Placement on_gpu() {
   Device& device = job()->device();
-  const Kind kind =
-      GENERATE(Kind::kAllreduce, Kind::kReduceScatter, Kind::kAllgather, Kind::kBroadcast);
-  const bool reduces = kind == Kind::kAllreduce || kind == Kind::kReduceScatter;
-  const ReduceOp op =
-      reduces ? GENERATE(ReduceOp::kSum, ReduceOp::kMin, ReduceOp::kMax) : ReduceOp::kSum;
-  const std::int64_t elements = GENERATE(0, 1, 6000, 6001);
-  CAPTURE(name_of(kind), op, elements);
+  const auto staging = std::make_shared<Buffer>(device.allocate_staging(1 << 20, DataType::kUint8));
+  return {std::bind_front(&Device::allocate, &device),
+          [&device, staging](BufferView from, BufferView to) {
+            const BufferView pinned = staging->view().slice({0, from.bytes()});
+            if (to.memory == Memory::kDevice) {
+              std::copy_n(from.data, from.bytes(), pinned.data);
+              return device.copy(pinned, to, Queue::kCompute);
+            }
+            device.copy(from, pinned, Queue::kCompute);
+            device.drain(Queue::kCompute);
+            std::copy_n(pinned.data, from.bytes(), to.data);
+          }};
+}
 
-  const Buffer staging = device.allocate_staging(elements, data_type_of<TestType>());
-  const Buffer memory = device.allocate(elements, data_type_of<TestType>());
-  const std::span values = staging.view().as<TestType>();
-  for (std::int64_t i = 0; i < elements; ++i) {
-    values[i] = static_cast<TestType>(test_random(world.rank()).below(i, 31));
+TEST_CASE("every collective, on a GPU's memory") {
+  const auto type =
+      static_cast<DataType>(GENERATE(range(0, static_cast<int>(std::tuple_size_v<ElementTypes>))));
+  for (const std::int64_t elements : {0, 1, 6000}) {
+    CHECK(exercise(job()->world(), on_gpu(), type, elements) == std::vector<std::string>());
   }
-  std::vector<TestType> expected(values.begin(), values.end());
-  world.start({kind, view_of(expected), op, world.size() - 1}).wait();
+}
 
-  // Nothing here waits on the host, so the collective must order itself with both copies.
-  device.copy(staging.view(), memory.view(), Queue::kCompute);
-  world.start({kind, memory.view(), op, world.size() - 1}).wait();
-  device.copy(memory.view(), staging.view(), Queue::kCompute);
-  device.drain(Queue::kCompute);
+TEST_CASE("a group made by split takes a GPU's memory too") {
+  const std::unique_ptr<Communicator> part =
+      job()->world().split(job()->rank() / 2, -job()->rank());
+  CHECK(exercise(*part, on_gpu(), DataType::kFloat32, 6001) == std::vector<std::string>());
+  part->close();
+}
 
-  const Range valid = kind == Kind::kReduceScatter ? share_of(elements, world.size(), world.rank())
-                                                   : Range{0, elements};
-  CHECK(std::equal(values.begin() + valid.begin, values.begin() + valid.end,
-                   expected.begin() + valid.begin));
+TEST_CASE("ranks that disagree on a GPU's collective all fail") {
+  const std::unique_ptr<Communicator> all = job()->world().split(0, 0);
+  const Buffer buffer = job()->device().allocate(job()->rank() == 1 ? 11 : 10, DataType::kFloat32);
+  CHECK_THROWS_WITH(all->allreduce(buffer.view()), mentions("has 10, but rank 1 on "));
 }
 
 }  // namespace

@@ -8,9 +8,11 @@
 
 #include "collectives/session.h"
 #include "core/backends/cpu/cpu_device.h"
+#include "core/base/environment.h"
 #include "core/data/loader.h"
 #include "core/optim/distributed_optimizer.h"
 #include "models/catalog.h"
+#include "tests/collectives/exercise.h"
 #include "tests/support/catch.h"
 #include "tests/support/fixtures.h"
 #include "tests/support/runner.h"
@@ -27,8 +29,10 @@ Communicator& world() { return session().world(); }
 
 template <class T>
 MPI_Datatype mpi_type() {
-  return std::array{MPI_UINT8_T, MPI_INT32_T, MPI_INT64_T, MPI_FLOAT, MPI_DOUBLE}.at(
-      static_cast<std::size_t>(data_type_of<T>()));
+  return std::array{MPI_UINT8_T,       MPI_INT8_T,        MPI_UINT16_T, MPI_INT16_T,
+                    MPI_UINT32_T,      MPI_INT32_T,       MPI_UINT64_T, MPI_INT64_T,
+                    MPI_DATATYPE_NULL, MPI_DATATYPE_NULL, MPI_FLOAT,    MPI_DOUBLE}
+      .at(static_cast<std::size_t>(data_type_of<T>()));
 }
 
 /// Small whole numbers, whose sums are exact in any order.
@@ -46,9 +50,10 @@ bool same_on_all_ranks(BufferView view) {
   return std::equal(first.begin(), first.end(), view.data);
 }
 
-TEMPLATE_TEST_CASE("the ring equals MPI_Allreduce", "", std::uint8_t, std::int32_t, std::int64_t,
+TEMPLATE_TEST_CASE("allreduce equals MPI_Allreduce", "", std::uint8_t, std::int32_t, std::int64_t,
                    float, double) {
   const std::int64_t ranks = world().size();
+  world().set_algorithm(GENERATE(Algorithm::kRing, Algorithm::kAuto));
   for (const std::int64_t elements : Shape{0, 1, ranks - 1, ranks, ranks + 1, 1000, 700'001}) {
     for (const auto& [op, mpi_op] : {std::pair{ReduceOp::kSum, MPI_SUM},
                                      {ReduceOp::kMin, MPI_MIN},
@@ -63,6 +68,29 @@ TEMPLATE_TEST_CASE("the ring equals MPI_Allreduce", "", std::uint8_t, std::int32
       CHECK(equal);
     }
   }
+}
+
+TEST_CASE("every collective, on all ranks and on a part of them") {
+  const std::unique_ptr<Communicator> part =
+      world().split(world().rank() % 3 == 1 ? 0 : 1, -world().rank());
+  for (Communicator* group : {&world(), part.get()}) {
+    for (const Algorithm algorithm : {Algorithm::kRing, Algorithm::kDoubling, Algorithm::kAuto}) {
+      group->set_algorithm(algorithm);
+      for (const std::int64_t elements : {2, 70'001}) {
+        CHECK(exercise(*group, in_private_memory(), DataType::kBfloat16, elements) ==
+              std::vector<std::string>());
+        CHECK(exercise(*group, in_memory_of(*group), DataType::kFloat32, elements) ==
+              std::vector<std::string>());
+      }
+    }
+  }
+}
+
+TEST_CASE("ranks that disagree all fail, and can go on") {
+  std::vector<float> values(world().rank() == 1 ? 100'001 : 100'000);
+  if (world().size() > 1)
+    CHECK_THROWS_WITH(world().allreduce(view_of(values)), mentions("has 100000, but rank 1 on "));
+  world().barrier();
 }
 
 TEST_CASE("sums that round are close to MPI's, and the same bits on all ranks") {
@@ -98,7 +126,7 @@ TEST_CASE("rank, size and local rank are MPI's") {
   MPI_Comm_size(MPI_COMM_WORLD, &size);
   CHECK(world().rank() == rank);
   CHECK(world().size() == size);
-  CHECK(session().local_rank() == rank);
+  CHECK(session().local_rank() == environment_integer("OMPI_COMM_WORLD_LOCAL_RANK"));
 }
 
 TEST_CASE("replicas hold identical bits after every step") {
@@ -122,7 +150,8 @@ TEST_CASE("replicas hold identical bits after every step") {
 
 constexpr std::int64_t kHugeElements = (std::int64_t{1} << 31) + 12'345;
 
-TEST_CASE("the ring takes more than 2^31 elements", "[.huge]") {
+TEST_CASE("allreduce takes more than 2^31 elements", "[.huge]") {
+  world().set_algorithm(GENERATE(Algorithm::kRing, Algorithm::kAuto));
   // A prime period, so that a piece in the wrong place shows.
   constexpr std::int64_t kPeriod = 1'000'003;
   const std::vector<std::uint8_t> pattern = own_values<std::uint8_t>(kPeriod);

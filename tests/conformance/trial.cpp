@@ -17,7 +17,7 @@ constexpr std::uint8_t kGuardByte = 0xFF;  // Also a NaN, for a kernel that read
 ops::Operand Trial::exactly(Shape shape, std::vector<double> values, DataType type) {
   REQUIRE(std::ssize(values) == element_count(shape));
   visit_type(type, [&]<class T>(T /*zero*/) {
-    for (double& value : values) value = static_cast<double>(static_cast<T>(value));
+    for (double& value : values) value = widen(narrow<T>(value));
   });
   tensors_.push_back({std::move(values), type});
   return {static_cast<int>(tensors_.size() - 1), std::move(shape)};
@@ -59,8 +59,7 @@ std::vector<std::vector<double>> Trial::run(Device& device, const std::vector<op
     before.resize(round_up(offsets.back() + bytes + 1, Buffer::kAlignmentBytes), kGuardByte);
     visit_type(tensor.type, [&]<class T>(T zero) {
       std::transform(tensor.values.begin(), tensor.values.end(),
-                     part_of(before, slot, zero).begin(),
-                     [](double value) { return static_cast<T>(value); });
+                     part_of(before, slot, zero).begin(), narrow<T>);
     });
   }
 
@@ -88,7 +87,8 @@ std::vector<std::vector<double>> Trial::run(Device& device, const std::vector<op
   for (std::size_t slot = 0; slot < tensors_.size(); ++slot) {
     visit_type(tensors_[slot].type, [&](auto zero) {
       const std::span values = part_of(after, slot, zero);
-      results.emplace_back(values.begin(), values.end());
+      results.emplace_back();
+      for (const auto value : values) results.back().push_back(widen(value));
       std::fill_n(&after[offsets[slot]], values.size_bytes(), kGuardByte);
     });
   }

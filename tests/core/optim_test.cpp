@@ -11,6 +11,9 @@
 namespace halay::test {
 namespace {
 
+using collectives::Engine;
+using collectives::LoneTransport;
+
 Graph small_cnn() { return models::mnist_cnn({8, 8, 1}); }
 
 DatasetPointer small_images() { return std::make_shared<NumberedSamples>(23, Shape{8, 8, 1}, 10); }
@@ -42,7 +45,10 @@ class WatchingGroup final : public Communicator {
   int size() const override { return 1; }
   std::string host_of(int /*rank*/) const override { return ""; }
   void set_timeout(Seconds /*timeout*/) override {}
+  void set_algorithm(Algorithm /*algorithm*/) override {}
   void abandon() noexcept override {}
+  Buffer allocate(std::int64_t /*elements*/, DataType /*type*/) override { return {}; }
+  std::unique_ptr<Communicator> split(int /*color*/, int /*key*/) override { return nullptr; }
 
   Work start(const Collective& collective) override {
     if (collective.buffer.type == DataType::kFloat32) {

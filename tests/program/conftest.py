@@ -5,6 +5,15 @@ from idx_files import write_fashion
 pytest.register_assert_rewrite("probe", "rig")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--cluster", action="store_true", help="run the tests that need root")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("cluster") and not item.config.getoption("--cluster"):
+        pytest.skip("runs under scripts/test --cluster")
+
+
 @pytest.fixture
 def out(tmp_path):
     return tmp_path / "run"

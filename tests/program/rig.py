@@ -88,6 +88,19 @@ def launcher(ranks):
     return [*MPIRUN, "-np", ranks] if ranks else []
 
 
+def on_hosts(*slots):
+    """A launcher for hosts with so many ranks each."""
+    hosts = ",".join(f"host{number}:{count}" for number, count in enumerate(slots, 1))
+    return [*beside_hosts(len(slots)), "mpirun", "-H", hosts, "-np", sum(slots)]
+
+
+def beside_hosts(count):
+    probe = subprocess.run([ROOT / "scripts/hosts", "1", "true"], capture_output=True, text=True)
+    if probe.returncode != 0:
+        pytest.skip(f"cannot make network namespaces: {probe.stderr.strip()}")
+    return [ROOT / "scripts/hosts", count]
+
+
 def run(command, ranks=None, env=None, status=0, **options):
     outcome = finish(start([*launcher(ranks), *command], env, **options))
     assert outcome.status == status, outcome.out + outcome.log

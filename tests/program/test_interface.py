@@ -11,7 +11,9 @@ import pytest
 import rig
 
 
-@pytest.mark.parametrize("command", ["train", "eval", "predict", "generate", "bench train"])
+@pytest.mark.parametrize(
+    "command", ["train", "eval", "predict", "generate", "bench allreduce", "bench train"]
+)
 def test_help_is_printed_once_and_has_examples(command):
     assert command in rig.halay("--help").out
     text = rig.halay(*command.split(), "--help", ranks=2).out

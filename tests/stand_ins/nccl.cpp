@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cstring>
 #include <set>
+#include <utility>
 #include <vector>
 
 #include "core/base/data_type.h"
@@ -67,12 +68,20 @@ Member& member_of(ncclComm_t communicator) {
 thread_local int group_depth = 0;
 
 DataType type_of(ncclDataType_t type) {
-  const std::map<ncclDataType_t, DataType> types{{ncclUint8, DataType::kUint8},
-                                                 {ncclInt32, DataType::kInt32},
-                                                 {ncclInt64, DataType::kInt64},
-                                                 {ncclFloat32, DataType::kFloat32},
-                                                 {ncclFloat64, DataType::kFloat64}};
+  const std::map<ncclDataType_t, DataType> types{
+      {ncclUint8, DataType::kUint8},     {ncclInt8, DataType::kInt8},
+      {ncclUint32, DataType::kUint32},   {ncclUint64, DataType::kUint64},
+      {ncclFloat16, DataType::kFloat16}, {ncclBfloat16, DataType::kBfloat16},
+      {ncclInt32, DataType::kInt32},     {ncclInt64, DataType::kInt64},
+      {ncclFloat32, DataType::kFloat32}, {ncclFloat64, DataType::kFloat64}};
   return types.at(type);
+}
+
+template <class T>
+T combine(ncclRedOp_t op, T a, T b) {
+  if (op == ncclMin) return std::min(a, b);
+  if (op == ncclMax) return std::max(a, b);
+  return static_cast<T>(op == ncclProd ? a * b : a + b);
 }
 
 /// `count` elements on the device.
@@ -96,21 +105,40 @@ struct Block {
   }
 
   void reduce(const Messages& terms, ncclRedOp_t op) const {
-    write(terms[0]);
-    visit_type(type_of(type), [&]<class T>(T other) {
-      for (const std::string& term : std::span(terms).subspan(1)) {
-        require(term.size() == bytes(), "ranks gave NCCL different counts");
-        for (std::size_t i = 0; i < count; ++i) {
-          T& value = static_cast<T*>(data)[i];
-          std::memcpy(&other, &term[i * sizeof(T)], sizeof(T));
-          if (op == ncclSum) value = static_cast<T>(value + other);
-          if (op == ncclMin) value = std::min(value, other);
-          if (op == ncclMax) value = std::max(value, other);
+    for (const std::string& term : terms)
+      require(term.size() == bytes(), "ranks gave NCCL different counts");
+    visit_type(type_of(type), [&]<class T>(T element) {
+      using Wide = Widened<T>;
+      for (std::size_t i = 0; i < count; ++i) {
+        Wide value{};
+        for (const std::string& term : terms) {
+          std::memcpy(static_cast<void*>(&element), &term[i * sizeof(T)], sizeof(T));
+          value = &term == terms.data() ? static_cast<Wide>(element)
+                                        : combine(op, value, static_cast<Wide>(element));
         }
+        if (op == ncclAvg) value = static_cast<Wide>(value / static_cast<Wide>(terms.size()));
+        static_cast<T*>(data)[i] = static_cast<T>(value);
       }
     });
   }
 };
+
+/// A group's sends and receives, which run together.
+struct Messaging {
+  ncclComm_t communicator = nullptr;
+  cudaStream_t stream = nullptr;
+  std::map<int, Block> sends;
+  std::map<int, Block> receives;
+};
+
+thread_local Messaging messaging;
+
+Messaging& grouped(ncclComm_t communicator, cudaStream_t stream) {
+  require(group_depth > 0, "ncclSend and ncclRecv block each other outside a group");
+  messaging.communicator = communicator;
+  messaging.stream = stream;
+  return messaging;
+}
 
 ncclResult_t submit(ncclComm_t communicator, cudaStream_t stream,
                     std::function<std::string(int)> outgoing,
@@ -213,7 +241,29 @@ ncclResult_t ncclGroupStart() {
   return ncclSuccess;
 }
 
-ncclResult_t ncclGroupEnd() { return --group_depth > 0 ? ncclSuccess : ncclInProgress; }
+ncclResult_t ncclGroupEnd() {
+  if (const Messaging group = std::exchange(messaging, {}); group.communicator != nullptr) {
+    submit(
+        group.communicator, group.stream,
+        [group](int peer) { return group.sends.contains(peer) ? group.sends.at(peer).read() : ""; },
+        [group](const Messages& all) {
+          for (const auto& [peer, target] : group.receives) target.write(all.at(peer));
+        });
+  }
+  return --group_depth > 0 ? ncclSuccess : ncclInProgress;
+}
+
+ncclResult_t ncclSend(const void* from, std::size_t count, ncclDataType_t type, int peer,
+                      ncclComm_t communicator, cudaStream_t stream) {
+  grouped(communicator, stream).sends.try_emplace(peer, from, count, type);
+  return ncclSuccess;
+}
+
+ncclResult_t ncclRecv(void* to, std::size_t count, ncclDataType_t type, int peer,
+                      ncclComm_t communicator, cudaStream_t stream) {
+  grouped(communicator, stream).receives.try_emplace(peer, to, count, type);
+  return ncclSuccess;
+}
 
 ncclResult_t ncclAllReduce(const void* from, void* to, std::size_t count, ncclDataType_t type,
                            ncclRedOp_t op, ncclComm_t communicator, cudaStream_t stream) {

@@ -6,6 +6,7 @@
 #include <thread>
 
 #include "core/base/clock.h"
+#include "core/base/data_type.h"
 #include "core/base/files.h"
 #include "core/base/random.h"
 #include "core/data/dataset.h"
@@ -39,6 +40,16 @@ class ScratchFolder {
 };
 
 inline Random test_random(std::uint64_t seed) { return {seed, RandomPurpose::kSyntheticData}; }
+
+template <class T>
+T narrow(double value) {
+  return static_cast<T>(static_cast<Widened<T>>(value));
+}
+
+template <class T>
+double widen(T value) {
+  return static_cast<double>(static_cast<Widened<T>>(value));
+}
 
 /// Noise in which a sample's first value is its index.
 class NumberedSamples : public Dataset {

@@ -12,6 +12,8 @@
 namespace halay::test {
 namespace {
 
+using collectives::Transport;
+
 struct Message {
   std::span<const std::byte> source;
   std::span<std::byte> target;
@@ -28,7 +30,7 @@ struct Link {
     for (; !sends.empty() && !receives.empty(); sends.pop_front(), receives.pop_front()) {
       Message& send = *sends.front();
       Message& receive = *receives.front();
-      receive.wrong_size = send.source.size() != receive.target.size();
+      receive.wrong_size = send.source.size() > receive.target.size();
       if (!receive.wrong_size) {
         std::copy(send.source.begin(), send.source.end(), receive.target.begin());
       }
@@ -37,21 +39,51 @@ struct Link {
   }
 };
 
+/// What one group's ranks have in common.
 struct Network {
-  int ranks;
+  Job job;
   std::mutex mutex;
   std::map<std::pair<int, int>, Link> links;
+  /// Whichever rank comes first makes these: by host or by members, and by how many came before.
+  std::map<std::pair<int, int>, std::shared_ptr<std::byte>> windows;
+  std::map<std::pair<std::vector<int>, int>, std::unique_ptr<Network>> parts;
 };
 
 class ThreadTransport final : public Transport {
  public:
-  ThreadTransport(Network& network, int rank) : network_(network), rank_(rank) {}
+  ThreadTransport(Network& network, int rank)
+      : network_(network), hosts_(network.job.hosts), rank_(rank) {}
 
   int rank() const override { return rank_; }
-  int size() const override { return network_.ranks; }
-  std::string host_of(int rank) const override { return "host" + std::to_string(rank); }
+  std::string host_of(int rank) const override { return "host" + std::to_string(hosts_[rank]); }
+  std::vector<int> host_ids() const override { return hosts_; }
+  std::int64_t shareable_bytes() const override { return network_.job.shareable_bytes; }
+
+  std::shared_ptr<std::byte> open_window(std::int64_t bytes_each, Seconds /*timeout*/) override {
+    const std::lock_guard lock(network_.mutex);
+    std::shared_ptr<std::byte>& window = network_.windows[{hosts_[rank_], windows_++}];
+    if (!window)
+      window = {static_cast<std::byte*>(std::calloc(
+                    std::count(hosts_.begin(), hosts_.end(), hosts_[rank_]), bytes_each)),
+                std::free};
+    return window;
+  }
+
+  std::unique_ptr<Transport> among(const std::vector<int>& members, Seconds /*timeout*/) override {
+    const std::lock_guard lock(network_.mutex);
+    std::unique_ptr<Network>& part = network_.parts[{members, parts_[members]++}];
+    if (!part) {
+      part.reset(new Network{network_.job});  // NOLINT(modernize-make-unique): an aggregate
+      part->job.hosts.clear();
+      for (const int member : members) part->job.hosts.push_back(hosts_[member]);
+    }
+    return std::make_unique<ThreadTransport>(
+        *part, std::find(members.begin(), members.end(), rank_) - members.begin());
+  }
 
   void start_send(int lane, int peer, std::span<const std::byte> bytes) override {
+    if (network_.job.wire_bytes != nullptr && hosts_[peer] != hosts_[rank_])
+      *network_.job.wire_bytes += std::ssize(bytes);
     const std::lock_guard lock(network_.mutex);
     network_.links[{rank_, peer}].sends.push_back(&(lanes_.at(lane) = {.source = bytes}));
   }
@@ -81,23 +113,25 @@ class ThreadTransport final : public Transport {
 
  private:
   Network& network_;
+  std::vector<int> hosts_;
   int rank_;
+  int windows_ = 0;
+  std::map<std::vector<int>, int> parts_;
   std::array<Message, kLanes> lanes_;
 };
 
 }  // namespace
 
-std::vector<std::string> try_ranks(int ranks, const std::function<void(Communicator&)>& body,
-                                   const EngineOptions& options) {
-  Network network{ranks};
+std::vector<std::string> try_ranks(const Job& job, const std::function<void(Communicator&)>& body) {
+  const int ranks = job.ranks();
+  Network network{job};
   std::vector<std::string> failures(ranks);
   std::vector<std::thread> threads;
   threads.reserve(ranks);
   for (int rank = 0; rank < ranks; ++rank) {
     threads.emplace_back([&, rank] {
       try {
-        Engine engine(std::make_unique<ThreadTransport>(network, rank), options);
-        engine.set_timeout(Seconds(60));
+        collectives::Engine engine(std::make_unique<ThreadTransport>(network, rank), job.engine);
         body(engine);
       } catch (const std::exception& error) {
         failures[rank] = error.what();
@@ -108,9 +142,8 @@ std::vector<std::string> try_ranks(int ranks, const std::function<void(Communica
   return failures;
 }
 
-void run_ranks(int ranks, const std::function<void(Communicator&)>& body,
-               const EngineOptions& options) {
-  for (const std::string& failure : try_ranks(ranks, body, options)) {
+void run_ranks(const Job& job, const std::function<void(Communicator&)>& body) {
+  for (const std::string& failure : try_ranks(job, body)) {
     if (!failure.empty()) throw std::runtime_error(failure);
   }
 }

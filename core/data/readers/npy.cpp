@@ -106,7 +106,8 @@ double NpyArray::number_at(const char* item) const {
   const std::size_t unused = 64 - 8 * item_bytes_;
   if (kind_ == 'i') return static_cast<double>(static_cast<std::int64_t>(bits << unused) >> unused);
   if (kind_ != 'f') return static_cast<double>(bits);
-  if (item_bytes_ == 2) return from_half(static_cast<std::uint16_t>(bits));
+  if (item_bytes_ == 2)
+    return static_cast<float>(std::bit_cast<Float16>(static_cast<std::uint16_t>(bits)));
   return item_bytes_ == 4 ? std::bit_cast<float>(static_cast<std::uint32_t>(bits))
                           : std::bit_cast<double>(bits);
 }

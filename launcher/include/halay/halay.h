@@ -14,6 +14,7 @@
 #include "core/train/evaluator.h"
 #include "core/train/generator.h"
 #include "core/train/predictor.h"
+#include "core/train/timeline.h"
 #include "core/train/weights.h"
 #include "launcher/context.h"
 #include "models/catalog.h"

@@ -12,7 +12,7 @@ namespace halay {
 class StagedCommunicator final : public DeviceCommunicator {
  public:
   StagedCommunicator(Communicator& host, Device& device)
-      : DeviceCommunicator(host), device_(device), mark_(device.make_event()) {}
+      : DeviceCommunicator(host, device), mark_(device.make_event()) {}
   ~StagedCommunicator() override;
 
  private:
@@ -20,6 +20,7 @@ class StagedCommunicator final : public DeviceCommunicator {
   struct Stage {
     Buffer memory;
     std::unique_ptr<Event> downloaded;
+    /// Of the result.
     BufferView on_device;
     BufferView on_host;
     Work work;
@@ -27,8 +28,10 @@ class StagedCommunicator final : public DeviceCommunicator {
 
   Work start_on_device(const Collective& collective) override;
   void finish(std::int64_t ticket) override;
+  std::unique_ptr<DeviceCommunicator> extend(Communicator& part) override {
+    return std::make_unique<StagedCommunicator>(part, device());
+  }
 
-  Device& device_;
   std::unique_ptr<Event> mark_;
   std::vector<Stage> stages_;
   /// Stage 0 holds the collective after this ticket.

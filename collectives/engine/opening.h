@@ -1,0 +1,63 @@
+#pragma once
+
+#include "collectives/engine/phase.h"
+#include "collectives/engine/reduce.h"
+#include "collectives/engine/signature.h"
+#include "collectives/schedule/route.h"
+
+namespace halay::collectives {
+
+/// The exchange that every collective begins with. Its pattern depends on nothing that ranks could
+/// disagree on, so it ends even when they do. It reduces a small payload on the way.
+class Opening : public Phase {
+ public:
+  /// Where the next payload goes, up to `Route::kMostOpeningBytes`.
+  virtual std::byte* next_payload() = 0;
+
+  virtual void begin(const Signature& signature, const Reduction& reduction,
+                     std::int64_t elements) = 0;
+
+  /// Once finished.
+  virtual const Verdict& verdict() const = 0;
+  /// Once finished, and unanimous.
+  virtual void write_result(std::byte* result) = 0;
+};
+
+/// By recursive doubling.
+class MessageOpening final : public Opening {
+ public:
+  MessageOpening(Transport& transport, const Team& all);
+
+  std::byte* next_payload() override { return own_->payload.data(); }
+  void begin(const Signature& signature, const Reduction& reduction,
+             std::int64_t elements) override;
+  bool advance() override;
+  bool finished() const override { return round_ == rounds_.size(); }
+  int awaited_peer() const override {
+    return receiving_ ? rounds_[round_].receive.peer : rounds_[round_].send.peer;
+  }
+  const Verdict& verdict() const override { return own_->verdict; }
+  void write_result(std::byte* result) override;
+
+ private:
+  struct Message {
+    Verdict verdict;
+    alignas(8) std::array<std::byte, Route::kMostOpeningBytes> payload;
+  };
+
+  std::int64_t payload_bytes() const { return elements_ * bytes_per_element(reduction_.type); }
+  void start_round();
+  void take_in(Arrival arrival);
+
+  Transport& transport_;
+  Schedule rounds_;
+  std::unique_ptr<Message> own_ = std::make_unique<Message>();
+  std::unique_ptr<Message> incoming_ = std::make_unique<Message>();
+  Reduction reduction_;
+  std::int64_t elements_ = 0;
+  std::size_t round_ = 0;
+  bool sending_ = false;
+  bool receiving_ = false;
+};
+
+}  // namespace halay::collectives

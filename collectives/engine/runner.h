@@ -1,0 +1,69 @@
+#pragma once
+
+#include <map>
+#include <optional>
+
+#include "collectives/engine/executor.h"
+#include "collectives/shared/board_opening.h"
+#include "collectives/shared/shared_executor.h"
+#include "core/base/trace.h"
+
+namespace halay::collectives {
+
+/// Takes one collective at a time through its opening and its stages.
+class Runner final : public Phase {
+ public:
+  Runner(Transport& transport, std::int64_t segment_bytes);
+
+  const Layout& layout() const { return layout_; }
+  Windows& windows() { return windows_; }
+
+  /// From now on, hosts work in shared memory. `window` is null for a rank that has its host to
+  /// itself.
+  void use_board(std::shared_ptr<std::byte> window);
+
+  /// `collective` must stay until `finished`.
+  void begin(const Collective& collective, Algorithm algorithm);
+
+  bool advance() override;
+  bool finished() const override { return phase_ == nullptr; }
+  int awaited_peer() const override { return phase_->awaited_peer(); }
+
+  /// Once finished: what the ranks disagreed on, if anything.
+  std::optional<std::string> mismatch() const;
+
+ private:
+  struct Plan {
+    Route route;
+    /// By stage.
+    std::vector<Pipeline> pipelines;
+    Range own_shard;
+  };
+
+  const Plan& plan_for(const Signature& signature);
+  void open(const Signature& signature);
+  Phase* next_phase();
+  void complete();
+
+  Transport& transport_;
+  std::int64_t segment_bytes_;
+  Layout layout_;
+  Windows windows_;
+  MessageOpening message_opening_;
+  Executor executor_;
+  std::optional<Board> board_;
+  std::optional<BoardOpening> board_opening_;
+  std::optional<SharedExecutor> shared_executor_;
+  std::map<Signature, Plan> plans_;
+
+  const Collective* collective_ = nullptr;
+  const Plan* plan_ = nullptr;
+  Opening* opening_ = nullptr;
+  Phase* phase_ = nullptr;
+  std::size_t next_stage_ = 0;
+  /// What the result has yet to be divided by.
+  int divisor_ = 1;
+  std::optional<trace::Span> span_;
+};
+
+}  // namespace halay::collectives

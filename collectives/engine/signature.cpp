@@ -1,0 +1,66 @@
+#include "collectives/engine/signature.h"
+
+#include <numeric>
+
+#include "core/base/checksum.h"
+#include "core/base/text.h"
+
+namespace halay::collectives {
+namespace {
+
+std::vector<std::pair<std::string_view, std::string>> fields_of(const Signature& signature) {
+  return {
+      {"operation", std::string(name_of(signature.kind))},
+      {"type", std::string(name_of(signature.type))},
+      {"count", std::to_string(signature.elements)},
+      {"root", std::to_string(signature.root)},
+      {"reduction", std::string(name_of(signature.op))},
+      {"sizes", signature.sizes == 0 ? "even ones"
+                                     : fmt::format("ones with checksum {:016x}", signature.sizes)},
+      {"compression", std::string(name_of(signature.compression))},
+      {"algorithm", std::string(name_of(signature.algorithm))},
+      {"route", signature.check_only ? "a device's own" : "the host's"}};
+}
+
+}  // namespace
+
+Signature Signature::of(const Collective& collective, Algorithm algorithm) {
+  Signature signature{.kind = collective.kind};
+  if (collective.kind == Collective::Kind::kBarrier) return signature;
+  signature.elements = collective.buffer.elements;
+  if (!collective.sizes.empty()) {
+    // An alltoall's buffers differ between ranks.
+    signature.elements =
+        std::accumulate(collective.sizes.begin(), collective.sizes.end(), std::int64_t{0});
+    signature.sizes = Checksum().add(std::as_bytes(std::span(collective.sizes))).value();
+  }
+  if (collective.kind == Collective::Kind::kBroadcast) signature.root = collective.root;
+  if (collective.reduces()) signature.op = collective.op;
+  signature.type = collective.buffer.type;
+  signature.compression = collective.compression;
+  signature.algorithm = algorithm;
+  signature.check_only = collective.check_only;
+  return signature;
+}
+
+void Verdict::merge(const Verdict& other) {
+  const std::array votes{first_, dissent_, other.first_, other.dissent_};
+  dissent_ = first_ = first_.rank < other.first_.rank ? first_ : other.first_;
+  for (const Vote& vote : votes) {
+    if (vote.signature != first_.signature && (unanimous() || vote.rank < dissent_.rank))
+      dissent_ = vote;
+  }
+}
+
+std::string Verdict::describe(const Transport& transport) const {
+  const auto ours = fields_of(first_.signature);
+  const auto theirs = fields_of(dissent_.signature);
+  const auto [own, other] = std::mismatch(ours.begin(), ours.end(), theirs.begin());
+  return fmt::format(
+      "ranks disagree on the {} of {}: rank {} on {} has {}, but rank {} on {} has {}", own->first,
+      own == ours.begin() ? "a collective" : "this " + ours[0].second, first_.rank,
+      transport.host_of(first_.rank), own->second, dissent_.rank, transport.host_of(dissent_.rank),
+      other->second);
+}
+
+}  // namespace halay::collectives

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <map>
+
+#include "collectives/shared/board.h"
+
+namespace halay::collectives {
+
+/// The shared windows that a group has handed out as buffers, as long as this rank holds them.
+class Windows {
+ public:
+  /// All ranks of the host add the same windows in the same order.
+  void add(const std::shared_ptr<std::byte>& memory, std::int64_t bytes) {
+    std::erase_if(windows_, [](const auto& entry) { return entry.second.owner.expired(); });
+    windows_[++added_] = {memory, memory.get(), bytes};
+  }
+
+  Board::Whereabouts find(const BufferView& buffer) const {
+    for (const auto& [number, window] : windows_) {
+      const auto offset = reinterpret_cast<std::uintptr_t>(buffer.data) -
+                          reinterpret_cast<std::uintptr_t>(window.start);
+      if (offset < static_cast<std::uintptr_t>(window.bytes) && !window.owner.expired())
+        return {number, static_cast<std::int64_t>(offset)};
+    }
+    return {};
+  }
+
+  std::byte* address_of(const Board::Whereabouts& place) const {
+    return windows_.at(place.window).start + place.offset;
+  }
+
+ private:
+  struct Window {
+    std::weak_ptr<std::byte> owner;
+    std::byte* start = nullptr;
+    std::int64_t bytes = 0;
+  };
+
+  std::map<std::int64_t, Window> windows_;
+  std::int64_t added_ = 0;
+};
+
+}  // namespace halay::collectives

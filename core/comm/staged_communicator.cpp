@@ -1,0 +1,50 @@
+#include "core/comm/staged_communicator.h"
+
+namespace halay {
+
+StagedCommunicator::~StagedCommunicator() {
+  if (finished_ < started_) host().abandon();
+}
+
+Work StagedCommunicator::start_on_device(const Collective& collective) {
+  if (finished_ == started_) base_ = started_;
+  if (started_ - base_ == std::ssize(stages_))
+    stages_.push_back({.downloaded = device().make_event()});
+  Stage& stage = stages_[started_ - base_];
+  const BufferView& buffer = collective.buffer;
+  const BufferView& result = collective.result;
+  if (const std::int64_t bytes = buffer.bytes() + result.bytes();
+      stage.memory.view().bytes() < bytes) {
+    device().drain(Queue::kExchange);  // An upload may still be reading the old memory.
+    stage.memory = device().allocate_staging(bytes, DataType::kUint8);
+  }
+  Collective staged = collective;
+  staged.buffer = {stage.memory.view().data, buffer.elements, buffer.type};
+  staged.result = {staged.buffer.data + buffer.bytes(), result.elements, buffer.type};
+  const bool in_place = collective.kind != Collective::Kind::kAlltoall;
+  stage.on_device = in_place ? buffer : result;
+  stage.on_host = in_place ? staged.buffer : staged.result;
+
+  mark_->record(Queue::kCompute);
+  mark_->hold(Queue::kExchange);
+  if (collective.after != nullptr) collective.after->hold(Queue::kExchange);
+  device().copy(buffer, staged.buffer, Queue::kExchange);
+  stage.downloaded->record(Queue::kExchange);
+
+  staged.after = stage.downloaded.get();
+  stage.work = host().start(staged);
+  return {*this, ++started_};
+}
+
+void StagedCommunicator::finish(std::int64_t ticket) {
+  while (finished_ < ticket) {
+    const Stage& stage = stages_[finished_++ - base_];
+    device().wait(*stage.downloaded);  // Our own GPU's time is no peer's silence.
+    stage.work.wait();
+    device().copy(stage.on_host, stage.on_device, Queue::kExchange);
+  }
+  mark_->record(Queue::kExchange);
+  mark_->hold(Queue::kCompute);
+}
+
+}  // namespace halay

@@ -1,0 +1,90 @@
+#include "core/train/timeline.h"
+
+#include <nlohmann/json.hpp>
+
+#include "core/base/errors.h"
+#include "core/base/text.h"
+#include "core/base/trace.h"
+#include "core/comm/agreement.h"
+
+namespace halay {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+std::string label(std::string_view what, int rank, trace::Track track, const std::string& name) {
+  const Json event{
+      {"name", what}, {"ph", "M"}, {"pid", rank}, {"tid", track}, {"args", {{"name", name}}}};
+  return event.dump(-1, ' ', false, Json::error_handler_t::replace);
+}
+
+std::string labels_of(const Communicator& group) {
+  std::vector<std::string> events;
+  for (int rank = 0; rank < group.size(); ++rank) {
+    events.insert(
+        events.end(),
+        {label("process_name", rank, {}, fmt::format("rank {} on {}", rank, group.host_of(rank))),
+         label("thread_name", rank, trace::Track::kTraining, "training"),
+         label("thread_name", rank, trace::Track::kCollectives, "collectives")});
+  }
+  return fmt::to_string(fmt::join(events, ",\n"));
+}
+
+/// Hosts' clocks are set by a barrier. The ranks of one host have one clock.
+std::int64_t common_start(Communicator& group) {
+  group.barrier();
+  const std::vector<std::int64_t> times = group.gather_sizes({trace::now()});
+  std::int64_t start = times[group.rank()];
+  for (int rank = 0; rank < group.size(); ++rank) {
+    if (group.host_of(rank) == group.host_of(group.rank())) start = std::min(start, times[rank]);
+  }
+  return start;
+}
+
+}  // namespace
+
+Timeline::Timeline(Path path, Communicator& group) : path_(std::move(path)), group_(group) {
+  run_on_root(group, [&] {
+    try {
+      if (path_.has_parent_path()) make_folder(path_.parent_path());
+      File::create(path_);
+      file_ = File::open_to_append(path_);
+      append("{\"traceEvents\":[\n" + labels_of(group));
+    } catch (const Error& error) {
+      throw InputError(error.what());
+    }
+  });
+  start_nanoseconds_ = common_start(group);
+  trace::set_recording(true);
+}
+
+Timeline::~Timeline() {
+  trace::set_recording(false);
+  trace::take();
+}
+
+void Timeline::flush() {
+  std::string events;
+  for (const trace::Record& record : trace::take()) {
+    const std::string name =
+        record.number < 0 ? record.name : fmt::format("{} bucket {}", record.name, record.number);
+    events += fmt::format(
+        ",\n"
+        R"({{"name":"{}","ph":"X","pid":{},"tid":{},"ts":{:.3f},"dur":{:.3f}{}}})",
+        name, group_.rank(), static_cast<int>(record.track),
+        static_cast<double>(record.begin_nanoseconds - start_nanoseconds_) / 1e3,
+        static_cast<double>(record.end_nanoseconds - record.begin_nanoseconds) / 1e3,
+        record.bytes > 0 ? fmt::format(R"(,"args":{{"bytes":{}}})", record.bytes) : "");
+  }
+  events = join_on_root(group_, std::move(events));
+  run_on_root(group_, [&] { append(events); });
+}
+
+void Timeline::append(const std::string& events) {
+  std::error_code ignored;
+  std::filesystem::resize_file(path_, end_, ignored);
+  file_->write(events + "\n]}\n");
+  end_ += events.size();
+}
+
+}  // namespace halay
