@@ -18,6 +18,7 @@ halay_library(halay_base base
   comm/host_memory.cpp
   comm/staged_communicator.cpp
   device/device.cpp
+  device/fusion.cpp
   device/gpu.cpp
   device/ops.cpp)
 target_link_libraries(halay_base PRIVATE Threads::Threads spdlog::spdlog xxHash::xxHash ${CMAKE_DL_LIBS})
@@ -28,6 +29,12 @@ halay_library(halay_core core
   backends/cpu/cores.cpp
   backends/cpu/cpu_device.cpp
   backends/cpu/elementwise.cpp
+  backends/cpu/fast/blocked_product.cpp
+  backends/cpu/fast/patches.cpp
+  backends/cpu/fast/product.cpp
+  backends/cpu/fast/winograd_convolution.cpp
+  backends/cpu/fast/winograd_transforms.cpp
+  backends/cpu/fast/winograd_weight_gradient.cpp
   backends/cpu/matrix.cpp
   backends/cpu/pooling.cpp
   backends/cpu/primitive.cpp

@@ -4,6 +4,24 @@
 
 namespace halay::collectives {
 
+namespace {
+
+/// Takes cache lines from another core for writing, in one step. To read and then write them would
+/// cost two trips, which are slow between the dies of one processor.
+void take_lines(const std::byte* start, std::int64_t bytes) {
+  static const bool off = getenv("OFF");
+  if (off) return;
+  for (std::int64_t offset = 0; offset < bytes; offset += 64) {
+#if defined(__x86_64__)
+    asm volatile("prefetchw %0" : : "m"(start[offset]));
+#else
+    __builtin_prefetch(start + offset, 1);
+#endif
+  }
+}
+
+}  // namespace
+
 void SharedExecutor::begin(const Stage& stage, BufferView buffer, const Reduction& reduction) {
   // A piece stays in the second-level cache from one round to the next.
   constexpr std::int64_t kLargestPieceBytes = 64 << 10;
@@ -93,6 +111,9 @@ void SharedExecutor::produce(std::int64_t index) {
     std::copy_n(part.data, part.bytes(), &board_.next().payload[cell(own())]);
     return;
   }
+  for (int place = 0; stage_->gathers && place < places(); ++place) {
+    if (place != own()) take_lines(&board_.posted(place).payload[cell(own())], part.bytes());
+  }
   reduce(part.elements, [&](int place) {
     return place == own() ? part.data : &board_.posted(place).payload[cell(own())];
   });
@@ -102,7 +123,9 @@ void SharedExecutor::collect(std::int64_t index) {
   for (int place = 0; place < places(); ++place) {
     const BufferView part = piece(place, index);
     const Board::Slot& slot = stage_->reduces ? board_.next() : board_.posted(place);
-    if (place != own()) std::copy_n(&slot.payload[cell(place)], part.bytes(), part.data);
+    if (place == own()) continue;
+    if (stage_->reduces) take_lines(&slot.payload[cell(place)], part.bytes());
+    std::copy_n(&slot.payload[cell(place)], part.bytes(), part.data);
   }
 }
 

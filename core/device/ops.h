@@ -47,6 +47,8 @@ struct Convolution {
   static constexpr std::string_view kName = "convolution";
   Operand input, weight, bias, output;
   Window window;
+  /// Whether a Relu follows, in the same pass over the output.
+  bool relu = false;
   Operands operands() const { return {input, weight, bias, output}; }
 };
 
@@ -54,7 +56,9 @@ struct ConvolutionInputGradient {
   static constexpr std::string_view kName = "convolution_input_gradient";
   Operand output_gradient, weight, input_gradient;
   Window window;
-  Operands operands() const { return {output_gradient, weight, input_gradient}; }
+  /// Optional: the output of a Relu before the convolution, whose ReluGradient then follows.
+  Operand gate;
+  Operands operands() const { return {output_gradient, weight, input_gradient, gate}; }
 };
 
 /// `bias_gradient` is optional.

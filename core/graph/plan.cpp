@@ -1,5 +1,6 @@
 #include "core/graph/plan.h"
 
+#include "core/device/fusion.h"
 #include "core/graph/memory_planner.h"
 
 namespace halay {
@@ -25,6 +26,7 @@ class Planner final : public OpSink {
     if (pass_.goal != PassSpec::Goal::kOutputs) score();
     if (training()) backward();
     mark_ready_gradients(loss_step);
+    fuse_steps();
     place_activations();
     return std::move(plan_);
   }
@@ -157,6 +159,26 @@ class Planner final : public OpSink {
                                               ? layout_.parameters()[next].range.begin
                                               : layout_.elements();
     }
+  }
+
+  /// Lifetimes keep counting the steps as they were.
+  void fuse_steps() {
+    std::vector<Plan::Step> steps;
+    for (std::int64_t index = 0; index < std::ssize(plan_.steps); ++index) {
+      const auto* first = steps.empty() ? nullptr : std::get_if<ops::Op>(&steps.back().action);
+      const auto* second = std::get_if<ops::Op>(&plan_.steps[index].action);
+      const auto fusion =
+          first != nullptr && second != nullptr ? ops::fuse(*first, *second) : std::nullopt;
+      if (!fusion || lifetimes_[fusion->between.slot].ops != Range{index - 1, index + 1} ||
+          lifetimes_[fusion->result.slot].ops.begin != index) {
+        steps.push_back(std::move(plan_.steps[index]));
+        continue;
+      }
+      steps.back() = {fusion->op, plan_.steps[index].gradients_ready};
+      lifetimes_[fusion->between.slot].bytes = 0;
+      --lifetimes_[fusion->result.slot].ops.begin;
+    }
+    plan_.steps = std::move(steps);
   }
 
   void place_activations() {

@@ -15,3 +15,8 @@ find_package(spdlog 1.10 REQUIRED)
 find_package(tomlplusplus 3 REQUIRED)
 find_package(utf8proc REQUIRED)
 find_package(xxHash REQUIRED)
+
+# The kernels keep vectors in arrays, which SVE's cannot be; NEON serves there. SSSE3 alone is too
+# rare to be worth its build time.
+set_property(TARGET hwy::hwy APPEND PROPERTY INTERFACE_COMPILE_DEFINITIONS
+             "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128)")

@@ -159,6 +159,21 @@ TEST_CASE("gradient check of branches that meet again") {
   check_gradients(graph);
 }
 
+TEST_CASE(
+    "gradient check of convolutions with ReLUs, which fuse only if nothing else needs the values") {
+  const bool tapped = GENERATE(false, true);
+  Graph graph = image_stem();
+  const Graph::Value stem{1};
+  graph.add("relu", layers::relu());
+  const Graph::Value next =
+      graph.add("next", layers::convolution({.channels = 3, .size = 3, .padding = 1}));
+  if (tapped) graph.add("sum", layers::add(), {stem, next});
+  add_head(graph);
+  const Plan plan = make_plan(graph, ParameterLayout(graph), {.rows = kRows});
+  CHECK(std::get<ops::Convolution>(std::get<ops::Op>(plan.steps[0].action)).relu == !tapped);
+  check_gradients(graph);
+}
+
 TEST_CASE("gradient check of batch norm") {
   Graph graph("test", {7, 6, 2});
   graph.add("stem", layers::convolution({.channels = 3, .size = 3, .bias = false}));

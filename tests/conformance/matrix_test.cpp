@@ -7,8 +7,15 @@ namespace {
 using ops::Write;
 
 TEST_CASE("matrix product") {
-  const Shape sizes = GENERATE(values<Shape>(
-      {{1, 1, 1}, {5, 3, 7}, {6, 6, 6}, {1, 40, 33}, {33, 1, 40}, {40, 33, 1}, {67, 130, 301}}));
+  const Shape sizes = GENERATE(values<Shape>({{1, 1, 1},
+                                              {5, 3, 7},
+                                              {6, 6, 6},
+                                              {1, 40, 33},
+                                              {33, 1, 40},
+                                              {40, 33, 1},
+                                              {67, 130, 301},
+                                              {20, 441, 263},
+                                              {101, 17, 33}}));
   const bool transpose_left = GENERATE(false, true);
   const bool transpose_right = GENERATE(false, true);
   const bool bias = GENERATE(false, true);

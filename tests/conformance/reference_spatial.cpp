@@ -58,9 +58,9 @@ void compute(const ops::Convolution& op, const Call& call) {
   double* output = call.result(op.output);
   for_each_product(op.input.shape, op.output.shape, op.window,
                    [&](Index x, Index w, Index y) { output[y] += input[x] * weight[w]; });
-  if (!op.bias.present()) return;
   for (Index y = 0; y < op.output.elements(); ++y) {
-    output[y] += call[op.bias][y % op.bias.elements()];
+    if (op.bias.present()) output[y] += call[op.bias][y % op.bias.elements()];
+    if (op.relu && output[y] < 0) output[y] = 0;
   }
 }
 
@@ -70,6 +70,9 @@ void compute(const ops::ConvolutionInputGradient& op, const Call& call) {
   double* gradient = call.result(op.input_gradient);
   for_each_product(op.input_gradient.shape, op.output_gradient.shape, op.window,
                    [&](Index x, Index w, Index y) { gradient[x] += above[y] * weight[w]; });
+  for (Index x = 0; op.gate.present() && x < op.gate.elements(); ++x) {
+    if (call[op.gate][x] <= 0) gradient[x] = 0;
+  }
 }
 
 void compute(const ops::ConvolutionWeightGradient& op, const Call& call) {

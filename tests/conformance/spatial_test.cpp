@@ -27,9 +27,20 @@ TEST_CASE("convolution, and both of its gradients") {
       {{2, 8, 8, 16}, 24, {1, 2, 0}},
       {{1, 15, 17, 3}, 8, {7, 2, 3}},
       {{2, 6, 5, 4}, 3, {2, 3, 1}},
+      // By Winograd, in blocks of tiles and with all tiles at once.
+      {{7, 13, 18, 17}, 50, {3, 1, 1}},
+      {{4, 9, 8, 67}, 37, {3, 1, 0}},
+      {{4, 6, 7, 81}, 70, {3, 1, 2}},
+      {{5, 14, 14, 19}, 33, {5, 1, 2}},
+      {{4, 9, 10, 35}, 41, {5, 1, 1}},
+      // By patches.
+      {{3, 21, 19, 3}, 21, {7, 2, 3}},
+      {{4, 11, 12, 18}, 35, {3, 2, 1}},
+      {{2, 6, 5, 4}, 16, {2, 3, 1}},
   }));
   const bool bias = GENERATE(true, false);
   const Write write = bias ? GENERATE(Write::kReplace, Write::kAdd) : Write::kReplace;
+  const bool fused = write == Write::kAdd;
   const ops::Window& window = shapes.window;
   CAPTURE(shapes.input, shapes.channels, window.size, window.stride, bias, write);
 
@@ -41,8 +52,9 @@ TEST_CASE("convolution, and both of its gradients") {
   const ops::Operand above = trial.input(output_shape);
   trial.check(
       {ops::Convolution{input, weight, bias ? trial.input({shapes.channels}) : ops::Operand(),
-                        trial.output(output_shape), window},
-       ops::ConvolutionInputGradient{above, weight, trial.output(shapes.input), window},
+                        trial.output(output_shape), window, fused},
+       ops::ConvolutionInputGradient{above, weight, trial.output(shapes.input), window,
+                                     fused ? input : ops::Operand()},
        ops::ConvolutionWeightGradient{
            input, above, trial.output(weight_shape, write),
            bias ? trial.output({shapes.channels}, write) : ops::Operand(), window, write}},
@@ -50,7 +62,8 @@ TEST_CASE("convolution, and both of its gradients") {
 }
 
 TEST_CASE("max pooling, and its gradient") {
-  const Shape shape = GENERATE(values<Shape>({{1, 3, 3, 1}, {3, 7, 10, 19}, {9, 12, 12, 32}}));
+  const Shape shape =
+      GENERATE(values<Shape>({{1, 3, 3, 1}, {3, 7, 10, 19}, {2, 4, 6, 19}, {9, 12, 12, 32}}));
   const ops::Window window =
       GENERATE(values<ops::Window>({{2, 2, 0}, {3, 2, 1}, {2, 1, 0}, {2, 3, 0}}));
   const bool ties = GENERATE(false, true);

@@ -1,5 +1,7 @@
 #include "core/backends/cpu/compile.h"
+#include "core/backends/cpu/fast/fast.h"
 #include "core/backends/cpu/primitive.h"
+#include "core/device/fusion.h"
 
 // Images stay in NHWC, which oneDNN runs about as fast as its blocked layouts and without padding
 // the channels. Only the weights are copied, each step, into the layout that oneDNN prefers.
@@ -40,9 +42,7 @@ struct Geometry {
   }
 };
 
-}  // namespace
-
-Kernel compile(const ops::Convolution& op, Workspace& workspace) {
+Kernel by_onednn(const ops::Convolution& op, Workspace& workspace) {
   const auto forward = Geometry(op.input, op.weight, op.bias, op.output, op.window).forward();
   PrimitiveChain chain(workspace);
   const Placed weight = chain.in_layout(placed(op.weight), forward.weights_desc());
@@ -53,7 +53,7 @@ Kernel compile(const ops::Convolution& op, Workspace& workspace) {
   return chain;
 }
 
-Kernel compile(const ops::ConvolutionInputGradient& op, Workspace& workspace) {
+Kernel by_onednn(const ops::ConvolutionInputGradient& op, Workspace& workspace) {
   const Geometry g(op.input_gradient, op.weight, {}, op.output_gradient, op.window);
   const auto backward = describe_backward<dnnl::convolution_backward_data>(
       engine(), attributes(), g.forward(), kDirect, g.input, g.weight, g.output, g.strides,
@@ -66,7 +66,7 @@ Kernel compile(const ops::ConvolutionInputGradient& op, Workspace& workspace) {
   return chain;
 }
 
-Kernel compile(const ops::ConvolutionWeightGradient& op, Workspace& workspace) {
+Kernel by_onednn(const ops::ConvolutionWeightGradient& op, Workspace& workspace) {
   const Geometry g(op.input, op.weight_gradient, op.bias_gradient, op.output_gradient, op.window);
   const auto backward = describe_backward<dnnl::convolution_backward_weights>(
       engine(), attributes(), g.forward(), kDirect, g.input, g.weight, g.bias, g.output, g.strides,
@@ -81,6 +81,30 @@ Kernel compile(const ops::ConvolutionWeightGradient& op, Workspace& workspace) {
   chain.add_reorder(weight, placed(op.weight_gradient), op.write);
   if (op.bias_gradient.present()) chain.add_reorder(bias, placed(op.bias_gradient), op.write);
   return chain;
+}
+
+template <class Op>
+Kernel fastest(const Op& op, Workspace& workspace) {
+  if (Kernel kernel = by_winograd(op, workspace)) return kernel;
+  Kernel kernel = by_patches(op, workspace);
+  if (kernel && std::is_same_v<Op, ops::Convolution>) return kernel;
+  return ops::with_second_op(
+      op, kernel ? kernel : by_onednn(op, workspace), [&](const ops::Op& second) {
+        return std::visit([&](const auto& specific) { return compile(specific, workspace); },
+                          second);
+      });
+}
+
+}  // namespace
+
+Kernel compile(const ops::Convolution& op, Workspace& workspace) { return fastest(op, workspace); }
+
+Kernel compile(const ops::ConvolutionInputGradient& op, Workspace& workspace) {
+  return fastest(op, workspace);
+}
+
+Kernel compile(const ops::ConvolutionWeightGradient& op, Workspace& workspace) {
+  return fastest(op, workspace);
 }
 
 }  // namespace halay::cpu

@@ -2,12 +2,32 @@
 
 namespace hn = hwy::HWY_NAMESPACE;
 
+using Full = hn::ScalableTag<float>;
+using Vector = hn::Vec<Full>;
+constexpr std::int64_t kLanes = hn::MaxLanes(Full());
+
+template <class Body, int... kIndex>
+HWY_INLINE void call_each(const Body& body, std::integer_sequence<int, kIndex...> /*indices*/) {
+  (body(std::integral_constant<int, kIndex>()), ...);
+}
+
+/// Calls `body` with each index below kCount as a constant, so arrays of vectors stay in registers.
+template <int kCount, class Body>
+HWY_INLINE void unrolled(const Body& body) {
+  call_each(body, std::make_integer_sequence<int, kCount>());
+}
+
+/// Calls `body(i)` for whole vectors that cover `count`, which is at least kLanes. The last may
+/// overlap the one before it, so `body` must not read what it writes.
+template <class Body>
+HWY_INLINE void cover_with_vectors(std::int64_t count, const Body& body) {
+  for (std::int64_t i = 0; i < count; i += kLanes) body(std::min(i, count - kLanes));
+}
+
 /// Calls `body(d, i)` with full vectors across `range`, then with single lanes for the rest.
 template <class Body>
 HWY_INLINE void for_each_vector(Range range, const Body& body) {
-  const hn::ScalableTag<float> full;
-  const auto lanes = static_cast<std::int64_t>(hn::Lanes(full));
   std::int64_t i = range.begin;
-  for (; i + lanes <= range.end; i += lanes) body(full, i);
+  for (; i + kLanes <= range.end; i += kLanes) body(Full(), i);
   for (; i < range.end; ++i) body(hn::CappedTag<float, 1>(), i);
 }

@@ -1,4 +1,5 @@
 #include "core/backends/cpu/compile.h"
+#include "core/backends/cpu/fast/fast.h"
 #include "core/backends/cpu/primitive.h"
 
 namespace halay::cpu {
@@ -13,6 +14,7 @@ Placed matrix(const ops::Operand& tensor, bool transposed = false) {
 }  // namespace
 
 Kernel compile(const ops::MatrixProduct& op, Workspace& workspace) {
+  if (Kernel kernel = blocked_product(op, workspace)) return kernel;
   const Placed left = matrix(op.left, op.transpose_left);
   const Placed right = matrix(op.right, op.transpose_right);
   const Placed product = matrix(op.product);

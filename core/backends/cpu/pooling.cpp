@@ -1,5 +1,7 @@
 #include <algorithm>
+#include <array>
 #include <limits>
+#include <utility>
 
 #include "core/backends/cpu/compile.h"
 #include "core/backends/cpu/threads.h"
@@ -53,14 +55,61 @@ HWY_INLINE void for_each_window(const Op& op, const Body& body) {
   }
 }
 
+/// The usual case, in which each input pixel lies in exactly one 2x2 window.
+template <class Op>
+bool halves_exactly(const Op& op) {
+  const Shape& image = op.input.shape;
+  return op.window.size == 2 && op.window.stride == 2 && op.window.padding == 0 &&
+         image[1] % 2 == 0 && image[2] % 2 == 0 && image[3] >= kLanes;
+}
+
+/// Calls `body(offsets of the four inputs, output offset)` for each vector of one image's output.
+template <class Op, class Body>
+HWY_INLINE void for_each_square(const Op& op, const Body& body) {
+  const std::int64_t channels = op.input.shape[3];
+  const std::int64_t row_elements = op.input.shape[2] * channels;
+  const std::int64_t elements = op.input.row_elements();
+  for (std::int64_t row = 0, at = 0; row < elements; row += 2 * row_elements) {
+    for (std::int64_t pixel = row; pixel < row + row_elements;
+         pixel += 2 * channels, at += channels) {
+      cover_with_vectors(channels, [&](std::int64_t channel) HWY_ATTR {
+        const std::int64_t first = pixel + channel;
+        body(std::array{first, first + channels, first + row_elements,
+                        first + row_elements + channels},
+             at + channel);
+      });
+    }
+  }
+}
+
+template <class V>
+HWY_INLINE V larger(V best, V value) {
+  return hn::IfThenElse(hn::Or(hn::Gt(value, best), hn::IsNaN(value)), value, best);
+}
+
+/// Returns what an input gets of the gradient, which goes to the first that equals `best`.
+template <class V>
+HWY_INLINE V claim(V input, V best, V& unclaimed) {
+  const auto claims = hn::Eq(input, best);
+  return hn::IfThenElseZero(claims,
+                            std::exchange(unclaimed, hn::IfThenZeroElse(claims, unclaimed)));
+}
+
 void max_pool_image(const ops::MaxPool& op, const Frame& frame, std::int64_t image) {
   const float* input = frame.at(op.input) + image * op.input.row_elements();
   float* output = frame.at(op.output) + image * op.output.row_elements();
+  if (halves_exactly(op)) {
+    return for_each_square(op, [=](const auto& square, std::int64_t at) HWY_ATTR {
+      const auto value = [&](int index)
+                             HWY_ATTR { return hn::LoadU(Full(), input + square[index]); };
+      hn::StoreU(larger(larger(value(0), value(1)), larger(value(2), value(3))), Full(),
+                 output + at);
+    });
+  }
   for_each_window(op, [=](auto d, Patch patch, std::int64_t channel, std::int64_t at) HWY_ATTR {
     auto best = hn::Set(d, -std::numeric_limits<float>::infinity());
     patch.for_each_pixel([&](std::int64_t pixel) HWY_ATTR {
-      const auto value = hn::LoadU(d, input + pixel + channel);
-      best = hn::IfThenElse(hn::Or(hn::Gt(value, best), hn::IsNaN(value)), value, best);
+      best = larger(best, hn::LoadU(d, input + pixel + channel));
     });
     hn::StoreU(best, d, output + at);
   });
@@ -72,15 +121,24 @@ void max_pool_gradient_image(const ops::MaxPoolGradient& op, const Frame& frame,
   const float* output = frame.at(op.output) + image * op.output.row_elements();
   const float* output_gradient = frame.at(op.output_gradient) + image * op.output.row_elements();
   float* input_gradient = frame.at(op.input_gradient) + image * op.input.row_elements();
+  if (halves_exactly(op)) {
+    return for_each_square(op, [=](const auto& square, std::int64_t at) HWY_ATTR {
+      const Vector best = hn::LoadU(Full(), output + at);
+      Vector unclaimed = hn::LoadU(Full(), output_gradient + at);
+      for (const std::int64_t place : square)
+        hn::StoreU(claim(hn::LoadU(Full(), input + place), best, unclaimed), Full(),
+                   input_gradient + place);
+    });
+  }
   std::fill_n(input_gradient, op.input.row_elements(), 0.0F);
   for_each_window(op, [=](auto d, Patch patch, std::int64_t channel, std::int64_t at) HWY_ATTR {
     const auto best = hn::LoadU(d, output + at);
     auto unclaimed = hn::LoadU(d, output_gradient + at);
     patch.for_each_pixel([&](std::int64_t pixel) HWY_ATTR {
-      const auto claims = hn::Eq(hn::LoadU(d, input + pixel + channel), best);
       float* target = input_gradient + pixel + channel;
-      hn::StoreU(hn::Add(hn::LoadU(d, target), hn::IfThenElseZero(claims, unclaimed)), d, target);
-      unclaimed = hn::IfThenZeroElse(claims, unclaimed);
+      hn::StoreU(hn::Add(hn::LoadU(d, target),
+                         claim(hn::LoadU(d, input + pixel + channel), best, unclaimed)),
+                 d, target);
     });
   });
 }

@@ -36,9 +36,11 @@ ComputeScope::ComputeScope(int threads) : saved_threads_(omp_get_max_threads()) 
 }
 ComputeScope::~ComputeScope() { omp_set_num_threads(saved_threads_); }
 
+int thread_count() { return omp_get_max_threads(); }
+
 void run_parallel(std::int64_t items, std::int64_t elements_per_item,
                   const std::function<void(Range)>& body) {
-  constexpr std::int64_t kWorthATeam = 1 << 15;
+  constexpr std::int64_t kWorthATeam = 1 << 13;
   if (items < 2 || items * elements_per_item < kWorthATeam || omp_get_max_threads() == 1) {
     body({0, items});
     return;

@@ -43,4 +43,18 @@ void parallel_for(std::int64_t items, std::int64_t elements_per_item, const Body
   run_parallel(items, elements_per_item, std::cref(body));  // A reference needs no allocation.
 }
 
+/// The scope's threads.
+int thread_count();
+
+/// Cuts `items` into `workers` shares, and calls `body(worker, share)` for those that are not
+/// empty, side by side. The shares do not depend on which threads turn up, so results repeat.
+template <class Body>
+void for_each_share(std::int64_t items, std::int64_t workers, const Body& body) {
+  parallel_for(workers, INT32_MAX, [&](Range own) {
+    for (std::int64_t worker = own.begin; worker < own.end; ++worker) {
+      if (const Range share = share_of(items, workers, worker); !share.empty()) body(worker, share);
+    }
+  });
+}
+
 }  // namespace halay::cpu

@@ -4,6 +4,7 @@
 #include "core/backends/cuda/libraries.h"
 #include "core/backends/cuda/pinning.h"
 #include "core/base/text.h"
+#include "core/device/fusion.h"
 
 namespace halay::cuda {
 namespace {
@@ -127,6 +128,8 @@ class CudaDevice final : public Gpu {
     const Backend backend{streams_[Queue::kCompute], workspace_, libraries_};
     Kernel kernel =
         std::visit([&](const auto& specific) { return cuda::compile(specific, backend); }, op);
+    kernel =
+        ops::with_second_op(op, std::move(kernel), std::bind_front(&CudaDevice::compile, this));
     return [this, kernel = std::move(kernel)](const Frame& frame) {
       streams_.gpu().select();
       kernel(frame);

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <algorithm>
+
+#include "core/device/kernel.h"
+#include "core/device/workspace.h"
+
+// halay's own kernels for the ops that take the time. Each gives an empty kernel for a shape that
+// it does not take, or that oneDNN runs faster. That depends on shapes alone, so runs repeat.
+namespace halay::cpu {
+
+Kernel blocked_product(const ops::MatrixProduct& op, Workspace& workspace);
+
+/// For 3x3 and 5x5 filters with a stride of 1.
+Kernel by_winograd(const ops::Convolution& op, Workspace& workspace);
+Kernel by_winograd(const ops::ConvolutionInputGradient& op, Workspace& workspace);
+Kernel by_winograd(const ops::ConvolutionWeightGradient& op, Workspace& workspace);
+
+/// For first layers and for strides. The input's gradient ignores its gate.
+Kernel by_patches(const ops::Convolution& op, Workspace& workspace);
+Kernel by_patches(const ops::ConvolutionInputGradient& op, Workspace& workspace);
+Kernel by_patches(const ops::ConvolutionWeightGradient& op, Workspace& workspace);
+
+/// A part of the workspace for each worker.
+class WorkerScratch {
+ public:
+  WorkerScratch(WorkspaceClaim& claim, std::int64_t workers, std::int64_t elements)
+      : stride_(round_up(elements, 64)), all_(claim.take<float>(workers * stride_)) {}
+
+  float* operator[](std::int64_t worker) const { return all_.get() + worker * stride_; }
+
+ private:
+  std::int64_t stride_;
+  Scratch<float> all_;
+};
+
+inline void add_to(float* sums, const float* terms, std::int64_t count) {
+  std::transform(sums, sums + count, terms, sums, std::plus());
+}
+
+/// Gives `result`, unless it is left out, the sum of the workers' parts in their order.
+inline void add_up(const WorkerScratch& parts, std::int64_t workers, const ops::Operand& result,
+                   ops::Write write, const Frame& frame) {
+  if (!result.present()) return;
+  if (write == ops::Write::kReplace) std::fill_n(frame.at(result), result.elements(), 0.0F);
+  for (std::int64_t worker = 0; worker < workers; ++worker)
+    add_to(frame.at(result), parts[worker], result.elements());
+}
+
+}  // namespace halay::cpu

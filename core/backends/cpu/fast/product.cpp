@@ -1,0 +1,232 @@
+#include "core/backends/cpu/fast/product.h"
+
+#include <array>
+
+// Highway compiles this file once for each instruction set, and picks one at run time.
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "core/backends/cpu/fast/product.cpp"
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
+
+HWY_BEFORE_NAMESPACE();
+namespace halay::cpu::HWY_NAMESPACE {
+#include "core/backends/cpu/lanes-inl.h"
+
+/// Sums take 12 of 16 registers, or 24 of 32.
+constexpr int kPanelVectors = HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_SSE4 ? 2 : 4;
+constexpr int kStripRows = 12;
+constexpr int kLineElements = 16;
+
+std::int64_t lanes() { return kLanes; }
+std::int64_t whole_panel() { return kPanelVectors * kLanes; }
+
+/// Calls `body(first column, vectors, offset of the last vector)`. A single vector that is left
+/// over joins the last panel, since alone it would keep too few sums going.
+template <class Body>
+HWY_INLINE void for_each_panel(std::int64_t columns, const Body& body) {
+  for (std::int64_t first = 0; first < columns;) {
+    const std::int64_t left = divide_up(columns - first, kLanes);
+    const std::int64_t vectors = left <= kPanelVectors + 1 ? left : kPanelVectors;
+    body(first, vectors, std::min(vectors * kLanes, columns - first) - kLanes);
+    first += vectors * kLanes;
+  }
+}
+
+/// Writes `count` rows of one vector, from as many columns of kLanes rows.
+HWY_INLINE void pack_transposed(const float* from, std::int64_t from_stride, std::int64_t count,
+                                float* to, std::int64_t to_stride) {
+  std::int64_t done = 0;
+#if HWY_TARGET != HWY_SCALAR
+  const hn::Full128<float> four;
+  const hn::Full128<std::uint64_t> two;
+  done = count / 4 * 4;
+  for (std::int64_t lane = 0; lane < kLanes; lane += 4) {
+    for (std::int64_t row = 0; row < done; row += 4) {
+      const auto in = [&](int i) HWY_ATTR {
+        return hn::LoadU(four, from + (lane + i) * from_stride + row);
+      };
+      const auto store_two = [&](int i, auto first, auto second) HWY_ATTR {
+        hn::StoreU(hn::BitCast(four, hn::InterleaveLower(two, hn::BitCast(two, first),
+                                                         hn::BitCast(two, second))),
+                   four, to + (row + i) * to_stride + lane);
+        hn::StoreU(hn::BitCast(four, hn::InterleaveUpper(two, hn::BitCast(two, first),
+                                                         hn::BitCast(two, second))),
+                   four, to + (row + i + 1) * to_stride + lane);
+      };
+      const std::array values{in(0), in(1), in(2), in(3)};
+      store_two(0, hn::InterleaveLower(four, values[0], values[1]),
+                hn::InterleaveLower(four, values[2], values[3]));
+      store_two(2, hn::InterleaveUpper(four, values[0], values[1]),
+                hn::InterleaveUpper(four, values[2], values[3]));
+    }
+  }
+#endif
+  for (std::int64_t row = done; row < count; ++row) {
+    for (std::int64_t lane = 0; lane < kLanes; ++lane)
+      to[row * to_stride + lane] = from[lane * from_stride + row];
+  }
+}
+
+void pack_panels(Matrix matrix, std::int64_t rows, std::int64_t columns, float* packed) {
+  // A few rows at a time, so that a wide matrix is read along its rows.
+  const std::int64_t step = matrix.column_stride == 1 ? 8 : rows;
+  for (std::int64_t top = 0; top < rows; top += step) {
+    const std::int64_t count = std::min(step, rows - top);
+    for_each_panel(columns, [&](std::int64_t first, std::int64_t vectors,
+                                std::int64_t last) HWY_ATTR {
+      const std::int64_t width = vectors * kLanes;
+      for (std::int64_t column = 0; column < width; column += kLanes) {
+        const float* from = matrix.from(top, first + std::min(column, last)).data;
+        float* to = packed + first * rows + top * width + column;
+        if (matrix.column_stride != 1) {
+          pack_transposed(from, matrix.column_stride, count, to, width);
+          continue;
+        }
+        for (std::int64_t row = 0; row < count; ++row)
+          hn::StoreU(hn::LoadU(Full(), from + row * matrix.row_stride), Full(), to + row * width);
+      }
+    });
+  }
+}
+
+/// `tile` has one panel's columns. `last` and `right_last` are where its last vector starts.
+template <int kRows, int kVectors>
+void multiply_tile(const Product& tile, std::int64_t last, std::int64_t right_last) {
+  const Full d;
+  std::array<std::array<Vector, kVectors>, kRows> sums;
+  const auto offset = [](int vector, std::int64_t of_last) {
+    return vector == kVectors - 1 ? of_last : vector * kLanes;
+  };
+  const auto for_each_sum = [&](const auto& body) HWY_ATTR {
+    unrolled<kRows>([&](auto row) HWY_ATTR {
+      unrolled<kVectors>([&](auto vector)
+                             HWY_ATTR { body(sums[row][vector], row, offset(vector, last)); });
+    });
+  };
+  if (const Matrix start = tile.start; start.data != nullptr) {
+    for_each_sum([&](Vector& sum, int row, std::int64_t column)
+                     HWY_ATTR { sum = hn::LoadU(d, start.from(row, 0).data + column); });
+  } else {
+    for_each_sum([&](Vector& sum, int /*row*/, std::int64_t /*column*/)
+                     HWY_ATTR { sum = hn::Zero(d); });
+  }
+  const Matrix left = tile.left;
+  const float* right = tile.right.data;
+  const float* factors = left.data;
+#pragma GCC unroll 2
+  for (std::int64_t step = 0; step < tile.depth;
+       ++step, right += tile.right.row_stride, factors += left.column_stride) {
+    std::array<Vector, kVectors> line;
+    unrolled<kVectors>([&](auto vector) HWY_ATTR {
+      line[vector] = hn::LoadU(d, right + offset(vector, right_last));
+    });
+    unrolled<kRows>([&](auto row) HWY_ATTR {
+      const Vector factor = hn::Set(d, factors[row * left.row_stride]);
+      unrolled<kVectors>([&](auto vector) HWY_ATTR {
+        sums[row][vector] = hn::MulAdd(factor, line[vector], sums[row][vector]);
+      });
+    });
+  }
+  float* const result = tile.result;
+  const std::int64_t stride = tile.result_stride;
+  for_each_sum([&](Vector& sum, int row, std::int64_t column)
+                   HWY_ATTR { hn::StoreU(sum, d, result + row * stride + column); });
+}
+
+constexpr int most_rows(std::int64_t vectors) { return vectors > kPanelVectors ? 4 : 6; }
+
+/// By 6 x (vectors - 1) + rows - 1.
+template <std::size_t... kIndex>
+constexpr auto tile_kernels(std::index_sequence<kIndex...> /*indices*/) {
+  return std::array{&multiply_tile<kIndex % 6 + 1, kIndex / 6 + 1>...};
+}
+
+/// Asks for `Product::upcoming` a few cache lines at a time, evenly over the tiles.
+class Prefetcher {
+ public:
+  explicit Prefetcher(const Product& product)
+      : block_(product.upcoming),
+        lines_per_tile_(
+            divide_up(block_.lines * divide_up(block_.length, kLineElements),
+                      divide_up(product.rows, 6) * divide_up(product.columns, whole_panel()))) {}
+
+  HWY_INLINE void fetch_some() {
+    for (std::int64_t count = 0; count < lines_per_tile_ && block_.lines > 0; ++count) {
+      __builtin_prefetch(block_.data + done_, 0, 2);
+      if ((done_ += kLineElements) < block_.length) continue;
+      done_ = 0;
+      block_.data += block_.stride;
+      --block_.lines;
+    }
+  }
+
+ private:
+  Block block_;
+  std::int64_t lines_per_tile_;
+  std::int64_t done_ = 0;
+};
+
+void multiply(const Product& all) {
+  Prefetcher upcoming(all);
+  static constexpr auto kKernels =
+      tile_kernels(std::make_index_sequence<6 * kPanelVectors + most_rows(kPanelVectors + 1)>());
+  const bool packed = all.right.row_stride == 0;
+  // A strip of `left` stays in the first-level cache while `right` streams by.
+  for (std::int64_t strip = 0; strip < all.rows; strip += kStripRows) {
+    const std::int64_t end = std::min(strip + kStripRows, all.rows);
+    for_each_panel(
+        all.columns, [&](std::int64_t first, std::int64_t vectors, std::int64_t last) HWY_ATTR {
+          Product tile = all;
+          tile.right = packed ? Matrix{all.right.data + first * all.depth, vectors * kLanes}
+                              : all.right.from(0, first);
+          for (std::int64_t row = strip; row < end; row += tile.rows) {
+            // 8 rows go faster as 4 and 4 than as 6 and 2.
+            tile.rows = end - row == 8 ? 4 : std::min<std::int64_t>(most_rows(vectors), end - row);
+            tile.left = all.left.from(row, 0);
+            tile.result = all.result + row * all.result_stride + first;
+            if (all.start.data != nullptr) tile.start = all.start.from(row, first);
+            for (std::int64_t line = 0; line < tile.rows; ++line) {
+              for (std::int64_t i = 0; i < vectors * kLanes; i += kLineElements)
+                __builtin_prefetch(tile.result + (line + kStripRows) * all.result_stride + i, 1);
+            }
+            upcoming.fetch_some();
+            kKernels[6 * (vectors - 1) + tile.rows - 1](tile, last,
+                                                        packed ? (vectors - 1) * kLanes : last);
+          }
+        });
+  }
+}
+
+}  // namespace halay::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace halay::cpu {
+
+HWY_EXPORT(lanes);
+HWY_EXPORT(whole_panel);
+HWY_EXPORT(pack_panels);
+HWY_EXPORT(multiply);
+
+std::int64_t vector_lanes() { return HWY_DYNAMIC_DISPATCH(lanes)(); }
+
+std::int64_t panel_columns() { return HWY_DYNAMIC_DISPATCH(whole_panel)(); }
+
+std::int64_t column_panels(std::int64_t columns) {
+  return std::max<std::int64_t>(divide_up(columns - vector_lanes(), panel_columns()), 1);
+}
+
+Range column_block(std::int64_t columns, std::int64_t blocks, std::int64_t index) {
+  const Range panels = share_of(column_panels(columns), blocks, index);
+  return {panels.begin * panel_columns(),
+          index + 1 == blocks ? columns : panels.end * panel_columns()};
+}
+
+void pack(Matrix matrix, std::int64_t rows, std::int64_t columns, float* packed) {
+  HWY_DYNAMIC_DISPATCH(pack_panels)(matrix, rows, columns, packed);
+}
+
+void Product::run() const { HWY_DYNAMIC_DISPATCH(multiply)(*this); }
+
+}  // namespace halay::cpu
+#endif

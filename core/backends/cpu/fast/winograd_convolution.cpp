@@ -1,0 +1,137 @@
+#include "core/backends/cpu/fast/winograd.h"
+
+// The forward pass, and the input's gradient, which is the convolution of the output's gradient
+// with the filters turned round.
+namespace halay::cpu {
+namespace {
+
+/// So many go through all three steps together. More would share each read of the filters, and
+/// fewer would stay in the cache.
+constexpr std::int64_t kBlockTiles = 48;
+
+class Convolver {
+ public:
+  Convolver(Tiling tiling, bool turned, WorkspaceClaim claim)
+      : tiling_(std::move(tiling)),
+        turned_(turned),
+        inputs_(tiling_.input[3]),
+        outputs_(tiling_.output[3]),
+        panels_(column_panels(outputs_)),
+        workers_(thread_count()),
+        keeps_tiles_(keeps_tiles(tiling_)),
+        block_(keeps_tiles_ ? tiling_.tiles() : kBlockTiles),
+        blank_(inputs_),
+        taps_(claim, workers_, tiling_.filter * tiling_.filter, 1, inputs_ * widest_panel()),
+        filters_(claim, keeps_tiles_ ? workers_ : 1, tiling_.points(), 1,
+                 inputs_ * (keeps_tiles_ ? widest_panel() : round_up(outputs_, vector_lanes()))),
+        tiles_(claim, keeps_tiles_ ? 1 : workers_, tiling_.points(), block_, inputs_),
+        products_(claim, workers_, tiling_.points(), block_,
+                  keeps_tiles_ ? widest_panel() : outputs_) {}
+
+  void run(const float* input, const float* weight, const Finish& finish, float* output) const {
+    if (keeps_tiles_) {
+      for_each_share(block_, workers_, [&](std::int64_t /*worker*/, Range tiles) {
+        transform_inputs(tiling_, input, blank_.data(), tiles, tiles_[0].from_row(tiles.begin));
+      });
+    }
+    for_each_share(panels_, workers_, [&](std::int64_t worker, Range panels) {
+      for (std::int64_t panel = panels.begin; panel < panels.end; ++panel) {
+        const Range channels = column_block(outputs_, panels_, panel);
+        Planes filters = filters_[keeps_tiles_ ? worker : 0];
+        if (!keeps_tiles_) filters.data += channels.begin * inputs_;
+        prepare_filters(weight, channels, taps_[worker], filters);
+        if (keeps_tiles_)
+          multiply(worker, tiles_[0], {0, block_}, filters, channels, finish, output,
+                   weights_after(weight, channels));
+      }
+    });
+    if (keeps_tiles_) return;
+    for_each_share(tiling_.tiles(), workers_, [&](std::int64_t worker, Range own) {
+      for (std::int64_t first = own.begin; first < own.end; first += block_) {
+        const Range tiles{first, std::min(first + block_, own.end)};
+        transform_inputs(tiling_, input, blank_.data(), tiles, tiles_[worker]);
+        multiply(worker, tiles_[worker], tiles, filters_[0], {0, outputs_}, finish, output);
+      }
+    });
+  }
+
+ private:
+  static std::int64_t widest_panel() { return panel_columns() + vector_lanes(); }
+
+  /// Those of the next panel.
+  Block weights_after(const float* weight, Range channels) const {
+    const std::int64_t taps = tiling_.filter * tiling_.filter;
+    const std::int64_t count = std::min(channels.size(), outputs_ - channels.end);
+    if (turned_) return {weight + channels.end, count, count > 0 ? inputs_ * taps : 0, outputs_};
+    return {weight + channels.end * taps * inputs_, inputs_, count * taps, inputs_};
+  }
+
+  /// Leaves each point's filters packed, as inputs x `channels`.
+  void prepare_filters(const float* weight, Range channels, Planes taps, Planes filters) const {
+    const std::int64_t count = tiling_.filter * tiling_.filter;
+    for (std::int64_t tap = 0; tap < count; ++tap) {
+      const Matrix matrix = turned_
+                                ? Matrix{weight + (count - 1 - tap) * outputs_, count * outputs_}
+                                : Matrix{weight + tap * inputs_, count * inputs_}.transposed();
+      pack(matrix.from(0, channels.begin), inputs_, channels.size(), taps.at(tap));
+    }
+    transform_filters(tiling_, taps, inputs_ * round_up(channels.size(), vector_lanes()), filters);
+  }
+
+  void multiply(std::int64_t worker, Planes points, Range tiles, Planes filters, Range channels,
+                const Finish& finish, float* output, const Block& upcoming = {}) const {
+    const Planes products = products_[worker];
+    for (std::int64_t point = 0; point < tiling_.points(); ++point) {
+      const Range lines = share_of(upcoming.lines, tiling_.points(), point);
+      Product{tiles.size(),
+              channels.size(),
+              inputs_,
+              {points.at(point), points.row_stride},
+              {filters.at(point)},
+              products.at(point),
+              products.row_stride,
+              {},
+              {upcoming.data + lines.begin * upcoming.stride, upcoming.length, lines.size(),
+               upcoming.stride}}
+          .run();
+    }
+    restore_outputs(tiling_, products, tiles, channels, finish, output);
+  }
+
+  Tiling tiling_;
+  bool turned_;
+  std::int64_t inputs_;
+  std::int64_t outputs_;
+  std::int64_t panels_;
+  std::int64_t workers_;
+  bool keeps_tiles_;
+  std::int64_t block_;
+  std::vector<float> blank_;
+  PlaneScratch taps_;
+  PlaneScratch filters_;
+  PlaneScratch tiles_;
+  PlaneScratch products_;
+};
+
+}  // namespace
+
+Kernel by_winograd(const ops::Convolution& op, Workspace& workspace) {
+  const Tiling tiling{op.window.size, op.window.padding, op.input.shape, op.output.shape};
+  if (!suits_winograd(tiling, op.window)) return {};
+  return [op, convolver = Convolver(tiling, false, WorkspaceClaim(workspace))](const Frame& frame) {
+    convolver.run(frame.at(op.input), frame.at(op.weight), {frame.at(op.bias), op.relu},
+                  frame.at(op.output));
+  };
+}
+
+Kernel by_winograd(const ops::ConvolutionInputGradient& op, Workspace& workspace) {
+  const Tiling tiling{op.window.size, op.window.size - 1 - op.window.padding,
+                      op.output_gradient.shape, op.input_gradient.shape};
+  if (!suits_winograd(tiling, op.window)) return {};
+  return [op, convolver = Convolver(tiling, true, WorkspaceClaim(workspace))](const Frame& frame) {
+    convolver.run(frame.at(op.output_gradient), frame.at(op.weight), {.gate = frame.at(op.gate)},
+                  frame.at(op.input_gradient));
+  };
+}
+
+}  // namespace halay::cpu

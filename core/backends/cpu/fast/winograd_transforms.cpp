@@ -1,0 +1,220 @@
+#include "core/backends/cpu/fast/winograd_transforms.h"
+
+#include <array>
+
+// Highway compiles this file once for each instruction set, and picks one at run time.
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "core/backends/cpu/fast/winograd_transforms.cpp"
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
+
+HWY_BEFORE_NAMESPACE();
+namespace halay::cpu::HWY_NAMESPACE {
+#include "core/backends/cpu/lanes-inl.h"
+// This builds on it.
+#include "core/backends/cpu/fast/winograd_lines-inl.h"
+
+constexpr int kSide = Tiling::kSide;
+
+// A tile touches more streams than the processor follows by itself, so each access also asks for
+// what the next tile needs, `ahead` of it.
+
+HWY_INLINE Vector load(const float* from, std::int64_t ahead) {
+  __builtin_prefetch(from + ahead);
+  return hn::LoadU(Full(), from);
+}
+
+HWY_INLINE void store(Vector value, float* to, std::int64_t ahead) {
+  __builtin_prefetch(to + ahead, 1);
+  hn::StoreU(value, Full(), to);
+}
+
+/// Calls `body` with the count of points along one axis.
+template <class Body>
+HWY_INLINE void with_points(const Tiling& tiling, const Body& body) {
+  if (tiling.filter == 3) return body(std::integral_constant<int, 6>());
+  body(std::integral_constant<int, 8>());
+}
+
+/// Where each pixel of a square that starts `margin` before a tile lies in `images`, or -1 outside.
+template <int kSize>
+HWY_INLINE auto offsets_of(const Tiling& tiling, std::int64_t tile, const Shape& images,
+                           std::int64_t margin) {
+  const std::int64_t height = images[1];
+  const std::int64_t width = images[2];
+  const std::int64_t top = tile % tiling.per_image() / tiling.across() * kSide - margin;
+  const std::int64_t left = tile % tiling.across() * kSide - margin;
+  const std::int64_t first_row = tile / tiling.per_image() * height;
+  std::array<std::int64_t, std::size_t{kSize} * kSize> offsets;
+  for (std::int64_t y = top, place = 0; y < top + kSize; ++y) {
+    for (std::int64_t x = left; x < left + kSize; ++x) {
+      offsets[place++] = y >= 0 && y < height && x >= 0 && x < width
+                             ? ((first_row + y) * width + x) * images[3]
+                             : -1;
+    }
+  }
+  return offsets;
+}
+
+template <std::size_t kCount>
+HWY_INLINE auto pixels_at(const std::array<std::int64_t, kCount>& offsets, const float* images,
+                          const float* blank) {
+  std::array<const float*, kCount> pixels;
+  for (std::size_t place = 0; place < kCount; ++place)
+    pixels[place] = offsets[place] < 0 ? blank : images + offsets[place];
+  return pixels;
+}
+
+HWY_FLATTEN void inputs_to_points(const Tiling& tiling, const float* input, const float* blank,
+                                  Range tiles, Planes to) {
+  with_points(tiling, [&](auto points) HWY_ATTR {
+    constexpr int kPoints = decltype(points)::value;
+    for (std::int64_t tile = tiles.begin; tile < tiles.end; ++tile) {
+      const auto pixels =
+          pixels_at(offsets_of<kPoints>(tiling, tile, tiling.input, tiling.padding), input, blank);
+      cover_with_vectors(tiling.input[3], [&](std::int64_t channel) HWY_ATTR {
+        float* const first = to.at(0, tile - tiles.begin) + channel;
+        both_axes<kPoints, kPoints>(
+            spread<kPoints>,
+            [&, ahead = kSide * tiling.input[3]](int place)
+                HWY_ATTR { return load(pixels[place] + channel, ahead); },
+            [first, to](int point, Vector value)
+                HWY_ATTR { store(value, first + point * to.plane_stride, to.row_stride); });
+      });
+    }
+  });
+}
+
+HWY_FLATTEN void gradients_to_points(const Tiling& tiling, const float* gradient,
+                                     const float* blank, Range tiles, Planes to) {
+  with_points(tiling, [&](auto points) HWY_ATTR {
+    constexpr int kPoints = decltype(points)::value;
+    for (std::int64_t tile = tiles.begin; tile < tiles.end; ++tile) {
+      const auto pixels =
+          pixels_at(offsets_of<kSide>(tiling, tile, tiling.output, 0), gradient, blank);
+      cover_with_vectors(tiling.output[3], [&](std::int64_t channel) HWY_ATTR {
+        float* const first = to.at(0, tile - tiles.begin) + channel;
+        const auto put = [first, to](int point, Vector value) HWY_ATTR {
+          store(value, first + point * to.plane_stride, to.row_stride);
+        };
+        Vector sum = hn::Zero(Full());
+        both_axes<kSide, kPoints>(
+            evaluate<kPoints, kSide>,
+            [&, ahead = kSide * tiling.output[3]](int place) HWY_ATTR {
+              const Vector value = load(pixels[place] + channel, ahead);
+              sum = hn::Add(sum, value);
+              return value;
+            },
+            put);
+        put(kPoints * kPoints, sum);
+      });
+    }
+  });
+}
+
+HWY_FLATTEN void points_to_outputs(const Tiling& tiling, Planes from, Range tiles, Range channels,
+                                   const Finish finish, float* output) {
+  with_points(tiling, [&](auto points) HWY_ATTR {
+    constexpr int kPoints = decltype(points)::value;
+    const Vector zero = hn::Zero(Full());
+    for (std::int64_t tile = tiles.begin; tile < tiles.end; ++tile) {
+      const auto offsets = offsets_of<kSide>(tiling, tile, tiling.output, 0);
+      cover_with_vectors(channels.size(), [&](std::int64_t column) HWY_ATTR {
+        const float* const first = from.at(0, tile - tiles.begin) + column;
+        const std::int64_t channel = channels.begin + column;
+        const Vector bias =
+            finish.bias == nullptr ? zero : hn::LoadU(Full(), finish.bias + channel);
+        both_axes<kPoints, kSide>(
+            fold<kPoints, kSide>,
+            [first, from](int point)
+                HWY_ATTR { return load(first + point * from.plane_stride, from.row_stride); },
+            [&, ahead = kSide * tiling.output[3]](int place, Vector value) HWY_ATTR {
+              if (offsets[place] < 0) return;
+              const std::int64_t at = offsets[place] + channel;
+              value = hn::Add(value, bias);
+              if (finish.relu) value = hn::IfThenZeroElse(hn::Lt(value, zero), value);
+              if (finish.gate != nullptr)
+                value = hn::IfThenElseZero(hn::Lt(zero, load(finish.gate + at, ahead)), value);
+              store(value, output + at, ahead);
+            });
+      });
+    }
+  });
+}
+
+HWY_FLATTEN void taps_to_points(const Tiling& tiling, Planes taps, std::int64_t count, Planes to) {
+  with_points(tiling, [&](auto points) HWY_ATTR {
+    constexpr int kPoints = decltype(points)::value;
+    constexpr int kTaps = kPoints - kSide + 1;
+    for (std::int64_t i = 0; i < count; i += kLanes) {
+      both_axes<kTaps, kPoints>(
+          evaluate_scaled<kPoints, kTaps>,
+          [=](int tap) HWY_ATTR { return hn::LoadU(Full(), taps.at(tap) + i); },
+          [=](int point, Vector value) HWY_ATTR { store(value, to.at(point) + i, 32); });
+    }
+  });
+}
+
+HWY_FLATTEN void points_to_taps(const Tiling& tiling, Planes from, std::int64_t outputs,
+                                float* filters, ops::Write write) {
+  with_points(tiling, [&](auto points) HWY_ATTR {
+    constexpr int kPoints = decltype(points)::value;
+    constexpr int kTaps = kPoints - kSide + 1;
+    const std::int64_t channels = tiling.input[3];
+    for (std::int64_t row = 0; row < outputs; ++row) {
+      cover_with_vectors(channels, [&](std::int64_t channel) HWY_ATTR {
+        // The lanes that the vector before has already added to.
+        const auto repeated = hn::FirstN(Full(), round_up(channel, kLanes) - channel);
+        float* const first = filters + row * kTaps * kTaps * channels + channel;
+        both_axes<kPoints, kTaps>(
+            fold_scaled<kPoints, kTaps>,
+            [=](int point) HWY_ATTR { return load(from.at(point, row) + channel, 32); },
+            [=](int tap, Vector value) HWY_ATTR {
+              if (write == ops::Write::kAdd)
+                value = hn::Add(hn::IfThenZeroElse(repeated, value),
+                                hn::LoadU(Full(), first + tap * channels));
+              hn::StoreU(value, Full(), first + tap * channels);
+            });
+      });
+    }
+  });
+}
+
+}  // namespace halay::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace halay::cpu {
+
+HWY_EXPORT(inputs_to_points);
+HWY_EXPORT(gradients_to_points);
+HWY_EXPORT(points_to_outputs);
+HWY_EXPORT(taps_to_points);
+HWY_EXPORT(points_to_taps);
+
+void transform_inputs(const Tiling& tiling, const float* input, const float* blank, Range tiles,
+                      Planes to) {
+  HWY_DYNAMIC_DISPATCH(inputs_to_points)(tiling, input, blank, tiles, to);
+}
+
+void transform_gradients(const Tiling& tiling, const float* gradient, const float* blank,
+                         Range tiles, Planes to) {
+  HWY_DYNAMIC_DISPATCH(gradients_to_points)(tiling, gradient, blank, tiles, to);
+}
+
+void restore_outputs(const Tiling& tiling, Planes from, Range tiles, Range channels,
+                     const Finish& finish, float* output) {
+  HWY_DYNAMIC_DISPATCH(points_to_outputs)(tiling, from, tiles, channels, finish, output);
+}
+
+void transform_filters(const Tiling& tiling, Planes taps, std::int64_t count, Planes to) {
+  HWY_DYNAMIC_DISPATCH(taps_to_points)(tiling, taps, count, to);
+}
+
+void restore_filters(const Tiling& tiling, Planes from, std::int64_t outputs, float* filters,
+                     ops::Write write) {
+  HWY_DYNAMIC_DISPATCH(points_to_taps)(tiling, from, outputs, filters, write);
+}
+
+}  // namespace halay::cpu
+#endif
