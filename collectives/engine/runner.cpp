@@ -60,7 +60,8 @@ void Runner::open(const Signature& signature) {
   std::byte* payload = opening_->next_payload();
   if (collective_->reduces()) {
     std::copy_n(buffer.data, buffer.bytes(), payload);
-    return opening_->begin(signature, {buffer.type, collective_->op}, buffer.elements);
+    const int divisor = plan_->route.opens_in_shared_memory ? std::exchange(divisor_, 1) : 1;
+    return opening_->begin(signature, {buffer.type, collective_->op, divisor}, buffer.elements);
   }
   // To gather is to add up bytes, each of which only one rank gives.
   const BufferView shard = buffer.slice(plan_->own_shard);

@@ -9,6 +9,8 @@
 #include "core/base/deadline.h"
 #include "core/base/text.h"
 #include "core/comm/staged_communicator.h"
+#include <set>
+#include <bit>
 
 namespace halay::nccl {
 namespace {
@@ -42,6 +44,11 @@ class NcclCommunicator final : public DeviceCommunicator {
   }
 
   ~NcclCommunicator() override {
+    try {
+      // Aborting would spoil results that the caller has waited for only on the device.
+      if (std::uncaught_exceptions() == 0 && watchdog_.joinable()) gpu_.drain(Queue::kExchange);
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): it has been aborted already
+    }
     gpu_.set_wait_guard(this, nullptr);
     stop_watching();
   }
@@ -91,7 +98,11 @@ class NcclCommunicator final : public DeviceCommunicator {
     Collective check = collective;
     check.after = nullptr;
     check.check_only = true;
-    checks_.push_back(host().start(check));
+    const Work comparison = host().start(check);
+    // For something new NCCL first connects, which would wait for ever for a rank that differs.
+    const bool is_new = seen_.emplace(collective.kind, std::bit_width(static_cast<std::uint64_t>(collective.buffer.bytes()))).second;
+    if (is_new || collective.kind != Collective::Kind::kAllreduce) comparison.wait();
+    checks_.push_back(comparison);
 
     ready_->record(Queue::kCompute);
     ready_->hold(Queue::kExchange);
@@ -174,6 +185,8 @@ class NcclCommunicator final : public DeviceCommunicator {
   /// Of the collectives after `checked_`.
   std::vector<Work> checks_;
   std::int64_t checked_ = 0;
+  /// Kinds, each with the order of magnitude of its size.
+  std::set<std::pair<Collective::Kind, int>> seen_;
   std::unique_ptr<Event> ready_;
 
   std::mutex mutex_;

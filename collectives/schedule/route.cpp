@@ -73,7 +73,10 @@ std::vector<Stage> stages_for(const Collective& collective, const Layout& layout
               .gathers = collective.kind != Kind::kReduceScatter,
               .compressed = collective.compression != Compression::kNone};
   if (algorithm == Algorithm::kRing) return {stage};
-  if (collective.kind == Kind::kAllreduce && algorithm == Algorithm::kDoubling) {
+  // A ring's rounds grow with the hosts, so with more of them doubling stays ahead for longer.
+  const std::int64_t few_bytes = std::min<std::int64_t>(std::ssize(layout.hosts), 128) * (2 << 10);
+  const bool small = algorithm == Algorithm::kAuto && layout.hosts.size() > 1 && collective.buffer.bytes() <= few_bytes;
+  if (collective.kind == Kind::kAllreduce && (small || algorithm == Algorithm::kDoubling)) {
     stage.way = Way::kDoubling;
     stage.shards = {{0, elements}};
     // Ranks that are handed the result would get it rounded, and the others not.

@@ -8,7 +8,8 @@
 
 namespace halay {
 
-/// Integers wrap, and their average is rounded towards zero. A NaN wins a minimum or a maximum.
+/// Integers wrap, and their average is rounded towards zero. A NaN wins a minimum or a maximum,
+/// except through NCCL.
 enum class ReduceOp : std::uint8_t { kSum, kMin, kMax, kAverage, kProduct };
 
 /// The format in which float32 travels in messages. Sums are still made in float32.

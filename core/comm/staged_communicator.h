@@ -16,7 +16,6 @@ class StagedCommunicator final : public DeviceCommunicator {
   ~StagedCommunicator() override;
 
  private:
-  /// The nth collective under way takes the nth stage, so after one step none has to grow.
   struct Stage {
     Buffer memory;
     std::unique_ptr<Event> downloaded;
@@ -33,10 +32,9 @@ class StagedCommunicator final : public DeviceCommunicator {
   }
 
   std::unique_ptr<Event> mark_;
+    /// Those of the collectives after `finished_` in order, then spare ones.
   std::vector<Stage> stages_;
-  /// Stage 0 holds the collective after this ticket.
-  std::int64_t base_ = 0;
-  std::int64_t started_ = 0;
+std::int64_t started_ = 0;
   std::int64_t finished_ = 0;
 };
 

@@ -84,6 +84,7 @@ class Trainer {
   }
 
   void log_times(std::int64_t step) {
+    if (parts_.optimizer.lag() > 0) return log_gpu_times(step);
     const Seconds data = parts_.loader.waited();
     const Seconds waiting = parts_.optimizer.waited();
     const TimeSplit total{data.count(), (stepping_ - data - waiting).count(), waiting.count()};
@@ -92,6 +93,11 @@ class Trainer {
     logged_ = total;
     log::info(fmt::format("epoch {}, time: {}", sampler_.epoch_of(step),
                           describe(gather_splits(parts_.group, fresh), parts_.group)));
+  }
+
+  /// The host cannot tell a GPU's compute from its wait for NCCL.
+  void log_gpu_times(std::int64_t step) const {
+    log::info(fmt::format("epoch {}, time so far: data {:.0f}%, and the rest in compute or waiting on the GPU", sampler_.epoch_of(step), 100 * parts_.loader.waited() / stepping_));
   }
 
   void save() {

@@ -35,9 +35,9 @@ class Race {
   }
 
  private:
-  /// Small whole numbers, which differ by place and by call.
+  /// Small whole numbers, which differ by call. The period divides no piece, so a misplaced one shows.
   float pattern(std::size_t index) const {
-    return static_cast<float>(static_cast<std::int32_t>((index + calls_) & 15U));
+    return static_cast<float>(static_cast<std::uint32_t>(index + calls_) % 13);
   }
 
   template <class Call>

@@ -5,6 +5,7 @@
 #include "core/base/errors.h"
 #include "core/base/log.h"
 #include "core/base/text.h"
+#include <utility>
 
 namespace halay::cli {
 namespace {
@@ -88,9 +89,9 @@ RunSettings RunSettings::resume(const std::string& saved_json, const Flags& flag
     FlagValue& value = entry.second;
     if (saved.contains(name)) std::visit([&](auto& held) { saved[name].get_to(held); }, value);
     if (!flags.has(name) || flags.values.at(name) == value) continue;
-    // Like the rank count, accumulation changes only the rounding, and batch norm's statistics.
+    // Like the rank count, accumulation changes only the rounding, unless there is batch norm.
     if (name != "accumulate") refuse_change(name, flags.values.at(name), value);
-    value = flags.values.at(name);
+    settings.earlier_passes_ = std::exchange(value, flags.values.at(name));
   }
   if (settings.at<std::string>(kModelKey) != model.fingerprint) {
     throw InputError(
@@ -98,6 +99,10 @@ RunSettings RunSettings::resume(const std::string& saved_json, const Flags& flag
         "--out");
   }
   return settings;
+}
+
+void RunSettings::require_same_passes() const {
+  if (earlier_passes_) refuse_change("accumulate", values_.values.at("accumulate"), *earlier_passes_);
 }
 
 void RunSettings::bind_data(const std::string& fingerprint) {

@@ -23,6 +23,9 @@ class RunSettings {
   /// Records the training data's fingerprint. Throws InputError if the run began on other data.
   void bind_data(const std::string& fingerprint);
 
+  /// Throws InputError if a resume has changed --accumulate.
+  void require_same_passes() const;
+
   const Flags& values() const { return values_; }
   std::string to_json() const;
   /// For the log: "global batch 200, rmsprop at rate 0.002".
@@ -42,6 +45,7 @@ class RunSettings {
   }
 
   Flags values_;
+  std::optional<FlagValue> earlier_passes_;
 };
 
 }  // namespace halay::cli

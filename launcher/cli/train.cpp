@@ -113,10 +113,22 @@ class Launch {
     if (resuming_ || definition_.input == InputKind::kWords) options.known = notes.schema;
 
     run_together(world_, [&] { data_ = open_data(data_path_, options); });
+    if (notes.schema && !resuming_) compare_with_init(*notes.schema);
     require_same(world_, "the training data", data_.train->fingerprint());
     require_same(world_, "the test data", data_.test->fingerprint());
     run_together(world_, [&] { settings_.bind_data(data_.train->fingerprint()); });
     plan_.checkpoints = {count("keep", plan_.checkpoints.keep), settings_.to_json()};
+  }
+
+  void compare_with_init(const Schema& earlier) const {
+    const Schema& now = data_.schema;
+    const auto differs = [](bool condition, std::string_view what) {
+      if (condition) log::warning(fmt::format("--init was trained with {}", what));
+    };
+    differs(earlier.columns != now.columns, "other columns, or in another order");
+    differs(earlier.normalization != now.normalization, "another normalisation");
+    differs(earlier.classes == now.classes && earlier.class_names != now.class_names, "other class names");
+    differs(definition_.input == InputKind::kWords && (flags_.has("window") || flags_.has("min-count")), "a window and a vocabulary, which stay as they are");
   }
 
   void cache_splits() const {
@@ -131,6 +143,7 @@ class Launch {
       Device& device = job_->device();
       model_.emplace(definition_.build(data_.schema.sample, data_.schema.classes), device,
                      settings_.model_options());
+      if (model_->layout().trained_elements() < model_->layout().elements()) settings_.require_same_passes();
       model_->metadata = describe_weights(definition_, data_.schema);
 
       const LoaderOptions loading{{augmentation_.crop, augmentation_.flip}, job_->threads()};

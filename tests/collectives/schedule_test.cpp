@@ -151,6 +151,7 @@ TEST_CASE("the choice of algorithm follows size and layout") {
   using enum Stage::Way;
   CHECK(ways({0, 1, 2}, 8192).empty());
   CHECK(ways({0, 1, 2}, 8193) == std::vector{kRing});
+  CHECK(ways({0, 1, 2, 3, 4}, 8193) == std::vector{kDoubling});
   CHECK(ways({0, 0, 0}, 8193) == std::vector{kSharedMemory});
   CHECK(ways({0, 0, 1}, 8193) == std::vector{kSharedMemory, kRing, kSharedMemory});
 }

@@ -6,6 +6,15 @@ using Full = hn::ScalableTag<float>;
 using Vector = hn::Vec<Full>;
 constexpr std::int64_t kLanes = hn::MaxLanes(Full());
 
+/// Not std::array, whose constructor is compiled for another instruction set than the vectors'.
+template <int kCount>
+struct Line {
+  Vector values[kCount];  // NOLINT(modernize-avoid-c-arrays)
+
+  HWY_INLINE Vector& operator[](int index) { return values[index]; }
+  HWY_INLINE const Vector& operator[](int index) const { return values[index]; }
+};
+
 template <class Body, int... kIndex>
 HWY_INLINE void call_each(const Body& body, std::integer_sequence<int, kIndex...> /*indices*/) {
   (body(std::integral_constant<int, kIndex>()), ...);

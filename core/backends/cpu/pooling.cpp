@@ -1,7 +1,6 @@
 #include <algorithm>
 #include <array>
 #include <limits>
-#include <utility>
 
 #include "core/backends/cpu/compile.h"
 #include "core/backends/cpu/threads.h"
@@ -91,8 +90,9 @@ HWY_INLINE V larger(V best, V value) {
 template <class V>
 HWY_INLINE V claim(V input, V best, V& unclaimed) {
   const auto claims = hn::Eq(input, best);
-  return hn::IfThenElseZero(claims,
-                            std::exchange(unclaimed, hn::IfThenZeroElse(claims, unclaimed)));
+  const V share = hn::IfThenElseZero(claims, unclaimed);
+  unclaimed = hn::IfThenZeroElse(claims, unclaimed);
+  return share;
 }
 
 void max_pool_image(const ops::MaxPool& op, const Frame& frame, std::int64_t image) {

@@ -10,6 +10,8 @@ namespace halay::cpu {
 namespace {
 
 constexpr std::int64_t kBlockPixels = 96;
+/// Each worker sums a whole weight gradient of its own, so large filters get fewer workers.
+constexpr std::int64_t kMostSumElements = 16 << 20;
 
 class Patches {
  public:
@@ -215,7 +217,7 @@ Kernel by_patches(const ops::ConvolutionWeightGradient& op, Workspace& workspace
   const Patches patches(op.input.shape, op.output_gradient.shape, op.window);
   const std::int64_t outputs = op.output_gradient.channels();
   const std::int64_t all_pixels = op.output_gradient.elements() / outputs;
-  const std::int64_t workers = std::min<std::int64_t>(thread_count(), all_pixels);
+  const std::int64_t workers = std::min({std::int64_t{thread_count()}, divide_up(all_pixels, kBlockPixels), divide_up(kMostSumElements, op.weight_gradient.elements())});
   // The bias is the weight of an input that is always 1.
   const std::int64_t rows = patches.elements() + (op.bias_gradient.present() ? 1 : 0);
   WorkspaceClaim claim(workspace);

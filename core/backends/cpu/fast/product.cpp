@@ -93,7 +93,7 @@ void pack_panels(Matrix matrix, std::int64_t rows, std::int64_t columns, float* 
 template <int kRows, int kVectors>
 void multiply_tile(const Product& tile, std::int64_t last, std::int64_t right_last) {
   const Full d;
-  std::array<std::array<Vector, kVectors>, kRows> sums;
+  std::array<Line<kVectors>, kRows> sums;
   const auto offset = [](int vector, std::int64_t of_last) {
     return vector == kVectors - 1 ? of_last : vector * kLanes;
   };
@@ -116,7 +116,7 @@ void multiply_tile(const Product& tile, std::int64_t last, std::int64_t right_la
 #pragma GCC unroll 2
   for (std::int64_t step = 0; step < tile.depth;
        ++step, right += tile.right.row_stride, factors += left.column_stride) {
-    std::array<Vector, kVectors> line;
+    Line<kVectors> line;
     unrolled<kVectors>([&](auto vector) HWY_ATTR {
       line[vector] = hn::LoadU(d, right + offset(vector, right_last));
     });

@@ -5,9 +5,6 @@
 // opposite numbers and at infinity, it takes kPoints multiplications. Opposite points share their
 // even and odd terms, which halves the work of each transform.
 
-template <int kCount>
-using Line = std::array<Vector, kCount>;
-
 template <int kPoints>
 struct Points {
   static constexpr int kPairs = kPoints / 2 - 1;
@@ -50,8 +47,8 @@ template <int kPoints, int kTerms>
 HWY_INLINE Line<kPoints> evaluate(const Line<kTerms>& terms) {
   using At = Points<kPoints>;
   Line<kPoints> values;
-  values.front() = terms.front();
-  values.back() = terms.back();
+  values[0] = terms[0];
+  values[kPoints - 1] = terms[kTerms - 1];
   unrolled<At::kPairs>([&](auto pair) HWY_ATTR {
     Line<2> parts{terms[0], terms[1]};
     unrolled<kTerms - 2>([&](auto term) HWY_ATTR {
@@ -78,7 +75,7 @@ HWY_INLINE Line<kTerms> fold(const Line<kPoints>& values) {
         terms[term] = hn::MulAdd(constant(kPower), parts[term % 2], terms[term]);
       } else if (term == 0 || term == kTerms - 1) {
         terms[term] = hn::MulAdd(constant(kPower), parts[term % 2],
-                                 term == 0 ? values.front() : values.back());
+                                 term == 0 ? values[0] : values[kPoints - 1]);
       } else {
         terms[term] = hn::Mul(constant(kPower), parts[term % 2]);
       }
@@ -103,8 +100,8 @@ HWY_INLINE Line<kPoints> spread(const Line<kPoints>& pixels) {
     return sum;
   };
   Line<kPoints> values;
-  values.front() = weigh(std::integral_constant<int, -1>(), 0);
-  values.back() = weigh(std::integral_constant<int, -1>(), 1);
+  values[0] = weigh(std::integral_constant<int, -1>(), 0);
+  values[kPoints - 1] = weigh(std::integral_constant<int, -1>(), 1);
   unrolled<At::kPairs>([&](auto pair) HWY_ATTR {
     const Vector odd = weigh(pair, 1);
     const Vector even = weigh(pair, 2);

@@ -12,7 +12,7 @@ class WeightGradient {
         tiling_(std::move(tiling)),
         inputs_(tiling_.input[3]),
         outputs_(tiling_.output[3]),
-        keeps_tiles_(keeps_tiles(tiling_)),
+        keeps_tiles_(keeps_tiles(tiling_, divide_up(thread_count(), 2))),
         block_(keeps_tiles_ ? tiling_.tiles() : kBlockTiles),
         workers_(std::min<std::int64_t>(thread_count(), tiling_.tiles())),
         blank_(std::max(inputs_, outputs_)),
