@@ -5,8 +5,10 @@ set(engine_sources
   engine/executor.cpp
   engine/opening.cpp
   engine/reduce.cpp
+  engine/roll_call.cpp
   engine/runner.cpp
   engine/signature.cpp
+  engine/vigil.cpp
   schedule/algorithms.cpp
   schedule/pipeline.cpp
   schedule/route.cpp

@@ -49,6 +49,8 @@ int Session::local_rank() const {
                           local_ranks_.begin());
 }
 
+std::string Session::mpi_library() { return MpiRuntime::library(); }
+
 void Session::mpi_allreduce(std::span<float> values) const {
   if (mpi_) MpiRuntime::allreduce(values);
 }

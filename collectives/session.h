@@ -30,6 +30,9 @@ class Session {
   /// This rank's place among them.
   int local_rank() const;
 
+  /// The name and version of the MPI that halay runs on.
+  static std::string mpi_library();
+
   /// MPI's own sum over all ranks, as a baseline. Collective.
   void mpi_allreduce(std::span<float> values) const;
 

@@ -79,6 +79,7 @@ halay_library(halay_core core
   graph/plan.cpp
   graph/program.cpp
   optim/distributed_optimizer.cpp
+  optim/gradient_guard.cpp
   optim/optimizers.cpp
   optim/rate_schedule.cpp
   train/checkpoint.cpp
@@ -87,7 +88,9 @@ halay_library(halay_core core
   train/metrics.cpp
   train/predictor.cpp
   train/progress.cpp
+  train/replicas.cpp
   train/run_folder.cpp
+  train/stop_signals.cpp
   train/time_split.cpp
   train/timeline.cpp
   train/trainer.cpp

@@ -8,6 +8,7 @@ halay_executable(halay_program
   cli/bench_train.cpp
   cli/command_line.cpp
   cli/config_file.cpp
+  cli/doctor.cpp
   cli/eval.cpp
   cli/flags.cpp
   cli/generate.cpp
@@ -15,15 +16,23 @@ halay_executable(halay_program
   cli/main.cpp
   cli/model_flags.cpp
   cli/predict.cpp
+  cli/run.cpp
   cli/run_settings.cpp
   cli/text_samples.cpp
   cli/train.cpp
   cli/train_flags.cpp
-  cli/trained_model.cpp)
+  cli/trained_model.cpp
+  supervisor/host_pool.cpp
+  supervisor/hosts.cpp
+  supervisor/launch.cpp
+  supervisor/process.cpp
+  supervisor/supervisor.cpp)
 set_target_properties(halay_program PROPERTIES OUTPUT_NAME halay)
 target_compile_definitions(halay_program PRIVATE HALAY_VERSION="${PROJECT_VERSION}")
 target_link_libraries(halay_program PRIVATE halay::halay cxxopts::cxxopts
                       nlohmann_json::nlohmann_json spdlog::spdlog tomlplusplus::tomlplusplus)
+# Nothing here is in a step, and optimising it fully would double its build time.
+target_compile_options(halay_program PRIVATE $<$<CONFIG:Release>:-O1>)
 foreach(module halay_cuda halay_nccl)
   if(TARGET ${module})
     add_dependencies(halay_program ${module})

@@ -103,6 +103,8 @@ foreach(ranks 1 2 5 8)
 endforeach()
 halay_test(mpi.over_2^31_elements SLOW RANKS 3 COMMAND mpi_tests [huge])
 
+halay_test_program(saboteur faults/saboteur.cpp)
+
 halay_test_program(gpu_collectives collectives/gpu_test.cpp)
 halay_test(collectives.gpu RANKS 2 COMMAND gpu_collectives)
 

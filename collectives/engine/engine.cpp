@@ -3,6 +3,7 @@
 #include <cstdlib>
 #include <utility>
 
+#include "collectives/engine/vigil.h"
 #include "core/base/errors.h"
 #include "core/base/log.h"
 #include "core/base/text.h"
@@ -13,6 +14,7 @@ namespace {
 // Each wake-up takes a few microseconds from the compute thread.
 constexpr Seconds kShortestNap{100e-6};
 constexpr Seconds kLongestNap{1e-3};
+constexpr Seconds kLongestSleep{0.05};
 constexpr std::int64_t kLargestPageBytes = 64 << 10;
 
 }  // namespace
@@ -20,7 +22,8 @@ constexpr std::int64_t kLargestPageBytes = 64 << 10;
 Engine::Engine(std::unique_ptr<Transport> transport, EngineOptions options)
     : transport_(std::move(transport)),
       options_(options),
-      runner_(*transport_, options.segment_bytes) {
+      runner_(*transport_, options.segment_bytes),
+      roll_call_(*transport_, size()) {
   if (options.shared_memory && std::ssize(runner_.layout().hosts) < size()) {
     if (const auto window =
             open_window(Board::kBytesEach, "the ranks of a host exchange messages instead"))
@@ -143,25 +146,26 @@ std::int64_t Engine::enqueue(const Collective& collective) {
 }
 
 void Engine::await(std::int64_t ticket) {
-  std::optional<Stopwatch> silence;
+  std::optional<Vigil> vigil;
   for (int polls = 0; finished_ < ticket; ++polls) {
     if (failure_) std::rethrow_exception(failure_);
     if (advance()) {
       polls = 0;
-      silence.reset();
+      vigil.reset();
       continue;
     }
     if (polls < options_.polls_before_pausing) continue;
     polls = options_.polls_before_pausing;
-    const Seconds idle = (silence ? *silence : silence.emplace()).elapsed();
-    if (idle <= options_.timeout) {
-      transport_->pause(idle);
-      continue;
+    if (!vigil) vigil.emplace(*transport_, roll_call_, options_.timeout);
+    try {
+      vigil->check(own_note(), finished_ + 1,
+                   name_of((head_ ? *head_ : queue_[next_]).collective.kind),
+                   head_ ? runner_.awaited_peer() : rank());
+    } catch (const CommunicationError&) {
+      fail(std::current_exception());
+      throw;
     }
-    const int peer = head_ ? runner_.awaited_peer() : rank();
-    fail(std::make_exception_ptr(CommunicationError(fmt::format(
-        "no answer from rank {} on {} for {:g} s during {}", peer, host_of(peer),
-        options_.timeout.count(), name_of((head_ ? *head_ : queue_[next_]).collective.kind)))));
+    transport_->pause(vigil->elapsed());
   }
   if (const auto mismatch = mismatches_.extract(ticket)) throw MismatchError(mismatch.mapped());
 }
@@ -169,10 +173,15 @@ void Engine::await(std::int64_t ticket) {
 void Engine::run_in_background() {
   std::unique_lock lock(mutex_);
   Seconds nap = kShortestNap;
+  Stopwatch since_listening;
   while (!closing_) {
+    if (since_listening.elapsed() > kLongestSleep / 2) {
+      roll_call_.listen(own_note());
+      since_listening.restart();
+    }
     if (idle()) {
       asleep_ = true;
-      wake_.wait(lock);
+      wake_.wait_for(lock, kLongestSleep);
       asleep_ = false;
       nap = kShortestNap;
     } else {

@@ -1,10 +1,12 @@
 #pragma once
 
+#include <atomic>
 #include <condition_variable>
 #include <exception>
 #include <mutex>
 #include <thread>
 
+#include "collectives/engine/roll_call.h"
 #include "collectives/engine/runner.h"
 #include "core/comm/communicator.h"
 
@@ -28,7 +30,8 @@ struct EngineOptions {
 ///
 /// MPI moves data only while a thread is inside it. A caller that waits does that work itself.
 /// While the caller computes, a background thread does; since the two may share one core, that
-/// thread naps whenever it finds nothing to do, and sleeps while nothing is queued.
+/// thread naps whenever it finds nothing to do, and while nothing is queued wakes only to answer
+/// roll calls.
 class Engine final : public Communicator {
  public:
   /// Collective.
@@ -44,6 +47,7 @@ class Engine final : public Communicator {
   Buffer allocate(std::int64_t elements, DataType type) override;
   std::unique_ptr<Communicator> split(int color, int key) override;
   void set_timeout(Seconds timeout) override;
+  bool set_excused(bool excused) override { return excused_.exchange(excused); }
   void set_algorithm(Algorithm algorithm) override;
   void abandon() noexcept override;
 
@@ -61,6 +65,7 @@ class Engine final : public Communicator {
 
   // These need `mutex_`.
   bool idle() const { return finished_ == started_ || failure_; }
+  Note own_note() const { return {.excused = excused_, .started = started_}; }
   std::int64_t enqueue(const Collective& collective);
   void await(std::int64_t ticket);
   bool advance() noexcept;
@@ -70,6 +75,8 @@ class Engine final : public Communicator {
   std::unique_ptr<Transport> transport_;
   EngineOptions options_;
   Runner runner_;
+  RollCall roll_call_;
+  std::atomic<bool> excused_ = false;
 
   std::mutex mutex_;
   std::condition_variable wake_;

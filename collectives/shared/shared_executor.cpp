@@ -6,18 +6,10 @@ namespace halay::collectives {
 
 namespace {
 
-/// Takes cache lines from another core for writing, in one step. To read and then write them would
-/// cost two trips, which are slow between the dies of one processor.
-void take_lines(const std::byte* start, std::int64_t bytes) {
-  static const bool off = getenv("OFF");
-  if (off) return;
-  for (std::int64_t offset = 0; offset < bytes; offset += 64) {
-#if defined(__x86_64__)
-    asm volatile("prefetchw %0" : : "m"(start[offset]));
-#else
-    __builtin_prefetch(start + offset, 1);
-#endif
-  }
+/// Not memcpy, which on some AMD processors is ten times slower when the target lies a few bytes
+/// further into its page than the source.
+void copy(const std::byte* from, std::int64_t bytes, std::byte* to) {
+  Reduction{DataType::kUint8}.apply({&from, 1}, {&to, 1}, bytes);
 }
 
 }  // namespace
@@ -86,7 +78,7 @@ void SharedExecutor::work_in_place() {
                   [&](int place) { return shard_at(place, own()).data; });
   for (int place = 0; place < places(); ++place) {
     const BufferView shard = shard_at(place, place);
-    if (place != own()) std::copy_n(shard.data, shard.bytes(), shard_at(own(), place).data);
+    if (place != own()) copy(shard.data, shard.bytes(), shard_at(own(), place).data);
   }
 }
 
@@ -101,18 +93,15 @@ BufferView SharedExecutor::piece(int place, std::int64_t index) const {
 void SharedExecutor::offer(std::int64_t index) {
   for (int place = 0; place < places(); ++place) {
     const BufferView part = piece(place, index);
-    if (place != own()) std::copy_n(part.data, part.bytes(), &board_.next().payload[cell(place)]);
+    if (place != own()) copy(part.data, part.bytes(), &board_.next().payload[cell(place)]);
   }
 }
 
 void SharedExecutor::produce(std::int64_t index) {
   const BufferView part = piece(own(), index);
   if (!stage_->reduces) {
-    std::copy_n(part.data, part.bytes(), &board_.next().payload[cell(own())]);
+    copy(part.data, part.bytes(), &board_.next().payload[cell(own())]);
     return;
-  }
-  for (int place = 0; stage_->gathers && place < places(); ++place) {
-    if (place != own()) take_lines(&board_.posted(place).payload[cell(own())], part.bytes());
   }
   reduce(part.elements, [&](int place) {
     return place == own() ? part.data : &board_.posted(place).payload[cell(own())];
@@ -123,9 +112,7 @@ void SharedExecutor::collect(std::int64_t index) {
   for (int place = 0; place < places(); ++place) {
     const BufferView part = piece(place, index);
     const Board::Slot& slot = stage_->reduces ? board_.next() : board_.posted(place);
-    if (place == own()) continue;
-    if (stage_->reduces) take_lines(&slot.payload[cell(place)], part.bytes());
-    std::copy_n(&slot.payload[cell(place)], part.bytes(), part.data);
+    if (place != own()) copy(&slot.payload[cell(place)], part.bytes(), part.data);
   }
 }
 

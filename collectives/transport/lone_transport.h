@@ -22,6 +22,8 @@ class LoneTransport final : public Transport {
   }
   bool finished(int /*lane*/) override { return true; }
   void cancel() noexcept override {}
+  void send_note(int /*peer*/, const Note& /*note*/) override {}
+  std::optional<std::pair<int, Note>> take_note() override { return std::nullopt; }
 
   std::unique_ptr<Transport> among(const std::vector<int>& /*members*/,
                                    Seconds /*timeout*/) override {

@@ -27,6 +27,14 @@ bool MpiRuntime::wanted() {
          environment_text("PMIX_RANK") || environment_text("PMI_RANK");
 }
 
+std::string MpiRuntime::library() {
+  std::array<char, MPI_MAX_LIBRARY_VERSION_STRING> text{};
+  int length = 0;
+  MPI_Get_library_version(text.data(), &length);
+  const std::string_view all = text.data();
+  return std::string(all.substr(0, all.find_first_of(",\n")));
+}
+
 MpiRuntime::MpiRuntime(Seconds timeout) : timeout_(timeout), started_here_(!mpi_started()) {
   int ended = 0;
   MPI_Finalized(&ended);
@@ -54,6 +62,7 @@ void MpiRuntime::allreduce(std::span<float> values) {
 }
 
 void MpiRuntime::finalize() const {
+  stop_all_notes();
   if (!started_here_) return;
   const Deadline deadline(timeout_, no_answer(timeout_, "ending MPI"));
   MPI_Finalize();

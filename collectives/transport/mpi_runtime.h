@@ -12,6 +12,9 @@ class MpiRuntime {
   /// Whether an MPI launcher started this process, or the program has started MPI.
   static bool wanted();
 
+  /// "Open MPI v4.1.4". MPI need not have been started.
+  static std::string library();
+
   /// Collective.
   explicit MpiRuntime(Seconds timeout);
 

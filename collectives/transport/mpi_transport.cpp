@@ -1,5 +1,7 @@
 #include "collectives/transport/mpi_transport.h"
 
+#include <mutex>
+
 #include "collectives/transport/mpi_window.h"
 #include "core/base/deadline.h"
 #include "core/base/environment.h"
@@ -13,6 +15,17 @@ namespace {
 constexpr int kTag = 0;
 // Open MPI makes a group by messages on the parent communicator.
 constexpr int kGroupTag = 1;
+constexpr int kNoteTag = 2;
+
+struct NoteSwitch {
+  std::mutex mutex;
+  bool on = true;
+};
+
+NoteSwitch& note_switch() {
+  static auto* const instance = new NoteSwitch;  // Threads may outlive static objects.
+  return *instance;
+}
 
 struct Place {
   std::array<char, MPI_MAX_PROCESSOR_NAME> host{};
@@ -29,6 +42,11 @@ void check_mpi(int status, std::string_view action) {
   throw CommunicationError(fmt::format("MPI failed while {}: {}", action, text.data()));
 }
 
+void stop_all_notes() {
+  const std::lock_guard lock(note_switch().mutex);
+  note_switch().on = false;
+}
+
 MpiTransport::MpiTransport(MPI_Comm communicator) : communicator_(communicator) {
   constexpr std::string_view kAction = "grouping ranks by host";
   int size = 0;
@@ -41,6 +59,7 @@ MpiTransport::MpiTransport(MPI_Comm communicator) : communicator_(communicator) 
   Place own{.lowest_rank_on_host = rank_};
   host_name().copy(own.host.data(), own.host.size() - 1);
   check_mpi(MPI_Bcast(&own.lowest_rank_on_host, 1, MPI_INT, 0, own_host_), kAction);
+  notes_.resize(size);
   std::vector<Place> places(size);
   check_mpi(
       MPI_Allgather(&own, sizeof own, MPI_BYTE, places.data(), sizeof own, MPI_BYTE, communicator),
@@ -80,6 +99,29 @@ bool MpiTransport::finished(int lane) {
   int done = 0;
   check(MPI_Test(&message.request, &done, MPI_STATUS_IGNORE), message);
   return done != 0;
+}
+
+void MpiTransport::send_note(int peer, const Note& note) {
+  const Note& kept = notes_.at(peer)[note.is_answer ? 1 : 0] = note;
+  MPI_Request request = MPI_REQUEST_NULL;
+  // A note that cannot be sent is the silence that the roll call looks for.
+  if (MPI_Isend(&kept, sizeof kept, MPI_BYTE, peer, kNoteTag, communicator_, &request) ==
+      MPI_SUCCESS)
+    MPI_Request_free(&request);
+}
+
+std::optional<std::pair<int, Note>> MpiTransport::take_note() {
+  const std::lock_guard lock(note_switch().mutex);
+  int found = 0;
+  MPI_Message message = MPI_MESSAGE_NULL;
+  MPI_Status status;
+  if (note_switch().on)
+    MPI_Improbe(MPI_ANY_SOURCE, kNoteTag, communicator_, &found, &message, &status);
+  Note note;
+  if (found == 0 ||
+      MPI_Mrecv(&note, sizeof note, MPI_BYTE, &message, MPI_STATUS_IGNORE) != MPI_SUCCESS)
+    return std::nullopt;
+  return std::pair(status.MPI_SOURCE, note);
 }
 
 void MpiTransport::wait_for_any() {

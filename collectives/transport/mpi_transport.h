@@ -12,6 +12,9 @@ namespace halay::collectives {
 /// Throws a CommunicationError that names `action`, unless `status` is MPI_SUCCESS.
 void check_mpi(int status, std::string_view action);
 
+/// From now on no transport looks for notes, so that MPI can end while a group is still open.
+void stop_all_notes();
+
 /// Point-to-point MPI on a communicator of its own.
 class MpiTransport : public Transport {
  public:
@@ -29,6 +32,8 @@ class MpiTransport : public Transport {
   void start_receive(int lane, int peer, std::span<std::byte> bytes) override;
   bool finished(int lane) override;
   void cancel() noexcept override;
+  void send_note(int peer, const Note& note) override;
+  std::optional<std::pair<int, Note>> take_note() override;
 
   std::int64_t shareable_bytes() const override;
   std::shared_ptr<std::byte> open_window(std::int64_t bytes_each, Seconds timeout) override;
@@ -53,6 +58,8 @@ class MpiTransport : public Transport {
   std::vector<std::string> hosts_;
   std::vector<int> host_ids_;
   std::array<Message, kLanes> lanes_;
+  /// For each peer, the latest question and answer, which MPI may still be reading.
+  std::vector<std::array<Note, 2>> notes_;
 };
 
 }  // namespace halay::collectives

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -9,6 +10,15 @@
 #include "core/base/clock.h"
 
 namespace halay::collectives {
+
+/// A small message beside the collectives, by which ranks find out who is holding them up.
+struct Note {
+  bool is_answer = false;
+  /// Whether the sender is at a task that may take long.
+  bool excused = false;
+  /// How many collectives the sender has started.
+  std::int64_t started = 0;
+};
 
 /// Non-blocking messages between the ranks of a group, and memory that a host's ranks share.
 /// Messages between two ranks arrive in the order they were started. Nothing is buffered for
@@ -33,6 +43,11 @@ class Transport {
   virtual bool finished(int lane) = 0;
   /// Withdraws what it can of the messages in flight.
   virtual void cancel() noexcept = 0;
+
+  /// Never blocks. A rank has at most one question and one answer on the way to each peer.
+  virtual void send_note(int peer, const Note& note) = 0;
+  /// The sender and its note, if one has come.
+  virtual std::optional<std::pair<int, Note>> take_note() = 0;
 
   /// Called when nothing has moved for `idle`.
   virtual void pause(Seconds idle) { back_off(idle); }

@@ -38,6 +38,12 @@ class MismatchError : public Error {
   explicit MismatchError(const std::string& message) : Error(message) { mark_on_every_rank(); }
 };
 
+/// The job has saved and stopped because it was asked to. All ranks throw this.
+class Stopped : public Error {
+ public:
+  explicit Stopped(const std::string& message) : Error(message) { mark_on_every_rank(); }
+};
+
 /// A device, or a library that drives it, failed.
 class DeviceError : public Error {
  public:

@@ -56,6 +56,7 @@ void info(std::string_view message) { console().write(spdlog::level::info, "", m
 void warning(std::string_view message) {
   console().write(spdlog::level::warn, "warning: ", message);
 }
+void alert(std::string_view message) { console().write(spdlog::level::err, "warning: ", message); }
 void error(std::string_view message) { console().write(spdlog::level::err, "error: ", message); }
 void set_status_line(std::string_view text) { console().set_status(text); }
 

@@ -10,6 +10,9 @@ void mute();
 
 void info(std::string_view message);
 void warning(std::string_view message);
+/// A warning that is never muted.
+void alert(std::string_view message);
+
 /// Never muted: a rank may be the only one to know what went wrong.
 void error(std::string_view message);
 

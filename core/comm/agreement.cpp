@@ -16,7 +16,8 @@ namespace {
 constexpr char kBadInput = 'i';
 constexpr char kFailure = 'f';
 
-std::string outcome_of(const std::function<void()>& task) {
+std::string outcome_of(Communicator& group, const std::function<void()>& task) {
+  const Excuse excuse(group);
   try {
     task();
     return "";
@@ -73,7 +74,7 @@ std::string join_on_root(Communicator& group, std::string text) {
 }
 
 void run_together(Communicator& group, const std::function<void()>& task) {
-  const std::vector<std::string> outcomes = allgather_text(group, outcome_of(task));
+  const std::vector<std::string> outcomes = allgather_text(group, outcome_of(group, task));
   for (int rank = 0; rank < group.size(); ++rank) {
     const std::string& outcome = outcomes[rank];
     if (outcome.empty()) continue;
@@ -83,7 +84,8 @@ void run_together(Communicator& group, const std::function<void()>& task) {
 }
 
 void run_on_root(Communicator& group, const std::function<void()>& task) {
-  const std::string outcome = broadcast_text(group, group.rank() == 0 ? outcome_of(task) : "");
+  const std::string outcome =
+      broadcast_text(group, group.rank() == 0 ? outcome_of(group, task) : "");
   if (!outcome.empty()) raise(outcome, "");
 }
 

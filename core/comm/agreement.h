@@ -6,7 +6,8 @@
 
 #include "core/comm/communicator.h"
 
-// Small exchanges that keep all ranks on one path. Every function here is collective.
+// Small exchanges that keep all ranks on one path. Every function here is collective. A task may
+// take longer than the timeout.
 namespace halay {
 
 /// Returns the root's `text` on every rank.

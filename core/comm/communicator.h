@@ -56,6 +56,10 @@ class Communicator {
   /// How long a collective may stand still before it fails.
   virtual void set_timeout(Seconds timeout) = 0;
 
+  /// While excused, this rank may keep the others waiting beyond the timeout, as long as it is
+  /// alive. Returns the state before.
+  virtual bool set_excused(bool excused) = 0;
+
   /// For later collectives on host memory. The same on all ranks.
   virtual void set_algorithm(Algorithm algorithm) = 0;
 
@@ -86,6 +90,19 @@ class Communicator {
  protected:
   friend class Work;
   virtual void finish(std::int64_t ticket) = 0;
+};
+
+/// Excuses this rank while it lives: for work that may be slow, such as a save or an evaluation.
+class Excuse {
+ public:
+  explicit Excuse(Communicator& group) : group_(group), before_(group.set_excused(true)) {}
+  Excuse(const Excuse&) = delete;
+  Excuse& operator=(const Excuse&) = delete;
+  ~Excuse() { group_.set_excused(before_); }
+
+ private:
+  Communicator& group_;
+  bool before_;
 };
 
 }  // namespace halay

@@ -42,6 +42,7 @@ class DeviceCommunicator : public Communicator {
     return extended;
   }
 
+  bool set_excused(bool excused) final { return host_.set_excused(excused); }
   void set_algorithm(Algorithm algorithm) final { host_.set_algorithm(algorithm); }
 
   void set_timeout(Seconds timeout) override { host_.set_timeout(timeout); }

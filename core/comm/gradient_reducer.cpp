@@ -30,8 +30,9 @@ GradientReducer::~GradientReducer() {
   if (!under_way_.empty()) group_.abandon();
 }
 
-void GradientReducer::add(BufferView buffer) {
-  under_way_.push_back(group_.start({.kind = Collective::Kind::kAllreduce, .buffer = buffer}));
+void GradientReducer::add(BufferView buffer, ReduceOp op) {
+  under_way_.push_back(
+      group_.start({.kind = Collective::Kind::kAllreduce, .buffer = buffer, .op = op}));
 }
 
 void GradientReducer::mark_ready(std::int64_t elements) {

@@ -24,8 +24,10 @@ class GradientReducer {
   GradientReducer& operator=(const GradientReducer&) = delete;
   ~GradientReducer();
 
-  /// Sums a buffer outside the arena along with this step's buckets.
-  void add(BufferView buffer);
+  const std::vector<Range>& buckets() const { return buckets_; }
+
+  /// Reduces a buffer outside the arena along with this step's buckets.
+  void add(BufferView buffer, ReduceOp op = ReduceOp::kSum);
 
   /// The first `elements` of the arena are final: starts every bucket that lies within them.
   void mark_ready(std::int64_t elements);

@@ -292,6 +292,14 @@ struct MovingAverage {
   Operands operands() const { return {values, average}; }
 };
 
+/// If an element i of `values` is NaN or infinite, lowers `first`, one float64, to `base` + i.
+struct FindNonFinite {
+  static constexpr std::string_view kName = "find_non_finite";
+  Operand values, first;
+  std::int64_t base = 0;
+  Operands operands() const { return {values, first}; }
+};
+
 /// Scales `values` down, in place, to a Euclidean norm of at most `max_norm`.
 struct ClipNorm {
   static constexpr std::string_view kName = "clip_norm";
@@ -336,8 +344,8 @@ using Op =
                  MaxPoolGradient, AveragePool, AveragePoolGradient, ChannelSums, BatchNorm,
                  BatchNormGradient, BatchNormShare, BatchNormInference, MatrixProduct, SumRows,
                  Transpose, CopyRows, Embed, EmbedGradient, LstmCell, LstmCellGradient, Add, Relu,
-                 ReluGradient, Dropout, SoftmaxCrossEntropy, SquaredError, MovingAverage, ClipNorm,
-                 SgdUpdate, RmsPropUpdate, AdamUpdate>;
+                 ReluGradient, Dropout, SoftmaxCrossEntropy, SquaredError, MovingAverage,
+                 FindNonFinite, ClipNorm, SgdUpdate, RmsPropUpdate, AdamUpdate>;
 
 std::string_view name_of(const Op& op);
 

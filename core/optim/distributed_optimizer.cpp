@@ -3,18 +3,24 @@
 #include "core/base/errors.h"
 #include "core/base/text.h"
 #include "core/base/trace.h"
+#include "core/comm/agreement.h"
 
 namespace halay {
 namespace {
 
+bool has_gpu(const Model& model, Communicator& group) {
+  std::array<std::int32_t, 1> any{model.device().memory() == Memory::kHost ? 0 : 1};
+  group.allreduce(view_of(any), ReduceOp::kMax);
+  return any[0] != 0;
+}
+
 /// On CPUs, the gradients move to memory that the ranks of a host share.
-GradientReducer reducer_for(Model& model, Communicator& group, const DistributedOptions& options) {
-  std::array<std::int32_t, 1> any_gpu{model.device().memory() == Memory::kHost ? 0 : 1};
-  group.allreduce(view_of(any_gpu), ReduceOp::kMax);
-  if (any_gpu[0] == 0 && group.size() > 1)
+GradientReducer reducer_for(Model& model, Communicator& group, const DistributedOptions& options,
+                            bool any_gpu) {
+  if (!any_gpu && group.size() > 1)
     model.move_gradients(group.allocate(model.layout().elements(), DataType::kFloat32));
   const std::int64_t usual =
-      any_gpu[0] == 0 ? DistributedOptions::kCpuBucketBytes : DistributedOptions::kGpuBucketBytes;
+      any_gpu ? DistributedOptions::kGpuBucketBytes : DistributedOptions::kCpuBucketBytes;
   const std::int64_t bucket_bytes = options.bucket_bytes > 0 ? options.bucket_bytes : usual;
   return {model.gradients(), gradient_buckets(model.layout(), bucket_bytes, options.compression),
           group, options.compression, model.layout().trained_elements()};
@@ -53,7 +59,8 @@ DistributedOptimizer::DistributedOptimizer(Optimizer local, Model& model, Commun
     : local_(std::move(local)),
       model_(model),
       group_(group),
-      reducer_(reducer_for(model, group, options)) {
+      any_gpu_(has_gpu(model, group)),
+      reducer_(reducer_for(model, group, options, any_gpu_)) {
   Device& device = model.device();
   const auto slot_for = [&](BufferView arena) {
     slots_.push_back(arena.data);
@@ -77,8 +84,9 @@ DistributedOptimizer::DistributedOptimizer(Optimizer local, Model& model, Commun
                                           .decay = 0.9}));
   }
   for (KeptScore& kept : scores_) {
-    kept = {device.allocate_staging(Model::kTotals, DataType::kFloat64), device.make_event()};
+    kept = {device.allocate_staging(Model::kTotals + 1, DataType::kFloat64), device.make_event()};
   }
+  guard_.emplace(model, reducer_.buckets(), group.rank());
   model.set_listener(this);
 }
 
@@ -96,6 +104,7 @@ void DistributedOptimizer::on_start(std::int64_t samples) {
 void DistributedOptimizer::on_gradients_ready(std::int64_t elements) {
   if (phase_ == Phase::kForward) reducer_.add(model_.totals());
   phase_ = Phase::kReducing;
+  guard_->search_through(elements);
   reducer_.mark_ready(elements);
 }
 
@@ -105,21 +114,37 @@ void DistributedOptimizer::on_exchange(BufferView values) {
 
 void DistributedOptimizer::step() {
   if (phase_ != Phase::kReducing) throw InputError("step was called before forward_backward");
+  reducer_.add(guard_->finding(), ReduceOp::kMin);
+  guard_->rewind();
   timed(waited_, [&] { reducer_.finish(); });
   const trace::Span span("update");
   phase_ = Phase::kIdle;
+  keep_score(steps_ + 1);
   ++steps_;
-  keep_score();
   const Frame frame{.slots = slots_, .step = steps_, .learning_rate = local_.learning_rate};
   for (const Kernel& kernel : kernels_) kernel(frame);
 }
 
-void DistributedOptimizer::keep_score() {
-  KeptScore& kept = scores_[steps_ % kKeptScores];
-  model_.device().copy(model_.totals(), kept.totals.view(), Queue::kCompute);
+void DistributedOptimizer::keep_score(std::int64_t step) {
+  KeptScore& kept = scores_[step % kKeptScores];
+  Device& device = model_.device();
+  device.copy(model_.totals(), kept.totals.view().slice({0, Model::kTotals}), Queue::kCompute);
+  device.copy(guard_->finding(), kept.totals.view().slice({Model::kTotals, Model::kTotals + 1}),
+              Queue::kCompute);
   kept.copied->record(Queue::kCompute);
-  kept.step = steps_;
+  kept.step = step;
   kept.samples = samples_;
+  if (!any_gpu_) require_finite(kept);
+}
+
+void DistributedOptimizer::require_finite(const KeptScore& kept) const {
+  const double finding = kept.totals.view().as<const double>()[Model::kTotals];
+  if (finding == 0) return;
+  const auto [rank, tensor] = guard_->culprit(finding);
+  throw_on_every_rank(
+      Error(fmt::format("training has diverged at step {}: the gradient of {} on rank {} on {} is "
+                        "not finite; try a lower rate, or look at that rank's data",
+                        kept.step, tensor, rank, group_.host_of(rank))));
 }
 
 Score DistributedOptimizer::score(std::int64_t step) const {
@@ -128,6 +153,7 @@ Score DistributedOptimizer::score(std::int64_t step) const {
   }
   const KeptScore& kept = scores_[step % kKeptScores];
   model_.device().wait(*kept.copied);
+  require_finite(kept);
   const std::span<const double> totals = kept.totals.view().as<const double>();
   return {totals[0], static_cast<std::int64_t>(totals[1]), kept.samples,
           model_.graph().objective()};

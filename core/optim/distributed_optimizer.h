@@ -5,6 +5,7 @@
 #include "core/comm/gradient_reducer.h"
 #include "core/graph/model.h"
 #include "core/graph/score.h"
+#include "core/optim/gradient_guard.h"
 #include "core/optim/optimizers.h"
 
 namespace halay {
@@ -39,7 +40,9 @@ class DistributedOptimizer final : private BackwardListener {
                        const DistributedOptions& options = {});
   ~DistributedOptimizer() override;
 
-  /// Waits for the gradients' sum, then updates the weights. Collective.
+  /// Waits for the gradients' sum, then updates the weights. Collective. If a rank's gradient is
+  /// not finite, all ranks throw instead; on a GPU they do so from `score`, and the weights are
+  /// lost.
   void step();
 
   /// Updates so far.
@@ -48,7 +51,13 @@ class DistributedOptimizer final : private BackwardListener {
   /// The score of a recent step's global batch, before its update. Waits for the device to get
   /// there: on a GPU, asking for an earlier step than the last keeps it busy.
   Score score(std::int64_t step) const;
+  /// False until this object has taken a step.
+  bool has_score() const { return steps_ > 0 && scores_[steps_ % kKeptScores].step == steps_; }
   Score score() const { return score(steps_); }
+
+  /// How many steps the host should stay ahead of the scores that it asks for. The same on all
+  /// ranks.
+  std::int64_t lag() const { return any_gpu_ ? 2 : 0; }
 
   /// How long steps have waited for collectives so far.
   Seconds waited() const { return waited_; }
@@ -68,6 +77,7 @@ class DistributedOptimizer final : private BackwardListener {
   enum class Phase : std::uint8_t { kIdle, kForward, kReducing };
 
   struct KeptScore {
+    /// The totals, then the guard's finding.
     Buffer totals;
     std::unique_ptr<Event> copied;
     std::int64_t step = 0;
@@ -77,16 +87,20 @@ class DistributedOptimizer final : private BackwardListener {
   void on_start(std::int64_t samples) override;
   void on_gradients_ready(std::int64_t elements) override;
   void on_exchange(BufferView values) override;
-  void keep_score();
+  void keep_score(std::int64_t step);
+  void require_finite(const KeptScore& kept) const;
 
   Optimizer local_;
   Model& model_;
   Communicator& group_;
+  bool any_gpu_;
   std::vector<Buffer> state_;
   /// The kernels' slots: weights, gradients, then the state.
   std::vector<std::byte*> slots_;
   std::vector<Kernel> kernels_;
   std::array<KeptScore, kKeptScores> scores_;
+  /// Before the reducer, which may be writing to it until its end.
+  std::optional<GradientGuard> guard_;
   GradientReducer reducer_;
   Phase phase_ = Phase::kIdle;
   std::int64_t samples_ = 0;

@@ -6,6 +6,7 @@
 #include "core/base/log.h"
 #include "core/base/text.h"
 #include "core/comm/agreement.h"
+#include "core/train/replicas.h"
 #include "core/train/weights.h"
 
 namespace halay {
@@ -59,26 +60,6 @@ void prune(const Path& run, std::int64_t newest_step, std::int64_t keep) {
   }
 }
 
-void write_checkpoint(const Path& run, const Model& model, const DistributedOptimizer& optimizer,
-                      const CheckpointOptions& options) {
-  TensorFile file = export_weights(model);
-  const Metadata weights_metadata = file.metadata;
-  NamedTensors state = optimizer.state(kOptimizerPrefix);
-  refuse_to_save_non_finite(state);
-  file.tensors.merge(state);
-  file.metadata.insert({{kFormatKey, kFormatVersion},
-                        {kStepKey, std::to_string(optimizer.steps())},
-                        {kOptimizerKey, optimizer.name()},
-                        {kSettingsKey, options.settings}});
-  make_folder(folder_of(run));
-  write_safetensors(folder_of(run) / name_for(optimizer.steps()), file, Seal::kChecksum);
-
-  drop_optimizer_state(file.tensors);
-  file.metadata = weights_metadata;
-  write_safetensors(weights_path(run), file);
-  prune(run, optimizer.steps(), options.keep);
-}
-
 void apply(Checkpoint checkpoint, Model& model, DistributedOptimizer& optimizer) {
   const auto require = [&](std::string_view what, const std::string& saved,
                            const std::string& own) {
@@ -99,9 +80,37 @@ void apply(Checkpoint checkpoint, Model& model, DistributedOptimizer& optimizer)
 
 Path weights_path(const Path& run) { return run / "model.safetensors"; }
 
+Snapshot::Snapshot(const Model& model, const DistributedOptimizer& optimizer,
+                   CheckpointOptions options)
+    : weights_(export_weights(model)),
+      state_(optimizer.state(kOptimizerPrefix)),
+      step_(optimizer.steps()),
+      optimizer_(optimizer.name()),
+      options_(std::move(options)) {}
+
+void Snapshot::write(const Path& run) && {
+  refuse_to_save_non_finite(state_);
+  TensorFile file{std::move(weights_.tensors), weights_.metadata};
+  file.tensors.merge(state_);
+  file.metadata.insert({{kFormatKey, kFormatVersion},
+                        {kStepKey, std::to_string(step_)},
+                        {kOptimizerKey, optimizer_},
+                        {kSettingsKey, options_.settings}});
+  make_folder(folder_of(run));
+  write_safetensors(folder_of(run) / name_for(step_), file, Seal::kChecksum);
+
+  drop_optimizer_state(file.tensors);
+  file.metadata = weights_.metadata;
+  write_safetensors(weights_path(run), file);
+  prune(run, step_, options_.keep);
+}
+
 void save_checkpoint(const Path& run, const Model& model, const DistributedOptimizer& optimizer,
                      Communicator& group, const CheckpointOptions& options) {
-  run_on_root(group, [&] { write_checkpoint(run, model, optimizer, options); });
+  // On a GPU, this is where a step that was not finite comes to light.
+  if (optimizer.has_score()) optimizer.score();
+  require_identical_replicas(model, group, optimizer.steps());
+  run_on_root(group, [&] { Snapshot(model, optimizer, options).write(run); });
 }
 
 std::optional<Checkpoint> read_latest_checkpoint(const Path& run) {

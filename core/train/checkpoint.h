@@ -26,6 +26,21 @@ void save_checkpoint(const Path& run, const Model& model, const DistributedOptim
 bool load_checkpoint(const Path& run, Model& model, DistributedOptimizer& optimizer,
                      Communicator& group);
 
+/// A copy of all that a checkpoint holds, which any thread can write while training goes on.
+class Snapshot {
+ public:
+  Snapshot(const Model& model, const DistributedOptimizer& optimizer, CheckpointOptions options);
+
+  void write(const Path& run) &&;
+
+ private:
+  TensorFile weights_;
+  NamedTensors state_;
+  std::int64_t step_;
+  std::string optimizer_;
+  CheckpointOptions options_;
+};
+
 // The two halves of `load_checkpoint`, for a caller that builds its model from the settings.
 
 struct Checkpoint {

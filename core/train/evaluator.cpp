@@ -32,6 +32,7 @@ Evaluator::Evaluator(const DatasetPointer& data, Model& model, Communicator& gro
 }
 
 Score Evaluator::evaluate() {
+  const Excuse excuse(group_);
   Device& device = model_.device();
   device.zero(totals_.view());
   for (const Batch& batch : loader_.steps(own_batches_)) model_.evaluate(batch, totals_.view());

@@ -17,14 +17,13 @@ class Stepper {
       : model_(model),
         optimizer_(optimizer),
         report_(std::move(report)),
-        lag_(model.device().memory() == Memory::kHost ? 0 : 2),
         reported_(optimizer.steps()) {}
 
   /// Collective.
   void step(const Batch& batch) {
     model_.forward_backward(batch);
     optimizer_.step();
-    report_through(optimizer_.steps() - lag_);
+    report_through(optimizer_.steps() - optimizer_.lag());
   }
 
   /// Reports all that is outstanding, then runs `task`, whose time no step is charged with.
@@ -45,7 +44,6 @@ class Stepper {
   Model& model_;
   DistributedOptimizer& optimizer_;
   Report report_;
-  std::int64_t lag_;
   std::int64_t reported_;
   Stopwatch clock_;
 };

@@ -1,6 +1,7 @@
 #include "core/train/trainer.h"
 
 #include <cmath>
+#include <future>
 
 #include "core/base/errors.h"
 #include "core/base/log.h"
@@ -9,11 +10,16 @@
 #include "core/base/trace.h"
 #include "core/comm/agreement.h"
 #include "core/train/progress.h"
+#include "core/train/replicas.h"
 #include "core/train/stepper.h"
+#include "core/train/stop_signals.h"
 #include "core/train/time_split.h"
 
 namespace halay {
 namespace {
+
+constexpr Seconds kLongestUnsaved{600};
+constexpr std::int64_t kStepsBetweenChecks = 100;
 
 /// All ranks hold the same score, so all of them stop here together.
 void require_finite(const Score& score, std::string_view kind, std::int64_t step) {
@@ -38,29 +44,58 @@ class Trainer {
 
   std::optional<EvalReport> run() {
     for (const Batch& batch : parts_.loader.steps({parts_.optimizer.steps() + 1, last_step_ + 1})) {
-      const std::int64_t step = batch.step;
-      parts_.optimizer.set_learning_rate(plan_.schedule.at(step));
+      parts_.optimizer.set_learning_rate(plan_.schedule.at(batch.step));
       stepper_.step(batch);
-      if (plan_.sample_every > 0 && step % plan_.sample_every == 0)
-        stepper_.pause([&] { parts_.sample(step); });
-
-      const bool milestone = step % sampler_.steps_per_epoch() == 0 || step == last_step_;
-      if (milestone || (plan_.checkpoint_every > 0 && step % plan_.checkpoint_every == 0)) {
-        stepper_.pause([&] {
-          // The evaluation's line comes first, so that a resume from this step keeps it.
-          if (milestone) evaluate(step);
-          if (milestone) log_times(step);
-          save();
-        });
-      }
-      constexpr std::int64_t kStepsBetweenFlushes = 500;
-      if (parts_.timeline != nullptr && (milestone || step % kStepsBetweenFlushes == 0))
-        stepper_.pause([&] { parts_.timeline->flush(); });
+      after_step(batch.step, agree_on_wishes());
     }
+    finish_saving();
     return last_evaluation_;
   }
 
  private:
+  /// What any rank wants after a step.
+  struct Wishes {
+    bool stop = false;
+    bool save = false;
+    bool see_to_last_save = false;
+  };
+
+  Wishes agree_on_wishes() {
+    const bool written =
+        writing_.valid() && writing_.wait_for(Seconds()) == std::future_status::ready;
+    Wishes wishes{stop_requested(),
+                  plan_.checkpoint_every == 0 && since_save_.elapsed() > kLongestUnsaved, written};
+    parts_.group.allreduce(view_of(std::as_writable_bytes(std::span(&wishes, 1))), ReduceOp::kMax);
+    return wishes;
+  }
+
+  void after_step(std::int64_t step, const Wishes& wishes) {
+    const auto every = [&](std::int64_t steps) { return steps > 0 && step % steps == 0; };
+    const bool stops = wishes.stop && step < last_step_;
+    const bool milestone = every(sampler_.steps_per_epoch()) || step == last_step_;
+    const bool saves = milestone || stops || wishes.save || every(plan_.checkpoint_every);
+    if (wishes.see_to_last_save) finish_saving();
+    if (!saves && !every(kStepsBetweenChecks) && !every(plan_.sample_every)) return;
+
+    stepper_.pause([&] {
+      const Excuse excuse(parts_.group);
+      require_identical_replicas(parts_.model, parts_.group, step);
+      if (every(plan_.sample_every)) parts_.sample(step);
+      // The evaluation's line comes before the save, so that a resume from this step keeps it.
+      if (milestone) evaluate(step);
+      if (milestone) log_times(step);
+      if (saves) start_saving();
+      if (parts_.timeline != nullptr) parts_.timeline->flush();
+      // Rank 0 may have had the most to do, and the next collective may be a GPU's, which knows no
+      // excuse.
+      parts_.group.barrier();
+    });
+    if (!stops) return;
+    finish_saving();
+    throw Stopped(fmt::format(
+        "stopped on a signal after step {}, which is saved; run it again to go on", step));
+  }
+
   void report(std::int64_t step, const Score& score, Seconds time) {
     require_finite(score, "training", step);
     stepping_ += time;
@@ -97,14 +132,31 @@ class Trainer {
 
   /// The host cannot tell a GPU's compute from its wait for NCCL.
   void log_gpu_times(std::int64_t step) const {
-    log::info(fmt::format("epoch {}, time so far: data {:.0f}%, and the rest in compute or waiting on the GPU", sampler_.epoch_of(step), 100 * parts_.loader.waited() / stepping_));
+    log::info(fmt::format(
+        "epoch {}, time so far: data {:.0f}%, and the rest in compute or waiting on the GPU",
+        sampler_.epoch_of(step), 100 * parts_.loader.waited() / stepping_));
   }
 
-  void save() {
+  void start_saving() {
     const trace::Span span("save");
-    // A checkpoint must not outlast the lines of its own steps in a power cut.
-    if (parts_.metrics != nullptr) parts_.metrics->sync();
-    save_checkpoint(plan_.run, parts_.model, parts_.optimizer, parts_.group, plan_.checkpoints);
+    run_on_root(parts_.group, [&] {
+      if (writing_.valid()) writing_.get();
+      writing_ = std::async(
+          std::launch::async,
+          [this, snapshot = Snapshot(parts_.model, parts_.optimizer, plan_.checkpoints)]() mutable {
+            // A checkpoint must not outlast the lines of its own steps in a power cut.
+            if (parts_.metrics != nullptr) parts_.metrics->sync();
+            std::move(snapshot).write(plan_.run);
+          });
+    });
+    since_save_.restart();
+  }
+
+  /// A failure is thrown on every rank.
+  void finish_saving() {
+    run_on_root(parts_.group, [&] {
+      if (writing_.valid()) writing_.get();
+    });
   }
 
   const TrainingPlan& plan_;
@@ -116,6 +168,9 @@ class Trainer {
   std::optional<EvalReport> last_evaluation_;
   Seconds stepping_{};
   TimeSplit logged_;
+  Stopwatch since_save_;
+  /// On rank 0. Its destructor waits, so a save under way survives a failure of the job.
+  std::future<void> writing_;
 };
 
 }  // namespace

@@ -13,7 +13,7 @@ struct TrainingPlan {
   RateSchedule schedule;
   Path run;
   CheckpointOptions checkpoints;
-  /// In steps, beside each epoch's end and the run's. 0 for none.
+  /// In steps, beside each epoch's end and the run's. With 0, after ten minutes without one.
   std::int64_t checkpoint_every = 0;
   /// In steps. With 0, the metrics get every step and the log goes by the clock.
   std::int64_t log_every = 0;
@@ -38,7 +38,8 @@ struct TrainingParts {
 };
 
 /// Trains from the optimizer's step to the plan's last, evaluating and saving after each epoch and
-/// at the end. Returns the last evaluation. Collective.
+/// at the end. Returns the last evaluation. Once `stop_requested` on any rank, it saves and throws
+/// Stopped. Collective.
 std::optional<EvalReport> train(const TrainingPlan& plan, const TrainingParts& parts);
 
 }  // namespace halay

@@ -28,5 +28,10 @@ Command predict_command();
 Command generate_command();
 Command bench_allreduce_command();
 Command bench_train_command();
+Command doctor_command();
+
+/// Only for its help: `supervise_from` runs it, outside any job, and returns the exit status.
+Command run_command();
+int supervise_from(const std::vector<std::string>& arguments);
 
 }  // namespace halay::cli

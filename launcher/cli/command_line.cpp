@@ -29,7 +29,7 @@ Example:
   mpirun -np 2 halay train --model mnist-cnn --data /usr/share/datasets/fashion-mnist \
       --out runs/first --epochs 2
 
-Exit status: 0 done, 1 failure while running, 2 bad usage or bad input.
+Exit status: 0 done, 1 failure while running, 2 bad usage or bad input, 75 stopped by a signal.
 )";
 }
 

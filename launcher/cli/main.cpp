@@ -5,24 +5,27 @@
 #include "core/base/log.h"
 #include "core/base/text.h"
 #include "core/comm/agreement.h"
+#include "core/train/stop_signals.h"
 #include "launcher/cli/command_line.h"
+#include "launcher/exit_status.h"
 
 namespace halay::cli {
 namespace {
 
-constexpr int kDone = 0;
-constexpr int kFailure = 1;
-constexpr int kBadInput = 2;
-
 int status_for(const std::exception& error) {
-  return dynamic_cast<const InputError*>(&error) != nullptr ? kBadInput : kFailure;
+  return dynamic_cast<const InputError*>(&error) != nullptr ? kExitBadInput : kExitFailure;
+}
+
+std::vector<Command> all_commands() {
+  return {train_command(),       eval_command(),  predict_command(),
+          generate_command(),    run_command(),   bench_allreduce_command(),
+          bench_train_command(), doctor_command()};
 }
 
 void dispatch(const std::shared_ptr<Session>& session, const std::vector<std::string>& arguments) {
-  const std::vector<Command> commands{train_command(),           eval_command(),
-                                      predict_command(),         generate_command(),
-                                      bench_allreduce_command(), bench_train_command()};
+  const std::vector<Command> commands = all_commands();
   Communicator& world = session->world();
+  require_same(world, "halay's version", HALAY_VERSION);
   Invocation invocation;
   run_together(world, [&] { invocation = parse_command_line(commands, arguments); });
   require_same(world, "the command",
@@ -37,9 +40,12 @@ void dispatch(const std::shared_ptr<Session>& session, const std::vector<std::st
 /// An error that all ranks share is printed once, and the job still closes in order.
 int run_and_close(const std::shared_ptr<Session>& session,
                   const std::vector<std::string>& arguments) {
-  int status = kDone;
+  int status = kExitDone;
   try {
     dispatch(session, arguments);
+  } catch (const Stopped& stop) {
+    log::info(stop.what());
+    status = kExitStopped;
   } catch (const Error& error) {
     if (!error.on_every_rank()) throw;
     if (session->world().rank() == 0) log::error(error.what());
@@ -54,12 +60,18 @@ int run(const std::vector<std::string>& arguments) {
   (void)std::signal(SIGXFSZ, SIG_IGN);
   std::shared_ptr<Session> session;
   try {
+    const std::string first = arguments.empty() ? "" : arguments[0];
+    // The supervisor is no rank, also inside a SLURM allocation.
+    if (first == "run") return supervise_from(arguments);
+    if (first == "train") catch_stop_signals();
     session = std::make_shared<Session>();
     return run_and_close(session, arguments);
   } catch (const std::exception& error) {
     // Only this rank knows. Leaving without closing makes the launcher end the others.
     std::string origin;
-    if (session && session->world().size() > 1) {
+    // A timeout names the guilty rank, which is not this one.
+    if (session && session->world().size() > 1 &&
+        !std::string_view(error.what()).starts_with("no answer from")) {
       const Communicator& world = session->world();
       origin = fmt::format("rank {} on {}: ", world.rank(), world.host_of(world.rank()));
     }

@@ -91,8 +91,8 @@ class Launch {
     for (const auto& [name, value] : settings_.values().values) {
       require_same(world_, "--" + name, to_text(value));
     }
-    for (const std::string name :
-         {"epochs", "steps", "checkpoint-every", "no-eval", "cache-mib", "compression"}) {
+    for (const std::string name : {"epochs", "steps", "checkpoint-every", "no-eval", "cache-mib",
+                                   "compression", "sample-every"}) {
       require_same(world_, "--" + name,
                    flags_.has(name) ? to_text(flags_.values.at(name)) : "no such flag");
     }
@@ -127,8 +127,11 @@ class Launch {
     };
     differs(earlier.columns != now.columns, "other columns, or in another order");
     differs(earlier.normalization != now.normalization, "another normalisation");
-    differs(earlier.classes == now.classes && earlier.class_names != now.class_names, "other class names");
-    differs(definition_.input == InputKind::kWords && (flags_.has("window") || flags_.has("min-count")), "a window and a vocabulary, which stay as they are");
+    differs(earlier.classes == now.classes && earlier.class_names != now.class_names,
+            "other class names");
+    differs(
+        definition_.input == InputKind::kWords && (flags_.has("window") || flags_.has("min-count")),
+        "a window and a vocabulary, which stay as they are");
   }
 
   void cache_splits() const {
@@ -143,7 +146,8 @@ class Launch {
       Device& device = job_->device();
       model_.emplace(definition_.build(data_.schema.sample, data_.schema.classes), device,
                      settings_.model_options());
-      if (model_->layout().trained_elements() < model_->layout().elements()) settings_.require_same_passes();
+      if (model_->layout().trained_elements() < model_->layout().elements())
+        settings_.require_same_passes();
       model_->metadata = describe_weights(definition_, data_.schema);
 
       const LoaderOptions loading{{augmentation_.crop, augmentation_.flip}, job_->threads()};

@@ -48,7 +48,8 @@ std::vector<FlagGroup> train_flags() {
         integer_flag("log-every", 1,
                      "Record and log every Nth step. Default: metrics.jsonl gets every step, and "
                      "the log a line every 10 s."),
-        integer_flag("checkpoint-every", 1, "Save every N steps, beside each epoch's end."),
+        integer_flag("checkpoint-every", 1,
+                     "Save every N steps, beside each epoch's end. Default: every 10 minutes."),
         integer_flag("sample-every", 1, "Print text at three temperatures every N steps."),
         integer_flag("keep", 1, "How many checkpoints to keep. Default: 3."), timeline_flag(),
         switch_flag("json", "Print the last evaluation as JSON.")}},

@@ -235,7 +235,23 @@ TEST_CASE("a silent peer ends the wait, and the communicator with it") {
       group.barrier();
     }
   });
-  CHECK(failures[0] == "no answer from rank 1 on host1 for 0.05 s during allreduce");
+  CHECK(
+      failures[0] ==
+      "no answer from rank 1 on host1 for 0.05 s during allreduce: it is frozen, dead or cut off");
+}
+
+TEST_CASE("an excused rank may keep the others waiting") {
+  Job job(GENERATE(std::vector{0, 1, 2}, std::vector{0, 0, 0}));
+  const auto failures = try_ranks(job, [](Communicator& group) {
+    group.barrier();
+    group.set_timeout(Seconds(1));
+    if (group.rank() == 1) {
+      const Excuse excuse(group);
+      std::this_thread::sleep_for(Seconds(1.5));
+    }
+    group.barrier();
+  });
+  CHECK(failures == Names(3));
 }
 
 TEST_CASE("sizes that do not fit the buffer are refused") {

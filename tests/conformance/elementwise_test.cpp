@@ -100,6 +100,21 @@ TEST_CASE("squared error") {
                                  backward ? trial.output({rows, 1}) : ops::Operand()}});
 }
 
+TEST_CASE("finding the first value that is not finite") {
+  const double planted = GENERATE(as<double>(), 3e38, NAN, -INFINITY);
+  const std::int64_t place = GENERATE(0, 20'001, 40'002);
+  const double before = GENERATE(1.0, 1e9);
+  std::vector<double> values(40'003, 1);
+  values[place] = values.back() = planted;
+  Trial trial;
+  const ops::FindNonFinite op{trial.exactly({40'003}, values),
+                              trial.exactly({1}, {before}, DataType::kFloat64), 70};
+  const double expected =
+      std::isfinite(planted) ? before : std::min(before, static_cast<double>(70 + place));
+  for_each_device(
+      [&](Device& device) { CHECK(trial.run(device, {op})[op.first.slot][0] == expected); });
+}
+
 TEST_CASE("moving average") {
   const Shape shape{GENERATE(1, 67, 40'001)};
   Trial trial;

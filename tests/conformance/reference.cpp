@@ -92,6 +92,13 @@ static void compute(const ops::SquaredError& op, const Call& call) {
   }
 }
 
+static void compute(const ops::FindNonFinite& op, const Call& call) {
+  for (Index i = 0; i < op.values.elements(); ++i) {
+    if (!std::isfinite(call[op.values][i]))
+      call[op.first][0] = std::min(call[op.first][0], static_cast<double>(op.base + i));
+  }
+}
+
 static void compute(const ops::MovingAverage& op, const Call& call) {
   for (Index i = 0; i < op.values.elements(); ++i) {
     call[op.average][i] = op.decay * call[op.average][i] + (1 - op.decay) * call[op.values][i];

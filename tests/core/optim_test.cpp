@@ -45,6 +45,7 @@ class WatchingGroup final : public Communicator {
   int size() const override { return 1; }
   std::string host_of(int /*rank*/) const override { return ""; }
   void set_timeout(Seconds /*timeout*/) override {}
+  bool set_excused(bool /*excused*/) override { return false; }
   void set_algorithm(Algorithm /*algorithm*/) override {}
   void abandon() noexcept override {}
   Buffer allocate(std::int64_t /*elements*/, DataType /*type*/) override { return {}; }

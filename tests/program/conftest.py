@@ -1,8 +1,10 @@
 import pytest
 
-from idx_files import write_fashion
+pytest.register_assert_rewrite("jobs", "probe", "rig")
 
-pytest.register_assert_rewrite("probe", "rig")
+import jobs  # noqa: E402
+import rig  # noqa: E402
+from idx_files import write_fashion  # noqa: E402
 
 
 def pytest_addoption(parser):
@@ -29,3 +31,12 @@ def tiny_data(tmp_path):
 def small_data(tmp_path_factory):
     """62 training and 101 test images of full size."""
     return write_fashion(tmp_path_factory.mktemp("small"), train=62, test=101)
+
+
+@pytest.fixture(scope="session")
+def unbroken_run(tmp_path_factory):
+    """The data and the run folder of `jobs.SETTINGS` on 3 ranks."""
+    folder = tmp_path_factory.mktemp("unbroken")
+    data = write_fashion(folder / "data", train=400, test=11, stride=2)
+    rig.run(jobs.train_line(data, folder / "run"), ranks=3)
+    return data, folder / "run"

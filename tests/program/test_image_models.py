@@ -155,7 +155,7 @@ def test_imagenet_weights_give_pytorchs_logits(grey, imagenet_weights, tmp_path)
 @pytest.mark.slow
 def test_fine_tuning_replaces_the_head_and_keeps_the_rest(imagenet_weights, tmp_path, out):
     images, labels = pictures(22, side=64)
-    data = write_npz(tmp_path / "data.npz", images, labels % 3, test=2)
+    data = write_npz(tmp_path / "data.npz", images, labels % 2 + 1, test=2)
     values = {"model": "resnet18", "data": data, "out": out, "batch": 5, "init": imagenet_weights}
     log = rig.train(steps=2, ranks=2, **values).log
     assert "the weights have 1000 outputs and the data needs 3: the head, fc, is replaced" in log

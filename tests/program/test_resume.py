@@ -68,6 +68,13 @@ def test_a_flag_that_would_change_the_result_is_refused(change, stopped, tiny_da
     assert rig.contents(stopped) == before
 
 
+def test_accumulation_may_change_only_without_batch_norm(stopped, tiny_data, tmp_path):
+    rig.train(data=tiny_data, out=stopped, steps=8, accumulate=3)
+    values = {"model": rig.EXAMPLES / "branches.toml", "data": tiny_data, "out": tmp_path / "norm"}
+    rig.train(steps=1, **values)
+    assert rig.train(accumulate=3, status=2, **values).errors[0].startswith("--accumulate 3")
+
+
 def test_other_data_is_refused(stopped, tiny_data):
     labels = tiny_data / "train-labels-idx1-ubyte"
     labels.write_bytes(labels.read_bytes()[:-2] + b"\1\2")

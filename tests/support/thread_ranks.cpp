@@ -44,6 +44,7 @@ struct Network {
   Job job;
   std::mutex mutex;
   std::map<std::pair<int, int>, Link> links;
+  std::multimap<int, std::pair<int, collectives::Note>> notes;
   /// Whichever rank comes first makes these: by host or by members, and by how many came before.
   std::map<std::pair<int, int>, std::shared_ptr<std::byte>> windows;
   std::map<std::pair<std::vector<int>, int>, std::unique_ptr<Network>> parts;
@@ -101,6 +102,17 @@ class ThreadTransport final : public Transport {
     }
     if (lanes_.at(lane).wrong_size) throw CommunicationError("a message has the wrong size");
     return lanes_.at(lane).finished;
+  }
+
+  void send_note(int peer, const collectives::Note& note) override {
+    const std::lock_guard lock(network_.mutex);
+    network_.notes.emplace(peer, std::pair(rank_, note));
+  }
+
+  std::optional<std::pair<int, collectives::Note>> take_note() override {
+    const std::lock_guard lock(network_.mutex);
+    const auto note = network_.notes.extract(rank_);
+    return note ? std::optional(note.mapped()) : std::nullopt;
   }
 
   void cancel() noexcept override {

@@ -1,5 +1,7 @@
 #include "core/backends/cpu/cpu_device.h"
 
+#include <hwy/targets.h>
+#include <oneapi/dnnl/dnnl.h>
 #include <sys/mman.h>
 
 #include <cstring>
@@ -76,6 +78,14 @@ class CpuDevice final : public Device {
 std::unique_ptr<Device> make_cpu_device(int threads) {
   if (threads < 1) throw InputError("a CPU device needs at least one thread");
   return std::make_unique<CpuDevice>(threads);
+}
+
+std::string cpu_libraries() {
+  const dnnl_version_t& version = *dnnl_version();
+  const std::int64_t targets = hwy::SupportedTargets() & HWY_TARGETS;
+  // A lower bit is a better instruction set.
+  return fmt::format("oneDNN {}.{}.{}, kernels for {}", version.major, version.minor, version.patch,
+                     hwy::TargetName(targets & -targets));
 }
 
 }  // namespace halay

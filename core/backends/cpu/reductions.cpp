@@ -1,4 +1,6 @@
 #include <array>
+#include <atomic>
+#include <bit>
 #include <cmath>
 #include <numeric>
 
@@ -27,6 +29,14 @@ void sum_columns(const ops::SumRows& op, const Frame& frame, Range columns) {
   }
 }
 
+bool all_finite(const float* values, Range range) {
+  constexpr std::uint32_t kExponent = 0x7F800000;
+  std::uint32_t largest = 0;
+  for (std::int64_t i = range.begin; i < range.end; ++i)
+    largest = std::max(largest, std::bit_cast<std::uint32_t>(values[i]) & kExponent);
+  return largest != kExponent;
+}
+
 /// The compiler vectorises across the lanes, whose number does not follow the vector width.
 double sum_of_squares(const float* values, std::int64_t count) {
   std::array<double, kernels::kNormLanes> sums{};
@@ -45,6 +55,7 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace halay::cpu {
 
+HWY_EXPORT(all_finite);
 HWY_EXPORT(sum_columns);
 HWY_EXPORT(sum_of_squares);
 
@@ -80,6 +91,21 @@ Kernel compile(const ops::SquaredError& op, Workspace& /*workspace*/) {
       frame.at<double>(op.totals)[0] += static_cast<double>(error) * error;
       if (gradient != nullptr) gradient[row] = 2 * error * frame.loss_scale;
     }
+  };
+}
+
+Kernel compile(const ops::FindNonFinite& op, Workspace& /*workspace*/) {
+  return [op](const Frame& frame) {
+    const float* values = frame.at(op.values);
+    std::atomic<bool> found = false;
+    parallel_for(op.values.elements(), 1, [&](Range range) {
+      if (!HWY_DYNAMIC_DISPATCH(all_finite)(values, range)) found = true;
+    });
+    if (!found) return;
+    const float* bad = std::find_if(values, values + op.values.elements(),
+                                    [](float value) { return !std::isfinite(value); });
+    double& first = *frame.at<double>(op.first);
+    first = std::min(first, static_cast<double>(op.base + (bad - values)));
   };
 }
 

@@ -14,6 +14,8 @@
 #include "core/train/evaluator.h"
 #include "core/train/generator.h"
 #include "core/train/predictor.h"
+#include "core/train/replicas.h"
+#include "core/train/stop_signals.h"
 #include "core/train/timeline.h"
 #include "core/train/weights.h"
 #include "launcher/context.h"

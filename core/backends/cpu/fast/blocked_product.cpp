@@ -27,7 +27,8 @@ class BlockedProduct {
         workers_(op.product.elements() * op.depth() < (1 << 18) ? 1 : thread_count()),
         depth_blocks_(divide_up(op.depth(), kDeepestBlock)),
         block_depth_(divide_up(op.depth(), depth_blocks_)),
-        split_columns_((columns_ > 4 * rows_ && column_panels(columns_) >= workers_) || rows_ < 12 * std::min(workers_, column_panels(columns_))),
+        split_columns_((columns_ > 4 * rows_ && column_panels(columns_) >= workers_) ||
+                       rows_ < 12 * std::min(workers_, column_panels(columns_))),
         column_blocks_(std::min(round_up(divide_up(columns_ * block_depth_, kBlockElements),
                                          split_columns_ ? workers_ : 1),
                                 column_panels(columns_))),
@@ -76,6 +77,8 @@ class BlockedProduct {
         for (std::int64_t line = 0; line < product.depth; ++line)
           std::copy_n(product.left.from(0, line).data, product.rows,
                       copied_[worker] + line * kCopiedRows);
+        product.upcoming = {product.left.from(kCopiedRows, 0).data, kCopiedRows, product.depth,
+                            product.left.column_stride};
         product.left = {copied_[worker], 1, kCopiedRows};
       }
       if (depth.begin > 0 || op_.write == ops::Write::kAdd) {

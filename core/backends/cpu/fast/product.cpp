@@ -16,6 +16,8 @@ namespace halay::cpu::HWY_NAMESPACE {
 constexpr int kPanelVectors = HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_SSE4 ? 2 : 4;
 constexpr int kStripRows = 12;
 constexpr int kLineElements = 16;
+/// The processor fetches closer rows ahead by itself.
+constexpr int kFarStride = 128;
 
 std::int64_t lanes() { return kLanes; }
 std::int64_t whole_panel() { return kPanelVectors * kLanes; }
@@ -141,17 +143,18 @@ constexpr auto tile_kernels(std::index_sequence<kIndex...> /*indices*/) {
   return std::array{&multiply_tile<kIndex % 6 + 1, kIndex / 6 + 1>...};
 }
 
-/// Asks for `Product::upcoming` a few cache lines at a time, evenly over the tiles.
+/// Asks for a block a few cache lines at a time, evenly over so many calls.
 class Prefetcher {
  public:
-  explicit Prefetcher(const Product& product)
-      : block_(product.upcoming),
-        lines_per_tile_(
-            divide_up(block_.lines * divide_up(block_.length, kLineElements),
-                      divide_up(product.rows, 6) * divide_up(product.columns, whole_panel()))) {}
+  Prefetcher(const Block& block, std::int64_t calls)
+      : block_(block),
+        lines_per_call_(
+            block.lines == 0
+                ? 0
+                : divide_up(block.lines * divide_up(block.length, kLineElements), calls)) {}
 
   HWY_INLINE void fetch_some() {
-    for (std::int64_t count = 0; count < lines_per_tile_ && block_.lines > 0; ++count) {
+    for (std::int64_t count = 0; count < lines_per_call_ && block_.lines > 0; ++count) {
       __builtin_prefetch(block_.data + done_, 0, 2);
       if ((done_ += kLineElements) < block_.length) continue;
       done_ = 0;
@@ -162,18 +165,24 @@ class Prefetcher {
 
  private:
   Block block_;
-  std::int64_t lines_per_tile_;
+  std::int64_t lines_per_call_;
   std::int64_t done_ = 0;
 };
 
 void multiply(const Product& all) {
-  Prefetcher upcoming(all);
+  const std::int64_t tiles_per_strip = 2 * divide_up(all.columns, whole_panel());
+  Prefetcher upcoming(all.upcoming, divide_up(all.rows, kStripRows) * tiles_per_strip);
   static constexpr auto kKernels =
       tile_kernels(std::make_index_sequence<6 * kPanelVectors + most_rows(kPanelVectors + 1)>());
   const bool packed = all.right.row_stride == 0;
   // A strip of `left` stays in the first-level cache while `right` streams by.
   for (std::int64_t strip = 0; strip < all.rows; strip += kStripRows) {
     const std::int64_t end = std::min(strip + kStripRows, all.rows);
+    const bool far_apart = all.left.column_stride == 1 && all.left.row_stride >= kFarStride;
+    Prefetcher next_strip(
+        {all.left.from(end, 0).data, all.depth,
+         far_apart ? std::min<std::int64_t>(kStripRows, all.rows - end) : 0, all.left.row_stride},
+        tiles_per_strip);
     for_each_panel(
         all.columns, [&](std::int64_t first, std::int64_t vectors, std::int64_t last) HWY_ATTR {
           Product tile = all;
@@ -190,6 +199,7 @@ void multiply(const Product& all) {
                 __builtin_prefetch(tile.result + (line + kStripRows) * all.result_stride + i, 1);
             }
             upcoming.fetch_some();
+            next_strip.fetch_some();
             kKernels[6 * (vectors - 1) + tile.rows - 1](tile, last,
                                                         packed ? (vectors - 1) * kLanes : last);
           }

@@ -1,0 +1,42 @@
+#pragma once
+
+#include "collectives/transport/transport.h"
+
+namespace halay::collectives {
+
+/// Finds who holds up a collective. The peer that a rank waits for may be waiting too, so a rank
+/// that has waited long asks all others where they are. The guilty one does not answer, or has not
+/// started the collective.
+class RollCall {
+ public:
+  struct Finding {
+    std::vector<int> silent;
+    std::vector<int> behind;
+    /// Ranks that are behind for a good reason.
+    std::vector<int> excused;
+    /// Whether no lower rank is waiting too, and would say the same.
+    bool first_to_wait = true;
+  };
+
+  RollCall(Transport& transport, int ranks) : transport_(transport), peers_(ranks) {}
+
+  /// Answers questions with `own`, and takes in answers.
+  void listen(const Note& own);
+
+  /// Asks each rank that does not owe an answer already.
+  void ask();
+
+  /// For the collective with this ticket. A rank is silent if it has owed an answer for `patience`.
+  Finding find(std::int64_t ticket, Seconds patience) const;
+
+ private:
+  struct Peer {
+    Note latest;
+    std::optional<Stopwatch> asked;
+  };
+
+  Transport& transport_;
+  std::vector<Peer> peers_;
+};
+
+}  // namespace halay::collectives

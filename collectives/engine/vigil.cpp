@@ -1,0 +1,65 @@
+#include "collectives/engine/vigil.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "core/base/errors.h"
+#include "core/base/log.h"
+#include "core/base/text.h"
+
+namespace halay::collectives {
+namespace {
+
+constexpr Seconds kLatestWarning{60};
+/// Even a save that hangs on its file system ends the job in time.
+constexpr Seconds kLongestExcuse{3600};
+/// Other ranks leave the report to the lowest, whose exit ends them.
+constexpr Seconds kHeadStart{3};
+
+}  // namespace
+
+void Vigil::check(const Note& own, std::int64_t ticket, std::string_view operation,
+                  int awaited_peer) {
+  const Seconds now = elapsed();
+  const Seconds warning = std::min(timeout_ / 2, kLatestWarning);
+  const Seconds patience = warning / 2;
+  if (now < Seconds(0.01)) return;
+  roll_call_.listen(own);
+  if (now - asked_at_ > patience / 2) {
+    roll_call_.ask();
+    asked_at_ = now;
+  }
+  if (now < warning) return;
+
+  const RollCall::Finding finding = roll_call_.find(ticket, patience);
+  if (finding.silent.empty() && !finding.excused.empty() && now < kLongestExcuse) excused_at_ = now;
+  const Seconds silence = now - excused_at_;
+  if (!warned_ && finding.first_to_wait && (silence >= warning || now >= kLatestWarning)) {
+    log::alert(
+        complaint(finding, Seconds(std::round(now.count() * 10) / 10), operation, awaited_peer) +
+        "; still waiting");
+    warned_ = true;
+  }
+  if (silence > timeout_ + (finding.first_to_wait ? Seconds() : kHeadStart))
+    throw CommunicationError(complaint(finding, timeout_, operation, awaited_peer));
+}
+
+std::string Vigil::complaint(const RollCall::Finding& finding, Seconds time,
+                             std::string_view operation, int awaited_peer) const {
+  const auto about = [&](const std::vector<int>& ranks, std::string_view cause) {
+    const std::string others =
+        ranks.size() > 1
+            ? fmt::format(" (nor from {})", counted(std::ssize(ranks) - 1, "other rank"))
+            : "";
+    return fmt::format("no answer from rank {} on {}{} for {:g} s during {}: {}", ranks[0],
+                       transport_.host_of(ranks[0]), others, time.count(), operation, cause);
+  };
+  if (!finding.silent.empty()) return about(finding.silent, "it is frozen, dead or cut off");
+  if (!finding.excused.empty())
+    return about(finding.excused, "it is still reading, saving or evaluating");
+  if (!finding.behind.empty())
+    return about(finding.behind, "it is running, but has not started this collective");
+  return about({awaited_peer}, "it has started this collective, but no data comes");
+}
+
+}  // namespace halay::collectives

@@ -1,0 +1,33 @@
+#pragma once
+
+#include "collectives/engine/roll_call.h"
+
+namespace halay::collectives {
+
+/// One wait in which nothing moves, from its start to the warning and the deadline.
+class Vigil {
+ public:
+  Vigil(const Transport& transport, RollCall& roll_call, Seconds timeout)
+      : transport_(transport), roll_call_(roll_call), timeout_(timeout) {}
+
+  Seconds elapsed() const { return waiting_.elapsed(); }
+
+  /// Call it now and then while waiting for `ticket`. Throws CommunicationError once time is up,
+  /// which names `awaited_peer` only if the roll call finds no one else.
+  void check(const Note& own, std::int64_t ticket, std::string_view operation, int awaited_peer);
+
+ private:
+  std::string complaint(const RollCall::Finding& finding, Seconds time, std::string_view operation,
+                        int awaited_peer) const;
+
+  const Transport& transport_;
+  RollCall& roll_call_;
+  Seconds timeout_;
+  Stopwatch waiting_;
+  Seconds asked_at_{};
+  /// When a rank was last known to be at a task that may take long.
+  Seconds excused_at_{};
+  bool warned_ = false;
+};
+
+}  // namespace halay::collectives

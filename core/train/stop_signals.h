@@ -1,0 +1,12 @@
+#pragma once
+
+namespace halay {
+
+/// From now on SIGUSR1 and SIGTERM do not end this process; they only set `stop_requested`.
+void catch_stop_signals();
+
+/// On this rank. Others see a signal at another step, or never, so they must agree before they
+/// stop.
+bool stop_requested();
+
+}  // namespace halay

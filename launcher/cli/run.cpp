@@ -1,0 +1,147 @@
+#include <algorithm>
+#include <iostream>
+
+#include "core/base/environment.h"
+#include "core/base/errors.h"
+#include "core/base/text.h"
+#include "core/data/unicode.h"
+#include "launcher/cli/command_line.h"
+#include "launcher/exit_status.h"
+#include "launcher/supervisor/supervisor.h"
+
+namespace halay::cli {
+namespace {
+
+using supervisor::Words;
+
+/// Splits `arguments` at "--", or else where the flags end, and spells horovodrun's short flags
+/// out.
+std::pair<Words, Words> own_and_command(const Words& arguments) {
+  const std::map<std::string, std::string> spellings{{"-np", "--np"},
+                                                     {"-n", "--np"},
+                                                     {"--num-proc", "--np"},
+                                                     {"-H", "--hosts"},
+                                                     {"-hostfile", "--hostfile"},
+                                                     {"-x", "--export"}};
+  const Command command = run_command();
+  Words own{arguments[0]};
+  auto next = arguments.begin() + 1;
+  for (; next != arguments.end() && next->starts_with('-') && *next != "--"; ++next) {
+    own.push_back(spellings.contains(*next) ? spellings.at(*next) : *next);
+    const Flag* flag =
+        find_flag(command.groups, own.back().substr(std::min<std::size_t>(2, own.back().size())));
+    if (flag != nullptr && flag->kind != Flag::Kind::kSwitch && next + 1 != arguments.end())
+      own.push_back(*++next);
+  }
+  return {own, {next + (next != arguments.end() && *next == "--" ? 1 : 0), arguments.end()}};
+}
+
+supervisor::Hosts hosts_in(const Flags& flags) {
+  const std::array sources{flags.has("hosts"), flags.has("hostfile"),
+                           flags.has("host-discovery-script"), flags.on("srun")};
+  if (std::count(sources.begin(), sources.end(), true) > 1)
+    throw InputError("give only one of -H, --hostfile, --host-discovery-script and --srun");
+  if (!flags.has("hosts") && !flags.has("hostfile")) return {};
+  const std::string source = flags.get<std::string>("hostfile").value_or("-H");
+  supervisor::Hosts hosts =
+      supervisor::parse_hosts(flags.has("hosts") ? flags.required_text("hosts")
+                                                 : decode_text(read_file(source, 1 << 20), source),
+                              source);
+  if (hosts.empty()) throw InputError(source + ": names no host");
+  return hosts;
+}
+
+void check(const supervisor::Options& options) {
+  const bool listed = !options.hosts.empty() || !options.discovery_script.empty();
+  const bool in_slurm = environment_text("SLURM_JOB_ID").has_value();
+  if (options.command.empty())
+    throw InputError("run needs a command: halay run -np 2 -- halay train ...");
+  if (options.ranks == 0 && !listed && !in_slurm) throw InputError("run needs -np, or hosts");
+  if (options.requeue && !in_slurm) throw InputError("--requeue works only inside a SLURM job");
+  if ((options.min_ranks > 0 || options.max_ranks > 0) && !listed)
+    throw InputError("--min-np and --max-np need --host-discovery-script, -H or --hostfile");
+  if (options.max_ranks > 0 && options.max_ranks < std::max(options.ranks, options.min_ranks))
+    throw InputError("--max-np is below -np or --min-np");
+  if (const int needed = std::max(options.ranks, options.min_ranks);
+      !options.hosts.empty() && needed > slots_of(options.hosts)) {
+    throw InputError(fmt::format("{} need as many slots, but {} has {}", counted(needed, "rank"),
+                                 host_list(options.hosts), slots_of(options.hosts)));
+  }
+}
+
+supervisor::Options options_of(const Flags& flags, Words command) {
+  const auto count = [&](const std::string& name, int otherwise) {
+    return static_cast<int>(flags.get<std::int64_t>(name).value_or(otherwise));
+  };
+  const auto text = [&](const std::string& name) {
+    return flags.get<std::string>(name).value_or("");
+  };
+  supervisor::Options options{.command = std::move(command),
+                              .ranks = count("np", 0),
+                              .hosts = hosts_in(flags),
+                              .through_srun = flags.on("srun"),
+                              .launcher_arguments = split_list(text("mpi-args"), ' '),
+                              .exported_variables = split_list(text("export")),
+                              .log_folder = text("log-dir"),
+                              .max_ranks = count("max-np", 0),
+                              .discovery_script = text("host-discovery-script"),
+                              .requeue = flags.on("requeue")};
+  options.min_ranks =
+      count("min-np", options.discovery_script.empty() ? 0 : std::max(options.ranks, 1));
+  options.max_restarts = count("max-restarts", options.min_ranks > 0 ? 10 : 0);
+  options.start_timeout =
+      Seconds(flags.get<double>("start-timeout").value_or(options.start_timeout.count()));
+  check(options);
+  if (options.ranks == 0 && options.min_ranks == 0) options.ranks = slots_of(options.hosts);
+  return options;
+}
+
+}  // namespace
+
+int supervise_from(const std::vector<std::string>& arguments) {
+  auto [own, command] = own_and_command(arguments);
+  const std::vector<Command> commands{run_command()};
+  const Invocation invocation = parse_command_line(commands, own);
+  if (invocation.command != nullptr)
+    return supervise(options_of(invocation.flags, std::move(command)));
+  std::cout << invocation.text << std::flush;
+  return kExitDone;
+}
+
+Command run_command() {
+  Flag arguments =
+      text_flag("mpi-args", "TEXT", "More arguments for mpirun or srun, with spaces between.");
+  arguments.any_text = true;
+  return {
+      .name = "run",
+      .summary = "Start a job through mpirun, and restart it if it fails.",
+      .usage = "-np N [FLAGS] -- COMMAND...",
+      .groups =
+          {{"Ranks and hosts",
+            {integer_flag("np", 1, "Also -np. The count of ranks. Default: one for each slot.",
+                          1e6),
+             text_flag("hosts", "LIST", "Also -H. Hosts and their slots: a:4,b:4."),
+             text_flag("hostfile", "FILE", "One host a line: a slots=4."),
+             text_flag("export", "LIST", "Also -x. More variables to give the ranks."),
+             text_flag("log-dir", "DIR",
+                       "Also keep each rank's output, in DIR/rank-N.log on its host."),
+             arguments}},
+           {"Restarts",
+            {integer_flag("max-restarts", 0,
+                          "Launch again after so many failures. Default: 0, or 10 with --min-np.",
+                          1e6),
+             integer_flag("min-np", 1, "Go on without lost hosts, down to so many ranks.", 1e6),
+             integer_flag("max-np", 1, "Take in new hosts up to so many ranks. Default: all.", 1e6),
+             text_flag("host-discovery-script", "FILE",
+                       "Prints the hosts to use now, one a line: a:4."),
+             number_flag("start-timeout", "Seconds to wait for enough hosts. Default: 600.")}},
+           {"SLURM",
+            {switch_flag("srun", "Start the ranks with srun --mpi=pmix."),
+             switch_flag("requeue", "After a stop by SIGUSR1, put the job back in the queue.")}}},
+      .examples = R"(
+    halay run --np 4 --max-restarts 3 -- halay train --model resnet18 --data DIR --out runs/first
+    halay run -np 8 --min-np 4 --host-discovery-script ./hosts.sh -- halay train ...
+)"};
+}
+
+}  // namespace halay::cli

@@ -1,0 +1,83 @@
+#include "launcher/supervisor/hosts.h"
+
+#include <algorithm>
+#include <charconv>
+#include <sstream>
+
+#include "core/base/errors.h"
+#include "core/base/text.h"
+#include "core/data/unicode.h"
+
+namespace halay::supervisor {
+namespace {
+
+/// The name goes on ssh's command line, where anything else could be taken for an option or a
+/// command.
+bool is_host_name(const std::string& name) {
+  return !name.empty() && name[0] != '-' &&
+         std::all_of(name.begin(), name.end(), [](unsigned char letter) {
+           return std::isalnum(letter) != 0 ||
+                  std::string_view(".-_@").find(static_cast<char>(letter)) !=
+                      std::string_view::npos;
+         });
+}
+
+Host parse_host(const std::string& entry, const std::string& place) {
+  std::istringstream words(entry);
+  Host host;
+  words >> host.name;
+  std::string slots = "1";
+  if (const std::size_t colon = host.name.find(':'); colon != std::string::npos) {
+    slots = host.name.substr(colon + 1);
+    host.name.resize(colon);
+  }
+  bool understood = is_host_name(host.name);
+  for (std::string word; words >> word;) {
+    if (word.starts_with("slots=")) slots = word.substr(6);
+    understood = understood && (word.starts_with("slots=") || word.starts_with("max_slots=") ||
+                                word.starts_with("max-slots="));
+  }
+  const auto [end, error] = std::from_chars(slots.data(), slots.data() + slots.size(), host.slots);
+  if (understood && error == std::errc() && end == slots.data() + slots.size() && host.slots >= 1 &&
+      host.slots <= 4096)
+    return host;
+  throw InputError(fmt::format("{}: {} is not a host, such as node1:4 or node1 slots=4", place,
+                               quoted_start(entry)));
+}
+
+}  // namespace
+
+Hosts parse_hosts(const std::string& text, const std::string& source) {
+  Hosts hosts;
+  std::istringstream lines(text);
+  int number = 0;
+  for (std::string line; std::getline(lines, line);) {
+    const std::string place = text.find('\n') == std::string::npos
+                                  ? source
+                                  : fmt::format("{}: line {}", source, ++number);
+    std::replace(line.begin(), line.end(), '\r', ',');
+    for (const std::string& entry : split_list(line.substr(0, line.find('#')))) {
+      if (trimmed(entry).empty()) continue;
+      const Host host = parse_host(std::string(trimmed(entry)), place);
+      const auto same = std::find_if(hosts.begin(), hosts.end(),
+                                     [&](const Host& other) { return other.name == host.name; });
+      (same == hosts.end() ? hosts.emplace_back(Host{host.name, 0}) : *same).slots += host.slots;
+    }
+  }
+  return hosts;
+}
+
+int slots_of(const Hosts& hosts) {
+  int slots = 0;
+  for (const Host& host : hosts) slots += host.slots;
+  return slots;
+}
+
+std::string host_list(const Hosts& hosts) {
+  std::string list;
+  for (const Host& host : hosts)
+    list += fmt::format("{}{}:{}", list.empty() ? "" : ",", host.name, host.slots);
+  return list;
+}
+
+}  // namespace halay::supervisor

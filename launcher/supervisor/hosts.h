@@ -1,0 +1,26 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+namespace halay::supervisor {
+
+struct Host {
+  std::string name;
+  int slots = 1;
+
+  bool operator==(const Host&) const = default;
+};
+
+using Hosts = std::vector<Host>;
+
+/// Reads hosts that commas or line ends separate, each as "name", "name:4" or "name slots=4". A #
+/// starts a comment. Throws an InputError that starts with `source`.
+Hosts parse_hosts(const std::string& text, const std::string& source);
+
+int slots_of(const Hosts& hosts);
+
+/// "a:4,b:2".
+std::string host_list(const Hosts& hosts);
+
+}  // namespace halay::supervisor

@@ -1,0 +1,104 @@
+#include "launcher/supervisor/process.h"
+
+#include <fcntl.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <array>
+#include <csignal>
+#include <cstring>
+
+#include "core/base/errors.h"
+#include "core/base/text.h"
+
+namespace halay::supervisor {
+namespace {
+
+std::array<int, 2> make_pipe() {
+  std::array<int, 2> ends{};
+  if (pipe2(ends.data(), O_CLOEXEC) != 0)
+    throw Error(fmt::format("cannot make a pipe: {}", std::strerror(errno)));
+  return ends;
+}
+
+/// In the child. If it cannot start, it writes errno to `failures`.
+[[noreturn]] void become(std::vector<char*> words, Process::Capture capture, int output,
+                         int failures) {
+  setpgid(0, 0);
+  prctl(PR_SET_PDEATHSIG, SIGTERM);
+  // A background group that touches the terminal would be stopped.
+  (void)std::signal(SIGTTOU, SIG_IGN);
+  if (isatty(STDIN_FILENO) != 0 || capture != Process::Capture::kNothing)
+    dup2(open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO);
+  if (capture == Process::Capture::kOutput || capture == Process::Capture::kBoth)
+    dup2(output, STDOUT_FILENO);
+  if (capture == Process::Capture::kErrors || capture == Process::Capture::kBoth)
+    dup2(output, STDERR_FILENO);
+  execvp(words[0], words.data());
+  const int cause = errno;
+  _exit(write(failures, &cause, sizeof cause) > 0 ? 127 : 126);
+}
+
+int shell_status(int raw) { return WIFSIGNALED(raw) ? 128 + WTERMSIG(raw) : WEXITSTATUS(raw); }
+
+}  // namespace
+
+Process::Process(const Words& command, Capture capture) {
+  std::vector<char*> words;
+  for (const std::string& word : command) words.push_back(const_cast<char*>(word.c_str()));
+  words.push_back(nullptr);
+  const auto [output, child_output] = make_pipe();
+  const auto [failures, child_failures] = make_pipe();
+  id_ = fork();
+  if (id_ == 0) become(std::move(words), capture, child_output, child_failures);
+  int cause = errno;
+  close(child_output);
+  close(child_failures);
+  const bool failed = id_ < 0 || read(failures, &cause, sizeof cause) > 0;
+  close(failures);
+  if (failed) {
+    close(output);
+    if (id_ > 0) waitpid(id_, nullptr, 0);
+    throw InputError(fmt::format("cannot start {}: {}", command[0], std::strerror(cause)));
+  }
+  output_ = output;
+  fcntl(output_, F_SETFL, O_NONBLOCK);
+}
+
+Process::~Process() {
+  kill();
+  close(output_);
+}
+
+std::optional<int> Process::status() {
+  if (int raw = 0; !status_ && waitpid(id_, &raw, WNOHANG) == id_) status_ = shell_status(raw);
+  return status_;
+}
+
+std::string Process::take_output() const {
+  std::string text(1 << 16, '\0');
+  text.resize(std::max<ssize_t>(read(output_, text.data(), text.size()), 0));
+  return text;
+}
+
+void Process::signal(int number) const {
+  if (!status_) ::kill(id_, number);
+}
+
+void Process::kill() {
+  if (status()) return;
+  ::kill(-id_, SIGKILL);
+  int raw = 0;
+  waitpid(id_, &raw, 0);
+  status_ = shell_status(raw);
+}
+
+std::string shell_quoted(const std::string& text) {
+  std::string word = "'";
+  for (const char letter : text)
+    word += letter == '\'' ? std::string(R"('\'')") : std::string(1, letter);
+  return word + '\'';
+}
+
+}  // namespace halay::supervisor

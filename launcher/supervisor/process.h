@@ -1,0 +1,49 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "core/base/clock.h"
+
+namespace halay::supervisor {
+
+using Words = std::vector<std::string>;
+
+/// A child, in a process group of its own so that a terminal's Ctrl-C reaches only the supervisor.
+/// It gets SIGTERM if the supervisor dies.
+class Process {
+ public:
+  /// Which of the child's streams come to `take_output`. The others are the supervisor's own.
+  enum class Capture : std::uint8_t { kNothing, kOutput, kErrors, kBoth };
+
+  /// Throws InputError if it cannot be started.
+  explicit Process(const Words& command, Capture capture = Capture::kNothing);
+  Process(const Process&) = delete;
+  Process& operator=(const Process&) = delete;
+  ~Process();
+
+  /// As a shell gives it, once it has ended.
+  std::optional<int> status();
+  Seconds age() const { return started_.elapsed(); }
+
+  /// What it has written since the last call. Never blocks.
+  std::string take_output() const;
+
+  void signal(int number) const;
+  /// Kills it and its group, and waits for it.
+  void kill();
+
+ private:
+  pid_t id_ = 0;
+  int output_ = -1;
+  std::optional<int> status_;
+  Stopwatch started_;
+};
+
+/// As one word for a POSIX shell.
+std::string shell_quoted(const std::string& text);
+
+}  // namespace halay::supervisor

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "launcher/supervisor/launch.h"
+
+namespace halay::supervisor {
+
+/// Runs the job to its end, launching it again as `options` allow, and returns its exit status.
+/// SIGUSR1, SIGTERM, SIGINT and SIGHUP ask the job to save and stop.
+int supervise(const Options& options);
+
+}  // namespace halay::supervisor

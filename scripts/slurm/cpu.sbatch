@@ -1,0 +1,11 @@
+#!/usr/bin/env bash
+# Trains on CPUs, and requeues itself until the run is done.
+#   sbatch cpu.sbatch --model resnet18 --data DIR --out RUN
+#SBATCH --ntasks=8
+#SBATCH --cpus-per-task=4
+#SBATCH --time=04:00:00
+#SBATCH --signal=B:USR1@300
+#SBATCH --requeue
+#SBATCH --open-mode=append
+# The signal above reaches only this shell, hence exec. Drop --srun to start through mpirun.
+exec halay run --srun --requeue --max-restarts 3 -- halay train --device cpu "$@"

@@ -1,0 +1,13 @@
+#!/usr/bin/env bash
+# Trains on the GPUs of several nodes, and requeues itself until the run is done.
+#   sbatch several-nodes.sbatch --model resnet18 --data DIR --out RUN
+#SBATCH --nodes=4
+#SBATCH --ntasks-per-node=4
+#SBATCH --gpus-per-node=4
+#SBATCH --cpus-per-task=8
+#SBATCH --time=04:00:00
+#SBATCH --signal=B:USR1@300
+#SBATCH --requeue
+#SBATCH --open-mode=append
+# The signal above reaches only this shell, hence exec. Drop --srun to start through mpirun.
+exec halay run --srun --requeue --max-restarts 3 -- halay train --device cuda "$@"

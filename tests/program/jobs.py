@@ -1,0 +1,90 @@
+"""A job that runs beside the test, whose ranks the test can signal."""
+
+import contextlib
+import os
+import signal
+import time
+from pathlib import Path
+
+import rig
+
+# Dropout, augmentation, Adam, accumulation and a schedule: all that a resume must get right.
+SETTINGS = {"model": "mnist-cnn", "optimizer": "adam", "global_batch": 7, "accumulate": 2}
+SETTINGS |= {"augment": "crop,flip", "lr_schedule": "cosine", "steps": 200, "no_eval": True}
+ENDLESS = {"steps": 10**6}
+
+
+def train_line(data, out, **changes):
+    return [rig.HALAY, "train", *rig.flags(data=data, out=out, **SETTINGS | changes)]
+
+
+def eventually(condition, seconds=120):
+    """The limit only ends a failing test."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "waited in vain"
+        time.sleep(0.005)
+    return value
+
+
+def steps_in(out):
+    path = out / "metrics.jsonl"
+    return path.read_text().count('"event":"step"') if path.exists() else 0
+
+
+def assert_same_run(first, second):
+    assert rig.losses(first) == rig.losses(second)
+    assert (first / "model.safetensors").read_bytes() == (second / "model.safetensors").read_bytes()
+
+
+class Job:
+    """All its processes carry a mark in their environment, by which they are found."""
+
+    def __init__(self, command, folder, env=None):
+        self.mark = f"HALAY_TEST_JOB={folder}"
+        self.log_path = folder / "job.log"
+        with self.log_path.open("w") as log:
+            env = {"HALAY_TEST_JOB": folder} | (env or {})
+            self.process = rig.start(command, env, stdout=log, stderr=log)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        for pid in self.processes():
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
+        self.process.wait()
+
+    def processes(self):
+        found = {}
+        for path in Path("/proc").glob("[0-9]*/environ"):
+            with contextlib.suppress(OSError):
+                settings = path.read_text(errors="replace").split("\0")
+                if self.mark in settings:
+                    found[int(path.parent.name)] = settings
+        return found
+
+    def pid_of(self, rank):
+        setting = f"PMIX_RANK={rank}"
+        return min(pid for pid, settings in self.processes().items() if setting in settings)
+
+    def signal_rank(self, rank, number):
+        os.kill(self.pid_of(rank), number)
+
+    def log(self):
+        return self.log_path.read_text()
+
+    def wait_for(self, condition):
+        eventually(lambda: condition() or self.process.poll() is not None)
+        assert self.process.poll() is None, self.log()
+
+    def shared_files(self):
+        maps = "".join(Path(f"/proc/{pid}/maps").read_text() for pid in self.processes())
+        return {Path(word) for word in maps.split() if word.startswith("/dev/shm/")}
+
+    def finish(self):
+        """Nothing may be left running."""
+        status = self.process.wait(rig.LIMIT_SECONDS)
+        eventually(lambda: not self.processes(), seconds=30)
+        return rig.Outcome(status, "", self.log())

@@ -1,0 +1,127 @@
+"""`halay run`."""
+
+import json
+import re
+import signal
+import sys
+
+import pytest
+
+import rig
+from jobs import ENDLESS, Job, assert_same_run, steps_in, train_line
+
+RUN = [rig.HALAY, "run"]
+
+
+def test_arguments_arrive_unchanged_and_each_rank_can_have_a_log(tmp_path):
+    words = [
+        "two words",
+        'it\'s "$HOME"',
+        ":",
+        "",
+        "--mca",
+        "a",
+        "b",
+        "-np",
+        "7",
+        "--",
+        "x\ny",
+        "*",
+    ]
+    show = [sys.executable, "-c", "import json, sys; print(json.dumps(sys.argv[1:]))"]
+    logs = tmp_path / "the logs"
+    outcome = rig.run([*RUN, "-np", 1, *show, *words])
+    assert outcome.json() == words
+    rig.run([*RUN, "-np", 3, "--log-dir", logs, "--", *show, *words])
+    for rank in range(3):
+        assert json.loads((logs / f"rank-{rank}.log").read_text().splitlines()[1]) == words
+
+
+@pytest.mark.parametrize(("status", "launches"), [(0, 1), (2, 1), (75, 1), (1, 3)])
+def test_only_a_failure_is_retried(status, launches):
+    script = f"echo $HALAY_RESTART_COUNT; exit {status}"
+    outcome = rig.run(
+        [*RUN, "-np", 1, "--max-restarts", 2, "--", "sh", "-c", script], status=status
+    )
+    assert outcome.out.split() == [str(count) for count in range(launches)]
+
+
+@pytest.mark.parametrize(
+    ("words", "expected"),
+    [
+        (["-np", 2], "run needs a command"),
+        (["true"], "run needs -np"),
+        (["-np", 3, "-H", "localhost:2", "true"], "3 ranks need as many slots"),
+        (["-H", "localhost:two", "true"], "-H: 'localhost:two' is not a host"),
+        (["--hostfile", "missing", "true"], "missing: "),
+        (
+            ["--host-discovery-script", "false", "true"],
+            "--host-discovery-script ended with status 1",
+        ),
+        (["-np", 1, "--max-restarts", 5, "no-such-program"], "cannot start no-such-program"),
+    ],
+)
+def test_a_mistake_is_named(words, expected):
+    assert rig.run([*RUN, *words], status=2).errors[0].startswith(expected)
+
+
+def test_a_host_file_as_windows_saves_it(tmp_path):
+    (tmp_path / "hosts").write_bytes(
+        "# Ours\r\n\r\nlocalhost\tslots=2 \r\nlocalhost\r\n".encode("utf-16")
+    )
+    assert rig.run([*RUN, "--hostfile", tmp_path / "hosts", "echo", "here"]).out == "here\n" * 3
+
+
+@pytest.mark.parametrize("number", ["SIGTERM", "SIGUSR1", "SIGINT"])
+def test_a_signal_saves_and_is_not_retried(number, tiny_data, out, tmp_path):
+    line = [*RUN, "-np", 3, "--max-restarts", 2, "--", *train_line(tiny_data, out, **ENDLESS)]
+    with Job(line, tmp_path) as job:
+        job.wait_for(lambda: steps_in(out) > 2)
+        job.process.send_signal(signal.Signals[number])
+        assert job.finish().status == 75
+    assert (out / f"checkpoints/step-{steps_in(out)}.safetensors").exists()
+
+
+def test_kills_at_random_moments_end_with_the_unbroken_runs_bits(unbroken_run):
+    soak = [sys.executable, rig.ROOT / "scripts/soak", "--kills", 6, "--data", unbroken_run[0]]
+    assert "6 kills" in rig.run(soak).out
+
+
+def test_a_restart_goes_on_from_the_last_checkpoint(unbroken_run, out, tmp_path):
+    data, unbroken = unbroken_run
+    with Job([*RUN, "-np", 3, "--max-restarts", 1, *train_line(data, out)], tmp_path) as job:
+        job.wait_for(lambda: steps_in(out) > 70 and (out / "model.safetensors").exists())
+        job.signal_rank(0, signal.SIGKILL)
+        outcome = job.finish()
+    assert outcome.status == 0
+    assert re.search(r"restart 1 of 1.*resuming after step (58|116)", outcome.log, re.DOTALL)
+    assert_same_run(out, unbroken)
+
+
+@pytest.mark.cluster
+def test_an_elastic_job_outlives_a_cut_link_and_takes_in_a_new_host(unbroken_run, out, tmp_path):
+    data = unbroken_run[0]
+    listing = tmp_path / "listing"
+    listing.write_text("host1:1\nhost2:1\nhost3:1\n")
+    elastic = [*RUN, "-np", 3, "--min-np", 2, "--host-discovery-script", f"cat {listing}"]
+    values = ENDLESS | {"lr_schedule": "constant", "checkpoint_every": 10}
+    line = [*rig.beside_hosts(4), *elastic, *train_line(data, out, timeout=5, **values)]
+    with Job(line, tmp_path) as job:
+
+        def train_on(hosts):
+            job.wait_for(lambda: "] epoch" in job.log().partition(f"ranks on {hosts}\n")[2])
+            start = steps_in(out)
+            job.wait_for(lambda: steps_in(out) > start + 12)
+
+        train_on("host1:1,host2:1,host3:1")
+        rig.run(["nsenter", "-n", "-t", job.process.pid, "ip", "link", "set", "port2", "down"])
+        train_on("host1:1,host3:1")
+        listing.write_text("host1:1\nhost3:1\nhost4:2\n")
+        train_on("host1:1,host3:1,host4:2")
+        job.process.terminate()
+        assert job.process.wait(rig.LIMIT_SECONDS) == 75
+        assert "error: no answer from rank 1 on host2 for 5 s" in job.log()
+
+    rig.run(train_line(data, tmp_path / "alone", **values | {"steps": 30}))
+    assert rig.losses(out)[:30] == pytest.approx(rig.losses(tmp_path / "alone"), abs=1e-3)
+    assert [record["step"] for record in rig.metrics(out)] == list(range(1, steps_in(out) + 1))
