@@ -4,7 +4,6 @@ project(halay VERSION 0.1.0 DESCRIPTION "A distributed trainer on a ring allredu
 option(HALAY_BUILD_TESTS "Build the tests and the examples" ${PROJECT_IS_TOP_LEVEL})
 option(HALAY_CUDA "Build the CUDA and NCCL modules, where their libraries are found" ON)
 option(HALAY_SANITIZER_TESTS "Also build the engine's tests under sanitizers" OFF)
-option(HALAY_FUZZ "Build the parsers' libFuzzer targets, as scripts/fuzz does" OFF)
 option(HALAY_WARNINGS_AS_ERRORS "Fail the build on a compiler warning" OFF)
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)

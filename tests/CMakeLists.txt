@@ -70,12 +70,6 @@ if(HALAY_SANITIZER_TESTS)
   endforeach()
 endif()
 
-if(HALAY_FUZZ)
-  halay_executable(fuzzer fuzz/main.cpp fuzz/parsers.cpp)
-  target_link_libraries(fuzzer PRIVATE halay::halay)
-  target_link_options(fuzzer PRIVATE -fsanitize=fuzzer)
-endif()
-
 halay_test_program(conformance
   conformance/batch_norm_test.cpp
   conformance/elementwise_test.cpp

@@ -25,12 +25,14 @@ void require_identical_replicas(const Model& model, Communicator& group, std::in
   const auto odd = static_cast<int>(
       std::find_if(sums.begin(), sums.end(), [&](auto sum) { return sum != *usual; }) -
       sums.begin());
-  throw_on_every_rank(
-      Error(fmt::format("the replicas have drifted by step {}: the weights of rank {} on {} differ "
-                        "from those of {}; suspect its memory",
-                        step, odd, group.host_of(odd),
-                        holders(*usual) > 1 ? counted(holders(*usual), "other rank")
-                                            : fmt::format("rank {}", usual - sums.begin()))));
+  const auto other = static_cast<int>(usual - sums.begin());
+  const std::string rest =
+      2 * holders(*usual) > group.size()
+          ? counted(holders(*usual), "other rank") + "; suspect its memory"
+          : fmt::format("rank {} on {}; either may be at fault", other, group.host_of(other));
+  throw_on_every_rank(Error(fmt::format(
+      "the replicas have drifted by step {}: the weights of rank {} on {} differ from those of {}",
+      step, odd, group.host_of(odd), rest)));
 }
 
 }  // namespace halay

@@ -2,6 +2,10 @@
 
 #include <nlohmann/json.hpp>
 
+#include <thread>
+
+#include "core/base/clock.h"
+#include "core/base/environment.h"
 #include "core/base/errors.h"
 #include "core/base/text.h"
 #include "core/train/weights.h"
@@ -53,20 +57,31 @@ RunFolder::RunFolder(Path path, std::string model_name)
 MetricsFile RunFolder::begin(const std::string& settings, std::int64_t step) {
   try {
     make_folder(path_);
-    if (!lock_) lock();
+    if (!lock_) {
+      lock();
+      if (step == 0 && present(weights_path(path_)))
+        reject_file(path_, "another job has used this --out since this one started");
+    }
     const Json record{{"model", model_name_}, {"settings", Json::parse(settings)}};
     AtomicFile file(path_ / kRecordName);
     file.content().write(record.dump(2, ' ', false, Json::error_handler_t::replace) + '\n');
     file.commit();
     return {path_ / kMetricsName, step};
   } catch (const Error& error) {
+    if (step > 0) throw;
     throw InputError(error.what());  // Nothing has run yet: the flag's value is what is wrong.
   }
 }
 
 void RunFolder::lock() {
   lock_ = File::open_to_append(path_ / kLockName);
-  if (!lock_->try_lock()) reject_file(path_, "another job is using this --out");
+  // A network file system keeps the lock of a lost host for a minute or two.
+  const bool restarted = environment_integer("HALAY_RESTART_COUNT") > 0 ||
+                         environment_integer("SLURM_RESTART_COUNT") > 0;
+  for (const Stopwatch waiting; !lock_->try_lock(); std::this_thread::sleep_for(Seconds(0.1))) {
+    if (!restarted || waiting.elapsed() > Seconds(180))
+      reject_file(path_, "another job is using this --out");
+  }
 }
 
 void RunFolder::require_model(const std::string& found) const {

@@ -7,6 +7,7 @@
 #include "core/comm/agreement.h"
 #include "core/train/stop_signals.h"
 #include "launcher/cli/command_line.h"
+#include "launcher/cli/job_flags.h"
 #include "launcher/exit_status.h"
 
 namespace halay::cli {
@@ -55,6 +56,18 @@ int run_and_close(const std::shared_ptr<Session>& session,
   return status;
 }
 
+/// Joining the job needs the timeout, but mistakes in the flags are reported after it, and once.
+Seconds timeout_in(const std::vector<std::string>& arguments) {
+  // However short the steps, starting MPI on a busy host can take some seconds.
+  constexpr Seconds kShortest{30};
+  try {
+    return std::max(job_options(parse_command_line(all_commands(), arguments).flags).timeout,
+                    kShortest);
+  } catch (const InputError&) {
+    return Communicator::kDefaultTimeout;
+  }
+}
+
 int run(const std::vector<std::string>& arguments) {
   // A write past the file size limit then fails with a message, instead of killing the rank.
   (void)std::signal(SIGXFSZ, SIG_IGN);
@@ -64,7 +77,7 @@ int run(const std::vector<std::string>& arguments) {
     // The supervisor is no rank, also inside a SLURM allocation.
     if (first == "run") return supervise_from(arguments);
     if (first == "train") catch_stop_signals();
-    session = std::make_shared<Session>();
+    session = std::make_shared<Session>(timeout_in(arguments));
     return run_and_close(session, arguments);
   } catch (const std::exception& error) {
     // Only this rank knows. Leaving without closing makes the launcher end the others.

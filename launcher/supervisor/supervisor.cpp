@@ -4,6 +4,7 @@
 #include <atomic>
 #include <csignal>
 #include <iostream>
+#include <regex>
 #include <thread>
 #include <utility>
 
@@ -22,6 +23,8 @@ constexpr Seconds kTick{0.02};
 constexpr Seconds kRequestInterval{1};
 /// mpirun waits for ever for a host that has lost its link, also after the job has failed.
 constexpr Seconds kExitLimit{5};
+/// The batch scripts have SLURM warn 300 s before the time limit, after which no job can requeue.
+constexpr Seconds kRequeueLimit{240};
 
 std::atomic<int> last_signal = 0;
 std::atomic<int> interrupts = 0;
@@ -56,12 +59,15 @@ class Attempt {
       launcher_.signal(SIGUSR1);
       requested_.emplace();
     }
-    if (interrupts > 1 && !failed_) {
-      launcher_.signal(SIGTERM);
-      failed_.emplace();
-    }
     if (failed_ && failed_->elapsed() > kExitLimit) launcher_.kill();
     return std::nullopt;
+  }
+
+  /// Ends it without a save.
+  void cancel() {
+    if (failed_) return;
+    launcher_.signal(SIGTERM);
+    failed_.emplace();
   }
 
   /// Whether it ended in answer to a request: after a save, or before it could catch the signal.
@@ -71,11 +77,13 @@ class Attempt {
 
  private:
   void relay_errors() {
-    constexpr std::string_view kTimeout = "] error: no answer from rank ";
+    // A rank logs an error only as the last thing it does.
+    static const std::regex error_line(R"(\[\d\d:\d\d:\d\d\] error: )");
+    constexpr std::size_t kOverlap = 32;
     for (std::string text; !(text = launcher_.take_output()).empty();) {
       std::cerr << text;
-      recent_ = recent_.substr(recent_.size() - std::min(recent_.size(), kTimeout.size())) + text;
-      if (!failed_ && recent_.find(kTimeout) != std::string::npos) failed_.emplace();
+      recent_ = recent_.substr(recent_.size() - std::min(recent_.size(), kOverlap)) + text;
+      if (!failed_ && std::regex_search(recent_, error_line)) failed_.emplace();
     }
   }
 
@@ -100,6 +108,7 @@ class Supervisor {
       if (status == kExitDone || status == kExitBadInput) return status;
       if (status == kExitStopped && (last_signal != 0 || !hosts_changed_)) return stopped();
       if (status == kExitStopped) continue;
+      if (last_signal == SIGUSR1 && options_.requeue) return stopped();
       if (last_signal != 0 || restarts++ == options_.max_restarts) return kExitFailure;
       log::warning(
           fmt::format("the job has failed; restart {} of {}", restarts, options_.max_restarts));
@@ -110,10 +119,16 @@ class Supervisor {
  private:
   int launch() {
     hosts_changed_ = false;
-    Attempt attempt(prepare_launch(options_, hosts_, ranks_, ++attempts_), hosts_.size() > 1);
+    const bool across_hosts = hosts_.size() > 1 || (!options_.through_srun &&
+                                                    environment_integer("SLURM_JOB_NUM_NODES") > 1);
+    Attempt attempt(prepare_launch(options_, hosts_, ranks_, ++attempts_), across_hosts);
+    Stopwatch since_signal;
     std::optional<int> status;
     while (!(status = attempt.poll(last_signal != 0 || hosts_changed_))) {
       if (pool_ && !hosts_changed_) watch_hosts();
+      if (last_signal == 0) since_signal.restart();
+      if (interrupts > 1 || (options_.requeue && since_signal.elapsed() > kRequeueLimit))
+        attempt.cancel();
       std::this_thread::sleep_for(kTick);
     }
     if (attempt.was_stopped(*status)) return kExitStopped;
@@ -130,12 +145,20 @@ class Supervisor {
   void wait_for_hosts() {
     const int needed =
         attempts_ == 0 ? std::max(options_.ranks, options_.min_ranks) : options_.min_ranks;
+    const std::string root_host = attempts_ == 0 ? "" : hosts_.front().name;
     bool told = false;
     for (const Stopwatch waiting; last_signal == 0; std::this_thread::sleep_for(kTick)) {
       pool_->poll();
       hosts_ = pool_->usable();
+      // Rank 0 stays where it was, since the run folder may be nowhere else.
+      std::stable_partition(hosts_.begin(), hosts_.end(),
+                            [&](const Host& host) { return host.name == root_host; });
       ranks_ = ranks_on(hosts_);
       if (!pool_->settled()) continue;
+      if (ranks_ >= needed && !root_host.empty() && hosts_.front().name != root_host) {
+        log::warning(fmt::format("rank 0 moves from {} to {}, which must see the same run folder",
+                                 root_host, hosts_.front().name));
+      }
       if (ranks_ >= needed)
         return log::info(
             fmt::format("starting {} on {}", counted(ranks_, "rank"), host_list(hosts_)));
