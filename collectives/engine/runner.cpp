@@ -26,7 +26,8 @@ void Runner::use_board(std::shared_ptr<std::byte> window) {
 }
 
 void Runner::begin(const Collective& collective, Algorithm algorithm) {
-  span_.emplace(trace::Record{.name = name_of(collective.kind).data(),
+  const char* name = name_of(collective.kind).data();  // NOLINT(bugprone-*): it is a literal
+  span_.emplace(trace::Record{.name = name,
                               .track = trace::Track::kCollectives,
                               .number = collective.bucket,
                               .bytes = collective.buffer.bytes()});

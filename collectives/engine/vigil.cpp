@@ -33,14 +33,15 @@ void Vigil::check(const Note& own, std::int64_t ticket, std::string_view operati
 
   const RollCall::Finding finding = roll_call_.find(ticket, patience);
   if (finding.silent.empty() && !finding.excused.empty() && now < kLongestExcuse) excused_at_ = now;
+  defers_ = defers_ || !finding.first_to_wait;
   const Seconds silence = now - excused_at_;
-  if (!warned_ && finding.first_to_wait && (silence >= warning || now >= kLatestWarning)) {
+  if (!warned_ && !defers_ && (silence >= warning || now >= kLatestWarning)) {
     log::alert(
         complaint(finding, Seconds(std::round(now.count() * 10) / 10), operation, awaited_peer) +
         "; still waiting");
     warned_ = true;
   }
-  if (silence > timeout_ + (finding.first_to_wait ? Seconds() : kHeadStart))
+  if (silence > timeout_ + (defers_ ? kHeadStart : Seconds()))
     throw CommunicationError(complaint(finding, timeout_, operation, awaited_peer));
 }
 

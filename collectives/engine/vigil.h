@@ -28,6 +28,8 @@ class Vigil {
   /// When a rank was last known to be at a task that may take long.
   Seconds excused_at_{};
   bool warned_ = false;
+  /// Whether a lower rank has been seen waiting, and will report first.
+  bool defers_ = false;
 };
 
 }  // namespace halay::collectives

@@ -29,7 +29,8 @@ class Labelled final : public DatasetAdapter {
     const std::string samples = DatasetAdapter::fingerprint();
     Checksum content;
     content.add(std::as_bytes(std::span(samples))).add(std::as_bytes(std::span(labels_)));
-    return fmt::format("{} with checksum {}", Dataset::fingerprint(), content.text());
+    return fmt::format("{} of {} with checksum {}", counted(size(), "sample"),
+                       shape_text(sample_shape()), content.text());
   }
 
  private:

@@ -27,7 +27,8 @@ def test_ranks_that_differ_in_how_they_exchange_are_refused(flag, tiny_data, out
 
 def test_the_timeline_has_every_ranks_steps_in_order(small_data, out):
     trace = out / "trace.json"
-    rig.train(data=small_data, out=out, global_batch=31, epochs=2, timeline=trace, ranks=3)
+    values = {"global_batch": 31, "epochs": 2, "no_eval": True}
+    rig.train(data=small_data, out=out, timeline=trace, ranks=3, **values)
     events = json.loads(trace.read_text())["traceEvents"]
     names = [event["args"]["name"] for event in events if event["name"] == "process_name"]
     assert [name.split(" on ")[0] for name in names] == ["rank 0", "rank 1", "rank 2"]

@@ -17,7 +17,7 @@ import rig
 )
 def test_help_is_printed_once_and_has_examples(command):
     assert command in rig.halay("--help").out
-    text = rig.halay(*command.split(), "--help", ranks=2).out
+    text = rig.halay(*command.split(), "--help", ranks=None if command == "run" else 2).out
     assert text.count("Usage:") == 1
     assert f"halay {command} --" in text.split("Examples:")[1]
 

@@ -35,7 +35,7 @@ class Archive {
         return "";
       }
       const char* full = archive_entry_pathname(entry);
-      const std::string name = Path(full != nullptr ? full : "").filename().string();
+      std::string name = Path(full != nullptr ? full : "").filename().string();
       if (archive_entry_filetype(entry) == AE_IFREG && !name.empty() && !name.starts_with('.')) {
         claimed_ = archive_entry_size(entry);
         return name;

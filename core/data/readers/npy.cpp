@@ -61,7 +61,8 @@ void NpyArray::read_header(std::string_view header) {
   std::from_chars(type.data() + 3, type.data() + type.size(), size);
   item_bytes_ = kind_ == 'U' ? 4 * size : size;
   const bool usual_size = std::has_single_bit(size) && size <= 8 && (kind_ != 'f' || size > 1);
-  if (!is_text() && !(usual_size && (is_integer() || kind_ == 'f' || kind_ == 'b'))) {
+  const bool is_real = usual_size && (is_integer() || kind_ == 'f' || kind_ == 'b');
+  if (!is_text() && !is_real) {
     reject_file(path_, fmt::format("has dtype {}{}, which is no real number or text", kind_, size));
   }
   fortran_order_ = value_of(header, "fortran_order").starts_with("True");

@@ -93,10 +93,11 @@ class Patches {
              ((image * p.height_ + top + line) * p.width_ + left) * p.channels_,
              top + line >= 0 && top + line < p.height_ ? inside : Range{});
       }
-      if (++x == p.output_width_ && (x = 0, ++y == p.output_height_)) {
-        y = 0;
-        ++image;
-      }
+      if (++x < p.output_width_) continue;
+      x = 0;
+      if (++y < p.output_height_) continue;
+      y = 0;
+      ++image;
     }
   }
 
@@ -217,7 +218,9 @@ Kernel by_patches(const ops::ConvolutionWeightGradient& op, Workspace& workspace
   const Patches patches(op.input.shape, op.output_gradient.shape, op.window);
   const std::int64_t outputs = op.output_gradient.channels();
   const std::int64_t all_pixels = op.output_gradient.elements() / outputs;
-  const std::int64_t workers = std::min({std::int64_t{thread_count()}, divide_up(all_pixels, kBlockPixels), divide_up(kMostSumElements, op.weight_gradient.elements())});
+  const std::int64_t workers =
+      std::min({std::int64_t{thread_count()}, divide_up(all_pixels, kBlockPixels),
+                divide_up(kMostSumElements, op.weight_gradient.elements())});
   // The bias is the weight of an input that is always 1.
   const std::int64_t rows = patches.elements() + (op.bias_gradient.present() ? 1 : 0);
   WorkspaceClaim claim(workspace);

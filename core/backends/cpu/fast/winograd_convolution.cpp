@@ -116,7 +116,10 @@ class Convolver {
 }  // namespace
 
 Kernel by_winograd(const ops::Convolution& op, Workspace& workspace) {
-  const Tiling tiling{op.window.size, op.window.padding, op.input.shape, op.output.shape};
+  // 64 points round several times worse than 36. Going forward that tips ReLUs and maxima, which
+  // moves a run away from PyTorch's, so 5x5 filters take smaller tiles here.
+  const Tiling tiling{op.window.size, op.window.padding, op.input.shape, op.output.shape,
+                      op.window.size == 5 ? 2 : 4};
   if (!suits_winograd(tiling, op.window)) return {};
   return [op, convolver = Convolver(tiling, false, WorkspaceClaim(workspace))](const Frame& frame) {
     convolver.run(frame.at(op.input), frame.at(op.weight), {frame.at(op.bias), op.relu},

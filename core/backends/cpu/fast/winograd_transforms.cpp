@@ -14,8 +14,6 @@ namespace halay::cpu::HWY_NAMESPACE {
 // This builds on it.
 #include "core/backends/cpu/fast/winograd_lines-inl.h"
 
-constexpr int kSide = Tiling::kSide;
-
 // A tile touches more streams than the processor follows by itself, so each access also asks for
 // what the next tile needs, `ahead` of it.
 
@@ -29,11 +27,14 @@ HWY_INLINE void store(Vector value, float* to, std::int64_t ahead) {
   hn::StoreU(value, Full(), to);
 }
 
-/// Calls `body` with the count of points along one axis.
+/// Calls `body` with the counts of points and of a tile's pixels, along one axis.
 template <class Body>
 HWY_INLINE void with_points(const Tiling& tiling, const Body& body) {
-  if (tiling.filter == 3) return body(std::integral_constant<int, 6>());
-  body(std::integral_constant<int, 8>());
+  if (tiling.side == 2)
+    return body(std::integral_constant<int, 6>(), std::integral_constant<int, 2>());
+  if (tiling.filter == 3)
+    return body(std::integral_constant<int, 6>(), std::integral_constant<int, 4>());
+  body(std::integral_constant<int, 8>(), std::integral_constant<int, 4>());
 }
 
 /// Where each pixel of a square that starts `margin` before a tile lies in `images`, or -1 outside.
@@ -42,8 +43,8 @@ HWY_INLINE auto offsets_of(const Tiling& tiling, std::int64_t tile, const Shape&
                            std::int64_t margin) {
   const std::int64_t height = images[1];
   const std::int64_t width = images[2];
-  const std::int64_t top = tile % tiling.per_image() / tiling.across() * kSide - margin;
-  const std::int64_t left = tile % tiling.across() * kSide - margin;
+  const std::int64_t top = tile % tiling.per_image() / tiling.across() * tiling.side - margin;
+  const std::int64_t left = tile % tiling.across() * tiling.side - margin;
   const std::int64_t first_row = tile / tiling.per_image() * height;
   std::array<std::int64_t, std::size_t{kSize} * kSize> offsets;
   for (std::int64_t y = top, place = 0; y < top + kSize; ++y) {
@@ -67,8 +68,9 @@ HWY_INLINE auto pixels_at(const std::array<std::int64_t, kCount>& offsets, const
 
 HWY_FLATTEN void inputs_to_points(const Tiling& tiling, const float* input, const float* blank,
                                   Range tiles, Planes to) {
-  with_points(tiling, [&](auto points) HWY_ATTR {
+  with_points(tiling, [&](auto points, auto side) HWY_ATTR {
     constexpr int kPoints = decltype(points)::value;
+    constexpr int kSide = decltype(side)::value;
     for (std::int64_t tile = tiles.begin; tile < tiles.end; ++tile) {
       const auto pixels =
           pixels_at(offsets_of<kPoints>(tiling, tile, tiling.input, tiling.padding), input, blank);
@@ -87,8 +89,9 @@ HWY_FLATTEN void inputs_to_points(const Tiling& tiling, const float* input, cons
 
 HWY_FLATTEN void gradients_to_points(const Tiling& tiling, const float* gradient,
                                      const float* blank, Range tiles, Planes to) {
-  with_points(tiling, [&](auto points) HWY_ATTR {
+  with_points(tiling, [&](auto points, auto side) HWY_ATTR {
     constexpr int kPoints = decltype(points)::value;
+    constexpr int kSide = decltype(side)::value;
     for (std::int64_t tile = tiles.begin; tile < tiles.end; ++tile) {
       const auto pixels =
           pixels_at(offsets_of<kSide>(tiling, tile, tiling.output, 0), gradient, blank);
@@ -114,8 +117,9 @@ HWY_FLATTEN void gradients_to_points(const Tiling& tiling, const float* gradient
 
 HWY_FLATTEN void points_to_outputs(const Tiling& tiling, Planes from, Range tiles, Range channels,
                                    const Finish finish, float* output) {
-  with_points(tiling, [&](auto points) HWY_ATTR {
+  with_points(tiling, [&](auto points, auto side) HWY_ATTR {
     constexpr int kPoints = decltype(points)::value;
+    constexpr int kSide = decltype(side)::value;
     const Vector zero = hn::Zero(Full());
     for (std::int64_t tile = tiles.begin; tile < tiles.end; ++tile) {
       const auto offsets = offsets_of<kSide>(tiling, tile, tiling.output, 0);
@@ -143,8 +147,9 @@ HWY_FLATTEN void points_to_outputs(const Tiling& tiling, Planes from, Range tile
 }
 
 HWY_FLATTEN void taps_to_points(const Tiling& tiling, Planes taps, std::int64_t count, Planes to) {
-  with_points(tiling, [&](auto points) HWY_ATTR {
+  with_points(tiling, [&](auto points, auto side) HWY_ATTR {
     constexpr int kPoints = decltype(points)::value;
+    constexpr int kSide = decltype(side)::value;
     constexpr int kTaps = kPoints - kSide + 1;
     for (std::int64_t i = 0; i < count; i += kLanes) {
       both_axes<kTaps, kPoints>(
@@ -157,8 +162,9 @@ HWY_FLATTEN void taps_to_points(const Tiling& tiling, Planes taps, std::int64_t 
 
 HWY_FLATTEN void points_to_taps(const Tiling& tiling, Planes from, std::int64_t outputs,
                                 float* filters, ops::Write write) {
-  with_points(tiling, [&](auto points) HWY_ATTR {
+  with_points(tiling, [&](auto points, auto side) HWY_ATTR {
     constexpr int kPoints = decltype(points)::value;
+    constexpr int kSide = decltype(side)::value;
     constexpr int kTaps = kPoints - kSide + 1;
     const std::int64_t channels = tiling.input[3];
     for (std::int64_t row = 0; row < outputs; ++row) {

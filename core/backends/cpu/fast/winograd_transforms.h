@@ -7,19 +7,19 @@
 // least a vector.
 namespace halay::cpu {
 
-/// A convolution's output, cut into squares of kSide pixels and numbered in reading order.
+/// A convolution's output, cut into squares of `side` pixels and numbered in reading order.
 struct Tiling {
-  static constexpr int kSide = 4;
-
   /// 3 or 5.
   std::int64_t filter = 0;
   std::int64_t padding = 0;
   Shape input;
   Shape output;
+  /// 4, or with a filter of 5 also 2.
+  std::int64_t side = 4;
 
-  std::int64_t points() const { return (kSide + filter - 1) * (kSide + filter - 1); }
-  std::int64_t across() const { return divide_up(output[2], kSide); }
-  std::int64_t per_image() const { return divide_up(output[1], kSide) * across(); }
+  std::int64_t points() const { return (side + filter - 1) * (side + filter - 1); }
+  std::int64_t across() const { return divide_up(output[2], side); }
+  std::int64_t per_image() const { return divide_up(output[1], side) * across(); }
   std::int64_t tiles() const { return output[0] * per_image(); }
 };
 

@@ -7,8 +7,8 @@ namespace {
 
 class WeightGradient {
  public:
-  WeightGradient(const ops::ConvolutionWeightGradient& op, Tiling tiling, WorkspaceClaim claim)
-      : op_(op),
+  WeightGradient(ops::ConvolutionWeightGradient op, Tiling tiling, WorkspaceClaim claim)
+      : op_(std::move(op)),
         tiling_(std::move(tiling)),
         inputs_(tiling_.input[3]),
         outputs_(tiling_.output[3]),
