@@ -16,7 +16,8 @@ bool gpu_expected() {
   const char* visible = std::getenv("CUDA_VISIBLE_DEVICES");
   if (visible != nullptr) return *visible != '\0' && *visible != '-';
   std::error_code ignored;
-  return std::filesystem::exists("/dev/nvidiactl", ignored);
+  return std::filesystem::exists("/dev/nvidiactl", ignored) ||
+         std::filesystem::exists("/dev/dxg", ignored);  // The second is WSL's.
 }
 
 }  // namespace
@@ -26,7 +27,9 @@ DeviceChoice choose_device(const Session& session, const JobOptions& options) {
   DeviceChoice choice{.threads = threads.threads};
   run_together(session.world(), [&] {
     try {
-      if (options.device != DeviceKind::kCpu) {
+      // Only to load NVIDIA's libraries would cost a CPU rank 150 MiB.
+      if (options.device == DeviceKind::kCuda ||
+          (options.device == DeviceKind::kAuto && gpu_expected())) {
         choice.device = open_gpu(session.local_rank(), options.gpu);
         choice.advice = threads.advice;
         return;
@@ -35,9 +38,7 @@ DeviceChoice choose_device(const Session& session, const JobOptions& options) {
       if (options.device == DeviceKind::kCuda) {
         throw InputError(fmt::format("--device cuda: {}", reason.what()));
       }
-      if (gpu_expected()) {
-        choice.advice = fmt::format("using the CPU of {}: {}", host_name(), reason.what());
-      }
+      choice.advice = fmt::format("using the CPU of {}: {}", host_name(), reason.what());
     }
     choice.device = make_cpu_device(threads.threads);
     if (choice.advice.empty()) {

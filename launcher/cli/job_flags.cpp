@@ -82,7 +82,7 @@ JobOptions job_options(const Flags& flags) {
 
 void print_result(const Communicator& world, const std::string& line) {
   if (world.rank() != 0) return;
-  if (!(std::cout << line << std::endl)) throw Error("cannot write to standard output");
+  if (!(std::cout << line << '\n' << std::flush)) throw Error("cannot write to standard output");
 }
 
 }  // namespace halay::cli

@@ -1,6 +1,6 @@
-// One training step's exchange on halay's own engine, under SimGrid:  scaling MODEL BATCH TFLOPS
+// Times halay's engine under SimGrid, and predicts training steps from that:
+//   scaling TFLOPS [MODEL BATCH]...
 #include <mpi.h>
-#include <unistd.h>
 
 #include <iostream>
 
@@ -19,6 +19,10 @@ class SimulatedTransport final : public collectives::MpiTransport {
  public:
   using MpiTransport::MpiTransport;
   void pause(Seconds /*idle*/) override { wait_for_any(); }
+
+  // No rank can fail here, so there is no roll call.
+  void send_note(int /*peer*/, const collectives::Note& /*note*/) override {}
+  std::optional<std::pair<int, collectives::Note>> take_note() override { return std::nullopt; }
 };
 
 /// The multiply-adds of one sample's forward pass, by node.
@@ -35,59 +39,65 @@ std::vector<double> work_of(const Graph& graph) {
   return work;
 }
 
-class Step {
+/// An allreduce's time, as the line through two simulated sizes. To simulate each bucket of each
+/// model on 512 ranks would take hours.
+class Network {
  public:
-  Step(const std::string& model, Communicator& world)
-      : definition_(*models::find(model)),
-        graph_(definition_.build(definition_.workload.sample, definition_.workload.classes)),
-        layout_(graph_),
-        work_(work_of(graph_)),
-        world_(world),
-        // All ranks' gradients are folded onto the same few pages, so their values mean nothing.
-        gradients_{static_cast<std::byte*>(SMPI_SHARED_MALLOC(4 * layout_.elements())),
-                   layout_.elements(), DataType::kFloat32} {}
+  explicit Network(Communicator& world)
+      : small_(simulated(world, kSmall)), large_(simulated(world, kLarge)) {}
 
-  std::int64_t gradient_bytes() const { return gradients_.bytes(); }
-
-  /// Forward takes one unit for each multiply-add, and backward two.
-  double compute_units() const { return units_until(0); }
-
-  /// Each bucket starts once backward has passed its layers, and the bucket before it has ended.
-  double seconds(double seconds_per_unit) {
-    world_.barrier();
-    const double start = MPI_Wtime();
-    for (const Range bucket :
-         gradient_buckets(layout_, DistributedOptions::kGpuBucketBytes, Compression::kNone)) {
-      std::size_t first_node = graph_.nodes().size();
-      for (const Parameter& parameter : layout_.parameters()) {
-        if (parameter.range.overlaps(bucket)) first_node = std::min(first_node, parameter.node);
-      }
-      const double early = start + seconds_per_unit * units_until(first_node) - MPI_Wtime();
-      if (early > 0) usleep(static_cast<useconds_t>(early * 1e6));
-      world_.allreduce(gradients_.slice(bucket));
-    }
-    std::array taken{MPI_Wtime() - start};
-    world_.allreduce(view_of(taken), ReduceOp::kMax);
-    return taken[0];
+  double seconds(std::int64_t elements) const {
+    return small_ + (large_ - small_) * static_cast<double>(elements - kSmall) / (kLarge - kSmall);
   }
 
  private:
-  double units_until(std::size_t node) const {
-    double units = 0;
-    for (std::size_t index = 0; index < work_.size(); ++index)
-      units += work_[index] * (index >= node ? 3 : 1);
-    return units;
+  static constexpr std::int64_t kSmall = 1 << 18;
+  static constexpr std::int64_t kLarge = 1 << 22;
+
+  static double simulated(Communicator& world, std::int64_t elements) {
+    // All ranks' buffers are folded onto the same few pages, so their values mean nothing.
+    const BufferView buffer{static_cast<std::byte*>(SMPI_SHARED_MALLOC(4 * elements)), elements,
+                            DataType::kFloat32};
+    world.barrier();
+    const double start = MPI_Wtime();
+    world.allreduce(buffer);
+    std::array taken{MPI_Wtime() - start};
+    world.allreduce(view_of(taken), ReduceOp::kMax);
+    return taken[0];
   }
 
-  const models::Definition& definition_;
-  Graph graph_;
-  ParameterLayout layout_;
-  std::vector<double> work_;
-  Communicator& world_;
-  BufferView gradients_;
+  double small_;
+  double large_;
 };
 
-/// On real memory, and long enough to take the route that gradients take.
+/// Each bucket starts once backward has passed its layers, and the bucket before it has ended.
+std::string predict(const models::Definition& model, double seconds_per_multiply_add,
+                    const Network& network) {
+  const Graph graph = model.build(model.workload.sample, model.workload.classes);
+  const ParameterLayout layout(graph);
+  const std::vector<double> work = work_of(graph);
+  const auto seconds_until = [&](std::size_t node) {
+    double passes = 0;
+    for (std::size_t index = 0; index < work.size(); ++index)
+      passes += work[index] * (index >= node ? 3 : 1);
+    return passes * seconds_per_multiply_add;
+  };
+  double exchange = 0;
+  double end = 0;
+  for (const Range bucket :
+       gradient_buckets(layout, DistributedOptions::kGpuBucketBytes, Compression::kNone)) {
+    std::size_t first_node = work.size();
+    for (const Parameter& parameter : layout.parameters()) {
+      if (parameter.range.overlaps(bucket)) first_node = std::min(first_node, parameter.node);
+    }
+    exchange += network.seconds(bucket.size());
+    end = std::max(end, seconds_until(first_node)) + network.seconds(bucket.size());
+  }
+  return fmt::format(R"({{"gradient_bytes":{},"exchange_seconds":{},"efficiency":{}}})",
+                     4 * layout.elements(), exchange, seconds_until(0) / end);
+}
+
+/// On real memory.
 void check_sums(Communicator& world) {
   std::vector<std::int64_t> values(2000);
   for (std::int64_t index = 0; index < 2000; ++index) values[index] = index * world.rank();
@@ -108,17 +118,11 @@ void simulate(const std::vector<std::string>& arguments) {
                              .polls_before_pausing = 0,
                              .timeout = Seconds(1e6)});
   check_sums(world);
-  Step step(arguments.at(0), world);
-  const double seconds_per_unit =
-      2 * std::stod(arguments.at(1)) / (std::stod(arguments.at(2)) * 1e12);
-  const double exchange = step.seconds(0);
-  const double overlapped = step.seconds(seconds_per_unit);
-  if (world.rank() > 0) return;
-  std::cout
-      << fmt::format(
-             R"({{"gradient_bytes":{},"exchange_seconds":{},"compute_seconds":{},"step_seconds":{}}})",
-             step.gradient_bytes(), exchange, seconds_per_unit * step.compute_units(), overlapped)
-      << '\n';
+  const Network network(world);
+  for (std::size_t next = 1; world.rank() == 0 && next + 1 < arguments.size(); next += 2) {
+    const double seconds = 2 * std::stod(arguments[next + 1]) / (std::stod(arguments[0]) * 1e12);
+    std::cout << predict(*models::find(arguments[next]), seconds, network) << '\n';
+  }
 }
 
 }  // namespace

@@ -22,4 +22,7 @@ Placement in_memory_of(Communicator& group);
 std::vector<std::string> exercise(Communicator& group, const Placement& placement, DataType type,
                                   std::int64_t elements);
 
+/// To compare with, so that a failure shows the names.
+inline const std::vector<std::string> kNoneWrong;
+
 }  // namespace halay::test

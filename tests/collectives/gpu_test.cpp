@@ -35,14 +35,14 @@ TEST_CASE("every collective, on a GPU's memory") {
   const auto type =
       static_cast<DataType>(GENERATE(range(0, static_cast<int>(std::tuple_size_v<ElementTypes>))));
   for (const std::int64_t elements : {0, 1, 6000}) {
-    CHECK(exercise(job()->world(), on_gpu(), type, elements) == std::vector<std::string>());
+    CHECK(exercise(job()->world(), on_gpu(), type, elements) == kNoneWrong);
   }
 }
 
 TEST_CASE("a group made by split takes a GPU's memory too") {
   const std::unique_ptr<Communicator> part =
       job()->world().split(job()->rank() / 2, -job()->rank());
-  CHECK(exercise(*part, on_gpu(), DataType::kFloat32, 6001) == std::vector<std::string>());
+  CHECK(exercise(*part, on_gpu(), DataType::kFloat32, 6001) == kNoneWrong);
   part->close();
 }
 

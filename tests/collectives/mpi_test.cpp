@@ -77,10 +77,8 @@ TEST_CASE("every collective, on all ranks and on a part of them") {
     for (const Algorithm algorithm : {Algorithm::kRing, Algorithm::kDoubling, Algorithm::kAuto}) {
       group->set_algorithm(algorithm);
       for (const std::int64_t elements : {2, 70'001}) {
-        CHECK(exercise(*group, in_private_memory(), DataType::kBfloat16, elements) ==
-              std::vector<std::string>());
-        CHECK(exercise(*group, in_memory_of(*group), DataType::kFloat32, elements) ==
-              std::vector<std::string>());
+        CHECK(exercise(*group, in_private_memory(), DataType::kBfloat16, elements) == kNoneWrong);
+        CHECK(exercise(*group, in_memory_of(*group), DataType::kFloat32, elements) == kNoneWrong);
       }
     }
   }

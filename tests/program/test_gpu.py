@@ -200,6 +200,12 @@ def test_the_program_links_no_nvidia_library():
     assert not re.search("libcuda|libcudnn|libcublas|libnccl", libraries)
 
 
+def test_a_host_without_a_gpu_loads_no_gpu_library(data, out):
+    log = rig.run(train_line(data, out, steps=1), env={"LD_DEBUG": "files"}).log
+    assert "libhalay_core" in log
+    assert "libhalay_cuda" not in log
+
+
 def test_a_build_without_the_module_says_so(data, out):
     line = train_line(data, out, device="cuda")[1:]
     message = rig.refusal(line, line, env={"HALAY_MODULE_PATH": out.parent})

@@ -7,7 +7,7 @@ using namespace halay::stand_in;
 namespace {
 
 // Each pass ranks five algorithms, of which a careful caller takes the last.
-enum Algorithm { kVaries, kSound, kUnsupported, kGreedy, kHalfPrecision };
+enum Algorithm : std::uint8_t { kVaries, kSound, kUnsupported, kGreedy, kHalfPrecision };
 
 template <class Entry>
 cudnnStatus_t rank(int wanted, int* count, Entry* entries) {
@@ -34,7 +34,7 @@ cudnnStatus_t measure(int algorithm, std::size_t* bytes) {
   return algorithm == kUnsupported ? CUDNN_STATUS_NOT_SUPPORTED : CUDNN_STATUS_SUCCESS;
 }
 
-enum Result { kInput, kWeight, kOutput };
+enum Result : std::uint8_t { kInput, kWeight, kOutput };
 
 /// All three passes sum the same products: of two of x, w and y, into the third.
 struct Pass {

@@ -35,7 +35,8 @@ struct Member {
   /// A task that sends `outgoing(peer)` to every rank, and gives `finish` what each rank sent.
   Task exchange(std::function<std::string(int)> outgoing,
                 std::function<void(const Messages&)> finish) {
-    return [=, this, incoming = Messages(), sent = false]() mutable {
+    return [this, outgoing = std::move(outgoing), finish = std::move(finish), incoming = Messages(),
+            sent = false]() mutable {
       if (aborted) return true;
       if (stalled) return false;
       for (int peer = 0; !sent && peer < size; ++peer) mail.send(peer, outgoing(peer));

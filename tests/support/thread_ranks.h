@@ -14,9 +14,8 @@ namespace halay::test {
 /// leans on MPI's buffering deadlocks here.
 struct Job {
   /// Each rank on a host of its own.
-  Job(int ranks) : hosts(ranks) {
-    std::iota(hosts.begin(), hosts.end(), 0);
-  }  // NOLINT(google-explicit-constructor)
+  // NOLINTNEXTLINE(google-explicit-constructor)
+  Job(int ranks) : hosts(ranks) { std::iota(hosts.begin(), hosts.end(), 0); }
   explicit Job(std::vector<int> host_of_each_rank) : hosts(std::move(host_of_each_rank)) {}
 
   int ranks() const { return static_cast<int>(hosts.size()); }
