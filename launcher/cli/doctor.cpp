@@ -93,7 +93,7 @@ class Doctor {
     std::error_code ignored;
     const std::uintmax_t shared_mib = std::filesystem::space("/dev/shm", ignored).available >> 20U;
     advise(
-        shared_mib >= 256U * job_.local_size() || job_.local_size() == 1
+        shared_mib >= std::uintmax_t{256} * job_.local_size() || job_.local_size() == 1
             ? ""
             : fmt::format("/dev/shm on {} has only {} MiB free; enlarge it (in Docker: --shm-size)",
                           host_name(), shared_mib));
