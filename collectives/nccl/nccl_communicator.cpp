@@ -1,6 +1,8 @@
 #include <algorithm>
+#include <bit>
 #include <condition_variable>
 #include <mutex>
+#include <set>
 #include <thread>
 #include <vector>
 
@@ -9,8 +11,6 @@
 #include "core/base/deadline.h"
 #include "core/base/text.h"
 #include "core/comm/staged_communicator.h"
-#include <set>
-#include <bit>
 
 namespace halay::nccl {
 namespace {
@@ -100,7 +100,11 @@ class NcclCommunicator final : public DeviceCommunicator {
     check.check_only = true;
     const Work comparison = host().start(check);
     // For something new NCCL first connects, which would wait for ever for a rank that differs.
-    const bool is_new = seen_.emplace(collective.kind, std::bit_width(static_cast<std::uint64_t>(collective.buffer.bytes()))).second;
+    const bool is_new =
+        seen_
+            .emplace(collective.kind,
+                     std::bit_width(static_cast<std::uint64_t>(collective.buffer.bytes())))
+            .second;
     if (is_new || collective.kind != Collective::Kind::kAllreduce) comparison.wait();
     checks_.push_back(comparison);
 

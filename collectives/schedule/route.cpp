@@ -75,7 +75,8 @@ std::vector<Stage> stages_for(const Collective& collective, const Layout& layout
   if (algorithm == Algorithm::kRing) return {stage};
   // A ring's rounds grow with the hosts, so with more of them doubling stays ahead for longer.
   const std::int64_t few_bytes = std::min<std::int64_t>(std::ssize(layout.hosts), 128) * (2 << 10);
-  const bool small = algorithm == Algorithm::kAuto && layout.hosts.size() > 1 && collective.buffer.bytes() <= few_bytes;
+  const bool small = algorithm == Algorithm::kAuto && layout.hosts.size() > 1 &&
+                     collective.buffer.bytes() <= few_bytes;
   if (collective.kind == Kind::kAllreduce && (small || algorithm == Algorithm::kDoubling)) {
     stage.way = Way::kDoubling;
     stage.shards = {{0, elements}};

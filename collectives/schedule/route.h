@@ -52,7 +52,8 @@ struct Route {
 };
 
 /// With kAuto: the opening alone, if the data fits; else shared memory on one host; else for an
-/// allreduce doubling up to 2 KiB a host, and beyond that the hierarchy, which on hosts of one rank is the ring; else the ring.
+/// allreduce doubling up to 2 KiB a host, and beyond that the hierarchy, which on hosts of one rank
+/// is the ring; else the ring.
 Route plan_route(const Collective& collective, const Layout& layout, Algorithm algorithm);
 
 }  // namespace halay::collectives

@@ -1,4 +1,5 @@
 #include "core/comm/staged_communicator.h"
+
 #include <algorithm>
 
 namespace halay {
@@ -8,17 +9,22 @@ StagedCommunicator::~StagedCommunicator() {
 }
 
 Work StagedCommunicator::start_on_device(const Collective& collective) {
-    if (started_ - finished_ == std::ssize(stages_)) stages_.push_back({.downloaded = device().make_event()});
-  // The smallest spare stage that is large enough, or else the largest: after one step none has to grow.
+  if (started_ - finished_ == std::ssize(stages_))
+    stages_.push_back({.downloaded = device().make_event()});
+  // The smallest spare stage that is large enough, or else the largest: after one step none has to
+  // grow.
   const std::int64_t bytes = collective.buffer.bytes() + collective.result.bytes();
   const auto misfit = [bytes](const Stage& spare) {
     const std::int64_t room = spare.memory.view().bytes();
     return std::pair(room < bytes, std::abs(room - bytes));
   };
   const auto next = stages_.begin() + (started_ - finished_);
-  std::iter_swap(next, std::min_element(next, stages_.end(), [&](const Stage& left, const Stage& right) { return misfit(left) < misfit(right); }));
+  std::iter_swap(next,
+                 std::min_element(next, stages_.end(), [&](const Stage& left, const Stage& right) {
+                   return misfit(left) < misfit(right);
+                 }));
   Stage& stage = *next;
-const BufferView& buffer = collective.buffer;
+  const BufferView& buffer = collective.buffer;
   const BufferView& result = collective.result;
   if (stage.memory.view().bytes() < bytes) {
     device().drain(Queue::kExchange);  // An upload may still be reading the old memory.
@@ -43,7 +49,7 @@ const BufferView& buffer = collective.buffer;
 }
 
 void StagedCommunicator::finish(std::int64_t ticket) {
-    while (finished_ < ticket) {
+  while (finished_ < ticket) {
     device().wait(*stages_.front().downloaded);  // Our own GPU's time is no peer's silence.
     std::rotate(stages_.begin(), stages_.begin() + 1, stages_.end());
     ++finished_;
@@ -51,7 +57,7 @@ void StagedCommunicator::finish(std::int64_t ticket) {
     stage.work.wait();
     device().copy(stage.on_host, stage.on_device, Queue::kExchange);
   }
-mark_->record(Queue::kExchange);
+  mark_->record(Queue::kExchange);
   mark_->hold(Queue::kCompute);
 }
 

@@ -32,9 +32,9 @@ class StagedCommunicator final : public DeviceCommunicator {
   }
 
   std::unique_ptr<Event> mark_;
-    /// Those of the collectives after `finished_` in order, then spare ones.
+  /// Those of the collectives after `finished_` in order, then spare ones.
   std::vector<Stage> stages_;
-std::int64_t started_ = 0;
+  std::int64_t started_ = 0;
   std::int64_t finished_ = 0;
 };
 

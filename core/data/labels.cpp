@@ -49,7 +49,8 @@ std::int64_t count_numbered_classes(const Labels& train, const Labels* test, std
   const std::int64_t classes = uses.empty() ? 0 : uses.rbegin()->first + 1;
   // A small sample may miss some of the weights' classes, but data with far fewer is another task.
   const bool has_gaps = std::ssize(uses) < classes || classes < 2;
-  if (has_gaps && classes <= likely && likely <= std::max<std::int64_t>(2 * classes, 10)) return likely;
+  if (has_gaps && classes <= likely && likely <= std::max<std::int64_t>(2 * classes, 10))
+    return likely;
 
   // From 10 on, a class that is used less than twice ends the plausible ones. A few labels beyond
   // it are more likely damage than classes.

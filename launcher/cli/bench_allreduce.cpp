@@ -35,7 +35,8 @@ class Race {
   }
 
  private:
-  /// Small whole numbers, which differ by call. The period divides no piece, so a misplaced one shows.
+  /// Small whole numbers, which differ by call. The period divides no piece, so a misplaced one
+  /// shows.
   float pattern(std::size_t index) const {
     return static_cast<float>(static_cast<std::uint32_t>(index + calls_) % 13);
   }

@@ -2,10 +2,11 @@
 
 #include <nlohmann/json.hpp>
 
+#include <utility>
+
 #include "core/base/errors.h"
 #include "core/base/log.h"
 #include "core/base/text.h"
-#include <utility>
 
 namespace halay::cli {
 namespace {
@@ -102,7 +103,8 @@ RunSettings RunSettings::resume(const std::string& saved_json, const Flags& flag
 }
 
 void RunSettings::require_same_passes() const {
-  if (earlier_passes_) refuse_change("accumulate", values_.values.at("accumulate"), *earlier_passes_);
+  if (earlier_passes_)
+    refuse_change("accumulate", values_.values.at("accumulate"), *earlier_passes_);
 }
 
 void RunSettings::bind_data(const std::string& fingerprint) {

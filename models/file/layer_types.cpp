@@ -26,7 +26,8 @@ LayerDraft convolution(Fields& fields) {
                                      fields.integer("stride", 1)};
   options.padding =
       holds_word(fields, "padding", "same") ? options.size / 2 : fields.integer("padding", 0, 0);
-  if (holds_word(fields, "padding", "same") && options.size % 2 == 0) fields.reject("padding", "padding can be \"same\" only with an odd size");
+  if (holds_word(fields, "padding", "same") && options.size % 2 == 0)
+    fields.reject("padding", "padding can be \"same\" only with an odd size");
   options.bias = fields.truth("bias", true);
   return fixed(layers::convolution(options), InputKind::kImages);
 }

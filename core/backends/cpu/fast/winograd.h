@@ -23,7 +23,9 @@ inline bool suits_winograd(const Tiling& tiling, const ops::Window& window) {
 
 /// Whether all tiles are moved to the points at once, and the filters piece by piece. Otherwise it
 /// is the other way round. The smaller is the one to keep, and the filters may need `copies`.
-inline bool keeps_tiles(const Tiling& tiling, std::int64_t copies = 1) { return tiling.tiles() < copies * tiling.output[3]; }
+inline bool keeps_tiles(const Tiling& tiling, std::int64_t copies = 1) {
+  return tiling.tiles() < copies * tiling.output[3];
+}
 
 /// Planes in the workspace, for each worker. Strides are odd counts of cache lines, which spreads
 /// rows and planes over all sets of the cache.
