@@ -8,8 +8,6 @@
 #define HWY_TARGET_INCLUDE "core/backends/cpu/elementwise.cpp"
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
-// After highway.h, which it builds on.
-#include <hwy/contrib/math/math-inl.h>
 
 HWY_BEFORE_NAMESPACE();
 namespace halay::cpu::HWY_NAMESPACE {

@@ -30,7 +30,8 @@ template <class T> HALAY_DEVICE T Div(T left, T right) { return left / right; }
 template <class T> HALAY_DEVICE T Xor(T left, T right) { return left ^ right; }
 template <int kBits, class T> HALAY_DEVICE T ShiftRight(T value) { return value >> kBits; }
 HALAY_DEVICE inline float Min(float left, float right) { return fminf(left, right); }
-HALAY_DEVICE inline float Exp(Lane<float>, float value) { return expf(value); }
+HALAY_DEVICE inline float Max(float left, float right) { return fmaxf(left, right); }
+HALAY_DEVICE inline float MulAdd(float left, float right, float term) { return fmaf(left, right, term); }
 HALAY_DEVICE inline float Sqrt(float value) { return sqrtf(value); }
 
 template <class T> HALAY_DEVICE bool Lt(T left, T right) { return left < right; }

@@ -8,7 +8,7 @@ namespace halay::cpu {
 namespace {
 
 constexpr std::int64_t kDeepestBlock = 256;
-constexpr std::int64_t kBlockElements = 32 << 10;
+constexpr std::int64_t kBlockElements = 64 << 10;
 /// A transposed left factor is copied in pieces of so many rows. In place, its long strides would
 /// fall on few sets of the cache.
 constexpr std::int64_t kCopiedRows = 48;
