@@ -3,6 +3,7 @@ project(halay VERSION 0.1.0 DESCRIPTION "A distributed trainer on a ring allredu
 
 option(HALAY_BUILD_TESTS "Build the tests and the examples" ${PROJECT_IS_TOP_LEVEL})
 option(HALAY_CUDA "Build the CUDA and NCCL modules, where their libraries are found" ON)
+option(HALAY_PYTHON "Build the Python package, for a Python that has nanobind" OFF)
 option(HALAY_SANITIZER_TESTS "Also build the engine's tests under sanitizers" OFF)
 option(HALAY_WARNINGS_AS_ERRORS "Fail the build on a compiler warning" OFF)
 
@@ -15,6 +16,7 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/bin")
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/lib")
 
 list(APPEND CMAKE_MODULE_PATH "${PROJECT_SOURCE_DIR}/scripts/cmake")
+include(GNUInstallDirs)
 include(Dependencies)
 include(Gpu)
 include(Targets)
@@ -23,6 +25,11 @@ add_subdirectory(core)
 add_subdirectory(collectives)
 add_subdirectory(models)
 add_subdirectory(launcher)
+if(HALAY_PYTHON)
+  add_subdirectory(launcher/python)
+endif()
+
+include(Install)
 
 if(HALAY_BUILD_TESTS)
   enable_testing()

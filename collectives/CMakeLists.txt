@@ -33,6 +33,18 @@ halay_library(halay_collectives collectives
   transport/mpi_window.cpp)
 target_link_libraries(halay_collectives PUBLIC halay::base PRIVATE halay_engine MPI::MPI_CXX spdlog::spdlog)
 
+# Operations matched by name, for the Python package. The trainer does not link it.
+add_library(halay_named STATIC EXCLUDE_FROM_ALL
+  named/adasum.cpp
+  named/ledger.cpp
+  named/negotiator.cpp
+  named/performer.cpp
+  named/wire.cpp)
+halay_configure(halay_named)
+set_target_properties(halay_named PROPERTIES POSITION_INDEPENDENT_CODE ON)
+target_link_libraries(halay_named PUBLIC halay::collectives
+                      PRIVATE Threads::Threads nlohmann_json::nlohmann_json spdlog::spdlog)
+
 if(NCCL_FOUND)
   # The objects stand apart from the module, since the tests link them to stand-ins too.
   halay_objects(halay_nccl_host nccl/nccl_communicator.cpp nccl/nccl_link.cpp)

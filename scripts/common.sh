@@ -24,6 +24,9 @@ build() {
   local options=()
   [[ -f $build_dir/CMakeCache.txt ]] || options+=(-G Ninja)
   [[ -z ${CI:-} ]] || options+=(-DHALAY_WARNINGS_AS_ERRORS=ON -DHALAY_SANITIZER_TESTS=ON)
+  if .venv/bin/python -c 'import nanobind' 2>/dev/null; then
+    options+=(-DHALAY_PYTHON=ON "-DPython_EXECUTABLE=$PWD/.venv/bin/python")
+  fi
   cmake -S . -B "$build_dir" "${options[@]}" --log-level=WARNING
   cmake --build "$build_dir" --parallel "$(nproc)" --target "$@"
 }

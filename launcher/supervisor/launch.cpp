@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <cstdlib>
+#include <random>
 
 #include "core/base/files.h"
 #include "core/base/text.h"
@@ -40,6 +41,11 @@ Words variables_to_export(const Options& options) {
   return names;
 }
 
+std::string random_name() {
+  std::random_device source;
+  return fmt::format("{:08x}{:08x}", source(), source());
+}
+
 void append(Words& words, const Words& more) {
   words.insert(words.end(), more.begin(), more.end());
 }
@@ -69,6 +75,7 @@ Words prepare_launch(const Options& options, const Hosts& hosts, int ranks, int 
   for (const std::string& word : options.command) command += ' ' + shell_quoted(word);
   if (!options.log_folder.empty()) command = logged(command, options.log_folder, attempt);
   setenv(kCommandVariable, command.c_str(), 1);
+  if (attempt == 1) setenv("HALAY_JOB_ID", random_name().c_str(), 1);
   setenv("HALAY_RESTART_COUNT", std::to_string(attempt - 1).c_str(), 1);
 
   Words words{"srun", "--mpi=pmix", "--kill-on-bad-exit=1"};

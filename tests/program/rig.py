@@ -24,6 +24,8 @@ ENVIRONMENT = {
     "OMPI_MCA_btl": "self,vader",
     "OMP_NUM_THREADS": "1",
     "CUDA_VISIBLE_DEVICES": "",
+    "PYTHONPATH": BUILD / "python",
+    "GLOO_SOCKET_IFNAME": "lo",
 }
 LIMIT_SECONDS = 600
 

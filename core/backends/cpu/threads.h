@@ -1,7 +1,10 @@
 #pragma once
 
+#include <algorithm>
+#include <atomic>
 #include <cstdint>
 #include <functional>
+#include <vector>
 
 #include "core/base/range.h"
 
@@ -53,6 +56,23 @@ void for_each_share(std::int64_t items, std::int64_t workers, const Body& body) 
   parallel_for(workers, INT32_MAX, [&](Range own) {
     for (std::int64_t worker = own.begin; worker < own.end; ++worker) {
       if (const Range share = share_of(items, workers, worker); !share.empty()) body(worker, share);
+    }
+  });
+}
+
+/// Cuts those shares into blocks of at most `block` items, and calls `body(worker, block)` for
+/// each. A worker that has done its own helps with the others', so a slow core holds up less. No
+/// result may therefore depend on the worker.
+template <class Body>
+void deal_blocks(std::int64_t items, std::int64_t block, std::int64_t workers, const Body& body) {
+  std::vector<std::atomic<std::int64_t>> taken(workers);
+  for_each_share(workers, workers, [&](std::int64_t worker, Range /*itself*/) {
+    for (std::int64_t turn = 0; turn < workers; ++turn) {
+      const std::int64_t owner = (worker + turn) % workers;
+      const Range share = share_of(items, workers, owner);
+      for (std::int64_t first = 0;
+           (first = share.begin + taken[owner].fetch_add(block)) < share.end;)
+        body(worker, Range{first, std::min(first + block, share.end)});
     }
   });
 }

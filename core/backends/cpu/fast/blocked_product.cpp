@@ -37,19 +37,14 @@ class BlockedProduct {
         copied_(claim, workers_, op.transpose_left ? block_depth_ * kCopiedRows : 0) {}
 
   void operator()(const Frame& frame) const {
-    for_each_share(
-        split_columns_ ? column_blocks_ : rows_, workers_, [&](std::int64_t worker, Range share) {
-          const Range blocks = split_columns_ ? share : Range{0, column_blocks_};
-          const auto piece = [&](std::int64_t index) {
-            return Piece{column_block(columns_, column_blocks_, index / depth_blocks_),
-                         share_of(op_.depth(), depth_blocks_, index % depth_blocks_)};
-          };
-          for (std::int64_t index = blocks.begin * depth_blocks_;
-               index < blocks.end * depth_blocks_; ++index) {
-            add_piece(frame, worker, split_columns_ ? Range{0, rows_} : share, piece(index),
-                      index + 1 < blocks.end * depth_blocks_ ? piece(index + 1) : Piece());
-          }
-        });
+    if (split_columns_) {
+      return deal_blocks(column_blocks_, 1, workers_, [&](std::int64_t worker, Range block) {
+        add_blocks(frame, worker, {0, rows_}, block);
+      });
+    }
+    for_each_share(rows_, workers_, [&](std::int64_t worker, Range rows) {
+      add_blocks(frame, worker, rows, {0, column_blocks_});
+    });
   }
 
  private:
@@ -58,6 +53,17 @@ class BlockedProduct {
     Range columns;
     Range depth;
   };
+
+  void add_blocks(const Frame& frame, std::int64_t worker, Range rows, Range blocks) const {
+    const auto piece = [&](std::int64_t index) {
+      if (index == column_blocks_ * depth_blocks_) return Piece();
+      return Piece{column_block(columns_, column_blocks_, index / depth_blocks_),
+                   share_of(op_.depth(), depth_blocks_, index % depth_blocks_)};
+    };
+    for (std::int64_t index = blocks.begin * depth_blocks_; index < blocks.end * depth_blocks_;
+         ++index)
+      add_piece(frame, worker, rows, piece(index), piece(index + 1));
+  }
 
   void add_piece(const Frame& frame, std::int64_t worker, Range rows, Piece piece,
                  Piece next) const {

@@ -158,24 +158,22 @@ Kernel by_patches(const ops::Convolution& op, Workspace& workspace) {
   return [=](const Frame& frame) {
     pack_together(Matrix{frame.at(op.weight), patches.elements()}.transposed(), patches.elements(),
                   outputs, filters[0]);
-    for_each_share(op.output.elements() / outputs, workers, [&](std::int64_t worker, Range own) {
-      patches.for_each_block(own, [&](Range pixels) {
-        patches.gather(values_of(op.input, frame), pixels, blocks[worker]);
-        const std::span result(frame.at(op.output) + pixels.begin * outputs,
-                               pixels.size() * outputs);
-        Product{pixels.size(),
-                outputs,
-                patches.elements(),
-                {blocks[worker], patches.stride()},
-                {filters[0]},
-                result.data(),
-                outputs,
-                {frame.at(op.bias)}}
-            .run();
-        if (op.relu)
-          std::transform(result.begin(), result.end(), result.begin(),
-                         [](float value) { return value < 0 ? 0 : value; });
-      });
+    const std::int64_t all_pixels = op.output.elements() / outputs;
+    deal_blocks(all_pixels, kBlockPixels, workers, [&](std::int64_t worker, Range pixels) {
+      patches.gather(values_of(op.input, frame), pixels, blocks[worker]);
+      const std::span result(frame.at(op.output) + pixels.begin * outputs, pixels.size() * outputs);
+      Product{pixels.size(),
+              outputs,
+              patches.elements(),
+              {blocks[worker], patches.stride()},
+              {filters[0]},
+              result.data(),
+              outputs,
+              {frame.at(op.bias)}}
+          .run();
+      if (op.relu)
+        std::transform(result.begin(), result.end(), result.begin(),
+                       [](float value) { return value < 0 ? 0 : value; });
     });
   };
 }

@@ -34,24 +34,19 @@ class Convolver {
         transform_inputs(tiling_, input, blank_.data(), tiles, tiles_[0].from_row(tiles.begin));
       });
     }
-    for_each_share(panels_, workers_, [&](std::int64_t worker, Range panels) {
-      for (std::int64_t panel = panels.begin; panel < panels.end; ++panel) {
-        const Range channels = column_block(outputs_, panels_, panel);
-        Planes filters = filters_[keeps_tiles_ ? worker : 0];
-        if (!keeps_tiles_) filters.data += channels.begin * inputs_;
-        prepare_filters(weight, channels, taps_[worker], filters);
-        if (keeps_tiles_)
-          multiply(worker, tiles_[0], {0, block_}, filters, channels, finish, output,
-                   weights_after(weight, channels));
-      }
+    deal_blocks(panels_, 1, workers_, [&](std::int64_t worker, Range panel) {
+      const Range channels = column_block(outputs_, panels_, panel.begin);
+      Planes filters = filters_[keeps_tiles_ ? worker : 0];
+      if (!keeps_tiles_) filters.data += channels.begin * inputs_;
+      prepare_filters(weight, channels, taps_[worker], filters);
+      if (keeps_tiles_)
+        multiply(worker, tiles_[0], {0, block_}, filters, channels, finish, output,
+                 weights_after(weight, channels));
     });
     if (keeps_tiles_) return;
-    for_each_share(tiling_.tiles(), workers_, [&](std::int64_t worker, Range own) {
-      for (std::int64_t first = own.begin; first < own.end; first += block_) {
-        const Range tiles{first, std::min(first + block_, own.end)};
-        transform_inputs(tiling_, input, blank_.data(), tiles, tiles_[worker]);
-        multiply(worker, tiles_[worker], tiles, filters_[0], {0, outputs_}, finish, output);
-      }
+    deal_blocks(tiling_.tiles(), block_, workers_, [&](std::int64_t worker, Range tiles) {
+      transform_inputs(tiling_, input, blank_.data(), tiles, tiles_[worker]);
+      multiply(worker, tiles_[worker], tiles, filters_[0], {0, outputs_}, finish, output);
     });
   }
 

@@ -1,0 +1,144 @@
+#include "collectives/named/negotiator.h"
+
+#include <utility>
+
+#include "collectives/named/wire.h"
+#include "core/base/errors.h"
+#include "core/base/log.h"
+#include "core/base/text.h"
+#include "core/base/trace.h"
+#include "core/comm/agreement.h"
+
+namespace halay::collectives {
+namespace {
+
+using Type = Notice::Type;
+
+constexpr Seconds kHeartbeat{1};
+/// Ranks that all wait, for different things, would otherwise spin.
+constexpr Seconds kPauseAfterEmptyRound{1e-3};
+
+}  // namespace
+
+Negotiator::Negotiator(std::unique_ptr<Communicator> group, std::vector<std::string> ranks,
+                       const NegotiatorOptions& options)
+    : group_(std::move(group)),
+      options_(options),
+      ledger_(std::move(ranks)),
+      performer_(*group_, options.default_gpu, options.silence) {
+  group_->set_timeout(options.silence);
+  thread_ = std::thread([this] { run_rounds(); });
+}
+
+Negotiator::~Negotiator() {
+  submit({.notice = {.type = Type::kLeave}});
+  thread_.join();
+}
+
+std::shared_future<Outcome> Negotiator::submit(Request request) {
+  std::promise<Outcome> outcome;
+  std::shared_future<Outcome> future = outcome.get_future();
+  Key key{request.notice.type, request.notice.name};
+  {
+    const std::lock_guard lock(mutex_);
+    if (refusal_) {
+      outcome.set_value({.failure = *refusal_});
+      return future;
+    }
+    if (waiting_.contains(key)) {
+      throw InputError(
+          fmt::format("the name '{}' belongs to an operation that has not ended", key.second));
+    }
+    if (key.first == Type::kLeave) refusal_ = "this rank has shut down";
+    waiting_[key] = {std::move(request), std::move(outcome)};
+    unannounced_.push_back(std::move(key));
+  }
+  wake_.notify_one();
+  return future;
+}
+
+void Negotiator::run_rounds() {
+  std::string failure;
+  try {
+    for (Seconds pause{}; !ledger_.all_have_left();) {
+      pause = exchange(await_turn(pause)) ? Seconds() : kPauseAfterEmptyRound;
+      const Ledger::Round round = ledger_.decide();
+      for (const Ledger::Decision& decision : round.decisions) carry_out(decision);
+      if (round.last_to_join >= 0) finish({Type::kJoin, ""}, {.last_to_join = round.last_to_join});
+    }
+    performer_.close();
+  } catch (const std::exception& error) {
+    failure = error.what();
+    log::error(failure);
+    group_->abandon();
+  }
+  const std::lock_guard lock(mutex_);
+  if (!failure.empty()) refusal_ = failure;
+  for (auto& [key, waiting] : waiting_) waiting.outcome.set_value({.failure = failure});
+  waiting_.clear();
+}
+
+std::vector<Notice> Negotiator::await_turn(Seconds pause) {
+  std::unique_lock lock(mutex_);
+  if (waiting_.empty()) pause = std::min(kHeartbeat, options_.silence / 4);
+  if (pause > Seconds()) wake_.wait_for(lock, pause, [&] { return !unannounced_.empty(); });
+
+  std::vector<Notice> notices;
+  for (auto& [key, waiting] : waiting_) {
+    if (key.first != Type::kOperation || !waiting.announced) continue;
+    const auto complaint = [&, &name = key.second](Seconds time) {
+      return fmt::format("after {:g} s, {}", time.count(), ledger_.holdup(name));
+    };
+    const Seconds waited = waiting.since.elapsed();
+    if (waited > options_.timeout) {
+      notices.push_back({Type::kGiveUp, key.second, complaint(options_.timeout)});
+    } else if (waited > options_.warning && !std::exchange(waiting.warned, true) &&
+               ledger_.first_to_wait(key.second) == group_->rank()) {
+      log::alert(complaint(options_.warning) + "; still waiting");
+    }
+  }
+  for (const Key& key : std::exchange(unannounced_, {})) {
+    Waiting& waiting = waiting_.at(key);
+    waiting.announced = true;
+    notices.push_back(waiting.request.notice);
+  }
+  return notices;
+}
+
+bool Negotiator::exchange(const std::vector<Notice>& notices) {
+  const std::vector<std::string> messages = allgather_text(*group_, encode(notices));
+  bool any = false;
+  std::vector<SharedNotice> decoded;
+  for (int rank = 0; rank < group_->size(); ++rank) {
+    // Mostly all ranks say the same.
+    if (rank == 0 || messages[rank] != messages[rank - 1]) decoded = decode(messages[rank]);
+    for (const SharedNotice& notice : decoded) ledger_.enter(rank, notice);
+    any = any || !decoded.empty();
+  }
+  return any;
+}
+
+void Negotiator::carry_out(const Ledger::Decision& decision) {
+  const Key key{Type::kOperation, decision.name};
+  const Request* own = nullptr;
+  if (decision.notices[group_->rank()]) {
+    const std::lock_guard lock(mutex_);
+    own = &waiting_.at(key).request;
+  }
+  Outcome outcome{.failure = decision.failure, .matched_nanoseconds = trace::now()};
+  if (decision.failure.empty()) outcome.received = performer_.perform(decision.notices, own);
+  if (own != nullptr) finish(key, std::move(outcome));
+}
+
+void Negotiator::finish(const Key& key, Outcome outcome) {
+  std::unique_lock lock(mutex_);
+  const auto found = waiting_.find(key);
+  if (found == waiting_.end() || !found->second.announced) return;
+  std::promise<Outcome> promise = std::move(found->second.outcome);
+  waiting_.erase(found);
+  lock.unlock();
+  outcome.ended_nanoseconds = trace::now();
+  promise.set_value(std::move(outcome));
+}
+
+}  // namespace halay::collectives

@@ -1,0 +1,29 @@
+# The package's native module. In a build tree, the whole package is then in python/.
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+execute_process(COMMAND "${Python_EXECUTABLE}" -m nanobind --cmake_dir
+                OUTPUT_STRIP_TRAILING_WHITESPACE OUTPUT_VARIABLE nanobind_ROOT)
+find_package(nanobind CONFIG REQUIRED)
+
+nanobind_add_module(_native NB_SUPPRESS_WARNINGS
+  native/channel.cpp
+  native/module.cpp
+  native/tensors.cpp)
+halay_configure(_native)
+target_link_libraries(_native PRIVATE halay_named)
+target_compile_definitions(_native PRIVATE
+  HALAY_CUDA_BUILT=$<TARGET_EXISTS:halay_cuda> HALAY_NCCL_BUILT=$<TARGET_EXISTS:halay_nccl>)
+
+set(package "${PROJECT_BINARY_DIR}/python/halay")
+set_target_properties(_native PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${package}"
+                      INSTALL_RPATH "$ORIGIN/${CMAKE_INSTALL_LIBDIR}" INSTALL_RPATH_USE_LINK_PATH ON)
+file(GLOB sources CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}/halay" halay/*)
+list(REMOVE_ITEM sources __pycache__)
+file(MAKE_DIRECTORY "${package}")
+foreach(source ${sources})
+  file(CREATE_LINK "${CMAKE_CURRENT_SOURCE_DIR}/halay/${source}" "${package}/${source}" SYMBOLIC)
+endforeach()
+file(CREATE_LINK "${CMAKE_RUNTIME_OUTPUT_DIRECTORY}" "${package}/bin" SYMBOLIC)
+
+if(SKBUILD)
+  install(TARGETS _native DESTINATION . COMPONENT runtime)
+endif()

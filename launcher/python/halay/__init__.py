@@ -1,0 +1,1 @@
+"""A Horovod-style distributed trainer. Import `halay.torch`, `halay.numpy` or `halay.spark`."""

@@ -1,0 +1,171 @@
+"""Starting and ending, process sets, and what a rank can ask about the job."""
+
+import collections
+import os
+from collections.abc import Sequence
+from typing import Any
+
+from halay import _native
+from halay._job import check_ranks, current_job, process
+from halay._objects import allgather_object
+from halay._process_set import ProcessSet, global_process_set, is_mpi_comm, world_ranks_of
+from halay._settings import read_settings
+from halay._timeline import Timeline
+
+
+def init(
+    comm: Sequence[int] | Any = None, process_sets: Sequence[ProcessSet] | str | None = None
+) -> None:
+    """Joins the job that mpirun, srun or `halay run` started, or else makes one of one rank.
+
+    Every process calls it. `comm` divides them into jobs: each gives the ranks, or the mpi4py
+    communicator, that it belongs to. Process sets can always be added later, so "dynamic" changes
+    nothing.
+    """
+    if process.job:
+        return
+    if isinstance(process_sets, str) and process_sets.lower() != "dynamic":
+        raise ValueError(f'process_sets takes a list of them or "dynamic", not {process_sets!r}')
+    settings = read_settings()
+    is_first = not process.has_begun
+    job = process.begin(world_ranks_of(comm) if is_mpi_comm(comm) else list(comm or []), settings)
+    global_process_set.mpi_comm = comm if is_mpi_comm(comm) else None
+    if job.rank == 0 and is_first and settings.idle:
+        _native.warn(f"these have no effect on halay: {', '.join(settings.idle)}")
+    for process_set in () if isinstance(process_sets, str) else process_sets or ():
+        if process_set is not global_process_set:
+            _register(process_set, may_repeat=True)
+    if settings.timeline:
+        start_timeline(settings.timeline)
+
+
+def shutdown() -> None:
+    """Leaves the job, and returns when all ranks have. `init` may follow."""
+    process.end()
+
+
+def is_initialized() -> bool:
+    return process.job is not None
+
+
+def rank() -> int:
+    return current_job().rank
+
+
+def size() -> int:
+    return len(current_job().hosts)
+
+
+def local_rank() -> int:
+    """This rank's place among those of its host."""
+    return current_job().local_rank
+
+
+def local_size() -> int:
+    job = current_job()
+    return job.hosts.count(job.hosts[job.rank])
+
+
+def _peers_across_hosts() -> list[int]:
+    job = current_job()
+    by_host = collections.defaultdict(list)
+    for peer, host in enumerate(job.hosts):
+        by_host[host].append(peer)
+    return sorted(
+        ranks[job.local_rank] for ranks in by_host.values() if len(ranks) > job.local_rank
+    )
+
+
+def cross_rank() -> int:
+    """This rank's place among those that have its local rank."""
+    return _peers_across_hosts().index(rank())
+
+
+def cross_size() -> int:
+    return len(_peers_across_hosts())
+
+
+def is_homogeneous() -> bool:
+    """Whether all hosts have as many ranks."""
+    return len(set(collections.Counter(current_job().hosts).values())) == 1
+
+
+def add_process_set(process_set: ProcessSet | Sequence[int]) -> ProcessSet:
+    """Registers a process set, and returns it. All ranks of the job call it."""
+    if not isinstance(process_set, ProcessSet):
+        process_set = ProcessSet(process_set)
+    _register(process_set, may_repeat=False)
+    return process_set
+
+
+def _register(process_set: ProcessSet, may_repeat: bool) -> None:
+    job = current_job()
+    if process_set.process_set_id is not None:
+        raise ValueError(f"{process_set} is registered already")
+    if process_set.mpi_comm is None:
+        ranks = process_set.ranks or []
+        _require_same("add_process_set", ranks)
+        parts = [ranks]
+    else:
+        # After a split, each part of the ranks gives a communicator of its own, or none.
+        members = world_ranks_of(process_set.mpi_comm) if process_set.mpi_comm else []
+        ranks = sorted(map(job.world_ranks.index, members))
+        given = allgather_object(ranks, "add_process_set")
+        parts = [list(part) for part in sorted(set(map(tuple, given))) if part]
+        ranks = ranks or parts[0]
+    for part in parts:
+        check_ranks(part, size())
+        if not may_repeat and any(known.ranks == part for known in job.process_sets.values()):
+            raise ValueError(f"there is a process set of ranks {part} already")
+    for part in parts:
+        job.register(process_set if part == ranks else ProcessSet(part), part)
+
+
+def remove_process_set(process_set: ProcessSet) -> bool:
+    """Returns whether it was registered and is not the global one. All ranks call it."""
+    job = current_job()
+    if not process_set.process_set_id:
+        return False
+    _require_same("remove_process_set", process_set.ranks)
+    job.release([process_set.process_set_id])
+    return True
+
+
+def _require_same(call: str, ranks: list[int] | None) -> None:
+    for peer, given in enumerate(lists := allgather_object(ranks, call)):
+        if given != lists[0]:
+            raise _native.HorovodInternalError(
+                f"ranks disagree on {call}: rank 0 has {lists[0]}, but rank {peer} has {given}"
+            )
+
+
+def start_timeline(file_path: str | os.PathLike[str], mark_cycles: bool = False) -> None:
+    """Makes rank 0 write a trace of its operations. There are no cycles to mark."""
+    job = current_job()
+    job.stop_timeline()
+    if job.rank == 0:
+        job.timeline = Timeline(file_path)
+
+
+def stop_timeline() -> None:
+    current_job().stop_timeline()
+
+
+def _always(verbose: bool = False) -> bool:
+    return True
+
+
+def _never(verbose: bool = False) -> bool:
+    return False
+
+
+def nccl_built(verbose: bool = False) -> bool:
+    return _native.nccl_built
+
+
+def cuda_built(verbose: bool = False) -> bool:
+    return _native.cuda_built
+
+
+mpi_built = mpi_enabled = mpi_threads_supported = _always
+gloo_built = gloo_enabled = ddl_built = ccl_built = rocm_built = _never

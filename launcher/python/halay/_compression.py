@@ -1,0 +1,36 @@
+"""Narrower types for floating-point tensors on their way."""
+
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from halay._kit import kit_of
+
+
+class Compressor(Protocol):
+    def compress(self, tensor: Any) -> tuple[Any, Any]:
+        """Returns what to send, and what `decompress` needs."""
+
+    def decompress(self, tensor: Any, ctx: Any) -> Any: ...
+
+
+@dataclass(frozen=True)
+class Cast:
+    type_name: str | None
+
+    def compress(self, tensor: Any) -> tuple[Any, Any]:
+        if self.type_name is None:
+            return tensor, None
+        kit = kit_of(tensor)
+        is_float = kit.nature(tensor) == "float"
+        return kit.narrowed(tensor, self.type_name) if is_float else tensor, tensor.dtype
+
+    def decompress(self, tensor: Any, ctx: Any) -> Any:
+        return tensor if ctx is None else kit_of(tensor).converted(tensor, ctx)
+
+
+class Compression:
+    """Any other object with `compress` and `decompress` serves too."""
+
+    none: Compressor = Cast(None)
+    fp16: Compressor = Cast("float16")
+    bf16: Compressor = Cast("bfloat16")

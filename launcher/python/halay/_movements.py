@@ -1,0 +1,173 @@
+"""The collectives that move values without reducing them, and those that only wait.
+
+Their forms are named as those of `_reductions` are.
+"""
+
+from collections.abc import Sequence
+from typing import Any, TypeVar
+
+from halay import _native, _operations
+from halay._handles import Pending, handle_of
+from halay._job import current_job
+from halay._kit import kit_of
+from halay._operations import Reduction, rows_of
+from halay._process_set import Membership, ProcessSet, global_process_set, membership_in
+
+T = TypeVar("T")
+
+
+def _averaged(member: Membership, gradients: Sequence[Any]) -> list[Any]:
+    return kit_of(gradients[0]).tracked(
+        lambda given: _operations.allreduce(member, given, None, Reduction(), False).result(),
+        lambda given: _averaged(member, given),
+        gradients,
+    )
+
+
+def grouped_allgather(
+    tensors: Sequence[T], name: str | None = None, process_set: ProcessSet = global_process_set
+) -> list[T]:
+    """`allgather` of several tensors under one name."""
+    member = membership_in(process_set)
+    places: list[tuple[slice, Any]] = []
+
+    def forward(given: Sequence[Any]) -> list[Any]:
+        results = _operations.allgather(member, given, name, list).result()
+        for tensor, (_, rows) in zip(given, results, strict=True):
+            places.append((rows_of(member.rank, rows), tensor.shape))
+        return [gathered for gathered, _ in results]
+
+    def backward(gradients: Sequence[Any]) -> list[Any]:
+        pairs = zip(_averaged(member, gradients), places, strict=True)
+        return [gradient[rows].reshape(shape) for gradient, (rows, shape) in pairs]
+
+    return _operations.kit_of_all(tensors).tracked(forward, backward, tensors)
+
+
+def allgather(
+    tensor: T, name: str | None = None, process_set: ProcessSet = global_process_set
+) -> T:
+    """Joins the ranks' tensors along their first dimension, in which they may differ."""
+    return grouped_allgather([tensor], name, process_set)[0]
+
+
+def allgather_async(
+    tensor: object, name: str | None = None, process_set: ProcessSet = global_process_set
+) -> int:
+    """Starts an `allgather`."""
+    member = membership_in(process_set)
+    return handle_of(_operations.allgather(member, [tensor], name, lambda got: got[0][0]))
+
+
+def grouped_allgather_async(
+    tensors: Sequence[object], name: str | None = None, process_set: ProcessSet = global_process_set
+) -> int:
+    """Starts a `grouped_allgather`."""
+    member = membership_in(process_set)
+    return handle_of(
+        _operations.allgather(member, tensors, name, lambda got: [tensor for tensor, _ in got])
+    )
+
+
+def broadcast(
+    tensor: T, root_rank: int, name: str | None = None, process_set: ProcessSet = global_process_set
+) -> T:
+    """Returns the tensor of `root_rank`, which counts in the whole job, not in the process set."""
+    member = membership_in(process_set)
+    is_root = current_job().rank == root_rank
+    results: list[T] = kit_of(tensor).tracked(
+        lambda given: [_operations.broadcast(member, given[0], root_rank, name, False).result()],
+        lambda gradients: [mean * is_root for mean in _averaged(member, gradients)],
+        [tensor],
+    )
+    return results[0]
+
+
+def broadcast_(
+    tensor: T, root_rank: int, name: str | None = None, process_set: ProcessSet = global_process_set
+) -> T:
+    """`broadcast` into the tensor itself."""
+    _operations.broadcast(membership_in(process_set), tensor, root_rank, name, True).result()
+    return tensor
+
+
+def broadcast_async(
+    tensor: object,
+    root_rank: int,
+    name: str | None = None,
+    process_set: ProcessSet = global_process_set,
+) -> int:
+    """Starts a `broadcast`."""
+    member = membership_in(process_set)
+    return handle_of(_operations.broadcast(member, tensor, root_rank, name, False))
+
+
+def broadcast_async_(
+    tensor: object,
+    root_rank: int,
+    name: str | None = None,
+    process_set: ProcessSet = global_process_set,
+) -> int:
+    """Starts a `broadcast_`."""
+    member = membership_in(process_set)
+    return handle_of(_operations.broadcast(member, tensor, root_rank, name, True))
+
+
+def alltoall(
+    tensor: Any,
+    splits: Any = None,
+    name: str | None = None,
+    process_set: ProcessSet = global_process_set,
+) -> Any:
+    """Deals rows out to the ranks, evenly or by `splits`, and returns what they deal to this one.
+
+    With `splits`, it returns a pair: that tensor, and how many rows came from each rank.
+    """
+    member = membership_in(process_set)
+    kit = kit_of(tensor)
+    rows: list[int] = []
+
+    def forward(given: Sequence[Any]) -> list[Any]:
+        [(result, rows[:])] = _operations.alltoall(member, given[0], splits, name, list).result()
+        return [result]
+
+    [result] = kit.tracked(
+        forward, lambda gradients: alltoall(gradients[0], rows, None, process_set)[:1], [tensor]
+    )
+    return result if splits is None else (result, kit.counts(rows))
+
+
+def alltoall_async(
+    tensor: object,
+    splits: Any = None,
+    name: str | None = None,
+    process_set: ProcessSet = global_process_set,
+) -> int:
+    """Starts an `alltoall`, whose result is always the pair."""
+    member = membership_in(process_set)
+    counts = kit_of(tensor).counts
+    return handle_of(
+        _operations.alltoall(
+            member, tensor, splits, name, lambda got: (got[0][0], counts(got[0][1]))
+        )
+    )
+
+
+def barrier(process_set: ProcessSet = global_process_set) -> None:
+    """Returns when all ranks of the set have called it."""
+    Pending(membership_in(process_set), _native.Kind.barrier, None).result()
+
+
+def join(device: int = -1) -> int:
+    """Gives zeros to the other ranks' allreduces until all have joined; returns the last to do so.
+
+    `device` is the GPU for those zeros; by default the one in use, or else that of the local rank.
+    """
+    member = membership_in(global_process_set)
+    if device >= 0:
+        member.channel.stream(device)
+    outcome = member.channel.join().wait()
+    if outcome.failure:
+        raise _native.HorovodInternalError(outcome.failure)
+    member.restart_names()  # The ranks have used different numbers of them.
+    return outcome.last_to_join

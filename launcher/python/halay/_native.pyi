@@ -1,0 +1,87 @@
+"""The C++ side: sessions, groups of ranks, and operations matched by name."""
+
+import enum
+from collections.abc import Sequence
+
+cuda_built: bool
+nccl_built: bool
+
+class HorovodInternalError(RuntimeError): ...
+
+class Kind(enum.Enum):
+    allreduce = 0
+    reducescatter = 1
+    allgather = 2
+    broadcast = 3
+    barrier = 4
+    alltoall = 5
+
+class Reduction(enum.Enum):
+    Sum = 0
+    Min = 1
+    Max = 2
+    Average = 3
+    Product = 4
+
+class Adasum(enum.Enum):
+    no = 0
+    over_ranks = 1
+    over_hosts = 2
+
+class Group:
+    @property
+    def rank(self) -> int: ...
+    @property
+    def size(self) -> int: ...
+    def host_of(self, rank: int, /) -> str: ...
+    def split(self, color: int, key: int, /) -> Group | None: ...
+
+class Session:
+    def __init__(self, timeout: float, /) -> None: ...
+    @property
+    def world(self) -> Group: ...
+    def close(self) -> None: ...
+
+class Outcome:
+    failure: str
+    last_to_join: int
+    matched_nanoseconds: int
+    ended_nanoseconds: int
+
+class Operation:
+    def done(self) -> bool: ...
+    def wait(self) -> Outcome: ...
+    def received(self) -> list[tuple[object, list[int]]]: ...
+
+class Channel:
+    """Takes over `group`. Its destructor waits until all ranks have left."""
+
+    def __init__(
+        self,
+        group: Group,
+        ranks: list[str],
+        timeout: float,
+        warning: float,
+        silence: float,
+        default_gpu: int,
+        /,
+    ) -> None: ...
+    def submit(
+        self,
+        name: str,
+        terms: str,
+        kind: Kind,
+        op: Reduction,
+        adasum: Adasum,
+        root: int,
+        parts: Sequence[tuple[object, Sequence[int], int]],
+        /,
+    ) -> Operation: ...
+    def join(self) -> Operation: ...
+    def leave(self) -> Operation: ...
+    def stream(self, gpu: int, /) -> int: ...
+
+def now() -> int: ...
+def warn(message: str, /) -> None: ...
+def fail(message: str, /) -> None: ...
+def keep_for_ever(value: object, /) -> None: ...

@@ -1,0 +1,238 @@
+"""The forms of allreduce and reducescatter, with Horovod's parameters.
+
+A trailing underscore means in place. `_async` forms return a handle for `synchronize`. The other
+forms take part in autograd.
+"""
+
+from collections.abc import Sequence
+from operator import itemgetter
+from typing import Any, TypeVar
+
+from halay import _operations
+from halay._compression import Compression, Compressor
+from halay._handles import handle_of
+from halay._kit import Transform
+from halay._movements import grouped_allgather
+from halay._operations import ReduceOp, Reduction
+from halay._process_set import ProcessSet, global_process_set, membership_in
+
+T = TypeVar("T")
+_only = itemgetter(0)
+
+
+def _reduction(average: Any, op: int | None, prescale: float, postscale: float) -> Reduction:
+    if average is not None:
+        if op is not None:
+            raise ValueError("give either op or average, not both")
+        # As in allreduce(tensor, hvd.Sum).
+        op = average if isinstance(average, ReduceOp) else ReduceOp["Average" if average else "Sum"]
+    return Reduction(ReduceOp(op or 0), prescale, postscale)
+
+
+def _compressed(
+    forward: Transform, backward: Transform, tensors: Sequence[T], compression: Compressor
+) -> list[T]:
+    pairs = [compression.compress(tensor) for tensor in tensors]
+    sent = [tensor for tensor, _ in pairs]
+    results = _operations.kit_of_all(sent).tracked(forward, backward, sent)
+    return [compression.decompress(got, ctx) for got, (_, ctx) in zip(results, pairs, strict=True)]
+
+
+def _tracked_allreduce(
+    tensors: Sequence[T],
+    name: str | None,
+    reduction: Reduction,
+    process_set: ProcessSet,
+    compression: Compressor = Compression.none,
+) -> list[T]:
+    member = membership_in(process_set)
+    return _compressed(
+        lambda given: _operations.allreduce(member, given, name, reduction, False).result(),
+        lambda gradients: _tracked_allreduce(gradients, None, reduction, process_set),
+        tensors,
+        compression,
+    )
+
+
+def allreduce(
+    tensor: T,
+    average: bool | None = None,
+    name: str | None = None,
+    compression: Compressor = Compression.none,
+    op: int | None = None,
+    prescale_factor: float = 1.0,
+    postscale_factor: float = 1.0,
+    process_set: ProcessSet = global_process_set,
+) -> T:
+    """Returns the average over the ranks, or what `op` asks for."""
+    reduction = _reduction(average, op, prescale_factor, postscale_factor)
+    return _tracked_allreduce([tensor], name, reduction, process_set, compression)[0]
+
+
+def allreduce_(
+    tensor: T,
+    average: bool | None = None,
+    name: str | None = None,
+    op: int | None = None,
+    prescale_factor: float = 1.0,
+    postscale_factor: float = 1.0,
+    process_set: ProcessSet = global_process_set,
+) -> T:
+    """`allreduce` into the tensor itself."""
+    reduction = _reduction(average, op, prescale_factor, postscale_factor)
+    _operations.allreduce(membership_in(process_set), [tensor], name, reduction, True).result()
+    return tensor
+
+
+def allreduce_async(
+    tensor: object,
+    average: bool | None = None,
+    name: str | None = None,
+    op: int | None = None,
+    prescale_factor: float = 1.0,
+    postscale_factor: float = 1.0,
+    process_set: ProcessSet = global_process_set,
+) -> int:
+    """Starts an `allreduce`."""
+    reduction = _reduction(average, op, prescale_factor, postscale_factor)
+    member = membership_in(process_set)
+    return handle_of(_operations.allreduce(member, [tensor], name, reduction, False, _only))
+
+
+def allreduce_async_(
+    tensor: object,
+    average: bool | None = None,
+    name: str | None = None,
+    op: int | None = None,
+    prescale_factor: float = 1.0,
+    postscale_factor: float = 1.0,
+    process_set: ProcessSet = global_process_set,
+) -> int:
+    """Starts an `allreduce_`."""
+    reduction = _reduction(average, op, prescale_factor, postscale_factor)
+    member = membership_in(process_set)
+    return handle_of(_operations.allreduce(member, [tensor], name, reduction, True, _only))
+
+
+def grouped_allreduce(
+    tensors: Sequence[T],
+    average: bool | None = None,
+    name: str | None = None,
+    compression: Compressor = Compression.none,
+    op: int | None = None,
+    prescale_factor: float = 1.0,
+    postscale_factor: float = 1.0,
+    process_set: ProcessSet = global_process_set,
+) -> list[T]:
+    """`allreduce` of several tensors under one name."""
+    reduction = _reduction(average, op, prescale_factor, postscale_factor)
+    return _tracked_allreduce(tensors, name, reduction, process_set, compression)
+
+
+def grouped_allreduce_(
+    tensors: Sequence[T],
+    average: bool | None = None,
+    name: str | None = None,
+    op: int | None = None,
+    prescale_factor: float = 1.0,
+    postscale_factor: float = 1.0,
+    process_set: ProcessSet = global_process_set,
+) -> list[T]:
+    """`grouped_allreduce` into the tensors themselves."""
+    reduction = _reduction(average, op, prescale_factor, postscale_factor)
+    _operations.allreduce(membership_in(process_set), tensors, name, reduction, True).result()
+    return list(tensors)
+
+
+def grouped_allreduce_async(
+    tensors: Sequence[object],
+    average: bool | None = None,
+    name: str | None = None,
+    op: int | None = None,
+    prescale_factor: float = 1.0,
+    postscale_factor: float = 1.0,
+    process_set: ProcessSet = global_process_set,
+) -> int:
+    """Starts a `grouped_allreduce`."""
+    reduction = _reduction(average, op, prescale_factor, postscale_factor)
+    member = membership_in(process_set)
+    return handle_of(_operations.allreduce(member, list(tensors), name, reduction, False))
+
+
+def grouped_allreduce_async_(
+    tensors: Sequence[object],
+    average: bool | None = None,
+    name: str | None = None,
+    op: int | None = None,
+    prescale_factor: float = 1.0,
+    postscale_factor: float = 1.0,
+    process_set: ProcessSet = global_process_set,
+) -> int:
+    """Starts a `grouped_allreduce_`."""
+    reduction = _reduction(average, op, prescale_factor, postscale_factor)
+    member = membership_in(process_set)
+    return handle_of(_operations.allreduce(member, list(tensors), name, reduction, True))
+
+
+def grouped_reducescatter(
+    tensors: Sequence[T],
+    name: str | None = None,
+    compression: Compressor = Compression.none,
+    op: int = ReduceOp.Average,
+    process_set: ProcessSet = global_process_set,
+    prescale_factor: float = 1.0,
+    postscale_factor: float = 1.0,
+) -> list[T]:
+    """`reducescatter` of several tensors under one name."""
+    member = membership_in(process_set)
+    reduction = _reduction(None, op, prescale_factor, postscale_factor)
+    # Horovod's gradient: that of the sum of all ranks' losses, times the rank count.
+    factor = prescale_factor * postscale_factor * (member.size if op == ReduceOp.Sum else 1)
+    return _compressed(
+        lambda given: _operations.reducescatter(member, given, name, reduction, list).result(),
+        lambda parts: grouped_allgather([part * factor for part in parts], None, process_set),
+        tensors,
+        compression,
+    )
+
+
+def reducescatter(
+    tensor: T,
+    name: str | None = None,
+    compression: Compressor = Compression.none,
+    op: int = ReduceOp.Average,
+    process_set: ProcessSet = global_process_set,
+    prescale_factor: float = 1.0,
+    postscale_factor: float = 1.0,
+) -> T:
+    """Returns this rank's rows of the reduced tensor. Spare rows go to the lowest ranks."""
+    scales = prescale_factor, postscale_factor
+    return grouped_reducescatter([tensor], name, compression, op, process_set, *scales)[0]
+
+
+def reducescatter_async(
+    tensor: object,
+    name: str | None = None,
+    op: int = ReduceOp.Average,
+    process_set: ProcessSet = global_process_set,
+    prescale_factor: float = 1.0,
+    postscale_factor: float = 1.0,
+) -> int:
+    """Starts a `reducescatter`."""
+    member = membership_in(process_set)
+    reduction = _reduction(None, op, prescale_factor, postscale_factor)
+    return handle_of(_operations.reducescatter(member, [tensor], name, reduction, _only))
+
+
+def grouped_reducescatter_async(
+    tensors: Sequence[object],
+    name: str | None = None,
+    op: int = ReduceOp.Average,
+    process_set: ProcessSet = global_process_set,
+    prescale_factor: float = 1.0,
+    postscale_factor: float = 1.0,
+) -> int:
+    """Starts a `grouped_reducescatter`."""
+    member = membership_in(process_set)
+    reduction = _reduction(None, op, prescale_factor, postscale_factor)
+    return handle_of(_operations.reducescatter(member, tensors, name, reduction, list))

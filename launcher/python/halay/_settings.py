@@ -1,0 +1,62 @@
+"""What the environment says."""
+
+import math
+import os
+from dataclasses import dataclass
+
+_HONOURED = {
+    "HOROVOD_FUSION_THRESHOLD",
+    "HOROVOD_LOG_LEVEL",
+    "HOROVOD_STALL_CHECK_DISABLE",
+    "HOROVOD_STALL_CHECK_TIME_SECONDS",
+    "HOROVOD_STALL_SHUTDOWN_TIME_SECONDS",
+    "HOROVOD_TIMELINE",
+}
+_A_YEAR = 365 * 86400.0
+
+
+@dataclass(frozen=True)
+class Settings:
+    timeout: float
+    warning: float
+    silence: float
+    bucket_bytes: int | None
+    timeline: str | None
+    #: The variables to report as having no effect.
+    idle: list[str]
+
+
+def _number(name: str) -> float | None:
+    text = os.environ.get(name, "").strip()
+    if not text:
+        return None
+    try:
+        value = float(text)
+    except ValueError:
+        value = math.nan
+    if not 0 <= value < math.inf:
+        raise ValueError(f"{name} must be a number, 0 or more, not {text!r}")
+    return value
+
+
+def read_settings() -> Settings:
+    timeout = _number("HALAY_TIMEOUT")
+    if timeout is None:
+        timeout = _number("HOROVOD_STALL_SHUTDOWN_TIME_SECONDS")
+    timeout = 1800.0 if timeout is None else min(timeout or _A_YEAR, _A_YEAR)
+    silence = min(timeout, 300.0)
+    warning = min(_number("HOROVOD_STALL_CHECK_TIME_SECONDS") or min(60.0, timeout / 2), _A_YEAR)
+    if os.environ.get("HOROVOD_STALL_CHECK_DISABLE", "0") not in ("", "0"):
+        timeout = warning = _A_YEAR
+    quiet = os.environ.get("HOROVOD_LOG_LEVEL", "").lower() in ("error", "fatal")
+    threshold = _number("HOROVOD_FUSION_THRESHOLD")
+    timeline = os.environ.get("HOROVOD_TIMELINE", "")
+    idle = {name for name in os.environ if name.startswith("HOROVOD_")} - _HONOURED
+    return Settings(
+        timeout=timeout,
+        warning=_A_YEAR if quiet else warning,
+        silence=silence,
+        bucket_bytes=None if threshold is None else int(threshold),
+        timeline=None if timeline in ("", "DYNAMIC") else timeline,
+        idle=[] if quiet else sorted(idle),
+    )

@@ -1,0 +1,105 @@
+"""The Kit for PyTorch's tensors. They cross by DLPack, so no part of halay links libtorch."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils import dlpack
+
+from halay import _native
+from halay._kit import Nature, Transform
+
+
+def nature(tensor: Tensor) -> Nature:
+    if tensor.is_floating_point():
+        return "float"
+    if tensor.is_complex():
+        return "complex"
+    return "bool" if tensor.dtype == torch.bool else "integer"
+
+
+def gpu_of(tensor: Tensor) -> int | None:
+    return tensor.get_device() if tensor.is_cuda else None
+
+
+def element_bytes(tensor: Tensor) -> int:
+    return tensor.element_size()
+
+
+def dense(tensor: Tensor, copy: bool, on_host: bool = False) -> Tensor:
+    if tensor.layout != torch.strided or tensor.is_quantized:
+        raise ValueError(
+            "only dense tensors can be sent; for a sparse one, see sparse_allreduce_async"
+        )
+    if not tensor.is_cuda and tensor.device.type != "cpu":
+        raise ValueError(f"a tensor must lie on the CPU or on a CUDA GPU, not on {tensor.device}")
+    work = tensor.detach().cpu() if on_host else tensor.detach()
+    if copy or not work.is_contiguous() or work.is_conj() or work.is_neg():
+        return work.clone(memory_format=torch.contiguous_format)
+    return work
+
+
+def give_back(work: Tensor, tensor: Tensor, in_place: bool) -> Tensor:
+    if not in_place:
+        return work.to(tensor.device)
+    if work.data_ptr() != tensor.data_ptr():
+        tensor.data.copy_(work)
+    return tensor
+
+
+def scale(work: Tensor, factor: float) -> None:
+    if nature(work) in ("float", "complex"):
+        work.mul_(factor)
+    else:
+        work.copy_(work.double() * factor)
+
+
+def export(work: Tensor, channel: _native.Channel, as_bytes: bool) -> object:
+    flat = work.as_strided([work.numel()], [1])
+    if as_bytes or work.dtype == torch.bool:
+        flat = flat.view(torch.uint8)
+    elif work.is_complex():
+        flat = torch.view_as_real(flat)
+    if not work.is_cuda:
+        return dlpack.to_dlpack(flat)
+    with torch.cuda.device(work.device):
+        # This makes halay's stream wait for all that the current one holds.
+        return flat.__dlpack__(stream=channel.stream(work.get_device()))
+
+
+def adopt(array: object, like: Tensor, shape: Sequence[int]) -> Tensor:
+    if math.prod(shape) == 0:
+        return like.new_empty(tuple(shape))
+    return dlpack.from_dlpack(array).view(like.dtype).view(tuple(shape)).detach()
+
+
+def counts(values: list[int]) -> Tensor:
+    return torch.tensor(values, dtype=torch.int32, device="cpu")
+
+
+def narrowed(tensor: Tensor, type_name: str) -> Tensor:
+    return tensor.to(getattr(torch, type_name))
+
+
+def converted(tensor: Tensor, dtype: Any) -> Tensor:
+    return tensor.to(dtype=dtype)
+
+
+class _Collective(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, *arguments: Any, **_: Any) -> tuple[Tensor, ...]:
+        forward, context.reverse, *tensors = arguments
+        return tuple(forward(tensors))
+
+    @staticmethod
+    def backward(context: Any, *gradients: Any) -> tuple[Tensor | None, ...]:
+        return None, None, *context.reverse(gradients)
+
+
+def tracked(forward: Transform, backward: Transform, tensors: Sequence[Any]) -> list[Any]:
+    if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors):
+        function: Any = _Collective
+        return list(function.apply(forward, backward, *tensors))
+    return list(forward(tensors))

@@ -1,0 +1,116 @@
+"""What the Spark driver does."""
+
+import functools
+import os
+import pickle
+import shlex
+import time
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeVar
+
+import cloudpickle
+from pyspark import SparkContext
+
+from halay.spark._rank import Report
+from halay.spark._task import Order, run_task
+
+T = TypeVar("T")
+_PASSED_ON = ("HALAY_", "HOROVOD_", "NCCL_")
+
+
+class RankError(RuntimeError):
+    """A rank has failed. The message has its traceback, and `__cause__` its exception."""
+
+
+def _slots(context: Any) -> int:
+    # Spark's own check for a barrier stage takes ten minutes to give up.
+    scala = context._jsc.sc()
+    return int(scala.maxNumConcurrentTasks(scala.resourceProfileManager().defaultResourceProfile()))
+
+
+def _await_slots(context: SparkContext, needed: int, timeout: float) -> None:
+    is_local = context.master == "local" or context.master.startswith("local[")
+    deadline = time.monotonic() + (0 if is_local else timeout)
+    while (slots := _slots(context)) < needed:
+        if time.monotonic() >= deadline:
+            raise ValueError(
+                f"{needed} ranks must run at once, but Spark has {slots} task slots; "
+                "lower num_proc, or add executors or cores"
+            )
+        time.sleep(0.2)
+
+
+def _collect(context: SparkContext, data: Any, ranks: int, order: Order) -> list[Report]:
+    def stage(rows: Any) -> list[Report]:
+        return list(rows.barrier().mapPartitions(functools.partial(run_task, order)).collect())
+
+    if data is None:
+        return stage(context.parallelize([], ranks))
+    rows = getattr(data, "rdd", data)
+    if rows.getNumPartitions() == ranks:
+        try:
+            return stage(rows)
+        except Exception as error:
+            # A barrier stage cannot follow a union or a coalesce without a shuffle.
+            if "BarrierJobUnsupportedRDDChainException" not in str(error):
+                raise
+    shuffled = data.repartition(ranks)
+    return stage(getattr(shuffled, "rdd", shuffled))
+
+
+def _raise_first_cause(reports: list[Report]) -> None:
+    # Ranks that only lost a peer come last.
+    failed = sorted((r for r in reports if r.traceback), key=lambda r: (r.is_secondary, r.time))
+    unfinished = [report for report in reports if report.content is None]
+    if failed:
+        first = failed[0]
+        try:
+            cause = pickle.loads(first.content or b"")
+        except Exception:
+            cause = None
+        raise RankError(f"rank {first.rank} on {first.host} failed:\n{first.traceback}") from cause
+    if unfinished:
+        ranks = ", ".join(f"rank {report.rank} on {report.host}" for report in unfinished)
+        logs = "\n".join(report.launcher_log for report in reports if report.launcher_log)
+        raise RankError(f"the job ended without a result from {ranks}. Its last output:\n{logs}")
+
+
+def run(
+    fn: Callable[..., T],
+    args: Sequence[Any] = (),
+    kwargs: Mapping[str, Any] | None = None,
+    num_proc: int | None = None,
+    start_timeout: float | None = None,
+    *,
+    data: Any = None,
+    env: Mapping[str, str] | None = None,
+    extra_mpi_args: str | Sequence[str] = (),
+) -> list[T]:
+    """Calls `fn(*args, **kwargs)` on `num_proc` ranks, and returns their results in rank order.
+
+    With `data`, a DataFrame or an RDD, each rank's first argument is its `Partition` of it.
+    `num_proc` defaults to the context's parallelism. `start_timeout` is how many seconds to wait
+    for executors that are still starting (10). `env` sets variables on the ranks.
+    """
+    context = SparkContext._active_spark_context
+    if context is None:
+        raise ValueError("there is no active SparkContext; make a SparkSession first")
+    ranks = context.defaultParallelism if num_proc is None else num_proc
+    if ranks < 1:
+        raise ValueError(f"num_proc must be at least 1, not {ranks}")
+    if data is not None and not hasattr(data, "repartition"):
+        raise TypeError(f"data takes a DataFrame or an RDD, not a {type(data).__name__}")
+    _await_slots(context, ranks, 10 if start_timeout is None else start_timeout)
+
+    inherited = {name: value for name, value in os.environ.items() if name.startswith(_PASSED_ON)}
+    order = Order(
+        call=cloudpickle.dumps((fn, tuple(args), dict(kwargs or {}))),
+        has_data=data is not None,
+        environment=inherited | dict(env or {}),
+        mpi_arguments=(
+            shlex.split(extra_mpi_args) if isinstance(extra_mpi_args, str) else list(extra_mpi_args)
+        ),
+    )
+    reports = _collect(context, data, ranks, order)
+    _raise_first_cause(reports)
+    return [pickle.loads(report.content or b"") for report in reports]

@@ -1,0 +1,91 @@
+"""The process that is a rank. It and its task speak through files in the task's folder."""
+
+import ctypes
+import itertools
+import os
+import pickle
+import signal
+import socket
+import sys
+import time
+import traceback
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import cloudpickle
+
+GPUS_VARIABLE = "HALAY_SPARK_GPUS"
+_ROWS_AT_ONCE = 256
+_PR_SET_PDEATHSIG = 1
+
+
+@dataclass
+class Report:
+    rank: int
+    host: str
+    #: The result, or with a traceback the exception, pickled. None if the rank left neither.
+    content: bytes | None = None
+    traceback: str = ""
+    is_secondary: bool = False
+    time: float = 0.0
+    #: The end of what mpirun or its daemon wrote, if it failed.
+    launcher_log: str = ""
+
+
+class Partition:
+    """A rank's rows. They lie on its host's disk, and can be read any number of times."""
+
+    def __init__(self, path: Path, rows: int) -> None:
+        self._path = path
+        self._rows = rows
+
+    @classmethod
+    def _write(cls, path: Path, rows: Iterable[Any]) -> "Partition":
+        count, remaining = 0, iter(rows)
+        with path.open("wb") as file:
+            while batch := list(itertools.islice(remaining, _ROWS_AT_ONCE)):
+                cloudpickle.dump(batch, file)
+                count += len(batch)
+        return cls(path, count)
+
+    def __len__(self) -> int:
+        return self._rows
+
+    def __iter__(self) -> Iterator[Any]:
+        with self._path.open("rb") as file:
+            while file.peek(1):
+                yield from pickle.load(file)
+
+
+def get_available_devices() -> list[str]:
+    """Within a rank: the addresses of the GPUs that Spark gave its task."""
+    return os.environ.get(GPUS_VARIABLE, "").split()
+
+
+def _leave_report(folder: Path, report: Report) -> None:
+    (folder / "partial").write_bytes(pickle.dumps(report))
+    (folder / "partial").replace(folder / "report")
+
+
+def main() -> None:
+    # A daemon that is killed outright cannot end its ranks.
+    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    folder = Path(sys.argv[1])
+    report = Report(int(sys.argv[2]), socket.gethostname())
+    try:
+        call, first_arguments = pickle.loads((folder / "call").read_bytes())
+        function, arguments, options = pickle.loads(call)
+        report.content = cloudpickle.dumps(function(*first_arguments, *arguments, **options))
+    except BaseException as error:
+        report.traceback, report.time = traceback.format_exc(), time.time()
+        report.is_secondary = type(error).__name__ == "HorovodInternalError"
+        try:
+            report.content = cloudpickle.dumps(error)
+        except Exception:
+            report.content = b""
+        _leave_report(folder, report)
+        sys.stdout.flush()
+        os._exit(1)  # Without waiting for the other ranks, which mpirun now ends.
+    _leave_report(folder, report)

@@ -1,0 +1,99 @@
+"""What each task of the barrier stage does: it prepares its rank, and reports on it."""
+
+import contextlib
+import json
+import os
+import pickle
+import re
+import shlex
+import socket
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pyspark import BarrierTaskContext
+
+from halay.spark._mpirun import Guarded, daemon_commands, start_mpirun
+from halay.spark._rank import GPUS_VARIABLE, Partition, Report
+
+# Those of MPI come from mpirun, and Spark's secrets stay with the task.
+_KEPT_FROM_RANKS = re.compile("OMPI_|PMIX_|PRTE_|PYTHON_WORKER_FACTORY_|.*[^A-Za-z0-9_]|[0-9]")
+
+
+@dataclass(frozen=True)
+class Order:
+    call: bytes
+    has_data: bool
+    environment: dict[str, str]
+    mpi_arguments: list[str]
+
+
+@contextlib.contextmanager
+def _private_folder() -> Iterator[Path]:
+    """It is removed also if Spark kills the task."""
+    scratch = os.environ.get("SPARK_LOCAL_DIRS", "").split(",")[0] or None
+    folder = Path(tempfile.mkdtemp(prefix="halay-", dir=scratch)).absolute()
+    remover = ["sh", "-c", 'read -r _; rm -rf -- "$0"', str(folder)]
+    with subprocess.Popen(remover, stdin=subprocess.PIPE, start_new_session=True):
+        yield folder
+
+
+def _prepare(folder: Path, order: Order, rows: Iterable[Any], context: BarrierTaskContext) -> Path:
+    """Returns a script that starts the rank in this task's surroundings."""
+    first_arguments = [Partition._write(folder / "rows", rows)] if order.has_data else []
+    (folder / "call").write_bytes(pickle.dumps((order.call, first_arguments)))
+    gpus = context.resources().get("gpu")
+    variables = {
+        name: value for name, value in os.environ.items() if not _KEPT_FROM_RANKS.match(name)
+    }
+    variables["PYTHONPATH"] = os.pathsep.join(filter(None, sys.path))
+    variables[GPUS_VARIABLE] = " ".join(gpus.addresses if gpus else [])
+    settings = [f"{name}={value}" for name, value in (variables | order.environment).items()]
+    main = "from halay.spark._rank import main; main()"
+    command = [sys.executable, "-u", "-c", main, str(folder), str(context.partitionId())]
+    script = folder / "start"
+    script.write_text(
+        f"cd {shlex.quote(str(Path.cwd()))} && export {shlex.join(settings)} && "
+        f"exec {shlex.join(command)}\n",
+        errors="surrogateescape",
+    )
+    return script
+
+
+def _launch(context: BarrierTaskContext, folder: Path, script: Path, order: Order) -> str:
+    """The first task on each host runs mpirun or its daemon. Returns their log if they failed."""
+    rank, host = context.partitionId(), socket.gethostname()
+    places = [
+        tuple(json.loads(each)) for each in context.allGather(json.dumps([host, str(script)]))
+    ]
+    hosts = [name for name, _ in places]
+    with contextlib.ExitStack() as stack:
+        launcher, commands = None, {}
+        if rank == 0:
+            launcher = start_mpirun(folder, places, order.mpi_arguments, order.environment)
+            stack.callback(launcher.close)
+            commands = daemon_commands(launcher, folder, sorted(set(hosts) - {host}))
+        if len(set(hosts)) > 1:
+            commands = json.loads(context.allGather(json.dumps(commands))[0])
+        if host in commands and rank == hosts.index(host):
+            command = ["sh", "-c", commands[host]]
+            launcher = Guarded(command, folder, os.environ | order.environment)
+            stack.callback(launcher.close)
+        return launcher.wait() if launcher else ""
+
+
+def run_task(order: Order, rows: Iterable[Any]) -> Iterator[Report]:
+    """A rank's failure is reported, not raised: Spark would run the stage again."""
+    context = BarrierTaskContext.get()
+    with _private_folder() as folder:
+        log = _launch(context, folder, _prepare(folder, order, rows, context), order)
+        context.barrier()
+        report = Report(context.partitionId(), socket.gethostname())
+        with contextlib.suppress(FileNotFoundError):
+            report = pickle.loads((folder / "report").read_bytes())
+        report.launcher_log = log
+    yield report

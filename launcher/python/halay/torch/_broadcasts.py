@@ -1,0 +1,69 @@
+"""Giving every rank one rank's weights and optimizer state."""
+
+import copy
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.optim import Optimizer
+
+from halay import _operations
+from halay._handles import results_of
+from halay._job import current_job
+from halay._objects import broadcast_object
+from halay._process_set import ProcessSet, global_process_set, membership_in
+
+
+def on_cpu(value: Any) -> Any:
+    """A state dict with its tensors on the CPU. Pickled, they would claim the sender's GPU."""
+    if isinstance(value, Tensor):
+        return value.cpu()
+    if isinstance(value, dict):
+        moved = copy.copy(
+            value
+        )  # A module's state dict keeps its layers' versions in an attribute.
+        moved.update((key, on_cpu(item)) for key, item in value.items())
+        return moved
+    return type(value)(map(on_cpu, value)) if type(value) in (list, tuple) else value
+
+
+def load_state_dict(target: Any, state: Any) -> None:
+    """An optimizer keeps its own groups, which schedulers and the one it wraps refer to."""
+    groups = target.param_groups if isinstance(target, Optimizer) else None
+    target.load_state_dict(state)
+    if groups is not None and groups is not target.param_groups:
+        for group, loaded in zip(groups, target.param_groups, strict=True):
+            group.update(loaded)
+        target.param_groups = groups
+
+
+def broadcast_parameters(
+    params: Mapping[str, Any] | Iterable[Tensor | tuple[str, Tensor]],
+    root_rank: int,
+    process_set: ProcessSet = global_process_set,
+) -> None:
+    """Takes a `state_dict()`, `named_parameters()` or `parameters()`, and overwrites them."""
+    member = membership_in(process_set)
+    if isinstance(params, Tensor) or not isinstance(params, Iterable):
+        raise ValueError(f"params must hold tensors, but is a {type(params).__name__}")
+    items = params.items() if isinstance(params, Mapping) else params
+    named = [item if isinstance(item, tuple) else (str(i), item) for i, item in enumerate(items)]
+    for name, tensor in named:
+        if not isinstance(tensor, Tensor):
+            raise ValueError(f"params must hold tensors, but {name!r} is a {type(tensor).__name__}")
+    results_of([_operations.broadcast(member, p, root_rank, name, True) for name, p in named])
+
+
+def broadcast_optimizer_state(
+    optimizer: Optimizer,
+    root_rank: int,
+    model: torch.nn.Module | None = None,
+    process_set: ProcessSet = global_process_set,
+) -> None:
+    """Gives every rank the root's state and settings. It takes no step, so needs no `model`."""
+    is_root = current_job().rank == root_rank
+    state = on_cpu(optimizer.state_dict()) if is_root else None
+    state = broadcast_object(state, root_rank, "optimizer.state", process_set)
+    if not is_root:
+        load_state_dict(optimizer, state)

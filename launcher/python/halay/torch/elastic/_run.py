@@ -1,0 +1,53 @@
+"""The decorator around an elastic training function."""
+
+import contextlib
+import functools
+import signal
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
+
+from halay._job import process
+from halay.torch.elastic._state import TorchState
+
+T = TypeVar("T")
+
+
+@contextlib.contextmanager
+def _catching_stops(state: TorchState) -> Iterator[None]:
+    def request_stop(*_: object) -> None:
+        state._stop_requested = True
+
+    # With nowhere to save, or off the main thread, signals keep their meaning.
+    can_catch = state._store and threading.current_thread() is threading.main_thread()
+    numbers = (signal.SIGUSR1, signal.SIGTERM) if can_catch else ()
+    before = {number: signal.signal(number, request_stop) for number in numbers}
+    try:
+        yield
+    finally:
+        # `halay run` repeats its request, which must not kill a rank that is on its way out.
+        if not state._stop_requested:
+            for number, handler in before.items():
+                signal.signal(number, handler or signal.SIG_DFL)
+
+
+def run(func: Callable[..., T]) -> Callable[..., T]:
+    """Makes `func(state, ...)` begin from the last commit, or else from rank 0's state.
+
+    After a failure or a change of hosts, `halay run` starts the whole script again.
+    """
+
+    @functools.wraps(func)
+    def resuming(state: TorchState, *arguments: Any, **options: Any) -> T:
+        state._resume()
+        store = state._store if state._store and state._store.is_temporary else None
+        if store and store.remove in process.epilogues:
+            process.epilogues.remove(store.remove)
+        with _catching_stops(state):
+            state.sync()
+            result = func(state, *arguments, **options)
+        if store:
+            process.epilogues.append(store.remove)
+        return result
+
+    return resuming

@@ -1,0 +1,124 @@
+// halay._native. Its documentation is halay/_native.pyi.
+
+#include <nanobind/nanobind.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/unique_ptr.h>
+#include <nanobind/stl/vector.h>
+
+#include "collectives/session.h"
+#include "core/base/errors.h"
+#include "core/base/log.h"
+#include "core/base/trace.h"
+#include "launcher/python/native/channel.h"
+
+namespace halay::python {
+namespace {
+
+namespace nb = nanobind;
+using collectives::Negotiator;
+using collectives::Notice;
+using collectives::Outcome;
+using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
+
+void bind_enums(const nb::module_& module) {
+  using Kind = Collective::Kind;
+  nb::enum_<Kind>(module, "Kind")
+      .value("allreduce", Kind::kAllreduce)
+      .value("reducescatter", Kind::kReduceScatter)
+      .value("allgather", Kind::kAllgather)
+      .value("broadcast", Kind::kBroadcast)
+      .value("barrier", Kind::kBarrier)
+      .value("alltoall", Kind::kAlltoall);
+  nb::enum_<ReduceOp>(module, "Reduction")
+      .value("Sum", ReduceOp::kSum)
+      .value("Min", ReduceOp::kMin)
+      .value("Max", ReduceOp::kMax)
+      .value("Average", ReduceOp::kAverage)
+      .value("Product", ReduceOp::kProduct);
+  nb::enum_<Notice::Adasum>(module, "Adasum")
+      .value("no", Notice::Adasum::kNo)
+      .value("over_ranks", Notice::Adasum::kOverRanks)
+      .value("over_hosts", Notice::Adasum::kOverHosts);
+}
+
+void bind_groups(const nb::module_& module) {
+  nb::class_<Communicator>(module, "Group")
+      .def_prop_ro("rank", &Communicator::rank)
+      .def_prop_ro("size", &Communicator::size)
+      .def("host_of", &Communicator::host_of)
+      .def("split", &Communicator::split, WithoutGil());
+  nb::class_<Session>(module, "Session")
+      .def(
+          "__init__", [](Session* self, double timeout) { new (self) Session(Seconds(timeout)); },
+          WithoutGil())
+      .def_prop_ro("world", &Session::world)
+      .def("close", &Session::close, WithoutGil());
+}
+
+void open_channel(Negotiator* self, std::unique_ptr<Communicator> group,
+                  std::vector<std::string> ranks, double timeout, double warning, double silence,
+                  int default_gpu) {
+  new (self) Negotiator(std::move(group), std::move(ranks),
+                        {Seconds(timeout), Seconds(warning), Seconds(silence), default_gpu});
+}
+
+void bind_operations(const nb::module_& module) {
+  nb::class_<Outcome>(module, "Outcome")
+      .def_ro("failure", &Outcome::failure)
+      .def_ro("last_to_join", &Outcome::last_to_join)
+      .def_ro("matched_nanoseconds", &Outcome::matched_nanoseconds)
+      .def_ro("ended_nanoseconds", &Outcome::ended_nanoseconds);
+  nb::class_<Operation>(module, "Operation")
+      .def("done", &Operation::done)
+      .def("wait", &Operation::wait, nb::rv_policy::reference_internal)
+      .def("received", &Operation::received);
+
+  const auto announce = [](Notice::Type type) {
+    return [type](Negotiator& self) { return Operation(self.submit({.notice = {.type = type}})); };
+  };
+  nb::class_<Negotiator>(module, "Channel")
+      .def("__init__", &open_channel)
+      .def("submit",
+           [](Negotiator& self, std::string name, std::string terms, Collective::Kind kind,
+              ReduceOp op, Notice::Adasum adasum, int root, const std::vector<Part>& parts) {
+             return submit(self,
+                           {Notice::Type::kOperation, std::move(name), std::move(terms), kind, op,
+                            adasum, root},
+                           parts);
+           })
+      .def("join", announce(Notice::Type::kJoin))
+      .def("leave", announce(Notice::Type::kLeave))
+      .def("stream", &landing_stream);
+}
+
+void translate_errors(const nb::module_& module) {
+  nb::exception<Error>(module, "HorovodInternalError", PyExc_RuntimeError);
+  nb::register_exception_translator([](const std::exception_ptr& thrown, void* /*payload*/) {
+    try {
+      std::rethrow_exception(thrown);
+    } catch (const InputError& error) {
+      PyErr_SetString(PyExc_ValueError, error.what());
+    }
+  });
+}
+
+}  // namespace
+}  // namespace halay::python
+
+NB_MODULE(_native, module) {      // NOLINT(performance-unnecessary-value-param)
+  using namespace halay::python;  // NOLINT(google-build-using-namespace)
+  // A rank that fails ends without closing, and keeps what other threads are using.
+  nanobind::set_leak_warnings(false);
+  translate_errors(module);
+  bind_enums(module);
+  bind_groups(module);
+  bind_operations(module);
+  module.def("now", &halay::trace::now);
+  module.def("warn", [](const std::string& message) { halay::log::alert(message); });
+  module.def("fail", [](const std::string& message) { halay::log::error(message); });
+  module.def("keep_for_ever", [](nanobind::handle object) { object.inc_ref(); });
+  module.attr("cuda_built") = HALAY_CUDA_BUILT != 0;
+  module.attr("nccl_built") = HALAY_NCCL_BUILT != 0;
+}

@@ -1,0 +1,22 @@
+#!/usr/bin/env bash
+# Within scripts/hosts: runs a command beside a Spark master, and a worker on each of two hosts.
+#   spark_cluster.sh FOLDER COMMAND...
+set -euo pipefail
+folder=$1
+hosts=$(dirname "$0")/../../../scripts/hosts
+spark_class=$(dirname "$PYSPARK_PYTHON")/spark-class
+daemon=org.apache.spark.deploy
+export SPARK_DAEMON_MEMORY=512m
+# halay.spark must start its daemons without the hosts' stand-in for ssh.
+unset OMPI_MCA_plm_rsh_agent
+
+SPARK_LOCAL_IP=10.77.0.254 "$spark_class" $daemon.master.Master --host 10.77.0.254 >"$folder/master.log" 2>&1 &
+started=($!)
+for number in 1 2; do
+  SPARK_LOCAL_IP=10.77.0.$number "$hosts" --enter host$number exec "$spark_class" $daemon.worker.Worker \
+    --cores $((3 - number)) --memory 2g --work-dir "$folder/work$number" spark://10.77.0.254:7077 \
+    >"$folder/worker$number.log" 2>&1 &
+  started+=($!)
+done
+trap 'kill "${started[@]}"; wait' EXIT
+SPARK_LOCAL_IP=10.77.0.254 "${@:2}"

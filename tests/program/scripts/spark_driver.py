@@ -1,0 +1,118 @@
+"""Runs halay.spark on the master that it is given, and prints what each case gave as JSON."""
+
+import json
+import os
+import signal
+import socket
+import sys
+import threading
+import time
+from pathlib import Path
+
+from pyspark.sql import SparkSession
+
+import halay.spark
+
+master, folder, *cases = sys.argv[1], Path(sys.argv[2]), *sys.argv[3:]
+spark = SparkSession.builder.master(master).config("spark.ui.enabled", False).getOrCreate()
+context = spark.sparkContext
+
+
+def joined():
+    import halay.numpy as hvd
+
+    hvd.init()
+    return hvd
+
+
+def whereabouts(greeting, ending=""):
+    hvd = joined()
+    text = greeting + os.environ["NAME"] + ending
+    return [hvd.rank(), socket.gethostname(), hvd.local_size(), hvd.allgather_object(text)[-1]]
+
+
+def totals(partition):
+    import numpy as np
+
+    hvd = joined()
+    sums = [hvd.allreduce(np.array(row[0]), op=hvd.Sum).item() for row in partition]
+    hvd.join()
+    return [len(partition), sorted(row[0] for row in partition), sums]
+
+
+def faulty(fault):
+    hvd = joined()
+    if hvd.rank() == 2 and fault == "raise":
+        raise KeyError("planted")
+    if hvd.rank() == 2:
+        os.kill(os.getpid(), signal.SIGKILL)
+    hvd.barrier()
+
+
+def endless():
+    hvd = joined()
+    (folder / f"pid{hvd.rank()}").write_text(str(os.getpid()))
+    time.sleep(300)
+
+
+def failure_of(*arguments, **options):
+    try:
+        halay.spark.run(*arguments, **options)
+    except Exception as error:
+        return [type(error).__name__, str(error), repr(error.__cause__)]
+
+
+def leftovers():
+    """Processes and folders of this driver's jobs."""
+    found = [str(path) for path in folder.rglob("halay-*")]
+    for path in Path("/proc").glob("[0-9]*/cmdline"):
+        try:
+            line, settings = path.read_text(), (path.parent / "environ").read_text()
+        except (OSError, ValueError):
+            continue
+        ours = any(word in line for word in ("mpirun", "orted", "prted", "halay.spark._rank"))
+        found += [line] if ours and f"HALAY_TEST_JOB={folder}" in settings else []
+    return found
+
+
+def cancel():
+    def cancel_once_running():
+        deadline = time.monotonic() + 120
+        while len(list(folder.glob("pid*"))) < 3 and time.monotonic() < deadline:
+            time.sleep(0.05)
+        while_running.extend(leftovers())
+        context.cancelAllJobs()
+
+    while_running = []
+    threading.Thread(target=cancel_once_running).start()
+    failure = failure_of(endless, num_proc=3)
+    deadline = time.monotonic() + 60
+    while leftovers() and time.monotonic() < deadline:
+        time.sleep(0.1)
+    return [len(while_running), "cancel" in failure[1], leftovers()]
+
+
+def uneven():
+    rows = context.parallelize([[(1,), (2,), (3,)], [], [(10,)]], 3).flatMap(lambda part: part)
+    return halay.spark.run(totals, num_proc=3, data=rows)
+
+
+def reshuffled():
+    frames = [spark.range(5, numPartitions=1), spark.range(5, numPartitions=4).coalesce(2)]
+    return [halay.spark.run(totals, num_proc=2, data=frame) for frame in frames]
+
+
+CASES = {
+    "ranks": lambda: halay.spark.run(
+        whereabouts, ["hi "], {"ending": "!"}, 3, 120, env={"NAME": "'$x'"}
+    ),
+    "uneven": uneven,
+    "reshuffled": reshuffled,
+    "raise": lambda: failure_of(faulty, ["raise"], num_proc=3),
+    "kill": lambda: failure_of(faulty, ["kill"], num_proc=3),
+    "slots": lambda: failure_of(endless, num_proc=4, start_timeout=1),
+    "bad launch": lambda: failure_of(endless, num_proc=3, extra_mpi_args="--no-such-flag"),
+    "cancel": cancel,
+}
+(folder / "results.json").write_text(json.dumps({case: CASES[case]() for case in cases or CASES}))
+spark.stop()

@@ -1,0 +1,109 @@
+"""Collectives on a pretend GPU, through a kit whose tensors lie in the stand-ins' memory."""
+
+import ctypes
+import sys
+import types
+
+import numpy as np
+
+import halay.numpy as hvd
+from halay import _kit, _numpy_kit
+
+cuda = ctypes.CDLL(sys.argv[1])
+hvd.init()
+RANK, SIZE = hvd.rank(), hvd.size()
+TO_DEVICE, TO_HOST, DLPACK_CUDA = 1, 2, 2
+cuda.cudaSetDevice(RANK)
+stream, event = ctypes.c_void_p(), ctypes.c_void_p()
+cuda.cudaStreamCreateWithPriority(ctypes.byref(stream), 1, 0)
+cuda.cudaEventCreateWithFlags(ctypes.byref(event), 2)
+capsule_pointer = ctypes.pythonapi.PyCapsule_GetPointer
+capsule_pointer.restype, capsule_pointer.argtypes = (
+    ctypes.c_void_p,
+    [ctypes.py_object, ctypes.c_char_p],
+)
+
+
+class Header(ctypes.Structure):
+    _fields_ = [("data", ctypes.c_void_p), ("device", ctypes.c_int), ("number", ctypes.c_int)]
+
+
+def copy(target, source, size, direction):
+    arguments = ctypes.c_void_p(target), ctypes.c_void_p(source), ctypes.c_size_t(size)
+    assert cuda.cudaMemcpyAsync(*arguments, direction, stream) == 0
+
+
+class GpuArray:
+    """Its upload is only queued, so a collective that does not wait for the stream reads junk."""
+
+    def __init__(self, values, address=None, owner=None):
+        self.values, self.owner = values, owner
+        self.shape, self.dtype, self.ndim = values.shape, values.dtype, values.ndim
+        self.address = address or self.upload()
+
+    def __len__(self):
+        return len(self.values)
+
+    def upload(self):
+        size = ctypes.c_size_t(self.values.nbytes)
+        address, pinned = ctypes.c_void_p(), ctypes.c_void_p()
+        cuda.cudaMalloc(ctypes.byref(address), size)
+        cuda.cudaHostAlloc(ctypes.byref(pinned), size, 0)
+        ctypes.memmove(pinned, self.values.ctypes.data, size.value)
+        copy(address.value, pinned.value, size.value, TO_DEVICE)
+        return address.value
+
+    def tolist(self):
+        result = np.empty_like(self.values)
+        copy(result.ctypes.data, self.address, result.nbytes, TO_HOST)
+        cuda.cudaEventRecord(event, stream)
+        assert any(cuda.cudaEventQuery(event) == 0 for _ in range(100))
+        return result.tolist()
+
+
+def export(work, channel, as_bytes):
+    cuda.cudaEventRecord(event, stream)
+    cuda.cudaStreamWaitEvent(ctypes.c_void_p(channel.stream(RANK)), event, 0)
+    capsule = _numpy_kit.export(work.values, channel, as_bytes).__dlpack__()
+    header = Header.from_address(capsule_pointer(capsule, b"dltensor"))
+    header.data, header.device, header.number = work.address, DLPACK_CUDA, RANK
+    return capsule
+
+
+def adopt(array, like, shape):
+    assert array.__dlpack_device__() == (DLPACK_CUDA, RANK)
+    capsule = array.__dlpack__()
+    address = Header.from_address(capsule_pointer(capsule, b"dltensor")).data
+    return GpuArray(np.empty(shape, like.dtype), address, capsule)
+
+
+kit = types.SimpleNamespace(**vars(_numpy_kit))
+kit.export, kit.adopt = export, adopt
+kit.gpu_of = lambda _: RANK
+kit.dense = lambda tensor, *_: tensor
+kit.element_bytes = lambda tensor: tensor.dtype.itemsize
+_kit._kit_for = lambda kind: kit if kind is GpuArray else _numpy_kit
+
+
+def on_gpu(values):
+    return GpuArray(np.array(values, dtype=np.float32))
+
+
+total = sum(range(SIZE))
+first, second = on_gpu([RANK, 1]), on_gpu([2, RANK, 0])
+pairs = [("first", first), ("second", second)][:: 1 if RANK % 2 else -1]
+for handle in [hvd.allreduce_async_(array, name=name, op=hvd.Sum) for name, array in pairs]:
+    hvd.synchronize(handle)
+assert (first.tolist(), second.tolist()) == ([total, SIZE], [2 * SIZE, total, 0])
+assert hvd.broadcast_(on_gpu([RANK]), 1).tolist() == [1]
+gathered = [rank for rank in range(SIZE) for _ in range(rank + 1)]
+assert hvd.allgather(on_gpu([RANK] * (RANK + 1))).tolist() == gathered
+dealt = hvd.alltoall(on_gpu([10 * RANK + peer for peer in range(SIZE)]))
+assert dealt.tolist() == [10 * peer + RANK for peer in range(SIZE)]
+if RANK > 0:
+    assert hvd.allreduce_(on_gpu([1]), op=hvd.Sum).tolist() == [SIZE - 1]
+hvd.join()
+try:
+    hvd.allreduce_(on_gpu([1]) if RANK else np.ones(1, np.float32))
+except hvd.HorovodInternalError as error:
+    print(error)
