@@ -35,4 +35,4 @@ def assert_close(actual, expected):
 
 def assert_same_on_all_ranks(tensors):
     for tensor in tensors:
-        assert_equal(tensor.detach(), hvd.broadcast(tensor.detach().contiguous(), 0))
+        assert_equal(tensor.detach(), hvd.broadcast(tensor.detach().contiguous(), 0, "same"))

@@ -82,7 +82,7 @@ def test_process_sets():
     assert some is unregistered
     assert (some.process_set_id, some.ranks, some.size()) == (1, members, len(members))
     assert some.included() == (RANK in members)
-    with pytest.raises(ValueError, match=r"(?i)already"):
+    with pytest.raises(ValueError, match=r"already|duplicate"):
         hvd.add_process_set(members)
 
     own = given_by(RANK, 4)

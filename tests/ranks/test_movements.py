@@ -28,6 +28,7 @@ def test_grouped_allgather():
     assert_equal(list(hvd.synchronize(hvd.grouped_allgather_async(own))), expected)
 
 
+@beyond_horovod
 def test_allgather_of_scalars():
     assert hvd.allgather(torch.tensor(RANK)).tolist() == list(range(SIZE))
 

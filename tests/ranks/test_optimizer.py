@@ -184,7 +184,7 @@ def test_sparse_gradients(sparse_as_dense):
     pair.train()
     pair.backward(0)
     pair.optimizer.synchronize()
-    assert model[0].weight.grad.is_sparse != sparse_as_dense
+    assert model[0].weight.grad.is_sparse
 
 
 def test_adasum_combines_the_ranks_own_steps():
@@ -214,7 +214,7 @@ def test_bad_names_and_options():
         {"named_parameters": named[1:]},
         {"named_parameters": [("same", parameter) for _, parameter in named]},
         {"gradient_predivide_factor": 2.0, "op": hvd.Sum},
-        {"groups": "all"},
+        {"groups": -1},
     ]:
         with pytest.raises(ValueError):  # noqa: PT011
             hvd.DistributedOptimizer(SGD(model.parameters()), **options)

@@ -104,6 +104,10 @@ def test_handles():
         with pytest.raises(ValueError, match="name"):
             hvd.allreduce_async(torch.ones(1), name="held back")
         hvd.barrier()
+    else:
+        # Horovod counts a refused call too, and needs the same count on every rank.
+        with pytest.raises(ValueError, match=r"(?i)rank"):
+            hvd.broadcast(torch.ones(1), SIZE)
     deadline = time.monotonic() + 60
     while not hvd.poll(handle):
         assert time.monotonic() < deadline
@@ -142,10 +146,10 @@ def test_gradients_of_reducescatter():
     expected = torch.arange(1.0, SIZE + 1).repeat_interleave(2).double()
     for op, factor in (hvd.Sum, SIZE), (hvd.Average, 1):
         own = given_by(RANK, 2 * SIZE).requires_grad_()
-        (hvd.reducescatter(own, op=op, prescale_factor=3).sum() * (RANK + 1)).backward()
+        hvd.reducescatter(own, op=op, prescale_factor=3).backward(own.new_full([2], RANK + 1))
         assert_close(own.grad, 3 * factor * expected)
         own.grad = None
-        (hvd.grouped_reducescatter([own], op=op)[0].sum() * (RANK + 1)).backward()
+        hvd.grouped_reducescatter([own], op=op)[0].backward(own.new_full([2], RANK + 1))
         assert_close(own.grad, factor * expected)
 
 

@@ -71,6 +71,8 @@ class Reducer:
         self._buckets: list[Bucket] = []
         self._bucket_of: dict[Tensor, Bucket] = {}
         self._passes_done: dict[Tensor, int] = {}
+        #: Gradients that travel dense but must stay sparse, with their sparse dimensions.
+        self._sparse_dims: dict[Tensor, int] = {}
         self._hooks: list[tuple[Any, object]] = []
         weakref.finalize(self, _remove_hooks, self._hooks)
 
@@ -121,6 +123,7 @@ class Reducer:
                 bucket.pending.wait()
             bucket.ready, bucket.pending = 0, None
         self._passes_done.clear()
+        self._sparse_dims.clear()
 
     def _name_of(self, parameter: Tensor) -> str:
         return self._prefix + self._names[parameter]
@@ -138,6 +141,7 @@ class Reducer:
         if gradient.is_sparse:
             if not self._exchange.sparse_as_dense:
                 return
+            self._sparse_dims[parameter] = gradient.sparse_dim()
             parameter.grad = gradient.to_dense()
         bucket = self._bucket_of[parameter]
         bucket.ready += 1
@@ -152,42 +156,45 @@ class Reducer:
         return bucket.pending
 
     def _survey(self, parameters: Sequence[Tensor]) -> tuple[list[Tensor], dict[Tensor, int]]:
-        """Those that some rank has a dense gradient for; the others' sparse dimensions."""
+        """Those whose gradients travel dense, and those that end sparse, in so many dimensions."""
         found = np.zeros((len(parameters), 2), dtype=np.uint8)
         for index, parameter in enumerate(parameters):
-            gradient = parameter.grad
-            if gradient is not None and gradient.is_sparse and not self._exchange.sparse_as_dense:
-                found[index, 1] = gradient.sparse_dim()
-            elif gradient is not None:
-                found[index, 0] = 1
+            if (gradient := parameter.grad) is not None:
+                dims = gradient.sparse_dim() if gradient.is_sparse else 0
+                dims = self._sparse_dims.get(parameter, dims)
+                found[index] = dims == 0, dims
         member = membership_in(self._exchange.process_set)
         name = self._prefix + "(which parameters have a gradient)"
         _operations.allreduce(member, [found], name, Reduction(ReduceOp.Max), True).result()
         pairs = list(zip(parameters, found.tolist(), strict=True))
+        as_dense = self._exchange.sparse_as_dense
         return (
-            [parameter for parameter, (dense, _) in pairs if dense],
+            [parameter for parameter, (dense, dims) in pairs if dense or (dims and as_dense)],
             {parameter: dims for parameter, (dense, dims) in pairs if dims and not dense},
         )
 
     def _finish(self, parameters: Sequence[Tensor]) -> None:
         self.name_the_rest(parameters)
         dense, sparse = self._survey(parameters)
-        self.watch(dense)
+self.watch(dense)
         for parameter in dense:
             if parameter.grad is not None and parameter.grad.is_sparse:
                 parameter.grad = parameter.grad.to_dense()
         buckets = list(dict.fromkeys(self._bucket_of[parameter] for parameter in dense))
         operations = [self._start(bucket) for bucket in buckets]
-        operations += [self._start_sparse(*entry) for entry in sparse.items()]
+        used = set(dense)
+        gathered = [parameter for parameter in sparse if parameter not in used]
+        operations += [self._start_sparse(parameter, sparse[parameter]) for parameter in gathered]
         results = results_of(operations)
 
-        used = set(dense)
         with torch.no_grad():
             for bucket, gradients in zip(buckets, results, strict=False):
                 for parameter, gradient in zip(bucket.parameters, gradients, strict=True):
-                    if parameter in used:
+                    if parameter in used and parameter in sparse:
+                        parameter.grad = gradient.to_sparse(sparse[parameter])
+                    elif parameter in used:
                         _store(gradient, parameter)
-        for parameter, gradient in zip(sparse, results[len(buckets) :], strict=True):
+        for parameter, gradient in zip(gathered, results[len(buckets) :], strict=True):
             parameter.grad = gradient
 
     def _start_sparse(self, parameter: Tensor, sparse_dims: int) -> Pending:

@@ -1,0 +1,102 @@
+"""Times allreduce and training from Python, on one of several back ends. Start it with mpirun.
+
+It prints a JSON object of median seconds: for each size in bytes, or for the model's step.
+"""
+
+import argparse
+import importlib
+import json
+import os
+import statistics
+import time
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch import nn
+
+import twins
+
+
+def large_mlp() -> nn.Module:
+    """25 million parameters, so that a small batch's step is mostly communication."""
+    return nn.Sequential(
+        nn.Linear(2048, 4096), nn.ReLU(), nn.Linear(4096, 4096), nn.ReLU(), nn.Linear(4096, 10)
+    )
+
+
+WORKLOADS = twins.WORKLOADS | {
+    "mlp": twins.Workload(
+        large_mlp, lambda weights: torch.optim.SGD(weights, 0.01), 16, (2048,), 10
+    )
+}
+
+
+def median_seconds(call: Callable[[], object], count: int) -> float:
+    times = []
+    for _ in range(3 + count):
+        start = time.perf_counter()
+        call()
+        times.append(time.perf_counter() - start)
+    return statistics.median(times[3:])
+
+
+def time_allreduce(hvd: Any) -> dict[int, float]:
+    def time_size(size: int) -> float:
+        tensor = torch.zeros(size // 4)
+        calls = max(15, min(300, (1 << 28) // size))
+        if hvd:
+            return median_seconds(lambda: hvd.allreduce_(tensor, op=hvd.Sum), calls)
+        return median_seconds(lambda: dist.all_reduce(tensor), calls)
+
+    return {1 << shift: time_size(1 << shift) for shift in range(10, 27, 2)}
+
+
+def time_training(name: str, hvd: Any, steps: int) -> dict[str, float]:
+    workload = WORKLOADS[name]
+    model = workload.build()
+    optimizer = workload.optimizer([each for each in model.parameters() if each.requires_grad])
+    if hvd:
+        optimizer = hvd.DistributedOptimizer(optimizer, model.named_parameters())
+    elif dist.is_initialized():
+        model = nn.parallel.DistributedDataParallel(model, gradient_as_bucket_view=True)
+    shape = workload.batch, *workload.sample
+    inputs = torch.randint(workload.classes, shape) if name == "word-lstm" else torch.rand(shape)
+    labels = torch.randint(workload.classes, shape[:1])
+
+    def step() -> None:
+        optimizer.zero_grad()
+        nn.functional.cross_entropy(model(inputs), labels).backward()
+        optimizer.step()
+
+    return {name: median_seconds(step, steps)}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("backend", choices=["halay", "horovod", "gloo", "none", "init-only"])
+    parser.add_argument("what", choices=["allreduce", *WORKLOADS])
+    parser.add_argument("--steps", type=int, default=10)
+    options = parser.parse_args()
+    torch.set_num_threads(1)
+    rank = int(os.environ.get("OMPI_COMM_WORLD_RANK") or os.environ["PMI_RANK"])
+    hvd = None
+    if options.backend == "gloo":
+        size = int(os.environ["OMPI_COMM_WORLD_SIZE"])
+        dist.init_process_group("gloo", "tcp://127.0.0.1:29531", rank=rank, world_size=size)
+    elif options.backend == "init-only":
+        importlib.import_module("halay.torch").init()
+    elif options.backend != "none":
+        hvd = importlib.import_module(f"{options.backend}.torch")
+        hvd.init()
+    if options.what == "allreduce":
+        result: dict[Any, float] = time_allreduce(hvd)
+    else:
+        result = time_training(options.what, hvd, options.steps)
+    if rank == 0:
+        print(json.dumps(result))
+
+
+if __name__ == "__main__":
+    main()
