@@ -8,6 +8,7 @@ halay_library(halay_base base
   base/log.cpp
   base/module.cpp
   base/shape.cpp
+  base/tensor.cpp
   base/terminal.cpp
   base/text.cpp
   base/trace.cpp
@@ -16,6 +17,7 @@ halay_library(halay_base base
   comm/communicator.cpp
   comm/gradient_reducer.cpp
   comm/host_memory.cpp
+  comm/split.cpp
   comm/staged_communicator.cpp
   device/device.cpp
   device/fusion.cpp
@@ -61,7 +63,8 @@ halay_library(halay_core core
   data/readers/readers.cpp
   data/readers/table.cpp
   data/readers/text.cpp
-  data/safetensors.cpp
+  data/safetensors_read.cpp
+  data/safetensors_write.cpp
   data/sampler.cpp
   data/schema.cpp
   data/toml_file.cpp
@@ -78,18 +81,25 @@ halay_library(halay_core core
   graph/parameters.cpp
   graph/plan.cpp
   graph/program.cpp
+  optim/clipper.cpp
   optim/distributed_optimizer.cpp
   optim/gradient_guard.cpp
   optim/optimizers.cpp
+  optim/periodic_sync.cpp
   optim/rate_schedule.cpp
+  train/best_score.cpp
   train/checkpoint.cpp
   train/evaluator.cpp
+  train/event_file.cpp
   train/generator.cpp
   train/metrics.cpp
   train/predictor.cpp
   train/progress.cpp
   train/replicas.cpp
   train/run_folder.cpp
+  train/run_records.cpp
+  train/scattered.cpp
+  train/stepper.cpp
   train/stop_signals.cpp
   train/time_split.cpp
   train/timeline.cpp

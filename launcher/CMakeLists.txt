@@ -13,11 +13,21 @@ halay_executable(halay_program
   cli/flags.cpp
   cli/generate.cpp
   cli/job_flags.cpp
+  cli/learner.cpp
   cli/main.cpp
   cli/model_flags.cpp
   cli/predict.cpp
   cli/run.cpp
   cli/run_settings.cpp
+  cli/search/dispatch.cpp
+  cli/search/journal.cpp
+  cli/search/leaderboard.cpp
+  cli/search/search.cpp
+  cli/search/search_flags.cpp
+  cli/search/space.cpp
+  cli/search/space_file.cpp
+  cli/search/tournament.cpp
+  cli/search/trials.cpp
   cli/text_samples.cpp
   cli/train.cpp
   cli/train_flags.cpp

@@ -2,8 +2,10 @@ halay_library(halay_models models
   catalog.cpp
   definition.cpp
   file/fields.cpp
+  file/layer_list.cpp
   file/layer_types.cpp
   file/model_file.cpp
+  file/values.cpp
   plain_networks.cpp
   resnet.cpp)
 target_link_libraries(halay_models PUBLIC halay::core

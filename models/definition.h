@@ -51,8 +51,13 @@ struct Definition {
   std::int64_t image_size = 32;
   Recipe recipe;
   Workload workload;
-  /// A model file's text.
+  /// A model file's text, and where it came from.
   std::string source;
+  Path file;
+  /// The names of the values that a model file exposes.
+  std::vector<std::string> values;
+  /// Those that are set otherwise than in the file, as `with_values` takes them.
+  std::string changed_values;
   /// Differs between model files that would train differently.
   std::string fingerprint;
 };

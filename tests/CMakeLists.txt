@@ -46,6 +46,7 @@ halay_test_program(unit_tests
   core/agreement_test.cpp
   core/base_test.cpp
   core/cores_test.cpp
+  core/folds_test.cpp
   core/graph_test.cpp
   core/optim_test.cpp
   core/parsers_test.cpp

@@ -27,10 +27,8 @@ void read(const Json& json, std::tuple<Field&...> fields) {
 
 }  // namespace
 
-// NOLINTBEGIN(misc-use-internal-linkage): the JSON library looks them up beside their types.
 void to_json(Json& json, const Extent& extent) { json = extent_fields(extent); }
 void from_json(const Json& json, Extent& extent) { read(json, extent_fields(extent)); }
-// NOLINTEND(misc-use-internal-linkage)
 
 std::string encode(const std::vector<Notice>& notices) {
   if (notices.empty()) return "";

@@ -1,5 +1,6 @@
 #include "core/base/environment.h"
 
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -40,6 +41,10 @@ std::int64_t free_memory_bytes() {
                                  : "/sys/fs/cgroup/memory" + group + "/memory.limit_in_bytes");
       if (std::int64_t limit = 0; file >> limit) bytes = std::min(bytes, limit);
     }
+  }
+  for (const auto resource : {RLIMIT_AS, RLIMIT_DATA}) {
+    if (rlimit limit{}; getrlimit(resource, &limit) == 0)
+      bytes = static_cast<std::int64_t>(std::min<rlim_t>(bytes, limit.rlim_cur));
   }
   return bytes;
 }

@@ -14,7 +14,8 @@ std::optional<std::int64_t> environment_integer(const char* name);
 
 std::string host_name();
 
-/// What could be allocated without swapping, within the control group's limit.
+/// What could be allocated without swapping, within the limits of the control group and of
+/// `ulimit`.
 std::int64_t free_memory_bytes();
 
 }  // namespace halay

@@ -74,6 +74,11 @@ void File::write(std::span<const std::byte> bytes) {
   }
 }
 
+void File::seek(std::int64_t offset) {
+  if (::lseek(descriptor_, offset, SEEK_SET) < 0)
+    throw Error(fmt::format("{}: cannot seek: {}", path_.string(), last_error()));
+}
+
 void File::sync() {
   // EINVAL: the file system cannot sync this kind of file, so there is nothing to wait for.
   if (::fsync(descriptor_) != 0 && errno != EINVAL) fail_to_write(path_);
@@ -125,6 +130,12 @@ void AtomicFile::commit() {
   partial_.clear();
   // The new name is durable only once its folder is.
   File::open_to_read(std::filesystem::absolute(path_).parent_path()).sync();
+}
+
+void replace_file(const Path& path, std::string_view content) {
+  AtomicFile file(path);
+  file.content().write(content);
+  file.commit();
 }
 
 std::string recognize_stray_file(std::string_view start) {

@@ -32,6 +32,8 @@ class File {
   std::size_t read(std::span<std::byte> bytes);
   void write(std::span<const std::byte> bytes);
   void write(std::string_view text) { write(std::as_bytes(std::span(text))); }
+  /// Moves to where the next `read` or `write` begins.
+  void seek(std::int64_t offset);
   /// Returns once everything written is on the disk.
   void sync();
   /// Takes a lock that ends with this process. False when another process holds it; true on a
@@ -72,6 +74,9 @@ class AtomicFile {
   Path partial_;
   File file_;
 };
+
+/// Writes `content` through an AtomicFile.
+void replace_file(const Path& path, std::string_view content);
 
 /// If `start`, a file's first bytes, shows a kind of file that is often saved under another's name,
 /// says which: "an HTML page". Otherwise empty.

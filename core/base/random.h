@@ -12,7 +12,9 @@ enum class RandomPurpose : std::uint8_t {
   kDropout,
   kSyntheticData,
   kAugmentation,
-  kSampling
+  kSampling,
+  kFolds,
+  kSearch
 };
 
 /// Counter-based random numbers (SplitMix64): a value is a pure function of the seed and a path of

@@ -15,6 +15,11 @@ struct Range {
   constexpr bool overlaps(const Range& other) const {
     return std::max(begin, other.begin) < std::min(end, other.end);
   }
+  /// What the two have in common, which may be empty.
+  constexpr Range within(const Range& other) const {
+    const std::int64_t first = std::max(begin, other.begin);
+    return {first, std::max(first, std::min(end, other.end))};
+  }
   bool operator==(const Range&) const = default;
 };
 

@@ -1,9 +1,12 @@
 #pragma once
 
+#include <cstdint>
+#include <functional>
 #include <map>
 #include <string>
 #include <vector>
 
+#include "core/base/range.h"
 #include "core/base/shape.h"
 
 namespace halay {
@@ -14,9 +17,20 @@ struct Tensor {
   std::vector<float> values;
   /// Whether files hold it as int64.
   bool integer = false;
+  /// Set in place of `values` for a large tensor that lies elsewhere. Gives some of the outermost
+  /// axis.
+  std::function<std::vector<float>(Range)> fetch;
 
-  bool operator==(const Tensor&) const = default;
+  /// Some of the outermost axis, wherever the values lie.
+  std::vector<float> rows(Range range) const;
+
+  bool operator==(const Tensor& other) const {
+    return shape == other.shape && values == other.values && integer == other.integer;
+  }
 };
+
+/// Cuts `rows` of the outermost axis into pieces of a few MiB. By default, all of it.
+std::vector<Range> pieces_of(const Shape& shape, Range rows = {0, INT64_MAX});
 
 using NamedTensors = std::map<std::string, Tensor>;
 

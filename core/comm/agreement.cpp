@@ -38,6 +38,15 @@ std::string outcome_of(Communicator& group, const std::function<void()>& task) {
   throw_on_every_rank(Error(message));
 }
 
+std::vector<std::string> cut(const std::string& all, const std::vector<std::int64_t>& lengths) {
+  std::vector<std::string> texts;
+  texts.reserve(lengths.size());
+  std::size_t begin = 0;
+  for (const std::int64_t length : lengths)
+    texts.push_back(all.substr(std::exchange(begin, begin + length), length));
+  return texts;
+}
+
 }  // namespace
 
 std::string broadcast_text(Communicator& group, std::string text, int root) {
@@ -50,18 +59,14 @@ std::string broadcast_text(Communicator& group, std::string text, int root) {
 
 std::vector<std::string> allgather_text(Communicator& group, const std::string& text) {
   const std::vector<std::int64_t> lengths = group.gather_sizes({std::ssize(text)});
-  std::vector<std::string> texts;
   std::string all;
   for (int rank = 0; rank < group.size(); ++rank)
     all += rank == group.rank() ? text : std::string(lengths[rank], '\0');
   if (!all.empty()) group.allgather(view_of(all), lengths);
-  std::size_t begin = 0;
-  for (const std::int64_t length : lengths)
-    texts.push_back(all.substr(std::exchange(begin, begin + length), length));
-  return texts;
+  return cut(all, lengths);
 }
 
-std::string join_on_root(Communicator& group, std::string text) {
+std::vector<std::string> gather_text(Communicator& group, std::string text) {
   const std::vector<std::int64_t> lengths = group.gather_sizes({std::ssize(text)});
   std::vector<std::int64_t> sizes(lengths.size() * lengths.size());
   std::string joined;
@@ -70,7 +75,22 @@ std::string join_on_root(Communicator& group, std::string text) {
     if (group.rank() == 0) joined.append(lengths[rank], '\0');
   }
   group.alltoall(view_of(text), view_of(joined), std::move(sizes));
-  return joined;
+  return group.rank() == 0 ? cut(joined, lengths) : std::vector<std::string>();
+}
+
+std::string scatter_text(Communicator& group, const std::vector<std::string>& texts) {
+  const std::size_t ranks = group.size();
+  std::vector<std::int64_t> sizes(ranks);
+  std::string joined;
+  for (std::size_t rank = 0; group.rank() == 0 && rank < ranks; ++rank) {
+    sizes[rank] = std::ssize(texts.at(rank));
+    joined += texts[rank];
+  }
+  group.broadcast(view_of(sizes));
+  std::string own(sizes[group.rank()], '\0');
+  sizes.resize(ranks * ranks);
+  group.alltoall(view_of(joined), view_of(own), std::move(sizes));
+  return own;
 }
 
 void run_together(Communicator& group, const std::function<void()>& task) {

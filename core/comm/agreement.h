@@ -16,8 +16,11 @@ std::string broadcast_text(Communicator& group, std::string text, int root = 0);
 /// Returns every rank's `text`, by rank.
 std::vector<std::string> allgather_text(Communicator& group, const std::string& text);
 
-/// Returns all ranks' `text` one after another on rank 0, and nothing elsewhere.
-std::string join_on_root(Communicator& group, std::string text);
+/// Returns every rank's `text` on rank 0, by rank, and nothing elsewhere.
+std::vector<std::string> gather_text(Communicator& group, std::string text);
+
+/// Returns what rank 0's `texts`, one for each rank, have for this one.
+std::string scatter_text(Communicator& group, const std::vector<std::string>& texts);
 
 /// Runs `task`, which must not communicate, on every rank. If it throws anywhere, every rank
 /// throws the lowest failing rank's error, marked `on_every_rank`. Unless all ranks failed alike,

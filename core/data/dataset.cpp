@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "core/base/errors.h"
 #include "core/base/range.h"
 #include "core/base/text.h"
 #include "core/data/sampler.h"
@@ -31,6 +32,8 @@ class Normalized final : public DatasetAdapter {
     return label;
   }
 
+  double label_of(std::int64_t index) const override { return inner().label_of(index); }
+
  private:
   /// Repeated across an image's row, which lets the loop vectorise.
   Normalization by_column_;
@@ -47,6 +50,7 @@ class Subset final : public DatasetAdapter {
   double read(std::int64_t index, std::span<float> sample) const override {
     return DatasetAdapter::read(indices_[index], sample);
   }
+  double label_of(std::int64_t index) const override { return inner().label_of(indices_[index]); }
   std::string fingerprint() const override {
     return fmt::format("{} out of {}", size(), DatasetAdapter::fingerprint());
   }
@@ -58,7 +62,48 @@ class Subset final : public DatasetAdapter {
   std::vector<std::int64_t> indices_;
 };
 
+DataSplits fold_of(const DatasetPointer& all, std::int64_t folds,
+                   const std::vector<std::int64_t>& train, const std::vector<std::int64_t>& test) {
+  if (train.empty() || all->size() < folds) {
+    throw InputError(fmt::format("{} are too few to train on and to validate with, in {} parts",
+                                 counted(all->size(), "sample"), folds));
+  }
+  return {std::make_shared<Subset>(all, train), std::make_shared<Subset>(all, test), true};
+}
+
 }  // namespace
+
+double Dataset::label_of(std::int64_t index) const {
+  std::vector<float> sample(element_count(sample_shape()));
+  return read(index, sample);
+}
+
+DataSplits stratified_fold(const DatasetPointer& all, std::int64_t folds, std::int64_t fold) {
+  std::vector<std::int64_t> order = permutation(all->size(), Random(0, RandomPurpose::kFolds));
+  std::vector<double> labels(order.size());
+  for (std::int64_t index = 0; all->classes() > 0 && index < all->size(); ++index)
+    labels[index] = all->label_of(index);
+  std::stable_sort(order.begin(), order.end(), [&](std::int64_t left, std::int64_t right) {
+    return labels[left] < labels[right];
+  });
+  std::vector<std::int64_t> train;
+  std::vector<std::int64_t> test;
+  for (std::int64_t place = 0; place < all->size(); ++place)
+    (place % folds == fold ? test : train).push_back(order[place]);
+  return fold_of(all, folds, train, test);
+}
+
+DataSplits contiguous_fold(const DatasetPointer& all, std::int64_t folds, std::int64_t fold,
+                           std::int64_t overlap) {
+  const Range part = share_of(all->size(), folds, fold);
+  std::vector<std::int64_t> train;
+  std::vector<std::int64_t> test;
+  for (std::int64_t index = 0; index < all->size(); ++index) {
+    if (index >= part.begin && index < part.end) test.push_back(index);
+    if (index < part.begin - overlap || index >= part.end + overlap) train.push_back(index);
+  }
+  return fold_of(all, folds, train, test);
+}
 
 std::string Dataset::fingerprint() const {
   return fmt::format("{} of {}", counted(size(), "sample"), shape_text(sample_shape()));

@@ -23,6 +23,9 @@ class Dataset {
   /// Fills `sample` and returns its label. Several threads may call it at once.
   virtual double read(std::int64_t index, std::span<float> sample) const = 0;
 
+  /// What `read` returns. Worth overriding where a sample is slow to read.
+  virtual double label_of(std::int64_t index) const;
+
   /// A short text that differs when the samples do. It lets a job refuse ranks with other data,
   /// and a resume on other data. By default it covers only sizes.
   virtual std::string fingerprint() const;
@@ -52,6 +55,9 @@ class DatasetAdapter : public Dataset {
     inner_->cache(group, limit_bytes);
   }
 
+ protected:
+  const Dataset& inner() const { return *inner_; }
+
  private:
   DatasetPointer inner_;
 };
@@ -67,6 +73,15 @@ struct DataSplits {
 /// Sets aside the last tenth. A shuffle before that has a fixed seed, so that every run and every
 /// later evaluation finds the same split. Both parts keep the data's order. Needs 2 samples.
 DataSplits hold_out_tenth(const DatasetPointer& all, bool shuffle = true);
+
+/// Part `fold` of `folds` as `test`, and the rest as `train`. Each class is spread evenly over the
+/// parts, by a shuffle with a fixed seed. Throws InputError if there are too few samples.
+DataSplits stratified_fold(const DatasetPointer& all, std::int64_t folds, std::int64_t fold);
+
+/// The same for windows of a text: each part is one run, and `train` leaves out the `overlap`
+/// samples on either side of it, which share words with it.
+DataSplits contiguous_fold(const DatasetPointer& all, std::int64_t folds, std::int64_t fold,
+                           std::int64_t overlap);
 
 DatasetPointer normalized(DatasetPointer images, const Normalization& normalization);
 

@@ -22,6 +22,10 @@ class Labelled final : public DatasetAdapter {
 
   double read(std::int64_t index, std::span<float> sample) const override {
     DatasetAdapter::read(index, sample);
+    return label_of(index);
+  }
+
+  double label_of(std::int64_t index) const override {
     return labels_.empty() ? 0 : labels_[index];
   }
 

@@ -29,4 +29,11 @@ void write_safetensors(const Path& path, const TensorFile& content, Seal seal = 
 /// whole. Throws InputError.
 TensorFile read_safetensors(const Path& path, Seal seal = Seal::kNone);
 
+/// The same, but leaves large tensors in the file, to be fetched.
+TensorFile open_safetensors(const Path& path, Seal seal = Seal::kNone);
+
+/// A sealed file's bytes, and the reverse.
+std::string to_safetensors(const TensorFile& content);
+TensorFile from_safetensors(std::string bytes);
+
 }  // namespace halay

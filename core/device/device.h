@@ -12,6 +12,9 @@
 
 namespace halay {
 
+inline constexpr const char* kMemoryAdvice =
+    "lower the batch, raise --accumulate, or split dense layers over ranks with --model-parallel";
+
 /// A place to compute. Calls queue work and may return before it has run; memory that they name
 /// must stay untouched until it has. One thread drives a device.
 class Device {

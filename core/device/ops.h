@@ -300,12 +300,20 @@ struct FindNonFinite {
   Operands operands() const { return {values, first}; }
 };
 
-/// Scales `values` down, in place, to a Euclidean norm of at most `max_norm`.
+/// `sums` are float64, one for each block of `values`. All devices give the same bits.
+struct SumSquares {
+  static constexpr std::string_view kName = "sum_squares";
+  static constexpr std::int64_t kBlockElements = 1 << 12;
+  Operand values, sums;
+  Operands operands() const { return {values, sums}; }
+};
+
+/// Scales `values` down, in place, if the norm whose square `sums` add up to is over `max_norm`.
 struct ClipNorm {
   static constexpr std::string_view kName = "clip_norm";
-  Operand values;
+  Operand values, sums;
   double max_norm = 0;
-  Operands operands() const { return {values}; }
+  Operands operands() const { return {values, sums}; }
 };
 
 /// `velocity` is present only with momentum, here and in RmsPropUpdate.
@@ -345,7 +353,7 @@ using Op =
                  BatchNormGradient, BatchNormShare, BatchNormInference, MatrixProduct, SumRows,
                  Transpose, CopyRows, Embed, EmbedGradient, LstmCell, LstmCellGradient, Add, Relu,
                  ReluGradient, Dropout, SoftmaxCrossEntropy, SquaredError, MovingAverage,
-                 FindNonFinite, ClipNorm, SgdUpdate, RmsPropUpdate, AdamUpdate>;
+                 FindNonFinite, SumSquares, ClipNorm, SgdUpdate, RmsPropUpdate, AdamUpdate>;
 
 std::string_view name_of(const Op& op);
 

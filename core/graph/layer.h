@@ -27,6 +27,8 @@ struct ParameterSpec {
   bool statistic = false;
   /// If set, PyTorch has a second term of this name. It is saved as zeros, and added on load.
   std::string second_term;
+  /// Whether the layer can work with its outermost axis divided among ranks.
+  bool divisible = false;
 };
 
 /// What a layer makes of inputs of given shapes. Shapes here are those of one sample.
@@ -48,6 +50,10 @@ class OpSink {
   virtual void emit(ops::Op op) = 0;
   /// Replaces a float64 tensor with its sum over all ranks. Only while training.
   virtual void sum_over_ranks(const ops::Operand& tensor) = 0;
+  /// For a split layer: replaces a tensor with its sum over the parts.
+  virtual void sum_over_parts(const ops::Operand& tensor) = 0;
+  /// For a split layer: each part has written its own row of `tensor`, and gets all of them.
+  virtual void gather_parts(const ops::Operand& tensor) = 0;
 };
 
 /// One layer's operands for one batch. Shapes here start with the batch's rows.
@@ -62,6 +68,9 @@ struct LayerCall {
   /// Differs between the layers of a graph.
   std::uint64_t random_stream = 0;
 
+  /// With more than one part, `parameters` have only this part's `share_of` their rows.
+  std::int64_t parts = 1;
+  std::int64_t part = 0;
   /// Whatever `forward` wants `backward` to have.
   mutable ops::Operands saved;
 

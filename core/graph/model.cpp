@@ -19,7 +19,9 @@ Graph completed(Graph graph) {
 
 Model::Model(Graph graph, Device& device, const ModelOptions& options)
     : graph_(completed(std::move(graph))),
-      layout_(graph_),
+      layout_(options.split != nullptr
+                  ? ParameterLayout(graph_, options.split->parts(), options.split->part())
+                  : ParameterLayout(graph_)),
       device_(device),
       options_(options),
       weights_(device.allocate(layout_.elements(), DataType::kFloat32)),
@@ -66,10 +68,12 @@ void Model::forward_backward(const Batch& batch) {
   ++batches_tracked_;
 }
 
-void Model::evaluate(const Batch& batch, BufferView totals) {
+BufferView Model::evaluate(const Batch& batch, BufferView totals) {
   check(batch);
-  if (batch.samples() == 0) return;
-  run(program_for({.rows = batch.samples()}), batch, {0, batch.samples()}, totals);
+  if (batch.samples() == 0) return {};
+  Program& program = program_for({.rows = batch.samples()});
+  run(program, batch, {0, batch.samples()}, totals);
+  return program.output();
 }
 
 std::vector<float> Model::outputs(const Batch& batch) {
@@ -183,7 +187,8 @@ void Model::check(const Batch& batch) const {
 
 Program& Model::program_for(const PassSpec& pass) {
   if (const auto found = programs_.find(pass); found != programs_.end()) return found->second;
-  Program program(make_plan(graph_, layout_, pass), device_);
+  Program program(make_plan(graph_, layout_, pass), device_,
+                  options_.split != nullptr ? &options_.split->shards() : nullptr);
   activations_.reserve(program.activation_bytes());
   return programs_.emplace(pass, std::move(program)).first->second;
 }
@@ -203,7 +208,7 @@ void Model::run(Program& program, const Batch& batch, Range rows, BufferView tot
   const Frame frame{.seed = options_.seed,
                     .step = batch.step,
                     .first_sample = batch.first_sample + rows.begin,
-                    .loss_scale = 1 / static_cast<float>(batch.global_samples)};
+                    .loss_scale = gradient_scale_ / static_cast<float>(batch.global_samples)};
   program.run(bases, rows.empty() ? std::nullopt : std::optional(frame), listener, last);
 }
 

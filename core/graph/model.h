@@ -2,6 +2,7 @@
 
 #include <map>
 
+#include "core/comm/split.h"
 #include "core/data/batch.h"
 #include "core/device/workspace.h"
 #include "core/graph/program.h"
@@ -16,6 +17,9 @@ struct ModelOptions {
   std::int64_t passes = 1;
   /// Batch norm takes its statistics over all ranks' shares of a pass, not over each alone.
   bool sync_batch_norm = false;
+  /// If set, large dense layers are divided by their outputs among its shards, which must then
+  /// run every pass together on the same samples. It outlives the model.
+  const Split* split = nullptr;
 };
 
 /// One replica: a graph with its weights and gradients, on a device that outlives it.
@@ -31,6 +35,11 @@ class Model {
   const Graph& graph() const { return graph_; }
   const ParameterLayout& layout() const { return layout_; }
   Device& device() const { return device_; }
+  const ModelOptions& options() const { return options_; }
+  /// Those of `group`, which has all ranks, that hold the same weights as this one.
+  Communicator& replicas_in(Communicator& group) const {
+    return options_.split != nullptr ? options_.split->replicas() : group;
+  }
 
   /// Plans batches of this size now, so that no step has to. Other sizes are planned on first use.
   void prepare_training(std::int64_t samples);
@@ -40,8 +49,9 @@ class Model {
   /// all ranks, the gradients are those of the mean loss.
   void forward_backward(const Batch& batch);
 
-  /// Adds the batch's score, without dropout, to `totals` on the device.
-  void evaluate(const Batch& batch, BufferView totals);
+  /// Adds the batch's score, without dropout, to `totals` on the device. Returns the last
+  /// layer's output, which lies there until the next pass.
+  BufferView evaluate(const Batch& batch, BufferView totals);
 
   /// The last layer's output for each sample of a batch that is not empty, on the host. Labels are
   /// not read.
@@ -57,7 +67,10 @@ class Model {
   /// listener.
   void move_gradients(Buffer arena);
 
-  /// The weights in PyTorch's names and layouts.
+  /// Multiplies later gradients, for ranks that each step by their own.
+  void scale_gradients(float factor) { gradient_scale_ = factor; }
+
+  /// The weights in PyTorch's names and layouts, but for those of split layers.
   NamedTensors state() const;
   /// Throws InputError, and changes nothing, unless `tensors` are exactly the model's.
   void load_state(NamedTensors tensors);
@@ -94,6 +107,7 @@ class Model {
   BackwardListener* listener_ = nullptr;
   Workspace spare_inputs_;
   std::int64_t batches_tracked_ = 0;
+  float gradient_scale_ = 1;
 };
 
 }  // namespace halay

@@ -12,19 +12,46 @@ namespace {
 
 constexpr std::int64_t kAlignmentElements = Buffer::kAlignmentBytes / sizeof(float);
 
-/// Transposes each entry of the outermost axis, read as a matrix of `height` rows.
-std::vector<float> with_inner_axes_swapped(const Tensor& tensor, std::size_t height) {
-  const std::size_t entry = tensor.values.size() / tensor.shape[0];
+/// Transposes each `entry` values, read as a matrix of `height` rows.
+std::vector<float> with_inner_axes_swapped(const std::vector<float>& values, std::size_t entry,
+                                           std::size_t height) {
   const std::size_t width = entry / height;
-  std::vector<float> swapped(tensor.values.size());
+  std::vector<float> swapped(values.size());
   for (std::size_t first = 0; first < swapped.size(); first += entry) {
     for (std::size_t row = 0; row < height; ++row) {
       for (std::size_t column = 0; column < width; ++column) {
-        swapped[first + column * height + row] = tensor.values[first + row * width + column];
+        swapped[first + column * height + row] = values[first + row * width + column];
       }
     }
   }
   return swapped;
+}
+
+BufferView place_of(const Parameter& parameter, BufferView arena, Range rows) {
+  const std::int64_t width = parameter.row_elements();
+  const std::int64_t begin = parameter.range.begin + (rows.begin - parameter.rows.begin) * width;
+  return arena.slice({begin, begin + rows.size() * width});
+}
+
+bool is_worth_splitting(const LayerSpec& layer, std::int64_t parts) {
+  if (layer.parameters.empty()) return false;
+  const ParameterSpec& weight = layer.parameters[0];
+  return weight.divisible && weight.shape[0] >= parts &&
+         element_count(weight.shape) >= ParameterLayout::kSplitElements;
+}
+
+std::vector<float> initial_rows(const ParameterSpec& spec, const Random& random, Range rows) {
+  const std::int64_t width = element_count(spec.shape) / spec.shape[0];
+  const std::int64_t first = rows.begin * width;
+  std::vector<float> values(rows.size() * width);
+  for (std::int64_t index = first; index < first + std::ssize(values); ++index) {
+    if (index >= spec.ones.begin && index < spec.ones.end) {
+      values[index - first] = 1;
+    } else if (spec.initial_bound > 0) {
+      values[index - first] = (2 * random.uniform(index) - 1) * spec.initial_bound;
+    }
+  }
+  return values;
 }
 
 }  // namespace
@@ -34,44 +61,77 @@ const Tensor& find_fitting(const NamedTensors& tensors, const std::string& name,
   const auto found = tensors.find(name);
   if (found == tensors.end()) throw InputError(fmt::format("tensor {} is missing", name));
   const Tensor& tensor = found->second;
-  if (tensor.shape != shape || std::ssize(tensor.values) != element_count(shape)) {
+  if (tensor.shape != shape ||
+      (!tensor.fetch && std::ssize(tensor.values) != element_count(shape))) {
     throw InputError(fmt::format("tensor {} has shape {}, but the model needs {}", name,
                                  shape_text(tensor.shape), shape_text(shape)));
   }
-  if (!is_finite(tensor)) throw InputError(fmt::format("tensor {} holds NaN or infinity", name));
+  for (const Range rows : pieces_of(shape)) {
+    if (!is_finite(tensor.rows(rows)))
+      throw InputError(fmt::format("tensor {} holds NaN or infinity", name));
+  }
   return tensor;
 }
 
-bool is_finite(const Tensor& tensor) {
-  return std::all_of(tensor.values.begin(), tensor.values.end(),
+bool is_finite(std::span<const float> values) {
+  return std::all_of(values.begin(), values.end(),
                      [](float value) { return std::isfinite(value); });
 }
 
 Shape Parameter::arena_shape() const {
   Shape shape = spec.shape;
+  shape[0] = rows.size();
   if (spec.channels_last) std::rotate(shape.begin() + 1, shape.begin() + 2, shape.end());
   return shape;
 }
 
-ParameterLayout::ParameterLayout(const Graph& graph) {
+std::vector<float> Parameter::read(Device& device, BufferView arena, Range some) const {
+  const std::int64_t width = row_elements();
+  std::vector<float> values(some.size() * width);
+  device.copy_now(place_of(*this, arena, some), view_of(values));
+  if (spec.channels_last) return with_inner_axes_swapped(values, width, width / spec.shape[1]);
+  return values;
+}
+
+void Parameter::write(Device& device, BufferView arena, Range some,
+                      std::vector<float> values) const {
+  if (spec.channels_last) values = with_inner_axes_swapped(values, row_elements(), spec.shape[1]);
+  device.copy_now(view_of(values), place_of(*this, arena, some));
+}
+
+ParameterLayout::ParameterLayout(const Graph& graph, std::int64_t parts, std::int64_t part)
+    : parts_(parts), part_(part) {
   for (const bool statistics : {false, true}) {
     trained_elements_ = elements_;
     for (std::size_t index = graph.nodes().size(); index-- > 0;) {
       const Graph::Node& node = graph.nodes()[index];
       for (const ParameterSpec& spec : node.spec.parameters) {
         if (spec.statistic != statistics) continue;
-        const Range range{elements_, elements_ + element_count(spec.shape)};
-        parameters_.push_back({node.name + "." + spec.name, spec, index, range});
+        const std::int64_t shares = is_worth_splitting(node.spec, parts) ? parts : 1;
+        const Range range{elements_, elements_ + divide_up(spec.shape[0], shares) *
+                                                     (element_count(spec.shape) / spec.shape[0])};
+        parameters_.push_back({node.name + "." + spec.name, spec, index, range,
+                               share_of(spec.shape[0], shares, part % shares)});
         elements_ = round_up(range.end, kAlignmentElements);
       }
     }
   }
 }
 
+std::vector<Range> ParameterLayout::runs(bool split) const {
+  std::vector<Range> found;
+  for (const Parameter& parameter : parameters_) {
+    if (parameter.is_split() != split) continue;
+    if (found.empty() || found.back().end < parameter.range.begin) found.push_back(parameter.range);
+    found.back().end = round_up(parameter.range.end, kAlignmentElements);
+  }
+  return found;
+}
+
 std::int64_t ParameterLayout::parameter_count() const {
   std::int64_t count = 0;
   for (const Parameter& parameter : parameters_) {
-    count += parameter.spec.statistic ? 0 : parameter.range.size();
+    count += parameter.spec.statistic ? 0 : element_count(parameter.spec.shape);
   }
   return count;
 }
@@ -80,13 +140,12 @@ NamedTensors ParameterLayout::initial_values(std::uint64_t seed) const {
   NamedTensors tensors;
   for (const Parameter& parameter : parameters_) {
     const Random random = Random(seed, RandomPurpose::kWeights).fork(tensors.size());
-    const float bound = parameter.spec.initial_bound;
-    Tensor tensor{parameter.spec.shape, std::vector<float>(parameter.range.size())};
-    for (std::size_t index = 0; bound > 0 && index < tensor.values.size(); ++index) {
-      tensor.values[index] = (2 * random.uniform(index) - 1) * bound;
+    Tensor tensor{parameter.spec.shape};
+    if (parameter.is_split()) {
+      tensor.fetch = std::bind_front(initial_rows, parameter.spec, random);
+    } else {
+      tensor.values = initial_rows(parameter.spec, random, parameter.rows);
     }
-    std::fill_n(tensor.values.begin() + parameter.spec.ones.begin, parameter.spec.ones.size(),
-                1.0F);
     tensors.emplace(parameter.name, std::move(tensor));
   }
   return tensors;
@@ -97,12 +156,9 @@ NamedTensors ParameterLayout::read(Device& device, BufferView arena,
   NamedTensors tensors;
   for (const Parameter& parameter : parameters_) {
     if (parameter.range.end > arena.elements) break;
-    Tensor tensor{parameter.spec.shape, std::vector<float>(parameter.range.size())};
-    device.copy_now(arena.slice(parameter.range), view_of(tensor.values));
-    if (parameter.spec.channels_last)
-      tensor.values =
-          with_inner_axes_swapped(tensor, tensor.values.size() / tensor.shape[0] / tensor.shape[1]);
-    tensors.emplace(prefix + parameter.name, std::move(tensor));
+    if (parameter.is_split()) continue;
+    tensors[prefix + parameter.name] = {parameter.spec.shape,
+                                        parameter.read(device, arena, parameter.rows)};
   }
   return tensors;
 }
@@ -117,10 +173,8 @@ void ParameterLayout::write(Device& device, BufferView arena, const NamedTensors
     find_fitting(tensors, prefix + parameter.name, parameter.spec.shape);
   for (const Parameter& parameter : parameters) {
     const Tensor& tensor = tensors.at(prefix + parameter.name);
-    std::vector<float> values = parameter.spec.channels_last
-                                    ? with_inner_axes_swapped(tensor, tensor.shape[1])
-                                    : tensor.values;
-    device.copy_now(view_of(values), arena.slice(parameter.range));
+    for (const Range rows : pieces_of(tensor.shape, parameter.rows))
+      parameter.write(device, arena, rows, tensor.rows(rows));
   }
 }
 

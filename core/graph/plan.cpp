@@ -52,11 +52,21 @@ class Planner final : public OpSink {
   }
 
   void sum_over_ranks(const ops::Operand& tensor) override {
-    use(tensor);
-    plan_.steps.push_back({Plan::Exchange{tensor}});
+    exchange(Plan::Exchange::Kind::kSumOverRanks, tensor);
+  }
+  void sum_over_parts(const ops::Operand& tensor) override {
+    exchange(Plan::Exchange::Kind::kSumOverParts, tensor);
+  }
+  void gather_parts(const ops::Operand& tensor) override {
+    exchange(Plan::Exchange::Kind::kGatherParts, tensor);
   }
 
  private:
+  void exchange(Plan::Exchange::Kind kind, const ops::Operand& tensor) {
+    use(tensor);
+    plan_.steps.push_back({Plan::Exchange{kind, tensor}});
+  }
+
   bool training() const { return pass_.goal == PassSpec::Goal::kGradients; }
 
   ops::Operand slot(Plan::Slot place, Shape shape) {
@@ -81,6 +91,10 @@ class Planner final : public OpSink {
       call.parameters.push_back(slot({Arena::kWeights, offset}, parameter.arena_shape()));
       call.parameter_gradients.push_back(
           slot({Arena::kGradients, offset}, parameter.arena_shape()));
+      if (parameter.is_split()) {
+        call.parts = layout_.parts();
+        call.part = layout_.part();
+      }
       gradient_slots_.push_back(call.parameter_gradients.back().slot);
     }
   }

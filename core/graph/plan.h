@@ -31,8 +31,10 @@ struct Plan {
     std::int64_t offset_bytes = 0;
   };
 
-  /// A float64 tensor to be summed over all ranks.
+  /// One of the collectives that an OpSink offers.
   struct Exchange {
+    enum class Kind : std::uint8_t { kSumOverRanks, kSumOverParts, kGatherParts };
+    Kind kind{};
     ops::Operand tensor;
   };
 

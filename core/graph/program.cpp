@@ -6,8 +6,8 @@
 
 namespace halay {
 
-Program::Program(Plan plan, Device& device)
-    : plan_(std::move(plan)), device_(device), addresses_(plan_.slots.size()) {
+Program::Program(Plan plan, Device& device, Communicator* parts)
+    : plan_(std::move(plan)), device_(device), parts_(parts), addresses_(plan_.slots.size()) {
   for (const Plan::Step& step : plan_.steps) {
     const auto* op = std::get_if<ops::Op>(&step.action);
     kernels_.push_back(op != nullptr ? device.compile(*op) : Kernel());
@@ -27,15 +27,24 @@ void Program::run(const Bases& bases, std::optional<Frame> frame, BackwardListen
   for (std::size_t index = 0; index < kernels_.size(); ++index) {
     const Plan::Step& step = plan_.steps[index];
     if (frame && kernels_[index]) kernels_[index](*frame);
-    if (listener == nullptr) continue;
-    if (const auto* exchange = std::get_if<Plan::Exchange>(&step.action)) {
-      const BufferView values = view_of(exchange->tensor, DataType::kFloat64);
-      if (!frame) device_.zero(values);
-      listener->on_exchange(values);
-    }
-    if (step.gradients_ready < 0) continue;
+    if (const auto* collective = std::get_if<Plan::Exchange>(&step.action))
+      exchange(*collective, frame.has_value(), listener);
+    if (listener == nullptr || step.gradients_ready < 0) continue;
     if (!std::exchange(scored, true)) span.emplace("backward");
     if (last) listener->on_gradients_ready(step.gradients_ready);
+  }
+}
+
+void Program::exchange(const Plan::Exchange& step, bool has_samples,
+                       BackwardListener* listener) const {
+  using Kind = Plan::Exchange::Kind;
+  if (step.kind == Kind::kSumOverRanks) {
+    const BufferView values = view_of(step.tensor, DataType::kFloat64);
+    if (!has_samples) device_.zero(values);
+    if (listener != nullptr) listener->on_exchange(values);
+  } else if (has_samples) {  // The parts of a model all have the same ones.
+    const BufferView values = view_of(step.tensor, DataType::kFloat32);
+    step.kind == Kind::kGatherParts ? parts_->allgather(values) : parts_->allreduce(values);
   }
 }
 

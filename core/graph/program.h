@@ -3,6 +3,7 @@
 #include <array>
 #include <optional>
 
+#include "core/comm/communicator.h"
 #include "core/graph/plan.h"
 
 namespace halay {
@@ -25,7 +26,8 @@ class Program {
   /// The start of each arena, by `Arena`.
   using Bases = std::array<std::byte*, kArenaCount>;
 
-  Program(Plan plan, Device& device);
+  /// `parts` are the ranks that hold a split model, or null.
+  Program(Plan plan, Device& device, Communicator* parts);
 
   std::int64_t activation_bytes() const { return plan_.activation_bytes; }
 
@@ -42,8 +44,11 @@ class Program {
     return {addresses_[operand.slot], operand.elements(), type, device_.memory()};
   }
 
+  void exchange(const Plan::Exchange& step, bool has_samples, BackwardListener* listener) const;
+
   Plan plan_;
   Device& device_;
+  Communicator* parts_;
   /// By step; empty for an exchange.
   std::vector<Kernel> kernels_;
   std::vector<std::byte*> addresses_;

@@ -14,6 +14,13 @@ enum class Objective : std::uint8_t {
   kNumber,
 };
 
+/// What decides which of two scores is the better.
+enum class Metric : std::uint8_t { kLoss, kAccuracy };
+
+inline bool is_better(double value, double other, Metric metric) {
+  return metric == Metric::kLoss ? value < other : value > other;
+}
+
 /// How a model did on some samples.
 struct Score {
   double loss_sum = 0;
@@ -23,6 +30,8 @@ struct Score {
 
   double loss() const { return loss_sum / static_cast<double>(samples); }
   double accuracy() const { return static_cast<double>(correct) / static_cast<double>(samples); }
+
+  double by(Metric metric) const { return metric == Metric::kLoss ? loss() : accuracy(); }
 
   Score& operator+=(const Score& other) {
     loss_sum += other.loss_sum;

@@ -75,7 +75,7 @@ struct Scale {
 
 /// Every back end adds up a norm in one order, so that all replicas clip by the same factor: in
 /// blocks, within which element i goes to lane i % kNormLanes; then the lanes, then the blocks.
-inline constexpr std::int64_t kNormBlockElements = 1 << 12;
+inline constexpr std::int64_t kNormBlockElements = ops::SumSquares::kBlockElements;
 inline constexpr int kNormLanes = 32;
 
 /// What ClipNorm multiplies by; the small constant is PyTorch's.

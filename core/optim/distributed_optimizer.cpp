@@ -14,16 +14,36 @@ bool has_gpu(const Model& model, Communicator& group) {
   return any[0] != 0;
 }
 
+std::vector<Range> buckets_for(const Model& model, const DistributedOptions& options,
+                               bool any_gpu) {
+  const std::int64_t usual =
+      any_gpu ? DistributedOptions::kGpuBucketBytes : DistributedOptions::kCpuBucketBytes;
+  return gradient_buckets(model.layout(), options.bucket_bytes > 0 ? options.bucket_bytes : usual,
+                          options.compression);
+}
+
 /// On CPUs, the gradients move to memory that the ranks of a host share.
 GradientReducer reducer_for(Model& model, Communicator& group, const DistributedOptions& options,
                             bool any_gpu) {
+  const bool local_steps = options.sync.every > 0;
+  if (local_steps && (model.options().split != nullptr || model.options().sync_batch_norm)) {
+    throw_on_every_rank(InputError(
+        "ranks that take steps on their own can neither split a model nor share batch norm"));
+  }
   if (!any_gpu && group.size() > 1)
     model.move_gradients(group.allocate(model.layout().elements(), DataType::kFloat32));
-  const std::int64_t usual =
-      any_gpu ? DistributedOptions::kGpuBucketBytes : DistributedOptions::kCpuBucketBytes;
-  const std::int64_t bucket_bytes = options.bucket_bytes > 0 ? options.bucket_bytes : usual;
-  return {model.gradients(), gradient_buckets(model.layout(), bucket_bytes, options.compression),
-          group, options.compression, model.layout().trained_elements()};
+  return {model.gradients(),
+          local_steps ? std::vector<Range>() : buckets_for(model, options, any_gpu), group,
+          options.compression, model.layout().trained_elements()};
+}
+
+void broadcast_arena(const Model& model, BufferView arena, Communicator& group, int root) {
+  const Split* split = model.options().split;
+  if (split == nullptr) return group.broadcast(arena, root);
+  for (const Range run : model.layout().runs(false))
+    group.broadcast(arena.slice(run.within({0, arena.elements})), root);
+  for (const Range run : model.layout().runs(true))
+    split->replicas().broadcast(arena.slice(run), root / split->parts());
 }
 
 /// Adds the time that `wait` takes to `total`.
@@ -59,8 +79,9 @@ DistributedOptimizer::DistributedOptimizer(Optimizer local, Model& model, Commun
     : local_(std::move(local)),
       model_(model),
       group_(group),
+      replicas_(model.replicas_in(group)),
       any_gpu_(has_gpu(model, group)),
-      reducer_(reducer_for(model, group, options, any_gpu_)) {
+      reducer_(reducer_for(model, replicas_, options, any_gpu_)) {
   Device& device = model.device();
   const auto slot_for = [&](BufferView arena) {
     slots_.push_back(arena.data);
@@ -73,9 +94,8 @@ DistributedOptimizer::DistributedOptimizer(Optimizer local, Model& model, Commun
     state_.push_back(device.allocate(trained.size(), DataType::kFloat32));
     operands.state.push_back(slot_for(state_.back().view()));
   }
-  if (options.clip_norm > 0) {
-    kernels_.push_back(device.compile(ops::ClipNorm{operands.gradients, options.clip_norm}));
-  }
+  if (options.clip_norm > 0) clipper_.emplace(model, options.clip_norm);
+  if (options.sync.every > 0) sync_.emplace(model, group, options.sync, options.compression);
   kernels_.push_back(local_.compile(device, operands));
   if (const Range statistics{trained.end, model.layout().elements()}; !statistics.empty()) {
     kernels_.push_back(
@@ -86,7 +106,7 @@ DistributedOptimizer::DistributedOptimizer(Optimizer local, Model& model, Commun
   for (KeptScore& kept : scores_) {
     kept = {device.allocate_staging(Model::kTotals + 1, DataType::kFloat64), device.make_event()};
   }
-  guard_.emplace(model, reducer_.buckets(), group.rank());
+  guard_.emplace(model, buckets_for(model, options, any_gpu_), group.rank());
   model.set_listener(this);
 }
 
@@ -109,20 +129,39 @@ void DistributedOptimizer::on_gradients_ready(std::int64_t elements) {
 }
 
 void DistributedOptimizer::on_exchange(BufferView values) {
-  timed(waited_, [&] { group_.allreduce(values); });
+  timed(waited_, [&] { replicas_.allreduce(values); });
 }
 
 void DistributedOptimizer::step() {
   if (phase_ != Phase::kReducing) throw InputError("step was called before forward_backward");
   reducer_.add(guard_->finding(), ReduceOp::kMin);
   guard_->rewind();
-  timed(waited_, [&] { reducer_.finish(); });
+  timed(waited_, [&] {
+    reducer_.finish();
+    reduce_over_parts();
+  });
   const trace::Span span("update");
   phase_ = Phase::kIdle;
   keep_score(steps_ + 1);
+  if (sync_ && steps_ == 0) sync_->begin();
   ++steps_;
+  if (clipper_) clipper_->clip();
   const Frame frame{.slots = slots_, .step = steps_, .learning_rate = local_.learning_rate};
   for (const Kernel& kernel : kernels_) kernel(frame);
+  if (!sync_) return;
+  const Stopwatch clock;
+  sync_->after(steps_);
+  waited_ += clock.elapsed();
+}
+
+/// The parts compute what they all hold from the same inputs, but other hardware may round it
+/// otherwise.
+void DistributedOptimizer::reduce_over_parts() {
+  const Split* split = model_.options().split;
+  if (split == nullptr) return;
+  split->shards().allreduce(guard_->finding(), ReduceOp::kMin);
+  for (const Range run : model_.layout().runs(false))
+    split->shards().broadcast(model_.gradients().slice(run));
 }
 
 void DistributedOptimizer::keep_score(std::int64_t step) {
@@ -159,31 +198,33 @@ Score DistributedOptimizer::score(std::int64_t step) const {
           model_.graph().objective()};
 }
 
-NamedTensors DistributedOptimizer::state(const std::string& prefix) const {
-  NamedTensors tensors;
-  for (std::size_t index = 0; index < state_.size(); ++index) {
-    tensors.merge(model_.layout().read(model_.device(), state_[index].view(),
-                                       prefix + local_.state_names[index] + "."));
-  }
-  return tensors;
+std::map<std::string, BufferView> DistributedOptimizer::state() const {
+  std::map<std::string, BufferView> arenas;
+  if (sync_) arenas = sync_->common_state();
+  for (std::size_t index = 0; index < state_.size(); ++index)
+    arenas[local_.state_names[index]] = state_[index].view();
+  return arenas;
 }
 
-void DistributedOptimizer::load_state(const NamedTensors& tensors, const std::string& prefix,
-                                      std::int64_t steps) {
-  for (std::size_t index = 0; index < state_.size(); ++index) {
-    model_.layout().write(model_.device(), state_[index].view(), tensors,
-                          prefix + local_.state_names[index] + ".");
-  }
-  steps_ = steps;
+std::map<std::string, BufferView> DistributedOptimizer::own_state() const {
+  if (!sync_) return {};
+  std::map<std::string, BufferView> arenas = state();
+  for (const auto& [name, arena] : sync_->common_state()) arenas.erase(name);
+  arenas[""] = sync_->own_weights();
+  return arenas;
 }
 
 void DistributedOptimizer::broadcast_state(int root) {
   group_.broadcast(view_of(std::span(&steps_, 1)), root);
-  for (const Buffer& arena : state_) group_.broadcast(arena.view(), root);
+  for (const auto& [name, arena] : state()) broadcast_arena(model_, arena, group_, root);
+}
+
+void DistributedOptimizer::with_common_weights(const std::function<void()>& task) {
+  sync_ ? sync_->with_mean(steps_, task) : task();
 }
 
 void broadcast_parameters(Model& model, Communicator& group, int root) {
-  group.broadcast(model.weights(), root);
+  broadcast_arena(model, model.weights(), group, root);
 }
 
 }  // namespace halay

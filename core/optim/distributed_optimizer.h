@@ -5,8 +5,10 @@
 #include "core/comm/gradient_reducer.h"
 #include "core/graph/model.h"
 #include "core/graph/score.h"
+#include "core/optim/clipper.h"
 #include "core/optim/gradient_guard.h"
 #include "core/optim/optimizers.h"
+#include "core/optim/periodic_sync.h"
 
 namespace halay {
 
@@ -21,6 +23,8 @@ struct DistributedOptions {
   std::int64_t bucket_bytes = 0;
   /// Of the gradients, where they travel as messages.
   Compression compression = Compression::kNone;
+  /// Lets ranks take steps on their own. Clipping then acts on each one's gradient.
+  SyncOptions sync;
 };
 
 /// The slices of the gradient arena that are reduced one after another.
@@ -35,7 +39,7 @@ class DistributedOptimizer final : private BackwardListener {
   /// How many of the latest steps' scores are kept.
   static constexpr std::int64_t kKeptScores = 4;
 
-  /// Collective.
+  /// `group` has all ranks, also for a split model. Collective.
   DistributedOptimizer(Optimizer local, Model& model, Communicator& group,
                        const DistributedOptions& options = {});
   ~DistributedOptimizer() override;
@@ -66,12 +70,20 @@ class DistributedOptimizer final : private BackwardListener {
   double learning_rate() const { return local_.learning_rate; }
   void set_learning_rate(double rate) { local_.learning_rate = rate; }
 
-  /// The local optimizer's state, as "<prefix><state name>.<parameter name>".
-  NamedTensors state(const std::string& prefix) const;
-  void load_state(const NamedTensors& tensors, const std::string& prefix, std::int64_t steps);
+  /// The state's arenas by name, such as "exp_avg". They have the layout of the weights.
+  std::map<std::string, BufferView> state() const;
+  /// With `sync`, all that this rank has on its own: "" for its weights, and the local state.
+  std::map<std::string, BufferView> own_state() const;
+  /// What must be the same on all replicas: the weights, or with `sync` those they last agreed on.
+  BufferView replicated() const { return sync_ ? sync_->anchor() : model_.weights(); }
+  /// For a resume.
+  void set_steps(std::int64_t steps) { steps_ = steps; }
 
   /// Gives every rank the root's state and step count. Collective.
   void broadcast_state(int root = 0);
+
+  /// Runs `task` while all replicas have the same weights: with `sync`, their mean. Collective.
+  void with_common_weights(const std::function<void()>& task);
 
  private:
   enum class Phase : std::uint8_t { kIdle, kForward, kReducing };
@@ -87,17 +99,21 @@ class DistributedOptimizer final : private BackwardListener {
   void on_start(std::int64_t samples) override;
   void on_gradients_ready(std::int64_t elements) override;
   void on_exchange(BufferView values) override;
+  void reduce_over_parts();
   void keep_score(std::int64_t step);
   void require_finite(const KeptScore& kept) const;
 
   Optimizer local_;
   Model& model_;
   Communicator& group_;
+  Communicator& replicas_;
   bool any_gpu_;
   std::vector<Buffer> state_;
   /// The kernels' slots: weights, gradients, then the state.
   std::vector<std::byte*> slots_;
   std::vector<Kernel> kernels_;
+  std::optional<Clipper> clipper_;
+  std::optional<PeriodicSync> sync_;
   std::array<KeptScore, kKeptScores> scores_;
   /// Before the reducer, which may be writing to it until its end.
   std::optional<GradientGuard> guard_;
@@ -108,7 +124,8 @@ class DistributedOptimizer final : private BackwardListener {
   Seconds waited_{};
 };
 
-/// Gives every rank the root's weights. Collective.
+/// Gives every rank the root's weights. Those of a split layer come from the ranks that hold the
+/// root's model. Collective.
 void broadcast_parameters(Model& model, Communicator& group, int root = 0);
 
 }  // namespace halay

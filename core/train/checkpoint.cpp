@@ -60,7 +60,14 @@ void prune(const Path& run, std::int64_t newest_step, std::int64_t keep) {
   }
 }
 
-void apply(Checkpoint checkpoint, Model& model, DistributedOptimizer& optimizer) {
+std::string prefix_of(const std::string& state) { return kOptimizerPrefix + state + '.'; }
+
+std::string prefix_of(const std::string& state, int rank) {
+  return fmt::format("{}rank{}/{}{}", kOptimizerPrefix, rank, state, state.empty() ? "" : ".");
+}
+
+/// Rank 0's own part.
+void apply(Checkpoint& checkpoint, Model& model, DistributedOptimizer& optimizer) {
   const auto require = [&](std::string_view what, const std::string& saved,
                            const std::string& own) {
     if (saved == own) return;
@@ -69,67 +76,114 @@ void apply(Checkpoint checkpoint, Model& model, DistributedOptimizer& optimizer)
   require("model", model_name_in(checkpoint.content), model.graph().name());
   require("optimizer", checkpoint.content.metadata[kOptimizerKey], optimizer.name());
   try {
-    optimizer.load_state(checkpoint.content.tensors, kOptimizerPrefix, checkpoint.step);
+    for (const auto& [name, arena] : optimizer.state())
+      model.layout().write(model.device(), arena, checkpoint.content.tensors, prefix_of(name));
   } catch (const InputError& error) {
     reject_file(checkpoint.path, error.what());
   }
-  import_weights(model, std::move(checkpoint.content), checkpoint.path);
+  import_weights(model, checkpoint.content, checkpoint.path);
+  optimizer.set_steps(checkpoint.step);
+}
+
+/// Whether it holds the own state of exactly so many ranks.
+bool has_state_of(const Checkpoint& checkpoint, const Model& model, int ranks) {
+  const auto has_rank = [&](int rank) {
+    return checkpoint.content.tensors.contains(prefix_of("", rank) +
+                                               model.layout().parameters()[0].name);
+  };
+  return has_rank(ranks - 1) && !has_rank(ranks);
 }
 
 }  // namespace
 
 Path weights_path(const Path& run) { return run / "model.safetensors"; }
 
+ScatteredTensors scattered_state(const Model& model, const DistributedOptimizer& optimizer,
+                                 Communicator& group) {
+  ScatteredTensors scattered(model, group);
+  scattered.add_split("", model.weights());
+  for (const auto& [name, arena] : optimizer.state()) scattered.add_split(prefix_of(name), arena);
+  for (const auto& [name, arena] : optimizer.own_state()) {
+    for (int rank = 0; rank < group.size(); ++rank)
+      scattered.add_of_rank(rank, prefix_of(name, rank), arena);
+  }
+  return scattered;
+}
+
 Snapshot::Snapshot(const Model& model, const DistributedOptimizer& optimizer,
-                   CheckpointOptions options)
-    : weights_(export_weights(model)),
-      state_(optimizer.state(kOptimizerPrefix)),
+                   CheckpointOptions options, NamedTensors scattered)
+    : file_(export_weights(model, scattered)),
+      weights_metadata_(file_.metadata),
       step_(optimizer.steps()),
-      optimizer_(optimizer.name()),
-      options_(std::move(options)) {}
+      options_(std::move(options)) {
+  file_.tensors.merge(scattered);
+  for (const auto& [name, arena] : optimizer.state())
+    file_.tensors.merge(model.layout().read(model.device(), arena, prefix_of(name)));
+  file_.metadata.insert({{kFormatKey, kFormatVersion},
+                         {kStepKey, std::to_string(step_)},
+                         {kOptimizerKey, optimizer.name()},
+                         {kSettingsKey, options_.settings}});
+  file_.metadata.merge(options_.notes);
+}
+
+TensorFile Snapshot::content() && {
+  refuse_to_save_non_finite(file_.tensors);
+  return std::move(file_);
+}
 
 void Snapshot::write(const Path& run) && {
-  refuse_to_save_non_finite(state_);
-  TensorFile file{std::move(weights_.tensors), weights_.metadata};
-  file.tensors.merge(state_);
-  file.metadata.insert({{kFormatKey, kFormatVersion},
-                        {kStepKey, std::to_string(step_)},
-                        {kOptimizerKey, optimizer_},
-                        {kSettingsKey, options_.settings}});
+  refuse_to_save_non_finite(file_.tensors);
   make_folder(folder_of(run));
-  write_safetensors(folder_of(run) / name_for(step_), file, Seal::kChecksum);
-
-  drop_optimizer_state(file.tensors);
-  file.metadata = weights_.metadata;
-  write_safetensors(weights_path(run), file);
+  // Before the checkpoint, which says that they are the best.
+  if (options_.is_best) write_weights(run / "best.safetensors");
+  write_safetensors(folder_of(run) / name_for(step_), file_, Seal::kChecksum);
+  write_weights(weights_path(run));
   prune(run, step_, options_.keep);
 }
 
-void save_checkpoint(const Path& run, const Model& model, const DistributedOptimizer& optimizer,
+void Snapshot::write_weights(const Path& path) {
+  TensorFile weights{.metadata = weights_metadata_};
+  for (auto next = file_.tensors.begin(); next != file_.tensors.end();) {
+    if (const auto entry = next++; !entry->first.starts_with(kOptimizerPrefix))
+      weights.tensors.insert(file_.tensors.extract(entry));
+  }
+  write_safetensors(path, weights);
+  file_.tensors.merge(weights.tensors);
+}
+
+void save_checkpoint(const Path& run, const Model& model, DistributedOptimizer& optimizer,
                      Communicator& group, const CheckpointOptions& options) {
   // On a GPU, this is where a step that was not finite comes to light.
   if (optimizer.has_score()) optimizer.score();
-  require_identical_replicas(model, group, optimizer.steps());
-  run_on_root(group, [&] { Snapshot(model, optimizer, options).write(run); });
+  require_identical_replicas(model, optimizer, group);
+  optimizer.with_common_weights([&] {
+    scattered_state(model, optimizer, group).gather([&](NamedTensors scattered) {
+      Snapshot(model, optimizer, options, std::move(scattered)).write(run);
+    });
+  });
+}
+
+Checkpoint as_checkpoint(TensorFile content, const Path& path) {
+  if (content.note(kFormatKey) != kFormatVersion) {
+    reject_file(path, fmt::format("has checkpoint format {}, but this halay reads format {}",
+                                  content.note(kFormatKey), kFormatVersion));
+  }
+  Checkpoint checkpoint{path, leading_number(content.note(kStepKey)), content.note(kSettingsKey)};
+  checkpoint.content = std::move(content);
+  return checkpoint;
 }
 
 std::optional<Checkpoint> read_latest_checkpoint(const Path& run) {
   std::vector<std::string> damage;
   for (const auto& [step, path] : list_checkpoints(run)) {
-    Checkpoint checkpoint{.path = path};
+    TensorFile content;
     try {
-      checkpoint.content = read_safetensors(path, Seal::kChecksum);
+      content = open_safetensors(path, Seal::kChecksum);
     } catch (const InputError& error) {
       damage.emplace_back(error.what());
       continue;
     }
-    Metadata& metadata = checkpoint.content.metadata;
-    if (metadata[kFormatKey] != kFormatVersion) {
-      reject_file(path, fmt::format("has checkpoint format {}, but this halay reads format {}",
-                                    metadata[kFormatKey], kFormatVersion));
-    }
-    checkpoint.step = leading_number(metadata[kStepKey]);
-    checkpoint.settings = metadata[kSettingsKey];
+    Checkpoint checkpoint = as_checkpoint(std::move(content), path);
     for (const std::string& cause : damage) log::warning(cause + "; using an older checkpoint");
     return checkpoint;
   }
@@ -139,9 +193,17 @@ std::optional<Checkpoint> read_latest_checkpoint(const Path& run) {
 
 void restore_checkpoint(std::optional<Checkpoint> checkpoint, Model& model,
                         DistributedOptimizer& optimizer, Communicator& group) {
-  run_on_root(group, [&] { apply(std::move(checkpoint).value(), model, optimizer); });
+  Checkpoint saved = std::move(checkpoint).value_or(Checkpoint());
+  run_on_root(group, [&] { apply(saved, model, optimizer); });
   broadcast_parameters(model, group);
   optimizer.broadcast_state();
+  if (!optimizer.own_state().empty() &&
+      broadcast_text(group, has_state_of(saved, model, group.size()) ? "yes" : "").empty()) {
+    return log::warning(
+        "the rank count has changed, so all ranks go on from the mean weights and rank 0's "
+        "optimizer state");
+  }
+  scattered_state(model, optimizer, group).scatter(saved.content.tensors);
 }
 
 bool load_checkpoint(const Path& run, Model& model, DistributedOptimizer& optimizer,

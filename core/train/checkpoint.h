@@ -4,6 +4,7 @@
 
 #include "core/data/safetensors.h"
 #include "core/optim/distributed_optimizer.h"
+#include "core/train/scattered.h"
 
 // Checkpoints lie in a run folder as checkpoints/step-N.safetensors. They do not depend on the
 // rank count or the device.
@@ -14,11 +15,15 @@ struct CheckpointOptions {
   std::int64_t keep = 3;
   /// Saved as it is, for whoever resumes.
   std::string settings;
+  /// Added to the checkpoint's metadata.
+  Metadata notes;
+  /// Whether the weights are also written as best.safetensors.
+  bool is_best = false;
 };
 
 /// Rank 0 writes a checkpoint, and the weights as model.safetensors. Collective: a failure is
 /// thrown on every rank.
-void save_checkpoint(const Path& run, const Model& model, const DistributedOptimizer& optimizer,
+void save_checkpoint(const Path& run, const Model& model, DistributedOptimizer& optimizer,
                      Communicator& group, const CheckpointOptions& options = {});
 
 /// Rank 0 reads the newest whole checkpoint and gives it to all ranks; `optimizer.steps()` then
@@ -26,18 +31,27 @@ void save_checkpoint(const Path& run, const Model& model, const DistributedOptim
 bool load_checkpoint(const Path& run, Model& model, DistributedOptimizer& optimizer,
                      Communicator& group);
 
-/// A copy of all that a checkpoint holds, which any thread can write while training goes on.
+/// What a checkpoint holds that rank 0 does not: the other parts of a split model, or the state of
+/// ranks that take steps on their own.
+ScatteredTensors scattered_state(const Model& model, const DistributedOptimizer& optimizer,
+                                 Communicator& group);
+
+/// A copy of all that a checkpoint holds. Without `scattered` tensors, any thread can write it
+/// while training goes on.
 class Snapshot {
  public:
-  Snapshot(const Model& model, const DistributedOptimizer& optimizer, CheckpointOptions options);
+  Snapshot(const Model& model, const DistributedOptimizer& optimizer, CheckpointOptions options,
+           NamedTensors scattered = {});
 
   void write(const Path& run) &&;
+  TensorFile content() &&;
 
  private:
-  TensorFile weights_;
-  NamedTensors state_;
+  void write_weights(const Path& path);
+
+  TensorFile file_;
+  Metadata weights_metadata_;
   std::int64_t step_;
-  std::string optimizer_;
   CheckpointOptions options_;
 };
 
@@ -49,6 +63,9 @@ struct Checkpoint {
   std::string settings;
   TensorFile content;
 };
+
+/// Takes a checkpoint's content, from `path`. Throws InputError if it comes from a later version.
+Checkpoint as_checkpoint(TensorFile content, const Path& path);
 
 /// Passes over damaged checkpoints with a warning. Throws InputError if all are damaged, or if one
 /// comes from a later version. Not collective.

@@ -24,7 +24,12 @@ Evaluator::Evaluator(const DatasetPointer& data, Model& model, Communicator& gro
                       0, 1),
               model.device()),
       totals_(model.device().allocate(Model::kTotals, DataType::kFloat64)) {
-  const Range share = share_of(loader_.sampler().steps_per_epoch(), group.size(), group.rank());
+  const Graph& graph = model.graph();
+  if (graph.objective() == Objective::kClass && graph.outputs() <= kMostConfusedClasses)
+    confusion_.resize(graph.outputs() * graph.outputs());
+  const Communicator& replicas = model.replicas_in(group);
+  const Range share =
+      share_of(loader_.sampler().steps_per_epoch(), replicas.size(), replicas.rank());
   own_batches_ = {share.begin + 1, share.end + 1};
   if (own_batches_.empty()) return;
   model.prepare_evaluation(loader_.sampler().share_size(own_batches_.begin));
@@ -35,11 +40,31 @@ Score Evaluator::evaluate() {
   const Excuse excuse(group_);
   Device& device = model_.device();
   device.zero(totals_.view());
-  for (const Batch& batch : loader_.steps(own_batches_)) model_.evaluate(batch, totals_.view());
+  std::fill(confusion_.begin(), confusion_.end(), 0);
+  // The parts of a split model all find the same, so only the first one's findings count.
+  const bool counts = model_.layout().part() == 0;
+  for (const Batch& batch : loader_.steps(own_batches_)) {
+    const BufferView outputs = model_.evaluate(batch, totals_.view());
+    if (counts && !confusion_.empty()) tally(batch, outputs);
+  }
   std::array<double, Model::kTotals> totals{};
-  device.copy_now(totals_.view(), view_of(totals));
+  if (counts) device.copy_now(totals_.view(), view_of(totals));
   group_.allreduce(view_of(totals));
+  group_.allreduce(view_of(confusion_));
   return {totals[0], static_cast<std::int64_t>(totals[1]), samples_, model_.graph().objective()};
+}
+
+void Evaluator::tally(const Batch& batch, BufferView outputs) {
+  std::vector<float> logits(outputs.elements);
+  std::vector<std::int32_t> labels(batch.samples());
+  model_.device().copy_now(outputs, view_of(logits));
+  model_.device().copy_now(batch.labels, view_of(labels));
+  const std::int64_t width = model_.graph().outputs();
+  auto row = logits.begin();
+  for (const std::int64_t label : labels) {
+    ++confusion_[label * width + (std::max_element(row, row + width) - row)];
+    row += width;
+  }
 }
 
 }  // namespace halay

@@ -71,7 +71,7 @@ std::string to_text(const Score& score) {
                      score.accuracy(), score.correct, score.samples);
 }
 
-MetricsFile::MetricsFile(const Path& path, std::int64_t step) : file_(File::open_to_append(path)) {
+LineFile::LineFile(const Path& path, std::int64_t step) : file_(File::open_to_append(path)) {
   if (std::filesystem::is_regular_file(path)) {
     std::filesystem::resize_file(path, bytes_through(path, step));
   }

@@ -29,17 +29,15 @@ std::string to_json(const Score& score);
 /// "loss 0.3121, accuracy 0.8860 (8860 of 10000)".
 std::string to_text(const Score& score);
 
-/// metrics.jsonl: one report a line.
-class MetricsFile {
+/// A file with one JSON object a line, each with a "step".
+class LineFile {
  public:
-  /// Continues the file after `step`: lines of later steps, which a resume repeats, are dropped.
-  MetricsFile(const Path& path, std::int64_t step);
+  /// Continues the file after `step`: lines of later steps, which a resume repeats, are dropped,
+  /// and so is a line that a crash has cut off.
+  LineFile(const Path& path, std::int64_t step);
 
   /// The line is in the file when this returns.
-  template <class Report>
-  void append(const Report& report) {
-    file_.write(to_json(report) + '\n');
-  }
+  void append(const std::string& line) { file_.write(line + '\n'); }
 
   void sync() { file_.sync(); }
 

@@ -78,8 +78,9 @@ void write_predictions(const Path& path, const DatasetPointer& inputs, const Sch
     }
   });
 
-  const std::int64_t round = evaluation_batch(model.graph()) * group.size();
-  Loader loader(inputs, {.global_batch = round, .shuffle = false, .full_shares = true}, group,
+  const Communicator& replicas = model.replicas_in(group);
+  const std::int64_t round = evaluation_batch(model.graph()) * replicas.size();
+  Loader loader(inputs, {.global_batch = round, .shuffle = false, .full_shares = true}, replicas,
                 model.device());
   const std::int64_t width = model.graph().outputs();
   std::optional<Loader::Batches> batches;
@@ -94,13 +95,15 @@ void write_predictions(const Path& path, const DatasetPointer& inputs, const Sch
       const Batch& batch = **batches;
       if (batch.samples() == 0) return;
       const std::vector<float> outputs = model.outputs(batch);
-      for (std::int64_t row = 0; row < batch.samples(); ++row) {
+      for (std::int64_t row = 0; model.layout().part() == 0 && row < batch.samples(); ++row) {
         text += rows.row(first + batch.first_sample + row,
                          std::span(outputs).subspan(row * width, width));
       }
     });
-    text = join_on_root(group, std::move(text));
-    run_on_root(group, [&] { file->content().write(text); });
+    const std::vector<std::string> texts = gather_text(group, std::move(text));
+    run_on_root(group, [&] {
+      for (const std::string& lines : texts) file->content().write(lines);
+    });
   }
   run_on_root(group, [&] { file->commit(); });
 }

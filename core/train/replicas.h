@@ -2,11 +2,13 @@
 
 #include "core/comm/communicator.h"
 #include "core/graph/model.h"
+#include "core/optim/distributed_optimizer.h"
 
 namespace halay {
 
 /// Compares a checksum of every rank's weights. If they differ, as after a flipped bit, all ranks
 /// throw an Error that names the rank that is in the minority. Collective.
-void require_identical_replicas(const Model& model, Communicator& group, std::int64_t step);
+void require_identical_replicas(const Model& model, const DistributedOptimizer& optimizer,
+                                Communicator& group);
 
 }  // namespace halay

@@ -38,8 +38,9 @@ RunFolder::RunFolder(Path path, std::string model_name)
     : path_(std::move(path)), model_name_(std::move(model_name)) {
   if (!present(path_)) return;
   if (!std::filesystem::is_directory(path_)) reject_file(path_, "--out must be a folder");
-  if (present(path_ / kLockName)) lock();
+  if (present(path_ / kLockName)) lock_ = lock_folder(path_);
 
+  if (present(path_ / "search.json")) reject_file(path_, "holds a search; choose another --out");
   const bool recorded = present(path_ / kRecordName);
   if (recorded) require_model(recorded_model(path_ / kRecordName));
   checkpoint_ = read_latest_checkpoint(path_);
@@ -54,34 +55,34 @@ RunFolder::RunFolder(Path path, std::string model_name)
   }
 }
 
-MetricsFile RunFolder::begin(const std::string& settings, std::int64_t step) {
+RunRecords RunFolder::begin(const std::string& settings, std::int64_t step) {
   try {
     make_folder(path_);
     if (!lock_) {
-      lock();
+      lock_ = lock_folder(path_);
       if (step == 0 && present(weights_path(path_)))
         reject_file(path_, "another job has used this --out since this one started");
     }
     const Json record{{"model", model_name_}, {"settings", Json::parse(settings)}};
-    AtomicFile file(path_ / kRecordName);
-    file.content().write(record.dump(2, ' ', false, Json::error_handler_t::replace) + '\n');
-    file.commit();
-    return {path_ / kMetricsName, step};
+    replace_file(path_ / kRecordName,
+                 record.dump(2, ' ', false, Json::error_handler_t::replace) + '\n');
+    return {path_, step};
   } catch (const Error& error) {
     if (step > 0) throw;
     throw InputError(error.what());  // Nothing has run yet: the flag's value is what is wrong.
   }
 }
 
-void RunFolder::lock() {
-  lock_ = File::open_to_append(path_ / kLockName);
+File lock_folder(const Path& folder) {
+  File lock = File::open_to_append(folder / kLockName);
   // A network file system keeps the lock of a lost host for a minute or two.
   const bool restarted = environment_integer("HALAY_RESTART_COUNT") > 0 ||
                          environment_integer("SLURM_RESTART_COUNT") > 0;
-  for (const Stopwatch waiting; !lock_->try_lock(); std::this_thread::sleep_for(Seconds(0.1))) {
+  for (const Stopwatch waiting; !lock.try_lock(); std::this_thread::sleep_for(Seconds(0.1))) {
     if (!restarted || waiting.elapsed() > Seconds(180))
-      reject_file(path_, "another job is using this --out");
+      reject_file(folder, "another job is using this --out");
   }
+  return lock;
 }
 
 void RunFolder::require_model(const std::string& found) const {

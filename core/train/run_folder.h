@@ -4,9 +4,12 @@
 #include <utility>
 
 #include "core/train/checkpoint.h"
-#include "core/train/metrics.h"
+#include "core/train/run_records.h"
 
 namespace halay {
+
+/// Keeps other jobs out of `folder` while the result lives. Throws InputError if one has it.
+File lock_folder(const Path& folder);
 
 /// A run folder, as rank 0 holds it for the length of a job. No other job can take it meanwhile.
 class RunFolder {
@@ -18,12 +21,11 @@ class RunFolder {
   /// Hands over the checkpoint to resume from, if there is one.
   std::optional<Checkpoint> take_checkpoint() { return std::exchange(checkpoint_, std::nullopt); }
 
-  /// The first write: records the settings (a JSON object) in run.json, and opens the metrics for
+  /// The first write: records the settings (a JSON object) in run.json, and opens the records for
   /// the steps after `step`. Throws InputError if the folder cannot be written.
-  MetricsFile begin(const std::string& settings, std::int64_t step);
+  RunRecords begin(const std::string& settings, std::int64_t step);
 
  private:
-  void lock();
   void require_model(const std::string& found) const;
 
   Path path_;

@@ -6,6 +6,9 @@
 
 namespace halay {
 
+/// Throws unless the loss is finite. All ranks hold the same score, so all of them stop together.
+void require_finite(const Score& score, std::string_view kind, std::int64_t step);
+
 /// Takes training steps and reports each one once, in order. A GPU's reports come a little late,
 /// so that the host has queued the next steps before it waits for one.
 class Stepper {

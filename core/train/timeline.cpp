@@ -2,6 +2,8 @@
 
 #include <nlohmann/json.hpp>
 
+#include <numeric>
+
 #include "core/base/errors.h"
 #include "core/base/text.h"
 #include "core/base/trace.h"
@@ -76,8 +78,9 @@ void Timeline::flush() {
         static_cast<double>(record.end_nanoseconds - record.begin_nanoseconds) / 1e3,
         record.bytes > 0 ? fmt::format(R"(,"args":{{"bytes":{}}})", record.bytes) : "");
   }
-  events = join_on_root(group_, std::move(events));
-  run_on_root(group_, [&] { append(events); });
+  const std::vector<std::string> by_rank = gather_text(group_, std::move(events));
+  run_on_root(group_,
+              [&] { append(std::accumulate(by_rank.begin(), by_rank.end(), std::string())); });
 }
 
 void Timeline::append(const std::string& events) {

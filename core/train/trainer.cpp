@@ -21,14 +21,6 @@ namespace {
 constexpr Seconds kLongestUnsaved{600};
 constexpr std::int64_t kStepsBetweenChecks = 100;
 
-/// All ranks hold the same score, so all of them stop here together.
-void require_finite(const Score& score, std::string_view kind, std::int64_t step) {
-  if (std::isfinite(score.loss_sum)) return;
-  throw_on_every_rank(Error(
-      fmt::format("training has diverged: the {} loss at step {} is not finite; try a lower rate",
-                  kind, step)));
-}
-
 class Trainer {
  public:
   Trainer(const TrainingPlan& plan, const TrainingParts& parts)
@@ -39,7 +31,7 @@ class Trainer {
         progress_({.last_step = last_step_,
                    .last_epoch = sampler_.epoch_of(last_step_),
                    .line_every = plan.log_every,
-                   .columns = parts.metrics != nullptr ? terminal_columns() : 0}),
+                   .columns = parts.records != nullptr ? terminal_columns() : 0}),
         stepper_(parts.model, parts.optimizer, std::bind_front(&Trainer::report, this)) {}
 
   std::optional<EvalReport> run() {
@@ -47,6 +39,10 @@ class Trainer {
       parts_.optimizer.set_learning_rate(plan_.schedule.at(batch.step));
       stepper_.step(batch);
       after_step(batch.step, agree_on_wishes());
+      if (batch.step < last_step_ && stops_early(batch.step)) {
+        log::info("stopping early: " + best_.describe());
+        break;
+      }
     }
     finish_saving();
     return last_evaluation_;
@@ -59,6 +55,10 @@ class Trainer {
     bool save = false;
     bool see_to_last_save = false;
   };
+
+  bool stops_early(std::int64_t step) const {
+    return step % sampler_.steps_per_epoch() == 0 && best_.has_run_out(sampler_.epoch_of(step));
+  }
 
   Wishes agree_on_wishes() {
     const bool written =
@@ -79,12 +79,16 @@ class Trainer {
 
     stepper_.pause([&] {
       const Excuse excuse(parts_.group);
-      require_identical_replicas(parts_.model, parts_.group, step);
-      if (every(plan_.sample_every)) parts_.sample(step);
-      // The evaluation's line comes before the save, so that a resume from this step keeps it.
-      if (milestone) evaluate(step);
-      if (milestone) log_times(step);
-      if (saves) start_saving();
+      require_identical_replicas(parts_.model, parts_.optimizer, parts_.group);
+      if (saves || every(plan_.sample_every)) {
+        parts_.optimizer.with_common_weights([&] {
+          if (every(plan_.sample_every)) parts_.sample(step);
+          // The evaluation's line comes before the save, so that a resume from this step keeps it.
+          const bool is_best = milestone && evaluate(step);
+          if (milestone) log_times(step);
+          if (saves) start_saving(is_best);
+        });
+      }
       if (parts_.timeline != nullptr) parts_.timeline->flush();
       // Rank 0 may have had the most to do, and the next collective may be a GPU's, which knows no
       // excuse.
@@ -99,23 +103,26 @@ class Trainer {
   void report(std::int64_t step, const Score& score, Seconds time) {
     require_finite(score, "training", step);
     stepping_ += time;
-    if (parts_.metrics == nullptr) return;
+    if (parts_.records == nullptr) return;
     const StepReport report{step, sampler_.epoch_of(step), score, plan_.schedule.at(step),
                             time.count()};
-    if (plan_.log_every == 0 || step % plan_.log_every == 0) parts_.metrics->append(report);
+    if (plan_.log_every == 0 || step % plan_.log_every == 0) parts_.records->append(report);
     progress_.on_step(report);
   }
 
-  void evaluate(std::int64_t step) {
+  /// Returns whether its score is the best yet.
+  bool evaluate(std::int64_t step) {
     std::optional<Score> score;
     if (parts_.evaluator != nullptr) {
       const trace::Span span("evaluate");
       score = parts_.evaluator->evaluate();
       require_finite(*score, "test", step);
       last_evaluation_ = {step, sampler_.epoch_of(step), *score};
-      if (parts_.metrics != nullptr) parts_.metrics->append(*last_evaluation_);
+      if (parts_.records != nullptr)
+        parts_.records->append(*last_evaluation_, parts_.evaluator->confusion());
     }
-    if (parts_.metrics != nullptr) progress_.on_pause(step, sampler_.epoch_of(step), score);
+    if (parts_.records != nullptr) progress_.on_pause(step, sampler_.epoch_of(step), score);
+    return score && best_.consider(*last_evaluation_);
   }
 
   void log_times(std::int64_t step) {
@@ -126,8 +133,10 @@ class Trainer {
     const TimeSplit fresh{total.data - logged_.data, total.compute - logged_.compute,
                           total.waiting - logged_.waiting};
     logged_ = total;
-    log::info(fmt::format("epoch {}, time: {}", sampler_.epoch_of(step),
-                          describe(gather_splits(parts_.group, fresh), parts_.group)));
+    const std::vector<TimeSplit> splits = gather_splits(parts_.group, fresh);
+    if (parts_.records != nullptr) parts_.records->note_times(step, splits);
+    log::info(
+        fmt::format("epoch {}, time: {}", sampler_.epoch_of(step), describe(splits, parts_.group)));
   }
 
   /// The host cannot tell a GPU's compute from its wait for NCCL.
@@ -137,17 +146,24 @@ class Trainer {
         sampler_.epoch_of(step), 100 * parts_.loader.waited() / stepping_));
   }
 
-  void start_saving() {
+  void start_saving(bool is_best) {
     const trace::Span span("save");
-    run_on_root(parts_.group, [&] {
+    CheckpointOptions options = plan_.checkpoints;
+    options.notes[BestScore::kMetadataKey] = best_.to_text();
+    options.is_best = is_best;
+    const auto write = [this](Snapshot snapshot) {
+      // A checkpoint must not outlast the lines of its own steps in a power cut.
+      if (parts_.records != nullptr) parts_.records->sync();
+      std::move(snapshot).write(plan_.run);
+    };
+    const ScatteredTensors scattered =
+        scattered_state(parts_.model, parts_.optimizer, parts_.group);
+    scattered.gather([&](NamedTensors tensors) {
       if (writing_.valid()) writing_.get();
-      writing_ = std::async(
-          std::launch::async,
-          [this, snapshot = Snapshot(parts_.model, parts_.optimizer, plan_.checkpoints)]() mutable {
-            // A checkpoint must not outlast the lines of its own steps in a power cut.
-            if (parts_.metrics != nullptr) parts_.metrics->sync();
-            std::move(snapshot).write(plan_.run);
-          });
+      Snapshot snapshot(parts_.model, parts_.optimizer, options, std::move(tensors));
+      // Other ranks' tensors can be fetched only while training stands still.
+      if (!scattered.empty()) return write(std::move(snapshot));
+      writing_ = std::async(std::launch::async, write, std::move(snapshot));
     });
     since_save_.restart();
   }
@@ -166,6 +182,7 @@ class Trainer {
   Progress progress_;
   Stepper stepper_;
   std::optional<EvalReport> last_evaluation_;
+  BestScore best_ = plan_.best;
   Seconds stepping_{};
   TimeSplit logged_;
   Stopwatch since_save_;

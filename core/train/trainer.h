@@ -1,9 +1,11 @@
 #pragma once
 
 #include "core/optim/rate_schedule.h"
+#include "core/train/best_score.h"
 #include "core/train/checkpoint.h"
 #include "core/train/evaluator.h"
 #include "core/train/metrics.h"
+#include "core/train/run_records.h"
 #include "core/train/timeline.h"
 
 namespace halay {
@@ -19,6 +21,8 @@ struct TrainingPlan {
   std::int64_t log_every = 0;
   /// In steps. 0 for never.
   std::int64_t sample_every = 0;
+  /// As it stands at the start.
+  BestScore best;
 };
 
 /// What training works on.
@@ -30,7 +34,7 @@ struct TrainingParts {
   /// Null to skip evaluation.
   Evaluator* evaluator = nullptr;
   /// Null on every rank but 0.
-  MetricsFile* metrics = nullptr;
+  RunRecords* records = nullptr;
   /// Null for none.
   Timeline* timeline = nullptr;
   /// Called on every rank after each `TrainingPlan::sample_every` steps, with the step.
@@ -38,8 +42,8 @@ struct TrainingParts {
 };
 
 /// Trains from the optimizer's step to the plan's last, evaluating and saving after each epoch and
-/// at the end. Returns the last evaluation. Once `stop_requested` on any rank, it saves and throws
-/// Stopped. Collective.
+/// at the end; or until the best score has run out. Returns the last evaluation. Once
+/// `stop_requested` on any rank, it saves and throws Stopped. Collective.
 std::optional<EvalReport> train(const TrainingPlan& plan, const TrainingParts& parts);
 
 }  // namespace halay

@@ -3,6 +3,9 @@
 #include "core/base/errors.h"
 #include "core/base/log.h"
 #include "core/base/text.h"
+#include "core/comm/agreement.h"
+#include "core/optim/distributed_optimizer.h"
+#include "core/train/scattered.h"
 
 namespace halay {
 namespace {
@@ -22,8 +25,9 @@ void fold_colours(const Model& model, NamedTensors& tensors) {
                           parameter.name));
     const std::size_t taps = grey[2] * grey[3];
     Tensor sum{grey, std::vector<float>(element_count(grey))};
-    for (std::size_t index = 0; index < 3 * sum.values.size(); ++index) {
-      sum.values[index / (3 * taps) * taps + index % taps] += found->second.values[index];
+    const std::vector<float> planes = found->second.rows({0, grey[0]});
+    for (std::size_t index = 0; index < planes.size(); ++index) {
+      sum.values[index / (3 * taps) * taps + index % taps] += planes[index];
     }
     found->second = std::move(sum);
   }
@@ -31,13 +35,19 @@ void fold_colours(const Model& model, NamedTensors& tensors) {
 
 }  // namespace
 
-TensorFile export_weights(const Model& model) {
+TensorFile export_weights(const Model& model, const NamedTensors& scattered) {
   TensorFile file{.tensors = model.state(),
                   .metadata = {{"format", "pt"},
                                {kModelKey, model.graph().name()},
                                {"halay.input", shape_text(model.graph().sample_shape())}}};
   file.metadata.insert(model.metadata.begin(), model.metadata.end());
   refuse_to_save_non_finite(file.tensors);
+  for (const Parameter& parameter : model.layout().parameters()) {
+    if (!parameter.is_split()) continue;
+    if (!scattered.contains(parameter.name))
+      throw InputError("a split model's weights can only be saved by all ranks together");
+    file.tensors[parameter.name] = scattered.at(parameter.name);
+  }
   return file;
 }
 
@@ -58,6 +68,21 @@ void import_weights(Model& model, TensorFile file, const Path& path) {
   }
 }
 
+void import_weights(Model& model, TensorFile file, const Path& path, Communicator& group) {
+  NamedTensors split;
+  run_on_root(group, [&] {
+    for (const Parameter& parameter : model.layout().parameters()) {
+      if (parameter.is_split() && file.tensors.contains(parameter.name))
+        split[parameter.name] = file.tensors[parameter.name];
+    }
+    import_weights(model, std::move(file), path);
+  });
+  ScatteredTensors scattered(model, group);
+  scattered.add_split("", model.weights());
+  scattered.scatter(split);
+  broadcast_parameters(model, group);
+}
+
 void replace_misfit_head(const Model& model, TensorFile& file) {
   const Graph::Node& head = model.graph().nodes().back();
   const auto weight = file.tensors.find(head.name + ".weight");
@@ -69,7 +94,7 @@ void replace_misfit_head(const Model& model, TensorFile& file) {
   log::info(fmt::format(
       "the weights have {} outputs and the data needs {}: the head, {}, is replaced by a new one",
       found[0], needed[0], head.name));
-  NamedTensors own = model.state();
+  NamedTensors own = model.layout().initial_values(model.options().seed);
   for (const ParameterSpec& spec : head.spec.parameters) {
     const std::string name = head.name + '.' + spec.name;
     file.tensors[name] = std::move(own[name]);
@@ -80,17 +105,26 @@ void save_weights(const Path& path, const Model& model) {
   write_safetensors(path, export_weights(model));
 }
 
+void save_weights(const Path& path, const Model& model, Communicator& group) {
+  ScatteredTensors scattered(model, group);
+  scattered.add_split("", model.weights());
+  scattered.gather(
+      [&](const NamedTensors& split) { write_safetensors(path, export_weights(model, split)); });
+}
+
 void load_weights(const Path& path, Model& model) {
-  import_weights(model, read_safetensors(path), path);
+  import_weights(model, open_safetensors(path), path);
 }
 
 void refuse_to_save_non_finite(const NamedTensors& tensors) {
-  for (const auto& [name, tensor] : tensors) {
-    if (is_finite(tensor)) continue;
-    throw Error(fmt::format(
-        "training has diverged: tensor {} is not finite, so it is not saved; try a lower rate",
-        name));
-  }
+  for (const auto& [name, tensor] : tensors) refuse_to_save_non_finite(name, tensor.values);
+}
+
+void refuse_to_save_non_finite(const std::string& name, std::span<const float> values) {
+  if (is_finite(values)) return;
+  throw Error(fmt::format(
+      "training has diverged: tensor {} is not finite, so it is not saved; try a lower rate",
+      name));
 }
 
 }  // namespace halay

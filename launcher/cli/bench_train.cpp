@@ -12,6 +12,7 @@
 #include "launcher/cli/median.h"
 #include "launcher/cli/model_flags.h"
 #include "launcher/cli/run_settings.h"
+#include "models/file/model_file.h"
 
 namespace halay::cli {
 namespace {
@@ -54,7 +55,8 @@ Shape parse_shape(const std::string& text) {
 }
 
 models::Definition model_to_time(const Flags& flags) {
-  models::Definition model = find_model(flags.required_text("model"));
+  models::Definition model = models::with_values(find_model(flags.required_text("model")),
+                                                 flags.get<std::string>("set").value_or(""));
   models::Workload& workload = model.workload;
   if (const auto text = flags.get<std::string>("sample")) workload.sample = parse_shape(*text);
   if (workload.sample.empty())
@@ -136,7 +138,7 @@ Command bench_train_command() {
       .summary = "Time whole training steps on random data.",
       .usage = "--model MODEL [FLAGS]",
       .groups = {{"Benchmark",
-                  {model_flag("The model"),
+                  {model_flag("The model"), set_flag(),
                    integer_flag("steps", 1, "Steps to time, after 3 that warm up. Default: 30."),
                    integer_flag("batch", 1, "Samples for each rank. Default: the model's.", 1e6),
                    integer_flag("accumulate", 1, "Take a rank's batch in N passes."),

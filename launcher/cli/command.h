@@ -26,6 +26,7 @@ Command train_command();
 Command eval_command();
 Command predict_command();
 Command generate_command();
+Command search_command();
 Command bench_allreduce_command();
 Command bench_train_command();
 Command doctor_command();

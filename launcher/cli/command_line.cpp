@@ -105,18 +105,6 @@ Flags parse_flags(const Command& command, const std::vector<std::string>& argume
   return flags;
 }
 
-void add_config(const Command& command, Flags& flags) {
-  const std::optional<std::string> path = flags.get<std::string>("config");
-  if (!path) return;
-  Flags config = read_config_file(*path, command.groups);
-  for (const std::vector<std::string>& rivals : command.rivals) {
-    const auto given = [&](const std::string& name) { return flags.has(name); };
-    if (std::none_of(rivals.begin(), rivals.end(), given)) continue;
-    for (const std::string& name : rivals) config.values.erase(name);
-  }
-  flags.values.merge(config.values);
-}
-
 /// Removes the command's name from the front of `arguments`.
 const Command& take_command(const std::vector<Command>& commands,
                             std::vector<std::string>& arguments) {
@@ -152,7 +140,8 @@ Invocation parse_command_line(const std::vector<Command>& commands,
     return {.text = help_for(command)};
   }
   Invocation invocation{.command = &command, .flags = parse_flags(command, arguments)};
-  add_config(command, invocation.flags);
+  if (const auto path = invocation.flags.get<std::string>("config"))
+    invocation.flags.add_defaults(read_config_file(*path, command.groups), command.rivals);
   return invocation;
 }
 

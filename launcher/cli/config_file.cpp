@@ -1,6 +1,7 @@
 #include "launcher/cli/config_file.h"
 
 #include <algorithm>
+#include <sstream>
 
 #include "core/base/errors.h"
 #include "core/base/text.h"
@@ -38,6 +39,20 @@ Flags read_config_file(const Path& path, const std::vector<FlagGroup>& groups) {
     }
   }
   return flags;
+}
+
+std::string config_text(const Flags& flags) {
+  std::ostringstream text;
+  for (const auto& [name, value] : flags.values) {
+    text << name << " = ";
+    // The library would give a number more digits than it needs.
+    if (const auto* words = std::get_if<std::string>(&value)) {
+      text << toml::value(*words) << '\n';
+    } else {
+      text << to_text(value) << '\n';
+    }
+  }
+  return text.str();
 }
 
 }  // namespace halay::cli

@@ -4,6 +4,7 @@
 #include "core/train/metrics.h"
 #include "launcher/cli/command.h"
 #include "launcher/cli/job_flags.h"
+#include "launcher/cli/model_flags.h"
 #include "launcher/cli/trained_model.h"
 
 namespace halay::cli {
@@ -19,25 +20,26 @@ void run_eval(const std::shared_ptr<Session>& session, const Flags& flags) {
   const Score score = Evaluator(data.test, model, world).evaluate();
   if (!std::isfinite(score.loss_sum)) throw_on_every_rank(Error("the test loss is not finite"));
   print_result(world, flags.on("json") ? to_json(score) : to_text(score));
-  trained.job().close();
+  trained.close();
 }
 
 }  // namespace
 
 Command eval_command() {
-  return {.name = "eval",
-          .summary = "Score saved weights on the test split.",
-          .usage = "--weights FILE --data PATH [FLAGS]",
-          .groups = trained_model_flags(
-              "Evaluation",
-              {switch_flag("json", "Print loss, accuracy, correct and samples as JSON.")}),
-          .examples = R"(
+  return {
+      .name = "eval",
+      .summary = "Score saved weights on the test split.",
+      .usage = "--weights FILE --data PATH [FLAGS]",
+      .groups = trained_model_flags(
+          "Evaluation", {switch_flag("json", "Print loss, accuracy, correct and samples as JSON."),
+                         model_parallel_flag()}),
+      .examples = R"(
   A run's latest weights:
     halay eval --weights runs/first/model.safetensors --data DIR
   Weights from PyTorch, on four ranks:
     mpirun -np 4 halay eval --weights net.safetensors --model mnist-cnn --data DIR --json
 )",
-          .run = run_eval};
+      .run = run_eval};
 }
 
 }  // namespace halay::cli

@@ -111,6 +111,15 @@ std::string suggest_flag(const std::vector<FlagGroup>& groups, const std::string
   return suggestion;
 }
 
+void Flags::add_defaults(Flags defaults, const std::vector<std::vector<std::string>>& rivals) {
+  for (const std::vector<std::string>& names : rivals) {
+    if (std::none_of(names.begin(), names.end(), [&](const auto& name) { return has(name); }))
+      continue;
+    for (const std::string& name : names) defaults.values.erase(name);
+  }
+  values.merge(defaults.values);
+}
+
 std::string Flags::required_text(const std::string& name) const {
   const std::optional<std::string> text = get<std::string>(name);
   if (!text) throw InputError(fmt::format("--{} is required", name));

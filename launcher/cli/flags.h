@@ -73,6 +73,9 @@ struct Flags {
     target = get<T>(name).value_or(target);
   }
 
+  /// Takes those of `defaults` that are not given here, nor is a rival of theirs.
+  void add_defaults(Flags defaults, const std::vector<std::vector<std::string>>& rivals);
+
   /// Throws InputError if the flag is missing.
   std::string required_text(const std::string& name) const;
 };

@@ -49,7 +49,7 @@ void run_generate(const std::shared_ptr<Session>& session, const Flags& flags) {
                                       {"text", text},
                                       {"log_probability", result.log_probability}};
   print_result(session->world(), flags.on("json") ? record.dump() : printable(text));
-  trained.job().close();
+  trained.close();
 }
 
 }  // namespace

@@ -18,9 +18,9 @@ int status_for(const std::exception& error) {
 }
 
 std::vector<Command> all_commands() {
-  return {train_command(),       eval_command(),  predict_command(),
-          generate_command(),    run_command(),   bench_allreduce_command(),
-          bench_train_command(), doctor_command()};
+  return {train_command(),           eval_command(),        predict_command(),
+          generate_command(),        search_command(),      run_command(),
+          bench_allreduce_command(), bench_train_command(), doctor_command()};
 }
 
 void dispatch(const std::shared_ptr<Session>& session, const std::vector<std::string>& arguments) {
@@ -76,7 +76,7 @@ int run(const std::vector<std::string>& arguments) {
     const std::string first = arguments.empty() ? "" : arguments[0];
     // The supervisor is no rank, also inside a SLURM allocation.
     if (first == "run") return supervise_from(arguments);
-    if (first == "train") catch_stop_signals();
+    if (first == "train" || first == "search") catch_stop_signals();
     session = std::make_shared<Session>(timeout_in(arguments));
     return run_and_close(session, arguments);
   } catch (const std::exception& error) {

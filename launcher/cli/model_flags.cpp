@@ -8,6 +8,7 @@ namespace {
 
 constexpr const char* kSchemaKey = "halay.data";
 constexpr const char* kSourceKey = "halay.model_file";
+constexpr const char* kValuesKey = "halay.model_values";
 
 std::string model_choices() {
   std::vector<std::string> names;
@@ -29,6 +30,24 @@ models::Definition find_model(const std::string& name) {
     throw InputError(fmt::format("--model takes {}, not '{}'", model_choices(), name));
   }
   return models::read_model_file(name);
+}
+
+Flag set_flag() {
+  return text_flag("set", "LIST", "Change a model file's values: width=256,depth=3.");
+}
+
+Flag model_parallel_flag() {
+  return integer_flag("model-parallel", 1, "Split large dense layers over groups of N ranks.", 1e6);
+}
+
+std::unique_ptr<Split> split_for(const Flags& flags, Communicator& world) {
+  const auto parts = static_cast<int>(flags.get<std::int64_t>("model-parallel").value_or(1));
+  require_same(world, "--model-parallel", std::to_string(parts));
+  if (world.size() % parts != 0) {
+    throw_on_every_rank(InputError(fmt::format(
+        "--model-parallel {0} needs a multiple of {0} ranks, not {1}", parts, world.size())));
+  }
+  return parts > 1 ? std::make_unique<Split>(world, parts) : nullptr;
 }
 
 Flag data_flag() {
@@ -65,12 +84,14 @@ DataOptions data_options(const models::Definition& model, const Flags& flags) {
 Metadata describe_weights(const models::Definition& model, const Schema& schema) {
   Metadata metadata{{kSchemaKey, schema.to_json()}};
   if (!model.source.empty()) metadata[kSourceKey] = model.source;
+  if (!model.changed_values.empty()) metadata[kValuesKey] = model.changed_values;
   return metadata;
 }
 
 WeightsNotes WeightsNotes::share(Communicator& world, const TensorFile& file, const Path& path) {
   WeightsNotes notes{broadcast_text(world, model_name_in(file)),
-                     broadcast_text(world, file.note(kSourceKey))};
+                     broadcast_text(world, file.note(kSourceKey)),
+                     broadcast_text(world, file.note(kValuesKey))};
   const std::string schema = broadcast_text(world, file.note(kSchemaKey));
   run_together(world, [&] {
     if (!schema.empty()) notes.schema = Schema::from_json(schema, path);

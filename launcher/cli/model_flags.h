@@ -1,6 +1,9 @@
 #pragma once
 
+#include <memory>
+
 #include "core/comm/communicator.h"
+#include "core/comm/split.h"
 #include "core/data/safetensors.h"
 #include "launcher/cli/flags.h"
 #include "models/definition.h"
@@ -12,6 +15,11 @@ Flag model_flag(const std::string& help);
 
 /// A built-in model, or else a model file. Throws InputError.
 models::Definition find_model(const std::string& name);
+
+Flag set_flag();
+Flag model_parallel_flag();
+/// Null without --model-parallel. Collective.
+std::unique_ptr<Split> split_for(const Flags& flags, Communicator& world);
 
 Flag data_flag();
 FlagGroup reading_flags();
@@ -25,6 +33,7 @@ struct WeightsNotes {
   /// Empty for a foreign file.
   std::string model_name;
   std::string model_source;
+  std::string model_values;
   std::optional<Schema> schema;
 
   /// Collective. `file` matters on rank 0 alone.

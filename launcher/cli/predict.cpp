@@ -1,6 +1,7 @@
 #include "core/base/log.h"
 #include "core/base/text.h"
 #include "launcher/cli/command.h"
+#include "launcher/cli/model_flags.h"
 #include "launcher/cli/trained_model.h"
 
 namespace halay::cli {
@@ -36,7 +37,7 @@ void run_predict(const std::shared_ptr<Session>& session, const Flags& flags) {
   flags.read("top", options.top);
   write_predictions(out, data.test, data.schema, model, trained.job().world(), options);
   log::info(fmt::format("wrote {} to {}", counted(data.test->size(), "prediction"), out.string()));
-  trained.job().close();
+  trained.close();
 }
 
 }  // namespace
@@ -50,7 +51,8 @@ Command predict_command() {
           "Prediction",
           {text_flag("out", "FILE", "The CSV file, which rank 0 writes."),
            integer_flag("top", 1, "Give only the N likeliest classes. Default: all, or 5 words."),
-           switch_flag("logits", "Give each class's logit instead of its probability.")}),
+           switch_flag("logits", "Give each class's logit instead of its probability."),
+           model_parallel_flag()}),
       .examples = R"(
   A folder of photos, on four ranks:
     mpirun -np 4 halay predict --weights runs/pets/model.safetensors --data photos --out pets.csv

@@ -7,6 +7,8 @@
 #include "core/base/errors.h"
 #include "core/base/log.h"
 #include "core/base/text.h"
+#include "launcher/cli/model_flags.h"
+#include "models/file/model_file.h"
 
 namespace halay::cli {
 namespace {
@@ -27,10 +29,25 @@ int64_t global_batch_of(const Flags& flags, const models::Recipe& recipe, int ra
   return recipe.batch * (recipe.batch_per_rank ? ranks : 1);
 }
 
+void check_sync_flags(const Flags& flags, const std::string& method) {
+  for (const std::string name : {"sync", "sync-rate", "sync-momentum"}) {
+    if (flags.has(name) && !flags.has("sync-every"))
+      throw InputError(fmt::format("--{} needs --sync-every", name));
+  }
+  if (flags.has("sync-momentum") && method != "momentum")
+    throw InputError("--sync-momentum needs --sync momentum");
+  if (flags.has("sync-rate") && method == "average")
+    throw InputError("--sync-rate needs --sync momentum or elastic");
+  if (flags.has("sync-every") && flags.on("sync-batch-norm"))
+    throw InputError(
+        "--sync-batch-norm exchanges in every step, which --sync-every avoids; drop one");
+}
+
 [[noreturn]] void refuse_change(const std::string& name, const FlagValue& given,
                                 const FlagValue& saved) {
   const std::string change =
-      given == FlagValue(true)
+      given == FlagValue(true) || saved == FlagValue(std::string()) ||
+              (name == "sync-every" && saved == FlagValue(int64_t{0}))
           ? fmt::format("--{} would change this run, which began without it", name)
           : fmt::format("--{0} {1} would change this run, which began with {0} {2}", name,
                         to_text(given), to_text(saved));
@@ -44,7 +61,9 @@ RunSettings RunSettings::resolve(const Flags& flags, const models::Definition& m
   const int64_t global_batch = global_batch_of(flags, recipe, ranks);
   const double scale = static_cast<double>(global_batch) / static_cast<double>(recipe.batch);
   const std::string optimizer = flags.get<std::string>("optimizer").value_or(recipe.optimizer);
+  const std::string sync = flags.get<std::string>("sync").value_or("average");
   const DataOptions reading;
+  check_sync_flags(flags, sync);
   RunSettings settings;
   settings.values_.values = {
       {"global-batch", global_batch},
@@ -69,6 +88,11 @@ RunSettings RunSettings::resolve(const Flags& flags, const models::Definition& m
       {"warmup-steps", recipe.warmup_steps},
       {"lr-schedule", recipe.schedule},
       {"clip-norm", recipe.clip_norm},
+      {"set", std::string()},
+      {"sync-every", int64_t{0}},
+      {"sync", sync},
+      {"sync-rate", sync == "elastic" ? 0.9 : 0.7},
+      {"sync-momentum", SyncOptions().momentum},
       {kModelKey, model.fingerprint},
       {kDataKey, std::string()}};
   for (auto& [name, value] : settings.values_.values) {
@@ -102,6 +126,16 @@ RunSettings RunSettings::resume(const std::string& saved_json, const Flags& flag
   return settings;
 }
 
+models::Definition RunSettings::applied_to(const models::Definition& model) const {
+  return models::with_values(model, at<std::string>("set"));
+}
+
+DataOptions RunSettings::reading(const models::Definition& model) const {
+  DataOptions options = data_options(model, values_);
+  options.normalize = augmentation().normalize;
+  return options;
+}
+
 void RunSettings::require_same_passes() const {
   if (earlier_passes_)
     refuse_change("accumulate", values_.values.at("accumulate"), *earlier_passes_);
@@ -125,8 +159,11 @@ std::string RunSettings::to_json() const {
 }
 
 std::string RunSettings::summary() const {
-  return fmt::format("global batch {}, {} at rate {:g}", at<int64_t>("global-batch"),
-                     at<std::string>("optimizer"), at<double>("lr"));
+  std::string text = fmt::format("global batch {}, {} at rate {:g}", at<int64_t>("global-batch"),
+                                 at<std::string>("optimizer"), at<double>("lr"));
+  if (const int64_t period = at<int64_t>("sync-every"); period > 0)
+    text += fmt::format(", {} exchange every {}", at<std::string>("sync"), counted(period, "step"));
+  return text;
 }
 
 ModelOptions RunSettings::model_options() const {
@@ -166,7 +203,12 @@ Optimizer RunSettings::optimizer() const {
 }
 
 DistributedOptions RunSettings::distributed_options() const {
-  return {.clip_norm = at<double>("clip-norm")};
+  SyncOptions sync{.every = at<int64_t>("sync-every"),
+                   .rate = at<double>("sync-rate"),
+                   .momentum = at<double>("sync-momentum")};
+  if (at<std::string>("sync") == "momentum") sync.method = SyncOptions::Method::kMomentum;
+  if (at<std::string>("sync") == "elastic") sync.method = SyncOptions::Method::kElastic;
+  return {.clip_norm = at<double>("clip-norm"), .sync = sync};
 }
 
 RateSchedule RunSettings::schedule(int64_t total_steps) const {

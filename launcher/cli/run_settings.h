@@ -26,6 +26,11 @@ class RunSettings {
   /// Throws InputError if a resume has changed --accumulate.
   void require_same_passes() const;
 
+  /// `model` with this run's --set.
+  models::Definition applied_to(const models::Definition& model) const;
+  /// How the data is read for `model`.
+  DataOptions reading(const models::Definition& model) const;
+
   const Flags& values() const { return values_; }
   std::string to_json() const;
   /// For the log: "global batch 200, rmsprop at rate 0.002".

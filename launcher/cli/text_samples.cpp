@@ -11,7 +11,8 @@ namespace halay::cli {
 
 void print_text_samples(const Communicator& world, Model& model, const DataSplits& data,
                         std::int64_t step, bool json) {
-  if (world.rank() != 0) return;
+  // The parts of a split model must all take part.
+  if (world.rank() >= model.layout().parts()) return;
   std::vector<float> window(data.schema.sample[0]);
   data.test->read(0, window);
   log::set_status_line("");

@@ -1,3 +1,5 @@
+#include <spdlog/fmt/ranges.h>
+
 #include "core/base/log.h"
 #include "core/base/text.h"
 #include "core/train/run_folder.h"
@@ -5,6 +7,7 @@
 #include "halay/halay.h"
 #include "launcher/cli/command.h"
 #include "launcher/cli/job_flags.h"
+#include "launcher/cli/learner.h"
 #include "launcher/cli/model_flags.h"
 #include "launcher/cli/run_settings.h"
 #include "launcher/cli/text_samples.h"
@@ -33,11 +36,16 @@ class Launch {
     open_splits();
     build();
     set_weights();
-    if (optimizer_->steps() < plan_.schedule.total_steps) {
+    const std::int64_t step = learner_->optimizer().steps();
+    const Sampler& sampler = learner_->loader().sampler();
+    const bool has_run_out =
+        step % sampler.steps_per_epoch() == 0 && plan_.best.has_run_out(sampler.epoch_of(step));
+    if (step < plan_.schedule.total_steps && !has_run_out) {
       train_to_the_end();
     } else {
-      finish_complete_run();
+      finish_complete_run(has_run_out);
     }
+    if (split_) split_->close();
     job_->close();
   }
 
@@ -45,20 +53,29 @@ class Launch {
   void train_to_the_end() {
     cache_splits();
     const std::unique_ptr<Timeline> timeline = open_timeline(flags_, world_);
-    std::optional<MetricsFile> metrics;
-    run_on_root(world_,
-                [&] { metrics = folder_->begin(plan_.checkpoints.settings, optimizer_->steps()); });
+    std::optional<RunRecords> records;
+    run_on_root(world_, [&] { records = begin_records(); });
     log_start();
-    print(train(plan_, {.model = *model_,
-                        .optimizer = *optimizer_,
-                        .loader = *loader_,
+    Model& model = learner_->model();
+    print(train(plan_, {.model = model,
+                        .optimizer = learner_->optimizer(),
+                        .loader = learner_->loader(),
                         .group = job_->world(),
                         .evaluator = evaluator_ ? &*evaluator_ : nullptr,
-                        .metrics = metrics ? &*metrics : nullptr,
+                        .records = records ? &*records : nullptr,
                         .timeline = timeline.get(),
                         .sample = [&](std::int64_t step) {
-                          print_text_samples(world_, *model_, data_, step, flags_.on("json"));
+                          print_text_samples(world_, model, data_, step, flags_.on("json"));
                         }}));
+  }
+
+  RunRecords begin_records() {
+    const std::int64_t step = learner_->optimizer().steps();
+    RunRecords records = folder_->begin(plan_.checkpoints.settings, step);
+    std::vector<std::string> hosts(world_.size());
+    for (int rank = 0; rank < world_.size(); ++rank) hosts[rank] = world_.host_of(rank);
+    records.note_launch(step, hosts, job_->device().description(), data_.schema.class_names);
+    return records;
   }
 
   std::int64_t count(const std::string& flag, std::int64_t otherwise) const {
@@ -71,17 +88,25 @@ class Launch {
     run_on_root(world_, [&] {
       checkpoint_ = folder_.emplace(plan_.run, definition_.name).take_checkpoint();
       if (!checkpoint_ && flags_.has("init"))
-        init_ = read_safetensors(flags_.required_text("init"));
+        init_ = open_safetensors(flags_.required_text("init"));
     });
     resuming_ = !broadcast_text(world_, checkpoint_ ? "yes" : "").empty();
   }
 
   void settle_settings() {
     const std::string saved = broadcast_text(world_, checkpoint_ ? checkpoint_->settings : "");
+    const std::string best = broadcast_text(
+        world_, checkpoint_ ? checkpoint_->content.note(BestScore::kMetadataKey) : "");
     run_together(world_, [&] {
       settings_ = resuming_ ? RunSettings::resume(saved, flags_, definition_)
                             : RunSettings::resolve(flags_, definition_, world_.size());
-      augmentation_ = settings_.augmentation();
+      definition_ = settings_.applied_to(definition_);
+      reading_ = settings_.reading(definition_);
+      plan_.best = {metric_for(flags_, definition_), count("early-stop", 0), best};
+      if (flags_.has("early-stop") && flags_.on("no-eval"))
+        throw InputError("--early-stop goes by the evaluations, which --no-eval leaves out");
+      if (count("model-parallel", 1) > 1 && settings_.distributed_options().sync.every > 0)
+        throw InputError("--model-parallel and --sync-every cannot be combined");
       if (flags_.has("sample-every") && definition_.input != InputKind::kWords) {
         throw InputError(fmt::format("--sample-every prints text, but {} is no model of words",
                                      definition_.name));
@@ -92,7 +117,7 @@ class Launch {
       require_same(world_, "--" + name, to_text(value));
     }
     for (const std::string name : {"epochs", "steps", "checkpoint-every", "no-eval", "cache-mib",
-                                   "compression", "sample-every"}) {
+                                   "compression", "sample-every", "early-stop", "metric"}) {
       require_same(world_, "--" + name,
                    flags_.has(name) ? to_text(flags_.values.at(name)) : "no such flag");
     }
@@ -102,9 +127,8 @@ class Launch {
   }
 
   void open_splits() {
-    DataOptions options = data_options(definition_, settings_.values());
+    DataOptions options = reading_;
     options.test_data = flags_.get<std::string>("test-data");
-    options.normalize = augmentation_.normalize;
     const TensorFile& start = checkpoint_ ? checkpoint_->content : init_;
     options.likely_classes = outputs_in(world_, start, definition_);
     const WeightsNotes notes =
@@ -142,62 +166,54 @@ class Launch {
   }
 
   void build() {
+    Communicator& world = job_->world();
+    split_ = split_for(flags_, world);
+    learner_.emplace(Learner::Order{definition_, settings_, flags_, data_}, *job_, world,
+                     split_.get());
+    plan_.schedule = learner_->schedule();
     run_together(world_, [&] {
-      Device& device = job_->device();
-      model_.emplace(definition_.build(data_.schema.sample, data_.schema.classes), device,
-                     settings_.model_options());
-      if (model_->layout().trained_elements() < model_->layout().elements())
-        settings_.require_same_passes();
-      model_->metadata = describe_weights(definition_, data_.schema);
-
-      const LoaderOptions loading{{augmentation_.crop, augmentation_.flip}, job_->threads()};
-      const Sampler& sampler =
-          loader_.emplace(data_.train, settings_.sampler_options(), world_, device, loading)
-              .sampler();
-      model_->prepare_training(sampler.share_size(1));
-      model_->prepare_training(sampler.share_size(sampler.steps_per_epoch()));
-      if (!flags_.on("no-eval")) evaluator_.emplace(data_.test, *model_, job_->world());
-      plan_.schedule = settings_.schedule(last_step(sampler.steps_per_epoch()));
+      if (!flags_.on("no-eval")) evaluator_.emplace(data_.test, learner_->model(), world);
     });
-    DistributedOptions options = settings_.distributed_options();
-    options.compression = compression_in(flags_);
-    optimizer_.emplace(settings_.optimizer(), *model_, job_->world(), options);
-  }
-
-  std::int64_t last_step(std::int64_t steps_per_epoch) const {
-    const std::int64_t steps = count("steps", INT64_MAX);
-    if (flags_.has("steps") && !flags_.has("epochs")) return steps;
-    return std::min(steps, count("epochs", definition_.recipe.epochs) * steps_per_epoch);
   }
 
   void set_weights() {
     if (resuming_) {
-      restore_checkpoint(std::exchange(checkpoint_, {}), *model_, *optimizer_, job_->world());
-      return;
+      restore_checkpoint(std::exchange(checkpoint_, {}), learner_->model(), learner_->optimizer(),
+                         job_->world());
+    } else {
+      // Only rank 0 needs to have been given the file.
+      const std::string path = broadcast_text(world_, flags_.get<std::string>("init").value_or(""));
+      learner_->start(std::move(init_), path.empty() ? std::nullopt : std::optional(path));
     }
-    run_on_root(world_, [&] {
-      if (!flags_.has("init")) return;
-      replace_misfit_head(*model_, init_);
-      import_weights(*model_, std::move(init_), flags_.required_text("init"));
-    });
-    broadcast_parameters(*model_, job_->world());
   }
 
-  void log_start() const {
-    for (const std::string& line : model_->graph().summary()) log::info(line);
+  void log_start() {
+    const Model& model = learner_->model();
+    for (const std::string& line : model.graph().summary()) log::info(line);
     log::info(fmt::format("{}: {} parameters; {} training and {} test samples of {}",
-                          definition_.name, model_->layout().parameter_count(), data_.train->size(),
+                          definition_.name, model.layout().parameter_count(), data_.train->size(),
                           data_.test->size(), shape_text(data_.train->sample_shape())));
+    if (split_) log_split(model.layout());
     if (data_.held_out) log::info("the data has no test split, so a tenth of it is held out");
     if (compression_in(flags_) != Compression::kNone) log_compression();
     if (resuming_) {
       log::info(fmt::format(
           "resuming after step {}: weights, global batch and rate come from the checkpoint",
-          optimizer_->steps()));
+          learner_->optimizer().steps()));
     }
     log::info(fmt::format("{}; {} an epoch, until step {}", settings_.summary(),
-                          counted(loader_->sampler().steps_per_epoch(), "step"),
+                          counted(learner_->loader().sampler().steps_per_epoch(), "step"),
                           plan_.schedule.total_steps));
+  }
+
+  void log_split(const ParameterLayout& layout) const {
+    std::vector<std::string> names;
+    for (const Parameter& parameter : layout.parameters()) {
+      if (parameter.is_split()) names.push_back(parameter.name);
+    }
+    log::info(fmt::format("{} of {} ranks, each of which holds a part of {}",
+                          counted(split_->replicas().size(), "group"), split_->parts(),
+                          fmt::join(names, ", ")));
   }
 
   void log_compression() const {
@@ -212,14 +228,17 @@ class Launch {
           "compressed gradients are staged through host memory, where they are added in float32");
   }
 
-  void finish_complete_run() {
-    const std::int64_t step = optimizer_->steps();
-    log::info(fmt::format("{} is already at step {}; to go on, raise --epochs or --steps",
-                          plan_.run.string(), step));
-    // The last launch may have been killed between its checkpoint and its weights.
-    run_on_root(world_, [&] { save_weights(weights_path(plan_.run), *model_); });
-    if (evaluator_)
-      print(EvalReport{step, loader_->sampler().epoch_of(step), evaluator_->evaluate()});
+  void finish_complete_run(bool has_run_out) {
+    const std::int64_t step = learner_->optimizer().steps();
+    log::info(fmt::format("{} is already at step {}; to go on, raise {}", plan_.run.string(), step,
+                          has_run_out ? "--early-stop" : "--epochs or --steps"));
+    learner_->optimizer().with_common_weights([&] {
+      // The last launch may have been killed between its checkpoint and its weights.
+      save_weights(weights_path(plan_.run), learner_->model(), job_->world());
+      if (evaluator_)
+        print(
+            EvalReport{step, learner_->loader().sampler().epoch_of(step), evaluator_->evaluate()});
+    });
   }
 
   void print(const std::optional<EvalReport>& report) const {
@@ -234,7 +253,7 @@ class Launch {
   TrainingPlan plan_;
   DataSplits data_;
   RunSettings settings_;
-  models::AugmentationChoice augmentation_;
+  DataOptions reading_;
   bool resuming_ = false;
   // On rank 0 only.
   std::optional<RunFolder> folder_;
@@ -242,9 +261,8 @@ class Launch {
   TensorFile init_;
   // Each of these uses the ones above it.
   std::optional<Context> job_;
-  std::optional<Model> model_;
-  std::optional<DistributedOptimizer> optimizer_;
-  std::optional<Loader> loader_;
+  std::unique_ptr<Split> split_;
+  std::optional<Learner> learner_;
   std::optional<Evaluator> evaluator_;
 };
 
@@ -264,7 +282,7 @@ Command train_command() {
     halay train --model mnist-cnn --data DIR --out runs/sgd --global-batch 128 \
         --optimizer sgd --lr 0.05 --momentum 0.9 --lr-schedule cosine
 )",
-          .rivals = {{"batch", "global-batch"}, {"epochs", "steps"}, {"augment", "no-augment"}},
+          .rivals = rival_train_flags(),
           .run = [](const std::shared_ptr<Session>& session, const Flags& flags) {
             Launch(session, flags).run();
           }};

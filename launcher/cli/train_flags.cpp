@@ -10,13 +10,16 @@ std::vector<FlagGroup> train_flags() {
   constexpr double kLargestBatch = 1e9;
   return {
       {"Run",
-       {model_flag("The model, whose recipe gives the defaults"), data_flag(),
+       {model_flag("The model, whose recipe gives the defaults"), set_flag(), data_flag(),
         text_flag("out", "DIR", "The run folder. If it holds a checkpoint, the run resumes."),
         text_flag("config", "FILE", "A TOML file with these flags' names as keys. Flags win."),
         text_flag("init", "FILE", "Start from these safetensors weights, which rank 0 reads."),
         integer_flag("epochs", 1, "Stop after this epoch, counted from the run's start.",
                      kMostEpochs),
-        integer_flag("steps", 1, "Stop after this step, counted from the run's start.")}},
+        integer_flag("steps", 1, "Stop after this step, counted from the run's start."),
+        integer_flag("early-stop", 1, "Stop after N epochs without a better evaluation."),
+        choice_flag("metric", {"accuracy", "loss"},
+                    "What makes one better. Default: accuracy for classes, else loss.")}},
       {"Batch",
        {integer_flag("batch", 1, "Samples for each rank in a step.", kLargestBatch),
         integer_flag("global-batch", 1, "Samples for all ranks together; need not divide evenly.",
@@ -42,6 +45,14 @@ std::vector<FlagGroup> train_flags() {
                     "step divides the rate by 10 at half of the run, and again at three quarters."),
         number_flag("clip-norm", "Scale the summed gradient down to this norm. 0 for none."),
         compression_flag()}},
+      {"Large models and slow links",
+       {model_parallel_flag(),
+        integer_flag("sync-every", 1, "Let each rank take N steps on its own between exchanges."),
+        choice_flag("sync", {"average", "momentum", "elastic"},
+                    "How they then combine. Default: average."),
+        number_flag("sync-rate", "The outer step's rate (default: 0.7), or the elastic pull (0.9).",
+                    0, 10),
+        number_flag("sync-momentum", "The outer step's momentum. Default: 0.5.", 0, 1)}},
       {"Evaluation and output",
        {text_flag("test-data", "PATH", "Evaluate on this instead of the data's own test split."),
         switch_flag("no-eval", "Do not evaluate after each epoch and at the end."),
@@ -54,6 +65,10 @@ std::vector<FlagGroup> train_flags() {
         integer_flag("keep", 1, "How many checkpoints to keep. Default: 3."), timeline_flag(),
         switch_flag("json", "Print the last evaluation as JSON.")}},
       job_flags()};
+}
+
+std::vector<std::vector<std::string>> rival_train_flags() {
+  return {{"batch", "global-batch"}, {"epochs", "steps"}, {"augment", "no-augment"}};
 }
 
 }  // namespace halay::cli

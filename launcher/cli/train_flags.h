@@ -5,5 +5,7 @@
 namespace halay::cli {
 
 std::vector<FlagGroup> train_flags();
+/// As `Command::rivals` has them.
+std::vector<std::vector<std::string>> rival_train_flags();
 
 }  // namespace halay::cli

@@ -14,7 +14,7 @@ std::vector<FlagGroup> trained_model_flags(const std::string& title, const std::
   FlagGroup foreign = reading_flags();
   foreign.title = "For weights that halay did not write";
   foreign.flags.insert(foreign.flags.begin(),
-                       {model_flag("Their model"),
+                       {model_flag("Their model"), set_flag(),
                         switch_flag("normalize", "Normalise images as ImageNet weights expect.")});
   return {main, foreign, job_flags()};
 }
@@ -23,10 +23,14 @@ TrainedModel::TrainedModel(const std::shared_ptr<Session>& session, const Flags&
     : flags_(flags), job_(session, job_options(flags)) {
   Communicator& world = job_.world();
   run_together(world, [&] { path_ = flags.required_text("weights"); });
-  run_on_root(world, [&] { file_ = read_safetensors(path_); });
+  run_on_root(world, [&] { file_ = open_safetensors(path_); });
   notes_ = WeightsNotes::share(world, file_, path_);
-  run_together(world, [&] { definition_ = choose_definition(); });
-  require_same(world, "--model", definition_.name + definition_.fingerprint);
+  run_together(world, [&] {
+    const std::string values = flags.get<std::string>("set").value_or(notes_.model_values);
+    definition_ = models::with_values(choose_definition(), values);
+  });
+  require_same(world, "--model",
+               definition_.name + definition_.fingerprint + definition_.changed_values);
 }
 
 models::Definition TrainedModel::choose_definition() const {
@@ -65,12 +69,18 @@ DataSplits TrainedModel::open(Opener opener) {
 
 Model& TrainedModel::load(const Schema& schema) {
   Communicator& world = job_.world();
+  split_ = split_for(flags_, world);
   run_together(world, [&] {
-    model_.emplace(definition_.build(schema.sample, schema.classes), job_.device());
+    model_.emplace(definition_.build(schema.sample, schema.classes), job_.device(),
+                   ModelOptions{.split = split_.get()});
   });
-  run_on_root(world, [&] { import_weights(*model_, std::move(file_), path_); });
-  broadcast_parameters(*model_, world);
+  import_weights(*model_, std::move(file_), path_, world);
   return *model_;
+}
+
+void TrainedModel::close() {
+  if (split_) split_->close();
+  job_.close();
 }
 
 }  // namespace halay::cli

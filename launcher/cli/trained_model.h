@@ -25,6 +25,8 @@ class TrainedModel {
 
   /// Builds the model and gives it the weights. Once only.
   Model& load(const Schema& schema);
+  /// Ends the job.
+  void close();
 
  private:
   models::Definition choose_definition() const;
@@ -35,6 +37,7 @@ class TrainedModel {
   TensorFile file_;
   WeightsNotes notes_;
   models::Definition definition_;
+  std::unique_ptr<Split> split_;
   std::optional<Model> model_;
 };
 

@@ -7,8 +7,8 @@
 
 namespace halay::models {
 
-Fields::Fields(const toml::table& table, Path path, std::string subject)
-    : table_(table), path_(std::move(path)), subject_(std::move(subject)) {
+Fields::Fields(const toml::table& table, Path path, std::string subject, const toml::table* values)
+    : table_(table), path_(std::move(path)), subject_(std::move(subject)), values_(values) {
   for (const auto& [key, node] : table) {
     std::string name(key.str());
     std::replace(name.begin(), name.end(), '_', '-');
@@ -19,7 +19,11 @@ Fields::Fields(const toml::table& table, Path path, std::string subject)
 const toml::node* Fields::find(const std::string& key) {
   if (std::find(asked_.begin(), asked_.end(), key) == asked_.end()) asked_.push_back(key);
   const auto found = nodes_.find(key);
-  return found == nodes_.end() ? nullptr : found->second;
+  if (found == nodes_.end()) return nullptr;
+  const std::string text = found->second->value_or(std::string());
+  if (values_ == nullptr || !text.starts_with('$')) return found->second;
+  if (const toml::node* value = values_->get(text.substr(1))) return value;
+  reject(key, fmt::format("{} is not among the file's [values]", quoted_start(text)));
 }
 
 std::int64_t Fields::integer(const std::string& key, std::optional<std::int64_t> otherwise,

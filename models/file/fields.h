@@ -13,7 +13,9 @@ namespace halay::models {
 class Fields {
  public:
   /// `subject`, such as "layer fc1: ", goes into each message.
-  Fields(const toml::table& table, Path path, std::string subject = "");
+  /// With `values`, a text "$name" stands for its entry of that name.
+  Fields(const toml::table& table, Path path, std::string subject = "",
+         const toml::table* values = nullptr);
 
   void set_subject(std::string subject) { subject_ = std::move(subject); }
 
@@ -42,6 +44,7 @@ class Fields {
   const toml::table& table_;
   Path path_;
   std::string subject_;
+  const toml::table* values_;
   std::map<std::string, const toml::node*> nodes_;
   std::vector<std::string> asked_;
 };

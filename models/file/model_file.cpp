@@ -6,19 +6,11 @@
 #include "core/base/errors.h"
 #include "core/base/text.h"
 #include "core/data/unicode.h"
-#include "models/file/layer_types.h"
+#include "models/file/layer_list.h"
+#include "models/file/values.h"
 
 namespace halay::models {
 namespace {
-
-constexpr std::size_t kMostLayers = 4096;
-
-struct LayerEntry {
-  std::string name;
-  std::vector<Graph::Value> inputs;
-  LayerDraft draft;
-  std::uint32_t line = 0;
-};
 
 Recipe read_recipe(Fields fields) {
   Recipe recipe;
@@ -46,39 +38,6 @@ Recipe read_recipe(Fields fields) {
   }
   fields.finish();
   return recipe;
-}
-
-std::vector<LayerEntry> read_layers(const toml::array& tables, const Path& path) {
-  std::vector<LayerEntry> entries;
-  std::map<std::string, Graph::Value> outputs{{"input", Graph::input()}};
-  std::map<std::string, int> counts;
-  for (const toml::node& table : tables) {
-    Fields fields(*table.as_table(), path, fmt::format("layer {}: ", entries.size() + 1));
-    if (entries.size() == kMostLayers)
-      fields.reject("", fmt::format("a model has at most {} layers", kMostLayers));
-    const std::string given_name = fields.text("name", "");
-    if (!given_name.empty()) fields.set_subject(fmt::format("layer {}: ", given_name));
-    const std::string type = fields.choice("type", layer_type_names(), {});
-    const std::string usual_name = type + std::to_string(++counts[type]);
-    LayerEntry entry{.name = given_name.empty() ? usual_name : given_name,
-                     .line = table.source().begin.line};
-    fields.set_subject(fmt::format("layer {}: ", entry.name));
-    if (entry.name.find('/') != std::string::npos)
-      fields.reject("name", "a name cannot hold a slash");
-
-    for (const std::string& source : fields.texts("from")) {
-      if (!outputs.contains(source))
-        fields.reject("from", fmt::format("no layer above it is named {}", quoted_start(source)));
-      entry.inputs.push_back(outputs[source]);
-    }
-    if (entry.inputs.empty()) entry.inputs.push_back({entries.size()});
-    entry.draft = read_layer(type, fields);
-    fields.finish();
-    if (!outputs.emplace(entry.name, Graph::Value{entries.size() + 1}).second)
-      fields.reject("name", "the name is taken");
-    entries.push_back(std::move(entry));
-  }
-  return entries;
 }
 
 Graph build(Graph graph, const std::vector<LayerEntry>& entries, std::int64_t classes,
@@ -120,7 +79,15 @@ Definition read_model_file(const Path& path) {
   return parse_model_file(read_settings_text(path), path);
 }
 
-Definition parse_model_file(const std::string& text, const Path& path) {
+Definition with_values(const Definition& model, const std::string& list) {
+  if (list == model.changed_values) return model;
+  if (model.source.empty())
+    throw InputError(fmt::format("{} is built in, and has no values to set", model.name));
+  return parse_model_file(model.source, model.file, list);
+}
+
+Definition parse_model_file(const std::string& text, const Path& path,
+                            const std::string& changed_values) {
   const toml::table file = parse_toml(text, path);
   Fields fields(file, path);
   Definition model{
@@ -128,17 +95,18 @@ Definition parse_model_file(const std::string& text, const Path& path) {
       .input = InputKind::kAny,
       .regression = fields.choice("loss", {"cross-entropy", "mse"}, "cross-entropy") == "mse",
       .image_size = fields.integer("image-size", 224),
-      .source = text};
+      .source = text,
+      .file = path,
+      .changed_values = changed_values};
   if (const toml::node* recipe = fields.find("recipe")) {
     if (!recipe->is_table()) fields.reject("recipe", "the recipe is one table, headed [recipe]");
     model.recipe = read_recipe({*recipe->as_table(), path, "recipe: "});
   }
-  const toml::node* layers = fields.find("layer");
+  const toml::table values = read_values(fields, path, changed_values);
+  for (const auto& entry : values) model.values.emplace_back(entry.first.str());
+  fields.find("layer");
   fields.finish();
-  if (layers == nullptr || !layers->is_array_of_tables())
-    fields.reject("layer", "a model needs layers, each headed [[layer]]");
-
-  const std::vector<LayerEntry> entries = read_layers(*layers->as_array(), path);
+  const std::vector<LayerEntry> entries = read_layers(fields, values, path);
   for (const LayerEntry& entry : entries) model.input = std::max(model.input, entry.draft.input);
   Objective objective = model.input == InputKind::kWords ? Objective::kNextWord : Objective::kClass;
   if (model.regression) {

@@ -10,6 +10,10 @@ namespace halay::models {
 Definition read_model_file(const Path& path);
 
 /// The same for a text. `path` stands in messages, and names a model that has no name.
-Definition parse_model_file(const std::string& text, const Path& path);
+Definition parse_model_file(const std::string& text, const Path& path,
+                            const std::string& changed_values = "");
+
+/// The model with some of its values changed: "width=256,depth=3". Throws InputError.
+Definition with_values(const Definition& model, const std::string& list);
 
 }  // namespace halay::models

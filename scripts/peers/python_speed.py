@@ -60,8 +60,9 @@ def time_training(name: str, hvd: Any, steps: int) -> dict[str, float]:
     if hvd:
         optimizer = hvd.DistributedOptimizer(optimizer, model.named_parameters())
     elif dist.is_initialized():
-        model = nn.parallel.DistributedDataParallel(model, gradient_as_bucket_view=True)
-    shape = workload.batch, *workload.sample
+        best: dict[str, Any] = {"gradient_as_bucket_view": True}
+        model = nn.parallel.DistributedDataParallel(model, **best)
+    shape = workload.batch, *workload.sample_shape
     inputs = torch.randint(workload.classes, shape) if name == "word-lstm" else torch.rand(shape)
     labels = torch.randint(workload.classes, shape[:1])
 

@@ -51,6 +51,7 @@ void compute(const ops::BatchNormShare& op, const Call& call);
 void compute(const ops::BatchNormInference& op, const Call& call);
 
 // reference_updates.cpp
+void compute(const ops::SumSquares& op, const Call& call);
 void compute(const ops::ClipNorm& op, const Call& call);
 void compute(const ops::SgdUpdate& op, const Call& call);
 void compute(const ops::RmsPropUpdate& op, const Call& call);

@@ -20,10 +20,16 @@ void descend(const Op& op, const Call& call, Index i, double direction) {
 
 }  // namespace
 
+void compute(const ops::SumSquares& op, const Call& call) {
+  std::fill_n(call[op.sums], op.sums.elements(), 0.0);
+  for (Index i = 0; i < op.values.elements(); ++i)
+    call[op.sums][i / ops::SumSquares::kBlockElements] += call[op.values][i] * call[op.values][i];
+}
+
 void compute(const ops::ClipNorm& op, const Call& call) {
   const std::span values(call[op.values], op.values.elements());
   double squares = 0;
-  for (const double value : values) squares += value * value;
+  for (Index i = 0; i < op.sums.elements(); ++i) squares += call[op.sums][i];
   const double factor = std::min(1.0, op.max_norm / (std::sqrt(squares) + 1e-6));
   for (double& value : values) value *= factor;
 }

@@ -48,8 +48,12 @@ TEST_CASE("clipping") {
   const double max_norm = GENERATE(0.01, 1e6);
   CAPTURE(shape, max_norm);
   Trial trial;
-  const ops::ClipNorm op{trial.input(shape), max_norm};
-  check_with_same_bits_everywhere(trial, op);
+  const ops::Operand values = trial.input(shape);
+  const std::int64_t blocks = divide_up(values.elements(), ops::SumSquares::kBlockElements);
+  const ops::Operand sums =
+      trial.exactly({blocks}, std::vector<double>(blocks, 0.5), DataType::kFloat64);
+  check_with_same_bits_everywhere(trial, ops::SumSquares{values, sums});
+  check_with_same_bits_everywhere(trial, ops::ClipNorm{values, sums, max_norm});
 }
 
 }  // namespace

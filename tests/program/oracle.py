@@ -30,6 +30,16 @@ def load(twin, path):
     return twin
 
 
+def mlp(width, depth):
+    """The twin of docs/examples/mlp.toml, without dropout."""
+    twin = torch.nn.Sequential(torch.nn.Flatten())
+    for index in range(depth):
+        twin.add_module(f"fc{index + 1}", torch.nn.Linear(width if index else 784, width))
+        twin.add_module(f"relu{index + 1}", torch.nn.ReLU())
+    twin.add_module("head", torch.nn.Linear(width, 10))
+    return twin
+
+
 def without_dropout(twin):
     for module in twin.modules():
         if isinstance(module, torch.nn.Dropout):

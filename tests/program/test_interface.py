@@ -13,7 +13,17 @@ import rig
 
 @pytest.mark.parametrize(
     "command",
-    ["train", "eval", "predict", "generate", "bench allreduce", "bench train", "run", "doctor"],
+    [
+        "train",
+        "eval",
+        "predict",
+        "generate",
+        "search",
+        "bench allreduce",
+        "bench train",
+        "run",
+        "doctor",
+    ],
 )
 def test_help_is_printed_once_and_has_examples(command):
     assert command in rig.halay("--help").out

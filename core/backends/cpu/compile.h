@@ -28,6 +28,7 @@ Kernel compile(const ops::SumRows& op, Workspace& workspace);
 Kernel compile(const ops::EmbedGradient& op, Workspace& workspace);
 Kernel compile(const ops::SquaredError& op, Workspace& workspace);
 Kernel compile(const ops::FindNonFinite& op, Workspace& workspace);
+Kernel compile(const ops::SumSquares& op, Workspace& workspace);
 Kernel compile(const ops::ClipNorm& op, Workspace& workspace);
 Kernel compile(const ops::SoftmaxCrossEntropy& op, Workspace& workspace);
 

@@ -36,7 +36,8 @@ class CpuDevice final : public Device {
     const std::size_t bytes = std::max<std::int64_t>(elements * bytes_per_element(type), 1);
     void* pages = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (pages == MAP_FAILED) {
-      throw DeviceError(fmt::format("out of memory: cannot allocate {} MiB", bytes >> 20U));
+      throw DeviceError(
+          fmt::format("out of memory: cannot allocate {} MiB; {}", bytes >> 20U, kMemoryAdvice));
     }
     madvise(pages, bytes, MADV_HUGEPAGE);
     return {{static_cast<std::byte*>(pages), elements, type},

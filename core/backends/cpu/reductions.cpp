@@ -109,23 +109,24 @@ Kernel compile(const ops::FindNonFinite& op, Workspace& /*workspace*/) {
   };
 }
 
-Kernel compile(const ops::ClipNorm& op, Workspace& workspace) {
-  const std::int64_t elements = op.values.elements();
-  const std::int64_t blocks = divide_up(elements, kernels::kNormBlockElements);
-  workspace.reserve(blocks * bytes_per_element(DataType::kFloat64));
-  return [=, &workspace](const Frame& frame) {
-    float* values = frame.at(op.values);
-    auto* sums = workspace.at<double>();
-    parallel_for(blocks, kernels::kNormBlockElements, [&](Range range) {
+Kernel compile(const ops::SumSquares& op, Workspace& /*workspace*/) {
+  return [op, elements = op.values.elements()](const Frame& frame) {
+    parallel_for(op.sums.elements(), kernels::kNormBlockElements, [&](Range range) {
       for (std::int64_t block = range.begin; block < range.end; ++block) {
         const std::int64_t begin = block * kernels::kNormBlockElements;
-        sums[block] = HWY_DYNAMIC_DISPATCH(sum_of_squares)(
-            values + begin, std::min(kernels::kNormBlockElements, elements - begin));
+        frame.at<double>(op.sums)[block] = HWY_DYNAMIC_DISPATCH(sum_of_squares)(
+            frame.at(op.values) + begin, std::min(kernels::kNormBlockElements, elements - begin));
       }
     });
-    const double norm = std::sqrt(std::accumulate(sums, sums + blocks, 0.0));
+  };
+}
+
+Kernel compile(const ops::ClipNorm& op, Workspace& /*workspace*/) {
+  return [op](const Frame& frame) {
+    const double* sums = frame.at<double>(op.sums);
+    const double norm = std::sqrt(std::accumulate(sums, sums + op.sums.elements(), 0.0));
     const float factor = kernels::clip_factor(norm, op.max_norm);
-    if (factor != 1) run(kernels::Scale{elements, values, &factor});
+    if (factor != 1) run(kernels::Scale{op.values.elements(), frame.at(op.values), &factor});
   };
 }
 

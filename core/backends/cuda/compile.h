@@ -46,6 +46,7 @@ Kernel compile(const ops::ChannelSums& op, const Backend& backend);
 Kernel compile(const ops::EmbedGradient& op, const Backend& backend);
 Kernel compile(const ops::SquaredError& op, const Backend& backend);
 Kernel compile(const ops::FindNonFinite& op, const Backend& backend);
+Kernel compile(const ops::SumSquares& op, const Backend& backend);
 Kernel compile(const ops::ClipNorm& op, const Backend& backend);
 Kernel compile(const ops::SoftmaxCrossEntropy& op, const Backend& backend);
 

@@ -90,10 +90,8 @@ class CudaDevice final : public Gpu {
     void* data = nullptr;
     const cudaError_t status = cudaMalloc(&data, bytes);
     if (status == cudaErrorMemoryAllocation) {
-      throw DeviceError(
-          fmt::format("the GPU is out of memory: cannot allocate {} MiB; lower the batch, or raise "
-                      "--accumulate",
-                      bytes >> 20));
+      throw DeviceError(fmt::format("the GPU is out of memory: cannot allocate {} MiB; {}",
+                                    bytes >> 20, kMemoryAdvice));
     }
     check(status, "allocating memory");
     Buffer buffer({static_cast<std::byte*>(data), elements, type, Memory::kDevice}, cudaFree);

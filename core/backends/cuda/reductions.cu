@@ -234,19 +234,23 @@ Kernel compile(const ops::EmbedGradient& op, const Backend& backend) {
   };
 }
 
-Kernel compile(const ops::ClipNorm& op, const Backend& backend) {
-  const std::int64_t elements = op.values.elements();
-  const std::int64_t blocks = divide_up(elements, kernels::kNormBlockElements);
-  WorkspaceClaim claim(backend.workspace);
-  const Scratch<double> lanes = claim.take<double>(blocks * kernels::kNormLanes);
-  const Scratch<double> sums = claim.take<double>(blocks);
-  const Scratch<float> factor = claim.take<float>(1);
+Kernel compile(const ops::SumSquares& op, const Backend& backend) {
+  const std::int64_t blocks = op.sums.elements();
+  const Scratch<double> lanes =
+      WorkspaceClaim(backend.workspace).take<double>(blocks * kernels::kNormLanes);
   return [=, stream = backend.stream](const Frame& frame) {
-    float* values = frame.at(op.values);
-    launch(blocks * kernels::kNormLanes, SumSquares{values, elements, lanes.get()}, stream);
-    launch(blocks, SumRuns{lanes.get(), kernels::kNormLanes, sums.get()}, stream);
-    launch(1, ClipFactor{{sums.get(), blocks, nullptr}, op.max_norm, factor.get()}, stream);
-    run(kernels::Scale{elements, values, factor.get()}, stream);
+    launch(blocks * kernels::kNormLanes,
+           SumSquares{frame.at(op.values), op.values.elements(), lanes.get()}, stream);
+    launch(blocks, SumRuns{lanes.get(), kernels::kNormLanes, frame.at<double>(op.sums)}, stream);
+  };
+}
+
+Kernel compile(const ops::ClipNorm& op, const Backend& backend) {
+  const Scratch<float> factor = WorkspaceClaim(backend.workspace).take<float>(1);
+  return [=, stream = backend.stream](const Frame& frame) {
+    const SumRuns squares{frame.at<double>(op.sums), op.sums.elements(), nullptr};
+    launch(1, ClipFactor{squares, op.max_norm, factor.get()}, stream);
+    run(kernels::Scale{op.values.elements(), frame.at(op.values), factor.get()}, stream);
   };
 }
 

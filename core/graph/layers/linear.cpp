@@ -17,27 +17,66 @@ class Dense final : public Layer {
     return {.output = {outputs_},
             .parameters = {{.name = "weight",
                             .shape = {outputs_, input[0]},
-                            .initial_bound = glorot_bound(input[0], outputs_)},
-                           {.name = "bias", .shape = {outputs_}}},
+                            .initial_bound = glorot_bound(input[0], outputs_),
+                            .divisible = true},
+                           {.name = "bias", .shape = {outputs_}, .divisible = true}},
             .kind = "dense"};
   }
 
   ops::Operand forward(const LayerCall& call, OpSink& sink) const override {
     ops::Operand output = sink.temporary(call.output_shape);
-    sink.emit(ops::MatrixProduct{.left = call.inputs[0],
-                                 .right = call.parameters[0],
-                                 .bias = call.parameters[1],
-                                 .product = output,
-                                 .transpose_right = true});
+    if (call.parts == 1) {
+      multiply(call, output, sink);
+      return output;
+    }
+    const ops::Operand all =
+        sink.temporary({call.parts, output.rows() * divide_up(outputs_, call.parts)});
+    const auto columns_of = [&](std::int64_t part) {
+      return sink.slice(all, {part, part + 1}).reshaped(shape_of_part(call, part));
+    };
+    multiply(call, columns_of(call.part), sink);
+    sink.gather_parts(all);
+    for (std::int64_t part = 0; part < call.parts; ++part)
+      sink.emit(reversed(take_columns(output, call, part, columns_of(part))));
     return output;
   }
 
   ops::Operands backward(const LayerCall& call, OpSink& sink) const override {
-    return {linear_backward(call.inputs[0], call.parameters[0], call.output_gradient,
-                            call.parameter_gradients[0], call.parameter_gradients[1], call, sink)};
+    ops::Operand above = call.output_gradient;
+    if (call.parts > 1) {
+      above = sink.temporary(shape_of_part(call, call.part));
+      sink.emit(take_columns(call.output_gradient, call, call.part, above));
+    }
+    const ops::Operand gradient =
+        linear_backward(call.inputs[0], call.parameters[0], above, call.parameter_gradients[0],
+                        call.parameter_gradients[1], call, sink);
+    if (call.parts > 1 && gradient.present()) sink.sum_over_parts(gradient);
+    return {gradient};
   }
 
  private:
+  static void multiply(const LayerCall& call, const ops::Operand& product, OpSink& sink) {
+    sink.emit(ops::MatrixProduct{.left = call.inputs[0],
+                                 .right = call.parameters[0],
+                                 .bias = call.parameters[1],
+                                 .product = product,
+                                 .transpose_right = true});
+  }
+
+  Shape shape_of_part(const LayerCall& call, std::int64_t part) const {
+    return {call.output_shape[0], share_of(outputs_, call.parts, part).size()};
+  }
+
+  ops::CopyRows take_columns(const ops::Operand& whole, const LayerCall& call, std::int64_t part,
+                             const ops::Operand& columns) const {
+    return {.input = whole,
+            .output = columns,
+            .samples = whole.rows(),
+            .width = columns.channels(),
+            .from = {share_of(outputs_, call.parts, part).begin, outputs_},
+            .to = {0, columns.channels()}};
+  }
+
   std::int64_t outputs_;
 };
 

@@ -89,13 +89,13 @@ def converted(tensor: Tensor, dtype: Any) -> Tensor:
 
 class _Collective(torch.autograd.Function):
     @staticmethod
-    def forward(context: Any, *arguments: Any, **_: Any) -> tuple[Tensor, ...]:
-        forward, context.reverse, *tensors = arguments
+    def forward(ctx: Any, *args: Any, **kwargs: Any) -> tuple[Tensor, ...]:
+        forward, ctx.reverse, *tensors = args
         return tuple(forward(tensors))
 
     @staticmethod
-    def backward(context: Any, *gradients: Any) -> tuple[Tensor | None, ...]:
-        return None, None, *context.reverse(gradients)
+    def backward(ctx: Any, *gradients: Any) -> tuple[Tensor | None, ...]:
+        return None, None, *ctx.reverse(gradients)
 
 
 def tracked(forward: Transform, backward: Transform, tensors: Sequence[Any]) -> list[Any]:

@@ -29,7 +29,7 @@ def _slots(context: Any) -> int:
 
 
 def _await_slots(context: SparkContext, needed: int, timeout: float) -> None:
-    is_local = context.master == "local" or context.master.startswith("local[")
+    is_local = context.master == "local" or str(context.master).startswith("local[")
     deadline = time.monotonic() + (0 if is_local else timeout)
     while (slots := _slots(context)) < needed:
         if time.monotonic() >= deadline:

@@ -176,7 +176,7 @@ class Reducer:
     def _finish(self, parameters: Sequence[Tensor]) -> None:
         self.name_the_rest(parameters)
         dense, sparse = self._survey(parameters)
-self.watch(dense)
+        self.watch(dense)
         for parameter in dense:
             if parameter.grad is not None and parameter.grad.is_sparse:
                 parameter.grad = parameter.grad.to_dense()

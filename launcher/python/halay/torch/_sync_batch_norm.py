@@ -33,20 +33,20 @@ def _moments(values: Tensor, process_set: ProcessSet) -> tuple[Tensor, Tensor, T
 
 class _Standardize(torch.autograd.Function):
     @staticmethod
-    def forward(context: Any, *arguments: Any, **_: Any) -> Tensor:
-        values, count, mean, spread, context.process_set = arguments
+    def forward(ctx: Any, *args: Any, **kwargs: Any) -> Tensor:
+        values, count, mean, spread, ctx.process_set = args
         standard: Tensor = (values - _by_channel(mean, values)).div_(_by_channel(spread, values))
-        context.save_for_backward(standard, count, spread)
+        ctx.save_for_backward(standard, count, spread)
         return standard
 
     @staticmethod
     @once_differentiable  # type: ignore[untyped-decorator, unused-ignore]
-    def backward(context: Any, *gradients: Any) -> tuple[Tensor | None, ...]:
+    def backward(ctx: Any, *gradients: Any) -> tuple[Tensor | None, ...]:
         [above] = gradients
-        standard, count, spread = context.saved_tensors
+        standard, count, spread = ctx.saved_tensors
         dims = _other_dims(above)
         sums = torch.stack([above.sum(dims), (above * standard).sum(dims)])
-        shift, slope = allreduce_(sums, op=ReduceOp.Sum, process_set=context.process_set) / count
+        shift, slope = allreduce_(sums, op=ReduceOp.Sum, process_set=ctx.process_set) / count
         below = above - _by_channel(shift, above) - standard * _by_channel(slope, above)
         return below.div_(_by_channel(spread, above)), None, None, None, None
 
@@ -94,9 +94,9 @@ class SyncBatchNorm(_BatchNorm):
         self._check_input_dim(input)
         values = input.to(torch.promote_types(input.dtype, torch.float32))
         count, mean, variance = _moments(values, process_set)
-        self._track(mean, variance * count / (count - 1).clamp_min(1))
+        self._track(mean, variance * count / torch.clamp_min(count, 2).sub(1))
         function: Any = _Standardize
-        result = function.apply(values, count, mean, (variance + self.eps).sqrt(), process_set)
+        result = function.apply(values, count, mean, variance.add(self.eps).sqrt(), process_set)
         if self.affine:
             result = result * _by_channel(self.weight, values) + _by_channel(self.bias, values)
         # Backward needs the standardized values, so a later layer must not change them in place.

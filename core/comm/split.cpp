@@ -1,0 +1,24 @@
+#include "core/comm/split.h"
+
+#include "core/base/errors.h"
+#include "core/base/text.h"
+#include "core/comm/agreement.h"
+
+namespace halay {
+
+Split::Split(Communicator& whole, int parts) {
+  if (parts < 1 || whole.size() % parts != 0) {
+    throw_on_every_rank(InputError(
+        fmt::format("a model in {0} parts needs a multiple of {0} ranks, but the job has {1}",
+                    parts, whole.size())));
+  }
+  shards_ = whole.split(whole.rank() / parts, 0);
+  replicas_ = whole.split(whole.rank() % parts, 0);
+}
+
+void Split::close() {
+  shards_->close();
+  replicas_->close();
+}
+
+}  // namespace halay

@@ -1,0 +1,78 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <string>
+
+#include "core/graph/model.h"
+
+namespace halay {
+
+struct SyncOptions {
+  enum class Method : std::uint8_t {
+    /// All ranks go on from the mean of their weights.
+    kAverage,
+    /// The mean change is the gradient of an outer step with Nesterov's momentum (Douillard et
+    /// al., 2023).
+    kMomentum,
+    /// Each rank and a centre pull at each other, and ranks keep their own weights (Zhang et al.,
+    /// 2015).
+    kElastic
+  };
+
+  /// Ranks take so many steps on their own between exchanges. With 0, gradients are summed in
+  /// every step instead.
+  std::int64_t every = 0;
+  Method method = Method::kAverage;
+  /// The outer step's rate, or how far the centre moves towards the ranks' mean.
+  double rate = 1;
+  double momentum = 0.5;
+};
+
+/// Combines the weights of ranks that step on their own. It borrows the model's gradients between
+/// steps. The model and the group outlive it.
+class PeriodicSync {
+ public:
+  PeriodicSync(Model& model, Communicator& group, const SyncOptions& options,
+               Compression compression);
+
+  /// Call it before the first step's update.
+  void begin();
+  /// Exchanges, if `step` ends a period. Collective.
+  void after(std::int64_t step);
+
+  /// Runs `task` while the model has the mean of all ranks' weights, then gives it back its own.
+  /// Collective.
+  void with_mean(std::int64_t step, const std::function<void()>& task);
+  /// Where this rank's own weights are at the moment.
+  BufferView own_weights() const { return showing_mean_ ? model_.gradients() : model_.weights(); }
+
+  /// What the ranks started the period from, or the centre. The same on all of them.
+  BufferView anchor() const { return anchor_.view(); }
+  /// All that is the same on every rank, by name.
+  std::map<std::string, BufferView> common_state() const;
+
+ private:
+  /// The arena's trained part, or its statistics.
+  struct Section {
+    Range range;
+    Kernel subtract;
+  };
+
+  /// target -= factor x term, over a section.
+  static void subtract(const Section& section, BufferView target, double factor, BufferView term);
+  void move_trained();
+
+  Model& model_;
+  Communicator& group_;
+  SyncOptions options_;
+  Compression compression_;
+  Buffer anchor_;
+  Buffer velocity_;
+  Section trained_;
+  Section statistics_;
+  Kernel coast_;
+  bool showing_mean_ = false;
+};
+
+}  // namespace halay

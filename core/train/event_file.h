@@ -1,0 +1,27 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "core/base/files.h"
+
+namespace halay {
+
+/// Scalars for TensorBoard. Each launch has a file of its own.
+class EventFile {
+ public:
+  /// Tells TensorBoard to forget what earlier launches wrote after `step`.
+  EventFile(const Path& folder, std::int64_t step);
+
+  void append(std::int64_t step, const std::vector<std::pair<std::string, double>>& scalars);
+
+ private:
+  /// `content` is the fields of an Event other than its time and step.
+  void write(std::int64_t step, const std::string& content);
+
+  File file_;
+};
+
+}  // namespace halay

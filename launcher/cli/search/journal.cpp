@@ -1,0 +1,137 @@
+#include "launcher/cli/search/journal.h"
+
+#include <sstream>
+
+#include "core/base/checksum.h"
+#include "core/base/errors.h"
+#include "core/base/json.h"
+#include "core/base/log.h"
+#include "core/base/text.h"
+#include "core/data/safetensors.h"
+#include "core/train/run_folder.h"
+
+namespace halay::cli {
+namespace {
+
+using nlohmann::json;
+namespace fs = std::filesystem;
+
+constexpr const char* kRecordName = "search.json";
+constexpr const char* kResultsName = "results.jsonl";
+constexpr std::int64_t kFormatVersion = 1;
+constexpr std::int64_t kLargestFile = std::int64_t{1} << 40;
+
+void require_same_search(const Path& path, const json& identity) {
+  const json record = parse_json(read_file(path, 1 << 20));
+  if (!record.is_object() || !record.contains("settings") || !record["settings"].is_object())
+    reject_file(path, "is not the record of a halay search; choose another --out");
+  if (record.value("format", json()) != kFormatVersion)
+    reject_file(path, fmt::format("is not in format {}, which this halay reads", kFormatVersion));
+  const json now = json::parse(json_text(identity));
+  for (const json& side : {now, record["settings"]}) {
+    for (const auto& [name, value] : side.items()) {
+      const json given = now.value(name, json("not given"));
+      const json saved = record["settings"].value(name, json("not given"));
+      if (given == saved) continue;
+      throw InputError(
+          fmt::format("{} is {}, but was {} when the search in --out began; choose another --out",
+                      name, given.dump(), saved.dump()));
+    }
+  }
+}
+
+}  // namespace
+
+Journal::Journal(Path folder, const json& identity, std::vector<json> trials)
+    : folder_(std::move(folder)), trials_(std::move(trials)) {
+  try {
+    claim(identity);
+    read_results();
+  } catch (const Error& error) {
+    throw InputError(error.what());  // Nothing has run yet: the flag's value is what is wrong.
+  }
+}
+
+void Journal::claim(const json& identity) {
+  if (fs::exists(folder_) && !fs::is_directory(folder_))
+    reject_file(folder_, "--out must be a folder");
+  const bool recorded = fs::exists(folder_ / kRecordName);
+  for (const char* name :
+       {"run.json", kResultsName, "trials.csv", "best.json", "best.toml", "states"}) {
+    if (!recorded && fs::exists(folder_ / name))
+      reject_file(folder_, fmt::format("holds {}, but no search; choose another --out", name));
+  }
+  make_folder(folder_);
+  lock_ = lock_folder(folder_);
+  if (recorded) return require_same_search(folder_ / kRecordName, identity);
+  replace_file(folder_ / kRecordName,
+               json_text(json{{"format", kFormatVersion}, {"settings", identity}}, 2) + '\n');
+}
+
+void Journal::read_results() {
+  const Path path = folder_ / kResultsName;
+  lines_ = File::open_to_append(path);
+  std::string text = read_file(path, kLargestFile);
+  text.resize(text.rfind('\n') + 1);  // A kill may have cut the last line off.
+  fs::resize_file(path, text.size());
+  std::istringstream lines(text);
+  int number = 1;
+  for (std::string line; std::getline(lines, line); ++number) {
+    try {
+      const json record = parse_json(line);
+      results_[json_text(record.at("unit"))] = record.at("result").get<UnitResult>();
+    } catch (const json::exception&) {
+      log::warning(
+          fmt::format("{}: line {} is damaged, and is passed over", path.string(), number));
+    }
+  }
+}
+
+json Journal::key_of(const Unit& unit) const {
+  return {{"settings", trials_.at(unit.trial)}, {"fold", unit.fold + 1}, {"divisor", unit.divisor}};
+}
+
+Path Journal::state_path(const Unit& unit) const {
+  const std::string key = json_text(key_of(unit));
+  return folder_ / "states" /
+         (Checksum().add(std::as_bytes(std::span(key))).text() + ".safetensors");
+}
+
+const UnitResult* Journal::find(const Unit& unit) const {
+  const auto found = results_.find(json_text(key_of(unit)));
+  return found == results_.end() ? nullptr : &found->second;
+}
+
+void Journal::record(const Unit& unit, const UnitResult& result, const std::string& state) {
+  if (!state.empty()) {
+    make_folder(state_path(unit).parent_path());
+    replace_file(state_path(unit), state);
+  }
+  lines_->write(json_text(json{{"unit", key_of(unit)}, {"result", result}}) + '\n');
+  lines_->sync();
+  results_[json_text(key_of(unit))] = result;
+}
+
+std::string Journal::state_after(const Unit& unit) const {
+  const Path path = state_path(unit);
+  if (!fs::exists(path)) return "";
+  try {
+    open_safetensors(path, Seal::kChecksum);
+    return read_file(path, kLargestFile);
+  } catch (const InputError& error) {
+    log::warning(fmt::format("{}; its trial starts afresh", error.what()));
+    return "";
+  }
+}
+
+void Journal::drop_state(const Unit& unit) const {
+  std::error_code ignored;
+  fs::remove(state_path(unit), ignored);
+}
+
+void Journal::drop_all_states() const {
+  std::error_code ignored;
+  fs::remove_all(folder_ / "states", ignored);
+}
+
+}  // namespace halay::cli

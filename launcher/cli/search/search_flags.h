@@ -1,0 +1,23 @@
+#pragma once
+
+#include <vector>
+
+#include "launcher/cli/search/space.h"
+#include "launcher/cli/search/tournament.h"
+
+namespace halay::cli {
+
+/// Those that `train` does not have.
+FlagGroup search_flags();
+
+/// All the others. Throws InputError for one that trials cannot follow.
+Flags training_part(const Flags& flags);
+
+/// Those of `training` that say what is trained, and how, as opposed to where.
+Flags recipe_part(const Flags& training);
+
+std::vector<Candidate> choose_candidates(const Space& space, const Flags& flags);
+
+Tournament::Rules choose_rules(const Flags& flags, std::int64_t trials, Metric metric);
+
+}  // namespace halay::cli

@@ -1,0 +1,78 @@
+#pragma once
+
+#include <deque>
+#include <optional>
+#include <vector>
+
+#include "core/graph/score.h"
+#include "launcher/cli/search/journal.h"
+
+namespace halay::cli {
+
+/// How far a trial has come.
+struct Standing {
+  enum class Status : std::uint8_t { kFinished, kStopped, kWaiting, kFailed };
+
+  std::int64_t trial = 0;
+  Status status = Status::kWaiting;
+  /// The scores are those after the share 1 / `divisor` of its steps.
+  std::int64_t divisor = 1;
+  /// By fold; empty until all have one.
+  std::vector<double> scores;
+  double mean = 0;
+  /// The scores' sample standard deviation.
+  double spread = 0;
+  std::int64_t samples = 0;
+  double seconds = 0;
+  std::string error;
+};
+
+/// Says which units are to run. With one rung that is all of them. With more it is successive
+/// halving: a rung begins only when the one before is complete, so no choice depends on timing.
+class Tournament {
+ public:
+  struct Rules {
+    std::int64_t folds = 1;
+    std::int64_t rungs = 1;
+    /// Each rung has one in so many of the trials before, and is so many times as long.
+    std::int64_t factor = 3;
+    Metric metric = Metric::kAccuracy;
+  };
+
+  /// `costs` are by trial; the dearest go first, so that groups finish together. The journal
+  /// outlives it.
+  Tournament(const Rules& rules, std::vector<double> costs, Journal& journal);
+
+  /// Nothing while there is none, or the next rung must wait.
+  std::optional<Unit> next();
+  /// The checkpoint that `unit` goes on from, or empty.
+  std::string state_for(const Unit& unit) const { return journal_.state_after(before(unit)); }
+  void finish(const Unit& unit, const UnitResult& result, const std::string& state);
+  /// Valid after `next` has given nothing.
+  bool is_over() const { return running_ == 0 && queue_.empty(); }
+  /// Of this rung.
+  std::int64_t units_left() const { return running_ + std::ssize(queue_); }
+
+  /// Best first.
+  std::vector<Standing> standings() const;
+
+ private:
+  Unit before(const Unit& unit) const {
+    return {unit.trial, unit.fold, unit.divisor * rules_.factor};
+  }
+  void begin_rung();
+  void promote();
+  Standing standing_of(std::int64_t trial) const;
+
+  Rules rules_;
+  std::vector<double> costs_;
+  Journal& journal_;
+  std::int64_t first_divisor_ = 1;
+  std::int64_t divisor_ = 1;
+  /// By trial: the divisor of the last rung that it was admitted to.
+  std::vector<std::int64_t> admitted_;
+  std::deque<Unit> queue_;
+  std::int64_t running_ = 0;
+};
+
+}  // namespace halay::cli

@@ -1,0 +1,65 @@
+#pragma once
+
+#include <atomic>
+#include <optional>
+
+#include "launcher/cli/learner.h"
+#include "launcher/cli/search/unit.h"
+
+namespace halay::cli {
+
+/// What a trial's flags come to.
+struct Trial {
+  Flags flags;
+  /// Without the values of --set, which may be impossible.
+  models::Definition definition;
+  RunSettings settings;
+};
+
+/// Trains and validates units on one group of ranks. It touches no file but the data's.
+class TrialRunner {
+ public:
+  struct Outcome {
+    UnitResult result;
+    /// On the group's rank 0, for a unit that stops short: a checkpoint to go on from.
+    std::string state;
+  };
+
+  /// `init` matters on the group's rank 0. The job and the group outlive it.
+  TrialRunner(const Context& job, Communicator& group, std::int64_t folds, TensorFile init,
+              std::optional<Schema> init_schema)
+      : job_(job),
+        group_(group),
+        folds_(folds),
+        init_(std::move(init)),
+        init_schema_(std::move(init_schema)) {}
+
+  /// Opens the data as this trial reads it, and keeps it for all that do alike. Collective over
+  /// `ranks`, which share their caches.
+  const DataSplits& data_for(const Trial& trial, Communicator& ranks);
+
+  /// Throws InputError if there are too few samples.
+  DataSplits fold_of(const DataSplits& all, const models::Definition& model,
+                     std::int64_t fold) const;
+
+  /// `state`, on the group's rank 0, is where to go on from, or empty. Gives nothing once `cancel`
+  /// has been called on any rank. Collective.
+  std::optional<Outcome> run(const Trial& trial, const Unit& unit, std::string state);
+  /// Any thread may call it.
+  void cancel() { cancelled_ = true; }
+
+ private:
+  std::optional<Outcome> train(const Trial& trial, const Unit& unit, std::string state);
+  bool agree_to_cancel();
+
+  const Context& job_;
+  Communicator& group_;
+  std::int64_t folds_;
+  TensorFile init_;
+  std::optional<Schema> init_schema_;
+  /// The first way to read the data, and the latest.
+  std::vector<std::pair<std::string, DataSplits>> data_;
+  std::atomic<bool> cancelled_ = false;
+};
+
+}  // namespace halay::cli

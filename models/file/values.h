@@ -1,0 +1,13 @@
+#pragma once
+
+#include <string>
+
+#include "core/data/toml_file.h"
+#include "models/file/fields.h"
+
+namespace halay::models {
+
+/// A model file's `[values]`, with the changes in `list`, such as "width=256,depth=3".
+toml::table read_values(Fields& file, const Path& path, const std::string& list);
+
+}  // namespace halay::models
