@@ -42,9 +42,13 @@ std::int64_t free_memory_bytes() {
       if (std::int64_t limit = 0; file >> limit) bytes = std::min(bytes, limit);
     }
   }
-  for (const auto resource : {RLIMIT_AS, RLIMIT_DATA}) {
-    if (rlimit limit{}; getrlimit(resource, &limit) == 0)
-      bytes = static_cast<std::int64_t>(std::min<rlim_t>(bytes, limit.rlim_cur));
+  std::array<std::int64_t, 6> pages{};  // The first is all that is mapped, the last its data.
+  std::ifstream usage("/proc/self/statm");
+  for (std::int64_t& count : pages) usage >> count;
+  for (const auto& [resource, used] : {std::pair(RLIMIT_AS, pages[0]), {RLIMIT_DATA, pages[5]}}) {
+    if (rlimit limit{}; getrlimit(resource, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY)
+      bytes =
+          std::min(bytes, static_cast<std::int64_t>(limit.rlim_cur) - used * sysconf(_SC_PAGESIZE));
   }
   return bytes;
 }

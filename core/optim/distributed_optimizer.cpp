@@ -90,10 +90,12 @@ DistributedOptimizer::DistributedOptimizer(Optimizer local, Model& model, Commun
   const Range trained{0, model.layout().trained_elements()};
   UpdateOperands operands{slot_for(model.weights().slice(trained)),
                           slot_for(model.gradients().slice(trained))};
-  while (state_.size() < local_.state_names.size()) {
-    state_.push_back(device.allocate(trained.size(), DataType::kFloat32));
-    operands.state.push_back(slot_for(state_.back().view()));
-  }
+  run_together(group, [&] {
+    while (state_.size() < local_.state_names.size()) {
+      state_.push_back(device.allocate(trained.size(), DataType::kFloat32));
+      operands.state.push_back(slot_for(state_.back().view()));
+    }
+  });
   if (options.clip_norm > 0) clipper_.emplace(model, options.clip_norm);
   if (options.sync.every > 0) sync_.emplace(model, group, options.sync, options.compression);
   kernels_.push_back(local_.compile(device, operands));

@@ -55,6 +55,7 @@ void PeriodicSync::after(std::int64_t step) {
 
   group_.run({.kind = Collective::Kind::kAllreduce,
               .buffer = way_back.slice(trained_.range),
+              .op = ReduceOp::kAverage,
               .compression = compression_});
   if (statistics_.subtract) group_.allreduce(way_back.slice(statistics_.range));
   move_trained();
@@ -65,7 +66,7 @@ void PeriodicSync::after(std::int64_t step) {
 }
 
 void PeriodicSync::move_trained() {
-  const double rate = (options_.method == Method::kAverage ? 1 : options_.rate) / group_.size();
+  const double rate = options_.method == Method::kAverage ? 1 : options_.rate;
   subtract(trained_, anchor(), rate, model_.gradients());
   if (!coast_) return;
   const std::array slots{anchor().data, model_.gradients().data, velocity_.view().data};

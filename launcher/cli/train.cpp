@@ -34,6 +34,7 @@ class Launch {
     open_folder();
     settle_settings();
     open_splits();
+    recall_best_score();
     build();
     set_weights();
     const std::int64_t step = learner_->optimizer().steps();
@@ -95,14 +96,12 @@ class Launch {
 
   void settle_settings() {
     const std::string saved = broadcast_text(world_, checkpoint_ ? checkpoint_->settings : "");
-    const std::string best = broadcast_text(
-        world_, checkpoint_ ? checkpoint_->content.note(BestScore::kMetadataKey) : "");
     run_together(world_, [&] {
       settings_ = resuming_ ? RunSettings::resume(saved, flags_, definition_)
                             : RunSettings::resolve(flags_, definition_, world_.size());
       definition_ = settings_.applied_to(definition_);
       reading_ = settings_.reading(definition_);
-      plan_.best = {metric_for(flags_, definition_), count("early-stop", 0), best};
+      metric_ = metric_for(flags_, definition_);
       if (flags_.has("early-stop") && flags_.on("no-eval"))
         throw InputError("--early-stop goes by the evaluations, which --no-eval leaves out");
       if (count("model-parallel", 1) > 1 && settings_.distributed_options().sync.every > 0)
@@ -142,6 +141,17 @@ class Launch {
     require_same(world_, "the test data", data_.test->fingerprint());
     run_together(world_, [&] { settings_.bind_data(data_.train->fingerprint()); });
     plan_.checkpoints = {count("keep", plan_.checkpoints.keep), settings_.to_json()};
+  }
+
+  /// A score on other test data is no measure for this.
+  void recall_best_score() {
+    constexpr const char* kTestDataKey = "halay.test_data";
+    const std::string& test_data = plan_.checkpoints.notes[kTestDataKey] =
+        data_.test->fingerprint();
+    const bool applies = checkpoint_ && checkpoint_->content.note(kTestDataKey) == test_data;
+    plan_.best = {
+        metric_, count("early-stop", 0),
+        broadcast_text(world_, applies ? checkpoint_->content.note(BestScore::kMetadataKey) : "")};
   }
 
   void compare_with_init(const Schema& earlier) const {
@@ -254,6 +264,7 @@ class Launch {
   DataSplits data_;
   RunSettings settings_;
   DataOptions reading_;
+  Metric metric_ = Metric::kLoss;
   bool resuming_ = false;
   // On rank 0 only.
   std::optional<RunFolder> folder_;

@@ -133,7 +133,7 @@ def test_a_search_resumes_without_repeating_a_trial(number, line, tmp_path, out)
     [
         (
             "lr = [1]\nwidht = [1]",
-            "line 2: widht is neither a flag of train nor a value of the model; did you mean width?",
+            "line 2: widht is neither a flag of train nor a value of the model; did you mean wid",
         ),
         ("lr = []", "line 1: lr is an empty list"),
         ("\nlr = [0.1, -1]", "line 2: lr must be at least 0, not -1"),

@@ -79,7 +79,10 @@ void Journal::read_results() {
   for (std::string line; std::getline(lines, line); ++number) {
     try {
       const json record = parse_json(line);
-      results_[json_text(record.at("unit"))] = record.at("result").get<UnitResult>();
+      const auto result = record.at("result").get<UnitResult>();
+      // This launch may have more of it.
+      if (result.error.find("out of memory") == std::string::npos)
+        results_[json_text(record.at("unit"))] = result;
     } catch (const json::exception&) {
       log::warning(
           fmt::format("{}: line {} is damaged, and is passed over", path.string(), number));

@@ -65,8 +65,8 @@ Tournament::Rules choose_rules(const Flags& flags, std::int64_t trials, Metric m
     return rules;
   }
   flags.read("halving-factor", rules.factor);
-  // Until the last rung has no more trials than the factor.
-  for (std::int64_t reach = rules.factor; reach < trials && rules.rungs < kMostUsualRungs;
+  // Until the last rung has about one trial.
+  for (std::int64_t reach = rules.factor; reach <= trials && rules.rungs < kMostUsualRungs;
        reach *= rules.factor)
     ++rules.rungs;
   flags.read("rungs", rules.rungs);

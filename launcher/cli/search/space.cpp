@@ -91,6 +91,8 @@ Flags Space::flags_of(const Candidate& candidate, Flags base) const {
     }
   }
   if (!values.empty()) own.values["set"] = fmt::to_string(fmt::join(values, ","));
+  if (own.has("no-augment") && !own.on("no-augment") && base.has("augment"))
+    own.values.emplace("augment", base.values.at("augment"));
   own.add_defaults(std::move(base), rival_train_flags());
   return own;
 }

@@ -103,7 +103,9 @@ std::optional<TrialRunner::Outcome> TrialRunner::train(const Trial& trial, const
     if (agree_to_cancel()) return std::nullopt;
   }
   stepper.pause();
-  const Score score = Evaluator(data.test, model, group_).evaluate();
+  std::optional<Evaluator> evaluator;
+  run_together(group_, [&] { evaluator.emplace(data.test, model, group_); });
+  const Score score = evaluator->evaluate();
   require_finite(score, "validation", last);
 
   const std::int64_t epoch_steps = learner.loader().sampler().steps_per_epoch();
