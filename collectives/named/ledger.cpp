@@ -56,6 +56,9 @@ Ledger::Round Ledger::decide() {
   for (auto& [order, decision] : by_age) round.decisions.push_back(std::move(decision));
   if (std::count(states_.begin(), states_.end(), State::kActive) == 0) {
     round.last_to_join = std::exchange(last_to_join_, -1);
+    if (const auto left = std::find(states_.begin(), states_.end(), State::kLeft);
+        left != states_.end())
+      round.join_failure = ranks_[left - states_.begin()] + " has shut down without joining";
     std::replace(states_.begin(), states_.end(), State::kJoined, State::kActive);
   }
   return round;

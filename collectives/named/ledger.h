@@ -27,6 +27,8 @@ class Ledger {
     std::vector<Decision> decisions;
     /// Once all ranks have joined, the last of them. Otherwise negative.
     int last_to_join = -1;
+    /// Set if a rank has left instead.
+    std::string join_failure;
   };
 
   /// `ranks` names each for messages: "rank 2 on node7".

@@ -64,7 +64,9 @@ void Negotiator::run_rounds() {
       pause = exchange(await_turn(pause)) ? Seconds() : kPauseAfterEmptyRound;
       const Ledger::Round round = ledger_.decide();
       for (const Ledger::Decision& decision : round.decisions) carry_out(decision);
-      if (round.last_to_join >= 0) finish({Type::kJoin, ""}, {.last_to_join = round.last_to_join});
+      if (round.last_to_join >= 0)
+        finish({Type::kJoin, ""},
+               {.failure = round.join_failure, .last_to_join = round.last_to_join});
     }
     performer_.close();
   } catch (const std::exception& error) {

@@ -15,6 +15,17 @@ bool mpi_started() {
   return started != 0;
 }
 
+/// MPI_Finalize begins by deleting the attributes of MPI_COMM_SELF.
+void stop_notes_when_mpi_ends() {
+  const auto stop = [](MPI_Comm /*self*/, int /*key*/, void* /*value*/, void* /*state*/) {
+    stop_all_notes();
+    return MPI_SUCCESS;
+  };
+  int key = MPI_KEYVAL_INVALID;
+  check_mpi(MPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, stop, &key, nullptr), "starting");
+  check_mpi(MPI_Comm_set_attr(MPI_COMM_SELF, key, nullptr), "starting");
+}
+
 std::string no_answer(Seconds timeout, std::string_view action) {
   return fmt::format("a rank on {} had no answer from the others for {:g} s while {}", host_name(),
                      timeout.count(), action);
@@ -45,6 +56,7 @@ MpiRuntime::MpiRuntime(Seconds timeout) : timeout_(timeout), started_here_(!mpi_
                           : MPI_Query_thread(&level),
             "starting");
   allows_threads_ = level == MPI_THREAD_MULTIPLE;
+  if (!started_here_) stop_notes_when_mpi_ends();
 }
 
 std::unique_ptr<Transport> MpiRuntime::connect_world() const {

@@ -90,7 +90,10 @@ def test_rank_lists_and_mpi4py_communicators():
         own = hvd.ProcessSet(half)
         hvd.init(MPI.COMM_WORLD, [own])
         total = hvd.allreduce(one * rank, op=hvd.Sum, process_set=own)
-        os.write(1, f"{rank} {own.ranks} {total[0]};".encode())"""
+        os.write(1, f"{rank} {own.ranks} {total[0]};".encode())
+        hvd.shutdown()
+        MPI.Finalize()
+        time.sleep(0.2)"""
     lines = rig.run(script(text, init=False), 3).out
     assert all(part in lines for part in ["0 [0, 2] 2.0", "1 [1] 1.0", "2 [0, 2] 2.0"])
 
@@ -124,6 +127,11 @@ def test_a_fault_of_one_rank_ends_the_job(fault, message, tmp_path):
         outcome = job.finish()
     assert outcome.status != 0
     assert re.search(message, outcome.log)
+
+
+def test_a_join_fails_if_a_rank_has_left_instead():
+    log = rig.run(script("if rank != 1: hvd.join()"), 3, status=1).log
+    assert re.search(r"rank 1 on \S+ has shut down without joining", log)
 
 
 def test_a_wait_lets_threads_run_and_can_be_interrupted():

@@ -86,6 +86,10 @@ def test_groups_of_parameters():
     Pair(model, groups=[[model[0].bias, model[4].weight]]).train()
 
 
+def test_ranks_may_give_the_optimizer_its_parameters_in_any_order():
+    Pair(make=lambda parameters: SGD(list(parameters)[:: -1 if RANK else 1])).train()
+
+
 def test_sum():
     Pair(op=hvd.Sum).train(weight=1)
 

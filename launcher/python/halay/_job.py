@@ -111,7 +111,8 @@ class Process:
         job.stop_timeline()
         job.release(list(job.process_sets))
         self.job = None
-        if not for_good:
+        # A script that uses mpi4py may end MPI next, and then nothing must be using it.
+        if not for_good and "mpi4py.MPI" not in sys.modules:
             self._lobby = job.open_channel(list(range(len(job.hosts))))
 
     def _leave_lobby(self) -> None:
@@ -125,8 +126,10 @@ class Process:
         crashed = hasattr(sys, "last_value") and not (
             hasattr(sys, "ps1") or "pytest" in sys.modules
         )
+        mpi4py = sys.modules.get("mpi4py.MPI")
+        has_ended = mpi4py is not None and mpi4py.Is_finalized()
         try:
-            if os.getpid() == self._id and not crashed and self._session:
+            if os.getpid() == self._id and not crashed and not has_ended and self._session:
                 self.end(for_good=True)
                 self._leave_lobby()
                 self._session.close()

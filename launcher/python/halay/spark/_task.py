@@ -83,7 +83,11 @@ def _launch(context: BarrierTaskContext, folder: Path, script: Path, order: Orde
             command = ["sh", "-c", commands[host]]
             launcher = Guarded(command, folder, os.environ | order.environment)
             stack.callback(launcher.close)
-        return launcher.wait() if launcher else ""
+        log = launcher.wait() if launcher else ""
+        if launcher and rank > 0 and launcher.process.returncode in (126, 127):
+            # mpirun would wait for this daemon for ever; a failed task ends the stage.
+            raise RuntimeError(f"MPI's daemon cannot be started on {host}: {log}")
+        return log
 
 
 def run_task(order: Order, rows: Iterable[Any]) -> Iterator[Report]:

@@ -2,6 +2,7 @@
 
 import collections
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -39,16 +40,22 @@ def plan_buckets(parameters: Sequence[Tensor], bucket_bytes: int | None) -> list
 
 
 class Bucket:
-    def __init__(self, parameters: list[Tensor], name: str) -> None:
+    def __init__(self, parameters: list[Tensor], names: list[str]) -> None:
         self.parameters = parameters
-        self.name = name
+        self.name = names[0]
         #: How many of the parameters have their final gradient.
         self.ready = 0
         self.pending: Pending | None = None
-        self._note = f" for {[list(parameter.shape) for parameter in parameters]}"
+        #: The CUDA streams that their gradients were made on.
+        self.streams: set[Any] = set()
+        members = zip(names, parameters, strict=True)
+        self._note = " for " + ", ".join(f"{name} {list(each.shape)}" for name, each in members)
 
     def start(self, member: Membership, reduction: Reduction, compression: Compressor) -> Pending:
         """Its result is the reduced gradient of each parameter. A missing one counts as zeros."""
+        while self.streams:
+            stream = self.streams.pop()
+            torch.cuda.current_stream(stream.device).wait_stream(stream)
         parts = [
             torch.zeros_like(parameter) if gradient is None or gradient.is_sparse else gradient
             for parameter, gradient in ((each, each.grad) for each in self.parameters)

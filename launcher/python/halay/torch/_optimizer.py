@@ -28,6 +28,7 @@ class Distributed(Optimizer):
 
     backward_passes_per_step: int
     _exchange: Exchange
+    _names: dict[Tensor, str]
 
     def synchronize(self) -> None:
         """Waits until the gradients are reduced, so that they can be clipped or unscaled."""
@@ -122,7 +123,7 @@ class _CombiningUpdates(Distributed):
         raise AssertionError("with Adasum there is no synchronize() to skip")
 
     def step(self, *arguments: Any, **options: Any) -> Any:
-        trained = [parameter for parameter in _parameters_of(self) if parameter.requires_grad]
+        trained = _trained(_parameters_of(self), self._names)
         starts = [parameter.detach().clone() for parameter in trained]
         loss = self._local_step(*arguments, **options)
         with torch.no_grad():
@@ -138,6 +139,13 @@ class _CombiningUpdates(Distributed):
             for parameter, start, change in zip(trained, starts, combined, strict=True):
                 parameter.copy_(start.add_(change))
         return loss
+
+
+def _trained(parameters: list[Tensor], names: dict[Tensor, str]) -> list[Tensor]:
+    """The named ones come in the order of their names, which is the same on all ranks."""
+    places = {parameter: place for place, parameter in enumerate(names)}
+    trained = [parameter for parameter in parameters if parameter.requires_grad]
+    return sorted(trained, key=lambda parameter: places.get(parameter, len(places)))
 
 
 def _names_of(
@@ -208,12 +216,11 @@ def DistributedOptimizer(
     if isinstance(optimizer, Distributed):
         raise ValueError("this optimizer is distributed already")
     parameters = _parameters_of(optimizer)
-    trained = [parameter for parameter in parameters if parameter.requires_grad]
     names = _names_of(parameters, named_parameters)
+    trained = _trained(parameters, names)
     together = _groups_of(trained, (num_groups or None) if groups is None else groups)
-    membership_in(global_process_set)
-    if process_set.included() is False:
-        # As in Horovod, ranks outside the set may wrap an optimizer, which then stays local.
+    if membership_in(global_process_set).size == 1 or process_set.included() is False:
+        # As in Horovod, it then stays local, and allows any order of calls.
         result = _adopt(optimizer, Distributed)
     elif op == ReduceOp.Adasum:
         result = _adopt(optimizer, _CombiningUpdates)
@@ -221,9 +228,10 @@ def DistributedOptimizer(
         result = _adopt(optimizer, _ReducingGradients)
     reduction = Reduction(ReduceOp(op), 1 / gradient_predivide_factor, gradient_predivide_factor)
     result._exchange = Exchange(process_set, reduction, compression, sparse_as_dense)
+    result._names = names
     if isinstance(result, _ReducingGradients):
         reducer = result._reducer = Reducer(result._exchange, names, backward_passes_per_step)
-        reducer.name_the_rest(parameters)
+        reducer.in_order(parameters)
         for group in together:
             reducer.watch(group, together=True)
         reducer.watch(trained)

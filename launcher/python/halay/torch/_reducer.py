@@ -86,7 +86,7 @@ class Reducer:
 
     def watch(self, parameters: Sequence[Tensor], together: bool = False) -> None:
         """Puts those into buckets that are in none yet."""
-        new = [parameter for parameter in reversed(parameters) if parameter not in self._bucket_of]
+        new = [each for each in reversed(self.in_order(parameters)) if each not in self._bucket_of]
         limit = current_job().settings.bucket_bytes
         if not isinstance(self._exchange.compression, Cast):
             limit = 0  # A user's own compressor expects one gradient at a time.
@@ -94,7 +94,7 @@ class Reducer:
             limit = 1 << 62
         me = weakref.ref(self)
         for members in plan_buckets(new, limit):
-            self._buckets.append(bucket := Bucket(members, self._name_of(members[0])))
+            self._buckets.append(bucket := Bucket(members, list(map(self._name_of, members))))
             for parameter in members:
                 self._bucket_of[parameter] = bucket
 
@@ -104,15 +104,21 @@ class Reducer:
 
                 self._hooks.append(_after_accumulation(parameter, hook))
 
-    def name_the_rest(self, parameters: Sequence[Tensor]) -> None:
-        for index, parameter in enumerate(parameters):
-            if parameter not in self._names:
-                self._names[parameter] = f"noname.{index}"
+    def in_order(self, parameters: Sequence[Tensor]) -> list[Tensor]:
+        """That of their names, since ranks may have given them to the optimizer in any."""
+        for parameter in parameters:
+            self._names.setdefault(parameter, f"noname.{len(self._names)}")
+        wanted = set(parameters)
+        return [parameter for parameter in self._names if parameter in wanted]
 
     def finish(self, parameters: Sequence[Tensor]) -> None:
         """Leaves the reduced gradient in each of these that any rank has one for."""
         try:
-            self._finish(parameters)
+            self._finish(self.in_order(parameters))
+        except BaseException:
+            for bucket in self._buckets:
+                bucket.pending = None  # The other ranks may never start it.
+            raise
         finally:
             self.discard()
 
@@ -145,6 +151,8 @@ class Reducer:
             parameter.grad = gradient.to_dense()
         bucket = self._bucket_of[parameter]
         bucket.ready += 1
+        if gradient.is_cuda:
+            bucket.streams.add(torch.cuda.current_stream(gradient.device))
         if bucket.ready == len(bucket.parameters):
             self._start(bucket)
 
@@ -174,7 +182,6 @@ class Reducer:
         )
 
     def _finish(self, parameters: Sequence[Tensor]) -> None:
-        self.name_the_rest(parameters)
         dense, sparse = self._survey(parameters)
         self.watch(dense)
         for parameter in dense:

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import os
 import signal
 import threading
 from collections.abc import Callable, Iterator
@@ -15,8 +16,13 @@ T = TypeVar("T")
 
 @contextlib.contextmanager
 def _catching_stops(state: TorchState) -> Iterator[None]:
-    def request_stop(*_: object) -> None:
+    owner = os.getpid()
+
+    def request_stop(number: int, _: object) -> None:
         state._stop_requested = True
+        if number == signal.SIGTERM and os.getpid() != owner:  # A forked child is meant to end.
+            signal.signal(number, signal.SIG_DFL)
+            signal.raise_signal(number)
 
     # With nowhere to save, or off the main thread, signals keep their meaning.
     can_catch = state._store and threading.current_thread() is threading.main_thread()
