@@ -108,13 +108,13 @@ def test_failed_trials_are_recorded_and_the_rest_go_on(line, out):
 
 
 def test_an_idle_group_is_no_stalled_peer(line, out):
-    rig.run(line(out, "lr = 0.001", steps=4000, set="width=512", timeout=2), ranks=3)
+    rig.run(line(out, "lr = 0.001", steps=8000, set="width=512", timeout=4), ranks=3)
     assert trials(out)[0]["status"] == "finished"
 
 
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGUSR1])
 def test_a_search_resumes_without_repeating_a_trial(number, line, tmp_path, out):
-    values = {"method": "halving", "folds": 3, "steps": 900}
+    values = {"method": "halving", "folds": 3, "steps": 6000}
     with jobs.Job([*rig.launcher(3), *line(out, **values)], tmp_path) as job:
         job.wait_for(
             lambda: (out / "results.jsonl").exists() and (out / "results.jsonl").stat().st_size

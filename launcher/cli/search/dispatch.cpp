@@ -46,10 +46,10 @@ class Dispatcher {
         if (outcome && world_.rank() % parts_.ranks_per_trial == 0)
           report = json_text(json(outcome->result)) + '\n' + outcome->state;
       }
-      std::array<std::uint8_t, 2> any{!report.empty(), stop_requested()};
+      std::array<bool, 2> any{!report.empty(), stop_requested()};
       world_.allreduce(view_of(any), ReduceOp::kMax);
-      if (any[0] != 0) return report;
-      if (any[1] != 0)
+      if (any[0]) return report;
+      if (any[1])
         throw Stopped(
             "stopped on a signal; the finished trials are saved, so run it again to go on");
     }

@@ -119,9 +119,9 @@ std::optional<TrialRunner::Outcome> TrialRunner::train(const Trial& trial, const
 }
 
 bool TrialRunner::agree_to_cancel() {
-  std::array<std::uint8_t, 1> any{cancelled_};
+  std::array<bool, 1> any{cancelled_};
   group_.allreduce(view_of(any), ReduceOp::kMax);
-  return any[0] != 0;
+  return any[0];
 }
 
 }  // namespace halay::cli

@@ -17,7 +17,7 @@ constexpr Queue kLanding = Queue::kInput;
 
 Operation::~Operation() {
   // The negotiator may still write to them, so they must never be freed.
-  if (outcome_.valid() && !done()) new std::vector(std::move(arrays_));
+  if (outcome_.valid() && !done()) new (std::nothrow) std::vector(std::move(arrays_));
 }
 
 const collectives::Outcome& Operation::wait() const {
@@ -59,7 +59,7 @@ Operation submit(collectives::Negotiator& channel, collectives::Notice notice,
     request.ready = channel.gpu(arrays[0].device_id()).make_event();
     request.ready->record(kLanding);
   }
-  return {channel.submit(std::move(request)), std::move(arrays)};
+  return Operation(channel.submit(std::move(request)), std::move(arrays));
 }
 
 std::uintptr_t landing_stream(collectives::Negotiator& channel, int gpu) {

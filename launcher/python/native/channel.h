@@ -12,7 +12,8 @@ namespace halay::python {
 /// Something submitted, with the arrays that it works on.
 class Operation {
  public:
-  Operation(std::shared_future<collectives::Outcome> outcome, std::vector<Array> arrays = {})
+  explicit Operation(std::shared_future<collectives::Outcome> outcome,
+                     std::vector<Array> arrays = {})
       : outcome_(std::move(outcome)), arrays_(std::move(arrays)) {}
   Operation(Operation&&) = default;
   ~Operation();

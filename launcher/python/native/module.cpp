@@ -94,7 +94,7 @@ void bind_operations(const nb::module_& module) {
 }
 
 void translate_errors(const nb::module_& module) {
-  nb::exception<Error>(module, "HorovodInternalError", PyExc_RuntimeError);
+  const nb::exception<Error> internal_error(module, "HorovodInternalError", PyExc_RuntimeError);
   nb::register_exception_translator([](const std::exception_ptr& thrown, void* /*payload*/) {
     try {
       std::rethrow_exception(thrown);
