@@ -43,6 +43,9 @@ class Distributed(Optimizer):
             raise ValueError(f"backward_passes_per_step must be at least 1, not {passes}")
         self.backward_passes_per_step = passes
 
+    def step(self, *arguments: Any, **options: Any) -> Any:
+        return self._local_step(*arguments, **options)
+
     def _local_step(self, *arguments: Any, **options: Any) -> Any:
         return super().step(*arguments, **options)
 
