@@ -105,11 +105,11 @@ def test_a_rank_that_skips_an_operation_is_named_and_the_job_stays_usable():
         except hvd.HorovodInternalError as error:
             sys.stdout.write(f"{rank}: {error}\\n")
         assert hvd.allreduce_(one, name="after") == 1"""
-    env = {"HOROVOD_STALL_SHUTDOWN_TIME_SECONDS": 8, "HOROVOD_STALL_CHECK_TIME_SECONDS": 1}
+    env = {"HOROVOD_STALL_SHUTDOWN_TIME_SECONDS": 8, "HOROVOD_STALL_CHECK_TIME_SECONDS": 4}
     outcome = rig.run(script(text), 3, env)
     culprit = r"rank 2 on \S+ has not submitted 'allreduce.a'"
     assert re.search(f"0: after 8 s, {culprit}", outcome.out)
-    assert len(re.findall(f"after 1 s, {culprit}.*; still waiting", outcome.log)) == 1
+    assert len(re.findall(f"after 4 s, {culprit}.*; still waiting", outcome.log)) == 1
     assert re.search("has not submitted .*; it waits for 'allreduce.[ab]'", outcome.log)
 
 

@@ -92,7 +92,8 @@ class Process:
 
     def begin(self, world_ranks: list[int] | None, settings: Settings) -> Job:
         if self._session is None:
-            self._session = _native.Session(settings.timeout)
+            # Starting MPI on a busy host can take some seconds.
+            self._session = _native.Session(max(settings.timeout, 30))
             self._id = os.getpid()
             _native.keep_for_ever(self._session)
             atexit.register(self._exit)

@@ -62,7 +62,7 @@ def _raise_first_cause(reports: list[Report]) -> None:
     # Ranks that only lost a peer come last.
     failed = sorted((r for r in reports if r.traceback), key=lambda r: (r.is_secondary, r.time))
     unfinished = [report for report in reports if report.content is None]
-    if failed:
+    if failed and not (failed[0].is_secondary and unfinished):
         first = failed[0]
         try:
             cause = pickle.loads(first.content or b"")
@@ -72,6 +72,7 @@ def _raise_first_cause(reports: list[Report]) -> None:
     if unfinished:
         ranks = ", ".join(f"rank {report.rank} on {report.host}" for report in unfinished)
         logs = "\n".join(report.launcher_log for report in reports if report.launcher_log)
+        logs += failed[0].traceback if failed else ""
         raise RankError(f"the job ended without a result from {ranks}. Its last output:\n{logs}")
 
 
