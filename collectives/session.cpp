@@ -1,13 +1,13 @@
-#include "collectives/session.h"
+#include "halay/session.h"
 
 #include <algorithm>
 
 #include "collectives/engine/engine.h"
 #include "collectives/transport/lone_transport.h"
 #include "collectives/transport/mpi_runtime.h"
-#include "core/base/errors.h"
 #include "core/base/log.h"
 #include "core/base/text.h"
+#include "halay/base/errors.h"
 
 namespace halay {
 namespace {

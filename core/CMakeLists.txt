@@ -1,7 +1,7 @@
 # What the collectives and the device modules need, without oneDNN.
 halay_library(halay_base base
+  base/back_off.cpp
   base/checksum.cpp
-  base/clock.cpp
   base/deadline.cpp
   base/environment.cpp
   base/files.cpp
@@ -9,6 +9,7 @@ halay_library(halay_base base
   base/module.cpp
   base/shape.cpp
   base/tensor.cpp
+  base/tensor_checks.cpp
   base/terminal.cpp
   base/text.cpp
   base/trace.cpp
@@ -43,6 +44,7 @@ halay_library(halay_core core
   backends/cpu/reductions.cpp
   backends/cpu/softmax.cpp
   backends/cpu/threads.cpp
+  data/augmentation.cpp
   data/dataset.cpp
   data/labels.cpp
   data/loader.cpp
@@ -81,6 +83,7 @@ halay_library(halay_core core
   graph/parameters.cpp
   graph/plan.cpp
   graph/program.cpp
+  optim/buckets.cpp
   optim/clipper.cpp
   optim/distributed_optimizer.cpp
   optim/gradient_guard.cpp
@@ -99,11 +102,13 @@ halay_library(halay_core core
   train/run_folder.cpp
   train/run_records.cpp
   train/scattered.cpp
+  train/snapshot.cpp
   train/stepper.cpp
   train/stop_signals.cpp
   train/time_split.cpp
   train/timeline.cpp
   train/trainer.cpp
+  train/weight_file.cpp
   train/weights.cpp)
 target_link_libraries(halay_core
   PUBLIC halay::base

@@ -1,5 +1,4 @@
 halay_library(halay halay context.cpp device_choice.cpp threads.cpp)
-target_include_directories(halay PUBLIC "$<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>")
 target_link_libraries(halay PUBLIC halay::collectives halay::core halay::models
                             PRIVATE spdlog::spdlog)
 
@@ -7,6 +6,7 @@ halay_executable(halay_program
   cli/bench_allreduce.cpp
   cli/bench_train.cpp
   cli/command_line.cpp
+  cli/completion.cpp
   cli/config_file.cpp
   cli/doctor.cpp
   cli/eval.cpp
@@ -17,6 +17,18 @@ halay_executable(halay_program
   cli/main.cpp
   cli/model_flags.cpp
   cli/predict.cpp
+  cli/report/axis.cpp
+  cli/report/chart.cpp
+  cli/report/comparison.cpp
+  cli/report/curve.cpp
+  cli/report/details.cpp
+  cli/report/html.cpp
+  cli/report/json_files.cpp
+  cli/report/leaderboard.cpp
+  cli/report/page.cpp
+  cli/report/report.cpp
+  cli/report/run_record.cpp
+  cli/report/search_record.cpp
   cli/run.cpp
   cli/run_settings.cpp
   cli/search/dispatch.cpp

@@ -1,9 +1,9 @@
-#include "launcher/context.h"
+#include "halay/context.h"
 
 #include "collectives/device/gpu_communicator.h"
 #include "core/base/log.h"
 #include "core/base/text.h"
-#include "core/comm/agreement.h"
+#include "halay/comm/agreement.h"
 #include "launcher/device_choice.h"
 
 namespace halay {

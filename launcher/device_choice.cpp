@@ -5,7 +5,7 @@
 #include "core/backends/cpu/cpu_device.h"
 #include "core/base/environment.h"
 #include "core/base/text.h"
-#include "core/comm/agreement.h"
+#include "halay/comm/agreement.h"
 #include "launcher/threads.h"
 
 namespace halay {

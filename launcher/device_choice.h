@@ -1,7 +1,8 @@
 #pragma once
 
-#include "collectives/session.h"
-#include "launcher/job_options.h"
+#include "core/device/gpu.h"
+#include "halay/job_options.h"
+#include "halay/session.h"
 
 namespace halay {
 

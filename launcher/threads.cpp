@@ -5,7 +5,7 @@
 #include "core/backends/cpu/cores.h"
 #include "core/base/environment.h"
 #include "core/base/text.h"
-#include "core/comm/agreement.h"
+#include "halay/comm/agreement.h"
 
 namespace halay {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "collectives/session.h"
+#include "halay/session.h"
 
 namespace halay {
 

@@ -1,6 +1,6 @@
 halay_library(halay_models models
+  augmentation_choice.cpp
   catalog.cpp
-  definition.cpp
   file/fields.cpp
   file/layer_list.cpp
   file/layer_types.cpp

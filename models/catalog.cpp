@@ -1,4 +1,4 @@
-#include "models/catalog.h"
+#include "halay/models/catalog.h"
 
 namespace halay::models {
 namespace {

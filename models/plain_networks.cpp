@@ -1,7 +1,7 @@
 #include <map>
 
-#include "core/graph/layers.h"
-#include "models/catalog.h"
+#include "halay/graph/layers.h"
+#include "halay/models/catalog.h"
 
 // The models that are one chain of layers.
 namespace halay::models {

@@ -1,6 +1,6 @@
 #include "core/base/text.h"
-#include "core/graph/layers.h"
-#include "models/catalog.h"
+#include "halay/graph/layers.h"
+#include "halay/models/catalog.h"
 
 namespace halay::models {
 namespace {

@@ -3,7 +3,14 @@
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 
-build_dir=${HALAY_BUILD_DIR:-build}
+# In the environment of environment.yml, nothing comes from Debian and no build is shared with it.
+in_conda=false suffix=''
+if [[ -n ${CONDA_PREFIX:-} && -d $CONDA_PREFIX/include/hwy && -d $CONDA_PREFIX/include/oneapi/dnnl ]]; then
+  in_conda=true suffix=-conda
+fi
+build_dir=${HALAY_BUILD_DIR:-build$suffix}
+venv=.venv$suffix
+cmake_options=()
 
 if ((EUID == 0)); then
   export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
@@ -19,14 +26,21 @@ usage() {
   sed -n '2,/^[^#]/s/^# \{0,1\}//p' "$0"
 }
 
+# Prints where Fashion-MNIST is: in Debian's package, or else downloaded.
+fashion_mnist() {
+  local packaged=/usr/share/datasets/fashion-mnist
+  if [[ -d $packaged ]]; then echo $packaged; else scripts/fetch-data fashion-mnist; fi
+}
+
 # build TARGET...
 build() {
   local options=()
   [[ -f $build_dir/CMakeCache.txt ]] || options+=(-G Ninja)
   [[ -z ${CI:-} ]] || options+=(-DHALAY_WARNINGS_AS_ERRORS=ON -DHALAY_SANITIZER_TESTS=ON)
-  if .venv/bin/python -c 'import nanobind' 2>/dev/null; then
-    options+=(-DHALAY_PYTHON=ON "-DPython_EXECUTABLE=$PWD/.venv/bin/python")
+  if $venv/bin/python -c 'import nanobind' 2>/dev/null; then
+    options+=(-DHALAY_PYTHON=ON "-DPython_EXECUTABLE=$PWD/$venv/bin/python")
   fi
-  cmake -S . -B "$build_dir" "${options[@]}" --log-level=WARNING
+  if $in_conda; then options+=("-DCMAKE_PREFIX_PATH=$CONDA_PREFIX"); fi
+  cmake -S . -B "$build_dir" "${options[@]}" "${cmake_options[@]}" --log-level=WARNING
   cmake --build "$build_dir" --parallel "$(nproc)" --target "$@"
 }

@@ -5,8 +5,8 @@
 #include "core/base/environment.h"
 #include "core/base/log.h"
 #include "core/base/text.h"
-#include "core/comm/agreement.h"
 #include "core/comm/staged_communicator.h"
+#include "halay/comm/agreement.h"
 
 namespace halay {
 namespace {

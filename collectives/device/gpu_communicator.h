@@ -1,7 +1,7 @@
 #pragma once
 
-#include "core/comm/communicator.h"
 #include "core/device/gpu.h"
+#include "halay/comm/communicator.h"
 
 namespace halay {
 

@@ -2,7 +2,7 @@
 
 #include <span>
 
-#include "core/comm/collective.h"
+#include "halay/comm/collective.h"
 
 // float32 in 16 bits. For fp16, each block of 512 values is first scaled by a power of two that
 // puts its largest near fp16's: nothing overflows, and only what is 2^39 times smaller is lost.

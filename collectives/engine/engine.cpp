@@ -4,9 +4,9 @@
 #include <utility>
 
 #include "collectives/engine/vigil.h"
-#include "core/base/errors.h"
 #include "core/base/log.h"
 #include "core/base/text.h"
+#include "halay/base/errors.h"
 
 namespace halay::collectives {
 namespace {

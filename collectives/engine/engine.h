@@ -8,7 +8,7 @@
 
 #include "collectives/engine/roll_call.h"
 #include "collectives/engine/runner.h"
-#include "core/comm/communicator.h"
+#include "halay/comm/communicator.h"
 
 namespace halay::collectives {
 

@@ -5,7 +5,7 @@
 #include "collectives/engine/phase.h"
 #include "collectives/schedule/pipeline.h"
 #include "collectives/transport/transport.h"
-#include "core/comm/collective.h"
+#include "halay/comm/collective.h"
 
 namespace halay::collectives {
 

@@ -2,7 +2,7 @@
 
 #include <span>
 
-#include "core/comm/collective.h"
+#include "halay/comm/collective.h"
 
 namespace halay::collectives {
 

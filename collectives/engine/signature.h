@@ -1,7 +1,7 @@
 #pragma once
 
 #include "collectives/transport/transport.h"
-#include "core/comm/collective.h"
+#include "halay/comm/collective.h"
 
 namespace halay::collectives {
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "core/comm/communicator.h"
+#include "halay/comm/communicator.h"
 
 namespace halay::collectives {
 

@@ -3,11 +3,11 @@
 #include <utility>
 
 #include "collectives/named/wire.h"
-#include "core/base/errors.h"
 #include "core/base/log.h"
 #include "core/base/text.h"
 #include "core/base/trace.h"
-#include "core/comm/agreement.h"
+#include "halay/base/errors.h"
+#include "halay/comm/agreement.h"
 
 namespace halay::collectives {
 namespace {

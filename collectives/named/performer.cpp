@@ -6,8 +6,8 @@
 
 #include "collectives/device/gpu_communicator.h"
 #include "collectives/named/adasum.h"
-#include "core/base/errors.h"
 #include "core/base/text.h"
+#include "halay/base/errors.h"
 
 namespace halay::collectives {
 namespace {

@@ -4,8 +4,8 @@
 #include <mutex>
 
 #include "collectives/named/ledger.h"
-#include "core/comm/communicator.h"
 #include "core/device/gpu.h"
+#include "halay/comm/communicator.h"
 
 namespace halay::collectives {
 

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "core/comm/collective.h"
+#include "halay/comm/collective.h"
 
 // Operations that ranks match by name, and may therefore submit in any order.
 namespace halay::collectives {

@@ -2,10 +2,11 @@
 
 #include <utility>
 
-#include "core/base/errors.h"
+#include "core/base/back_off.h"
 #include "core/base/log.h"
 #include "core/base/text.h"
-#include "core/comm/agreement.h"
+#include "halay/base/errors.h"
+#include "halay/comm/agreement.h"
 
 namespace halay::nccl {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <nccl.h>
 
-#include "core/comm/communicator.h"
+#include "halay/comm/communicator.h"
 
 namespace halay::nccl {
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "collectives/schedule/algorithms.h"
-#include "core/comm/collective.h"
+#include "halay/comm/collective.h"
 
 // Which algorithms carry a collective. It is a fixed function of size and layout, so results
 // repeat.

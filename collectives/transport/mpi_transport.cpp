@@ -5,8 +5,8 @@
 #include "collectives/transport/mpi_window.h"
 #include "core/base/deadline.h"
 #include "core/base/environment.h"
-#include "core/base/errors.h"
 #include "core/base/text.h"
+#include "halay/base/errors.h"
 
 namespace halay::collectives {
 namespace {

@@ -7,7 +7,8 @@
 #include <string>
 #include <vector>
 
-#include "core/base/clock.h"
+#include "core/base/back_off.h"
+#include "halay/base/clock.h"
 
 namespace halay::collectives {
 

@@ -5,13 +5,16 @@
 
 namespace halay {
 
+inline bool looks_like_formula(std::string_view text) {
+  const std::size_t start = text.find_first_not_of(" \t\r\n");
+  return start != std::string_view::npos &&
+         std::string_view("=+-@").find(text[start]) != std::string_view::npos;
+}
+
 /// A user's text as one cell of a CSV file. If a spreadsheet would take it for a formula, it gets
 /// an apostrophe in front.
 inline std::string csv_cell(std::string_view text) {
-  const std::size_t start = text.find_first_not_of(" \t\r\n");
-  const bool formula = start != std::string_view::npos &&
-                       std::string_view("=+-@").find(text[start]) != std::string_view::npos;
-  std::string cell = formula ? "'" : "";
+  std::string cell = looks_like_formula(text) ? "'" : "";
   for (const char letter : text) cell.append(letter == '"' ? 2 : 1, letter);
   // Some countries' spreadsheets split at semicolons.
   return cell.find_first_of("\",;\t\r\n") == std::string::npos ? cell : '"' + cell + '"';

@@ -4,7 +4,7 @@
 #include <string>
 #include <thread>
 
-#include "core/base/clock.h"
+#include "halay/base/clock.h"
 
 namespace halay {
 

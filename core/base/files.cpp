@@ -9,8 +9,8 @@
 #include <system_error>
 #include <utility>
 
-#include "core/base/errors.h"
 #include "core/base/text.h"
+#include "halay/base/errors.h"
 
 namespace halay {
 namespace {

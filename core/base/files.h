@@ -2,14 +2,13 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <filesystem>
 #include <span>
 #include <string>
 #include <string_view>
 
-namespace halay {
+#include "halay/base/path.h"
 
-using Path = std::filesystem::path;
+namespace halay {
 
 /// Throws an InputError that reads "<path>: <cause>".
 [[noreturn]] void reject_file(const Path& path, std::string_view cause);

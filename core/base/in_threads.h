@@ -3,7 +3,7 @@
 #include <future>
 #include <vector>
 
-#include "core/base/range.h"
+#include "halay/base/range.h"
 
 namespace halay {
 

@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "core/base/errors.h"
+#include "halay/base/errors.h"
 
 namespace halay {
 

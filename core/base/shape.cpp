@@ -1,4 +1,4 @@
-#include "core/base/shape.h"
+#include "halay/base/shape.h"
 
 #include <functional>
 #include <numeric>

@@ -1,4 +1,4 @@
-#include "core/base/tensor.h"
+#include "halay/base/tensor.h"
 
 namespace halay {
 namespace {

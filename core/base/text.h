@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-#include "core/base/clock.h"
+#include "halay/base/clock.h"
 
 // Helpers for messages. Only source files include this, which keeps fmt out of users' builds.
 namespace halay {

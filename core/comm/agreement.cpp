@@ -1,13 +1,13 @@
-#include "core/comm/agreement.h"
+#include "halay/comm/agreement.h"
 
 #include <algorithm>
 #include <array>
 #include <new>
 #include <utility>
 
-#include "core/base/errors.h"
 #include "core/base/log.h"
 #include "core/base/text.h"
+#include "halay/base/errors.h"
 
 namespace halay {
 namespace {

@@ -1,9 +1,9 @@
-#include "core/comm/collective.h"
+#include "halay/comm/collective.h"
 
 #include <algorithm>
 
-#include "core/base/errors.h"
 #include "core/base/text.h"
+#include "halay/base/errors.h"
 
 namespace halay {
 namespace {

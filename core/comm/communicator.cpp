@@ -1,4 +1,4 @@
-#include "core/comm/communicator.h"
+#include "halay/comm/communicator.h"
 
 namespace halay {
 

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "core/comm/communicator.h"
-#include "core/device/device.h"
+#include "halay/comm/communicator.h"
+#include "halay/device/device.h"
 
 namespace halay {
 

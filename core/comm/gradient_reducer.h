@@ -3,7 +3,7 @@
 #include <span>
 #include <vector>
 
-#include "core/comm/communicator.h"
+#include "halay/comm/communicator.h"
 
 namespace halay {
 

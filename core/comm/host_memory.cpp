@@ -9,7 +9,7 @@
 
 #include "core/base/environment.h"
 #include "core/base/text.h"
-#include "core/comm/agreement.h"
+#include "halay/comm/agreement.h"
 
 namespace halay {
 namespace {

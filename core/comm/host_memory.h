@@ -3,7 +3,7 @@
 #include <memory>
 #include <optional>
 
-#include "core/comm/communicator.h"
+#include "halay/comm/communicator.h"
 
 namespace halay {
 

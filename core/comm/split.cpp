@@ -1,8 +1,8 @@
-#include "core/comm/split.h"
+#include "halay/comm/split.h"
 
-#include "core/base/errors.h"
 #include "core/base/text.h"
-#include "core/comm/agreement.h"
+#include "halay/base/errors.h"
+#include "halay/comm/agreement.h"
 
 namespace halay {
 

@@ -3,7 +3,7 @@
 #include <vector>
 
 #include "core/comm/device_communicator.h"
-#include "core/device/device.h"
+#include "halay/device/device.h"
 
 namespace halay {
 

@@ -1,12 +1,12 @@
-#include "core/data/dataset.h"
+#include "halay/data/dataset.h"
 
 #include <algorithm>
 #include <numeric>
 
-#include "core/base/errors.h"
-#include "core/base/range.h"
 #include "core/base/text.h"
-#include "core/data/sampler.h"
+#include "halay/base/errors.h"
+#include "halay/base/range.h"
+#include "halay/data/sampler.h"
 
 namespace halay {
 namespace {

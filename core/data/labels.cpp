@@ -4,6 +4,7 @@
 #include <cmath>
 #include <map>
 
+#include "core/base/files.h"
 #include "core/base/text.h"
 #include "core/data/unicode.h"
 

@@ -2,7 +2,7 @@
 
 #include <functional>
 
-#include "core/data/open.h"
+#include "halay/data/open.h"
 
 namespace halay {
 

@@ -1,11 +1,11 @@
-#include "core/data/loader.h"
+#include "halay/data/loader.h"
 
 #include <algorithm>
 
-#include "core/base/errors.h"
 #include "core/base/in_threads.h"
 #include "core/base/text.h"
 #include "core/base/trace.h"
+#include "halay/base/errors.h"
 
 namespace halay {
 namespace {

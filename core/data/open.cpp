@@ -1,6 +1,7 @@
-#include "core/data/open.h"
+#include "halay/data/open.h"
 
 #include "core/base/checksum.h"
+#include "core/base/files.h"
 #include "core/base/text.h"
 #include "core/data/readers/readers.h"
 

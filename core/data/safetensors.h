@@ -1,11 +1,9 @@
 #pragma once
 
 #include "core/base/files.h"
-#include "core/base/tensor.h"
+#include "halay/base/tensor.h"
 
 namespace halay {
-
-using Metadata = std::map<std::string, std::string>;
 
 /// The content of a safetensors file.
 struct TensorFile {

@@ -8,13 +8,14 @@
 #include <utility>
 
 #include "core/base/checksum.h"
-#include "core/base/errors.h"
-#include "core/base/half.h"
+#include "core/base/files.h"
 #include "core/base/json.h"
-#include "core/base/range.h"
 #include "core/base/text.h"
 #include "core/data/safetensors.h"
 #include "core/data/safetensors_format.h"
+#include "halay/base/errors.h"
+#include "halay/base/half.h"
+#include "halay/base/range.h"
 
 namespace halay {
 namespace {

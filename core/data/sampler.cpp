@@ -1,8 +1,8 @@
-#include "core/data/sampler.h"
+#include "halay/data/sampler.h"
 
 #include <numeric>
 
-#include "core/base/errors.h"
+#include "halay/base/errors.h"
 
 namespace halay {
 namespace {

@@ -1,7 +1,8 @@
-#include "core/data/schema.h"
+#include "halay/data/schema.h"
 
 #include <algorithm>
 
+#include "core/base/files.h"
 #include "core/base/json.h"
 
 namespace halay {

@@ -7,6 +7,7 @@
 #include <array>
 #include <memory>
 
+#include "core/base/files.h"
 #include "core/base/text.h"
 
 namespace halay {

@@ -1,4 +1,6 @@
-#include "core/device/device.h"
+#include "halay/device/device.h"
+
+#include "core/base/back_off.h"
 
 namespace halay {
 

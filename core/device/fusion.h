@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "core/device/kernel.h"
+#include "halay/device/kernel.h"
 
 // Pairs of ops that can be one, which saves a pass over memory.
 namespace halay::ops {

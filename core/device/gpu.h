@@ -1,16 +1,10 @@
 #pragma once
 
 #include "core/base/module.h"
-#include "core/device/device.h"
+#include "halay/device/device.h"
+#include "halay/device/gpu_options.h"
 
 namespace halay {
-
-struct GpuOptions {
-  /// Lets convolutions and matrix products round their factors to 10 bits, on Ampere and later.
-  bool tf32 = false;
-  /// Keeps to algorithms that give the same bits each time.
-  bool deterministic = true;
-};
 
 class Gpu : public Device {
  public:

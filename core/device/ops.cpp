@@ -1,4 +1,4 @@
-#include "core/device/ops.h"
+#include "halay/device/ops.h"
 
 namespace halay::ops {
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "core/device/device.h"
+#include "halay/device/device.h"
 
 namespace halay {
 

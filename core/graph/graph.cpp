@@ -1,9 +1,9 @@
-#include "core/graph/graph.h"
+#include "halay/graph/graph.h"
 
 #include <algorithm>
 
-#include "core/base/errors.h"
 #include "core/base/text.h"
+#include "halay/base/errors.h"
 
 namespace halay {
 

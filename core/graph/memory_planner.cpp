@@ -4,7 +4,7 @@
 #include <map>
 #include <numeric>
 
-#include "core/device/buffer.h"
+#include "halay/device/buffer.h"
 
 namespace halay {
 

@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "core/base/range.h"
+#include "halay/base/range.h"
 
 namespace halay {
 

@@ -1,11 +1,15 @@
-#include "core/graph/model.h"
+#include "halay/graph/model.h"
 
 #include <algorithm>
+#include <map>
 #include <set>
 #include <utility>
 
-#include "core/base/errors.h"
+#include "core/base/tensor_checks.h"
 #include "core/base/text.h"
+#include "core/device/workspace.h"
+#include "core/graph/program.h"
+#include "halay/base/errors.h"
 
 namespace halay {
 namespace {
@@ -17,6 +21,15 @@ Graph completed(Graph graph) {
 
 }  // namespace
 
+struct Model::Compiled {
+  explicit Compiled(Device& device) : activations(device), spare_inputs(device) {}
+
+  /// Shared by all programs, and as large as the largest needs.
+  Workspace activations;
+  Workspace spare_inputs;
+  std::map<PassSpec, Program> programs;
+};
+
 Model::Model(Graph graph, Device& device, const ModelOptions& options)
     : graph_(completed(std::move(graph))),
       layout_(options.split != nullptr
@@ -27,11 +40,12 @@ Model::Model(Graph graph, Device& device, const ModelOptions& options)
       weights_(device.allocate(layout_.elements(), DataType::kFloat32)),
       gradients_(device.allocate(layout_.elements(), DataType::kFloat32)),
       totals_(device.allocate(kTotals, DataType::kFloat64)),
-      activations_(device),
-      spare_inputs_(device) {
+      compiled_(std::make_unique<Compiled>(device)) {
   if (options.passes < 1) throw InputError("a batch takes at least one pass");
   layout_.write(device_, weights(), layout_.initial_values(options.seed));
 }
+
+Model::~Model() = default;
 
 template <class Body>
 void Model::for_each_pass(std::int64_t samples, std::int64_t passes, const Body& body) {
@@ -102,8 +116,8 @@ std::vector<float> Model::outputs(std::span<const float> samples) {
 }
 
 BufferView Model::spare_inputs(std::int64_t elements) {
-  spare_inputs_.reserve(elements * bytes_per_element(DataType::kFloat32));
-  return {spare_inputs_.at(), elements, DataType::kFloat32, device_.memory()};
+  compiled_->spare_inputs.reserve(elements * bytes_per_element(DataType::kFloat32));
+  return {compiled_->spare_inputs.at(), elements, DataType::kFloat32, device_.memory()};
 }
 
 NamedTensors Model::extra_state() const {
@@ -186,11 +200,12 @@ void Model::check(const Batch& batch) const {
 }
 
 Program& Model::program_for(const PassSpec& pass) {
-  if (const auto found = programs_.find(pass); found != programs_.end()) return found->second;
+  auto& programs = compiled_->programs;
+  if (const auto found = programs.find(pass); found != programs.end()) return found->second;
   Program program(make_plan(graph_, layout_, pass), device_,
                   options_.split != nullptr ? &options_.split->shards() : nullptr);
-  activations_.reserve(program.activation_bytes());
-  return programs_.emplace(pass, std::move(program)).first->second;
+  compiled_->activations.reserve(program.activation_bytes());
+  return programs.emplace(pass, std::move(program)).first->second;
 }
 
 void Model::run(Program& program, const Batch& batch, Range rows, BufferView totals,
@@ -204,7 +219,7 @@ void Model::run(Program& program, const Batch& batch, Range rows, BufferView tot
   }
   const Program::Bases bases{inputs.data,    batch.labels.slice(rows).data,
                              weights().data, gradients().data,
-                             totals.data,    activations_.at()};
+                             totals.data,    compiled_->activations.at()};
   const Frame frame{.seed = options_.seed,
                     .step = batch.step,
                     .first_sample = batch.first_sample + rows.begin,

@@ -2,7 +2,7 @@
 
 #include <compare>
 
-#include "core/graph/parameters.h"
+#include "halay/graph/parameters.h"
 
 namespace halay {
 

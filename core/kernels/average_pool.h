@@ -1,7 +1,7 @@
 #pragma once
 
-#include "core/base/range.h"
-#include "core/device/kernel.h"
+#include "halay/base/range.h"
+#include "halay/device/kernel.h"
 
 // The arithmetic is in average_pool-inl.h. A row is a pixel of the tensor that is written.
 namespace halay::kernels {

@@ -3,8 +3,8 @@
 #include <cmath>
 #include <cstdint>
 
-#include "core/base/random.h"
-#include "core/device/kernel.h"
+#include "halay/base/random.h"
+#include "halay/device/kernel.h"
 
 // The element-wise ops as flat arguments: `bind` works out, on the host, all that one launch
 // needs. The arithmetic on those arguments is in elementwise-inl.h.

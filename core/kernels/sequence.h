@@ -1,6 +1,6 @@
 #pragma once
 
-#include "core/device/kernel.h"
+#include "halay/device/kernel.h"
 
 // The kernels of recurrent models. Their arithmetic is in sequence-inl.h.
 namespace halay::kernels {

@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "core/graph/model.h"
+#include "halay/graph/model.h"
 
 namespace halay {
 

@@ -1,9 +1,14 @@
-#include "core/optim/distributed_optimizer.h"
+#include "halay/optim/distributed_optimizer.h"
 
-#include "core/base/errors.h"
 #include "core/base/text.h"
 #include "core/base/trace.h"
-#include "core/comm/agreement.h"
+#include "core/comm/gradient_reducer.h"
+#include "core/optim/buckets.h"
+#include "core/optim/clipper.h"
+#include "core/optim/gradient_guard.h"
+#include "core/optim/periodic_sync.h"
+#include "halay/base/errors.h"
+#include "halay/comm/agreement.h"
 
 namespace halay {
 namespace {
@@ -23,8 +28,8 @@ std::vector<Range> buckets_for(const Model& model, const DistributedOptions& opt
 }
 
 /// On CPUs, the gradients move to memory that the ranks of a host share.
-GradientReducer reducer_for(Model& model, Communicator& group, const DistributedOptions& options,
-                            bool any_gpu) {
+std::unique_ptr<GradientReducer> reducer_for(Model& model, Communicator& group,
+                                             const DistributedOptions& options, bool any_gpu) {
   const bool local_steps = options.sync.every > 0;
   if (local_steps && (model.options().split != nullptr || model.options().sync_batch_norm)) {
     throw_on_every_rank(InputError(
@@ -32,9 +37,9 @@ GradientReducer reducer_for(Model& model, Communicator& group, const Distributed
   }
   if (!any_gpu && group.size() > 1)
     model.move_gradients(group.allocate(model.layout().elements(), DataType::kFloat32));
-  return {model.gradients(),
-          local_steps ? std::vector<Range>() : buckets_for(model, options, any_gpu), group,
-          options.compression, model.layout().trained_elements()};
+  return std::make_unique<GradientReducer>(
+      model.gradients(), local_steps ? std::vector<Range>() : buckets_for(model, options, any_gpu),
+      group, options.compression, model.layout().trained_elements());
 }
 
 void broadcast_arena(const Model& model, BufferView arena, Communicator& group, int root) {
@@ -56,23 +61,6 @@ void timed(Seconds& total, const Wait& wait) {
 }
 
 }  // namespace
-
-std::vector<Range> gradient_buckets(const ParameterLayout& layout, std::int64_t bucket_bytes,
-                                    Compression compression) {
-  // A cut lies only between layers, since a layer's gradients are ready together.
-  std::vector<std::int64_t> ends;
-  const std::vector<Parameter>& parameters = layout.parameters();
-  for (std::size_t next = 1; next < parameters.size() && !parameters[next].spec.statistic; ++next) {
-    if (parameters[next].node != parameters[next - 1].node)
-      ends.push_back(parameters[next].range.begin);
-  }
-  // Statistics are never compressed, which takes a bucket of their own.
-  ends.push_back(compression == Compression::kNone ? layout.elements() : layout.trained_elements());
-  std::vector<Range> buckets =
-      plan_buckets(ends, bucket_bytes / bytes_per_element(DataType::kFloat32));
-  if (ends.back() < layout.elements()) buckets.push_back({ends.back(), layout.elements()});
-  return buckets;
-}
 
 DistributedOptimizer::DistributedOptimizer(Optimizer local, Model& model, Communicator& group,
                                            const DistributedOptions& options)
@@ -96,8 +84,9 @@ DistributedOptimizer::DistributedOptimizer(Optimizer local, Model& model, Commun
       operands.state.push_back(slot_for(state_.back().view()));
     }
   });
-  if (options.clip_norm > 0) clipper_.emplace(model, options.clip_norm);
-  if (options.sync.every > 0) sync_.emplace(model, group, options.sync, options.compression);
+  if (options.clip_norm > 0) clipper_ = std::make_unique<Clipper>(model, options.clip_norm);
+  if (options.sync.every > 0)
+    sync_ = std::make_unique<PeriodicSync>(model, group, options.sync, options.compression);
   kernels_.push_back(local_.compile(device, operands));
   if (const Range statistics{trained.end, model.layout().elements()}; !statistics.empty()) {
     kernels_.push_back(
@@ -108,7 +97,8 @@ DistributedOptimizer::DistributedOptimizer(Optimizer local, Model& model, Commun
   for (KeptScore& kept : scores_) {
     kept = {device.allocate_staging(Model::kTotals + 1, DataType::kFloat64), device.make_event()};
   }
-  guard_.emplace(model, buckets_for(model, options, any_gpu_), group.rank());
+  guard_ =
+      std::make_unique<GradientGuard>(model, buckets_for(model, options, any_gpu_), group.rank());
   model.set_listener(this);
 }
 
@@ -124,10 +114,10 @@ void DistributedOptimizer::on_start(std::int64_t samples) {
 }
 
 void DistributedOptimizer::on_gradients_ready(std::int64_t elements) {
-  if (phase_ == Phase::kForward) reducer_.add(model_.totals());
+  if (phase_ == Phase::kForward) reducer_->add(model_.totals());
   phase_ = Phase::kReducing;
   guard_->search_through(elements);
-  reducer_.mark_ready(elements);
+  reducer_->mark_ready(elements);
 }
 
 void DistributedOptimizer::on_exchange(BufferView values) {
@@ -136,10 +126,10 @@ void DistributedOptimizer::on_exchange(BufferView values) {
 
 void DistributedOptimizer::step() {
   if (phase_ != Phase::kReducing) throw InputError("step was called before forward_backward");
-  reducer_.add(guard_->finding(), ReduceOp::kMin);
+  reducer_->add(guard_->finding(), ReduceOp::kMin);
   guard_->rewind();
   timed(waited_, [&] {
-    reducer_.finish();
+    reducer_->finish();
     reduce_over_parts();
   });
   const trace::Span span("update");
@@ -214,6 +204,10 @@ std::map<std::string, BufferView> DistributedOptimizer::own_state() const {
   for (const auto& [name, arena] : sync_->common_state()) arenas.erase(name);
   arenas[""] = sync_->own_weights();
   return arenas;
+}
+
+BufferView DistributedOptimizer::replicated() const {
+  return sync_ ? sync_->anchor() : model_.weights();
 }
 
 void DistributedOptimizer::broadcast_state(int root) {

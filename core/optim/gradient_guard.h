@@ -1,6 +1,6 @@
 #pragma once
 
-#include "core/graph/model.h"
+#include "halay/graph/model.h"
 
 namespace halay {
 

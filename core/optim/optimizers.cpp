@@ -1,4 +1,4 @@
-#include "core/optim/optimizers.h"
+#include "halay/optim/optimizers.h"
 
 // State has PyTorch's names.
 namespace halay {

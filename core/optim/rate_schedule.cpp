@@ -1,4 +1,4 @@
-#include "core/optim/rate_schedule.h"
+#include "halay/optim/rate_schedule.h"
 
 #include <cmath>
 #include <numbers>

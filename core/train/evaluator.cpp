@@ -1,4 +1,4 @@
-#include "core/train/evaluator.h"
+#include "halay/train/evaluator.h"
 
 #include <algorithm>
 #include <bit>

@@ -3,6 +3,7 @@
 #include <chrono>
 #include <filesystem>
 
+#include "core/base/files.h"
 #include "core/base/text.h"
 
 // The few messages of TensorBoard's event.proto and summary.proto that are needed here do not

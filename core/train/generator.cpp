@@ -1,10 +1,10 @@
-#include "core/train/generator.h"
+#include "halay/train/generator.h"
 
 #include <unordered_map>
 
-#include "core/base/random.h"
 #include "core/data/words.h"
 #include "core/train/logits.h"
+#include "halay/base/random.h"
 
 namespace halay {
 namespace {

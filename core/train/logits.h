@@ -6,7 +6,7 @@
 #include <span>
 #include <vector>
 
-#include "core/base/errors.h"
+#include "halay/base/errors.h"
 
 // What is made of one sample's outputs on the host.
 namespace halay {

@@ -5,6 +5,7 @@
 #include <cmath>
 #include <fstream>
 
+#include "core/base/files.h"
 #include "core/base/text.h"
 
 namespace halay {

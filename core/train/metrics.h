@@ -1,7 +1,7 @@
 #pragma once
 
 #include "core/base/files.h"
-#include "core/graph/score.h"
+#include "halay/graph/score.h"
 
 namespace halay {
 

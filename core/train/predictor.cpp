@@ -1,11 +1,12 @@
-#include "core/train/predictor.h"
+#include "halay/train/predictor.h"
 
 #include "core/base/csv_cell.h"
+#include "core/base/files.h"
 #include "core/base/text.h"
-#include "core/comm/agreement.h"
 #include "core/data/unicode.h"
-#include "core/train/evaluator.h"
 #include "core/train/logits.h"
+#include "halay/comm/agreement.h"
+#include "halay/train/evaluator.h"
 
 namespace halay {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <optional>
 
-#include "core/base/clock.h"
 #include "core/train/metrics.h"
+#include "halay/base/clock.h"
 
 namespace halay {
 

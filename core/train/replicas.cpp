@@ -1,11 +1,11 @@
-#include "core/train/replicas.h"
+#include "halay/train/replicas.h"
 
 #include <algorithm>
 #include <utility>
 
 #include "core/base/checksum.h"
 #include "core/base/text.h"
-#include "core/comm/agreement.h"
+#include "halay/comm/agreement.h"
 
 namespace halay {
 

@@ -4,11 +4,12 @@
 
 #include <thread>
 
-#include "core/base/clock.h"
 #include "core/base/environment.h"
-#include "core/base/errors.h"
+#include "core/base/files.h"
 #include "core/base/text.h"
-#include "core/train/weights.h"
+#include "core/train/weight_file.h"
+#include "halay/base/clock.h"
+#include "halay/base/errors.h"
 
 namespace halay {
 namespace {

@@ -5,6 +5,7 @@
 #include <ctime>
 
 #include "core/base/environment.h"
+#include "core/base/files.h"
 
 namespace halay {
 namespace {

@@ -3,9 +3,10 @@
 #include <array>
 #include <exception>
 
-#include "core/base/errors.h"
-#include "core/comm/agreement.h"
-#include "core/train/weights.h"
+#include "core/base/tensor_checks.h"
+#include "core/train/weight_file.h"
+#include "halay/base/errors.h"
+#include "halay/comm/agreement.h"
 
 namespace halay {
 

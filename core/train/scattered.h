@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "core/graph/model.h"
+#include "halay/graph/model.h"
 
 namespace halay {
 

@@ -2,7 +2,7 @@
 
 #include <functional>
 
-#include "core/optim/distributed_optimizer.h"
+#include "halay/optim/distributed_optimizer.h"
 
 namespace halay {
 

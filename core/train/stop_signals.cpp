@@ -1,4 +1,4 @@
-#include "core/train/stop_signals.h"
+#include "halay/train/stop_signals.h"
 
 #include <atomic>
 #include <csignal>

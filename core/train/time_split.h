@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "core/comm/communicator.h"
+#include "halay/comm/communicator.h"
 
 namespace halay {
 

@@ -1,13 +1,14 @@
-#include "core/train/timeline.h"
+#include "halay/train/timeline.h"
 
 #include <nlohmann/json.hpp>
 
 #include <numeric>
 
-#include "core/base/errors.h"
+#include "core/base/files.h"
 #include "core/base/text.h"
 #include "core/base/trace.h"
-#include "core/comm/agreement.h"
+#include "halay/base/errors.h"
+#include "halay/comm/agreement.h"
 
 namespace halay {
 namespace {
@@ -50,7 +51,7 @@ Timeline::Timeline(Path path, Communicator& group) : path_(std::move(path)), gro
     try {
       if (path_.has_parent_path()) make_folder(path_.parent_path());
       File::create(path_);
-      file_ = File::open_to_append(path_);
+      file_ = std::make_unique<File>(File::open_to_append(path_));
       append("{\"traceEvents\":[\n" + labels_of(group));
     } catch (const Error& error) {
       throw InputError(error.what());

@@ -3,17 +3,18 @@
 #include <cmath>
 #include <future>
 
-#include "core/base/errors.h"
 #include "core/base/log.h"
+#include "core/base/stopped.h"
 #include "core/base/terminal.h"
 #include "core/base/text.h"
 #include "core/base/trace.h"
-#include "core/comm/agreement.h"
 #include "core/train/progress.h"
-#include "core/train/replicas.h"
 #include "core/train/stepper.h"
-#include "core/train/stop_signals.h"
 #include "core/train/time_split.h"
+#include "halay/base/errors.h"
+#include "halay/comm/agreement.h"
+#include "halay/train/replicas.h"
+#include "halay/train/stop_signals.h"
 
 namespace halay {
 namespace {

@@ -1,12 +1,12 @@
 #pragma once
 
-#include "core/optim/rate_schedule.h"
 #include "core/train/best_score.h"
-#include "core/train/checkpoint.h"
-#include "core/train/evaluator.h"
 #include "core/train/metrics.h"
 #include "core/train/run_records.h"
-#include "core/train/timeline.h"
+#include "core/train/snapshot.h"
+#include "halay/optim/rate_schedule.h"
+#include "halay/train/evaluator.h"
+#include "halay/train/timeline.h"
 
 namespace halay {
 

@@ -1,8 +1,8 @@
 #include <nlohmann/json.hpp>
 
-#include "core/base/errors.h"
 #include "core/base/text.h"
-#include "core/comm/agreement.h"
+#include "halay/base/errors.h"
+#include "halay/comm/agreement.h"
 #include "launcher/cli/command.h"
 #include "launcher/cli/job_flags.h"
 #include "launcher/cli/median.h"

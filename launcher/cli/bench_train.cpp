@@ -7,12 +7,12 @@
 #include "core/base/text.h"
 #include "core/train/stepper.h"
 #include "halay/halay.h"
+#include "halay/models/model_file.h"
 #include "launcher/cli/command.h"
 #include "launcher/cli/job_flags.h"
 #include "launcher/cli/median.h"
 #include "launcher/cli/model_flags.h"
 #include "launcher/cli/run_settings.h"
-#include "models/file/model_file.h"
 
 namespace halay::cli {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "collectives/session.h"
+#include "halay/session.h"
 #include "launcher/cli/flags.h"
 
 namespace halay::cli {
@@ -18,6 +18,8 @@ struct Command {
   /// Flags that set one thing in different ways. If the command line has one of a set, the config
   /// file's are all dropped.
   std::vector<std::vector<std::string>> rivals;
+  /// Whether words that are no flags are allowed, as `Flags::operands`.
+  bool takes_operands = false;
   /// Runs on every rank.
   void (*run)(const std::shared_ptr<Session>& session, const Flags& flags) = nullptr;
 };
@@ -27,6 +29,7 @@ Command eval_command();
 Command predict_command();
 Command generate_command();
 Command search_command();
+Command report_command();
 Command bench_allreduce_command();
 Command bench_train_command();
 Command doctor_command();

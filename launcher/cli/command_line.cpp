@@ -6,8 +6,8 @@
 
 #include <algorithm>
 
-#include "core/base/errors.h"
 #include "core/base/text.h"
+#include "halay/base/errors.h"
 #include "launcher/cli/config_file.h"
 
 namespace halay::cli {
@@ -96,6 +96,10 @@ Flags parse_flags(const Command& command, const std::vector<std::string>& argume
     flags.values[given.key()] = parse_value(*find_flag(command.groups, given.key()), given.value());
   }
   for (const std::string& stray : parsed.unmatched()) {
+    if (command.takes_operands && !stray.starts_with('-')) {
+      flags.operands.push_back(stray);
+      continue;
+    }
     // cxxopts splits "-epochs" into letters; the message shows what was typed.
     const auto typed = std::find_if(arguments.begin(), arguments.end(), [&](const auto& argument) {
       return argument == stray || (stray.size() == 2 && argument.starts_with(stray));

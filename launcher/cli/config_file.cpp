@@ -3,9 +3,10 @@
 #include <algorithm>
 #include <sstream>
 
-#include "core/base/errors.h"
+#include "core/base/files.h"
 #include "core/base/text.h"
 #include "core/data/toml_file.h"
+#include "halay/base/errors.h"
 
 namespace halay::cli {
 namespace {

@@ -2,10 +2,12 @@
 
 #include "core/backends/cpu/cores.h"
 #include "core/backends/cpu/cpu_device.h"
+#include "core/base/back_off.h"
 #include "core/base/environment.h"
 #include "core/base/module.h"
 #include "core/base/text.h"
-#include "core/comm/agreement.h"
+#include "core/device/gpu.h"
+#include "halay/comm/agreement.h"
 #include "launcher/cli/command.h"
 #include "launcher/cli/job_flags.h"
 #include "launcher/cli/median.h"

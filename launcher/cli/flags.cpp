@@ -5,8 +5,8 @@
 #include <cmath>
 #include <numeric>
 
-#include "core/base/errors.h"
 #include "core/base/text.h"
+#include "halay/base/errors.h"
 
 namespace halay::cli {
 namespace {

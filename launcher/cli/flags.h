@@ -57,6 +57,7 @@ std::string suggest_flag(const std::vector<FlagGroup>& groups, const std::string
 /// The flags that were given, by name.
 struct Flags {
   std::map<std::string, FlagValue> values;
+  std::vector<std::string> operands;
 
   bool has(const std::string& name) const { return values.contains(name); }
   bool on(const std::string& name) const { return get<bool>(name).value_or(false); }

@@ -2,9 +2,9 @@
 
 #include <iostream>
 
-#include "core/base/errors.h"
 #include "core/base/text.h"
-#include "core/comm/agreement.h"
+#include "halay/base/errors.h"
+#include "halay/comm/agreement.h"
 
 namespace halay::cli {
 

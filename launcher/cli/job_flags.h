@@ -1,8 +1,8 @@
 #pragma once
 
-#include "core/train/timeline.h"
+#include "halay/context.h"
+#include "halay/train/timeline.h"
 #include "launcher/cli/flags.h"
-#include "launcher/context.h"
 
 // What all commands share.
 namespace halay::cli {

@@ -2,10 +2,11 @@
 
 #include "core/base/environment.h"
 #include "core/base/text.h"
-#include "core/comm/agreement.h"
-#include "core/train/weights.h"
+#include "core/train/weight_file.h"
+#include "halay/comm/agreement.h"
 #include "launcher/cli/job_flags.h"
 #include "launcher/cli/model_flags.h"
+#include "models/augmentation_choice.h"
 
 namespace halay::cli {
 namespace {

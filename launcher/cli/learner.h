@@ -2,11 +2,11 @@
 
 #include <optional>
 
-#include "core/data/loader.h"
 #include "core/data/safetensors.h"
-#include "core/optim/distributed_optimizer.h"
+#include "halay/context.h"
+#include "halay/data/loader.h"
+#include "halay/optim/distributed_optimizer.h"
 #include "launcher/cli/run_settings.h"
-#include "launcher/context.h"
 
 namespace halay::cli {
 

@@ -1,12 +1,14 @@
 #include <csignal>
 #include <iostream>
 
-#include "core/base/errors.h"
 #include "core/base/log.h"
+#include "core/base/stopped.h"
 #include "core/base/text.h"
-#include "core/comm/agreement.h"
-#include "core/train/stop_signals.h"
+#include "halay/base/errors.h"
+#include "halay/comm/agreement.h"
+#include "halay/train/stop_signals.h"
 #include "launcher/cli/command_line.h"
+#include "launcher/cli/completion.h"
 #include "launcher/cli/job_flags.h"
 #include "launcher/exit_status.h"
 
@@ -18,9 +20,9 @@ int status_for(const std::exception& error) {
 }
 
 std::vector<Command> all_commands() {
-  return {train_command(),           eval_command(),        predict_command(),
-          generate_command(),        search_command(),      run_command(),
-          bench_allreduce_command(), bench_train_command(), doctor_command()};
+  return {train_command(),       eval_command(),   predict_command(), generate_command(),
+          search_command(),      report_command(), run_command(),     bench_allreduce_command(),
+          bench_train_command(), doctor_command()};
 }
 
 void dispatch(const std::shared_ptr<Session>& session, const std::vector<std::string>& arguments) {
@@ -68,14 +70,22 @@ Seconds timeout_in(const std::vector<std::string>& arguments) {
   }
 }
 
+int print_completions(const std::vector<std::string>& arguments) {
+  for (const std::string& word :
+       completions(all_commands(), {arguments.begin() + 1, arguments.end()}))
+    std::cout << word << '\n';
+  return kExitDone;
+}
+
 int run(const std::vector<std::string>& arguments) {
   // A write past the file size limit then fails with a message, instead of killing the rank.
   (void)std::signal(SIGXFSZ, SIG_IGN);
   std::shared_ptr<Session> session;
   try {
     const std::string first = arguments.empty() ? "" : arguments[0];
-    // The supervisor is no rank, also inside a SLURM allocation.
+    // These two are no ranks, also inside a SLURM allocation.
     if (first == "run") return supervise_from(arguments);
+    if (first == "--complete") return print_completions(arguments);
     if (first == "train" || first == "search") catch_stop_signals();
     session = std::make_shared<Session>(timeout_in(arguments));
     return run_and_close(session, arguments);

@@ -1,6 +1,7 @@
 #include "launcher/cli/model_flags.h"
 
 #include "core/base/text.h"
+#include "core/train/weight_file.h"
 #include "halay/halay.h"
 
 namespace halay::cli {

@@ -2,11 +2,11 @@
 
 #include <memory>
 
-#include "core/comm/communicator.h"
-#include "core/comm/split.h"
 #include "core/data/safetensors.h"
+#include "halay/comm/communicator.h"
+#include "halay/comm/split.h"
+#include "halay/models/definition.h"
 #include "launcher/cli/flags.h"
-#include "models/definition.h"
 
 // The flags that choose a model, and say how its data is read.
 namespace halay::cli {

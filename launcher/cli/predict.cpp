@@ -1,3 +1,4 @@
+#include "core/base/files.h"
 #include "core/base/log.h"
 #include "core/base/text.h"
 #include "launcher/cli/command.h"

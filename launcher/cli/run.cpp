@@ -2,9 +2,10 @@
 #include <iostream>
 
 #include "core/base/environment.h"
-#include "core/base/errors.h"
+#include "core/base/files.h"
 #include "core/base/text.h"
 #include "core/data/unicode.h"
+#include "halay/base/errors.h"
 #include "launcher/cli/command_line.h"
 #include "launcher/exit_status.h"
 #include "launcher/supervisor/supervisor.h"

@@ -4,11 +4,12 @@
 
 #include <utility>
 
-#include "core/base/errors.h"
 #include "core/base/log.h"
 #include "core/base/text.h"
+#include "halay/base/errors.h"
+#include "halay/models/model_file.h"
 #include "launcher/cli/model_flags.h"
-#include "models/file/model_file.h"
+#include "models/augmentation_choice.h"
 
 namespace halay::cli {
 namespace {

@@ -1,11 +1,12 @@
 #pragma once
 
-#include "core/data/sampler.h"
-#include "core/graph/model.h"
-#include "core/optim/distributed_optimizer.h"
-#include "core/optim/rate_schedule.h"
+#include "halay/data/sampler.h"
+#include "halay/graph/model.h"
+#include "halay/models/definition.h"
+#include "halay/optim/distributed_optimizer.h"
+#include "halay/optim/rate_schedule.h"
 #include "launcher/cli/flags.h"
-#include "models/definition.h"
+#include "models/augmentation_choice.h"
 
 namespace halay::cli {
 

@@ -4,7 +4,7 @@
 
 #include "core/base/log.h"
 #include "core/base/text.h"
-#include "core/train/generator.h"
+#include "halay/train/generator.h"
 #include "launcher/cli/job_flags.h"
 
 namespace halay::cli {

@@ -1,8 +1,8 @@
 #pragma once
 
-#include "core/comm/communicator.h"
-#include "core/data/dataset.h"
-#include "core/graph/model.h"
+#include "halay/comm/communicator.h"
+#include "halay/data/dataset.h"
+#include "halay/graph/model.h"
 
 namespace halay::cli {
 

@@ -3,6 +3,7 @@
 #include "core/base/log.h"
 #include "core/base/text.h"
 #include "core/train/run_folder.h"
+#include "core/train/snapshot.h"
 #include "core/train/trainer.h"
 #include "halay/halay.h"
 #include "launcher/cli/command.h"

@@ -1,8 +1,11 @@
 #include "launcher/cli/trained_model.h"
 
+#include "core/base/files.h"
 #include "core/base/log.h"
 #include "core/base/text.h"
+#include "core/train/weight_file.h"
 #include "launcher/cli/job_flags.h"
+#include "models/augmentation_choice.h"
 
 namespace halay::cli {
 

@@ -4,9 +4,9 @@
 #include <filesystem>
 #include <utility>
 
-#include "core/base/errors.h"
 #include "core/base/log.h"
 #include "core/base/text.h"
+#include "halay/base/errors.h"
 
 namespace halay::supervisor {
 namespace {

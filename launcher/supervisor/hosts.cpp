@@ -4,9 +4,9 @@
 #include <charconv>
 #include <sstream>
 
-#include "core/base/errors.h"
 #include "core/base/text.h"
 #include "core/data/unicode.h"
+#include "halay/base/errors.h"
 
 namespace halay::supervisor {
 namespace {

@@ -9,8 +9,8 @@
 #include <csignal>
 #include <cstring>
 
-#include "core/base/errors.h"
 #include "core/base/text.h"
+#include "halay/base/errors.h"
 
 namespace halay::supervisor {
 namespace {

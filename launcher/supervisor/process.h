@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "core/base/clock.h"
+#include "halay/base/clock.h"
 
 namespace halay::supervisor {
 

@@ -9,9 +9,9 @@
 #include <utility>
 
 #include "core/base/environment.h"
-#include "core/base/errors.h"
 #include "core/base/log.h"
 #include "core/base/text.h"
+#include "halay/base/errors.h"
 #include "launcher/exit_status.h"
 #include "launcher/supervisor/host_pool.h"
 

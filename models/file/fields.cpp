@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/base/files.h"
 #include "core/base/text.h"
 #include "core/data/unicode.h"
 

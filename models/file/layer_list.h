@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "core/graph/graph.h"
+#include "halay/graph/graph.h"
 #include "models/file/layer_types.h"
 
 namespace halay::models {

@@ -1,6 +1,6 @@
 #include "models/file/layer_types.h"
 
-#include "core/graph/layers.h"
+#include "halay/graph/layers.h"
 
 namespace halay::models {
 namespace {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "models/definition.h"
+#include "halay/models/definition.h"
 #include "models/file/fields.h"
 
 namespace halay::models {

@@ -1,11 +1,13 @@
-#include "models/file/model_file.h"
+#include "halay/models/model_file.h"
 
 #include <sstream>
 
 #include "core/base/checksum.h"
-#include "core/base/errors.h"
+#include "core/base/files.h"
 #include "core/base/text.h"
 #include "core/data/unicode.h"
+#include "halay/base/errors.h"
+#include "models/augmentation_choice.h"
 #include "models/file/layer_list.h"
 #include "models/file/values.h"
 

@@ -4,8 +4,9 @@
 #include <cctype>
 #include <charconv>
 
-#include "core/base/errors.h"
+#include "core/base/files.h"
 #include "core/base/text.h"
+#include "halay/base/errors.h"
 
 namespace halay::models {
 namespace {

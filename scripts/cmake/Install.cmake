@@ -12,7 +12,28 @@ set_target_properties(${libraries} ${modules} PROPERTIES INSTALL_RPATH "$ORIGIN"
 set_target_properties(halay_program PROPERTIES INSTALL_RPATH "$ORIGIN/${bin_to_lib}")
 set_target_properties(${libraries} ${modules} halay_program PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
 
-install(TARGETS ${libraries} halay_program COMPONENT runtime)
+install(TARGETS halay_program COMPONENT runtime)
+install(TARGETS ${libraries} EXPORT halay
+        LIBRARY COMPONENT runtime NAMELINK_COMPONENT development
+        INCLUDES DESTINATION "${CMAKE_INSTALL_INCLUDEDIR}")
 if(modules)
-  install(TARGETS ${modules} DESTINATION "${CMAKE_INSTALL_LIBDIR}" COMPONENT runtime)
+  install(TARGETS ${modules} DESTINATION "${CMAKE_INSTALL_LIBDIR}" COMPONENT gpu)
 endif()
+
+install(DIRECTORY collectives/include/ core/include/ launcher/include/ models/include/
+        TYPE INCLUDE COMPONENT development)
+set(package_dir "${CMAKE_INSTALL_LIBDIR}/cmake/halay")
+# No header needs another package, so the exported targets are the whole package file.
+install(EXPORT halay NAMESPACE halay:: FILE halayConfig.cmake
+        DESTINATION "${package_dir}" COMPONENT development)
+include(CMakePackageConfigHelpers)
+write_basic_package_version_file(halayConfigVersion.cmake COMPATIBILITY AnyNewerVersion)
+install(FILES "${PROJECT_BINARY_DIR}/halayConfigVersion.cmake"
+        DESTINATION "${package_dir}" COMPONENT development)
+
+install(FILES scripts/completion.bash RENAME halay
+        DESTINATION "${CMAKE_INSTALL_DATADIR}/bash-completion/completions" COMPONENT extras)
+install(FILES scripts/completion.zsh RENAME _halay
+        DESTINATION "${CMAKE_INSTALL_DATADIR}/zsh/site-functions" COMPONENT extras)
+install(DIRECTORY scripts/slurm DESTINATION "${CMAKE_INSTALL_DATADIR}/halay" COMPONENT extras)
+install(FILES LICENSE TYPE DOC COMPONENT extras)

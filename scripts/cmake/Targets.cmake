@@ -1,7 +1,7 @@
 # Gives a target the project's language level, include root and warnings.
 function(halay_configure target)
   target_compile_features(${target} PUBLIC cxx_std_20)
-  target_include_directories(${target} PUBLIC "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}>")
+  target_include_directories(${target} PRIVATE "${PROJECT_SOURCE_DIR}")
   # Fused multiply-adds only where the source asks for them: replicas on different processors
   # must round their updates alike.
   set(options -ffp-contract=off -Wall -Wextra -Wpedantic -Wshadow -Wconversion
@@ -9,16 +9,24 @@ function(halay_configure target)
   if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 13)
     list(APPEND options -Wno-restrict)  # GCC 12 raises it on correct std::string code
   endif()
+  if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+    list(APPEND options -O3)  # A parent project that names no build type still gets fast kernels.
+  endif()
   if(HALAY_WARNINGS_AS_ERRORS)
     list(APPEND options -Werror)
   endif()
   target_compile_options(${target} PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:${options}>")
 endfunction()
 
+# An installed library, halay::<alias>. Its public headers are those in include/ beside it.
 function(halay_library target alias)
   add_library(${target} SHARED ${ARGN})
   add_library(halay::${alias} ALIAS ${target})
   halay_configure(${target})
+  target_include_directories(${target} PUBLIC "$<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>")
+  # Releases keep sources working, not binaries.
+  set_target_properties(${target} PROPERTIES EXPORT_NAME ${alias}
+                        SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
 endfunction()
 
 function(halay_executable target)

@@ -7,8 +7,10 @@
 #include "collectives/engine/engine.h"
 #include "collectives/transport/mpi_transport.h"
 #include "core/base/text.h"
-#include "core/optim/distributed_optimizer.h"
-#include "models/catalog.h"
+#include "core/comm/gradient_reducer.h"
+#include "core/optim/buckets.h"
+#include "halay/models/catalog.h"
+#include "halay/optim/distributed_optimizer.h"
 
 namespace {
 

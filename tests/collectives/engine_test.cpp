@@ -2,7 +2,7 @@
 #include <cmath>
 #include <numeric>
 
-#include "core/base/errors.h"
+#include "halay/base/errors.h"
 #include "tests/collectives/exercise.h"
 #include "tests/support/catch.h"
 #include "tests/support/fixtures.h"

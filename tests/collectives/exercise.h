@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "core/comm/communicator.h"
+#include "halay/comm/communicator.h"
 
 namespace halay::test {
 

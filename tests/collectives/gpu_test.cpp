@@ -1,6 +1,8 @@
 // Collectives on GPU memory against serial results. Runs under mpirun.
-#include "core/comm/agreement.h"
-#include "launcher/context.h"
+#include "core/device/gpu.h"
+
+#include "halay/comm/agreement.h"
+#include "halay/context.h"
 #include "tests/collectives/exercise.h"
 #include "tests/support/catch.h"
 #include "tests/support/fixtures.h"

@@ -6,12 +6,12 @@
 #include <cstring>
 #include <optional>
 
-#include "collectives/session.h"
 #include "core/backends/cpu/cpu_device.h"
 #include "core/base/environment.h"
-#include "core/data/loader.h"
-#include "core/optim/distributed_optimizer.h"
-#include "models/catalog.h"
+#include "halay/data/loader.h"
+#include "halay/models/catalog.h"
+#include "halay/optim/distributed_optimizer.h"
+#include "halay/session.h"
 #include "tests/collectives/exercise.h"
 #include "tests/support/catch.h"
 #include "tests/support/fixtures.h"

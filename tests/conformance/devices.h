@@ -2,7 +2,7 @@
 
 #include <functional>
 
-#include "core/device/device.h"
+#include "halay/device/device.h"
 
 namespace halay::test {
 

@@ -1,9 +1,10 @@
 #include <array>
 #include <map>
 
-#include "core/data/loader.h"
-#include "core/graph/layers.h"
-#include "core/graph/model.h"
+#include "core/graph/plan.h"
+#include "halay/data/loader.h"
+#include "halay/graph/layers.h"
+#include "halay/graph/model.h"
 #include "tests/conformance/devices.h"
 #include "tests/conformance/reference.h"
 #include "tests/conformance/trial.h"

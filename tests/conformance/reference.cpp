@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "core/base/random.h"
+#include "halay/base/random.h"
 #include "tests/conformance/reference_ops.h"
 
 namespace halay::test::reference {

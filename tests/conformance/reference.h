@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "core/device/kernel.h"
+#include "halay/device/kernel.h"
 
 // Every op in plain float64 loops, written from its definition and sharing no code with a back end.
 namespace halay::test::reference {

@@ -1,6 +1,6 @@
-#include "core/comm/agreement.h"
+#include "halay/comm/agreement.h"
 
-#include "core/base/errors.h"
+#include "halay/base/errors.h"
 #include "tests/support/catch.h"
 #include "tests/support/thread_ranks.h"
 

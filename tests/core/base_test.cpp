@@ -1,8 +1,9 @@
 #include <set>
 
 #include "core/base/checksum.h"
-#include "core/base/range.h"
+#include "core/base/files.h"
 #include "core/base/text.h"
+#include "halay/base/range.h"
 #include "tests/support/catch.h"
 #include "tests/support/fixtures.h"
 

@@ -1,6 +1,6 @@
 #include <set>
 
-#include "core/data/dataset.h"
+#include "halay/data/dataset.h"
 #include "tests/support/catch.h"
 
 namespace halay::test {

@@ -1,10 +1,10 @@
 #include <cmath>
 
 #include "core/backends/cpu/cpu_device.h"
-#include "core/graph/layers.h"
 #include "core/graph/memory_planner.h"
-#include "core/graph/model.h"
-#include "models/catalog.h"
+#include "halay/graph/layers.h"
+#include "halay/graph/model.h"
+#include "halay/models/catalog.h"
 #include "tests/support/catch.h"
 #include "tests/support/fixtures.h"
 

@@ -4,11 +4,11 @@
 #include <map>
 
 #include "core/base/csv_cell.h"
-#include "core/base/errors.h"
 #include "core/base/text.h"
 #include "core/data/readers/csv.h"
 #include "core/data/unicode.h"
 #include "core/data/words.h"
+#include "halay/base/errors.h"
 #include "tests/support/catch.h"
 #include "tests/support/fixtures.h"
 

@@ -1,6 +1,7 @@
 #include "core/data/safetensors.h"
 
-#include "core/base/errors.h"
+#include "core/base/files.h"
+#include "halay/base/errors.h"
 #include "tests/support/catch.h"
 #include "tests/support/fixtures.h"
 

@@ -2,8 +2,8 @@
 #include <set>
 
 #include "core/backends/cpu/cpu_device.h"
-#include "core/base/errors.h"
-#include "core/data/loader.h"
+#include "halay/base/errors.h"
+#include "halay/data/loader.h"
 #include "tests/support/catch.h"
 #include "tests/support/fixtures.h"
 

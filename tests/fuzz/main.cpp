@@ -2,9 +2,9 @@
 #include <iostream>
 
 #include "core/base/environment.h"
-#include "core/base/errors.h"
 #include "core/base/files.h"
 #include "core/base/log.h"
+#include "halay/base/errors.h"
 #include "tests/fuzz/parsers.h"
 
 namespace {

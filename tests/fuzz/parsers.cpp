@@ -5,7 +5,7 @@
 #include "core/data/readers/npy.h"
 #include "core/data/readers/readers.h"
 #include "core/data/safetensors.h"
-#include "models/file/model_file.h"
+#include "halay/models/model_file.h"
 #include "tests/support/fixtures.h"
 
 namespace halay::test {

@@ -9,11 +9,13 @@ from idx_files import write_fashion  # noqa: E402
 
 def pytest_addoption(parser):
     parser.addoption("--cluster", action="store_true", help="run the tests that need root")
+    parser.addoption("--packages", action="store_true", help="run those that build halay anew")
 
 
 def pytest_runtest_setup(item):
-    if item.get_closest_marker("cluster") and not item.config.getoption("--cluster"):
-        pytest.skip("runs under scripts/test --cluster")
+    for kind in ("cluster", "packages"):
+        if item.get_closest_marker(kind) and not item.config.getoption(f"--{kind}"):
+            pytest.skip(f"runs under scripts/test --{kind}")
 
 
 @pytest.fixture

@@ -9,6 +9,8 @@ import numpy as np
 import pytest
 
 FASHION = Path("/usr/share/datasets/fashion-mnist")
+if not FASHION.is_dir():
+    FASHION = Path(__file__).resolve().parents[2] / "data/fashion-mnist"
 TRAIN_IMAGES = "train-images-idx3-ubyte"
 TRAIN_LABELS = "train-labels-idx1-ubyte"
 TEST_IMAGES = "t10k-images-idx3-ubyte"

@@ -8,6 +8,7 @@ import pytest
 
 import jobs
 import rig
+from idx_files import FASHION
 
 pytestmark = [pytest.mark.cluster, pytest.mark.slow, pytest.mark.xdist_group("spark")]
 SCRIPTS = rig.ROOT / "tests/program/scripts"
@@ -76,6 +77,6 @@ def test_the_example(tmp_path):
     env = spark_environment(tmp_path)
     submit = [f"{env['SPARK_HOME']}/bin/spark-submit", "--master", "local[2]"]
     submit += ["--conf", "spark.ui.enabled=false"]
-    data = "/usr/share/datasets/fashion-mnist"
+    data = FASHION
     out = rig.run([*submit, rig.EXAMPLES / "spark_mnist.py", data, 3001], env=env).out
     assert float(re.search(r"^accuracy (\S+)", out, re.MULTILINE)[1]) > 0.5

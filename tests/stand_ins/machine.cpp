@@ -11,9 +11,10 @@
 #include <map>
 #include <thread>
 
-#include "core/base/clock.h"
+#include "core/base/back_off.h"
 #include "core/base/environment.h"
-#include "core/base/range.h"
+#include "halay/base/clock.h"
+#include "halay/base/range.h"
 
 namespace halay::stand_in {
 namespace {

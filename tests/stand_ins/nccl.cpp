@@ -9,8 +9,8 @@
 #include <utility>
 #include <vector>
 
-#include "core/base/data_type.h"
 #include "core/base/environment.h"
+#include "halay/base/data_type.h"
 #include "tests/stand_ins/machine.h"
 #include "tests/stand_ins/nccl_mail.h"
 

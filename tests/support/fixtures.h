@@ -5,11 +5,11 @@
 #include <filesystem>
 #include <thread>
 
-#include "core/base/clock.h"
-#include "core/base/data_type.h"
 #include "core/base/files.h"
-#include "core/base/random.h"
-#include "core/data/dataset.h"
+#include "halay/base/clock.h"
+#include "halay/base/data_type.h"
+#include "halay/base/random.h"
+#include "halay/data/dataset.h"
 
 namespace halay::test {
 

@@ -7,7 +7,7 @@
 #include <mutex>
 #include <thread>
 
-#include "core/base/errors.h"
+#include "halay/base/errors.h"
 
 namespace halay::test {
 namespace {

@@ -8,8 +8,9 @@
 
 #include "core/backends/cpu/compile.h"
 #include "core/backends/cpu/threads.h"
-#include "core/base/errors.h"
 #include "core/base/text.h"
+#include "core/device/memory_advice.h"
+#include "halay/base/errors.h"
 
 namespace halay {
 namespace {

@@ -6,7 +6,7 @@
 #include <functional>
 #include <vector>
 
-#include "core/base/range.h"
+#include "halay/base/range.h"
 
 namespace halay::cpu {
 

@@ -19,7 +19,8 @@ set_target_properties(halay_cuda_host PROPERTIES HALAY_KERNELS "${kernels}")
 add_library(halay_cuda_kernels OBJECT ${kernels})
 set_target_properties(halay_cuda_kernels PROPERTIES POSITION_INDEPENDENT_CODE ON
                       CUDA_EXTENSIONS "${CMAKE_CUDA_EXTENSIONS_DEFAULT}")
-target_include_directories(halay_cuda_kernels PRIVATE "${PROJECT_SOURCE_DIR}")
+target_include_directories(halay_cuda_kernels PRIVATE
+                           "${PROJECT_SOURCE_DIR}" "${PROJECT_SOURCE_DIR}/core/include")
 # Rounding as on the CPU: no fused multiply-add, and denormals as zero.
 target_compile_options(halay_cuda_kernels PRIVATE
   -std=c++20 --expt-relaxed-constexpr --fmad=false --ftz=true

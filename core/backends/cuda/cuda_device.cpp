@@ -5,6 +5,7 @@
 #include "core/backends/cuda/pinning.h"
 #include "core/base/text.h"
 #include "core/device/fusion.h"
+#include "core/device/memory_advice.h"
 
 namespace halay::cuda {
 namespace {

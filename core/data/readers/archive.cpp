@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "core/base/environment.h"
+#include "core/base/files.h"
 #include "core/base/text.h"
 
 namespace halay::readers {

@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "core/base/checksum.h"
+#include "core/base/files.h"
 #include "core/base/text.h"
 #include "core/data/readers/readers.h"
 

@@ -2,6 +2,7 @@
 #include <sstream>
 #include <utility>
 
+#include "core/base/files.h"
 #include "core/base/text.h"
 #include "core/data/readers/readers.h"
 #include "core/data/unicode.h"

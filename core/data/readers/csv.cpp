@@ -5,9 +5,9 @@
 #include <cmath>
 #include <limits>
 
-#include "core/base/errors.h"
 #include "core/base/text.h"
 #include "core/data/unicode.h"
+#include "halay/base/errors.h"
 
 namespace halay::readers {
 namespace {

@@ -6,6 +6,7 @@
 #include <cerrno>
 #include <memory>
 
+#include "core/base/files.h"
 #include "core/base/text.h"
 
 namespace halay {

@@ -3,7 +3,7 @@
 #include <vector>
 
 #include "core/base/files.h"
-#include "core/base/shape.h"
+#include "halay/base/shape.h"
 
 namespace halay {
 

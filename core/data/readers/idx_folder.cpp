@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "core/base/files.h"
 #include "core/base/text.h"
 #include "core/data/readers/idx.h"
 #include "core/data/readers/readers.h"

@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-#include "core/base/shape.h"
+#include "halay/base/shape.h"
 
 // Errors are InputErrors without the file's name.
 namespace halay::readers {

@@ -5,12 +5,13 @@
 #include <utility>
 
 #include "core/base/checksum.h"
-#include "core/base/errors.h"
+#include "core/base/files.h"
 #include "core/base/log.h"
 #include "core/base/text.h"
-#include "core/comm/agreement.h"
 #include "core/comm/host_memory.h"
 #include "core/data/readers/image_codec.h"
+#include "halay/base/errors.h"
+#include "halay/comm/agreement.h"
 
 namespace halay::readers {
 namespace {

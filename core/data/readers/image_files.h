@@ -1,6 +1,6 @@
 #pragma once
 
-#include "core/data/open.h"
+#include "halay/data/open.h"
 
 namespace halay::readers {
 

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <set>
 
+#include "core/base/files.h"
 #include "core/base/log.h"
 #include "core/base/text.h"
 #include "core/data/readers/image_codec.h"

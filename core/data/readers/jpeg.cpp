@@ -7,8 +7,8 @@
 // After jpeglib.h.
 #include <jerror.h>
 
-#include "core/base/errors.h"
 #include "core/data/readers/image_codec.h"
+#include "halay/base/errors.h"
 
 namespace halay::readers {
 namespace {

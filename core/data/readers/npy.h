@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "core/base/files.h"
-#include "core/base/shape.h"
+#include "halay/base/shape.h"
 
 namespace halay::readers {
 

@@ -3,8 +3,8 @@
 #include <csetjmp>
 #include <string>
 
-#include "core/base/errors.h"
 #include "core/data/readers/image_codec.h"
+#include "halay/base/errors.h"
 
 namespace halay::readers {
 namespace {

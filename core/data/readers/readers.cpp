@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/base/files.h"
 #include "core/base/text.h"
 #include "core/data/readers/archive.h"
 #include "core/data/readers/image_codec.h"

@@ -1,12 +1,13 @@
 #include <algorithm>
 #include <set>
 
-#include "core/base/errors.h"
+#include "core/base/files.h"
 #include "core/base/log.h"
 #include "core/base/text.h"
 #include "core/data/readers/csv.h"
 #include "core/data/readers/readers.h"
 #include "core/data/unicode.h"
+#include "halay/base/errors.h"
 
 namespace halay::readers {
 namespace {

@@ -5,6 +5,7 @@
 #include <unordered_map>
 
 #include "core/base/checksum.h"
+#include "core/base/files.h"
 #include "core/data/readers/readers.h"
 #include "core/data/unicode.h"
 #include "core/data/words.h"

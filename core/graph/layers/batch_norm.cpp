@@ -1,5 +1,5 @@
-#include "core/graph/layers.h"
 #include "core/graph/layers/common.h"
+#include "halay/graph/layers.h"
 
 namespace halay::layers {
 namespace {

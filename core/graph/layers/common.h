@@ -2,9 +2,9 @@
 
 #include <cmath>
 
-#include "core/base/errors.h"
 #include "core/base/text.h"
-#include "core/graph/layer.h"
+#include "halay/base/errors.h"
+#include "halay/graph/layer.h"
 
 // What the built-in layers share.
 namespace halay::layers {

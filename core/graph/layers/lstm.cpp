@@ -1,5 +1,5 @@
-#include "core/graph/layers.h"
 #include "core/graph/layers/common.h"
+#include "halay/graph/layers.h"
 
 // An LSTM is matrix products and a cell kernel, since cuDNN's has no recurrent dropout. Inside, a
 // direction's tensors lie step by step, in the order that it takes them, so that a step is a slice

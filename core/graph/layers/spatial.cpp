@@ -1,8 +1,8 @@
 #include <optional>
 #include <utility>
 
-#include "core/graph/layers.h"
 #include "core/graph/layers/common.h"
+#include "halay/graph/layers.h"
 
 namespace halay::layers {
 namespace {

@@ -4,8 +4,9 @@
 #include <future>
 #include <thread>
 
-#include "core/comm/agreement.h"
-#include "core/train/stop_signals.h"
+#include "core/base/stopped.h"
+#include "halay/comm/agreement.h"
+#include "halay/train/stop_signals.h"
 
 namespace halay::cli {
 namespace {

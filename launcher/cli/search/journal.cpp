@@ -3,12 +3,13 @@
 #include <sstream>
 
 #include "core/base/checksum.h"
-#include "core/base/errors.h"
+#include "core/base/files.h"
 #include "core/base/json.h"
 #include "core/base/log.h"
 #include "core/base/text.h"
 #include "core/data/safetensors.h"
 #include "core/train/run_folder.h"
+#include "halay/base/errors.h"
 
 namespace halay::cli {
 namespace {

@@ -1,7 +1,9 @@
 #include "core/base/checksum.h"
+#include "core/base/files.h"
 #include "core/base/log.h"
 #include "core/base/text.h"
-#include "core/comm/agreement.h"
+#include "halay/comm/agreement.h"
+#include "halay/models/model_file.h"
 #include "launcher/cli/command.h"
 #include "launcher/cli/config_file.h"
 #include "launcher/cli/job_flags.h"
@@ -10,7 +12,6 @@
 #include "launcher/cli/search/leaderboard.h"
 #include "launcher/cli/search/search_flags.h"
 #include "launcher/cli/train_flags.h"
-#include "models/file/model_file.h"
 
 namespace halay::cli {
 namespace {

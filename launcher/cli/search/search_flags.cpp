@@ -1,7 +1,7 @@
 #include "launcher/cli/search/search_flags.h"
 
-#include "core/base/errors.h"
 #include "core/base/text.h"
+#include "halay/base/errors.h"
 
 namespace halay::cli {
 namespace {

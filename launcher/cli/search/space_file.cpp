@@ -3,12 +3,14 @@
 #include <map>
 #include <set>
 
-#include "core/base/errors.h"
+#include "core/base/files.h"
 #include "core/base/text.h"
 #include "core/data/toml_file.h"
+#include "halay/base/errors.h"
 #include "launcher/cli/model_flags.h"
 #include "launcher/cli/search/space.h"
 #include "launcher/cli/train_flags.h"
+#include "models/augmentation_choice.h"
 #include "models/file/values.h"
 
 namespace halay::cli {

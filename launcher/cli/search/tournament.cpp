@@ -4,7 +4,7 @@
 #include <cmath>
 #include <numeric>
 
-#include "core/base/range.h"
+#include "halay/base/range.h"
 
 namespace halay::cli {
 namespace {

@@ -4,7 +4,7 @@
 #include <optional>
 #include <vector>
 
-#include "core/graph/score.h"
+#include "halay/graph/score.h"
 #include "launcher/cli/search/journal.h"
 
 namespace halay::cli {

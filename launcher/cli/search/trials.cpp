@@ -7,10 +7,10 @@
 
 #include "core/base/environment.h"
 #include "core/base/text.h"
-#include "core/comm/agreement.h"
-#include "core/train/checkpoint.h"
-#include "core/train/evaluator.h"
+#include "core/train/snapshot.h"
 #include "core/train/stepper.h"
+#include "halay/comm/agreement.h"
+#include "halay/train/evaluator.h"
 
 namespace halay::cli {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <numeric>
 
-#include "core/base/errors.h"
+#include "halay/base/errors.h"
 
 namespace halay::python {
 namespace {

@@ -7,10 +7,10 @@
 #include <nanobind/stl/unique_ptr.h>
 #include <nanobind/stl/vector.h>
 
-#include "collectives/session.h"
-#include "core/base/errors.h"
 #include "core/base/log.h"
 #include "core/base/trace.h"
+#include "halay/base/errors.h"
+#include "halay/session.h"
 #include "launcher/python/native/channel.h"
 
 namespace halay::python {

@@ -3,7 +3,7 @@
 #include <tuple>
 #include <type_traits>
 
-#include "core/base/errors.h"
+#include "halay/base/errors.h"
 
 namespace halay::python {
 namespace {

@@ -5,7 +5,7 @@
 
 #include <memory>
 
-#include "core/device/buffer.h"
+#include "halay/device/buffer.h"
 
 // Tensors cross between Python and halay as flat arrays, by DLPack or the buffer protocol.
 namespace halay::python {

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "core/device/kernel.h"
 #include "core/device/workspace.h"
+#include "halay/device/kernel.h"
 
 // halay's own kernels for the ops that take the time. Each gives an empty kernel for a shape that
 // it does not take, or that oneDNN runs faster. That depends on shapes alone, so runs repeat.

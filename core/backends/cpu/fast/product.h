@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "core/base/range.h"
+#include "halay/base/range.h"
 
 // Matrix products on one thread, for the other kernels to build on. A few rows of the result, a
 // panel wide, stay in registers while the whole depth goes by. A panel is some vectors of columns;

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "core/base/range.h"
-#include "core/device/ops.h"
+#include "halay/base/range.h"
+#include "halay/device/ops.h"
 
 // Between images or filters and Winograd's points, on one thread. Every count of channels is at
 // least a vector.

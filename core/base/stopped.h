@@ -1,0 +1,13 @@
+#pragma once
+
+#include "halay/base/errors.h"
+
+namespace halay {
+
+/// The job has saved and stopped because it was asked to. All ranks throw this.
+class Stopped : public Error {
+ public:
+  explicit Stopped(const std::string& message) : Error(message) { mark_on_every_rank(); }
+};
+
+}  // namespace halay

@@ -1,0 +1,9 @@
+#pragma once
+
+#include <filesystem>
+
+namespace halay {
+
+using Path = std::filesystem::path;
+
+}  // namespace halay

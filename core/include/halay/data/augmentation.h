@@ -1,0 +1,22 @@
+#pragma once
+
+#include <span>
+
+#include "halay/base/random.h"
+#include "halay/base/shape.h"
+
+namespace halay {
+
+struct Augmentation {
+  /// Crops at a random place after padding each side with zeros, by an eighth of the image.
+  bool crop = false;
+  /// Mirrors half of the images left to right.
+  bool flip = false;
+
+  bool any() const { return crop || flip; }
+
+  void apply(std::span<const float> image, const Shape& shape, const Random& random,
+             std::span<float> result) const;
+};
+
+}  // namespace halay

@@ -1,0 +1,88 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+
+#include "halay/comm/communicator.h"
+#include "halay/data/schema.h"
+
+namespace halay {
+
+/// Labelled samples, read by index. Every rank has the same ones.
+class Dataset {
+ public:
+  virtual ~Dataset() = default;
+
+  virtual std::int64_t size() const = 0;
+  /// Height x width x channels for an image.
+  virtual Shape sample_shape() const = 0;
+  /// 0 when a label is a number to predict.
+  virtual std::int64_t classes() const = 0;
+  /// Fills `sample` and returns its label. Several threads may call it at once.
+  virtual double read(std::int64_t index, std::span<float> sample) const = 0;
+
+  /// What `read` returns. Worth overriding where a sample is slow to read.
+  virtual double label_of(std::int64_t index) const;
+
+  /// A short text that differs when the samples do. It lets a job refuse ranks with other data,
+  /// and a resume on other data. By default it covers only sizes.
+  virtual std::string fingerprint() const;
+  /// What a user knows a sample by. By default, its index.
+  virtual std::string name_of(std::int64_t index) const { return std::to_string(index); }
+  /// Decodes ahead what is slow to read, if it fits in `limit_bytes` on each host; by default, in
+  /// half of the free memory. Optional, and collective.
+  virtual void cache(Communicator& /*group*/, std::optional<std::int64_t> /*limit_bytes*/) const {}
+};
+
+using DatasetPointer = std::shared_ptr<const Dataset>;
+
+/// A base for a data set that changes another a little.
+class DatasetAdapter : public Dataset {
+ public:
+  explicit DatasetAdapter(DatasetPointer inner) : inner_(std::move(inner)) {}
+
+  std::int64_t size() const override { return inner_->size(); }
+  Shape sample_shape() const override { return inner_->sample_shape(); }
+  std::int64_t classes() const override { return inner_->classes(); }
+  double read(std::int64_t index, std::span<float> sample) const override {
+    return inner_->read(index, sample);
+  }
+  std::string fingerprint() const override { return inner_->fingerprint(); }
+  std::string name_of(std::int64_t index) const override { return inner_->name_of(index); }
+  void cache(Communicator& group, std::optional<std::int64_t> limit_bytes) const override {
+    inner_->cache(group, limit_bytes);
+  }
+
+ protected:
+  const Dataset& inner() const { return *inner_; }
+
+ private:
+  DatasetPointer inner_;
+};
+
+struct DataSplits {
+  DatasetPointer train;
+  DatasetPointer test;
+  /// Whether `test` was cut from the training data.
+  bool held_out = false;
+  Schema schema;
+};
+
+/// Sets aside the last tenth. A shuffle before that has a fixed seed, so that every run and every
+/// later evaluation finds the same split. Both parts keep the data's order. Needs 2 samples.
+DataSplits hold_out_tenth(const DatasetPointer& all, bool shuffle = true);
+
+/// Part `fold` of `folds` as `test`, and the rest as `train`. Each class is spread evenly over the
+/// parts, by a shuffle with a fixed seed. Throws InputError if there are too few samples.
+DataSplits stratified_fold(const DatasetPointer& all, std::int64_t folds, std::int64_t fold);
+
+/// The same for windows of a text: each part is one run, and `train` leaves out the `overlap`
+/// samples on either side of it, which share words with it.
+DataSplits contiguous_fold(const DatasetPointer& all, std::int64_t folds, std::int64_t fold,
+                           std::int64_t overlap);
+
+DatasetPointer normalized(DatasetPointer images, const Normalization& normalization);
+
+}  // namespace halay

@@ -1,0 +1,363 @@
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+#include <variant>
+#include <vector>
+
+#include "halay/base/shape.h"
+
+// What a back end can be asked to compute, as plain data. Tensors are dense, row-major and float32
+// unless a comment says otherwise; images are N x H x W x C.
+namespace halay::ops {
+
+/// A tensor that an op reads or writes. Its address comes with each launch, in `Frame::slots`.
+struct Operand {
+  int slot = -1;
+  Shape shape;
+
+  /// False for an optional operand that is left out.
+  bool present() const { return slot >= 0; }
+  std::int64_t elements() const { return element_count(shape); }
+  std::int64_t rows() const { return shape.front(); }
+  std::int64_t row_elements() const { return elements() / rows(); }
+  std::int64_t channels() const { return shape.back(); }
+  Operand reshaped(Shape new_shape) const { return {slot, std::move(new_shape)}; }
+};
+
+using Operands = std::vector<Operand>;
+
+/// Whether a result replaces what its operand holds, or is added to it.
+enum class Write : std::uint8_t { kReplace, kAdd };
+
+/// A square window that slides over an image.
+struct Window {
+  std::int64_t size = 1;
+  std::int64_t stride = 1;
+  std::int64_t padding = 0;
+
+  /// How often it fits along `extent`, rounding down.
+  std::int64_t positions(std::int64_t extent) const {
+    return (extent + 2 * padding - size) / stride + 1;
+  }
+};
+
+/// Cross-correlation. `weight` is K x size x size x C, and the optional `bias` is K.
+struct Convolution {
+  static constexpr std::string_view kName = "convolution";
+  Operand input, weight, bias, output;
+  Window window;
+  /// Whether a Relu follows, in the same pass over the output.
+  bool relu = false;
+  Operands operands() const { return {input, weight, bias, output}; }
+};
+
+struct ConvolutionInputGradient {
+  static constexpr std::string_view kName = "convolution_input_gradient";
+  Operand output_gradient, weight, input_gradient;
+  Window window;
+  /// Optional: the output of a Relu before the convolution, whose ReluGradient then follows.
+  Operand gate;
+  Operands operands() const { return {output_gradient, weight, input_gradient, gate}; }
+};
+
+/// `bias_gradient` is optional.
+struct ConvolutionWeightGradient {
+  static constexpr std::string_view kName = "convolution_weight_gradient";
+  Operand input, output_gradient, weight_gradient, bias_gradient;
+  Window window;
+  Write write = Write::kReplace;
+  Operands operands() const { return {input, output_gradient, weight_gradient, bias_gradient}; }
+};
+
+struct MaxPool {
+  static constexpr std::string_view kName = "max_pool";
+  Operand input, output;
+  Window window;
+  Operands operands() const { return {input, output}; }
+};
+
+/// Each window's gradient goes to the first of its largest inputs.
+struct MaxPoolGradient {
+  static constexpr std::string_view kName = "max_pool_gradient";
+  Operand input, output, output_gradient, input_gradient;
+  Window window;
+  Operands operands() const { return {input, output, output_gradient, input_gradient}; }
+};
+
+/// A window of any proportions. Padding counts towards the mean.
+struct AverageWindow {
+  Window rows, columns;
+};
+
+struct AveragePool {
+  static constexpr std::string_view kName = "average_pool";
+  Operand input, output;
+  AverageWindow window;
+  Operands operands() const { return {input, output}; }
+};
+
+struct AveragePoolGradient {
+  static constexpr std::string_view kName = "average_pool_gradient";
+  Operand output_gradient, input_gradient;
+  AverageWindow window;
+  Operands operands() const { return {output_gradient, input_gradient}; }
+};
+
+/// For each channel c, the last axis: sums[c] adds up `left`, and sums[C + c] adds up `left` x
+/// `right`. sums[2C] is the count of terms in each. All are float64.
+struct ChannelSums {
+  static constexpr std::string_view kName = "channel_sums";
+  Operand left, right, sums;
+  Operands operands() const { return {left, right, sums}; }
+};
+
+/// Normalises each channel by the batch's statistics, and leaves those in `mean` and
+/// `inverse_deviation`. The optional `sums` are the ChannelSums of (input, input) over a larger
+/// batch, whose statistics then apply.
+struct BatchNorm {
+  static constexpr std::string_view kName = "batch_norm";
+  Operand input, scale, shift, sums, output, mean, inverse_deviation;
+  double epsilon = 0;
+  Operands operands() const { return {input, scale, shift, sums, output, mean, inverse_deviation}; }
+};
+
+/// The optional `sums` are those of (output_gradient, input) over a larger batch. The parameters
+/// then get that batch's gradients times this one's share of its rows.
+struct BatchNormGradient {
+  static constexpr std::string_view kName = "batch_norm_gradient";
+  Operand input, scale, mean, inverse_deviation, output_gradient, sums;
+  Operand input_gradient, scale_gradient, shift_gradient;
+  double epsilon = 0;
+  Write write = Write::kReplace;
+  Operands operands() const {
+    return {input, scale,          mean,           inverse_deviation, output_gradient,
+            sums,  input_gradient, scale_gradient, shift_gradient};
+  }
+};
+
+/// Turns what BatchNorm left into the mean and the unbiased variance, each times `rows` x
+/// `Frame::loss_scale`: this pass's share in the global batch's. `count` values went into each,
+/// unless the optional `sums` say otherwise.
+struct BatchNormShare {
+  static constexpr std::string_view kName = "batch_norm_share";
+  Operand mean, inverse_deviation, sums, mean_share, variance_share;
+  std::int64_t rows = 0;
+  std::int64_t count = 0;
+  double epsilon = 0;
+  Write write = Write::kReplace;
+  Operands operands() const { return {mean, inverse_deviation, sums, mean_share, variance_share}; }
+};
+
+/// Normalises by statistics that are given.
+struct BatchNormInference {
+  static constexpr std::string_view kName = "batch_norm_inference";
+  Operand input, scale, shift, mean, variance, output;
+  double epsilon = 0;
+  Operands operands() const { return {input, scale, shift, mean, variance, output}; }
+};
+
+/// product = left x right, each transposed first where asked, plus the optional `bias` in each row.
+struct MatrixProduct {
+  static constexpr std::string_view kName = "matrix_product";
+  Operand left, right, bias, product;
+  bool transpose_left = false;
+  bool transpose_right = false;
+  Write write = Write::kReplace;
+  std::int64_t depth() const { return left.shape[transpose_left ? 0 : 1]; }
+  Operands operands() const { return {left, right, bias, product}; }
+};
+
+/// Adds up the rows of a matrix.
+struct SumRows {
+  static constexpr std::string_view kName = "sum_rows";
+  Operand input, sum;
+  Write write = Write::kReplace;
+  Operands operands() const { return {input, sum}; }
+};
+
+/// N x A x B to N x B x A.
+struct Transpose {
+  static constexpr std::string_view kName = "transpose";
+  Operand input, output;
+  Operands operands() const { return {input, output}; }
+};
+
+/// Copies samples x steps rows of `width` elements, each times its sample's row of the optional
+/// `factor`. It serves to reorder, join and split tensors.
+struct CopyRows {
+  /// Row (sample, step) starts at element offset + sample x per_sample + step x per_step.
+  struct Places {
+    std::int64_t offset = 0;
+    std::int64_t per_sample = 0;
+    std::int64_t per_step = 0;
+  };
+
+  static constexpr std::string_view kName = "copy_rows";
+  Operand input, factor, output;
+  std::int64_t samples = 0;
+  std::int64_t steps = 1;
+  std::int64_t width = 0;
+  Places from, to;
+  Write write = Write::kReplace;
+  Operands operands() const { return {input, factor, output}; }
+};
+
+/// Looks up a row of `table` for each of `ids`, which are whole numbers held as floats. An id that
+/// is not in the table gives NaNs.
+struct Embed {
+  static constexpr std::string_view kName = "embed";
+  Operand ids, table, output;
+  Operands operands() const { return {ids, table, output}; }
+};
+
+struct EmbedGradient {
+  static constexpr std::string_view kName = "embed_gradient";
+  Operand ids, output_gradient, table_gradient;
+  Write write = Write::kReplace;
+  Operands operands() const { return {ids, output_gradient, table_gradient}; }
+};
+
+/// One step of an LSTM. `gates`, N x 4H in the order input, forget, candidate, output, come as sums
+/// and are left activated. `previous_cell` is left out at the first step. The optional `carried` is
+/// `hidden` times `mask`.
+struct LstmCell {
+  static constexpr std::string_view kName = "lstm_cell";
+  Operand gates, previous_cell, mask, cell, hidden, carried;
+  Operands operands() const { return {gates, previous_cell, mask, cell, hidden, carried}; }
+};
+
+/// Replaces the activated `gates` with their sums' gradients, and `cell_gradient` with the previous
+/// cell's. `hidden_gradient` and `mask` are optional. Without `carried_gradient` this is the last
+/// step, and `cell_gradient` is not read.
+struct LstmCellGradient {
+  static constexpr std::string_view kName = "lstm_cell_gradient";
+  Operand gates, previous_cell, cell, mask, hidden_gradient, carried_gradient, cell_gradient;
+  Operands operands() const {
+    return {gates, previous_cell, cell, mask, hidden_gradient, carried_gradient, cell_gradient};
+  }
+};
+
+/// `sum` may be one of the terms.
+struct Add {
+  static constexpr std::string_view kName = "add";
+  Operand left, right, sum;
+  Operands operands() const { return {left, right, sum}; }
+};
+
+struct Relu {
+  static constexpr std::string_view kName = "relu";
+  Operand input, output;
+  Operands operands() const { return {input, output}; }
+};
+
+struct ReluGradient {
+  static constexpr std::string_view kName = "relu_gradient";
+  Operand output, output_gradient, input_gradient;
+  Operands operands() const { return {output, output_gradient, input_gradient}; }
+};
+
+/// Zeroes a share `rate` of the elements and scales up the rest. The mask is a function of the
+/// seed, the step, `stream` and the row's place in the global batch, so none is stored: the same
+/// op on the output's gradient is the backward pass. Without an `input`, it gives the mask itself.
+struct Dropout {
+  static constexpr std::string_view kName = "dropout";
+  Operand input, output;
+  float rate = 0;
+  std::uint64_t stream = 0;
+  Operands operands() const { return {input, output}; }
+};
+
+/// Scores N x C `logits` against N int32 `labels`. Adds the sum of the losses and the count of
+/// right answers to `totals`, two float64. The optional gradient is of that sum times
+/// `Frame::loss_scale`.
+struct SoftmaxCrossEntropy {
+  static constexpr std::string_view kName = "softmax_cross_entropy";
+  Operand logits, labels, totals, logits_gradient;
+  Operands operands() const { return {logits, labels, totals, logits_gradient}; }
+};
+
+/// The same for N x 1 `outputs` against N `targets`. It counts no answer as right.
+struct SquaredError {
+  static constexpr std::string_view kName = "squared_error";
+  Operand outputs, targets, totals, outputs_gradient;
+  Operands operands() const { return {outputs, targets, totals, outputs_gradient}; }
+};
+
+/// average = decay x average + (1 - decay) x values.
+struct MovingAverage {
+  static constexpr std::string_view kName = "moving_average";
+  Operand values, average;
+  double decay = 0;
+  Operands operands() const { return {values, average}; }
+};
+
+/// If an element i of `values` is NaN or infinite, lowers `first`, one float64, to `base` + i.
+struct FindNonFinite {
+  static constexpr std::string_view kName = "find_non_finite";
+  Operand values, first;
+  std::int64_t base = 0;
+  Operands operands() const { return {values, first}; }
+};
+
+/// `sums` are float64, one for each block of `values`. All devices give the same bits.
+struct SumSquares {
+  static constexpr std::string_view kName = "sum_squares";
+  static constexpr std::int64_t kBlockElements = 1 << 12;
+  Operand values, sums;
+  Operands operands() const { return {values, sums}; }
+};
+
+/// Scales `values` down, in place, if the norm whose square `sums` add up to is over `max_norm`.
+struct ClipNorm {
+  static constexpr std::string_view kName = "clip_norm";
+  Operand values, sums;
+  double max_norm = 0;
+  Operands operands() const { return {values, sums}; }
+};
+
+/// `velocity` is present only with momentum, here and in RmsPropUpdate.
+struct SgdUpdate {
+  static constexpr std::string_view kName = "sgd_update";
+  Operand weights, gradients, velocity;
+  double momentum = 0;
+  double weight_decay = 0;
+  Operands operands() const { return {weights, gradients, velocity}; }
+};
+
+struct RmsPropUpdate {
+  static constexpr std::string_view kName = "rmsprop_update";
+  Operand weights, gradients, mean_square, velocity;
+  double decay = 0;
+  double epsilon = 0;
+  double momentum = 0;
+  double weight_decay = 0;
+  Operands operands() const { return {weights, gradients, mean_square, velocity}; }
+};
+
+/// With `decoupled`, weight decay shrinks the weights directly (AdamW).
+struct AdamUpdate {
+  static constexpr std::string_view kName = "adam_update";
+  Operand weights, gradients, mean, mean_square;
+  double beta1 = 0;
+  double beta2 = 0;
+  double epsilon = 0;
+  double weight_decay = 0;
+  bool decoupled = false;
+  Operands operands() const { return {weights, gradients, mean, mean_square}; }
+};
+
+using Op =
+    std::variant<Convolution, ConvolutionInputGradient, ConvolutionWeightGradient, MaxPool,
+                 MaxPoolGradient, AveragePool, AveragePoolGradient, ChannelSums, BatchNorm,
+                 BatchNormGradient, BatchNormShare, BatchNormInference, MatrixProduct, SumRows,
+                 Transpose, CopyRows, Embed, EmbedGradient, LstmCell, LstmCellGradient, Add, Relu,
+                 ReluGradient, Dropout, SoftmaxCrossEntropy, SquaredError, MovingAverage,
+                 FindNonFinite, SumSquares, ClipNorm, SgdUpdate, RmsPropUpdate, AdamUpdate>;
+
+std::string_view name_of(const Op& op);
+
+/// The operands that are present.
+Operands operands_of(const Op& op);
+
+}  // namespace halay::ops

@@ -1,0 +1,95 @@
+#pragma once
+
+#include <concepts>
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "halay/device/device.h"
+
+// Local optimizers, with PyTorch's formulas and defaults, except that RMSprop's decay is 0.9.
+namespace halay {
+
+/// Flat arenas of one size. `state` has one for each of the optimizer's state names, zero at first.
+struct UpdateOperands {
+  ops::Operand weights;
+  ops::Operand gradients;
+  ops::Operands state;
+};
+
+/// A local optimizer is any struct with a `kName`, a rate `lr` and these two functions. Its kernel
+/// makes one update, with `Frame::learning_rate` and `Frame::step`, and must give the same bits on
+/// every rank. State is saved in checkpoints under its names.
+template <class T>
+concept UpdateRule = requires(const T rule, Device& device, const UpdateOperands operands) {
+  std::string(T::kName);
+  static_cast<double>(rule.lr);
+  { rule.state_names() } -> std::same_as<std::vector<std::string>>;
+  { rule.compile(device, operands) } -> std::same_as<Kernel>;
+};
+
+/// Holds any UpdateRule.
+struct Optimizer {
+  template <UpdateRule T>
+  Optimizer(const T& rule)  // NOLINT(google-explicit-constructor): any rule is an Optimizer
+      : name(T::kName),
+        learning_rate(rule.lr),
+        state_names(rule.state_names()),
+        compile([rule](Device& device, const UpdateOperands& operands) {
+          return rule.compile(device, operands);
+        }) {}
+
+  std::string name;
+  double learning_rate;
+  std::vector<std::string> state_names;
+  std::function<Kernel(Device&, const UpdateOperands&)> compile;
+};
+
+struct Sgd {
+  static constexpr std::string_view kName = "sgd";
+  double lr = 1e-3;
+  double momentum = 0;
+  double weight_decay = 0;
+
+  std::vector<std::string> state_names() const;
+  Kernel compile(Device& device, const UpdateOperands& operands) const;
+};
+
+struct RmsProp {
+  static constexpr std::string_view kName = "rmsprop";
+  double lr = 1e-2;
+  double momentum = 0;
+  double weight_decay = 0;
+  double decay = 0.9;
+  double epsilon = 1e-8;
+
+  std::vector<std::string> state_names() const;
+  Kernel compile(Device& device, const UpdateOperands& operands) const;
+};
+
+struct Adam {
+  static constexpr std::string_view kName = "adam";
+  double lr = 1e-3;
+  double weight_decay = 0;
+  double beta1 = 0.9;
+  double beta2 = 0.999;
+  double epsilon = 1e-8;
+
+  static std::vector<std::string> state_names();
+  Kernel compile(Device& device, const UpdateOperands& operands) const;
+};
+
+/// Adam, with weight decay kept out of the gradient's averages.
+struct AdamW {
+  static constexpr std::string_view kName = "adamw";
+  double lr = 1e-3;
+  double weight_decay = 1e-2;
+  double beta1 = 0.9;
+  double beta2 = 0.999;
+  double epsilon = 1e-8;
+
+  static std::vector<std::string> state_names() { return Adam::state_names(); }
+  Kernel compile(Device& device, const UpdateOperands& operands) const;
+};
+
+}  // namespace halay

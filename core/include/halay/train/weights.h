@@ -1,0 +1,17 @@
+#pragma once
+
+#include "halay/base/path.h"
+#include "halay/graph/model.h"
+
+namespace halay {
+
+// A model's weights as a safetensors file, in PyTorch's names and layouts.
+
+void save_weights(const Path& path, const Model& model);
+/// Rank 0 writes. A split model needs this form. Collective.
+void save_weights(const Path& path, const Model& model, Communicator& group);
+
+/// Also takes a checkpoint. Throws InputError, and changes nothing, unless the tensors fit.
+void load_weights(const Path& path, Model& model);
+
+}  // namespace halay

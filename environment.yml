@@ -1,0 +1,32 @@
+# All that the build and the tests need, without root. docs/install.md has the steps.
+name: halay
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - cmake >=3.22
+  - cxx-compiler
+  - ninja
+  - openmpi 5.*
+  - cxxopts
+  - libarchive
+  - libhwy
+  - libjpeg-turbo
+  - libpng
+  - libutf8proc
+  - nlohmann_json
+  - onednn 3.* omp*
+  - spdlog
+  - tomlplusplus
+  - xxhash
+  - zlib
+  - python >=3.10
+  - pip
+  # For the tests.
+  - catch2 3.*
+  - curl
+  - mpi4py
+  - numpy
+  - pillow
+  - pytorch-cpu
+  - torchvision

@@ -1,0 +1,91 @@
+#include "launcher/cli/report/run_record.h"
+
+#include <cmath>
+
+#include "launcher/cli/report/json_files.h"
+
+namespace halay::report {
+namespace {
+
+using nlohmann::json;
+
+void add_to(Curve& curve, std::int64_t step, const json& record, const char* key) {
+  if (const auto value = number_in(record, key)) curve.add(step, *value);
+}
+
+bool is_better(const RunRecord::Evaluation& score, const RunRecord::Evaluation& best) {
+  if (score.accuracy) return score.accuracy > best.accuracy;
+  return score.loss && (!best.loss || score.loss < best.loss);
+}
+
+void take_metrics(RunRecord& run, const json& record) {
+  const std::int64_t step = count_in(record, "step");
+  const auto& event = record.at("event").get_ref<const std::string&>();
+  run.epoch = std::max(run.epoch, count_in(record, "epoch"));
+  run.steps = std::max(run.steps, step);
+  if (event == "step") {
+    add_to(run.loss, step, record, "loss");
+    add_to(run.accuracy, step, record, "accuracy");
+    add_to(run.throughput, step, record, "samples_per_second");
+    add_to(run.rate, step, record, "lr");
+  } else if (event == "eval") {
+    add_to(run.test_loss, step, record, "loss");
+    add_to(run.test_accuracy, step, record, "accuracy");
+    run.latest = {step, number_in(record, "loss"), number_in(record, "accuracy")};
+    if (is_better(run.latest, run.best)) run.best = run.latest;
+  }
+}
+
+void take_times(RunRecord& run, const json& record) {
+  if (run.launches.empty()) return;
+  const std::vector<std::string>& hosts = run.launches.back().hosts;
+  std::vector<TimeSplit> sums =
+      hosts == run.timed_hosts ? run.times : std::vector<TimeSplit>(hosts.size());
+  for (std::size_t rank = 0; rank < sums.size(); ++rank) {
+    sums[rank].data += amount_of(record.at("data").at(rank));
+    sums[rank].compute += amount_of(record.at("compute").at(rank));
+    sums[rank].waiting += amount_of(record.at("waiting").at(rank));
+  }
+  run.times = std::move(sums);
+  run.timed_hosts = hosts;
+}
+
+void take_history(RunRecord& run, const json& record) {
+  if (record.at("event") == "times") return take_times(run, record);
+  if (record.at("event") != "launch") return;
+  run.launches.push_back({count_in(record, "step"), count_in(record, "time"),
+                          count_in(record, "restart"), record.at("device").get<std::string>(),
+                          record.at("hosts").get<std::vector<std::string>>()});
+}
+
+void take_confusion(RunRecord& run, const json& record) {
+  RunRecord::Confusion confusion{count_in(record, "step"),
+                                 record.at("classes").get<std::vector<std::string>>()};
+  for (const json& count : record.at("counts")) confusion.counts.push_back(amount_of(count));
+  const auto side = static_cast<std::size_t>(std::sqrt(confusion.counts.size()));
+  if (side * side != confusion.counts.size()) throw DamagedRecord();
+  while (confusion.classes.size() < side)
+    confusion.classes.push_back(std::to_string(confusion.classes.size()));
+  confusion.classes.resize(side);
+  run.confusion = std::move(confusion);
+}
+
+}  // namespace
+
+bool holds_run(const Path& folder) {
+  return is_there(folder / "run.json") || is_there(folder / "metrics.jsonl");
+}
+
+RunRecord read_run(const Path& folder) {
+  RunRecord run{.name = folder.string()};
+  read_record(folder / "run.json", [&](const json& record) {
+    run.model = record.at("model").get<std::string>();
+    run.settings = texts_of(record.at("settings"));
+  });
+  read_lines(folder / "metrics.jsonl", [&](const json& record) { take_metrics(run, record); });
+  read_lines(folder / "history.jsonl", [&](const json& record) { take_history(run, record); });
+  read_record(folder / "confusion.json", [&](const json& record) { take_confusion(run, record); });
+  return run;
+}
+
+}  // namespace halay::report

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <cstdint>
+
+#include "halay/comm/communicator.h"
+#include "halay/device/gpu_options.h"
+
+namespace halay {
+
+enum class DeviceKind : std::uint8_t { kAuto, kCpu, kCuda };
+
+struct JobOptions {
+  DeviceKind device = DeviceKind::kAuto;
+  /// For the CPU. With 0: OMP_NUM_THREADS if set, or else this rank's fair share of its cores.
+  int threads = 0;
+  /// How long a collective may stand still before the job fails.
+  Seconds timeout = Communicator::kDefaultTimeout;
+  GpuOptions gpu;
+  Algorithm algorithm = Algorithm::kAuto;
+};
+
+}  // namespace halay
