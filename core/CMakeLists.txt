@@ -5,6 +5,7 @@ halay_library(halay_base base
   base/deadline.cpp
   base/environment.cpp
   base/files.cpp
+  base/interrupts.cpp
   base/log.cpp
   base/module.cpp
   base/shape.cpp

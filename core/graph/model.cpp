@@ -146,9 +146,8 @@ void Model::load_state(NamedTensors tensors) {
   for (const Parameter& parameter : layout_.parameters()) {
     known.insert(parameter.name);
     if (parameter.spec.second_term.empty()) continue;
-    const Tensor& term = find_fitting(
-        tensors, graph_.nodes()[parameter.node].name + '.' + parameter.spec.second_term,
-        parameter.spec.shape);
+    const std::string name = graph_.nodes()[parameter.node].name + '.' + parameter.spec.second_term;
+    const Tensor& term = find_fitting(tensors, name, parameter.spec.shape);
     find_fitting(tensors, parameter.name, parameter.spec.shape);
     std::vector<float>& sum = tensors[parameter.name].values;
     std::transform(sum.begin(), sum.end(), term.values.begin(), sum.begin(), std::plus());

@@ -1,6 +1,7 @@
 #include "halay/train/timeline.h"
 
 #include <nlohmann/json.hpp>
+#include <spdlog/fmt/ranges.h>
 
 #include <numeric>
 

@@ -1,3 +1,5 @@
+#include <spdlog/fmt/ranges.h>
+
 #include <filesystem>
 
 #include "core/backends/cpu/cores.h"

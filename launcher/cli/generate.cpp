@@ -1,4 +1,5 @@
 #include <nlohmann/json.hpp>
+#include <spdlog/fmt/ranges.h>
 
 #include "core/base/log.h"
 #include "core/base/text.h"

@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "core/base/environment.h"
+#include "core/base/interrupts.h"
 #include "core/base/log.h"
 #include "core/base/text.h"
 #include "halay/base/errors.h"
@@ -27,13 +28,13 @@ constexpr Seconds kExitLimit{5};
 constexpr Seconds kRequeueLimit{240};
 
 std::atomic<int> last_signal = 0;
-std::atomic<int> interrupts = 0;
+std::atomic<bool> interrupted_again = false;
 
 void catch_signals() {
   struct sigaction action {};
   action.sa_handler = [](int number) {
     last_signal = number;
-    if (number == SIGINT) ++interrupts;
+    if (number == SIGINT && note_interrupt()) interrupted_again = true;
   };
   action.sa_flags = SA_RESTART;
   for (const int number : {SIGUSR1, SIGTERM, SIGINT, SIGHUP}) {
@@ -127,7 +128,7 @@ class Supervisor {
     while (!(status = attempt.poll(last_signal != 0 || hosts_changed_))) {
       if (pool_ && !hosts_changed_) watch_hosts();
       if (last_signal == 0) since_signal.restart();
-      if (interrupts > 1 || (options_.requeue && since_signal.elapsed() > kRequeueLimit))
+      if (interrupted_again || (options_.requeue && since_signal.elapsed() > kRequeueLimit))
         attempt.cancel();
       std::this_thread::sleep_for(kTick);
     }

@@ -1,5 +1,7 @@
 #include "halay/models/model_file.h"
 
+#include <spdlog/fmt/ranges.h>
+
 #include <sstream>
 
 #include "core/base/checksum.h"

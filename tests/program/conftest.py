@@ -1,6 +1,6 @@
 import pytest
 
-pytest.register_assert_rewrite("jobs", "probe", "rig")
+pytest.register_assert_rewrite("jobs", "manual", "probe", "rig", "users_project")
 
 import jobs  # noqa: E402
 import rig  # noqa: E402

@@ -4,6 +4,7 @@ import csv
 import json
 import os
 import subprocess
+import sys
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
@@ -69,6 +70,11 @@ def environment(changes=None):
     return {name: str(value) for name, value in merged.items() if value is not None}
 
 
+def path_with_halay():
+    """A PATH on which `halay` and `python` are those under test."""
+    return f"{HALAY.parent}:{Path(sys.executable).parent}:{os.environ['PATH']}"
+
+
 def start(command, env=None, **options):
     options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE} | options
     words = [str(word) for word in command]
@@ -77,9 +83,9 @@ def start(command, env=None, **options):
     )
 
 
-def finish(process):
+def finish(process, limit=LIMIT_SECONDS):
     try:
-        out, log = process.communicate(timeout=LIMIT_SECONDS)
+        out, log = process.communicate(timeout=limit)
     except subprocess.TimeoutExpired:
         process.terminate()  # Unlike a kill, this lets mpirun end its ranks.
         raise
@@ -103,8 +109,8 @@ def beside_hosts(count):
     return [ROOT / "scripts/hosts", count]
 
 
-def run(command, ranks=None, env=None, status=0, **options):
-    outcome = finish(start([*launcher(ranks), *command], env, **options))
+def run(command, ranks=None, env=None, status=0, limit=LIMIT_SECONDS, **options):
+    outcome = finish(start([*launcher(ranks), *command], env, **options), limit)
     assert outcome.status == status, outcome.out + outcome.log
     return outcome
 

@@ -5,6 +5,7 @@ import copy
 import numpy as np
 import pytest
 
+import manual
 import oracle
 import rig
 import twins
@@ -163,3 +164,15 @@ def test_fine_tuning_replaces_the_head_and_keeps_the_rest(imagenet_weights, tmp_
     original = oracle.load(twins.resnet18(), imagenet_weights)
     assert 0 < (tuned.conv1.weight - original.conv1.weight).abs().max() < 1e-2
     assert "resuming after step 2" in rig.train(steps=3, **values).log
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("imagenet_weights")
+def test_the_manuals_fine_tuning(tmp_path):
+    images, labels = pictures(8)
+    write_npz(tmp_path / "pets.npz", images, labels % 2, test=2)
+    changes = {"--data pets": "--data pets.npz", "mpirun": " ".join(rig.MPIRUN)}
+    script = manual.code("models.md", "hf download", changes)
+    log = manual.shell(script, tmp_path, {"PATH": rig.path_with_halay()}).log
+    assert "the head, fc, is replaced" in log
+    assert len(rig.metrics(tmp_path / "runs/pets", "eval")) == 5

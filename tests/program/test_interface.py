@@ -19,6 +19,7 @@ import rig
         "predict",
         "generate",
         "search",
+        "report",
         "bench allreduce",
         "bench train",
         "run",

@@ -1,14 +1,16 @@
 """`halay run`."""
 
 import json
+import os
 import re
 import signal
 import sys
+from pathlib import Path
 
 import pytest
 
 import rig
-from jobs import ENDLESS, Job, assert_same_run, steps_in, train_line
+from jobs import ENDLESS, Job, assert_same_run, eventually, steps_in, train_line
 
 RUN = [rig.HALAY, "run"]
 
@@ -80,6 +82,28 @@ def test_a_signal_saves_and_is_not_retried(number, tiny_data, out, tmp_path):
         job.process.send_signal(signal.Signals[number])
         assert job.finish().status == 75
     assert (out / f"checkpoints/step-{steps_in(out)}.safetensors").exists()
+
+
+@pytest.mark.parametrize("launcher", [[], [*RUN, "-np", 3, "--"]], ids=["alone", "run"])
+def test_ctrl_c_saves_also_if_a_wrapper_delivers_it_twice(launcher, tiny_data, out, tmp_path):
+    line = ["timeout", 600, *launcher, *train_line(tiny_data, out, **ENDLESS)]
+    with Job(line, tmp_path) as job:
+        job.wait_for(lambda: steps_in(out) > 2)
+        job.process.send_signal(signal.SIGINT)
+        outcome = job.finish()
+    assert outcome.status == 75
+    assert outcome.log.count("Ctrl-C again") == 1
+    assert (out / f"checkpoints/step-{steps_in(out)}.safetensors").exists()
+
+
+def test_ctrl_c_again_ends_a_job_that_is_stuck(tiny_data, out, tmp_path):
+    os.mkfifo(tmp_path / "train.toml")  # Opening it waits for a writer.
+    line = ["env", "--default-signal", *train_line(tiny_data, out, config=tmp_path / "train.toml")]
+    with Job(line, tmp_path) as job:
+        status = Path(f"/proc/{job.process.pid}/status")
+        job.wait_for(lambda: int(status.read_text().split("SigCgt:")[1].split()[0], 16) & 2)
+        eventually(lambda: job.process.send_signal(signal.SIGINT) or job.process.poll())
+        assert job.finish().status == -signal.SIGINT
 
 
 def test_kills_at_random_moments_end_with_the_unbroken_runs_bits(unbroken_run):

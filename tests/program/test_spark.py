@@ -7,6 +7,7 @@ import sys
 import pytest
 
 import jobs
+import manual
 import rig
 from idx_files import FASHION
 
@@ -77,6 +78,16 @@ def test_the_example(tmp_path):
     env = spark_environment(tmp_path)
     submit = [f"{env['SPARK_HOME']}/bin/spark-submit", "--master", "local[2]"]
     submit += ["--conf", "spark.ui.enabled=false"]
-    data = FASHION
-    out = rig.run([*submit, rig.EXAMPLES / "spark_mnist.py", data, 3001], env=env).out
+    out = rig.run([*submit, rig.EXAMPLES / "spark_mnist.py", FASHION, 3001], env=env).out
     assert float(re.search(r"^accuracy (\S+)", out, re.MULTILINE)[1]) > 0.5
+
+
+def test_the_manuals_snippet(tmp_path):
+    session = """import pyspark.sql
+builder = pyspark.sql.SparkSession.builder.master("local[4]").config("spark.ui.enabled", "false")
+frame = builder.getOrCreate().range(10)
+"""
+    script = session + manual.code("spark.md", "halay.spark") + "print(results)"
+    out = rig.run([sys.executable, "-c", script], env=spark_environment(tmp_path), cwd=tmp_path).out
+    results = json.loads(out)
+    assert (results, sum(results[0])) == ([results[0]] * 4, 10)

@@ -1,3 +1,5 @@
+#include <spdlog/fmt/ranges.h>
+
 #include <algorithm>
 
 #include "core/base/files.h"

@@ -29,11 +29,13 @@ table { border-collapse: collapse; font-variant-numeric: tabular-nums }
 th, td { text-align: left; font-weight: 400; padding: 4px 14px 4px 0; white-space: nowrap;
          border-bottom: 1px solid var(--rule) }
 thead th { color: var(--faint); background: var(--paper); position: sticky; top: 0 }
+#settings :is(th, td) { max-width: 30em; white-space: normal; overflow-wrap: anywhere }
 .differs > *, .search tbody tr:first-child { font-weight: 700 }
 .run0 { color: #2a78d6 } .run1 { color: #e0701a } .run2 { color: #17966b } .run3 { color: #c650a0 }
 .run4 { color: #8a63d8 } .run5 { color: #b39400 } .run6 { color: #d8434b } .run7 { color: #1aa3b8 }
 .data { color: #e0a41a } .compute { color: #4f8fd0 } .waiting { color: #d8434b }
 .chip { display: inline-block; width: 10px; height: 10px; margin-right: 7px; border-radius: 2px }
+p .chip + .chip { margin-left: 14px }
 .chip, .bar i { background: currentColor }
 .bar { display: flex; width: 100%; min-width: 160px; height: 12px }
 svg text { fill: var(--faint); font-size: 11px }

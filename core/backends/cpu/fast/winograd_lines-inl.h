@@ -130,21 +130,21 @@ HWY_INLINE Line<kTerms> fold_scaled(const Line<kPoints>& values) {
   return fold<kPoints, kTerms>(scaled<kPoints>(values));
 }
 
-/// Applies `transform` down the columns of a square, and then along its rows. `load` and `store`
+/// Applies kTransform down the columns of a square, and then along its rows. `load` and `store`
 /// take places in reading order.
-template <int kIn, int kOut, class Transform, class Load, class Store>
-HWY_INLINE void both_axes(const Transform& transform, const Load& load, const Store& store) {
+template <int kIn, int kOut, auto kTransform, class Load, class Store>
+HWY_INLINE void both_axes(const Load& load, const Store& store) {
   std::array<Line<kIn>, kOut> half;
 #pragma GCC unroll 1
   for (int column = 0; column < kIn; ++column) {
     Line<kIn> in;
     unrolled<kIn>([&](auto row) HWY_ATTR { in[row] = load(row * kIn + column); });
-    const Line<kOut> out = transform(in);
+    const Line<kOut> out = kTransform(in);
     unrolled<kOut>([&](auto row) HWY_ATTR { half[row][column] = out[row]; });
   }
 #pragma GCC unroll 1
   for (int row = 0; row < kOut; ++row) {
-    const Line<kOut> out = transform(half[row]);
+    const Line<kOut> out = kTransform(half[row]);
     unrolled<kOut>([&](auto column) HWY_ATTR { store(row * kOut + column, out[column]); });
   }
 }

@@ -76,8 +76,7 @@ HWY_FLATTEN void inputs_to_points(const Tiling& tiling, const float* input, cons
           pixels_at(offsets_of<kPoints>(tiling, tile, tiling.input, tiling.padding), input, blank);
       cover_with_vectors(tiling.input[3], [&](std::int64_t channel) HWY_ATTR {
         float* const first = to.at(0, tile - tiles.begin) + channel;
-        both_axes<kPoints, kPoints>(
-            spread<kPoints>,
+        both_axes<kPoints, kPoints, spread<kPoints>>(
             [&, ahead = kSide * tiling.input[3]](int place)
                 HWY_ATTR { return load(pixels[place] + channel, ahead); },
             [first, to](int point, Vector value)
@@ -101,8 +100,7 @@ HWY_FLATTEN void gradients_to_points(const Tiling& tiling, const float* gradient
           store(value, first + point * to.plane_stride, to.row_stride);
         };
         Vector sum = hn::Zero(Full());
-        both_axes<kSide, kPoints>(
-            evaluate<kPoints, kSide>,
+        both_axes<kSide, kPoints, evaluate<kPoints, kSide>>(
             [&, ahead = kSide * tiling.output[3]](int place) HWY_ATTR {
               const Vector value = load(pixels[place] + channel, ahead);
               sum = hn::Add(sum, value);
@@ -128,8 +126,7 @@ HWY_FLATTEN void points_to_outputs(const Tiling& tiling, Planes from, Range tile
         const std::int64_t channel = channels.begin + column;
         const Vector bias =
             finish.bias == nullptr ? zero : hn::LoadU(Full(), finish.bias + channel);
-        both_axes<kPoints, kSide>(
-            fold<kPoints, kSide>,
+        both_axes<kPoints, kSide, fold<kPoints, kSide>>(
             [first, from](int point)
                 HWY_ATTR { return load(first + point * from.plane_stride, from.row_stride); },
             [&, ahead = kSide * tiling.output[3]](int place, Vector value) HWY_ATTR {
@@ -152,8 +149,7 @@ HWY_FLATTEN void taps_to_points(const Tiling& tiling, Planes taps, std::int64_t 
     constexpr int kSide = decltype(side)::value;
     constexpr int kTaps = kPoints - kSide + 1;
     for (std::int64_t i = 0; i < count; i += kLanes) {
-      both_axes<kTaps, kPoints>(
-          evaluate_scaled<kPoints, kTaps>,
+      both_axes<kTaps, kPoints, evaluate_scaled<kPoints, kTaps>>(
           [=](int tap) HWY_ATTR { return hn::LoadU(Full(), taps.at(tap) + i); },
           [=](int point, Vector value) HWY_ATTR { store(value, to.at(point) + i, 32); });
     }
@@ -172,8 +168,7 @@ HWY_FLATTEN void points_to_taps(const Tiling& tiling, Planes from, std::int64_t 
         // The lanes that the vector before has already added to.
         const auto repeated = hn::FirstN(Full(), round_up(channel, kLanes) - channel);
         float* const first = filters + row * kTaps * kTaps * channels + channel;
-        both_axes<kPoints, kTaps>(
-            fold_scaled<kPoints, kTaps>,
+        both_axes<kPoints, kTaps, fold_scaled<kPoints, kTaps>>(
             [=](int point) HWY_ATTR { return load(from.at(point, row) + channel, 32); },
             [=](int tap, Vector value) HWY_ATTR {
               if (write == ops::Write::kAdd)

@@ -2,7 +2,8 @@
 
 namespace halay {
 
-/// From now on SIGUSR1 and SIGTERM do not end this process; they only set `stop_requested`.
+/// From now on SIGUSR1, SIGTERM and a first Ctrl-C do not end this process; they only set
+/// `stop_requested`.
 void catch_stop_signals();
 
 /// On this rank. Others see a signal at another step, or never, so they must agree before they

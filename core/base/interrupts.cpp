@@ -1,0 +1,34 @@
+#include "core/base/interrupts.h"
+
+#include <unistd.h>
+
+#include <atomic>
+#include <cerrno>
+#include <chrono>
+#include <string_view>
+
+namespace halay {
+
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+/// `timeout` and other wrappers send one interrupt both to their child and to its group.
+constexpr std::chrono::milliseconds kEcho{500};
+
+std::atomic<Clock::time_point> first;
+
+}  // namespace
+
+bool note_interrupt() {
+  const Clock::time_point now = Clock::now();
+  Clock::time_point earlier;
+  if (!first.compare_exchange_strong(earlier, now)) return now - earlier > kEcho;
+  constexpr std::string_view kNotice = "\nsaving, then stopping; Ctrl-C again stops at once\n";
+  const int saved_errno = errno;
+  [[maybe_unused]] const ssize_t written = write(STDERR_FILENO, kNotice.data(), kNotice.size());
+  errno = saved_errno;
+  return false;
+}
+
+}  // namespace halay

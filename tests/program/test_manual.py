@@ -1,0 +1,159 @@
+"""What the manual shows, run as it stands but for sizes and hosts."""
+
+import csv
+import json
+import re
+
+import pytest
+from PIL import Image
+
+import manual
+import rig
+from pictures import pictures
+
+SHORT = {"--data DIR": "--data DIR --steps 2"}
+HERE = {"-H a:4,b:4": "-H localhost:3", "-np 8": "-np 3"}
+SMALL_RESNET = {"resnet18": "resnet20 --batch 2"}
+SBATCH = "sbatch scripts/slurm/several-nodes.sbatch"
+
+# A page, a part of its block, the changes, and a file that the block must leave.
+COMMANDS = [
+    ("README.md", "halay eval", {"/usr/share/datasets/fashion-mnist": "DIR"}, "first/report.html"),
+    (
+        "README.md",
+        "Across nodes",
+        SHORT | HERE | SMALL_RESNET | {SBATCH: "test -f" + SBATCH[6:] + " #"},
+        "node/model.safetensors",
+    ),
+    ("report.md", "halay report", {}, "../compared.html"),
+    ("clusters.md", "halay run", SHORT | HERE | {"resnet50": "mnist-cnn"}, "../RUN/run.json"),
+    ("model-parallel.md", "mpirun", SHORT | {"6000": 300}, "wide/model.safetensors"),
+    ("slow-links.md", "mpirun", {"a,b": "localhost:3"}, "far/model.safetensors"),
+]
+
+# Blocks that other tests run, and those that none can, with the reason.
+ELSEWHERE = {
+    ("README.md", "scripts/quickstart"): "test_packages.py",
+    ("README.md", "int main"): "test_install.py",
+    ("collectives.md", "int main"): "test_install.py",
+    ("data.md", "fetch-data"): "test_fetch_data.py",
+    ("install.md", "find_package"): "test_install.py",
+    ("install.md", "~/.local"): "test_packages.py",
+    ("install.md", "cpack"): "test_packages.py",
+    ("install.md", "pip install"): "test_packages.py",
+    ("install.md", "FetchContent"): "test_packages.py",
+    ("models.md", "hf download"): "test_image_models.py",
+    ("spark.md", "halay.spark"): "test_spark.py",
+}
+NOT_RUN = {
+    ("clusters.md", "sbatch"): "asks for GPUs; test_slurm.py runs the script's twin for CPUs",
+    ("development.md", "cmake"): "the build that the tests run on",
+    ("gpu.md", "gpu-check"): "test_gpu_bundle.py runs its part for CPUs",
+    ("horovod.md", "micromamba"): "needs conda",
+    ("install.md", "environment.yml"): "needs conda",
+    ("install.md", "MPI_HOME"): "needs conda",
+    ("performance.md", "scripts/benchmark"): "a benchmark",
+    ("performance.md", "scripts/hosts"): "a benchmark",
+}
+BELOW = [
+    ("README.md", "import torch"),
+    ("files.md", '"event"'),
+    ("gpu.md", "--device cuda"),
+    ("horovod.md", "import halay.torch"),
+    ("horovod.md", "hosts.sh"),
+    ("models.md", "[recipe]"),
+    ("search.md", "halay search"),
+    ("search.md", "a choice"),
+]
+
+
+@pytest.fixture
+def shell(tmp_path, tiny_data):
+    """Runs a script where halay is installed, and DIR is a data set."""
+    (tmp_path / "DIR").symlink_to(tiny_data)
+    for name in ("docs", "scripts"):
+        (tmp_path / name).symlink_to(rig.ROOT / name)
+    path = rig.path_with_halay()
+    preamble = 'mpirun() { command mpirun --oversubscribe --bind-to none "$@"; }\n'
+    return lambda script, env=None: manual.shell(
+        preamble + script, tmp_path, {"PATH": path} | (env or {})
+    )
+
+
+def test_every_block_is_accounted_for():
+    keys = [*(command[:2] for command in COMMANDS), *ELSEWHERE, *NOT_RUN, *BELOW]
+    known = {manual.block(*key) for key in keys} | set(manual.blocks("tutorial.md"))
+    assert {block for page in manual.PAGES for block in manual.blocks(page)} == known
+    for (page, part), test in ELSEWHERE.items():
+        assert f'"{page}", "{part}"' in (rig.ROOT / "tests/program" / test).read_text()
+
+
+def test_links_lead_somewhere():
+    for page in manual.PAGES.values():
+        for file, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = page.parent / file if file else page
+            assert target.exists(), f"{page.name}: {file}"
+            if anchor:
+                headings = re.findall(r"^#+ (.*)$", target.read_text(), re.MULTILINE)
+                names = [re.sub(r"[^\w -]", "", each).replace(" ", "-") for each in headings]
+                assert anchor in map(str.lower, names), f"{page.name}: {file}#{anchor}"
+
+
+@pytest.mark.parametrize(("page", "part", "changes", "result"), COMMANDS)
+def test_commands(page, part, changes, result, shell, tmp_path):
+    shell(manual.code(page, part, changes))
+    assert (tmp_path / "runs" / result).resolve().stat().st_size > 0
+
+
+def test_the_gpu_command_on_stand_ins(shell, tmp_path):
+    shell(manual.code("gpu.md", "--device cuda", SHORT), rig.stand_ins())
+    assert len(rig.losses(tmp_path / "runs/gpu")) == 2
+
+
+def test_the_search(shell, tmp_path):
+    (tmp_path / "space.toml").write_text(manual.code("search.md", "a choice"))
+    shell(manual.code("search.md", "halay search", SHORT | {"-np 8": "-np 4"}))
+    best = json.loads((tmp_path / "runs/search/best.json").read_text())
+    assert (set(best["settings"]), len(best["folds"])) == ({"optimizer", "lr", "depth"}, 5)
+
+
+def test_the_model_file_and_the_fields_of_its_metrics(tiny_data, out, tmp_path):
+    (tmp_path / "model.toml").write_text(manual.code("models.md", "[recipe]"))
+    rig.train(model=tmp_path / "model.toml", data=tiny_data, out=out, steps=1)
+    for shown in map(json.loads, manual.code("files.md", '"event"').splitlines()):
+        assert list(rig.metrics(out, shown["event"])[0]) == list(shown)
+
+
+def test_the_python_script_learns_the_same_weights_on_every_rank(shell, tmp_path):
+    script = manual.code("README.md", "import torch")
+    assert manual.code("horovod.md", "import halay.torch") in script
+    check = """
+weights = hvd.allgather(model.weight.detach())
+assert len(weights) == 4 and (weights == weights[0]).all()
+assert (weights[0] - torch.eye(20)[0]).abs().max() < 1e-3
+"""
+    (tmp_path / "train.py").write_text(script + check)
+    (tmp_path / "hosts.sh").write_text("#!/bin/sh\necho localhost:4\n")
+    (tmp_path / "hosts.sh").chmod(0o755)
+    assert "failed" not in shell(manual.code("horovod.md", "hosts.sh")).log
+
+
+def test_the_first_project(shell, tmp_path):
+    for index, image in enumerate(pictures(20)[0]):
+        folder = tmp_path / "pets" / ("cat", "dog")[index % 2]
+        folder.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(image).save(folder / f"{index:02}.png")
+    *commands, python = manual.blocks("tutorial.md")
+    shell("".join(block.text for block in commands).replace("--epochs 10", "--epochs 2"))
+    assert 2 < len(rig.metrics(tmp_path / "runs/pets", "eval")) < 50
+    assert "runs/search/refit" in (tmp_path / "runs/search/report.html").read_text()
+
+    same_image = """
+import numpy, PIL.Image
+pixels = torch.tensor(numpy.array(PIL.Image.open("pets/cat/00.png")))
+print(model(pixels.permute(2, 0, 1)[None] / 255).softmax(1)[0, 0].item())
+"""
+    (tmp_path / "use.py").write_text(python.text + same_image)
+    in_pytorch = float(shell("cp scripts/peers/twins.py . && python use.py").out)
+    with (tmp_path / "cats.csv").open() as file:
+        assert float(next(csv.DictReader(file))["p_cat"]) == pytest.approx(in_pytorch, abs=1e-5)
