@@ -25,9 +25,8 @@ std::set<std::string> within(const Command& command, const Words& before, const 
     const Flag* flag = find_flag(command.groups, before.back().substr(2));
     if (flag != nullptr && flag->kind != Flag::Kind::kSwitch) return values_of(*flag);
   }
-  const bool wants_value =
-      command.takes_operands || (before.back().size() == 2 && before.back()[0] == '-');
-  if (wants_value && !word.starts_with('-')) return {};
+  const bool after_short_flag = before.back().starts_with('-') && !before.back().starts_with("--");
+  if ((command.takes_operands || after_short_flag) && !word.starts_with('-')) return {};
   std::set<std::string> flags{"--help"};
   for (const FlagGroup& group : command.groups) {
     for (const Flag& flag : group.flags) flags.insert("--" + flag.name);

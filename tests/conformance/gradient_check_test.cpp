@@ -1,4 +1,5 @@
 #include <array>
+#include <cmath>
 #include <map>
 
 #include "core/graph/plan.h"

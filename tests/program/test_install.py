@@ -68,7 +68,8 @@ SHELLS = {
     "bash": """source "$0/share/bash-completion/completions/halay"
         COMP_WORDS=(halay "$@") COMP_CWORD=$#; _halay halay; echo "${COMPREPLY[@]}" """,
     "zsh": """fpath=("$0/share/zsh/site-functions"); autoload _halay
-        compadd() { print -r -- ${(P)2} }; _files() { }; words=(halay "$@") CURRENT=$#words; _halay""",
+        compadd() { print -r -- ${(P)2} }; _files() { }
+        words=(halay "$@") CURRENT=$#words; _halay""",
 }
 
 

@@ -206,7 +206,7 @@ def test_damage_is_left_out_with_a_warning_but_an_unfinished_line_without(copy):
     assert (rows(page, "*[@id='runs']")[1][3], log) == ("12", "")
 
     huge = '{"event":"step","step":99,"epoch":1,"loss":1e300}'
-    path.write_text(whole + f'\0\0\n[]\n{{"event":"step","step":-1}}\n{huge}\n')
+    path.write_text(whole + f'\0\0\n[]\n{{"event":"eval","step":-1}}\n{huge}\n')
     (copy / "confusion.json").write_text('{"step":1,"classes":[],"counts":[1,2,3]}')
     page, log = report(copy)
     assert f"4 damaged lines left out, from line {whole.count(chr(10)) + 1} on" in log

@@ -9,30 +9,35 @@ namespace {
 
 using nlohmann::json;
 
-void add_to(Curve& curve, std::int64_t step, const json& record, const char* key) {
-  if (const auto value = number_in(record, key)) curve.add(step, *value);
-}
-
 bool is_better(const RunRecord::Evaluation& score, const RunRecord::Evaluation& best) {
   if (score.accuracy) return score.accuracy > best.accuracy;
   return score.loss && (!best.loss || score.loss < best.loss);
 }
 
 void take_metrics(RunRecord& run, const json& record) {
-  const std::int64_t step = count_in(record, "step");
   const auto& event = record.at("event").get_ref<const std::string&>();
+  if (event != "step" && event != "eval") return;
+  // All is read first, so that a damaged record changes nothing.
+  const RunRecord::Evaluation score{count_in(record, "step"), number_in(record, "loss"),
+                                    number_in(record, "accuracy")};
+  const std::optional<double> throughput = number_in(record, "samples_per_second");
+  const std::optional<double> rate = number_in(record, "lr");
   run.epoch = std::max(run.epoch, count_in(record, "epoch"));
-  run.steps = std::max(run.steps, step);
+  run.steps = std::max(run.steps, score.step);
+
+  const auto add = [&](Curve& curve, const std::optional<double>& value) {
+    if (value) curve.add(score.step, *value);
+  };
   if (event == "step") {
-    add_to(run.loss, step, record, "loss");
-    add_to(run.accuracy, step, record, "accuracy");
-    add_to(run.throughput, step, record, "samples_per_second");
-    add_to(run.rate, step, record, "lr");
-  } else if (event == "eval") {
-    add_to(run.test_loss, step, record, "loss");
-    add_to(run.test_accuracy, step, record, "accuracy");
-    run.latest = {step, number_in(record, "loss"), number_in(record, "accuracy")};
-    if (is_better(run.latest, run.best)) run.best = run.latest;
+    add(run.loss, score.loss);
+    add(run.accuracy, score.accuracy);
+    add(run.throughput, throughput);
+    add(run.rate, rate);
+  } else {
+    add(run.test_loss, score.loss);
+    add(run.test_accuracy, score.accuracy);
+    run.latest = score;
+    if (is_better(score, run.best)) run.best = score;
   }
 }
 
