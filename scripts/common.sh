@@ -1,6 +1,8 @@
 # shellcheck shell=bash
 # Sourced by the other scripts, which then run from the project's root.
 set -euo pipefail
+unset CDPATH
+script=$(realpath "$0")
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 
 # In the environment of environment.yml, nothing comes from Debian and no build is shared with it.
@@ -23,7 +25,7 @@ fail() {
 
 # Prints the comment at the top of the running script.
 usage() {
-  sed -n '2,/^[^#]/s/^# \{0,1\}//p' "$0"
+  sed -n '2,/^[^#]/s/^# \{0,1\}//p' "$script"
 }
 
 # Prints where Fashion-MNIST is: in Debian's package, or else downloaded.

@@ -5,6 +5,7 @@
 #include <atomic>
 #include <cerrno>
 #include <chrono>
+#include <csignal>
 #include <string_view>
 
 namespace halay {
@@ -26,6 +27,8 @@ bool note_interrupt() {
   if (!first.compare_exchange_strong(earlier, now)) return now - earlier > kEcho;
   constexpr std::string_view kNotice = "\nsaving, then stopping; Ctrl-C again stops at once\n";
   const int saved_errno = errno;
+  // The same Ctrl-C has ended a `tee` that reads the log, which must not cost the save.
+  (void)std::signal(SIGPIPE, SIG_IGN);
   [[maybe_unused]] const ssize_t written = write(STDERR_FILENO, kNotice.data(), kNotice.size());
   errno = saved_errno;
   return false;

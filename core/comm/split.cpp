@@ -12,12 +12,12 @@ Split::Split(Communicator& whole, int parts) {
         fmt::format("a model in {0} parts needs a multiple of {0} ranks, but the job has {1}",
                     parts, whole.size())));
   }
-  shards_ = whole.split(whole.rank() / parts, 0);
+  holders_ = whole.split(whole.rank() / parts, 0);
   replicas_ = whole.split(whole.rank() % parts, 0);
 }
 
 void Split::close() {
-  shards_->close();
+  holders_->close();
   replicas_->close();
 }
 

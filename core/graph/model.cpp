@@ -108,11 +108,12 @@ std::vector<float> Model::outputs(std::span<const float> samples) {
   }
   const BufferView inputs = spare_inputs(std::ssize(values));
   device_.copy_now(view_of(values), inputs);
-  return outputs(Batch{.inputs = inputs,
-                       .labels = inputs.slice({0, inputs.elements / width}),
-                       .sample_shape = graph_.sample_shape(),
-                       .classes = graph_.objective() == Objective::kNumber ? 0 : graph_.outputs(),
-                       .global_samples = 1});
+  return outputs(
+      Batch{.inputs = inputs,
+            .labels = inputs.slice({0, inputs.elements / width}),
+            .sample_shape = graph_.sample_shape(),
+            .classes = graph_.objective() == Objective::kNumber ? 0 : graph_.output_count(),
+            .global_samples = 1});
 }
 
 BufferView Model::spare_inputs(std::int64_t elements) {
@@ -189,9 +190,9 @@ void Model::check(const Batch& batch) const {
     throw InputError(fmt::format(
         "model {} and the data differ in whether labels are classes or numbers", graph_.name()));
   }
-  if (batch.classes > graph_.outputs()) {
+  if (batch.classes > graph_.output_count()) {
     throw InputError(fmt::format("model {} has {} outputs, but the data has {} classes",
-                                 graph_.name(), graph_.outputs(), batch.classes));
+                                 graph_.name(), graph_.output_count(), batch.classes));
   }
   if (batch.inputs.memory != device_.memory()) {
     throw InputError("the batch and the model are on different devices");
@@ -202,7 +203,7 @@ Program& Model::program_for(const PassSpec& pass) {
   auto& programs = compiled_->programs;
   if (const auto found = programs.find(pass); found != programs.end()) return found->second;
   Program program(make_plan(graph_, layout_, pass), device_,
-                  options_.split != nullptr ? &options_.split->shards() : nullptr);
+                  options_.split != nullptr ? &options_.split->holders() : nullptr);
   compiled_->activations.reserve(program.activation_bytes());
   return programs.emplace(pass, std::move(program)).first->second;
 }

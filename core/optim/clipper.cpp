@@ -10,7 +10,7 @@ Clipper::Clipper(const Model& model, double max_norm) : model_(model) {
   std::int64_t count = 0;
   for (const bool split : {false, true}) {
     for (const Range run : layout.runs(split)) {
-      const Range elements = run.within(trained);
+      const Range elements = run.overlap(trained);
       const Range sums{count, count + divide_up(elements.size(), ops::SumSquares::kBlockElements)};
       count = sums.end;
       // What all parts hold alike must count once.
@@ -31,7 +31,7 @@ void Clipper::clip() const {
                            sums_.view().slice(run.sums).data};
     run.sum_squares({.slots = slots});
   }
-  if (split != nullptr) split->shards().allreduce(sums_.view());
+  if (split != nullptr) split->holders().allreduce(sums_.view());
   const std::array slots{model_.gradients().data, sums_.view().data};
   scale_({.slots = slots});
 }

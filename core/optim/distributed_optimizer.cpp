@@ -46,7 +46,7 @@ void broadcast_arena(const Model& model, BufferView arena, Communicator& group, 
   const Split* split = model.options().split;
   if (split == nullptr) return group.broadcast(arena, root);
   for (const Range run : model.layout().runs(false))
-    group.broadcast(arena.slice(run.within({0, arena.elements})), root);
+    group.broadcast(arena.slice(run.overlap({0, arena.elements})), root);
   for (const Range run : model.layout().runs(true))
     split->replicas().broadcast(arena.slice(run), root / split->parts());
 }
@@ -151,9 +151,9 @@ void DistributedOptimizer::step() {
 void DistributedOptimizer::reduce_over_parts() {
   const Split* split = model_.options().split;
   if (split == nullptr) return;
-  split->shards().allreduce(guard_->finding(), ReduceOp::kMin);
+  split->holders().allreduce(guard_->finding(), ReduceOp::kMin);
   for (const Range run : model_.layout().runs(false))
-    split->shards().broadcast(model_.gradients().slice(run));
+    split->holders().broadcast(model_.gradients().slice(run));
 }
 
 void DistributedOptimizer::keep_score(std::int64_t step) {

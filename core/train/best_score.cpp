@@ -26,7 +26,7 @@ std::string BestScore::describe() const {
   const EvalReport& best = best_.value();
   return fmt::format(
       "the best test {}, {:.4g}, was that of epoch {}, and best.safetensors has its weights",
-      metric_ == Metric::kLoss ? "loss" : "accuracy", best.score.by(metric_), best.epoch);
+      name_of(metric_), best.score.by(metric_), best.epoch);
 }
 
 std::string BestScore::to_text() const {

@@ -25,8 +25,8 @@ Evaluator::Evaluator(const DatasetPointer& data, Model& model, Communicator& gro
               model.device()),
       totals_(model.device().allocate(Model::kTotals, DataType::kFloat64)) {
   const Graph& graph = model.graph();
-  if (graph.objective() == Objective::kClass && graph.outputs() <= kMostConfusedClasses)
-    confusion_.resize(graph.outputs() * graph.outputs());
+  if (graph.objective() == Objective::kClass && graph.output_count() <= kConfusionClassLimit)
+    confusion_.resize(graph.output_count() * graph.output_count());
   const Communicator& replicas = model.replicas_in(group);
   const Range share =
       share_of(loader_.sampler().steps_per_epoch(), replicas.size(), replicas.rank());
@@ -59,7 +59,7 @@ void Evaluator::tally(const Batch& batch, BufferView outputs) {
   std::vector<std::int32_t> labels(batch.samples());
   model_.device().copy_now(outputs, view_of(logits));
   model_.device().copy_now(batch.labels, view_of(labels));
-  const std::int64_t width = model_.graph().outputs();
+  const std::int64_t width = model_.graph().output_count();
   auto row = logits.begin();
   for (const std::int64_t label : labels) {
     ++confusion_[label * width + (std::max_element(row, row + width) - row)];

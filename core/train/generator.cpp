@@ -61,7 +61,7 @@ Continuation generate(Model& model, const std::vector<float>& window,
     throw InputError("model " + model.graph().name() + " does not continue this window of words");
   }
   const Random random(options.seed, RandomPurpose::kSampling);
-  const std::int64_t classes = model.graph().outputs();
+  const std::int64_t classes = model.graph().output_count();
   const bool draws = options.beams == 0 && options.temperature > 0;
   std::vector<Continuation> texts{{window}};
   for (std::int64_t word = 0; word < options.words; ++word) {

@@ -5,6 +5,10 @@
 
 namespace halay {
 
+constexpr const char* name_of(Metric metric) {
+  return metric == Metric::kLoss ? "loss" : "accuracy";
+}
+
 struct StepReport {
   std::int64_t step = 0;
   std::int64_t epoch = 0;

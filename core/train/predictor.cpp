@@ -83,7 +83,7 @@ void write_predictions(const Path& path, const DatasetPointer& inputs, const Sch
   const std::int64_t round = evaluation_batch(model.graph()) * replicas.size();
   Loader loader(inputs, {.global_batch = round, .shuffle = false, .full_shares = true}, replicas,
                 model.device());
-  const std::int64_t width = model.graph().outputs();
+  const std::int64_t width = model.graph().output_count();
   std::optional<Loader::Batches> batches;
   for (std::int64_t first = 0; first < inputs->size(); first += round) {
     std::string text;

@@ -33,7 +33,7 @@ RunRecords::RunRecords(const Path& run, std::int64_t step)
       events_(run / "tensorboard", step) {}
 
 void RunRecords::note_launch(std::int64_t step, const std::vector<std::string>& hosts,
-                             const std::string& device,
+                             const std::string& device, Metric metric,
                              const std::vector<std::string>& class_names) {
   class_names_ = class_names;
   history_.append(text_of({{"event", "launch"},
@@ -41,6 +41,7 @@ void RunRecords::note_launch(std::int64_t step, const std::vector<std::string>& 
                            {"time", std::time(nullptr)},
                            {"restart", environment_integer("HALAY_RESTART_COUNT").value_or(0)},
                            {"device", device},
+                           {"metric", name_of(metric)},
                            {"hosts", hosts}}));
 }
 

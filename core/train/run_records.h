@@ -17,7 +17,8 @@ class RunRecords {
 
   /// `hosts` are by rank.
   void note_launch(std::int64_t step, const std::vector<std::string>& hosts,
-                   const std::string& device, const std::vector<std::string>& class_names);
+                   const std::string& device, Metric metric,
+                   const std::vector<std::string>& class_names);
   void append(const StepReport& report);
   /// `confusion` is as an Evaluator has it.
   void append(const EvalReport& report, const std::vector<std::int64_t>& confusion);

@@ -33,7 +33,7 @@ Range ScatteredTensors::rows_on(int rank, const Entry& entry) const {
 std::vector<float> ScatteredTensors::collect(const Entry& entry, Range rows) const {
   std::vector<float> all;
   for (int rank = std::max(entry.owner, 0); rank < group_.size() && !rows.empty(); ++rank) {
-    const Range held = rows.within(rows_on(rank, entry));
+    const Range held = rows.overlap(rows_on(rank, entry));
     if (held.empty()) continue;
     std::vector<float> values =
         rank == group_.rank() ? entry.parameter->read(model_.device(), entry.arena, held)
@@ -92,7 +92,7 @@ void ScatteredTensors::scatter(const NamedTensors& tensors) const {
       std::vector<float> values(rows.size() * width);
       run_on_root(group_, [&] { values = tensors.at(entry.name).rows(rows); });
       group_.broadcast(view_of(values));
-      if (const Range own = rows.within(rows_on(group_.rank(), entry)); !own.empty()) {
+      if (const Range own = rows.overlap(rows_on(group_.rank(), entry)); !own.empty()) {
         const auto first = values.begin() + (own.begin - rows.begin) * width;
         parameter.write(model_.device(), entry.arena, own, {first, first + own.size() * width});
       }

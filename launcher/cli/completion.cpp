@@ -52,8 +52,15 @@ std::set<std::string> candidates(const std::vector<Command>& commands, const Wor
 
 Words completions(const std::vector<Command>& commands, Words words) {
   if (words.empty()) words.emplace_back();
-  const std::string word = words.back();
+  std::string word = words.back();
   words.pop_back();
+  // bash splits --model=mn into three words.
+  if (word == "=") word.clear();
+  if (!words.empty() && words.back() == "=") words.pop_back();
+  const auto inner = std::adjacent_find(words.begin(), words.end(), [](auto& left, auto& right) {
+    return left == "--" && (right == "halay" || right.ends_with("/halay"));
+  });
+  if (inner != words.end()) words.erase(words.begin(), inner + 2);
   Words offered;
   for (const std::string& candidate : candidates(commands, words, word)) {
     if (candidate.starts_with(word)) offered.push_back(candidate);

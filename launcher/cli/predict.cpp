@@ -30,7 +30,7 @@ void run_predict(const std::shared_ptr<Session>& session, const Flags& flags) {
   DataSplits data = trained.open(open_inputs);
   Model& model = trained.load(data.schema);
   if (model.graph().objective() != Objective::kNumber)
-    data.schema.classes = model.graph().outputs();
+    data.schema.classes = model.graph().output_count();
 
   PredictionOptions options{.logits = flags.on("logits")};
   // A column for each word would be thousands.

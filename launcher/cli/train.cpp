@@ -76,7 +76,8 @@ class Launch {
     RunRecords records = folder_->begin(plan_.checkpoints.settings, step);
     std::vector<std::string> hosts(world_.size());
     for (int rank = 0; rank < world_.size(); ++rank) hosts[rank] = world_.host_of(rank);
-    records.note_launch(step, hosts, job_->device().description(), data_.schema.class_names);
+    records.note_launch(step, hosts, job_->device().description(), metric_,
+                        data_.schema.class_names);
     return records;
   }
 

@@ -38,9 +38,10 @@ void catch_signals() {
   };
   action.sa_flags = SA_RESTART;
   for (const int number : {SIGUSR1, SIGTERM, SIGINT, SIGHUP}) {
-    // Under nohup, a hang-up is to be ignored.
-    if (struct sigaction before{}; number != SIGHUP || (sigaction(number, nullptr, &before) == 0 &&
-                                                        before.sa_handler != SIG_IGN))
+    struct sigaction before {};
+    sigaction(number, nullptr, &before);
+    // Under nohup a hang-up is to be ignored, and in a script's background job Ctrl-C.
+    if (number == SIGUSR1 || number == SIGTERM || before.sa_handler != SIG_IGN)
       sigaction(number, &action, nullptr);
   }
 }

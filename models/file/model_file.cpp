@@ -50,12 +50,12 @@ Graph build(Graph graph, const std::vector<LayerEntry>& entries, std::int64_t cl
     for (const LayerEntry& entry : entries)
       graph.add(entry.name, entry.draft.make(std::max<std::int64_t>(classes, 1)), entry.inputs);
     graph.check_complete();
-    if (graph.outputs() < classes ||
-        (graph.objective() == Objective::kNextWord && graph.outputs() > classes)) {
+    if (graph.output_count() < classes ||
+        (graph.objective() == Objective::kNextWord && graph.output_count() > classes)) {
       throw LayerError(
           graph.name(), entries.back().name,
           fmt::format("gives {} outputs, but the data has {} classes; write outputs = \"classes\"",
-                      graph.outputs(), classes));
+                      graph.output_count(), classes));
     }
   } catch (const LayerError& error) {
     const auto entry = std::find_if(entries.begin(), entries.end(), [&](const LayerEntry& one) {

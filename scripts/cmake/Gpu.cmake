@@ -1,12 +1,17 @@
 # Sets HALAY_CUDA_FOUND and NCCL_FOUND. Without them the build has no modules, and is whole otherwise.
+set(NCCL_FOUND OFF)  # Whatever a parent project has found.
 if(HALAY_CUDA)
   find_package(CUDAToolkit 12 QUIET)
 endif()
 if(HALAY_CUDA AND CUDAToolkit_FOUND AND CUDAToolkit_NVCC_EXECUTABLE)
   find_package(cuDNN)
+else()
+  message(STATUS "halay: no CUDA module; it needs HALAY_CUDA and the CUDA toolkit 12 or later")
+  return()
 endif()
 if(NOT cuDNN_FOUND)
-  message(STATUS "halay: no CUDA module; it needs HALAY_CUDA, the CUDA toolkit 12 or later, and cuDNN")
+  message(WARNING "halay is built for CPUs only: the CUDA toolkit is here, but cuDNN is not. "
+                  "Add its folder to CMAKE_PREFIX_PATH, or set HALAY_CUDA=OFF.")
   return()
 endif()
 
@@ -20,3 +25,7 @@ endif()
 enable_language(CUDA)
 set(HALAY_CUDA_FOUND ON)
 find_package(NCCL)
+if(NOT NCCL_FOUND)
+  message(WARNING "halay is built without NCCL, so gradients will pass through host memory. "
+                  "Add its folder to CMAKE_PREFIX_PATH.")
+endif()

@@ -56,6 +56,8 @@ COMPLETIONS = [
     ("bench train --ste", ["--steps"]),
     ("train --no-eval --optimizer ada", ["adam", "adamw"]),
     ("train --model cifar", ["cifar-cnn", "cifar-vgg"]),
+    ("train --model = mn", ["mnist-cnn"]),
+    ("run -np 2 -- halay tr", ["train"]),
     ("report -", ["--help", "--out"]),
     # The shell then offers files.
     ("train --data ", []),

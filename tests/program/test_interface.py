@@ -33,6 +33,11 @@ def test_help_is_printed_once_and_has_examples(command):
     assert f"halay {command} --" in text.split("Examples:")[1]
 
 
+@pytest.mark.parametrize("name", ["fetch-data", "gpu-check", "hosts"])
+def test_a_scripts_help_works_from_its_own_folder(name):
+    assert f"scripts/{name}" in rig.run([f"./{name}", "--help"], cwd=rig.ROOT / "scripts").out
+
+
 def test_the_manual_has_every_flag_of_train():
     manual = "".join(page.read_text() for page in (rig.ROOT / "docs").glob("*.md"))
     flags = re.findall(r"^ +(--[a-z-]+)", rig.halay("train", "--help").out, re.MULTILINE)

@@ -130,6 +130,15 @@ def test_several_runs_are_drawn_together(resumed, tiny_data, out, tmp_path):
     assert "seed" not in different
 
 
+@pytest.mark.parametrize(("metric", "choose"), [("loss", min), ("accuracy", max)])
+def test_the_best_is_by_the_runs_metric(metric, choose, tiny_data, out):
+    rig.train(data=tiny_data, out=out, epochs=4, metric=metric)
+    best = choose(rig.metrics(out, "eval"), key=lambda record: record[metric])
+    name, value, *_, step = rows(report(out)[0], "*[@id='runs']")[1][7].split()
+    assert (name, int(step)) == (metric, best["step"])
+    assert float(value) == pytest.approx(best[metric], 1e-3)
+
+
 def test_a_search_and_its_refit(tiny_data, out, tmp_path):
     (tmp_path / "space.toml").write_text("lr = [1e-5, 1e-2, 1e30]\nwidth = [8, 16]")
     values = {"model": rig.EXAMPLES / "mlp.toml", "data": tiny_data, "steps": 5, "refit": True}

@@ -13,6 +13,8 @@ import rig
 from jobs import ENDLESS, Job, assert_same_run, eventually, steps_in, train_line
 
 RUN = [rig.HALAY, "run"]
+FOREGROUND = ["env", "--default-signal"]
+LAUNCHERS = {"alone": [], "run": [*RUN, "-np", 3, "--"]}
 
 
 def test_arguments_arrive_unchanged_and_each_rank_can_have_a_log(tmp_path):
@@ -77,16 +79,16 @@ def test_a_host_file_as_windows_saves_it(tmp_path):
 @pytest.mark.parametrize("number", ["SIGTERM", "SIGUSR1", "SIGINT"])
 def test_a_signal_saves_and_is_not_retried(number, tiny_data, out, tmp_path):
     line = [*RUN, "-np", 3, "--max-restarts", 2, "--", *train_line(tiny_data, out, **ENDLESS)]
-    with Job(line, tmp_path) as job:
+    with Job([*FOREGROUND, *line], tmp_path) as job:
         job.wait_for(lambda: steps_in(out) > 2)
         job.process.send_signal(signal.Signals[number])
         assert job.finish().status == 75
     assert (out / f"checkpoints/step-{steps_in(out)}.safetensors").exists()
 
 
-@pytest.mark.parametrize("launcher", [[], [*RUN, "-np", 3, "--"]], ids=["alone", "run"])
+@pytest.mark.parametrize("launcher", LAUNCHERS)
 def test_ctrl_c_saves_also_if_a_wrapper_delivers_it_twice(launcher, tiny_data, out, tmp_path):
-    line = ["timeout", 600, *launcher, *train_line(tiny_data, out, **ENDLESS)]
+    line = ["timeout", 600, *LAUNCHERS[launcher], *train_line(tiny_data, out, **ENDLESS)]
     with Job(line, tmp_path) as job:
         job.wait_for(lambda: steps_in(out) > 2)
         job.process.send_signal(signal.SIGINT)
@@ -96,9 +98,22 @@ def test_ctrl_c_saves_also_if_a_wrapper_delivers_it_twice(launcher, tiny_data, o
     assert (out / f"checkpoints/step-{steps_in(out)}.safetensors").exists()
 
 
+@pytest.mark.parametrize("launcher", LAUNCHERS)
+def test_ctrl_c_saves_also_if_it_has_ended_the_logs_reader(launcher, tiny_data, out):
+    line = [*FOREGROUND, *LAUNCHERS[launcher], *train_line(tiny_data, out, log_every=1, **ENDLESS)]
+    reader, writer = os.pipe()
+    process = rig.start(line, stdout=writer, stderr=writer)
+    os.close(writer)
+    with os.fdopen(reader) as log:
+        assert any(" step 3/" in text for text in log)
+        process.send_signal(signal.SIGINT)
+    assert rig.finish(process).status == 75
+    assert (out / f"checkpoints/step-{steps_in(out)}.safetensors").exists()
+
+
 def test_ctrl_c_again_ends_a_job_that_is_stuck(tiny_data, out, tmp_path):
     os.mkfifo(tmp_path / "train.toml")  # Opening it waits for a writer.
-    line = ["env", "--default-signal", *train_line(tiny_data, out, config=tmp_path / "train.toml")]
+    line = [*FOREGROUND, *train_line(tiny_data, out, config=tmp_path / "train.toml")]
     with Job(line, tmp_path) as job:
         status = Path(f"/proc/{job.process.pid}/status")
         job.wait_for(lambda: int(status.read_text().split("SigCgt:")[1].split()[0], 16) & 2)

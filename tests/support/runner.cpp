@@ -3,11 +3,18 @@
 #include <iostream>
 
 #define CATCH_CONFIG_RUNNER
+#include <vector>
+
 #include "tests/support/catch.h"
 
 namespace halay::test {
 
-int run_tests(int argc, char** argv) { return Catch::Session().run(argc, argv) == 0 ? 0 : 1; }
+int run_tests(int argc, char** argv) {
+  // Ranks must take the cases in one order, and Catch2 3 would shuffle them for each.
+  std::vector<const char*> arguments(argv, argv + argc);
+  arguments.insert(arguments.end(), {"--order", "decl"});
+  return Catch::Session().run(static_cast<int>(arguments.size()), arguments.data()) == 0 ? 0 : 1;
+}
 
 int skip(std::string_view reason) {
   std::cout << "skipped: " << reason << '\n';

@@ -33,7 +33,7 @@ class Session {
   /// The name and version of the MPI that halay runs on.
   static std::string mpi_library();
 
-  /// MPI's own sum over all ranks, as a baseline. Collective.
+  /// Internal. MPI's own sum over all ranks, as a baseline. Collective.
   void mpi_allreduce(std::span<float> values) const;
 
   /// Waits for all ranks, then leaves the job. No collective may follow.

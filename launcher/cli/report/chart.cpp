@@ -92,8 +92,8 @@ Html draw(const Chart& chart) {
   if (extent.least > extent.most) return {};
   const bool logarithmic = chart.scale == Chart::Scale::kLogarithmicIfWide && extent.least > 0 &&
                            extent.most > 50 * extent.least;
-  const double least =
-      chart.scale == Chart::Scale::kFitted ? extent.least : std::min(extent.least, 0.0);
+  const bool fitted = chart.scale == Chart::Scale::kFitted && extent.least < extent.most;
+  const double least = fitted ? extent.least : std::min(extent.least, 0.0);
   const Plot plot(Axis::linear(0, extent.last_step, 1),
                   logarithmic ? Axis::logarithmic(extent.least, extent.most)
                               : Axis::linear(least, extent.most));

@@ -17,8 +17,10 @@ Html score_cells(const RunRecord::Evaluation& score) {
 }
 
 Html best_of(const RunRecord& run) {
-  const std::optional<double> score = run.best.accuracy ? run.best.accuracy : run.best.loss;
-  return score ? Html().add("{:#.4g} at step {}", *score, run.best.step) : Html();
+  const RunRecord::Evaluation& best = run.best;
+  if (run.ranks_by_accuracy(best))
+    return Html().add("accuracy {:.4f} at step {}", *best.accuracy, best.step);
+  return best.loss ? Html().add("loss {:#.4g} at step {}", *best.loss, best.step) : Html();
 }
 
 Html chart_of(const std::vector<RunRecord>& runs, Chart chart, Curve RunRecord::*training,

@@ -23,6 +23,7 @@ p { color: var(--faint); margin: 6px 0 }
 a { color: inherit }
 figure { margin: 0 }
 .pair { display: grid; gap: 0 32px; grid-template-columns: repeat(auto-fit, minmax(min(440px, 100%), 1fr)) }
+.search { margin-bottom: 24px }
 .scroll { overflow: auto; max-height: 85vh }
 table { border-collapse: collapse; font-variant-numeric: tabular-nums }
 #runs table, .times table, .launches table { width: 100% }
@@ -51,6 +52,7 @@ svg circle { fill: currentColor; stroke: var(--paper) }
 .confusion thead span { writing-mode: vertical-rl; rotate: 180deg }
 .confusion td { background: rgb(42 120 214 / calc(var(--share) * .7)) }
 .confusion .numbered td { min-width: 26px }
+.confusion:has(.dense) { grid-column: 1 / -1 }
 .confusion .dense :is(th, td) { font-size: 8px; line-height: 1; padding: 0 1px }
 </style>
 )";

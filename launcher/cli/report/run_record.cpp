@@ -9,9 +9,9 @@ namespace {
 
 using nlohmann::json;
 
-bool is_better(const RunRecord::Evaluation& score, const RunRecord::Evaluation& best) {
-  if (score.accuracy) return score.accuracy > best.accuracy;
-  return score.loss && (!best.loss || score.loss < best.loss);
+bool is_best_yet(const RunRecord::Evaluation& score, const RunRecord& run) {
+  if (run.ranks_by_accuracy(score)) return score.accuracy > run.best.accuracy;
+  return score.loss && (!run.best.loss || score.loss < run.best.loss);
 }
 
 void take_metrics(RunRecord& run, const json& record) {
@@ -37,7 +37,7 @@ void take_metrics(RunRecord& run, const json& record) {
     add(run.test_loss, score.loss);
     add(run.test_accuracy, score.accuracy);
     run.latest = score;
-    if (is_better(score, run.best)) run.best = score;
+    if (is_best_yet(score, run)) run.best = score;
   }
 }
 
@@ -58,6 +58,7 @@ void take_times(RunRecord& run, const json& record) {
 void take_history(RunRecord& run, const json& record) {
   if (record.at("event") == "times") return take_times(run, record);
   if (record.at("event") != "launch") return;
+  run.metric = record.value("metric", "");
   run.launches.push_back({count_in(record, "step"), count_in(record, "time"),
                           count_in(record, "restart"), record.at("device").get<std::string>(),
                           record.at("hosts").get<std::vector<std::string>>()});
@@ -87,8 +88,8 @@ RunRecord read_run(const Path& folder) {
     run.model = record.at("model").get<std::string>();
     run.settings = texts_of(record.at("settings"));
   });
-  read_lines(folder / "metrics.jsonl", [&](const json& record) { take_metrics(run, record); });
   read_lines(folder / "history.jsonl", [&](const json& record) { take_history(run, record); });
+  read_lines(folder / "metrics.jsonl", [&](const json& record) { take_metrics(run, record); });
   read_record(folder / "confusion.json", [&](const json& record) { take_confusion(run, record); });
   return run;
 }

@@ -48,7 +48,8 @@ struct RunRecord {
   Curve throughput;
   Curve rate;
   Evaluation latest;
-  /// By accuracy, or else by loss.
+  /// As the latest launch had it, or empty.
+  std::string metric;
   Evaluation best;
 
   std::vector<Launch> launches;
@@ -56,6 +57,10 @@ struct RunRecord {
   std::vector<TimeSplit> times;
   std::vector<std::string> timed_hosts;
   Confusion confusion;
+
+  bool ranks_by_accuracy(const Evaluation& score) const {
+    return score.accuracy && metric != "loss";
+  }
 };
 
 bool holds_run(const Path& folder);

@@ -20,7 +20,7 @@ class Leaderboard {
   nlohmann::ordered_json settings_of(std::int64_t trial) const;
   /// "trial 3 (lr 0.01, width 64)".
   std::string name_of(std::int64_t trial) const;
-  const char* metric_name() const { return rules_.metric == Metric::kLoss ? "loss" : "accuracy"; }
+  const char* metric_name() const { return halay::name_of(rules_.metric); }
 
   nlohmann::ordered_json to_json(const Standing& standing) const;
   std::string to_csv(const std::vector<Standing>& standings) const;

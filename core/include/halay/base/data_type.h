@@ -25,7 +25,7 @@ enum class DataType : std::uint8_t {
   kFloat64
 };
 
-/// The C++ type of each DataType, in its order.
+/// Internal. The C++ type of each DataType, in its order.
 using ElementTypes =
     std::tuple<std::uint8_t, std::int8_t, std::uint16_t, std::int16_t, std::uint32_t, std::int32_t,
                std::uint64_t, std::int64_t, Float16, Bfloat16, float, double>;
@@ -62,7 +62,7 @@ constexpr DataType data_type_of() {
   }
 }
 
-/// What arithmetic on T is done in.
+/// Internal. What arithmetic on T is done in.
 template <class T>
 using Widened = std::conditional_t<std::is_arithmetic_v<T>, T, float>;
 

@@ -16,7 +16,7 @@ struct Range {
     return std::max(begin, other.begin) < std::min(end, other.end);
   }
   /// What the two have in common, which may be empty.
-  constexpr Range within(const Range& other) const {
+  constexpr Range overlap(const Range& other) const {
     const std::int64_t first = std::max(begin, other.begin);
     return {first, std::max(first, std::min(end, other.end))};
   }

@@ -29,7 +29,7 @@ struct Tensor {
   }
 };
 
-/// Cuts `rows` of the outermost axis into pieces of a few MiB. By default, all of it.
+/// Internal. Cuts `rows` of the outermost axis into pieces of a few MiB. By default, all of it.
 std::vector<Range> pieces_of(const Shape& shape, Range rows = {0, INT64_MAX});
 
 using NamedTensors = std::map<std::string, Tensor>;

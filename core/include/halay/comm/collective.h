@@ -43,10 +43,13 @@ struct Collective {
   BufferView result;
   /// For kAllreduce of float32.
   Compression compression = Compression::kNone;
-  /// Only checks that all ranks start the same, for a caller that moves the data by other means.
+  /// Internal. Only checks that all ranks start the same, for a caller that moves the data by other
+  /// means.
   bool check_only = false;
-  /// Names it in a timeline, if not negative.
+  /// Internal. Names it in a timeline, if not negative.
   std::int64_t bucket = -1;
+
+  // Internal, from here on.
 
   bool reduces() const { return kind == Kind::kAllreduce || kind == Kind::kReduceScatter; }
 

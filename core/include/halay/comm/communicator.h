@@ -14,6 +14,7 @@ class Communicator;
 class [[nodiscard]] Work {
  public:
   Work() = default;
+  /// Internal.
   Work(Communicator& communicator, std::int64_t ticket)
       : communicator_(&communicator), ticket_(ticket) {}
 
@@ -56,8 +57,8 @@ class Communicator {
   /// How long a collective may stand still before it fails.
   virtual void set_timeout(Seconds timeout) = 0;
 
-  /// While excused, this rank may keep the others waiting beyond the timeout, as long as it is
-  /// alive. Returns the state before.
+  /// Internal. While excused, this rank may keep the others waiting beyond the timeout, as long as
+  /// it is alive. Returns the state before.
   virtual bool set_excused(bool excused) = 0;
 
   /// For later collectives on host memory. The same on all ranks.

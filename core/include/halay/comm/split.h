@@ -13,10 +13,10 @@ class Split {
   /// Throws InputError unless `parts` divides the group's size. Collective.
   Split(Communicator& whole, int parts);
 
-  int parts() const { return shards_->size(); }
-  int part() const { return shards_->rank(); }
+  int parts() const { return holders_->size(); }
+  int part() const { return holders_->rank(); }
   /// The ranks that hold this rank's model.
-  Communicator& shards() const { return *shards_; }
+  Communicator& holders() const { return *holders_; }
   /// The ranks that hold the same part as this one.
   Communicator& replicas() const { return *replicas_; }
 
@@ -24,7 +24,7 @@ class Split {
   void close();
 
  private:
-  std::unique_ptr<Communicator> shards_;
+  std::unique_ptr<Communicator> holders_;
   std::unique_ptr<Communicator> replicas_;
 };
 

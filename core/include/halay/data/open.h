@@ -25,7 +25,8 @@ struct DataOptions {
   bool regression = false;
   /// With 0, the labels tell.
   std::int64_t classes = 0;
-  /// The classes of the weights at hand. They hold where the labels fit them, and skip a class.
+  /// Internal. The classes of the weights at hand. They hold where the labels fit them, and skip a
+  /// class.
   std::int64_t likely_classes = 0;
   /// Takes the place of the data's own test split.
   std::optional<Path> test_data;

@@ -16,8 +16,8 @@ struct SamplerOptions {
   std::int64_t global_batch = 1;
   bool shuffle = true;
   std::uint64_t seed = 0;
-  /// Leaves the last ranks empty in a short batch, so that no sample's company in a share depends
-  /// on the rank count.
+  /// Internal. Leaves the last ranks empty in a short batch, so that no sample's company in a share
+  /// depends on the rank count.
   bool full_shares = false;
 };
 

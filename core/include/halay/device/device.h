@@ -44,10 +44,10 @@ class Device {
   /// Copies after all compute so far, and blocks until done. Any host memory will do.
   void copy_now(BufferView from, BufferView to);
 
-  /// Called during and after each wait of the host. It throws if queued work has failed, such as a
-  /// collective whose peer is lost.
-  /// An empty guard removes that of this `owner`.
+  /// Internal. Called during and after each wait of the host. It throws if queued work has failed,
+  /// such as a collective whose peer is lost. An empty guard removes that of this `owner`.
   using WaitGuard = std::function<void()>;
+  /// Internal.
   void set_wait_guard(const void* owner, WaitGuard guard);
 
  private:

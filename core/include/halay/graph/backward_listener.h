@@ -4,7 +4,7 @@
 
 namespace halay {
 
-/// Hears about a training pass, on the thread that runs it.
+/// Internal. Hears about a training pass, on the thread that runs it.
 class BackwardListener {
  public:
   virtual ~BackwardListener() = default;

@@ -59,7 +59,7 @@ class Graph {
   const std::vector<Node>& nodes() const { return nodes_; }
   const Shape& sample_shape() const { return nodes_.front().spec.output; }
   Objective objective() const { return objective_; }
-  std::int64_t outputs() const { return nodes_.back().spec.output.back(); }
+  std::int64_t output_count() const { return nodes_.back().spec.output.back(); }
 
   /// A table of the layers, their shapes and their parameter counts, line by line.
   std::vector<std::string> summary() const;

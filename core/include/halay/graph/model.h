@@ -20,7 +20,7 @@ struct ModelOptions {
   std::int64_t passes = 1;
   /// Batch norm takes its statistics over all ranks' shares of a pass, not over each alone.
   bool sync_batch_norm = false;
-  /// If set, large dense layers are divided by their outputs among its shards, which must then
+  /// If set, large dense layers are divided by their outputs among its holders, which must then
   /// run every pass together on the same samples. It outlives the model.
   const Split* split = nullptr;
 };
@@ -37,6 +37,7 @@ class Model {
   ~Model();
 
   const Graph& graph() const { return graph_; }
+  /// Internal.
   const ParameterLayout& layout() const { return layout_; }
   Device& device() const { return device_; }
   const ModelOptions& options() const { return options_; }
@@ -75,7 +76,7 @@ class Model {
   /// Saved with the weights.
   Metadata metadata;
 
-  // For halay's own optimizer; these may change.
+  // Internal, from here on.
 
   /// Keeps the gradients in `arena` from now on, which is zeroed and as large. Only without a
   /// listener.

@@ -6,6 +6,7 @@
 
 namespace halay {
 
+/// Internal.
 struct Parameter {
   /// "conv1.weight".
   std::string name;
@@ -26,9 +27,10 @@ struct Parameter {
   void write(Device& device, BufferView arena, Range some, std::vector<float> values) const;
 };
 
-/// Where each parameter of a graph lies in a flat arena. Weights, gradients and optimizer state
-/// all use it. Parameters come in the order that backward finishes their gradients, so the part
-/// that is ready is always a prefix. Statistics come last. The gaps that align them all hold zeros.
+/// Internal. Where each parameter of a graph lies in a flat arena. Weights, gradients and optimizer
+/// state all use it. Parameters come in the order that backward finishes their gradients, so the
+/// part that is ready is always a prefix. Statistics come last. The gaps that align them all hold
+/// zeros.
 class ParameterLayout {
  public:
   /// A layer is split if it can be, and has this many weights.

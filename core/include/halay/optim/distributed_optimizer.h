@@ -68,7 +68,13 @@ class DistributedOptimizer final : private BackwardListener {
   double learning_rate() const { return local_.learning_rate; }
   void set_learning_rate(double rate) { local_.learning_rate = rate; }
 
-  // For halay's own checkpoints; these may change.
+  /// Gives every rank the root's state and step count. Collective.
+  void broadcast_state(int root = 0);
+
+  /// Runs `task` while all replicas have the same weights: with `sync`, their mean. Collective.
+  void with_common_weights(const std::function<void()>& task);
+
+  // Internal, from here on.
 
   /// The state's arenas by name, such as "exp_avg". They have the layout of the weights.
   std::map<std::string, BufferView> state() const;
@@ -78,12 +84,6 @@ class DistributedOptimizer final : private BackwardListener {
   BufferView replicated() const;
   /// For a resume.
   void set_steps(std::int64_t steps) { steps_ = steps; }
-
-  /// Gives every rank the root's state and step count. Collective.
-  void broadcast_state(int root = 0);
-
-  /// Runs `task` while all replicas have the same weights: with `sync`, their mean. Collective.
-  void with_common_weights(const std::function<void()>& task);
 
  private:
   enum class Phase : std::uint8_t { kIdle, kForward, kReducing };

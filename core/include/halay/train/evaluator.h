@@ -15,7 +15,7 @@ std::int64_t evaluation_batch(const Graph& graph);
 /// kernels on any rank count, and a near tie cannot fall differently.
 class Evaluator {
  public:
-  static constexpr std::int64_t kMostConfusedClasses = 100;
+  static constexpr std::int64_t kConfusionClassLimit = 100;
 
   /// `group` has all ranks, also for a split model.
   Evaluator(const DatasetPointer& data, Model& model, Communicator& group);
@@ -24,7 +24,7 @@ class Evaluator {
   Score evaluate();
 
   /// Of the latest evaluation: at label x outputs + prediction, how often the two came together.
-  /// Empty unless the model tells up to `kMostConfusedClasses` classes apart.
+  /// Empty unless the model tells up to `kConfusionClassLimit` classes apart.
   const std::vector<std::int64_t>& confusion() const { return confusion_; }
 
  private:

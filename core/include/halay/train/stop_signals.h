@@ -2,8 +2,8 @@
 
 namespace halay {
 
-/// From now on SIGUSR1, SIGTERM and a first Ctrl-C do not end this process; they only set
-/// `stop_requested`.
+/// From now on SIGUSR1, SIGTERM and a first Ctrl-C do not end this process; they set
+/// `stop_requested`, after which the program is to save and stop. Ctrl-C tells the user so.
 void catch_stop_signals();
 
 /// On this rank. Others see a signal at another step, or never, so they must agree before they

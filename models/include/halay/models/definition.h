@@ -30,7 +30,7 @@ struct Recipe {
   std::int64_t epochs = 10;
 };
 
-/// What `bench train` runs.
+/// Internal. What `bench train` runs.
 struct Workload {
   Shape sample;
   std::int64_t classes = 10;
@@ -50,15 +50,16 @@ struct Definition {
   /// The side that large image files are scaled to.
   std::int64_t image_size = 32;
   Recipe recipe;
+  /// Internal.
   Workload workload;
-  /// A model file's text, and where it came from.
+  /// Internal. A model file's text, and where it came from.
   std::string source;
   Path file;
   /// The names of the values that a model file exposes.
   std::vector<std::string> values;
-  /// Those that are set otherwise than in the file, as `with_values` takes them.
+  /// Internal. Those that are set otherwise than in the file, as `with_values` takes them.
   std::string changed_values;
-  /// Differs between model files that would train differently.
+  /// Internal. Differs between model files that would train differently.
   std::string fingerprint;
 };
 
