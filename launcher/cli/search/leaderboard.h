@@ -3,6 +3,7 @@
 #include <string>
 #include <vector>
 
+#include "core/train/metrics.h"
 #include "launcher/cli/search/space.h"
 #include "launcher/cli/search/tournament.h"
 
