@@ -50,12 +50,12 @@ Host parse_host(const std::string& entry, const std::string& place) {
 Hosts parse_hosts(const std::string& text, const std::string& source) {
   Hosts hosts;
   std::istringstream lines(text);
+  const char line_end = text.find('\n') == std::string::npos ? '\r' : '\n';
   int number = 0;
-  for (std::string line; std::getline(lines, line);) {
-    const std::string place = text.find('\n') == std::string::npos
+  for (std::string line; std::getline(lines, line, line_end);) {
+    const std::string place = text.find(line_end) == std::string::npos
                                   ? source
                                   : fmt::format("{}: line {}", source, ++number);
-    std::replace(line.begin(), line.end(), '\r', ',');
     for (const std::string& entry : split_list(line.substr(0, line.find('#')))) {
       if (trimmed(entry).empty()) continue;
       const Host host = parse_host(std::string(trimmed(entry)), place);

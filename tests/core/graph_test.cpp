@@ -5,6 +5,7 @@
 #include "halay/graph/layers.h"
 #include "halay/graph/model.h"
 #include "halay/models/catalog.h"
+#include "halay/train/weights.h"
 #include "tests/support/catch.h"
 #include "tests/support/fixtures.h"
 
@@ -75,6 +76,18 @@ TEST_CASE("weights that do not fit change nothing") {
   CHECK_THROWS_WITH(model.load_state(other), "tensor conv1.bias holds NaN or infinity");
   const bool unchanged = model.state() == before;
   CHECK(unchanged);
+}
+
+TEST_CASE("saved weights load into another model") {
+  const auto device = make_cpu_device(1);
+  const Model first(models::mnist_cnn({4, 4, 1}), *device, {.seed = 1});
+  Model second(models::mnist_cnn({4, 4, 1}), *device, {.seed = 2});
+  const auto alike = [&] { return first.state() == second.state(); };
+  REQUIRE_FALSE(alike());
+  const ScratchFolder folder;
+  save_weights(folder.path() / "weights", first);
+  load_weights(folder.path() / "weights", second);
+  CHECK(alike());
 }
 
 }  // namespace

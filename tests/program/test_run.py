@@ -69,9 +69,12 @@ def test_a_mistake_is_named(words, expected):
     assert rig.run([*RUN, *words], status=2).errors[0].startswith(expected)
 
 
-def test_a_host_file_as_windows_saves_it(tmp_path):
+@pytest.mark.parametrize("line_end", ["\r\n", "\r"])
+def test_a_host_file_as_other_systems_save_it(line_end, tmp_path):
     (tmp_path / "hosts").write_bytes(
-        "# Ours\r\n\r\nlocalhost\tslots=2 \r\nlocalhost\r\n".encode("utf-16")
+        "# Ours\r\n\r\nlocalhost\tslots=2 \r\nlocalhost\r\n".replace("\r\n", line_end).encode(
+            "utf-16"
+        )
     )
     assert rig.run([*RUN, "--hostfile", tmp_path / "hosts", "echo", "here"]).out == "here\n" * 3
 
