@@ -1,5 +1,7 @@
 #include "collectives/transport/mpi_runtime.h"
 
+#include <cstdlib>
+
 #include "collectives/transport/mpi_transport.h"
 #include "core/base/deadline.h"
 #include "core/base/environment.h"
@@ -51,6 +53,8 @@ MpiRuntime::MpiRuntime(Seconds timeout) : timeout_(timeout), started_here_(!mpi_
   MPI_Finalized(&ended);
   if (ended != 0) throw InputError("this process has left its MPI job, and cannot join another");
   const Deadline deadline(timeout, no_answer(timeout, "starting MPI"));
+  // UCX has no part in a shared window, but when asked for one it starts up and may print errors.
+  if (started_here_) setenv("OMPI_MCA_osc", "^ucx", 0);
   int level = MPI_THREAD_SINGLE;
   check_mpi(started_here_ ? MPI_Init_thread(nullptr, nullptr, MPI_THREAD_MULTIPLE, &level)
                           : MPI_Query_thread(&level),

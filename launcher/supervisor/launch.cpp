@@ -2,10 +2,11 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstdlib>
+#include <filesystem>
 #include <random>
 
-#include "core/base/files.h"
 #include "core/base/text.h"
 
 namespace halay::supervisor {
@@ -50,10 +51,19 @@ void append(Words& words, const Words& more) {
   words.insert(words.end(), more.begin(), more.end());
 }
 
+/// Open MPI 5 refuses an option that comes twice.
+void append_unless_given(Words& words, const Words& option) {
+  const auto is_same = [&](const std::string& word) {
+    return word.substr(0, word.find('=')) == option[0];
+  };
+  if (std::none_of(words.begin(), words.end(), is_same)) append(words, option);
+}
+
 Words mpirun_of(const Options& options) {
   set_open_mpi_defaults();
-  Words words{"mpirun", "--oversubscribe"};
+  Words words{"mpirun"};
   append(words, options.launcher_arguments);
+  append_unless_given(words, {"--oversubscribe"});
   return words;
 }
 
@@ -86,7 +96,10 @@ Words prepare_launch(const Options& options, const Hosts& hosts, int ranks, int 
     append(words, options.launcher_arguments);
   } else {
     words = mpirun_of(options);
-    if (!hosts.empty()) append(words, {"-H", host_list(hosts), "--map-by", "slot"});
+    if (!hosts.empty()) {
+      append(words, {"-H", host_list(hosts)});
+      append_unless_given(words, {"--map-by", "slot"});
+    }
     for (const std::string& name : variables_to_export(options)) append(words, {"-x", name});
   }
   if (ranks > 0) append(words, {"-n", std::to_string(ranks)});

@@ -56,6 +56,12 @@ def stand_ins(*folders, gpus="0,1,2,3"):
     return {"HALAY_MODULE_PATH": path, "CUDA_VISIBLE_DEVICES": gpus}
 
 
+def require_debians_libraries(user):
+    conda = os.environ.get("CONDA_PREFIX")
+    if conda and conda in (BUILD / "CMakeCache.txt").read_text():
+        pytest.skip(f"{user} needs a build on Debian's libraries, not conda's")
+
+
 def flags(**values):
     """`no_eval=True, lr=0.1` as a command line. None and False leave a flag out."""
     words = []

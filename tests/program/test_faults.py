@@ -29,7 +29,7 @@ def test_a_killed_rank_ends_the_job_and_leaves_no_shared_memory(tiny_data, out, 
         job.signal_rank(1, signal.SIGKILL)
         outcome = job.finish()
     assert outcome.status != 0
-    assert re.search(rf"rank 1 with PID \d+ on node {HOST} exited on signal 9", outcome.log)
+    assert re.search(rf"rank 1 with PID \d+ on node {HOST} exited on\ssignal 9", outcome.log)
     assert outcome.errors == []
     assert files
     assert [path for path in files if path.exists()] == []

@@ -8,6 +8,7 @@ import rig
 
 @pytest.mark.slow
 def test_the_bundle_runs_on_the_cpu_outside_the_checkout(tmp_path):
+    rig.require_debians_libraries("the bundle")
     rig.run([rig.ROOT / "scripts/gpu-check", "pack"])
     bundle = rig.BUILD / "gpu-check.tar.gz"
     assert bundle.stat().st_size < 50e6

@@ -56,7 +56,8 @@ def test_short_shared_memory_falls_back_and_says_so(size, fallback, small_data, 
     rig.beside_hosts(1)
     small = f'mount -t tmpfs -o size={size} none /dev/shm && "$@" && ls /dev/shm'
     line = [*rig.launcher(3), *train_line(small_data, out, json=True, no_eval=True)]
-    outcome = rig.run(["unshare", "--mount", "sh", "-c", small, "sh", *line])
+    as_in_open_mpi_4 = {"OMPI_MCA_btl_sm_segment_size": 4 << 20}
+    outcome = rig.run(["unshare", "--mount", "sh", "-c", small, "sh", *line], env=as_in_open_mpi_4)
     assert outcome.log.count("warning: shared memory on ") == 1
     assert fallback in outcome.log
     assert outcome.out == ""
@@ -67,6 +68,7 @@ def test_short_shared_memory_falls_back_and_says_so(size, fallback, small_data, 
 def test_the_simulator_runs_the_engine_near_the_links_rate():
     if not shutil.which("smpirun"):
         pytest.skip("SimGrid is missing; scripts/setup --cluster installs it")
+    rig.require_debians_libraries("SimGrid's compiler")
     command = [rig.ROOT / "scripts/simulate", "--ranks", 8, "--gigabits", 25, "--json"]
     for line in rig.run(command).out.splitlines():
         result = json.loads(line)

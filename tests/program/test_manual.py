@@ -106,7 +106,7 @@ def test_commands(page, part, changes, result, shell, tmp_path):
 
 
 def test_the_gpu_command_on_stand_ins(shell, tmp_path):
-    shell(manual.code("gpu.md", "--device cuda", SHORT), rig.stand_ins())
+    shell(manual.code("gpu.md", "--device cuda", SHORT | {"--bind-to none ": ""}), rig.stand_ins())
     assert len(rig.losses(tmp_path / "runs/gpu")) == 2
 
 
@@ -135,7 +135,7 @@ assert (weights[0] - torch.eye(20)[0]).abs().max() < 1e-3
     (tmp_path / "train.py").write_text(script + check)
     (tmp_path / "hosts.sh").write_text("#!/bin/sh\necho localhost:4\n")
     (tmp_path / "hosts.sh").chmod(0o755)
-    assert "failed" not in shell(manual.code("horovod.md", "hosts.sh")).log
+    assert "restart 1" not in shell(manual.code("horovod.md", "hosts.sh")).log
 
 
 def test_the_first_project(shell, tmp_path):

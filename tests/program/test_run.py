@@ -69,6 +69,11 @@ def test_a_mistake_is_named(words, expected):
     assert rig.run([*RUN, *words], status=2).errors[0].startswith(expected)
 
 
+def test_a_launchers_option_replaces_ours():
+    own = ["--mpi-args", "--map-by node --oversubscribe"]
+    assert rig.run([*RUN, "-H", "localhost:3", *own, "echo", "here"]).out == "here\n" * 3
+
+
 @pytest.mark.parametrize("line_end", ["\r\n", "\r"])
 def test_a_host_file_as_other_systems_save_it(line_end, tmp_path):
     (tmp_path / "hosts").write_bytes(

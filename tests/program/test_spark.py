@@ -60,7 +60,7 @@ def test_an_exception_reaches_the_driver_with_its_traceback(results):
 
 
 def test_a_killed_rank_and_a_failed_launch_are_reported(results):
-    assert re.search(r"rank 2 .*signal 9", results["kill"][1])
+    assert re.search(r"rank 2 .*\ssignal 9", results["kill"][1])
     assert "--no-such-flag" in results["bad launch"][1]
 
 

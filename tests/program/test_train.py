@@ -23,6 +23,11 @@ def test_fashion_mnist_is_learned_in_an_epoch(out):
     assert rig.metrics(out)[-1]["lr"] == 0.002
 
 
+def test_the_log_has_only_halays_lines(tiny_data, out):
+    log = rig.train(data=tiny_data, out=out, steps=1, ranks=3).log
+    assert [line for line in log.splitlines() if not re.match(r"\[\d\d:\d\d:\d\d\] ", line)] == []
+
+
 def test_the_run_folder(tiny_data, out):
     outcome = rig.train(data=tiny_data, out=out, batch=7, steps=7, checkpoint_every=2, ranks=3)
 

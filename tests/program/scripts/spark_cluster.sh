@@ -8,7 +8,7 @@ spark_class=$(dirname "$PYSPARK_PYTHON")/spark-class
 daemon=org.apache.spark.deploy
 export SPARK_DAEMON_MEMORY=512m
 # halay.spark must start its daemons without the hosts' stand-in for ssh.
-unset OMPI_MCA_plm_rsh_agent
+unset OMPI_MCA_plm_rsh_agent PRTE_MCA_plm_ssh_agent
 
 SPARK_LOCAL_IP=10.77.0.254 "$spark_class" $daemon.master.Master --host 10.77.0.254 >"$folder/master.log" 2>&1 &
 started=($!)
