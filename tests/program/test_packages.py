@@ -100,7 +100,7 @@ def test_pip_from_git(tiny_data, tmp_path):
 
 
 def test_a_users_project_fetches_it_from_git(small_data, tmp_path):
-    changes = {"<repository>": f"file://{rig.ROOT}", "main": commit()}
+    changes = {"<repository>": f"file://{rig.ROOT}", "GIT_TAG main": f"GIT_TAG {commit()}"}
     fetch = manual.code("install.md", "FetchContent", changes)
     lists = manual.code("install.md", "find_package", {"find_package(halay 0.1 REQUIRED)": fetch})
     program = users_project.build(tmp_path / "mine", lists, manual.code("README.md", "int main"))
