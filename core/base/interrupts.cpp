@@ -17,11 +17,10 @@ using Clock = std::chrono::steady_clock;
 /// `timeout` and other wrappers send one interrupt both to their child and to its group.
 constexpr std::chrono::milliseconds kEcho{500};
 
-std::atomic<Clock::time_point> first;
-
 }  // namespace
 
 bool note_interrupt() {
+  static constinit std::atomic<Clock::time_point> first;
   const Clock::time_point now = Clock::now();
   Clock::time_point earlier;
   if (!first.compare_exchange_strong(earlier, now)) return now - earlier > kEcho;
