@@ -5,21 +5,35 @@
 namespace halay::collectives {
 
 void RollCall::listen(const Note& own) {
+  listened_at_ = clock_.read();
   while (const auto incoming = transport_.take_note()) {
     const auto& [sender, note] = *incoming;
-    if (note.is_answer) {
-      peers_[sender] = {note};
-    } else {
-      transport_.send_note(sender, {true, own.excused, own.started});
+    Peer& peer = peers_[sender];
+    switch (note.kind) {
+      case Note::Kind::kQuestion:
+        transport_.send_note(sender, {Note::Kind::kAnswer, own.excused, own.started});
+        break;
+      case Note::Kind::kAnswer:
+        peer.latest = note;
+        peer.asked_at.reset();
+        break;
+      case Note::Kind::kFarewell:
+        peer.given_up = true;
     }
   }
 }
 
 void RollCall::ask() {
   for (int rank = 0; rank < std::ssize(peers_); ++rank) {
-    if (rank == transport_.rank() || peers_[rank].asked) continue;
-    peers_[rank].asked.emplace();
+    if (rank == transport_.rank() || peers_[rank].asked_at) continue;
+    peers_[rank].asked_at = clock_.read();
     transport_.send_note(rank, {});
+  }
+}
+
+void RollCall::say_farewell() {
+  for (int rank = 0; rank < std::ssize(peers_); ++rank) {
+    if (rank != transport_.rank()) transport_.send_note(rank, {Note::Kind::kFarewell});
   }
 }
 
@@ -29,8 +43,11 @@ RollCall::Finding RollCall::find(std::int64_t ticket, Seconds patience) const {
   for (int rank = 0; rank < std::ssize(peers_); ++rank) {
     const Peer& peer = peers_[rank];
     if (rank == transport_.rank()) continue;
-    if (peer.asked) owed[rank] = peer.asked->elapsed();
-    if (owed[rank] > patience) {
+    if (peer.asked_at) owed[rank] = listened_at_ - *peer.asked_at;
+    if (peer.given_up) {
+      finding.given_up.push_back(rank);
+      finding.first_to_wait = false;
+    } else if (owed[rank] > patience) {
       finding.silent.push_back(rank);
     } else if (peer.latest.started < ticket) {
       (peer.latest.excused ? finding.excused : finding.behind).push_back(rank);
@@ -38,7 +55,7 @@ RollCall::Finding RollCall::find(std::int64_t ticket, Seconds patience) const {
       finding.first_to_wait = false;
     }
   }
-  // A rank that has given up the wait falls silent too, but later.
+  // A rank whose farewell was lost falls silent too, but later.
   std::stable_sort(finding.silent.begin(), finding.silent.end(),
                    [&](int left, int right) { return owed[left] > owed[right]; });
   return finding;

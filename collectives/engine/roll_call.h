@@ -1,6 +1,7 @@
 #pragma once
 
 #include "collectives/transport/transport.h"
+#include "core/base/wait_clock.h"
 
 namespace halay::collectives {
 
@@ -14,7 +15,8 @@ class RollCall {
     std::vector<int> behind;
     /// Ranks that are behind for a good reason.
     std::vector<int> excused;
-    /// Whether no lower rank is waiting too, and would say the same.
+    std::vector<int> given_up;
+    /// Whether no lower rank is waiting too and would say the same, and no rank has said it.
     bool first_to_wait = true;
   };
 
@@ -26,17 +28,23 @@ class RollCall {
   /// Asks each rank that does not owe an answer already.
   void ask();
 
+  /// Tells all others that this rank gives up, so that they do not blame it for its silence.
+  void say_farewell();
+
   /// For the collective with this ticket. A rank is silent if it has owed an answer for `patience`.
   Finding find(std::int64_t ticket, Seconds patience) const;
 
  private:
   struct Peer {
     Note latest;
-    std::optional<Stopwatch> asked;
+    std::optional<Seconds> asked_at;
+    bool given_up = false;
   };
 
   Transport& transport_;
   std::vector<Peer> peers_;
+  WaitClock clock_;
+  Seconds listened_at_{};
 };
 
 }  // namespace halay::collectives

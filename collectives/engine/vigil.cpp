@@ -41,8 +41,10 @@ void Vigil::check(const Note& own, std::int64_t ticket, std::string_view operati
         "; still waiting");
     warned_ = true;
   }
-  if (silence > timeout_ + (defers_ ? kHeadStart : Seconds()))
+  if (silence > timeout_ + (defers_ ? kHeadStart : Seconds())) {
+    roll_call_.say_farewell();
     throw CommunicationError(complaint(finding, timeout_, operation, awaited_peer));
+  }
 }
 
 std::string Vigil::complaint(const RollCall::Finding& finding, Seconds time,
@@ -56,6 +58,11 @@ std::string Vigil::complaint(const RollCall::Finding& finding, Seconds time,
                        transport_.host_of(ranks[0]), others, time.count(), operation, cause);
   };
   if (!finding.silent.empty()) return about(finding.silent, "it is frozen, dead or cut off");
+  // Ranks that are behind may only be waiting for the one that has left.
+  if (const std::vector<int>& ranks = finding.given_up; !ranks.empty()) {
+    return fmt::format("{} cannot finish, since rank {} on {} has given up waiting", operation,
+                       ranks[0], transport_.host_of(ranks[0]));
+  }
   if (!finding.excused.empty())
     return about(finding.excused, "it is still reading, saving or evaluating");
   if (!finding.behind.empty())

@@ -10,7 +10,7 @@ class Vigil {
   Vigil(const Transport& transport, RollCall& roll_call, Seconds timeout)
       : transport_(transport), roll_call_(roll_call), timeout_(timeout) {}
 
-  Seconds elapsed() const { return waiting_.elapsed(); }
+  Seconds elapsed() { return waiting_.read(); }
 
   /// Call it now and then while waiting for `ticket`. Throws CommunicationError once time is up,
   /// which names `awaited_peer` only if the roll call finds no one else.
@@ -23,12 +23,12 @@ class Vigil {
   const Transport& transport_;
   RollCall& roll_call_;
   Seconds timeout_;
-  Stopwatch waiting_;
+  WaitClock waiting_;
   Seconds asked_at_{};
   /// When a rank was last known to be at a task that may take long.
   Seconds excused_at_{};
   bool warned_ = false;
-  /// Whether a lower rank has been seen waiting, and will report first.
+  /// Whether another rank reports first.
   bool defers_ = false;
 };
 

@@ -91,7 +91,7 @@ std::vector<Notice> Negotiator::await_turn(Seconds pause) {
     const auto complaint = [&, &name = key.second](Seconds time) {
       return fmt::format("after {:g} s, {}", time.count(), ledger_.holdup(name));
     };
-    const Seconds waited = waiting.since.elapsed();
+    const Seconds waited = waiting.clock.read();
     if (waited > options_.timeout) {
       notices.push_back({Type::kGiveUp, key.second, complaint(options_.timeout)});
     } else if (waited > options_.warning && !std::exchange(waiting.warned, true) &&

@@ -9,6 +9,7 @@
 
 #include "collectives/named/ledger.h"
 #include "collectives/named/performer.h"
+#include "core/base/wait_clock.h"
 
 namespace halay::collectives {
 
@@ -60,7 +61,8 @@ class Negotiator {
   struct Waiting {
     Request request;
     std::promise<Outcome> outcome;
-    Stopwatch since;
+    /// It is read once a round, and a round may wait for an idle rank and run operations.
+    WaitClock clock{Seconds(10)};
     bool announced = false;
     bool warned = false;
   };

@@ -10,6 +10,7 @@
 #include "collectives/nccl/nccl_link.h"
 #include "core/base/deadline.h"
 #include "core/base/text.h"
+#include "core/base/wait_clock.h"
 #include "core/comm/staged_communicator.h"
 
 namespace halay::nccl {
@@ -139,12 +140,12 @@ class NcclCommunicator final : public DeviceCommunicator {
 
   void watch() {
     std::unique_lock lock(mutex_);
-    Stopwatch silence;
+    WaitClock silence;
     while (!wake_.wait_for(lock, kWatchInterval, [&] { return closing_; }) && !failure_) {
       try {
         link_.poll();
-        if (retire_finished() || finished_ == started_) silence.restart();
-        if (silence.elapsed() > timeout_) {
+        if (retire_finished() || finished_ == started_) silence = WaitClock();
+        if (silence.read() > timeout_) {
           throw CommunicationError(fmt::format("no answer through NCCL for {:g} s during {}",
                                                timeout_.count(), name_of(pending_.front().kind)));
         }

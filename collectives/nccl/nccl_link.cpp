@@ -5,6 +5,7 @@
 #include "core/base/back_off.h"
 #include "core/base/log.h"
 #include "core/base/text.h"
+#include "core/base/wait_clock.h"
 #include "halay/base/errors.h"
 #include "halay/comm/agreement.h"
 
@@ -131,12 +132,12 @@ void Link::poll() {
 }
 
 void Link::settle(std::string_view action, Seconds timeout) {
-  for (const Stopwatch waiting;; back_off(waiting.elapsed())) {
+  for (WaitClock waiting;; back_off(waiting.read())) {
     ncclResult_t state = ncclSuccess;
     check(ncclCommGetAsyncError(communicator_, &state), action);
     check(state, action);
     if (state == ncclSuccess) return;
-    if (waiting.elapsed() > timeout) {
+    if (waiting.read() > timeout) {
       throw CommunicationError(
           fmt::format("no answer through NCCL for {:g} s during {}", timeout.count(), action));
     }

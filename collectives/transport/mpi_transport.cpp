@@ -102,7 +102,7 @@ bool MpiTransport::finished(int lane) {
 }
 
 void MpiTransport::send_note(int peer, const Note& note) {
-  const Note& kept = notes_.at(peer)[note.is_answer ? 1 : 0] = note;
+  const Note& kept = notes_.at(peer).at(static_cast<std::size_t>(note.kind)) = note;
   MPI_Request request = MPI_REQUEST_NULL;
   // A note that cannot be sent is the silence that the roll call looks for.
   if (MPI_Isend(&kept, sizeof kept, MPI_BYTE, peer, kNoteTag, communicator_, &request) ==

@@ -58,8 +58,8 @@ class MpiTransport : public Transport {
   std::vector<std::string> hosts_;
   std::vector<int> host_ids_;
   std::array<Message, kLanes> lanes_;
-  /// For each peer, the latest question and answer, which MPI may still be reading.
-  std::vector<std::array<Note, 2>> notes_;
+  /// For each peer, the latest note of each kind, which MPI may still be reading.
+  std::vector<std::array<Note, Note::kKinds>> notes_;
 };
 
 }  // namespace halay::collectives

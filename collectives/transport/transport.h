@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <memory>
 #include <optional>
 #include <span>
@@ -14,7 +15,11 @@ namespace halay::collectives {
 
 /// A small message beside the collectives, by which ranks find out who is holding them up.
 struct Note {
-  bool is_answer = false;
+  /// A farewell says that the sender has given up its wait, and reports why.
+  enum class Kind : std::uint8_t { kQuestion, kAnswer, kFarewell };
+  static constexpr int kKinds = 3;
+
+  Kind kind = Kind::kQuestion;
   /// Whether the sender is at a task that may take long.
   bool excused = false;
   /// How many collectives the sender has started.
@@ -45,7 +50,7 @@ class Transport {
   /// Withdraws what it can of the messages in flight.
   virtual void cancel() noexcept = 0;
 
-  /// Never blocks. A rank has at most one question and one answer on the way to each peer.
+  /// Never blocks. A rank has at most one note of each kind on the way to each peer.
   virtual void send_note(int peer, const Note& note) = 0;
   /// The sender and its note, if one has come.
   virtual std::optional<std::pair<int, Note>> take_note() = 0;

@@ -1,16 +1,17 @@
 #include "core/base/deadline.h"
 
-#include <algorithm>
 #include <cstdlib>
 
 #include "core/base/log.h"
+#include "core/base/wait_clock.h"
 
 namespace halay {
 
 Deadline::Deadline(Seconds limit, std::string message)
     : watcher_([limit, message = std::move(message), met = met_.get_future()] {
-        // A longer wait would overflow the clock.
-        if (met.wait_for(std::min(limit, Seconds(1e9))) == std::future_status::ready) return;
+        for (WaitClock clock; clock.read() < limit;) {
+          if (met.wait_for(WaitClock::kLongestGap / 2) == std::future_status::ready) return;
+        }
         log::error(message);
         std::_Exit(1);
       }) {}

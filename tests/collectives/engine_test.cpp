@@ -240,6 +240,21 @@ TEST_CASE("a silent peer ends the wait, and the communicator with it") {
       "no answer from rank 1 on host1 for 0.05 s during allreduce: it is frozen, dead or cut off");
 }
 
+TEST_CASE("a rank that comes too late does not blame those that have given up") {
+  std::atomic<int> given_up = 0;
+  const auto failures = try_ranks(3, [&](Communicator& group) {
+    group.set_timeout(Seconds(0.05));
+    if (group.rank() == 2 && !eventually([&] { return given_up == 2; })) return;
+    try {
+      group.barrier();
+    } catch (const CommunicationError&) {
+      ++given_up;
+      throw;
+    }
+  });
+  CHECK(failures[2] == "barrier cannot finish, since rank 0 on host0 has given up waiting");
+}
+
 TEST_CASE("an excused rank may keep the others waiting") {
   Job job(GENERATE(std::vector{0, 1, 2}, std::vector{0, 0, 0}));
   const auto failures = try_ranks(job, [](Communicator& group) {

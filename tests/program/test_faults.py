@@ -4,6 +4,7 @@ import os
 import re
 import signal
 import socket
+import time
 
 import pytest
 
@@ -48,7 +49,9 @@ def test_a_rank_that_leaves_ends_the_job(harm, cause, out):
 @pytest.mark.parametrize(("frozen", "algorithm"), [(0, "auto"), (2, "ring")])
 def test_a_frozen_rank_is_named_after_a_warning(frozen, algorithm, tiny_data, out, tmp_path):
     line = train_line(tiny_data, out, timeout=4, algorithm=algorithm, **ENDLESS)
-    with Job([*rig.launcher(4), *line], tmp_path) as job:
+    # mpirun thaws all ranks before it kills them. None may use that time to blame another.
+    slow_end = {"OMPI_MCA_odls_base_sigkill_timeout": 2}
+    with Job([*rig.launcher(4), *line], tmp_path, slow_end) as job:
         job.wait_for(lambda: steps_in(out) > 3)
         files = job.shared_files()
         job.signal_rank(frozen, signal.SIGSTOP)
@@ -60,6 +63,24 @@ def test_a_frozen_rank_is_named_after_a_warning(frozen, algorithm, tiny_data, ou
     assert set(re.findall(r"no answer from rank (\d)", outcome.log)) == {str(frozen)}
     assert outcome.log.index("warning: no answer") < outcome.log.index("error: no answer")
     assert [path for path in files if path.exists()] == []
+
+
+def test_a_job_that_is_suspended_past_its_timeout_goes_on(tiny_data, out, tmp_path):
+    line = train_line(tiny_data, out, timeout=8, **ENDLESS)
+    with Job([*rig.launcher(3), *line], tmp_path) as job:
+        job.wait_for(lambda: steps_in(out) > 3)
+        # Rank 2 stops first and goes on last, so that the others are caught waiting for it.
+        pids = [job.pid_of(rank) for rank in range(3)]
+        for pid in reversed(pids):
+            os.kill(pid, signal.SIGSTOP)
+            time.sleep(0.2)
+        time.sleep(8)
+        steps = steps_in(out)
+        for pid in pids:
+            os.kill(pid, signal.SIGCONT)
+            time.sleep(0.2)
+        job.wait_for(lambda: steps_in(out) > steps + 20)
+        assert "no answer" not in job.log()
 
 
 def test_a_rank_that_skips_a_collective_is_named(out):
