@@ -22,6 +22,15 @@ std::array<int, 2> make_pipe() {
   return ends;
 }
 
+/// mpirun aborts its job after ten SIGPIPEs, as when Ctrl-C has ended a `tee`. It sets a handler of
+/// its own, so the signal is blocked, not ignored.
+void outlive_reader() {
+  sigset_t signals;
+  sigemptyset(&signals);
+  sigaddset(&signals, SIGPIPE);
+  pthread_sigmask(SIG_BLOCK, &signals, nullptr);
+}
+
 /// In the child. If it cannot start, it writes errno to `failures`.
 [[noreturn]] void become(std::vector<char*> words, Process::Capture capture, int output,
                          int failures) {
@@ -31,8 +40,11 @@ std::array<int, 2> make_pipe() {
   (void)std::signal(SIGTTOU, SIG_IGN);
   if (isatty(STDIN_FILENO) != 0 || capture != Process::Capture::kNothing)
     dup2(open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO);
-  if (capture == Process::Capture::kOutput || capture == Process::Capture::kBoth)
+  if (capture == Process::Capture::kOutput || capture == Process::Capture::kBoth) {
     dup2(output, STDOUT_FILENO);
+  } else {
+    outlive_reader();
+  }
   if (capture == Process::Capture::kErrors || capture == Process::Capture::kBoth)
     dup2(output, STDERR_FILENO);
   execvp(words[0], words.data());

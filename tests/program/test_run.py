@@ -106,15 +106,32 @@ def test_ctrl_c_saves_also_if_a_wrapper_delivers_it_twice(launcher, tiny_data, o
     assert (out / f"checkpoints/step-{steps_in(out)}.safetensors").exists()
 
 
-@pytest.mark.parametrize("launcher", LAUNCHERS)
-def test_ctrl_c_saves_also_if_it_has_ended_the_logs_reader(launcher, tiny_data, out):
-    line = [*FOREGROUND, *LAUNCHERS[launcher], *train_line(tiny_data, out, log_every=1, **ENDLESS)]
+def start_into_pipe(launcher, data, out):
+    line = [*FOREGROUND, *LAUNCHERS[launcher], *train_line(data, out, log_every=1, **ENDLESS)]
     reader, writer = os.pipe()
     process = rig.start(line, stdout=writer, stderr=writer)
     os.close(writer)
-    with os.fdopen(reader) as log:
+    return process, os.fdopen(reader)
+
+
+@pytest.mark.parametrize("launcher", LAUNCHERS)
+def test_ctrl_c_saves_also_if_it_has_ended_the_logs_reader(launcher, tiny_data, out):
+    process, log = start_into_pipe(launcher, tiny_data, out)
+    with log:
         assert any(" step 3/" in text for text in log)
         process.send_signal(signal.SIGINT)
+    assert rig.finish(process).status == 75
+    assert (out / f"checkpoints/step-{steps_in(out)}.safetensors").exists()
+
+
+def test_a_job_outlives_its_logs_reader(tiny_data, out):
+    process, log = start_into_pipe("run", tiny_data, out)
+    with log:
+        assert any(" step 3/" in text for text in log)
+    # Open MPI 4 bears ten lines that it cannot write.
+    steps = steps_in(out)
+    eventually(lambda: process.poll() is not None or steps_in(out) > steps + 50)
+    process.send_signal(signal.SIGINT)
     assert rig.finish(process).status == 75
     assert (out / f"checkpoints/step-{steps_in(out)}.safetensors").exists()
 
