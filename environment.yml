@@ -10,6 +10,7 @@ dependencies:
   - openmpi 5.*
   - cxxopts
   - libarchive
+  - libhwloc
   - libhwy
   - libjpeg-turbo
   - libpng

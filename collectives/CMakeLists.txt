@@ -9,6 +9,7 @@ set(engine_sources
   engine/runner.cpp
   engine/signature.cpp
   engine/vigil.cpp
+  engine/widening.cpp
   schedule/algorithms.cpp
   schedule/pipeline.cpp
   schedule/route.cpp
@@ -27,15 +28,19 @@ target_link_libraries(halay_engine PRIVATE halay_engine_sources)
 
 halay_library(halay_collectives collectives
   device/gpu_communicator.cpp
+  launch_kind.cpp
   session.cpp
+  transport/mpi_network.cpp
   transport/mpi_runtime.cpp
   transport/mpi_transport.cpp
   transport/mpi_window.cpp)
-target_link_libraries(halay_collectives PUBLIC halay::base PRIVATE halay_engine MPI::MPI_CXX spdlog::spdlog)
+target_link_libraries(halay_collectives PUBLIC halay::base PRIVATE halay_engine MPI::MPI_CXX spdlog::spdlog
+                      ${CMAKE_DL_LIBS})
 
 # Operations matched by name, for the Python package. The trainer does not link it.
 add_library(halay_named STATIC EXCLUDE_FROM_ALL
   named/adasum.cpp
+  named/gpu_turn.cpp
   named/ledger.cpp
   named/negotiator.cpp
   named/performer.cpp
@@ -47,7 +52,8 @@ target_link_libraries(halay_named PUBLIC halay::collectives
 
 if(NCCL_FOUND)
   # The objects stand apart from the module, since the tests link them to stand-ins too.
-  halay_objects(halay_nccl_host nccl/nccl_communicator.cpp nccl/nccl_link.cpp)
+  halay_objects(halay_nccl_host nccl/nccl_communicator.cpp nccl/nccl_link.cpp
+                nccl/stall_inquiry.cpp)
   target_link_libraries(halay_nccl_host PUBLIC halay::base spdlog::spdlog Threads::Threads)
   target_include_directories(halay_nccl_host SYSTEM PUBLIC
                              ${NCCL_INCLUDE_DIR} ${CUDAToolkit_INCLUDE_DIRS})

@@ -1,14 +1,19 @@
 # What the collectives and the device modules need, without oneDNN.
 halay_library(halay_base base
+  base/atomic_file.cpp
   base/back_off.cpp
   base/checksum.cpp
+  base/control_groups.cpp
+  base/cores.cpp
   base/deadline.cpp
   base/environment.cpp
   base/files.cpp
+  base/folder_lock.cpp
   base/interrupts.cpp
   base/log.cpp
   base/module.cpp
   base/shape.cpp
+  base/supervision.cpp
   base/tensor.cpp
   base/tensor_checks.cpp
   base/terminal.cpp
@@ -19,18 +24,19 @@ halay_library(halay_base base
   comm/communicator.cpp
   comm/gradient_reducer.cpp
   comm/host_memory.cpp
+  comm/placement.cpp
   comm/split.cpp
   comm/staged_communicator.cpp
   device/device.cpp
   device/fusion.cpp
   device/gpu.cpp
   device/ops.cpp)
-target_link_libraries(halay_base PRIVATE Threads::Threads spdlog::spdlog xxHash::xxHash ${CMAKE_DL_LIBS})
+target_link_libraries(halay_base PRIVATE Threads::Threads hwloc::hwloc spdlog::spdlog xxHash::xxHash
+                                         ${CMAKE_DL_LIBS})
 
 halay_library(halay_core core
   backends/cpu/batch_norm.cpp
   backends/cpu/convolution.cpp
-  backends/cpu/cores.cpp
   backends/cpu/cpu_device.cpp
   backends/cpu/elementwise.cpp
   backends/cpu/fast/blocked_product.cpp

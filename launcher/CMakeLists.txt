@@ -1,4 +1,4 @@
-halay_library(halay halay context.cpp device_choice.cpp threads.cpp)
+halay_library(halay halay context.cpp device_choice.cpp)
 target_link_libraries(halay PUBLIC halay::collectives halay::core halay::models
                             PRIVATE spdlog::spdlog)
 
@@ -16,6 +16,7 @@ halay_executable(halay_program
   cli/learner.cpp
   cli/main.cpp
   cli/model_flags.cpp
+  cli/output_paths.cpp
   cli/predict.cpp
   cli/report/axis.cpp
   cli/report/chart.cpp
@@ -44,10 +45,13 @@ halay_executable(halay_program
   cli/train.cpp
   cli/train_flags.cpp
   cli/trained_model.cpp
+  supervisor/attempt.cpp
   supervisor/host_pool.cpp
   supervisor/hosts.cpp
+  supervisor/job_memory.cpp
   supervisor/launch.cpp
   supervisor/process.cpp
+  supervisor/rank_script.cpp
   supervisor/supervisor.cpp)
 set_target_properties(halay_program PROPERTIES OUTPUT_NAME halay)
 target_compile_definitions(halay_program PRIVATE HALAY_VERSION="${PROJECT_VERSION}")

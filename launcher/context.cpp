@@ -1,27 +1,11 @@
 #include "halay/context.h"
 
 #include "collectives/device/gpu_communicator.h"
-#include "core/base/log.h"
 #include "core/base/text.h"
 #include "halay/comm/agreement.h"
 #include "launcher/device_choice.h"
 
 namespace halay {
-namespace {
-
-/// One line for each run of ranks on one host with one kind of device.
-void log_devices(Communicator& world, const Device& device) {
-  const std::vector<std::string> places = allgather_text(
-      world, fmt::format("on {}: {}", world.host_of(world.rank()), device.description()));
-  for (std::size_t first = 0, end = 0; first < places.size(); first = end) {
-    while (end < places.size() && places[end] == places[first]) ++end;
-    const std::string ranks = end - first == 1 ? fmt::format("rank {}", first)
-                                               : fmt::format("ranks {}-{}", first, end - 1);
-    log::info(fmt::format("{} of {} {}", ranks, places.size(), places[first]));
-  }
-}
-
-}  // namespace
 
 Context::Context(std::shared_ptr<Session> session, const JobOptions& options)
     : session_(std::move(session)) {
@@ -30,9 +14,14 @@ Context::Context(std::shared_ptr<Session> session, const JobOptions& options)
   world().set_algorithm(options.algorithm);
   DeviceChoice choice = choose_device(*session_, options);
   device_ = std::move(choice.device);
-  threads_ = choice.threads;
-  log_devices(world(), *device_);
+  threads_ = choice.placement.threads;
+  cores_.assign(choice.placement.cores.begin(), choice.placement.cores.end());
+  advice_ = choice.placement.advice;
+  std::string device = device_->description();
+  if (device_->memory() == Memory::kDevice) device += ", " + counted(threads_, "thread");
+  log_placements(world(), device, choice.placement.cores, session_->transport());
   warn_once(world(), choice.advice);
+  warn_once(world(), session_->network_advice());
   gpu_world_ = connect_gpus(world(), dynamic_cast<Gpu*>(device_.get()), options.timeout);
 }
 

@@ -6,7 +6,6 @@
 #include "core/base/environment.h"
 #include "core/base/text.h"
 #include "halay/comm/agreement.h"
-#include "launcher/threads.h"
 
 namespace halay {
 namespace {
@@ -23,15 +22,15 @@ bool gpu_expected() {
 }  // namespace
 
 DeviceChoice choose_device(const Session& session, const JobOptions& options) {
-  const ThreadPlan threads = plan_threads(session, options.threads);
-  DeviceChoice choice{.threads = threads.threads};
+  const Placement placement = place_rank(session.world(), session.local_ranks(), options.threads);
+  DeviceChoice choice{.placement = placement};
   run_together(session.world(), [&] {
     try {
       // Only to load NVIDIA's libraries would cost a CPU rank 150 MiB.
       if (options.device == DeviceKind::kCuda ||
           (options.device == DeviceKind::kAuto && gpu_expected())) {
         choice.device = open_gpu(session.local_rank(), options.gpu);
-        choice.advice = threads.advice;
+        choice.advice = placement.advice;
         return;
       }
     } catch (const Unavailable& reason) {
@@ -40,9 +39,10 @@ DeviceChoice choose_device(const Session& session, const JobOptions& options) {
       }
       choice.advice = fmt::format("using the CPU of {}: {}", host_name(), reason.what());
     }
-    choice.device = make_cpu_device(threads.threads);
+    choice.device = make_cpu_device(placement.threads);
     if (choice.advice.empty()) {
-      choice.advice = options.gpu.tf32 ? "--precision tf32 has no effect on a CPU" : threads.advice;
+      choice.advice =
+          options.gpu.tf32 ? "--precision tf32 has no effect on a CPU" : placement.advice;
     }
   });
   return choice;

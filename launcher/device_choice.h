@@ -1,5 +1,6 @@
 #pragma once
 
+#include "core/comm/placement.h"
 #include "core/device/gpu.h"
 #include "halay/job_options.h"
 #include "halay/session.h"
@@ -8,13 +9,13 @@ namespace halay {
 
 struct DeviceChoice {
   std::unique_ptr<Device> device;
-  /// The host threads that this rank may keep busy.
-  int threads = 1;
+  Placement placement;
   /// A warning for the user, if the choice wastes something.
   std::string advice;
 };
 
-/// Opens this rank's device. Collective: a failure is thrown on every rank.
+/// Binds this rank to its cores, and opens its device. Collective: a failure is thrown on every
+/// rank.
 DeviceChoice choose_device(const Session& session, const JobOptions& options);
 
 }  // namespace halay

@@ -43,8 +43,11 @@ halay_test_program(unit_tests
   ${engine_tests}
   collectives/checker.cpp
   collectives/schedule_test.cpp
+  collectives/stall_inquiry_test.cpp
+  collectives/wire_test.cpp
   core/agreement_test.cpp
   core/base_test.cpp
+  core/control_groups_test.cpp
   core/cores_test.cpp
   core/folds_test.cpp
   core/graph_test.cpp
@@ -53,7 +56,10 @@ halay_test_program(unit_tests
   core/safetensors_test.cpp
   core/sampling_test.cpp
   fuzz/parsers.cpp
-  support/main.cpp)
+  support/main.cpp
+  ../collectives/named/wire.cpp
+  ../collectives/nccl/stall_inquiry.cpp)
+target_link_libraries(unit_tests PRIVATE nlohmann_json::nlohmann_json)
 halay_test(unit COMMAND unit_tests)
 
 if(HALAY_SANITIZER_TESTS)
@@ -90,6 +96,8 @@ target_link_libraries(conformance PRIVATE hwy::hwy)
 halay_test(conformance.cpu COMMAND conformance cpu)
 halay_test(conformance.gpu COMMAND conformance cuda)
 
+halay_test_program(model_conformance conformance/models.cpp)
+
 halay_test_program(mpi_tests collectives/mpi_test.cpp)
 target_link_libraries(mpi_tests PRIVATE MPI::MPI_CXX)
 halay_test(mpi.3_ranks RANKS 3 COMMAND mpi_tests)
@@ -99,6 +107,9 @@ endforeach()
 halay_test(mpi.over_2^31_elements SLOW RANKS 3 COMMAND mpi_tests [huge])
 
 halay_test_program(saboteur faults/saboteur.cpp)
+halay_module(no_locks faults/no_locks.cpp)
+target_link_libraries(no_locks PRIVATE ${CMAKE_DL_LIBS})
+set_target_properties(no_locks PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}")
 
 halay_test_program(gpu_collectives collectives/gpu_test.cpp)
 halay_test(collectives.gpu RANKS 2 COMMAND gpu_collectives)

@@ -18,8 +18,11 @@ constexpr std::int64_t kBlock = 512;
 /// The power of two that puts the largest value, once rounded, between 2^14 and 2^15.
 int exponent_for(std::span<const float> block) {
   std::uint32_t largest = 0;
-  for (const float value : block)
-    largest = std::max(largest, std::bit_cast<std::uint32_t>(value) & 0x7FFFFFFFU);
+  for (const float value : block) {
+    // An infinity or a NaN passes at any scale, and must not cost its neighbours their digits.
+    const std::uint32_t magnitude = std::bit_cast<std::uint32_t>(value) & 0x7FFFFFFFU;
+    largest = std::max(largest, magnitude < 0x7F800000U ? magnitude : 0);
+  }
   return std::min(127 + 14 - static_cast<int>((largest + 0x1000U) >> 23U), 100);
 }
 

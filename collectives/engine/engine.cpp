@@ -72,16 +72,19 @@ std::optional<std::shared_ptr<std::byte>> Engine::open_window(std::int64_t bytes
   };
   std::shared_ptr<std::byte> window;
   int short_rank = first_without(transport_->shareable_bytes() >= neighbours * bytes_each);
+  std::string obstacle =
+      fmt::format("has no room for {} MiB a rank", divide_up(bytes_each, 1 << 20));
+  std::string_view remedy = "enlarge /dev/shm (in Docker: --shm-size), or raise `ulimit -f`";
   if (short_rank == size()) {
     if (neighbours > 1) window = transport_->open_window(bytes_each, options_.timeout);
     short_rank = first_without(window != nullptr);
+    obstacle = "cannot be had from MPI";
+    remedy = "Open MPI needs the component sm among those of its setting osc";
   }
   if (short_rank == size()) return window;
   if (rank() == 0) {
-    log::warning(
-        fmt::format("shared memory on {} has no room for {} MiB a rank, so {}, which is slower; "
-                    "enlarge /dev/shm (in Docker: --shm-size)",
-                    host_of(short_rank), divide_up(bytes_each, 1 << 20), otherwise));
+    log::warning(fmt::format("shared memory on {} {}, so {}, which is slower; {}",
+                             host_of(short_rank), obstacle, otherwise, remedy));
   }
   return std::nullopt;
 }

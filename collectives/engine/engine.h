@@ -41,6 +41,8 @@ class Engine final : public Communicator {
   int rank() const override { return runner_.layout().rank; }
   int size() const override { return runner_.layout().all.size(); }
   std::string host_of(int rank) const override { return transport_->host_of(rank); }
+  bool shares_memory() const { return runner_.layout().shares_memory; }
+  bool allows_threads() const override { return options_.background_thread; }
 
   Work start(const Collective& collective) override;
   void run(const Collective& collective) override;

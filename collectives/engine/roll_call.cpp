@@ -6,12 +6,14 @@ namespace halay::collectives {
 
 void RollCall::listen(const Note& own) {
   listened_at_ = clock_.read();
+  Note answer = own;
+  answer.kind = Note::Kind::kAnswer;
   while (const auto incoming = transport_.take_note()) {
     const auto& [sender, note] = *incoming;
     Peer& peer = peers_[sender];
     switch (note.kind) {
       case Note::Kind::kQuestion:
-        transport_.send_note(sender, {Note::Kind::kAnswer, own.excused, own.started});
+        transport_.send_note(sender, answer);
         break;
       case Note::Kind::kAnswer:
         peer.latest = note;
@@ -23,12 +25,20 @@ void RollCall::listen(const Note& own) {
   }
 }
 
-void RollCall::ask() {
-  for (int rank = 0; rank < std::ssize(peers_); ++rank) {
-    if (rank == transport_.rank() || peers_[rank].asked_at) continue;
-    peers_[rank].asked_at = clock_.read();
-    transport_.send_note(rank, {});
-  }
+void RollCall::ask(int rank) {
+  if (rank == transport_.rank() || peers_[rank].asked_at) return;
+  peers_[rank].asked_at = clock_.read();
+  transport_.send_note(rank, {});
+}
+
+void RollCall::ask_all() {
+  for (int rank = 0; rank < std::ssize(peers_); ++rank) ask(rank);
+}
+
+std::optional<Note> RollCall::answer_of(int rank, Seconds patience) const {
+  const Peer& peer = peers_[rank];
+  const bool is_silent = peer.asked_at && listened_at_ - *peer.asked_at > patience;
+  return is_silent || peer.given_up ? std::nullopt : std::optional(peer.latest);
 }
 
 void RollCall::say_farewell() {

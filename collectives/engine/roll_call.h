@@ -25,8 +25,12 @@ class RollCall {
   /// Answers questions with `own`, and takes in answers.
   void listen(const Note& own);
 
-  /// Asks each rank that does not owe an answer already.
-  void ask();
+  /// These pass over a rank that owes an answer already.
+  void ask(int rank);
+  void ask_all();
+
+  /// Its latest, unless it has owed one for `patience` or has given up.
+  std::optional<Note> answer_of(int rank, Seconds patience) const;
 
   /// Tells all others that this rank gives up, so that they do not blame it for its silence.
   void say_farewell();

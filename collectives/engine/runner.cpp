@@ -31,12 +31,14 @@ void Runner::begin(const Collective& collective, Algorithm algorithm) {
                               .track = trace::Track::kCollectives,
                               .number = collective.bucket,
                               .bytes = collective.buffer.bytes()});
-  collective_ = &collective;
+  const bool sums_at_once =
+      layout_.hosts.size() == 1 && layout_.shares_memory && algorithm == Algorithm::kAuto;
+  is_widened_ = layout_.all.size() > 1 && Widening::is_needed(collective, sums_at_once);
+  collective_ = is_widened_ ? &widening_.begin(collective) : &collective;
   next_stage_ = 0;
   divisor_ = collective.reduces() && collective.op == ReduceOp::kAverage ? layout_.all.size() : 1;
-  const Signature signature = Signature::of(collective, algorithm);
-  plan_ = &plan_for(signature);
-  open(signature);
+  plan_ = &plan_for(Signature::of(*collective_, algorithm));
+  open(Signature::of(collective, algorithm));
 }
 
 const Runner::Plan& Runner::plan_for(const Signature& signature) {
@@ -106,6 +108,7 @@ void Runner::complete() {
     Reduction{sums.type, ReduceOp::kSum, divisor_}.apply(std::array<const std::byte*, 1>{sums.data},
                                                          {&sums.data, 1}, sums.elements);
   }
+  if (is_widened_) widening_.end();
   if (collective_->kind == Collective::Kind::kAlltoall) {
     const int rank = layout_.rank;
     const BufferView own = buffer.slice(collective_->outgoing(rank, layout_.all.size())[rank]);

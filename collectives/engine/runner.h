@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "collectives/engine/executor.h"
+#include "collectives/engine/widening.h"
 #include "collectives/shared/board_opening.h"
 #include "collectives/shared/shared_executor.h"
 #include "core/base/trace.h"
@@ -56,6 +57,8 @@ class Runner final : public Phase {
   std::optional<SharedExecutor> shared_executor_;
   std::map<Signature, Plan> plans_;
 
+  Widening widening_;
+  bool is_widened_ = false;
   const Collective* collective_ = nullptr;
   const Plan* plan_ = nullptr;
   Opening* opening_ = nullptr;

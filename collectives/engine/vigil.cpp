@@ -24,15 +24,21 @@ void Vigil::check(const Note& own, std::int64_t ticket, std::string_view operati
   const Seconds warning = std::min(timeout_ / 2, kLatestWarning);
   const Seconds patience = warning / 2;
   if (now < Seconds(0.01)) return;
-  roll_call_.listen(own);
-  if (now - asked_at_ > patience / 2) {
-    roll_call_.ask();
+  Note answer = own;
+  answer.waiting = true;
+  answer.waiting_for_excused = is_for_excused_;
+  roll_call_.listen(answer);
+  asks_all_ = asks_all_ || !leaves_it_to_parent(now, patience);
+  if (asks_all_ && now - asked_at_ > patience / 2) {
+    roll_call_.ask_all();
     asked_at_ = now;
   }
-  if (now < warning) return;
+  if (!asks_all_ || asked_at_ == Seconds()) return;
 
   const RollCall::Finding finding = roll_call_.find(ticket, patience);
-  if (finding.silent.empty() && !finding.excused.empty() && now < kLongestExcuse) excused_at_ = now;
+  is_for_excused_ = finding.silent.empty() && !finding.excused.empty() && now < kLongestExcuse;
+  if (now < warning) return;
+  if (is_for_excused_) excused_at_ = now;
   defers_ = defers_ || !finding.first_to_wait;
   const Seconds silence = now - excused_at_;
   if (!warned_ && !defers_ && (silence >= warning || now >= kLatestWarning)) {
@@ -45,6 +51,24 @@ void Vigil::check(const Note& own, std::int64_t ticket, std::string_view operati
     roll_call_.say_farewell();
     throw CommunicationError(complaint(finding, timeout_, operation, awaited_peer));
   }
+}
+
+bool Vigil::leaves_it_to_parent(Seconds now, Seconds patience) {
+  const int rank = transport_.rank();
+  if (rank == 0) return false;
+  const int parent = rank & (rank - 1);
+  if (now - parent_asked_at_ > patience / 8) {
+    roll_call_.ask(parent);
+    parent_asked_at_ = now;
+  }
+  if (now < patience / 2) return true;
+  const std::optional<Note> answer = roll_call_.answer_of(parent, patience / 3);
+  if (!answer || !answer->waiting) return false;
+  defers_ = true;
+  is_for_excused_ = answer->waiting_for_excused;
+  if (is_for_excused_) excused_at_ = now;
+  // Near the deadline it needs a finding of its own, in case the parent does not end the job.
+  return now - excused_at_ < timeout_ - 1.5 * patience;
 }
 
 std::string Vigil::complaint(const RollCall::Finding& finding, Seconds time,

@@ -17,6 +17,9 @@ class Vigil {
   void check(const Note& own, std::int64_t ticket, std::string_view operation, int awaited_peer);
 
  private:
+  /// Whether its parent in a binomial tree waits too. If all ranks asked all others, MPI would open
+  /// a connection between each pair.
+  bool leaves_it_to_parent(Seconds now, Seconds patience);
   std::string complaint(const RollCall::Finding& finding, Seconds time, std::string_view operation,
                         int awaited_peer) const;
 
@@ -25,6 +28,9 @@ class Vigil {
   Seconds timeout_;
   WaitClock waiting_;
   Seconds asked_at_{};
+  Seconds parent_asked_at_{};
+  bool asks_all_ = false;
+  bool is_for_excused_ = false;
   /// When a rank was last known to be at a task that may take long.
   Seconds excused_at_{};
   bool warned_ = false;

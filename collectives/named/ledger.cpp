@@ -25,32 +25,39 @@ void Ledger::enter(int rank, const SharedNotice& notice) {
       const auto [place, is_new] = open_.try_emplace(notice->name);
       if (is_new) place->second = {entries_++, std::vector<SharedNotice>(ranks_.size())};
       place->second.notices[rank] = notice;
+      changed_.insert(notice->name);
       break;
     }
     case Notice::Type::kJoin:
       states_[rank] = State::kJoined;
       last_to_join_ = rank;
+      states_have_changed_ = true;
       break;
     case Notice::Type::kLeave:
       states_[rank] = State::kLeft;
+      states_have_changed_ = true;
       break;
     case Notice::Type::kGiveUp:
       open_.at(notice->name).failure = notice->terms;
+      changed_.insert(notice->name);
       break;
   }
 }
 
 Ledger::Round Ledger::decide() {
+  if (std::exchange(states_have_changed_, false)) {
+    for (const auto& [name, entry] : open_) changed_.insert(name);
+  }
   std::map<std::int64_t, Decision> by_age;
-  std::erase_if(open_, [&](const auto& named) {
-    const auto& [name, entry] = named;
+  for (const std::string& name : std::exchange(changed_, {})) {
+    const Entry& entry = open_.at(name);
     const bool complete = absent(entry, State::kActive).empty();
-    if (!complete && entry.failure.empty() && absent(entry, State::kLeft).empty()) return false;
+    if (!complete && entry.failure.empty() && absent(entry, State::kLeft).empty()) continue;
     const bool overdue = !complete && !entry.failure.empty();
     by_age[entry.order] = {name, entry.notices,
                            overdue ? entry.failure : objection_to(name, entry)};
-    return true;
-  });
+    open_.erase(name);
+  }
 
   Round round;
   for (auto& [order, decision] : by_age) round.decisions.push_back(std::move(decision));

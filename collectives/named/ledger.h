@@ -2,6 +2,7 @@
 
 #include <map>
 #include <memory>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -61,6 +62,9 @@ class Ledger {
   std::vector<std::string> ranks_;
   std::vector<State> states_;
   std::map<std::string, Entry> open_;
+  /// Only these open operations can have become decidable, unless a rank's state has changed.
+  std::set<std::string> changed_;
+  bool states_have_changed_ = false;
   std::int64_t entries_ = 0;
   int last_to_join_ = -1;
 };

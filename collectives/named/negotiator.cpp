@@ -1,13 +1,12 @@
 #include "collectives/named/negotiator.h"
 
+#include <numeric>
 #include <utility>
 
-#include "collectives/named/wire.h"
 #include "core/base/log.h"
 #include "core/base/text.h"
 #include "core/base/trace.h"
 #include "halay/base/errors.h"
-#include "halay/comm/agreement.h"
 
 namespace halay::collectives {
 namespace {
@@ -17,6 +16,22 @@ using Type = Notice::Type;
 constexpr Seconds kHeartbeat{1};
 /// Ranks that all wait, for different things, would otherwise spin.
 constexpr Seconds kPauseAfterEmptyRound{1e-3};
+constexpr Seconds kOverdueInterval{0.1};
+
+/// As an allreduce, in which each byte has one giver. That goes by doubling or by hosts, where an
+/// allgather would take a hop for each rank.
+std::vector<std::string> gather_messages(Communicator& group, const std::string& own) {
+  const std::vector<std::int64_t> lengths = group.gather_sizes({std::ssize(own)});
+  std::vector<std::int64_t> starts(lengths.size() + 1);
+  std::partial_sum(lengths.begin(), lengths.end(), starts.begin() + 1);
+  std::string all(starts.back(), '\0');
+  all.replace(starts[group.rank()], own.size(), own);
+  if (!all.empty()) group.allreduce(view_of(all));
+  std::vector<std::string> messages(lengths.size());
+  for (std::size_t rank = 0; rank < lengths.size(); ++rank)
+    messages[rank] = all.substr(starts[rank], lengths[rank]);
+  return messages;
+}
 
 }  // namespace
 
@@ -86,6 +101,17 @@ std::vector<Notice> Negotiator::await_turn(Seconds pause) {
   if (pause > Seconds()) wake_.wait_for(lock, pause, [&] { return !unannounced_.empty(); });
 
   std::vector<Notice> notices;
+  if (since_overdue_check_.elapsed() > kOverdueInterval) notices = give_up_on_overdue();
+  for (const Key& key : std::exchange(unannounced_, {})) {
+    Waiting& waiting = waiting_.at(key);
+    waiting.announced = true;
+    notices.push_back(waiting.request.notice);
+  }
+  return notices;
+}
+
+std::vector<Notice> Negotiator::give_up_on_overdue() {
+  std::vector<Notice> notices;
   for (auto& [key, waiting] : waiting_) {
     if (key.first != Type::kOperation || !waiting.announced) continue;
     const auto complaint = [&, &name = key.second](Seconds time) {
@@ -99,21 +125,17 @@ std::vector<Notice> Negotiator::await_turn(Seconds pause) {
       log::alert(complaint(options_.warning) + "; still waiting");
     }
   }
-  for (const Key& key : std::exchange(unannounced_, {})) {
-    Waiting& waiting = waiting_.at(key);
-    waiting.announced = true;
-    notices.push_back(waiting.request.notice);
-  }
+  since_overdue_check_.restart();
   return notices;
 }
 
 bool Negotiator::exchange(const std::vector<Notice>& notices) {
-  const std::vector<std::string> messages = allgather_text(*group_, encode(notices));
+  const std::vector<std::string> messages = gather_messages(*group_, wire_.encode(notices));
   bool any = false;
   std::vector<SharedNotice> decoded;
   for (int rank = 0; rank < group_->size(); ++rank) {
     // Mostly all ranks say the same.
-    if (rank == 0 || messages[rank] != messages[rank - 1]) decoded = decode(messages[rank]);
+    if (rank == 0 || messages[rank] != messages[rank - 1]) decoded = wire_.decode(messages[rank]);
     for (const SharedNotice& notice : decoded) ledger_.enter(rank, notice);
     any = any || !decoded.empty();
   }

@@ -9,6 +9,7 @@
 
 #include "collectives/named/ledger.h"
 #include "collectives/named/performer.h"
+#include "collectives/named/wire.h"
 #include "core/base/wait_clock.h"
 
 namespace halay::collectives {
@@ -56,6 +57,7 @@ class Negotiator {
   std::shared_future<Outcome> submit(Request request);
 
   Gpu& gpu(int number) { return performer_.gpu(number); }
+  void prefer_gpu(int number) { performer_.prefer_gpu(number); }
 
  private:
   struct Waiting {
@@ -70,6 +72,8 @@ class Negotiator {
 
   void run_rounds();
   std::vector<Notice> await_turn(Seconds pause);
+  /// Needs `mutex_`. It also warns of those that are slow.
+  std::vector<Notice> give_up_on_overdue();
   /// Returns whether any rank had anything to say.
   bool exchange(const std::vector<Notice>& notices);
   void carry_out(const Ledger::Decision& decision);
@@ -80,6 +84,8 @@ class Negotiator {
   NegotiatorOptions options_;
   Ledger ledger_;
   Performer performer_;
+  Wire wire_;
+  Stopwatch since_overdue_check_;
 
   std::mutex mutex_;
   std::condition_variable wake_;

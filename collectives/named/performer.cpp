@@ -6,6 +6,7 @@
 
 #include "collectives/device/gpu_communicator.h"
 #include "collectives/named/adasum.h"
+#include "collectives/named/gpu_turn.h"
 #include "core/base/text.h"
 #include "halay/base/errors.h"
 
@@ -35,11 +36,20 @@ Gpu& Performer::gpu(int number) {
       "a rank uses one GPU, but this one has tensors on cuda:{} and cuda:{}", number_, number));
 }
 
+void Performer::prefer_gpu(int number) {
+  const std::lock_guard lock(opening_);
+  if (!gpu_) number_ = number;
+}
+
 std::vector<Received> Performer::perform(const std::vector<SharedNotice>& notices,
                                          const Request* own) {
   const Notice& notice = **std::find_if(notices.begin(), notices.end(),
                                         [](const SharedNotice& given) { return given != nullptr; });
-  if (notice.on_gpu) connect_gpu();
+  std::unique_lock<std::mutex> turn;
+  if (notice.on_gpu) {
+    turn = take_gpu_turn(group_);
+    connect_gpu();
+  }
   if (own != nullptr && own->ready) own->ready->hold(Queue::kCompute);
 
   std::vector<Received> results;
@@ -112,7 +122,9 @@ std::shared_ptr<Buffer> Performer::allocate(std::int64_t elements, DataType type
 }
 
 void Performer::close() {
-  if (gpu_group_) gpu_group_->close();
+  if (!gpu_group_) return;
+  const auto turn = take_gpu_turn(group_);
+  gpu_group_->close();
 }
 
 }  // namespace halay::collectives

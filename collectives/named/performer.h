@@ -19,6 +19,8 @@ class Performer {
   /// Opens the GPU of this number. Throws InputError if another one is open. Any thread may call
   /// it.
   Gpu& gpu(int number);
+  /// Replaces `default_gpu`. Any thread may call it.
+  void prefer_gpu(int number);
 
   /// `own` is null on a rank that has joined. Collective.
   std::vector<Received> perform(const std::vector<SharedNotice>& notices, const Request* own);

@@ -7,8 +7,20 @@
 
 namespace halay::collectives {
 
-/// A rank's notices of one round as a message, which is empty for none.
-std::string encode(const std::vector<Notice>& notices);
-std::vector<SharedNotice> decode(const std::string& message);
+/// Turns a rank's notices of one round into a message, which is empty for none.
+///
+/// Training repeats its notices at every step, so one that has been heard before goes as a number.
+/// All ranks decode the same messages in the same order, and so give it the same number.
+class Wire {
+ public:
+  /// Begins a round.
+  std::string encode(const std::vector<Notice>& notices);
+  std::vector<SharedNotice> decode(const std::string& message);
+
+ private:
+  /// By their encoded form.
+  std::map<std::string, std::size_t> numbers_;
+  std::vector<SharedNotice> heard_;
+};
 
 }  // namespace halay::collectives

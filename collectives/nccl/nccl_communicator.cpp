@@ -8,6 +8,7 @@
 
 #include "collectives/device/gpu_communicator.h"
 #include "collectives/nccl/nccl_link.h"
+#include "collectives/nccl/stall_inquiry.h"
 #include "core/base/deadline.h"
 #include "core/base/text.h"
 #include "core/base/wait_clock.h"
@@ -36,10 +37,10 @@ class NcclCommunicator final : public DeviceCommunicator {
       : DeviceCommunicator(host, gpu),
         gpu_(gpu),
         stream_(static_cast<cudaStream_t>(gpu.stream(Queue::kExchange))),
-        link_(host, timeout),
-        staged_(host, gpu),
-        ready_(gpu.make_event()),
         timeout_(timeout),
+        inquiry_(host),
+        link_(host, timeout, std::bind_front(&NcclCommunicator::explain_stall, this)),
+        staged_(host, gpu),
         watchdog_([this] { watch(); }) {
     gpu_.set_wait_guard(this, [this] { healthy_lock(); });
   }
@@ -77,6 +78,7 @@ class NcclCommunicator final : public DeviceCommunicator {
 
  private:
   struct Pending {
+    std::unique_ptr<Event> ready;
     std::unique_ptr<Event> done;
     Collective::Kind kind{};
   };
@@ -109,22 +111,41 @@ class NcclCommunicator final : public DeviceCommunicator {
     if (is_new || collective.kind != Collective::Kind::kAllreduce) comparison.wait();
     checks_.push_back(comparison);
 
-    ready_->record(Queue::kCompute);
-    ready_->hold(Queue::kExchange);
-    if (collective.after != nullptr) collective.after->hold(Queue::kExchange);
-
     const auto lock = healthy_lock();
+    if (started_ - finished_ == std::ssize(pending_))
+      pending_.push_back({gpu_.make_event(), gpu_.make_event()});
+    Pending& pending = pending_[started_ - finished_];
+    pending.ready->record(Queue::kCompute);
+    pending.ready->hold(Queue::kExchange);
+    if (collective.after != nullptr) collective.after->hold(Queue::kExchange);
     try {
-      link_.enqueue(collective, stream_, timeout_);
+      enqueue(collective);
     } catch (...) {
       fail(std::current_exception());
       throw;
     }
-    if (started_ - finished_ == std::ssize(pending_)) pending_.push_back({gpu_.make_event()});
-    Pending& pending = pending_[started_ - finished_];
     pending.done->record(Queue::kExchange);
     pending.kind = collective.kind;
     return {*this, ++started_};
+  }
+
+  void enqueue(const Collective& collective) {
+    const BufferView& buffer = collective.buffer;
+    // To divide by a power of two first keeps a sum of float16 finite, and changes no digit.
+    const double early =
+        collective.may_overflow_on_the_way() ? std::bit_ceil(static_cast<unsigned>(size())) : 1;
+    if (early != 1) gpu_.divide(buffer, early, Queue::kExchange);
+    link_.enqueue(collective, stream_, timeout_);
+    if (!collective.reduces() || collective.op != ReduceOp::kAverage || early == size()) return;
+    const bool is_whole = collective.kind == Collective::Kind::kAllreduce;
+    gpu_.divide(is_whole ? buffer : buffer.slice(collective.shards(size())[rank()]), size() / early,
+                Queue::kExchange);
+  }
+
+  /// Needs `mutex_`, once the watchdog runs.
+  std::string explain_stall(std::string_view action, Seconds timeout) {
+    const bool is_at_next = started_ > finished_ && pending_.front().ready->reached();
+    return inquiry_.explain(action, timeout, finished_ + (is_at_next ? 1 : 0));
   }
 
   void finish(std::int64_t ticket) override {
@@ -145,10 +166,8 @@ class NcclCommunicator final : public DeviceCommunicator {
       try {
         link_.poll();
         if (retire_finished() || finished_ == started_) silence = WaitClock();
-        if (silence.read() > timeout_) {
-          throw CommunicationError(fmt::format("no answer through NCCL for {:g} s during {}",
-                                               timeout_.count(), name_of(pending_.front().kind)));
-        }
+        if (silence.read() > timeout_)
+          throw CommunicationError(explain_stall(name_of(pending_.front().kind), timeout_));
       } catch (...) {
         fail(std::current_exception());
       }
@@ -185,14 +204,6 @@ class NcclCommunicator final : public DeviceCommunicator {
 
   Gpu& gpu_;
   cudaStream_t stream_;
-  Link link_;
-  StagedCommunicator staged_;
-  /// Of the collectives after `checked_`.
-  std::vector<Work> checks_;
-  std::int64_t checked_ = 0;
-  /// Kinds, each with the order of magnitude of its size.
-  std::set<std::pair<Collective::Kind, int>> seen_;
-  std::unique_ptr<Event> ready_;
 
   std::mutex mutex_;
   std::condition_variable wake_;
@@ -203,6 +214,15 @@ class NcclCommunicator final : public DeviceCommunicator {
   std::int64_t finished_ = 0;
   std::exception_ptr failure_;
   bool closing_ = false;
+
+  StallInquiry inquiry_;
+  Link link_;
+  StagedCommunicator staged_;
+  /// Of the collectives after `checked_`.
+  std::vector<Work> checks_;
+  std::int64_t checked_ = 0;
+  /// Kinds, each with the order of magnitude of its size.
+  std::set<std::pair<Collective::Kind, int>> seen_;
   std::thread watchdog_;
 };
 

@@ -29,9 +29,9 @@ ncclDataType_t type_of(DataType type) {
   return kTypes.at(static_cast<std::size_t>(type));
 }
 
-/// By ReduceOp.
+/// By ReduceOp. ncclAvg scales each term, and so rounds differently from a sum that is divided.
 ncclRedOp_t op_of(ReduceOp op) {
-  constexpr std::array kOps{ncclSum, ncclMin, ncclMax, ncclAvg, ncclProd};
+  constexpr std::array kOps{ncclSum, ncclMin, ncclMax, ncclSum, ncclProd};
   return kOps.at(static_cast<std::size_t>(op));
 }
 
@@ -43,7 +43,8 @@ std::string version_text() {
 
 }  // namespace
 
-Link::Link(Communicator& host, Seconds timeout) : rank_(host.rank()), size_(host.size()) {
+Link::Link(Communicator& host, Seconds timeout, Explainer explain_stall)
+    : explain_stall_(std::move(explain_stall)), rank_(host.rank()), size_(host.size()) {
   ncclUniqueId id{};
   if (rank_ == 0) check(ncclGetUniqueId(&id), "start-up");
   host.broadcast(view_of(id.internal));
@@ -63,13 +64,21 @@ Link::Link(Communicator& host, Seconds timeout) : rank_(host.rank()), size_(host
 bool Link::can_run(const Collective& collective) {
   const DataType type = collective.buffer.type;
   const bool short_integers = type == DataType::kUint16 || type == DataType::kInt16;
-  return collective.compression == Compression::kNone && !(collective.reduces() && short_integers);
+  const bool needs_wider = collective.may_overflow_on_the_way() && type != DataType::kFloat16;
+  return collective.compression == Compression::kNone &&
+         !(collective.reduces() && short_integers) && !needs_wider;
 }
 
 void Link::enqueue(const Collective& collective, cudaStream_t stream, Seconds timeout) {
   const std::string_view name = name_of(collective.kind);
   check(ncclGroupStart(), name);
-  issue(collective, stream);
+  try {
+    issue(collective, stream);
+  } catch (...) {
+    // In an open group, NCCL would put off the abort's clean-up and all else of this thread.
+    ncclGroupEnd();
+    throw;
+  }
   check(ncclGroupEnd(), name);
   settle(name, timeout);
 }
@@ -137,10 +146,7 @@ void Link::settle(std::string_view action, Seconds timeout) {
     check(ncclCommGetAsyncError(communicator_, &state), action);
     check(state, action);
     if (state == ncclSuccess) return;
-    if (waiting.read() > timeout) {
-      throw CommunicationError(
-          fmt::format("no answer through NCCL for {:g} s during {}", timeout.count(), action));
-    }
+    if (waiting.read() > timeout) throw CommunicationError(explain_stall_(action, timeout));
   }
 }
 

@@ -1,10 +1,15 @@
 #include "collectives/transport/mpi_runtime.h"
 
+#include <unistd.h>
+
 #include <cstdlib>
 
+#include "collectives/launch_kind.h"
+#include "collectives/transport/mpi_network.h"
 #include "collectives/transport/mpi_transport.h"
 #include "core/base/deadline.h"
 #include "core/base/environment.h"
+#include "core/base/supervision.h"
 #include "core/base/text.h"
 #include "halay/base/errors.h"
 
@@ -28,6 +33,23 @@ void stop_notes_when_mpi_ends() {
   check_mpi(MPI_Comm_set_attr(MPI_COMM_SELF, key, nullptr), "starting");
 }
 
+/// A launcher may wait for ever for a lost host, or give a killed peer's status for the job's.
+void report_failure_at_exit() {
+  int size = 0;
+  MPI_Comm_size(MPI_COMM_WORLD, &size);
+  // Nobody waits for a lone rank, and a script around it may have more to do.
+  if (size == 1) return;
+  static const pid_t rank = getpid();
+  on_exit(
+      [](int status, void* /*unused*/) {
+        int ended = 0;
+        MPI_Finalized(&ended);
+        if (status != 0 && ended == 0 && getpid() == rank)
+          supervision::report(fmt::format("{}{}", supervision::kFailed, status & 0xFF));
+      },
+      nullptr);
+}
+
 std::string no_answer(Seconds timeout, std::string_view action) {
   return fmt::format("a rank on {} had no answer from the others for {:g} s while {}", host_name(),
                      timeout.count(), action);
@@ -35,10 +57,7 @@ std::string no_answer(Seconds timeout, std::string_view action) {
 
 }  // namespace
 
-bool MpiRuntime::wanted() {
-  return mpi_started() || environment_text("OMPI_COMM_WORLD_SIZE") ||
-         environment_text("PMIX_RANK") || environment_text("PMI_RANK");
-}
+bool MpiRuntime::wanted() { return mpi_started() || started_as_rank(); }
 
 std::string MpiRuntime::library() {
   std::array<char, MPI_MAX_LIBRARY_VERSION_STRING> text{};
@@ -53,14 +72,14 @@ MpiRuntime::MpiRuntime(Seconds timeout) : timeout_(timeout), started_here_(!mpi_
   MPI_Finalized(&ended);
   if (ended != 0) throw InputError("this process has left its MPI job, and cannot join another");
   const Deadline deadline(timeout, no_answer(timeout, "starting MPI"));
-  // UCX has no part in a shared window, but when asked for one it starts up and may print errors.
-  if (started_here_) setenv("OMPI_MCA_osc", "^ucx", 0);
+  if (started_here_) prepare_open_mpi();
   int level = MPI_THREAD_SINGLE;
   check_mpi(started_here_ ? MPI_Init_thread(nullptr, nullptr, MPI_THREAD_MULTIPLE, &level)
                           : MPI_Query_thread(&level),
             "starting");
   allows_threads_ = level == MPI_THREAD_MULTIPLE;
   if (!started_here_) stop_notes_when_mpi_ends();
+  report_failure_at_exit();
 }
 
 std::unique_ptr<Transport> MpiRuntime::connect_world() const {

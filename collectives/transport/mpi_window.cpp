@@ -1,9 +1,11 @@
 #include "collectives/transport/mpi_window.h"
 
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/statvfs.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 
 #include "core/base/environment.h"
@@ -29,8 +31,13 @@ std::int64_t free_window_bytes(MPI_Comm host) {
       environment_text("OMPI_MCA_osc_sm_backing_directory").value_or("/dev/shm");
   struct statvfs status {};
   if (access(folder.c_str(), W_OK) != 0 || statvfs(folder.c_str(), &status) != 0) return 0;
-  return static_cast<std::int64_t>(status.f_bavail * status.f_frsize / 20 * 19) -
-         ranks * kMpiBytesPerRank;
+  const std::int64_t room = static_cast<std::int64_t>(status.f_bavail * status.f_frsize / 20 * 19) -
+                            ranks * kMpiBytesPerRank;
+  // A window is a file, with a header of MPI's own.
+  constexpr std::int64_t kHeaderBytes = 256 << 10;
+  rlimit file_size{};
+  if (getrlimit(RLIMIT_FSIZE, &file_size) != 0 || file_size.rlim_cur == RLIM_INFINITY) return room;
+  return std::min(room, static_cast<std::int64_t>(file_size.rlim_cur) - kHeaderBytes);
 }
 
 std::shared_ptr<std::byte> map_window(MPI_Comm host, std::int64_t bytes_each) {

@@ -24,6 +24,9 @@ struct Note {
   bool excused = false;
   /// How many collectives the sender has started.
   std::int64_t started = 0;
+  /// Whether the sender has waited long too, and whether that is for a rank that is excused.
+  bool waiting = false;
+  bool waiting_for_excused = false;
 };
 
 /// Non-blocking messages between the ranks of a group, and memory that a host's ranks share.

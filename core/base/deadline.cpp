@@ -3,6 +3,7 @@
 #include <cstdlib>
 
 #include "core/base/log.h"
+#include "core/base/supervision.h"
 #include "core/base/wait_clock.h"
 
 namespace halay {
@@ -13,6 +14,7 @@ Deadline::Deadline(Seconds limit, std::string message)
           if (met.wait_for(WaitClock::kLongestGap / 2) == std::future_status::ready) return;
         }
         log::error(message);
+        supervision::report(std::string(supervision::kFailed) + '1');
         std::_Exit(1);
       }) {}
 

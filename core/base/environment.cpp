@@ -9,6 +9,8 @@
 #include <cstdlib>
 #include <fstream>
 
+#include "core/base/control_groups.h"
+
 namespace halay {
 
 std::optional<std::string> environment_text(const char* name) {
@@ -24,24 +26,17 @@ std::optional<std::int64_t> environment_integer(const char* name) {
   return value;
 }
 
-std::int64_t free_memory_bytes() {
+std::int64_t free_host_memory_bytes() {
   std::int64_t bytes = sysconf(_SC_AVPHYS_PAGES) * sysconf(_SC_PAGESIZE);
   std::ifstream table("/proc/meminfo");
   for (std::string word; table >> word;) {
     if (std::int64_t kib = 0; word == "MemAvailable:" && table >> kib) bytes = kib << 10;
   }
-  // Under SLURM the limit is that of a group further down, or of one of its parents.
-  std::ifstream groups("/proc/self/cgroup");
-  for (std::string line; std::getline(groups, line);) {
-    const bool unified = line.starts_with("0::");
-    if (!unified && line.find(":memory:") == std::string::npos) continue;
-    for (std::string group = line.substr(line.rfind(':') + 1) + '/'; !group.empty();) {
-      group.resize(group.rfind('/') == std::string::npos ? 0 : group.rfind('/'));
-      std::ifstream file(unified ? "/sys/fs/cgroup" + group + "/memory.max"
-                                 : "/sys/fs/cgroup/memory" + group + "/memory.limit_in_bytes");
-      if (std::int64_t limit = 0; file >> limit) bytes = std::min(bytes, limit);
-    }
-  }
+  return std::min(bytes, memory_left_in_groups().value_or(bytes));
+}
+
+std::int64_t free_memory_bytes() {
+  std::int64_t bytes = free_host_memory_bytes();
   std::array<std::int64_t, 6> pages{};  // The first is all that is mapped, the last its data.
   std::ifstream usage("/proc/self/statm");
   for (std::int64_t& count : pages) usage >> count;

@@ -14,8 +14,11 @@ std::optional<std::int64_t> environment_integer(const char* name);
 
 std::string host_name();
 
-/// What could be allocated without swapping, within the limits of the control group and of
-/// `ulimit`.
+/// What the job's ranks on this host could allocate together without swapping, within the limits of
+/// their control groups.
+std::int64_t free_host_memory_bytes();
+
+/// What this process could, also within the limits of `ulimit`.
 std::int64_t free_memory_bytes();
 
 }  // namespace halay

@@ -1,7 +1,7 @@
 #include "core/base/files.h"
 
 #include <fcntl.h>
-#include <sys/file.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -9,11 +9,14 @@
 #include <system_error>
 #include <utility>
 
+#include "core/base/environment.h"
 #include "core/base/text.h"
 #include "halay/base/errors.h"
 
 namespace halay {
 namespace {
+
+constexpr std::size_t kSurelyFitsBytes = 16 << 20;
 
 std::string last_error() { return std::generic_category().message(errno); }
 
@@ -27,20 +30,28 @@ void reject_file(const Path& path, std::string_view cause) {
   throw InputError(fmt::format("{}: {}", path.string(), cause));
 }
 
+void reject_too_large(const Path& path) {
+  reject_file(path, fmt::format("is too large for this rank's memory, of which {} MiB are free",
+                                free_memory_bytes() >> 20));
+}
+
 File File::open_to_read(const Path& path) {
   const int descriptor = ::open(path.c_str(), O_RDONLY | O_CLOEXEC);
   if (descriptor < 0) reject_file(path, "cannot open: " + last_error());
   return {path, descriptor};
 }
 
-File File::open_to_write(const Path& path, int flags) {
+File File::open_to_write(const Path& path, int flags, const Path& name) {
   const int descriptor = ::open(path.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC | flags, 0666);
-  if (descriptor < 0) fail_to_write(path);
-  return {path, descriptor};
+  if (descriptor < 0) fail_to_write(name);
+  return {name, descriptor};
 }
 
-File File::create(const Path& path) { return open_to_write(path, O_TRUNC); }
-File File::open_to_append(const Path& path) { return open_to_write(path, O_APPEND); }
+File File::create(const Path& path, const Path& purpose) {
+  return open_to_write(path, O_TRUNC, purpose.empty() ? path : purpose);
+}
+File File::open_to_append(const Path& path) { return open_to_write(path, O_APPEND, path); }
+File File::standard_output() { return {"standard output", ::dup(STDOUT_FILENO)}; }
 
 File::File(File&& other) noexcept
     : path_(std::move(other.path_)), descriptor_(std::exchange(other.descriptor_, -1)) {}
@@ -84,8 +95,14 @@ void File::sync() {
   if (::fsync(descriptor_) != 0 && errno != EINVAL) fail_to_write(path_);
 }
 
-bool File::try_lock() const {
-  return ::flock(descriptor_, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK;
+void File::touch() const { ::futimens(descriptor_, nullptr); }
+
+File::Lock File::try_lock() const {
+  // Cluster file systems spread fcntl's locks to all hosts more often than flock's.
+  struct flock whole {};
+  whole.l_type = F_WRLCK;
+  if (::fcntl(descriptor_, F_OFD_SETLK, &whole) == 0) return Lock::kTaken;
+  return errno == EAGAIN || errno == EACCES ? Lock::kHeldElsewhere : Lock::kUnsupported;
 }
 
 std::string read_file(const Path& path, std::int64_t limit_bytes) {
@@ -100,11 +117,20 @@ std::string read_file(const Path& path, std::int64_t limit_bytes) {
       reject_file(path, fmt::format("is larger than the limit of {} bytes", limit));
     }
     const std::size_t held = content.size();
+    // Past its limit, a control group would have the process killed without a word.
+    if (wanted > kSurelyFitsBytes && std::cmp_greater(held + wanted, free_memory_bytes()))
+      reject_too_large(path);
     content.resize(held + wanted);
     const std::size_t count = file.read(std::as_writable_bytes(std::span(content)).subspan(held));
     content.resize(held + count);
     if (count < wanted && content.size() <= limit) return content;
   }
+}
+
+std::string first_bytes(const Path& path, std::size_t count) {
+  std::string bytes(count, '\0');
+  bytes.resize(File::open_to_read(path).read(std::as_writable_bytes(std::span(bytes))));
+  return bytes;
 }
 
 void make_folder(const Path& path) {
@@ -113,29 +139,6 @@ void make_folder(const Path& path) {
   if (error) {
     throw Error(fmt::format("{}: cannot make this folder: {}", path.string(), error.message()));
   }
-}
-
-AtomicFile::AtomicFile(Path path)
-    : path_(std::move(path)),
-      partial_(Path(path_).concat(kPartialSuffix)),
-      file_(File::create(partial_)) {}
-
-AtomicFile::~AtomicFile() {
-  if (!partial_.empty()) ::unlink(partial_.c_str());
-}
-
-void AtomicFile::commit() {
-  file_.sync();
-  if (::rename(partial_.c_str(), path_.c_str()) != 0) fail_to_write(path_);
-  partial_.clear();
-  // The new name is durable only once its folder is.
-  File::open_to_read(std::filesystem::absolute(path_).parent_path()).sync();
-}
-
-void replace_file(const Path& path, std::string_view content) {
-  AtomicFile file(path);
-  file.content().write(content);
-  file.commit();
 }
 
 std::string recognize_stray_file(std::string_view start) {

@@ -6,18 +6,25 @@
 
 namespace halay {
 
-/// For text from users' files. Gives a discarded value, which is no object, if the text is not JSON
-/// or nests so deep that copying it could overflow the stack.
+/// For messages about a text that `parse_json` has discarded.
+inline constexpr std::string_view kJsonLimits = "at most 64 levels and 2 million values";
+
+/// For text from users' files. Gives a discarded value, which is no object, if the text is not
+/// JSON, nests so deep that copying it could overflow the stack, or would take far more memory than
+/// bytes.
 inline nlohmann::json parse_json(std::string_view text) {
   int depth = 0;
+  int values = 0;
   bool quoted = false;
   for (std::size_t at = 0; at < text.size(); ++at) {
     const char letter = text[at];
     if (letter == '\\') ++at;
     if (letter == '"') quoted = !quoted;
     if (quoted) continue;
+    const bool opens = letter == '[' || letter == '{';
     if (letter == ']' || letter == '}') --depth;
-    if ((letter == '[' || letter == '{') && ++depth > 64) return nlohmann::json::value_t::discarded;
+    if ((opens && ++depth > 64) || ((opens || letter == ',') && ++values > 2'000'000))
+      return nlohmann::json::value_t::discarded;
   }
   return nlohmann::json::parse(text, nullptr, false);
 }

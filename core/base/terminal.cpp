@@ -43,7 +43,10 @@ int columns_behind_mpirun() {
 int terminal_columns() {
   if (environment_text("TERM") == "dumb") return 0;
   const int columns = columns_of(STDERR_FILENO);
-  return columns > 0 ? columns : columns_behind_mpirun();
+  if (columns > 0) return columns;
+  // `halay run` reads the launcher's standard error, and says how wide its own is.
+  return static_cast<int>(
+      environment_integer("HALAY_TERMINAL_COLUMNS").value_or(columns_behind_mpirun()));
 }
 
 }  // namespace halay

@@ -55,6 +55,13 @@ std::vector<Range> Collective::incoming(int rank, int ranks) const {
   });
 }
 
+bool Collective::may_overflow_on_the_way() const {
+  const bool is_narrow = visit_type(buffer.type, []<class T>(T /*zero*/) {
+    return std::is_same_v<T, Float16> || (std::is_integral_v<T> && sizeof(T) < 8);
+  });
+  return reduces() && op == ReduceOp::kAverage && is_narrow;
+}
+
 void Collective::check(int rank, int ranks) const {
   if (root < 0 || root >= ranks) {
     throw InputError(

@@ -43,6 +43,7 @@ class DeviceCommunicator : public Communicator {
   }
 
   bool set_excused(bool excused) final { return host_.set_excused(excused); }
+  bool allows_threads() const final { return host_.allows_threads(); }
   void set_algorithm(Algorithm algorithm) final { host_.set_algorithm(algorithm); }
 
   void set_timeout(Seconds timeout) override { host_.set_timeout(timeout); }

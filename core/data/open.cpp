@@ -96,7 +96,7 @@ std::optional<RawSplit> test_or_all(RawData& data) {
 
 }  // namespace
 
-DataSplits open_data(const Path& path, const DataOptions& options) {
+DataSplits open_data(const Path& path, const DataOptions& options) try {
   RawData data = read_raw(path, {options});
   if (!data.train) reject_file(path, "holds a test split, but no training split");
   if (options.test_data) {
@@ -106,10 +106,14 @@ DataSplits open_data(const Path& path, const DataOptions& options) {
     data.test = test_or_all(other);
   }
   return split(std::move(data), options);
+} catch (const std::bad_alloc&) {
+  reject_too_large(path);
 }
 
-DataSplits open_test_data(const Path& path, const DataOptions& options) {
+DataSplits open_test_data(const Path& path, const DataOptions& options) try {
   return split(read_raw(path, {.options = options, .train = false}), options);
+} catch (const std::bad_alloc&) {
+  reject_too_large(path);
 }
 
 DataSplits open_inputs(const Path& path, const DataOptions& options) {

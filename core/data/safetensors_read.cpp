@@ -148,7 +148,8 @@ TensorFile parse(const Source& source, Seal seal) {
   const std::string head = read_head(source);
   if (seal == Seal::kChecksum) verify_seal(source, head);
   const json header = parse_json(std::string_view(head).substr(kLengthBytes));
-  if (!header.is_object()) throw InputError("is damaged: its header is not valid JSON");
+  if (!header.is_object())
+    throw InputError(fmt::format("is damaged: its header is not valid JSON of {}", kJsonLimits));
 
   TensorFile content;
   std::int64_t elements = 0;

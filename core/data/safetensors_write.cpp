@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "core/base/files.h"
+#include "core/base/atomic_file.h"
 #include "core/data/safetensors.h"
 #include "core/data/safetensors_format.h"
 

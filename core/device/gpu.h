@@ -12,6 +12,10 @@ class Gpu : public Device {
   virtual std::string uuid() const = 0;
   /// Makes this GPU the calling thread's current one, and returns the queue's cudaStream_t.
   virtual void* stream(Queue queue) = 0;
+  /// Divides values of any type in place, and rounds as the host does.
+  virtual void divide(BufferView values, double divisor, Queue queue) = 0;
+  /// Of the whole GPU, so with the libraries' own and any other process's.
+  virtual std::int64_t used_bytes() const = 0;
 };
 
 /// Pins this process to visible GPU number `local_rank`, modulo their count: a task that sees only

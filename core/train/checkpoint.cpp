@@ -1,5 +1,6 @@
 #include "halay/train/checkpoint.h"
 
+#include "core/base/folder_lock.h"
 #include "core/train/snapshot.h"
 #include "halay/comm/agreement.h"
 #include "halay/train/replicas.h"
@@ -21,7 +22,10 @@ void save_checkpoint(const Path& run, const Model& model, DistributedOptimizer& 
 bool load_checkpoint(const Path& run, Model& model, DistributedOptimizer& optimizer,
                      Communicator& group) {
   std::optional<Checkpoint> checkpoint;
-  run_on_root(group, [&] { checkpoint = read_latest_checkpoint(run); });
+  run_on_root(group, [&] {
+    checkpoint = read_latest_checkpoint(run);
+    require_jobs_own_folder(run, checkpoint.has_value());
+  });
   if (broadcast_text(group, checkpoint ? "found" : "").empty()) return false;
   restore_checkpoint(std::move(checkpoint), model, optimizer, group);
   return true;

@@ -37,21 +37,33 @@ Evaluator::Evaluator(const DatasetPointer& data, Model& model, Communicator& gro
 }
 
 Score Evaluator::evaluate() {
+  return evaluate_unless([] { return false; }).value();
+}
+
+std::optional<Score> Evaluator::evaluate_unless(const std::function<bool()>& should_stop) {
   const Excuse excuse(group_);
   Device& device = model_.device();
   device.zero(totals_.view());
   std::fill(confusion_.begin(), confusion_.end(), 0);
   // The parts of a split model all find the same, so only the first one's findings count.
   const bool counts = model_.layout().part() == 0;
+  const Split* split = model_.options().split;
+  std::array<bool, 1> stops{};
   for (const Batch& batch : loader_.steps(own_batches_)) {
+    stops[0] = should_stop();
+    if (split != nullptr) split->holders().allreduce(view_of(stops), ReduceOp::kMax);
+    if (stops[0]) break;
     const BufferView outputs = model_.evaluate(batch, totals_.view());
     if (counts && !confusion_.empty()) tally(batch, outputs);
   }
+  group_.allreduce(view_of(stops), ReduceOp::kMax);
+  if (stops[0]) return std::nullopt;
   std::array<double, Model::kTotals> totals{};
   if (counts) device.copy_now(totals_.view(), view_of(totals));
   group_.allreduce(view_of(totals));
   group_.allreduce(view_of(confusion_));
-  return {totals[0], static_cast<std::int64_t>(totals[1]), samples_, model_.graph().objective()};
+  return Score{totals[0], static_cast<std::int64_t>(totals[1]), samples_,
+               model_.graph().objective()};
 }
 
 void Evaluator::tally(const Batch& batch, BufferView outputs) {

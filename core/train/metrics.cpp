@@ -6,6 +6,7 @@
 #include <fstream>
 
 #include "core/base/files.h"
+#include "core/base/json.h"
 #include "core/base/text.h"
 
 namespace halay {
@@ -34,7 +35,7 @@ std::uintmax_t bytes_through(const Path& path, std::int64_t step) {
   std::uintmax_t kept = 0;
   for (std::string line; std::getline(file, line) && !file.eof();) {
     position += line.size() + 1;
-    const Json record = Json::parse(line, nullptr, false);
+    const nlohmann::json record = parse_json(line);
     if (record.is_object() && record.contains("step") && record["step"] <= step) kept = position;
   }
   return kept;

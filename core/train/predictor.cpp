@@ -1,7 +1,7 @@
 #include "halay/train/predictor.h"
 
+#include "core/base/atomic_file.h"
 #include "core/base/csv_cell.h"
-#include "core/base/files.h"
 #include "core/base/text.h"
 #include "core/data/unicode.h"
 #include "core/train/logits.h"

@@ -2,13 +2,11 @@
 
 #include <nlohmann/json.hpp>
 
-#include <thread>
-
-#include "core/base/environment.h"
-#include "core/base/files.h"
+#include "core/base/atomic_file.h"
+#include "core/base/json.h"
+#include "core/base/log.h"
 #include "core/base/text.h"
 #include "core/train/weight_file.h"
-#include "halay/base/clock.h"
 #include "halay/base/errors.h"
 
 namespace halay {
@@ -18,7 +16,6 @@ using Json = nlohmann::ordered_json;
 
 constexpr const char* kRecordName = "run.json";
 constexpr const char* kMetricsName = "metrics.jsonl";
-constexpr const char* kLockName = ".lock";
 
 bool present(const Path& path) {
   std::error_code ignored;
@@ -26,7 +23,7 @@ bool present(const Path& path) {
 }
 
 std::string recorded_model(const Path& path) {
-  const Json record = Json::parse(read_file(path, 1 << 20), nullptr, false);
+  const nlohmann::json record = parse_json(read_file(path, 1 << 20));
   if (!record.is_object() || !record.contains("model") || !record["model"].is_string()) {
     reject_file(path, "is not the record of a halay run; choose another --out");
   }
@@ -37,14 +34,18 @@ std::string recorded_model(const Path& path) {
 
 RunFolder::RunFolder(Path path, std::string model_name)
     : path_(std::move(path)), model_name_(std::move(model_name)) {
-  if (!present(path_)) return;
+  if (!present(path_)) {
+    require_jobs_own_folder(path_, false);
+    return;
+  }
   if (!std::filesystem::is_directory(path_)) reject_file(path_, "--out must be a folder");
-  if (present(path_ / kLockName)) lock_ = lock_folder(path_);
+  if (present(path_ / FolderLock::kName)) lock_.emplace(path_);
 
   if (present(path_ / "search.json")) reject_file(path_, "holds a search; choose another --out");
   const bool recorded = present(path_ / kRecordName);
   if (recorded) require_model(recorded_model(path_ / kRecordName));
   checkpoint_ = read_latest_checkpoint(path_);
+  require_jobs_own_folder(path_, checkpoint_.has_value());
   if (checkpoint_) {
     require_model(model_name_in(checkpoint_->content));
   } else if (present(weights_path(path_))) {
@@ -56,34 +57,33 @@ RunFolder::RunFolder(Path path, std::string model_name)
   }
 }
 
-RunRecords RunFolder::begin(const std::string& settings, std::int64_t step) {
+RunRecords RunFolder::begin(const CheckpointOptions& options, std::int64_t step) {
   try {
     make_folder(path_);
     if (!lock_) {
-      lock_ = lock_folder(path_);
+      lock_.emplace(path_);
       if (step == 0 && present(weights_path(path_)))
         reject_file(path_, "another job has used this --out since this one started");
     }
-    const Json record{{"model", model_name_}, {"settings", Json::parse(settings)}};
+    // Before any write, since the disk may be full of them.
+    prune_checkpoints(path_, step, options.keep);
+    lock_->sign();
+    claim_folder(path_);
+    if (step > 0) report_resumed(path_);
+    const Json record{{"model", model_name_}, {"settings", Json::parse(options.settings)}};
     replace_file(path_ / kRecordName,
                  record.dump(2, ' ', false, Json::error_handler_t::replace) + '\n');
-    return {path_, step};
+    return {path_, step, *lock_};
   } catch (const Error& error) {
-    if (step > 0) throw;
     throw InputError(error.what());  // Nothing has run yet: the flag's value is what is wrong.
   }
 }
 
-File lock_folder(const Path& folder) {
-  File lock = File::open_to_append(folder / kLockName);
-  // A network file system keeps the lock of a lost host for a minute or two.
-  const bool restarted = environment_integer("HALAY_RESTART_COUNT") > 0 ||
-                         environment_integer("SLURM_RESTART_COUNT") > 0;
-  for (const Stopwatch waiting; !lock.try_lock(); std::this_thread::sleep_for(Seconds(0.1))) {
-    if (!restarted || waiting.elapsed() > Seconds(180))
-      reject_file(folder, "another job is using this --out");
-  }
-  return lock;
+void RunFolder::set_best_aside(std::int64_t step) const {
+  const Path kept = path_ / fmt::format("best-until-step-{}.safetensors", step);
+  if (!present(best_weights_path(path_)) || present(kept)) return;
+  std::filesystem::rename(best_weights_path(path_), kept);
+  log::info("the test data has changed, so the earlier best weights are now " + kept.string());
 }
 
 void RunFolder::require_model(const std::string& found) const {

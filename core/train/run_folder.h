@@ -8,9 +8,6 @@
 
 namespace halay {
 
-/// Keeps other jobs out of `folder` while the result lives. Throws InputError if one has it.
-File lock_folder(const Path& folder);
-
 /// A run folder, as rank 0 holds it for the length of a job. No other job can take it meanwhile.
 class RunFolder {
  public:
@@ -21,16 +18,19 @@ class RunFolder {
   /// Hands over the checkpoint to resume from, if there is one.
   std::optional<Checkpoint> take_checkpoint() { return std::exchange(checkpoint_, std::nullopt); }
 
-  /// The first write: records the settings (a JSON object) in run.json, and opens the records for
+  /// The first write: records the settings in run.json, and opens the records for
   /// the steps after `step`. Throws InputError if the folder cannot be written.
-  RunRecords begin(const std::string& settings, std::int64_t step);
+  RunRecords begin(const CheckpointOptions& options, std::int64_t step);
+
+  /// Keeps the best weights under another name, when their score no longer compares.
+  void set_best_aside(std::int64_t step) const;
 
  private:
   void require_model(const std::string& found) const;
 
   Path path_;
   std::string model_name_;
-  std::optional<File> lock_;
+  std::optional<FolderLock> lock_;
   std::optional<Checkpoint> checkpoint_;
 };
 

@@ -4,8 +4,8 @@
 
 #include <ctime>
 
+#include "core/base/atomic_file.h"
 #include "core/base/environment.h"
-#include "core/base/files.h"
 
 namespace halay {
 namespace {
@@ -26,8 +26,9 @@ std::vector<std::pair<std::string, double>> scalars_of(const Score& score,
 
 }  // namespace
 
-RunRecords::RunRecords(const Path& run, std::int64_t step)
+RunRecords::RunRecords(const Path& run, std::int64_t step, const FolderLock& lock)
     : run_(run),
+      lock_(&lock),
       metrics_(run / "metrics.jsonl", step),
       history_(run / "history.jsonl", INT64_MAX),
       events_(run / "tensorboard", step) {}
@@ -46,6 +47,8 @@ void RunRecords::note_launch(std::int64_t step, const std::vector<std::string>& 
 }
 
 void RunRecords::append(const StepReport& report) {
+  // Another job takes the folder only after this one has stood still for longer than this.
+  if (since_step_.restart() > Seconds(1)) lock_->require_held();
   metrics_.append(to_json(report));
   auto scalars = scalars_of(report.score, "train");
   scalars.emplace_back("train/lr", report.learning_rate);
@@ -59,6 +62,11 @@ void RunRecords::append(const EvalReport& report, const std::vector<std::int64_t
   if (confusion.empty()) return;
   const Json record{{"step", report.step}, {"classes", class_names_}, {"counts", confusion}};
   replace_file(run_ / "confusion.json", text_of(record) + '\n');
+}
+
+void RunRecords::sync() {
+  lock_->require_held();
+  metrics_.sync();
 }
 
 void RunRecords::note_times(std::int64_t step, const std::vector<TimeSplit>& splits) {

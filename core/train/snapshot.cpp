@@ -2,7 +2,8 @@
 
 #include <charconv>
 
-#include "core/base/files.h"
+#include "core/base/atomic_file.h"
+#include "core/base/folder_lock.h"
 #include "core/base/log.h"
 #include "core/base/text.h"
 #include "core/train/weight_file.h"
@@ -32,32 +33,20 @@ std::int64_t leading_number(std::string_view text) {
   return number;
 }
 
-/// By step, newest first. With a `suffix`, the files that have it after a checkpoint's name.
-std::map<std::int64_t, Path, std::greater<>> list_checkpoints(const Path& run,
-                                                              std::string_view suffix = "") {
+/// By step, newest first.
+std::map<std::int64_t, Path, std::greater<>> list_checkpoints(const Path& run) {
   std::map<std::int64_t, Path, std::greater<>> found;
   std::error_code error;
   for (const auto& entry : std::filesystem::directory_iterator(folder_of(run), error)) {
     const std::string name = entry.path().filename().string();
     if (!name.starts_with(kNamePrefix)) continue;
     const std::int64_t step = leading_number(std::string_view(name).substr(kNamePrefix.size()));
-    if (name == name_for(step).append(suffix)) found.emplace(step, entry.path());
+    if (name == name_for(step)) found.emplace(step, entry.path());
   }
   if (error && error != std::errc::no_such_file_or_directory) {
     reject_file(folder_of(run), "cannot list: " + error.message());
   }
   return found;
-}
-
-/// Also clears away what killed saves have left.
-void prune(const Path& run, std::int64_t newest_step, std::int64_t keep) {
-  std::error_code ignored;
-  for (const auto& [step, path] : list_checkpoints(run)) {
-    if (step < newest_step && --keep <= 0) std::filesystem::remove(path, ignored);
-  }
-  for (const auto& [step, path] : list_checkpoints(run, AtomicFile::kPartialSuffix)) {
-    std::filesystem::remove(path, ignored);
-  }
 }
 
 std::string prefix_of(const std::string& state) { return kOptimizerPrefix + state + '.'; }
@@ -98,6 +87,17 @@ bool has_state_of(const Checkpoint& checkpoint, const Model& model, int ranks) {
 
 Path weights_path(const Path& run) { return run / "model.safetensors"; }
 
+Path best_weights_path(const Path& run) { return run / "best.safetensors"; }
+
+void prune_checkpoints(const Path& run, std::int64_t newest_step, std::int64_t keep) {
+  std::error_code ignored;
+  for (const auto& [step, path] : list_checkpoints(run)) {
+    if (step < newest_step && --keep <= 0) std::filesystem::remove(path, ignored);
+  }
+  remove_partial_files(run);
+  remove_partial_files(folder_of(run));
+}
+
 ScatteredTensors scattered_state(const Model& model, const DistributedOptimizer& optimizer,
                                  Communicator& group) {
   ScatteredTensors scattered(model, group);
@@ -135,10 +135,11 @@ void Snapshot::write(const Path& run) && {
   refuse_to_save_non_finite(file_.tensors);
   make_folder(folder_of(run));
   // Before the checkpoint, which says that they are the best.
-  if (options_.is_best) write_weights(run / "best.safetensors");
+  if (options_.is_best) write_weights(best_weights_path(run));
   write_safetensors(folder_of(run) / name_for(step_), file_, Seal::kChecksum);
+  report_saved(run);
   write_weights(weights_path(run));
-  prune(run, step_, options_.keep);
+  prune_checkpoints(run, step_, options_.keep);
 }
 
 void Snapshot::write_weights(const Path& path) {

@@ -54,5 +54,10 @@ void restore_checkpoint(std::optional<Checkpoint> checkpoint, Model& model,
 
 /// Where `save_checkpoint` puts the weights.
 Path weights_path(const Path& run);
+Path best_weights_path(const Path& run);
+
+/// Keeps `keep` checkpoints, that of `newest_step` among them, and removes what killed saves have
+/// left.
+void prune_checkpoints(const Path& run, std::int64_t newest_step, std::int64_t keep);
 
 }  // namespace halay

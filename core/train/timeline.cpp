@@ -5,7 +5,8 @@
 
 #include <numeric>
 
-#include "core/base/files.h"
+#include "core/base/atomic_file.h"
+#include "core/base/log.h"
 #include "core/base/text.h"
 #include "core/base/trace.h"
 #include "halay/base/errors.h"
@@ -15,6 +16,9 @@ namespace halay {
 namespace {
 
 using Json = nlohmann::ordered_json;
+
+constexpr std::string_view kOpening = "{\"traceEvents\":[\n";
+constexpr std::string_view kClosing = "\n]}\n";
 
 std::string label(std::string_view what, int rank, trace::Track track, const std::string& name) {
   const Json event{
@@ -34,6 +38,17 @@ std::string labels_of(const Communicator& group) {
   return fmt::to_string(fmt::join(events, ",\n"));
 }
 
+File open_timeline_file(const Path& path) {
+  if (path.has_parent_path()) make_folder(path.parent_path());
+  File file = File::open_to_append(path);
+  const std::string start = first_bytes(path, kOpening.size());
+  if (!start.empty() && start != kOpening)
+    reject_file(path, "is no timeline, and would be overwritten; choose another name");
+  if (file.try_lock() == File::Lock::kHeldElsewhere)
+    reject_file(path, "another job is writing this timeline");
+  return file;
+}
+
 /// Hosts' clocks are set by a barrier. The ranks of one host have one clock.
 std::int64_t common_start(Communicator& group) {
   group.barrier();
@@ -50,10 +65,10 @@ std::int64_t common_start(Communicator& group) {
 Timeline::Timeline(Path path, Communicator& group) : path_(std::move(path)), group_(group) {
   run_on_root(group, [&] {
     try {
-      if (path_.has_parent_path()) make_folder(path_.parent_path());
-      File::create(path_);
-      file_ = std::make_unique<File>(File::open_to_append(path_));
-      append("{\"traceEvents\":[\n" + labels_of(group));
+      std::optional<File> stream = open_if_stream(path_);
+      is_stream_ = stream.has_value();
+      file_ = std::make_unique<File>(stream ? std::move(*stream) : open_timeline_file(path_));
+      append(std::string(kOpening) + labels_of(group));
     } catch (const Error& error) {
       throw InputError(error.what());
     }
@@ -65,6 +80,11 @@ Timeline::Timeline(Path path, Communicator& group) : path_(std::move(path)), gro
 Timeline::~Timeline() {
   trace::set_recording(false);
   trace::take();
+  try {
+    if (is_stream_) file_->write(kClosing);
+  } catch (const Error& error) {
+    log::warning(error.what());
+  }
 }
 
 void Timeline::flush() {
@@ -86,9 +106,10 @@ void Timeline::flush() {
 }
 
 void Timeline::append(const std::string& events) {
+  if (is_stream_) return file_->write(events);
   std::error_code ignored;
   std::filesystem::resize_file(path_, end_, ignored);
-  file_->write(events + "\n]}\n");
+  file_->write(events + std::string(kClosing));
   end_ += events.size();
 }
 

@@ -36,6 +36,12 @@ class Trainer {
         stepper_(parts.model, parts.optimizer, std::bind_front(&Trainer::report, this)) {}
 
   std::optional<EvalReport> run() {
+    const std::int64_t first = parts_.optimizer.steps();
+    if (plan_.evaluation_is_owed) after_step(first, {.save = true}, true);
+    if (plan_.evaluation_is_owed && (first >= last_step_ || stops_early(first))) {
+      finish_saving();
+      return last_evaluation_;
+    }
     for (const Batch& batch : parts_.loader.steps({parts_.optimizer.steps() + 1, last_step_ + 1})) {
       parts_.optimizer.set_learning_rate(plan_.schedule.at(batch.step));
       stepper_.step(batch);
@@ -57,6 +63,8 @@ class Trainer {
     bool see_to_last_save = false;
   };
 
+  enum class Verdict : std::uint8_t { kOrdinary, kBest, kInterrupted };
+
   bool stops_early(std::int64_t step) const {
     return step % sampler_.steps_per_epoch() == 0 && best_.has_run_out(sampler_.epoch_of(step));
   }
@@ -70,10 +78,10 @@ class Trainer {
     return wishes;
   }
 
-  void after_step(std::int64_t step, const Wishes& wishes) {
+  void after_step(std::int64_t step, const Wishes& wishes, bool is_resumed = false) {
     const auto every = [&](std::int64_t steps) { return steps > 0 && step % steps == 0; };
-    const bool stops = wishes.stop && step < last_step_;
-    const bool milestone = every(sampler_.steps_per_epoch()) || step == last_step_;
+    bool stops = wishes.stop && step < last_step_;
+    const bool milestone = every(sampler_.steps_per_epoch()) || step == last_step_ || is_resumed;
     const bool saves = milestone || stops || wishes.save || every(plan_.checkpoint_every);
     if (wishes.see_to_last_save) finish_saving();
     if (!saves && !every(kStepsBetweenChecks) && !every(plan_.sample_every)) return;
@@ -83,11 +91,13 @@ class Trainer {
       require_identical_replicas(parts_.model, parts_.optimizer, parts_.group);
       if (saves || every(plan_.sample_every)) {
         parts_.optimizer.with_common_weights([&] {
-          if (every(plan_.sample_every)) parts_.sample(step);
+          if (every(plan_.sample_every) && !is_resumed) parts_.sample(step);
           // The evaluation's line comes before the save, so that a resume from this step keeps it.
-          const bool is_best = milestone && evaluate(step);
-          if (milestone) log_times(step);
-          if (saves) start_saving(is_best);
+          const Verdict verdict = milestone ? evaluate(step) : Verdict::kOrdinary;
+          if (milestone && verdict != Verdict::kInterrupted) log_pause(step, is_resumed);
+          stops = stops || verdict == Verdict::kInterrupted;
+          if (milestone && !is_resumed) log_times(step);
+          if (saves && !(is_resumed && verdict == Verdict::kInterrupted)) start_saving(verdict);
         });
       }
       if (parts_.timeline != nullptr) parts_.timeline->flush();
@@ -111,19 +121,26 @@ class Trainer {
     progress_.on_step(report);
   }
 
-  /// Returns whether its score is the best yet.
-  bool evaluate(std::int64_t step) {
+  /// A stop must not wait for it, since SLURM kills the job soon after.
+  Verdict evaluate(std::int64_t step) {
     std::optional<Score> score;
     if (parts_.evaluator != nullptr) {
       const trace::Span span("evaluate");
-      score = parts_.evaluator->evaluate();
+      score = parts_.evaluator->evaluate_unless(stop_requested);
+      if (!score) return Verdict::kInterrupted;
       require_finite(*score, "test", step);
       last_evaluation_ = {step, sampler_.epoch_of(step), *score};
       if (parts_.records != nullptr)
         parts_.records->append(*last_evaluation_, parts_.evaluator->confusion());
     }
-    if (parts_.records != nullptr) progress_.on_pause(step, sampler_.epoch_of(step), score);
-    return score && best_.consider(*last_evaluation_);
+    return score && best_.consider(*last_evaluation_) ? Verdict::kBest : Verdict::kOrdinary;
+  }
+
+  void log_pause(std::int64_t step, bool is_resumed) {
+    const auto score = last_evaluation_ ? std::optional(last_evaluation_->score) : std::nullopt;
+    if (is_resumed && score) log::info(fmt::format("step {}: test {}", step, to_text(*score)));
+    if (!is_resumed && parts_.records != nullptr)
+      progress_.on_pause(step, sampler_.epoch_of(step), score);
   }
 
   void log_times(std::int64_t step) {
@@ -147,11 +164,12 @@ class Trainer {
         sampler_.epoch_of(step), 100 * parts_.loader.waited() / stepping_));
   }
 
-  void start_saving(bool is_best) {
+  void start_saving(Verdict verdict) {
     const trace::Span span("save");
     CheckpointOptions options = plan_.checkpoints;
     options.notes[BestScore::kMetadataKey] = best_.to_text();
-    options.is_best = is_best;
+    options.is_best = verdict == Verdict::kBest;
+    if (verdict == Verdict::kInterrupted) options.notes[TrainingPlan::kOwedKey] = "yes";
     const auto write = [this](Snapshot snapshot) {
       // A checkpoint must not outlast the lines of its own steps in a power cut.
       if (parts_.records != nullptr) parts_.records->sync();

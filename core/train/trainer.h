@@ -11,6 +11,9 @@
 namespace halay {
 
 struct TrainingPlan {
+  /// In a checkpoint whose evaluation a stop has cut short.
+  static constexpr const char* kOwedKey = "halay.evaluation_owed";
+
   /// Its `total_steps` is where training stops.
   RateSchedule schedule;
   Path run;
@@ -23,6 +26,8 @@ struct TrainingPlan {
   std::int64_t sample_every = 0;
   /// As it stands at the start.
   BestScore best;
+  /// Whether the step that it starts from has yet to be evaluated.
+  bool evaluation_is_owed = false;
 };
 
 /// What training works on.

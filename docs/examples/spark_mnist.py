@@ -41,7 +41,6 @@ def train(partition: halay.spark.Partition) -> Weights:
     rows = list(partition)
     inputs, labels = inputs_of(rows), torch.tensor([row.label for row in rows])
     model = network()
-    hvd.broadcast_parameters(model.state_dict(), root_rank=0)
     local = torch.optim.SGD(model.parameters(), lr=0.2)
     optimizer = hvd.DistributedOptimizer(local, model.named_parameters())
     for _ in range(EPOCHS):
@@ -51,8 +50,7 @@ def train(partition: halay.spark.Partition) -> Weights:
             optimizer.zero_grad()
             torch.nn.functional.cross_entropy(model(inputs[batch]), labels[batch]).backward()
             optimizer.step()
-        # Partitions differ in size. The rank that finishes last has taken every step.
-        hvd.broadcast_parameters(model.state_dict(), root_rank=hvd.join())
+        hvd.join()  # Partitions differ in size, so ranks with fewer batches catch up here.
     return dict(model.state_dict())
 
 

@@ -3,8 +3,10 @@
 
 #include <algorithm>
 #include <charconv>
+#include <numeric>
 
 #include "core/base/text.h"
+#include "core/device/gpu.h"
 #include "core/train/stepper.h"
 #include "halay/halay.h"
 #include "halay/models/model_file.h"
@@ -76,13 +78,20 @@ std::int64_t largest_peak_memory_mib(Communicator& world) {
   return mib[0];
 }
 
-/// The median time of `steps` steps on one batch that stays on the device.
-double time_steps(const Context& job, const models::Definition& definition,
+struct Timing {
+  double median_seconds = 0;
+  double mean_seconds = 0;
+  std::int64_t gpu_bytes = 0;
+};
+
+/// Of `steps` steps on one batch that stays on the device.
+Timing time_steps(const Context& job, const models::Definition& definition,
                   const RunSettings& settings, const Flags& flags, std::int64_t steps) {
   Model model(definition.build(definition.workload.sample, definition.workload.classes),
               job.device(), settings.model_options());
-  DistributedOptimizer optimizer(settings.optimizer(), model, job.world(),
-                                 {.compression = compression_in(flags)});
+  DistributedOptions options = settings.distributed_options();
+  options.compression = compression_in(flags);
+  DistributedOptimizer optimizer(settings.optimizer(), model, job.world(), options);
   broadcast_parameters(model, job.world());
   const SamplerOptions sampling = settings.sampler_options();
   Loader loader(std::make_shared<RandomSamples>(definition, sampling.global_batch), sampling,
@@ -100,7 +109,9 @@ double time_steps(const Context& job, const models::Definition& definition,
   }
   job.device().drain(Queue::kCompute);
   if (timeline) timeline->flush();
-  return median(seconds);
+  const auto* gpu = dynamic_cast<const Gpu*>(&job.device());
+  return {median(seconds), std::reduce(seconds.begin(), seconds.end()) / static_cast<double>(steps),
+          gpu != nullptr ? gpu->used_bytes() : 0};
 }
 
 void run_bench_train(const std::shared_ptr<Session>& session, const Flags& flags) {
@@ -112,15 +123,18 @@ void run_bench_train(const std::shared_ptr<Session>& session, const Flags& flags
   const std::int64_t batch = model.workload.batch;
   training.values["batch"] = batch;
   const std::int64_t steps = flags.get<std::int64_t>("steps").value_or(kDefaultSteps);
-  const double seconds =
+  const Timing timing =
       time_steps(job, model, RunSettings::resolve(training, model, job.size()), flags, steps);
+  const double seconds = timing.median_seconds;
 
   const double samples_per_second = static_cast<double>(batch * job.size()) / seconds;
   const std::int64_t memory = largest_peak_memory_mib(job.world());
-  const nlohmann::ordered_json result{
+  nlohmann::ordered_json result{
       {"model", model.name},      {"ranks", job.size()}, {"device", job.device().description()},
       {"batch", batch},           {"steps", steps},      {"samples_per_second", samples_per_second},
       {"peak_memory_mib", memory}};
+  result["mean_samples_per_second"] = static_cast<double>(batch * job.size()) / timing.mean_seconds;
+  if (timing.gpu_bytes > 0) result["gpu_memory_mib"] = divide_up(timing.gpu_bytes, 1 << 20);
   print_result(
       job.world(),
       flags.on("json")

@@ -20,6 +20,8 @@ struct Command {
   std::vector<std::vector<std::string>> rivals;
   /// Whether words that are no flags are allowed, as `Flags::operands`.
   bool takes_operands = false;
+  /// For a command that needs no job: runs in place of `run`, in one process and without MPI.
+  void (*run_alone)(const Flags& flags) = nullptr;
   /// Runs on every rank.
   void (*run)(const std::shared_ptr<Session>& session, const Flags& flags) = nullptr;
 };

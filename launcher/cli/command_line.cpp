@@ -8,7 +8,6 @@
 
 #include "core/base/text.h"
 #include "halay/base/errors.h"
-#include "launcher/cli/config_file.h"
 
 namespace halay::cli {
 namespace {
@@ -93,7 +92,11 @@ Flags parse_flags(const Command& command, const std::vector<std::string>& argume
   const cxxopts::ParseResult parsed = split_arguments(command, arguments);
   Flags flags;
   for (const cxxopts::KeyValue& given : parsed.arguments()) {
-    flags.values[given.key()] = parse_value(*find_flag(command.groups, given.key()), given.value());
+    const Flag& flag = *find_flag(command.groups, given.key());
+    FlagValue value = parse_value(flag, given.value());
+    if (flag.separator != 0 && flags.has(flag.name))
+      value = flags.required_text(flag.name) + flag.separator + given.value();
+    flags.values[flag.name] = std::move(value);
   }
   for (const std::string& stray : parsed.unmatched()) {
     if (command.takes_operands && !stray.starts_with('-')) {
@@ -143,10 +146,7 @@ Invocation parse_command_line(const std::vector<Command>& commands,
   if (std::any_of(arguments.begin(), arguments.end(), asks_for_help)) {
     return {.text = help_for(command)};
   }
-  Invocation invocation{.command = &command, .flags = parse_flags(command, arguments)};
-  if (const auto path = invocation.flags.get<std::string>("config"))
-    invocation.flags.add_defaults(read_config_file(*path, command.groups), command.rivals);
-  return invocation;
+  return {.command = &command, .flags = parse_flags(command, arguments)};
 }
 
 }  // namespace halay::cli

@@ -12,7 +12,13 @@ namespace halay::cli {
 namespace {
 
 /// The value as it would stand on the command line, where one set of rules checks it.
-std::string spelled_out(const toml::node& node) {
+std::string spelled_out(const toml::node& node, char separator = 0) {
+  if (const auto* items = node.as_array(); items != nullptr && separator != 0) {
+    std::string list;
+    for (const toml::node& item : *items)
+      list += (list.empty() ? "" : std::string(1, separator)) + spelled_out(item);
+    return list;
+  }
   if (const auto* text = node.as_string()) return text->get();
   if (const auto* truth = node.as_boolean()) return to_text(truth->get());
   if (const auto* integer = node.as_integer()) return to_text(integer->get());
@@ -22,8 +28,9 @@ std::string spelled_out(const toml::node& node) {
 
 }  // namespace
 
-Flags read_config_file(const Path& path, const std::vector<FlagGroup>& groups) {
-  const toml::table table = parse_toml(read_settings_text(path), path);
+Flags parse_config(const std::string& text, const Path& path,
+                   const std::vector<FlagGroup>& groups) {
+  const toml::table table = parse_toml(text, path);
   Flags flags;
   for (const auto& [key, node] : table) {
     std::string name(key.str());
@@ -33,7 +40,7 @@ Flags read_config_file(const Path& path, const std::vector<FlagGroup>& groups) {
       if (flag == nullptr) throw InputError("is not a setting" + suggest_flag(groups, name, ""));
       if (name == "config") throw InputError("cannot be set in a config file");
       if (flags.has(name)) throw InputError("is set twice");
-      flags.values[name] = flag->parse(spelled_out(node));
+      flags.values[name] = flag->parse(spelled_out(node, flag->separator));
     } catch (const InputError& error) {
       reject_file(path,
                   fmt::format("line {}: {} {}", key.source().begin.line, key.str(), error.what()));

@@ -6,7 +6,7 @@
 namespace halay::cli {
 
 /// Reads a TOML file whose keys are flags' names. Throws an InputError that gives the line.
-Flags read_config_file(const Path& path, const std::vector<FlagGroup>& groups);
+Flags parse_config(const std::string& text, const Path& path, const std::vector<FlagGroup>& groups);
 
 /// The text of a file that gives these flags.
 std::string config_text(const Flags& flags);

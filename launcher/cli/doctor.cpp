@@ -1,10 +1,9 @@
-#include <spdlog/fmt/ranges.h>
+#include <nlohmann/json.hpp>
 
 #include <filesystem>
 
-#include "core/backends/cpu/cores.h"
 #include "core/backends/cpu/cpu_device.h"
-#include "core/base/back_off.h"
+#include "core/base/cores.h"
 #include "core/base/environment.h"
 #include "core/base/module.h"
 #include "core/base/text.h"
@@ -13,22 +12,15 @@
 #include "launcher/cli/command.h"
 #include "launcher/cli/job_flags.h"
 #include "launcher/cli/median.h"
-#include "launcher/supervisor/process.h"
-#include "launcher/threads.h"
+#include "launcher/supervisor/launch.h"
 
 namespace halay::cli {
 namespace {
 
-/// The first line of `mpirun --version`, or empty if there is none.
-std::string launcher_version() {
-  try {
-    supervisor::Process mpirun({"mpirun", "--version"}, supervisor::Process::Capture::kBoth);
-    while (!mpirun.status() && mpirun.age() < Seconds(10)) back_off(mpirun.age());
-    const std::string text = mpirun.take_output();
-    return text.substr(0, text.find('\n'));
-  } catch (const InputError&) {
-    return "";
-  }
+using Json = nlohmann::ordered_json;
+
+std::string text_of(const Json& value) {
+  return value.dump(-1, ' ', false, Json::error_handler_t::replace);
 }
 
 std::string why_no_gpu(const Context& job) {
@@ -42,8 +34,11 @@ std::string why_no_gpu(const Context& job) {
 
 class Doctor {
  public:
-  Doctor(const std::shared_ptr<Session>& session, const JobOptions& options)
-      : session_(*session), options_(options), job_(session, options), world_(job_.world()) {}
+  Doctor(const std::shared_ptr<Session>& session, const Flags& flags)
+      : session_(*session),
+        as_json_(flags.on("json")),
+        job_(session, job_options(flags)),
+        world_(job_.world()) {}
 
   void examine() {
     libraries();
@@ -51,11 +46,15 @@ class Doctor {
     collective();
     if (advice_.empty()) say("nothing to mend");
     for (const std::string& line : advice_) say("to mend: " + line);
+    findings_["advice"] = advice_;
+    if (as_json_) print_result(world_, text_of(findings_));
     job_.close();
   }
 
  private:
-  void say(const std::string& line) const { print_result(world_, printable(line)); }
+  void say(const std::string& line) const {
+    if (!as_json_) print_result(world_, printable(line));
+  }
 
   /// Keeps each different text that a rank has.
   void advise(const std::string& own) {
@@ -68,12 +67,13 @@ class Doctor {
   void libraries() {
     const std::string mpi = Session::mpi_library();
     say(fmt::format("halay {} on {}, {}", HALAY_VERSION, mpi, cpu_libraries()));
+    findings_ = {{"version", HALAY_VERSION}, {"mpi", mpi}, {"cpu_libraries", cpu_libraries()}};
     advise(broadcast_text(world_, mpi) == mpi
                ? ""
                : fmt::format("{} has {}; install the same MPI on all hosts", host_name(), mpi));
     std::string mistake;
     if (world_.size() == 1) {
-      const std::string launcher = launcher_version();
+      const std::string launcher = supervisor::mpirun_version();
       say("mpirun: " + (launcher.empty() ? "none" : launcher));
       if (!launcher.ends_with(mpi.substr(mpi.rfind('v') + 1)))
         mistake = fmt::format(
@@ -83,13 +83,23 @@ class Doctor {
   }
 
   void ranks() {
-    const std::string own =
-        fmt::format("rank {} on {}: {}, cores {}", world_.rank(), host_name(),
-                    job_.device().description(), fmt::join(cpu::bound_cores(), ","));
-    for (const std::string& line : allgather_text(world_, own)) say(line);
+    const Json own{{"rank", world_.rank()},
+                   {"host", host_name()},
+                   {"device", job_.device().description()},
+                   {"threads", job_.threads()},
+                   {"cores", job_.cores()},
+                   {"transport", session_.transport()}};
+    for (const std::string& text : allgather_text(world_, text_of(own))) {
+      const Json& rank = findings_["ranks"].emplace_back(Json::parse(text));
+      say(fmt::format("rank {} on {}: {}, {} on cores {}, transport {}", rank["rank"].get<int>(),
+                      rank["host"].get<std::string>(), rank["device"].get<std::string>(),
+                      counted(rank["threads"], "thread"), cores_text(rank["cores"].get<Cores>()),
+                      rank["transport"].get<std::string>()));
+    }
     if (const std::string reason = why_no_gpu(job_); !reason.empty()) say("no GPU: " + reason);
-    advise(plan_threads(session_, options_.threads).advice);
-    const std::size_t cores = cpu::permitted_cores().size();
+    advise(job_.core_advice());
+    advise(session_.network_advice());
+    const std::size_t cores = permitted_cores().size();
     advise(static_cast<std::size_t>(job_.local_size()) <= cores
                ? ""
                : fmt::format("{} has {} ranks for {} cores; start fewer there", host_name(),
@@ -130,6 +140,7 @@ class Doctor {
       return say("allreduce: correct on 1 rank; run this under your launcher to check the others");
     const double gigabits =
         32e-9 * kElements * 2 * (world_.size() - 1) / world_.size() / median(seconds);
+    findings_["allreduce_gigabits_per_second"] = gigabits;
     say(fmt::format("allreduce: correct on {} ranks, {:.2f} Gbit/s through each at 4 MiB",
                     world_.size(), gigabits));
     advise(world_.rank() > 0 || gigabits > 2 || job_.local_size() == job_.size()
@@ -139,10 +150,11 @@ class Doctor {
   }
 
   const Session& session_;
-  JobOptions options_;
+  bool as_json_;
   Context job_;
   Communicator& world_;
   std::vector<std::string> advice_;
+  Json findings_;
 };
 
 }  // namespace
@@ -151,13 +163,13 @@ Command doctor_command() {
   return {.name = "doctor",
           .summary = "Check the libraries, the ranks, their cores and GPUs, and a collective.",
           .usage = "[FLAGS]",
-          .groups = {job_flags()},
+          .groups = {{"Output", {switch_flag("json", "Print the findings as JSON.")}}, job_flags()},
           .examples = R"(
   Under the launcher and the flags that you train with:
     mpirun -np 4 halay doctor --device cuda
 )",
           .run = [](const std::shared_ptr<Session>& session, const Flags& flags) {
-            Doctor(session, job_options(flags)).examine();
+            Doctor(session, flags).examine();
           }};
 }
 

@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "core/base/text.h"
+#include "core/data/unicode.h"
 #include "halay/base/errors.h"
 
 namespace halay::cli {
@@ -21,10 +22,10 @@ Number parse_number(const Flag& flag, const std::string& text, std::string_view 
   if (!is_number) throw InputError(fmt::format("takes {}, not '{}'", kind, text));
   if (error != std::errc()) throw InputError(fmt::format("cannot hold {}", text));
   if (static_cast<double>(value) < flag.least) {
-    throw InputError(fmt::format("must be at least {:g}, not {}", flag.least, text));
+    throw InputError(fmt::format("must be at least {:.15g}, not {}", flag.least, text));
   }
   if (static_cast<double>(value) > flag.most) {
-    throw InputError(fmt::format("must be at most {:g}, not {}", flag.most, text));
+    throw InputError(fmt::format("must be at most {:.15g}, not {}", flag.most, text));
   }
   return value;
 }
@@ -57,10 +58,10 @@ FlagValue Flag::parse(const std::string& text) const {
     throw InputError(fmt::format("is a switch: true or false, not '{}'", text));
   }
   if (text.empty() && !any_text) throw InputError("needs a value");
-  if (!choices.empty() && std::find(choices.begin(), choices.end(), text) == choices.end()) {
+  if (choices.empty()) return text;
+  if (std::find(choices.begin(), choices.end(), lower_case(text)) == choices.end())
     throw InputError(fmt::format("takes {}, not '{}'", alternatives(choices), text));
-  }
-  return text;
+  return lower_case(text);
 }
 
 Flag switch_flag(std::string name, std::string help) {
@@ -69,6 +70,12 @@ Flag switch_flag(std::string name, std::string help) {
 
 Flag text_flag(std::string name, std::string placeholder, std::string help) {
   return {std::move(name), Flag::Kind::kText, std::move(placeholder), std::move(help)};
+}
+
+Flag list_flag(std::string name, std::string help, char separator) {
+  Flag flag = text_flag(std::move(name), "LIST", std::move(help));
+  flag.separator = separator;
+  return flag;
 }
 
 Flag choice_flag(std::string name, std::vector<std::string> choices, const std::string& help) {

@@ -31,6 +31,8 @@ struct Flag {
   std::vector<std::string> choices;
   /// Whether a text may be empty, or look like a flag.
   bool any_text = false;
+  /// For a list: what joins its values when it is given several times. Otherwise the last wins.
+  char separator = 0;
 
   /// Throws an InputError that says what the flag takes; the caller adds where it stood.
   FlagValue parse(const std::string& text) const;
@@ -38,6 +40,7 @@ struct Flag {
 
 Flag switch_flag(std::string name, std::string help);
 Flag text_flag(std::string name, std::string placeholder, std::string help);
+Flag list_flag(std::string name, std::string help, char separator = ',');
 Flag choice_flag(std::string name, std::vector<std::string> choices, const std::string& help);
 Flag integer_flag(std::string name, double least, std::string help, double most = 1e12);
 Flag number_flag(std::string name, std::string help, double least = 0, double most = 1e30);

@@ -5,6 +5,7 @@
 #include "core/base/text.h"
 #include "halay/base/errors.h"
 #include "halay/comm/agreement.h"
+#include "launcher/cli/output_paths.h"
 
 namespace halay::cli {
 
@@ -48,6 +49,7 @@ Flag timeline_flag() {
 
 std::unique_ptr<Timeline> open_timeline(const Flags& flags, Communicator& world) {
   require_same(world, "--timeline", flags.has("timeline") ? "it" : "no such flag");
+  run_on_root(world, [&] { refuse_harmful_output(flags, "timeline"); });
   return flags.has("timeline") ? std::make_unique<Timeline>(flags.required_text("timeline"), world)
                                : nullptr;
 }
@@ -81,7 +83,10 @@ JobOptions job_options(const Flags& flags) {
 }
 
 void print_result(const Communicator& world, const std::string& line) {
-  if (world.rank() != 0) return;
+  if (world.rank() == 0) print_result(line);
+}
+
+void print_result(const std::string& line) {
   if (!(std::cout << line << '\n' << std::flush)) throw Error("cannot write to standard output");
 }
 

@@ -23,5 +23,6 @@ std::unique_ptr<Timeline> open_timeline(const Flags& flags, Communicator& world)
 
 /// Rank 0 prints a line on standard output.
 void print_result(const Communicator& world, const std::string& line);
+void print_result(const std::string& line);
 
 }  // namespace halay::cli

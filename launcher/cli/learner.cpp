@@ -2,6 +2,7 @@
 
 #include "core/base/environment.h"
 #include "core/base/text.h"
+#include "core/graph/plan.h"
 #include "core/train/weight_file.h"
 #include "halay/comm/agreement.h"
 #include "launcher/cli/job_flags.h"
@@ -11,18 +12,58 @@
 namespace halay::cli {
 namespace {
 
-/// Past its limit, a control group would have the process killed without a word.
-void require_memory(const ParameterLayout& layout, const Optimizer& optimizer,
-                    bool takes_snapshots) {
+/// What a rank needs to train on `rows` samples at a time, and to save.
+struct MemoryNeed {
+  std::int64_t state_bytes = 0;
+  std::int64_t activation_bytes = 0;
+};
+
+MemoryNeed memory_need(const Graph& graph, const ParameterLayout& layout,
+                       const Optimizer& optimizer, const ModelOptions& options, std::int64_t rows,
+                       bool takes_snapshots) {
   const std::int64_t saved = 1 + std::ssize(optimizer.state_names);
   const std::int64_t arenas = 1 + saved * (takes_snapshots ? 2 : 1);
-  const std::int64_t needed = arenas * layout.elements() * bytes_per_element(DataType::kFloat32);
-  if (const std::int64_t available = free_memory_bytes(); needed > available) {
-    throw Error(fmt::format(
-        "out of memory: to train and save this model takes {} MiB a rank, but {} MiB are free; "
-        "split its dense layers over {}ranks with --model-parallel",
-        needed >> 20, available >> 20, layout.parts() > 1 ? "more " : ""));
+  const Plan plan = make_plan(graph, layout,
+                              {.rows = divide_up(rows, options.passes),
+                               .goal = PassSpec::Goal::kGradients,
+                               .dropout = options.dropout,
+                               .sync_batch_norm = options.sync_batch_norm});
+  constexpr std::int64_t kFloatBytes = sizeof(float);
+  // The loader fills one batch while the model reads another.
+  return {arenas * layout.elements() * kFloatBytes,
+          plan.activation_bytes + 2 * rows * element_count(graph.sample_shape()) * kFloatBytes};
+}
+
+/// Past its limit, a control group would have a rank killed without a word. Collective.
+void require_memory(Communicator& group, MemoryNeed own, bool is_split) {
+  const std::int64_t available = free_memory_bytes();
+  const std::int64_t on_host = free_host_memory_bytes();
+  const std::vector<std::int64_t> needs =
+      group.gather_sizes({own.state_bytes, own.activation_bytes});
+  MemoryNeed all;
+  int ranks = 0;
+  for (int rank = 0; rank < group.size(); ++rank) {
+    if (group.host_of(rank) != group.host_of(group.rank())) continue;
+    all.state_bytes += needs[std::size_t{2} * rank];
+    all.activation_bytes += needs[std::size_t{2} * rank + 1];
+    ++ranks;
   }
+  const auto require = [&](MemoryNeed need, std::int64_t room, int sharers) {
+    if (need.state_bytes + need.activation_bytes <= room) return;
+    throw Error(fmt::format(
+        "out of memory: to train and save this model takes {} MiB for {}, of which {} MiB are "
+        "activations, but {} MiB are free; {}",
+        (need.state_bytes + need.activation_bytes) >> 20, counted(sharers, "rank"),
+        need.activation_bytes >> 20, room >> 20,
+        need.state_bytes < room
+            ? "lower the batch, or raise --accumulate"
+            : fmt::format("split its dense layers over {}ranks with --model-parallel",
+                          is_split ? "more " : "")));
+  };
+  run_together(group, [&] {
+    require(all, on_host, ranks);
+    require(own, available, 1);
+  });
 }
 
 }  // namespace
@@ -49,21 +90,30 @@ Learner::Learner(const Order& order, const Context& job, Communicator& group, co
     : group_(group) {
   const RunSettings& settings = order.settings;
   const Optimizer local = settings.optimizer();
+  const Schema& schema = order.data.schema;
+  ModelOptions model_options = settings.model_options();
+  model_options.split = split;
+  std::optional<Graph> graph;
+  MemoryNeed need;
   run_together(group, [&] {
-    const Schema& schema = order.data.schema;
-    Graph graph = order.definition.build(schema.sample, schema.classes);
-    const ParameterLayout layout(graph, split != nullptr ? split->parts() : 1);
+    graph = order.definition.build(schema.sample, schema.classes);
+    const int parts = split != nullptr ? split->parts() : 1;
+    const ParameterLayout layout(*graph, parts);
     if (split != nullptr && layout.runs(true).empty()) {
       throw InputError(
           fmt::format("--model-parallel splits dense layers of {} weights or more, but {} has none",
-                      ParameterLayout::kSplitElements, graph.name()));
+                      ParameterLayout::kSplitElements, graph->name()));
     }
-    if (job.device().memory() == Memory::kHost)
-      require_memory(layout, local, group.rank() == 0 && split == nullptr);
-    ModelOptions options = settings.model_options();
-    options.split = split;
-    model_.emplace(std::move(graph), job.device(), options);
     if (layout.trained_elements() < layout.elements()) settings.require_same_passes();
+    if (job.device().memory() == Memory::kDevice) return;
+    const std::int64_t batch =
+        std::min(settings.sampler_options().global_batch, order.data.train->size());
+    need = memory_need(*graph, layout, local, model_options, divide_up(batch, group.size() / parts),
+                       group.rank() == 0 && split == nullptr);
+  });
+  require_memory(group, need, split != nullptr);
+  run_together(group, [&] {
+    model_.emplace(std::move(*graph), job.device(), model_options);
     model_->metadata = describe_weights(order.definition, schema);
 
     const models::AugmentationChoice augmentation = settings.augmentation();

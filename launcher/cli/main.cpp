@@ -1,14 +1,20 @@
 #include <csignal>
 #include <iostream>
 
+#include "collectives/launch_kind.h"
+#include "core/base/cores.h"
+#include "core/base/files.h"
 #include "core/base/log.h"
 #include "core/base/stopped.h"
+#include "core/base/supervision.h"
 #include "core/base/text.h"
+#include "core/data/toml_file.h"
 #include "halay/base/errors.h"
 #include "halay/comm/agreement.h"
 #include "halay/train/stop_signals.h"
 #include "launcher/cli/command_line.h"
 #include "launcher/cli/completion.h"
+#include "launcher/cli/config_file.h"
 #include "launcher/cli/job_flags.h"
 #include "launcher/exit_status.h"
 
@@ -25,29 +31,76 @@ std::vector<Command> all_commands() {
           bench_train_command(), doctor_command()};
 }
 
-void dispatch(const std::shared_ptr<Session>& session, const std::vector<std::string>& arguments) {
-  const std::vector<Command> commands = all_commands();
-  Communicator& world = session->world();
-  require_same(world, "halay's version", HALAY_VERSION);
-  Invocation invocation;
-  run_together(world, [&] { invocation = parse_command_line(commands, arguments); });
-  require_same(world, "the command",
-               invocation.command != nullptr ? invocation.command->name : "help");
-  if (invocation.command != nullptr) {
-    invocation.command->run(session, invocation.flags);
-  } else if (world.rank() == 0) {
-    std::cout << invocation.text << std::flush;
+/// The command line with its config file, which is read once since it may be a pipe. A mistake is
+/// kept until the job is joined, so that it is reported once.
+class Request {
+ public:
+  Request(const std::vector<Command>& commands, const std::vector<std::string>& arguments) {
+    try {
+      invocation_ = parse_command_line(commands, arguments);
+      config_ = invocation_.flags.get<std::string>("config").value_or("");
+      std::error_code ignored;
+      is_piped_ = std::filesystem::is_other(config_, ignored);
+      if (!config_.empty() && !is_piped_) add_config(read_settings_text(config_));
+    } catch (const InputError&) {
+      mistake_ = std::current_exception();
+    }
   }
-}
+
+  /// Help, the version and `report` start no MPI, which a process can do only once.
+  bool needs_job() const {
+    return mistake_ || (invocation_.command != nullptr && invocation_.command->run != nullptr);
+  }
+
+  void run_alone() const {
+    if (invocation_.command != nullptr) return invocation_.command->run_alone(invocation_.flags);
+    std::cout << invocation_.text << std::flush;
+  }
+
+  /// However short the steps, starting MPI on a busy host can take some seconds.
+  Seconds timeout() const { return std::max(job_options(invocation_.flags).timeout, Seconds(30)); }
+
+  void run(const std::shared_ptr<Session>& session) {
+    Communicator& world = session->world();
+    require_same(world, "halay's version", HALAY_VERSION);
+    run_together(world, [&] {
+      if (mistake_) std::rethrow_exception(mistake_);
+    });
+    require_same(world, "the command", invocation_.command->name);
+    // Only rank 0 gets the launcher's input.
+    if (!broadcast_text(world, is_piped_ ? "piped" : "").empty()) {
+      std::string text;
+      run_on_root(world, [&] {
+        text = read_settings_text(config_);
+        if (text.empty() && config_ != "/dev/null")
+          reject_file(config_, "is empty; a pipe gives its text once, so a restart needs a file");
+      });
+      text = broadcast_text(world, std::move(text));
+      run_together(world, [&] { add_config(text); });
+    }
+    invocation_.command->run(session, invocation_.flags);
+  }
+
+ private:
+  void add_config(const std::string& text) {
+    const Command& command = *invocation_.command;
+    invocation_.flags.add_defaults(parse_config(text, config_, command.groups), command.rivals);
+  }
+
+  Invocation invocation_;
+  Path config_;
+  bool is_piped_ = false;
+  std::exception_ptr mistake_;
+};
 
 /// An error that all ranks share is printed once, and the job still closes in order.
-int run_and_close(const std::shared_ptr<Session>& session,
-                  const std::vector<std::string>& arguments) {
+int run_and_close(const std::shared_ptr<Session>& session, Request& request) {
   int status = kExitDone;
   try {
-    dispatch(session, arguments);
+    request.run(session);
   } catch (const Stopped& stop) {
     log::info(stop.what());
+    supervision::report(supervision::kStopping);
     status = kExitStopped;
   } catch (const Error& error) {
     if (!error.on_every_rank()) throw;
@@ -56,18 +109,6 @@ int run_and_close(const std::shared_ptr<Session>& session,
   }
   session->close();
   return status;
-}
-
-/// Joining the job needs the timeout, but mistakes in the flags are reported after it, and once.
-Seconds timeout_in(const std::vector<std::string>& arguments) {
-  // However short the steps, starting MPI on a busy host can take some seconds.
-  constexpr Seconds kShortest{30};
-  try {
-    return std::max(job_options(parse_command_line(all_commands(), arguments).flags).timeout,
-                    kShortest);
-  } catch (const InputError&) {
-    return Communicator::kDefaultTimeout;
-  }
 }
 
 int print_completions(const std::vector<std::string>& arguments) {
@@ -83,18 +124,25 @@ int run(const std::vector<std::string>& arguments) {
   std::shared_ptr<Session> session;
   try {
     const std::string first = arguments.empty() ? "" : arguments[0];
+    restart_without_openmp_binding();
     // These two are no ranks, also inside a SLURM allocation.
     if (first == "run") return supervise_from(arguments);
     if (first == "--complete") return print_completions(arguments);
-    if (first == "train" || first == "search") catch_stop_signals();
-    session = std::make_shared<Session>(timeout_in(arguments));
-    return run_and_close(session, arguments);
+    if (first == "train" || first == "search") exit_on_stop_signals();
+    const std::vector<Command> commands = all_commands();
+    Request request(commands, arguments);
+    if (!request.needs_job()) {
+      if (!collectives::is_later_rank()) request.run_alone();
+      return kExitDone;
+    }
+    session = std::make_shared<Session>(request.timeout());
+    return run_and_close(session, request);
   } catch (const std::exception& error) {
     // Only this rank knows. Leaving without closing makes the launcher end the others.
     std::string origin;
     // A timeout names the guilty rank, which is not this one.
     if (session && session->world().size() > 1 &&
-        !std::string_view(error.what()).starts_with("no answer from")) {
+        !std::string_view(error.what()).starts_with("no answer ")) {
       const Communicator& world = session->world();
       origin = fmt::format("rank {} on {}: ", world.rank(), world.host_of(world.rank()));
     }

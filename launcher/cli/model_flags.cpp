@@ -33,9 +33,7 @@ models::Definition find_model(const std::string& name) {
   return models::read_model_file(name);
 }
 
-Flag set_flag() {
-  return text_flag("set", "LIST", "Change a model file's values: width=256,depth=3.");
-}
+Flag set_flag() { return list_flag("set", "Change a model file's values: width=256,depth=3."); }
 
 Flag model_parallel_flag() {
   return integer_flag("model-parallel", 1, "Split large dense layers over groups of N ranks.", 1e6);
@@ -59,8 +57,7 @@ FlagGroup reading_flags() {
   return {
       "Reading the data",
       {text_flag("label", "COLUMN", "A table's target. Default: label."),
-       text_flag("drop-columns", "LIST",
-                 "Columns of a table that are no input, with commas between."),
+       list_flag("drop-columns", "Columns of a table that are no input, with commas between."),
        integer_flag("window", 1, "The words of a text that make one sample. Default: 20.", 1e5),
        integer_flag("min-count", 1, "Drop words that a text uses less often. Default: 2."),
        integer_flag("classes", 2, "The count of classes. Default: what the labels show.", 1 << 20),

@@ -3,6 +3,7 @@
 #include "core/base/text.h"
 #include "launcher/cli/command.h"
 #include "launcher/cli/model_flags.h"
+#include "launcher/cli/output_paths.h"
 #include "launcher/cli/trained_model.h"
 
 namespace halay::cli {
@@ -13,11 +14,7 @@ Path output_path(const Flags& flags) {
   std::error_code ignored;
   if (std::filesystem::is_directory(out, ignored) || !out.has_filename())
     reject_file(out, "is a folder; --out names the CSV file");
-  for (const std::string input : {"data", "weights", "model"}) {
-    if (std::filesystem::equivalent(out, flags.get<std::string>(input).value_or(""), ignored)) {
-      reject_file(out, fmt::format("is also --{}, and would be overwritten", input));
-    }
-  }
+  refuse_harmful_output(flags, "out");
   if (flags.on("logits") && flags.has("top"))
     throw InputError("--logits gives every class a column; drop --top");
   return out;
@@ -50,7 +47,7 @@ Command predict_command() {
       .usage = "--weights FILE --data PATH --out FILE.csv [FLAGS]",
       .groups = trained_model_flags(
           "Prediction",
-          {text_flag("out", "FILE", "The CSV file, which rank 0 writes."),
+          {text_flag("out", "FILE", "The CSV file, which rank 0 writes, or - for standard output."),
            integer_flag("top", 1, "Give only the N likeliest classes. Default: all, or 5 words."),
            switch_flag("logits", "Give each class's logit instead of its probability."),
            model_parallel_flag()}),

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <iostream>
+#include <sstream>
 
 #include "core/base/environment.h"
 #include "core/base/files.h"
@@ -14,6 +15,9 @@ namespace halay::cli {
 namespace {
 
 using supervisor::Words;
+
+/// ASCII's unit separator, since a value may hold commas.
+constexpr char kBetweenExports = '\x1F';
 
 /// Splits `arguments` at "--", or else where the flags end, and spells horovodrun's short flags
 /// out.
@@ -52,6 +56,30 @@ supervisor::Hosts hosts_in(const Flags& flags) {
   return hosts;
 }
 
+/// Each is a name, or a name with a value. A comma within a value, as in CUDA_VISIBLE_DEVICES=0,1,
+/// stays unless another variable follows it.
+Words variables_in(const std::string& lists) {
+  Words variables;
+  for (const std::string& list : split_list(lists, kBetweenExports)) {
+    bool is_in_value = false;
+    std::istringstream items(list);
+    for (std::string item; std::getline(items, item, ',');) {
+      const std::string name(trimmed(item.substr(0, item.find('='))));
+      const bool has_value = item.find('=') != std::string::npos;
+      const bool is_name = supervisor::is_variable_name(name);
+      const bool is_variable = is_name && (has_value || std::getenv(name.c_str()) != nullptr);
+      if (is_in_value && !is_variable) {
+        variables.back() += ',' + item;
+        continue;
+      }
+      if (!is_name) throw InputError(fmt::format("-x: {} is no variable", quoted_start(item)));
+      variables.push_back(name + (has_value ? item.substr(item.find('=')) : ""));
+      is_in_value = has_value;
+    }
+  }
+  return variables;
+}
+
 void check(const supervisor::Options& options) {
   const bool listed = !options.hosts.empty() || !options.discovery_script.empty();
   const bool in_slurm = environment_text("SLURM_JOB_ID").has_value();
@@ -82,7 +110,7 @@ supervisor::Options options_of(const Flags& flags, Words command) {
                               .hosts = hosts_in(flags),
                               .through_srun = flags.on("srun"),
                               .launcher_arguments = split_list(text("mpi-args"), ' '),
-                              .exported_variables = split_list(text("export")),
+                              .exported_variables = variables_in(text("export")),
                               .log_folder = text("log-dir"),
                               .max_ranks = count("max-np", 0),
                               .discovery_script = text("host-discovery-script"),
@@ -113,6 +141,7 @@ Command run_command() {
   Flag arguments =
       text_flag("mpi-args", "TEXT", "More arguments for mpirun or srun, with spaces between.");
   arguments.any_text = true;
+  arguments.separator = ' ';
   return {
       .name = "run",
       .summary = "Start a job through mpirun, and restart it if it fails.",
@@ -121,9 +150,10 @@ Command run_command() {
           {{"Ranks and hosts",
             {integer_flag("np", 1, "Also -np. The count of ranks. Default: one for each slot.",
                           1e6),
-             text_flag("hosts", "LIST", "Also -H. Hosts and their slots: a:4,b:4."),
+             list_flag("hosts", "Also -H. Hosts and their slots: a:4,b:4."),
              text_flag("hostfile", "FILE", "One host a line: a slots=4."),
-             text_flag("export", "LIST", "Also -x. More variables to give the ranks."),
+             list_flag("export", "Also -x. More variables for the ranks: A,B or A=1.",
+                       kBetweenExports),
              text_flag("log-dir", "DIR",
                        "Also keep each rank's output, in DIR/rank-N.log on its host."),
              arguments}},
@@ -135,7 +165,8 @@ Command run_command() {
              integer_flag("max-np", 1, "Take in new hosts up to so many ranks. Default: all.", 1e6),
              text_flag("host-discovery-script", "FILE",
                        "Prints the hosts to use now, one a line: a:4."),
-             number_flag("start-timeout", "Seconds to wait for enough hosts. Default: 600.")}},
+             number_flag("start-timeout",
+                         "Seconds to wait for hosts, and for a launch. Default: 600.")}},
            {"SLURM",
             {switch_flag("srun", "Start the ranks with srun --mpi=pmix."),
              switch_flag("requeue", "After a stop by SIGUSR1, put the job back in the queue.")}}},

@@ -4,6 +4,7 @@
 
 #include <utility>
 
+#include "core/base/json.h"
 #include "core/base/log.h"
 #include "core/base/text.h"
 #include "halay/base/errors.h"
@@ -104,7 +105,7 @@ RunSettings RunSettings::resolve(const Flags& flags, const models::Definition& m
 
 RunSettings RunSettings::resume(const std::string& saved_json, const Flags& flags,
                                 const models::Definition& model) {
-  const json saved = json::parse(saved_json, nullptr, false);
+  const json saved = parse_json(saved_json);
   if (!saved.is_object()) {
     throw InputError("--out holds a checkpoint that `halay train` did not write; use it as --init");
   }

@@ -1,5 +1,6 @@
 #include <spdlog/fmt/ranges.h>
 
+#include "core/base/environment.h"
 #include "core/base/log.h"
 #include "core/base/text.h"
 #include "core/train/run_folder.h"
@@ -42,7 +43,7 @@ class Launch {
     const Sampler& sampler = learner_->loader().sampler();
     const bool has_run_out =
         step % sampler.steps_per_epoch() == 0 && plan_.best.has_run_out(sampler.epoch_of(step));
-    if (step < plan_.schedule.total_steps && !has_run_out) {
+    if ((step < plan_.schedule.total_steps && !has_run_out) || plan_.evaluation_is_owed) {
       train_to_the_end();
     } else {
       finish_complete_run(has_run_out);
@@ -55,6 +56,7 @@ class Launch {
   void train_to_the_end() {
     cache_splits();
     const std::unique_ptr<Timeline> timeline = open_timeline(flags_, world_);
+    catch_stop_signals();
     std::optional<RunRecords> records;
     run_on_root(world_, [&] { records = begin_records(); });
     log_start();
@@ -73,7 +75,8 @@ class Launch {
 
   RunRecords begin_records() {
     const std::int64_t step = learner_->optimizer().steps();
-    RunRecords records = folder_->begin(plan_.checkpoints.settings, step);
+    RunRecords records = folder_->begin(plan_.checkpoints, step);
+    if (has_other_test_data_ && evaluator_) folder_->set_best_aside(step);
     std::vector<std::string> hosts(world_.size());
     for (int rank = 0; rank < world_.size(); ++rank) hosts[rank] = world_.host_of(rank);
     records.note_launch(step, hosts, job_->device().description(), metric_,
@@ -94,6 +97,8 @@ class Launch {
         init_ = open_safetensors(flags_.required_text("init"));
     });
     resuming_ = !broadcast_text(world_, checkpoint_ ? "yes" : "").empty();
+    const std::string owed = checkpoint_ ? checkpoint_->content.note(TrainingPlan::kOwedKey) : "";
+    plan_.evaluation_is_owed = !broadcast_text(world_, owed).empty();
   }
 
   void settle_settings() {
@@ -151,6 +156,7 @@ class Launch {
     const std::string& test_data = plan_.checkpoints.notes[kTestDataKey] =
         data_.test->fingerprint();
     const bool applies = checkpoint_ && checkpoint_->content.note(kTestDataKey) == test_data;
+    has_other_test_data_ = checkpoint_ && !applies;
     plan_.best = {
         metric_, count("early-stop", 0),
         broadcast_text(world_, applies ? checkpoint_->content.note(BestScore::kMetadataKey) : "")};
@@ -171,10 +177,13 @@ class Launch {
   }
 
   void cache_splits() const {
-    std::optional<std::int64_t> limit_bytes;
-    if (flags_.has("cache-mib")) limit_bytes = count("cache-mib", 0) << 20;
+    const std::int64_t limit_bytes =
+        flags_.has("cache-mib") ? count("cache-mib", 0) << 20 : free_memory_bytes() / 2;
     data_.train->cache(world_, limit_bytes);
-    if (evaluator_) data_.test->cache(world_, limit_bytes);
+    if (evaluator_) data_.test->cache(world_, limit_bytes - data_.train->cached_bytes());
+    // A resume decodes each image on first use, since the first launch has found them all whole.
+    if (!resuming_) data_.train->fill_cache(world_, job_->threads());
+    if (evaluator_ && !resuming_) data_.test->fill_cache(world_, job_->threads());
   }
 
   void build() {
@@ -269,6 +278,7 @@ class Launch {
   Metric metric_ = Metric::kLoss;
   bool resuming_ = false;
   // On rank 0 only.
+  bool has_other_test_data_ = false;
   std::optional<RunFolder> folder_;
   std::optional<Checkpoint> checkpoint_;
   TensorFile init_;

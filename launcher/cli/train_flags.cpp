@@ -28,7 +28,7 @@ std::vector<FlagGroup> train_flags() {
         integer_flag("seed", 0, "For weights, order and dropout. Default: 0.", 1e19),
         switch_flag("no-shuffle", "Take samples in file order."),
         switch_flag("no-dropout", "Turn dropout off."),
-        text_flag("augment", "LIST", "Any of crop, flip and normalize, with commas between."),
+        list_flag("augment", "Any of crop, flip and normalize, with commas between."),
         switch_flag("no-augment", "Turn the recipe's augmentation off, normalisation too."),
         switch_flag("sync-batch-norm", "Take batch norm's statistics over all ranks."),
         integer_flag("cache-mib", 0,

@@ -7,11 +7,13 @@ find_package(nanobind CONFIG REQUIRED)
 nanobind_add_module(_native NB_SUPPRESS_WARNINGS
   native/channel.cpp
   native/module.cpp
+  native/process.cpp
   native/tensors.cpp)
 halay_configure(_native)
-target_link_libraries(_native PRIVATE halay_named)
+target_link_libraries(_native PRIVATE halay_named spdlog::spdlog)
 target_compile_definitions(_native PRIVATE
-  HALAY_CUDA_BUILT=$<TARGET_EXISTS:halay_cuda> HALAY_NCCL_BUILT=$<TARGET_EXISTS:halay_nccl>)
+  HALAY_CUDA_BUILT=$<TARGET_EXISTS:halay_cuda>
+  HALAY_NCCL_VERSION=$<IF:$<TARGET_EXISTS:halay_nccl>,${NCCL_VERSION_CODE},0>)
 
 set(package "${PROJECT_BINARY_DIR}/python/halay")
 set_target_properties(_native PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${package}"

@@ -14,7 +14,7 @@ namespace {
 /// The name goes on ssh's command line, where anything else could be taken for an option or a
 /// command.
 bool is_host_name(const std::string& name) {
-  return !name.empty() && name[0] != '-' &&
+  return !name.empty() && name[0] != '-' && name.find("@-") == std::string::npos &&
          std::all_of(name.begin(), name.end(), [](unsigned char letter) {
            return std::isalnum(letter) != 0 ||
                   std::string_view(".-_@").find(static_cast<char>(letter)) !=

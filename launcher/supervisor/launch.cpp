@@ -1,5 +1,6 @@
 #include "launcher/supervisor/launch.h"
 
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -7,12 +8,21 @@
 #include <filesystem>
 #include <random>
 
+#include "core/base/back_off.h"
+#include "core/base/environment.h"
+#include "core/base/supervision.h"
+#include "core/base/terminal.h"
 #include "core/base/text.h"
+#include "halay/base/errors.h"
+#include "halay/base/path.h"
+#include "launcher/supervisor/rank_script.h"
 
 namespace halay::supervisor {
 namespace {
 
-constexpr const char* kCommandVariable = "HALAY_RANK_COMMAND";
+/// Open MPI gives all ranks the variables that start so. Its flag -x cannot be combined with the
+/// setting mca_base_env_list, and mpirun would take a ":" or a "--mca" in an argument for its own.
+constexpr const char* kScriptVariable = "OMPI_HALAY_RANK_SCRIPT";
 
 /// Only where the user has not chosen otherwise.
 void set_open_mpi_defaults() {
@@ -29,22 +39,69 @@ void set_open_mpi_defaults() {
   }
 }
 
-/// mpirun gives ranks on other hosts only the variables that it is told to.
-Words variables_to_export(const Options& options) {
-  Words names = options.exported_variables;
-  for (char** entry = environ; *entry != nullptr; ++entry) {
-    const std::string_view setting = *entry;
-    for (const std::string_view start :
-         {"PATH=", "LD_LIBRARY_PATH=", "PYTHONPATH=", "HALAY_", "HOROVOD_", "NCCL_", "OMP_"}) {
-      if (setting.starts_with(start)) names.emplace_back(setting.substr(0, setting.find('=')));
-    }
+/// Makes mpirun notice a vanished host within a minute.
+void shorten_keep_alive() {
+  for (const std::string prefix : {"OMPI_MCA_oob_tcp_keepalive_", "PRTE_MCA_oob_tcp_keepalive_"}) {
+    for (const auto& [name, value] : {std::pair{"time", "15"}, {"intvl", "5"}, {"probes", "9"}})
+      setenv((prefix + name).c_str(), value, 0);
   }
-  return names;
 }
 
-std::string random_name() {
-  std::random_device source;
-  return fmt::format("{:08x}{:08x}", source(), source());
+/// Open MPI keeps its sockets there, and fails with errors that do not say so.
+void require_temporary_room() {
+  const std::string folder = environment_text("TMPDIR").value_or("/tmp");
+  std::error_code unknown;
+  if (const auto room = std::filesystem::space(folder, unknown);
+      !unknown && room.available < 64 << 10)
+    throw InputError(folder + " is full, but MPI needs it; make room, or set TMPDIR");
+}
+
+/// So that `halay` in the command is found, also in a batch job that was given no PATH.
+void append_own_folder_to_path() {
+  std::error_code ignored;
+  const std::string own = std::filesystem::read_symlink("/proc/self/exe", ignored).parent_path();
+  const std::string path = environment_text("PATH").value_or("/usr/local/bin:/usr/bin:/bin");
+  const Words folders = split_list(path, ':');
+  if (std::find(folders.begin(), folders.end(), own) == folders.end())
+    setenv("PATH", (path + ':' + own).c_str(), 1);
+}
+
+bool has_argument(const Options& options, std::initializer_list<std::string_view> starts) {
+  return std::any_of(starts.begin(), starts.end(), [&](std::string_view start) {
+    return std::any_of(options.launcher_arguments.begin(), options.launcher_arguments.end(),
+                       [&](const std::string& word) { return word.starts_with(start); });
+  });
+}
+
+bool has_variable(std::initializer_list<const char*> names) {
+  return std::any_of(names.begin(), names.end(),
+                     [](const char* name) { return environment_text(name).has_value(); });
+}
+
+/// As NAME=value. mpirun gives ranks on other hosts only the variables that it is told to.
+Words variables_to_export(const Options& options) {
+  const std::string listed = environment_text("OMPI_MCA_mca_base_env_list").value_or("");
+  const bool is_scheduled = has_variable({"SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID"});
+  Words settings;
+  for (char** entry = environ; *entry != nullptr; ++entry) {
+    const std::string setting = *entry;
+    const std::string name = setting.substr(0, setting.find('='));
+    const auto starts = {"HALAY_",  "HOROVOD_", "NCCL_",  "OMP_",     "UCX_",    "FI_",
+                         "PSM2_",   "PSM3_",    "CUDA_",  "CUDNN_",   "CUBLAS_", "DNNL_",
+                         "ONEDNN_", "MKL_",     "TORCH_", "PYTORCH_", "GLOO_"};
+    const bool is_usual = name == "PATH" || name == "LD_LIBRARY_PATH" || name == "PYTHONPATH" ||
+                          std::any_of(starts.begin(), starts.end(),
+                                      [&](auto start) { return name.starts_with(start); });
+    // A scheduler names each node's own GPUs, and the user may have given mpirun another value.
+    const bool is_set_there = (name == "CUDA_VISIBLE_DEVICES" && is_scheduled) ||
+                              has_argument(options, {name + '='}) ||
+                              (';' + listed).find(';' + name + '=') != std::string::npos;
+    const Words& asked = options.exported_variables;
+    if ((is_usual && !is_set_there && is_variable_name(name)) ||
+        std::find(asked.begin(), asked.end(), name) != asked.end())
+      settings.push_back(setting);
+  }
+  return settings;
 }
 
 void append(Words& words, const Words& more) {
@@ -60,58 +117,125 @@ void append_unless_given(Words& words, const Words& option) {
 }
 
 Words mpirun_of(const Options& options) {
-  set_open_mpi_defaults();
   Words words{"mpirun"};
   append(words, options.launcher_arguments);
   append_unless_given(words, {"--oversubscribe"});
   return words;
 }
 
-/// Each rank's own copy of both streams, which still reach the launcher too.
-std::string logged(const std::string& command, const std::string& folder, int attempt) {
-  constexpr std::string_view kCopy = R"(trap "" USR1 TERM; tee -a "$log")";
-  return fmt::format(
-      "mkdir -p {0} && log={0}/rank-${{OMPI_COMM_WORLD_RANK:-$SLURM_PROCID}}.log && "
-      "echo launch {1} on $HOSTNAME >>\"$log\" && {2} > >({3}) 2> >({3} >&2)",
-      shell_quoted(std::filesystem::absolute(folder)), attempt, command, kCopy);
+Words srun_of(const Options& options) {
+  // A step would otherwise inherit sbatch's --export, and lose the command with the rest.
+  Words words{"srun", "--mpi=pmix", "--kill-on-bad-exit=1", "--export=ALL"};
+  // From 22.05 to 23.11, srun does not inherit this from sbatch.
+  if (const auto cpus = environment_text("SLURM_CPUS_PER_TASK"))
+    words.push_back("--cpus-per-task=" + *cpus);
+  append(words, options.launcher_arguments);
+  return words;
+}
+
+bool redirects_errors(const Options& options) {
+  if (!options.through_srun) {
+    return has_argument(options, {"--merge-stderr", "-merge-stderr", "--output", "-output", "--xml",
+                                  "-xml", "--xterm", "-xterm", "iof_base_redirect",
+                                  "orte_output_filename", "orte_xml"}) ||
+           has_variable({"OMPI_MCA_iof_base_redirect_app_stderr_to_stdout",
+                         "OMPI_MCA_orte_output_filename", "OMPI_MCA_orte_xml_output"});
+  }
+  return has_argument(options, {"-o", "--output", "-e", "--error"}) ||
+         has_variable({"SRUN_OUTPUT", "SRUN_ERROR", "SLURM_STDOUTMODE", "SLURM_STDERRMODE"});
+}
+
+bool names_input(const Words& command) {
+  std::string_view previous;
+  for (const std::string& word : command) {
+    const bool is_output = previous == "--out" || previous == "--timeline" || previous == "-o";
+    if ((word == "-" && !is_output) || word.find("/dev/stdin") != std::string::npos ||
+        word.find("/dev/fd/0") != std::string::npos)
+      return true;
+    previous = word;
+  }
+  return false;
+}
+
+std::pair<Input, Process::Input> choose_input(const Options& options) {
+  struct stat input {};
+  if (fstat(STDIN_FILENO, &input) != 0 || isatty(STDIN_FILENO) != 0)
+    return {Input::kNone, Process::Input::kNothing};
+  if (S_ISREG(input.st_mode)) return {Input::kForwarded, Process::Input::kSameFile};
+  if (names_input(options.command) || has_argument(options, {"--stdin", "-stdin", "--input", "-i"}))
+    return {Input::kForwarded, Process::Input::kShared};
+  if (Path(options.command[0]).filename() == "halay")
+    return {Input::kNone, Process::Input::kNothing};
+  // To open a named pipe again would wait for a writer, and another user's pipe is refused.
+  std::error_code ignored;
+  if (std::filesystem::read_symlink("/proc/self/fd/0", ignored).native().starts_with("pipe:") &&
+      access("/proc/self/fd/0", R_OK) == 0)
+    return {Input::kSharedPipe, Process::Input::kNothing};
+  return {Input::kForwarded, Process::Input::kShared};
 }
 
 }  // namespace
 
-Words prepare_launch(const Options& options, const Hosts& hosts, int ranks, int attempt) {
-  // The command travels in a variable, since mpirun would take a ":" or a "--mca" in it for its
-  // own.
-  std::string command = "exec";
-  for (const std::string& word : options.command) command += ' ' + shell_quoted(word);
-  if (!options.log_folder.empty()) command = logged(command, options.log_folder, attempt);
-  setenv(kCommandVariable, command.c_str(), 1);
-  if (attempt == 1) setenv("HALAY_JOB_ID", random_name().c_str(), 1);
-  setenv("HALAY_RESTART_COUNT", std::to_string(attempt - 1).c_str(), 1);
-
-  Words words{"srun", "--mpi=pmix", "--kill-on-bad-exit=1"};
-  if (options.through_srun) {
-    // From 22.05 to 23.11, srun does not inherit this from sbatch.
-    if (const char* cpus = std::getenv("SLURM_CPUS_PER_TASK"))
-      words.push_back(std::string("--cpus-per-task=") + cpus);
-    append(words, options.launcher_arguments);
-  } else {
-    words = mpirun_of(options);
-    if (!hosts.empty()) {
-      append(words, {"-H", host_list(hosts)});
-      append_unless_given(words, {"--map-by", "slot"});
-    }
-    for (const std::string& name : variables_to_export(options)) append(words, {"-x", name});
+void prepare_environment(const Options& options) {
+  append_own_folder_to_path();
+  setenv("HALAY_TERMINAL_COLUMNS",
+         std::to_string(options.log_folder.empty() ? terminal_columns() : 0).c_str(), 1);
+  if (options.through_srun) return;
+  set_open_mpi_defaults();
+  // If the only host vanishes, no rank is left to time out. An elastic job may shrink to one.
+  if (options.hosts.size() == 1 || options.min_ranks > 0) shorten_keep_alive();
+  require_temporary_room();
+  if (const std::string version = mpirun_version();
+      version.starts_with("HYDRA") || version.find("Intel(R) MPI") != std::string::npos) {
+    throw InputError(
+        "the mpirun on the PATH is MPICH's or Intel's, but `halay run` needs Open MPI's; put that "
+        "first, or use --srun");
   }
-  if (ranks > 0) append(words, {"-n", std::to_string(ranks)});
-  append(words, {options.log_folder.empty() ? "sh" : "bash", "-c",
-                 fmt::format(R"(eval "${}")", kCommandVariable)});
-  return words;
+}
+
+Launch prepare_launch(const Options& options, const Hosts& hosts, int ranks, int attempt) {
+  const auto [input, launcher_input] = choose_input(options);
+  Launch launch{.line = options.through_srun ? srun_of(options) : mpirun_of(options),
+                .mark = redirects_errors(options) ? "" : random_name() + ':',
+                .input = launcher_input};
+  setenv(supervision::kMarkVariable, launch.mark.c_str(), 1);
+  setenv("HALAY_RESTART_COUNT", std::to_string(attempt - 1).c_str(), 1);
+  Words variables = options.through_srun ? Words() : variables_to_export(options);
+  std::copy_if(options.exported_variables.begin(), options.exported_variables.end(),
+               std::back_inserter(variables),
+               [](const std::string& each) { return each.find('=') != std::string::npos; });
+  setenv(kScriptVariable, rank_script(options, variables, input, attempt).c_str(), 1);
+
+  if (!hosts.empty()) {
+    append(launch.line, {"-H", host_list(hosts)});
+    append_unless_given(launch.line, {"--map-by", "slot"});
+  }
+  if (ranks > 0) append(launch.line, {"-n", std::to_string(ranks)});
+  append(launch.line, {options.log_folder.empty() ? "/bin/sh" : "bash", "-c",
+                       fmt::format(R"(eval "${{{}:?was not passed on}}")", kScriptVariable)});
+  return launch;
 }
 
 Words probe_of(const Options& options, const std::string& host) {
   Words words = mpirun_of(options);
   append(words, {"-H", host, "-n", "1", "true"});
   return words;
+}
+
+std::string mpirun_version() {
+  try {
+    Process mpirun({"mpirun", "--version"}, Process::Capture::kBoth);
+    while (!mpirun.status() && mpirun.age() < Seconds(10)) back_off(mpirun.age());
+    const std::string text = mpirun.take_output();
+    return text.substr(0, text.find('\n'));
+  } catch (const InputError&) {
+    return "";
+  }
+}
+
+std::string random_name() {
+  std::random_device source;
+  return fmt::format("{:08x}{:08x}", source(), source());
 }
 
 }  // namespace halay::supervisor

@@ -1,10 +1,12 @@
 #include "launcher/supervisor/process.h"
 
 #include <fcntl.h>
+#include <poll.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <csignal>
 #include <cstring>
@@ -32,14 +34,18 @@ void outlive_reader() {
 }
 
 /// In the child. If it cannot start, it writes errno to `failures`.
-[[noreturn]] void become(std::vector<char*> words, Process::Capture capture, int output,
-                         int failures) {
+[[noreturn]] void become(std::vector<char*> words, Process::Capture capture, Process::Input input,
+                         int output, int failures) {
   setpgid(0, 0);
   prctl(PR_SET_PDEATHSIG, SIGTERM);
   // A background group that touches the terminal would be stopped.
   (void)std::signal(SIGTTOU, SIG_IGN);
-  if (isatty(STDIN_FILENO) != 0 || capture != Process::Capture::kNothing)
-    dup2(open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO);
+  if (input != Process::Input::kShared) {
+    const off_t place = lseek(STDIN_FILENO, 0, SEEK_CUR);
+    const char* path = input == Process::Input::kSameFile ? "/proc/self/fd/0" : "/dev/null";
+    if (dup2(open(path, O_RDONLY | O_CLOEXEC), STDIN_FILENO) >= 0)
+      lseek(STDIN_FILENO, place, SEEK_SET);
+  }
   if (capture == Process::Capture::kOutput || capture == Process::Capture::kBoth) {
     dup2(output, STDOUT_FILENO);
   } else {
@@ -56,14 +62,14 @@ int shell_status(int raw) { return WIFSIGNALED(raw) ? 128 + WTERMSIG(raw) : WEXI
 
 }  // namespace
 
-Process::Process(const Words& command, Capture capture) {
+Process::Process(const Words& command, Capture capture, Input input) {
   std::vector<char*> words;
   for (const std::string& word : command) words.push_back(const_cast<char*>(word.c_str()));
   words.push_back(nullptr);
   const auto [output, child_output] = make_pipe();
   const auto [failures, child_failures] = make_pipe();
   id_ = fork();
-  if (id_ == 0) become(std::move(words), capture, child_output, child_failures);
+  if (id_ == 0) become(std::move(words), capture, input, child_output, child_failures);
   int cause = errno;
   close(child_output);
   close(child_failures);
@@ -94,6 +100,13 @@ std::string Process::take_output() const {
   return text;
 }
 
+void Process::await_output(Seconds limit) const {
+  pollfd output{.fd = output_, .events = POLLIN};
+  const auto milliseconds = static_cast<int>(limit.count() * 1e3);
+  // A pipe whose writers have gone is always ready.
+  if (poll(&output, 1, milliseconds) > 0 && (output.revents & POLLIN) == 0) poll(nullptr, 0, 1);
+}
+
 void Process::signal(int number) const {
   if (!status_) ::kill(id_, number);
 }
@@ -104,6 +117,12 @@ void Process::kill() {
   int raw = 0;
   waitpid(id_, &raw, 0);
   status_ = shell_status(raw);
+}
+
+bool is_variable_name(std::string_view text) {
+  const auto fits = [](unsigned char letter) { return std::isalnum(letter) != 0 || letter == '_'; };
+  return !text.empty() && std::isdigit(static_cast<unsigned char>(text[0])) == 0 &&
+         std::all_of(text.begin(), text.end(), fits);
 }
 
 std::string shell_quoted(const std::string& text) {

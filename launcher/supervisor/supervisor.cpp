@@ -3,27 +3,23 @@
 #include <algorithm>
 #include <atomic>
 #include <csignal>
-#include <iostream>
-#include <regex>
 #include <thread>
 #include <utility>
 
-#include "core/base/environment.h"
 #include "core/base/interrupts.h"
 #include "core/base/log.h"
 #include "core/base/text.h"
 #include "halay/base/errors.h"
 #include "launcher/exit_status.h"
+#include "launcher/supervisor/attempt.h"
 #include "launcher/supervisor/host_pool.h"
 
 namespace halay::supervisor {
 namespace {
 
 constexpr Seconds kTick{0.02};
-/// A request that comes while the launcher is starting is lost, so it is repeated.
-constexpr Seconds kRequestInterval{1};
-/// mpirun waits for ever for a host that has lost its link, also after the job has failed.
-constexpr Seconds kExitLimit{5};
+constexpr Seconds kLongestPause{60};
+constexpr int kMostUnsavedStops = 3;
 /// The batch scripts have SLURM warn 300 s before the time limit, after which no job can requeue.
 constexpr Seconds kRequeueLimit{240};
 
@@ -44,100 +40,69 @@ void catch_signals() {
     if (number == SIGUSR1 || number == SIGTERM || before.sa_handler != SIG_IGN)
       sigaction(number, &action, nullptr);
   }
+  // The job outlives the reader of its log. Unlike an ignored signal, a handler is not inherited.
+  action.sa_handler = [](int /*number*/) {};
+  sigaction(SIGPIPE, &action, nullptr);
 }
-
-/// One run of the launcher.
-class Attempt {
- public:
-  Attempt(const Words& line, bool across_hosts)
-      : launcher_(line, across_hosts ? Process::Capture::kErrors : Process::Capture::kNothing) {}
-
-  /// Gives the status once it has ended.
-  std::optional<int> poll(bool should_stop) {
-    const std::optional<int> status = launcher_.status();
-    relay_errors();
-    if (status) return status;
-    if (should_stop && (!requested_ || requested_->elapsed() > kRequestInterval)) {
-      launcher_.signal(SIGUSR1);
-      requested_.emplace();
-    }
-    if (failed_ && failed_->elapsed() > kExitLimit) launcher_.kill();
-    return std::nullopt;
-  }
-
-  /// Ends it without a save.
-  void cancel() {
-    if (failed_) return;
-    launcher_.signal(SIGTERM);
-    failed_.emplace();
-  }
-
-  /// Whether it ended in answer to a request: after a save, or before it could catch the signal.
-  bool was_stopped(int status) const {
-    return status == kExitStopped || (requested_ && status == 128 + SIGUSR1);
-  }
-
- private:
-  void relay_errors() {
-    // A rank logs an error only as the last thing it does.
-    static const std::regex error_line(R"(\[\d\d:\d\d:\d\d\] error: )");
-    constexpr std::size_t kOverlap = 32;
-    for (std::string text; !(text = launcher_.take_output()).empty();) {
-      std::cerr << text;
-      recent_ = recent_.substr(recent_.size() - std::min(recent_.size(), kOverlap)) + text;
-      if (!failed_ && std::regex_search(recent_, error_line)) failed_.emplace();
-    }
-  }
-
-  Process launcher_;
-  std::string recent_;
-  std::optional<Stopwatch> requested_;
-  std::optional<Stopwatch> failed_;
-};
 
 class Supervisor {
  public:
   explicit Supervisor(const Options& options)
-      : options_(options), hosts_(options.hosts), ranks_(options.ranks) {
+      : options_(options), memory_(options), hosts_(options.hosts), ranks_(options.ranks) {
+    prepare_environment(options);
     if (options.min_ranks > 0) pool_.emplace(options);
   }
 
   int run() {
     for (int restarts = 0;;) {
       if (pool_) wait_for_hosts();
-      if (last_signal != 0) return stopped();
-      const int status = launch();
-      if (status == kExitDone || status == kExitBadInput) return status;
-      if (status == kExitStopped && (last_signal != 0 || !hosts_changed_)) return stopped();
-      if (status == kExitStopped) continue;
-      if (last_signal == SIGUSR1 && options_.requeue) return stopped();
-      if (last_signal != 0 || restarts++ == options_.max_restarts) return kExitFailure;
-      log::warning(
-          fmt::format("the job has failed; restart {} of {}", restarts, options_.max_restarts));
+      if (last_signal != 0) return stopped(!has_failed_);
+      const Ending ending = launch();
+      if (ending == Ending::kDone) return ended(kExitDone);
+      if (ending == Ending::kBadInput) return ended(kExitBadInput);
+      if (ending == Ending::kCommandNotFound)
+        throw InputError(fmt::format("cannot start {} on the job's hosts", options_.command[0]));
+      if (ending != Ending::kFailed && (last_signal != 0 || !hosts_changed_))
+        return stopped(ending == Ending::kStopped);
+      if (ending != Ending::kFailed) continue;
+      if (last_signal == SIGUSR1 && options_.requeue) return stopped(false);
+      // After SIGTERM, SLURM may still requeue the job.
+      if (last_signal != 0) return kExitFailure;
+      if (restarts++ == options_.max_restarts) return ended(kExitFailure);
+      pause_before_restart(restarts);
       if (pool_) pool_->doubt_all();
     }
   }
 
  private:
-  int launch() {
+  using Ending = Attempt::Ending;
+
+  Ending launch() {
     hosts_changed_ = false;
-    const bool across_hosts = hosts_.size() > 1 || (!options_.through_srun &&
-                                                    environment_integer("SLURM_JOB_NUM_NODES") > 1);
-    Attempt attempt(prepare_launch(options_, hosts_, ranks_, ++attempts_), across_hosts);
+    Attempt attempt(prepare_launch(options_, hosts_, ranks_, ++attempts_), options_, memory_);
     Stopwatch since_signal;
-    std::optional<int> status;
-    while (!(status = attempt.poll(last_signal != 0 || hosts_changed_))) {
+    std::optional<Ending> ending;
+    while (!(ending = attempt.poll(last_signal != 0 || hosts_changed_))) {
       if (pool_ && !hosts_changed_) watch_hosts();
       if (last_signal == 0) since_signal.restart();
       if (interrupted_again || (options_.requeue && since_signal.elapsed() > kRequeueLimit))
         attempt.cancel();
-      std::this_thread::sleep_for(kTick);
     }
-    if (attempt.was_stopped(*status)) return kExitStopped;
-    // A shell's answers when it cannot start the command, which no restart would mend.
-    if (status == 126 || status == 127)
-      throw InputError(fmt::format("cannot start {} on the job's hosts", options_.command[0]));
-    return *status;
+    made_progress_ = attempt.has_made_progress();
+    has_saved_ = attempt.has_saved(*ending);
+    has_failed_ = ending == Ending::kFailed;
+    return *ending;
+  }
+
+  /// Doubles while launches get nowhere, which gives a host the time to reboot.
+  void pause_before_restart(int restart) {
+    if (made_progress_) pause_ = {};
+    log::warning(fmt::format("the job has failed; restart {} of {}{}", restart,
+                             options_.max_restarts,
+                             pause_ > Seconds() ? fmt::format(" in {:g} s", pause_.count()) : ""));
+    for (const Stopwatch waiting; waiting.elapsed() < pause_ && last_signal == 0;)
+      std::this_thread::sleep_for(kTick);
+    pause_ = std::clamp(2 * pause_, Seconds(1), kLongestPause);
   }
 
   int ranks_on(const Hosts& hosts) const {
@@ -157,10 +122,8 @@ class Supervisor {
                             [&](const Host& host) { return host.name == root_host; });
       ranks_ = ranks_on(hosts_);
       if (!pool_->settled()) continue;
-      if (ranks_ >= needed && !root_host.empty() && hosts_.front().name != root_host) {
-        log::warning(fmt::format("rank 0 moves from {} to {}, which must see the same run folder",
-                                 root_host, hosts_.front().name));
-      }
+      if (ranks_ >= needed && !root_host.empty() && hosts_.front().name != root_host)
+        log::info(fmt::format("rank 0 moves from {} to {}", root_host, hosts_.front().name));
       if (ranks_ >= needed)
         return log::info(
             fmt::format("starting {} on {}", counted(ranks_, "rank"), host_list(hosts_)));
@@ -184,25 +147,47 @@ class Supervisor {
       log::info(fmt::format("the hosts are now {}; saving, to go on with them", host_list(usable)));
   }
 
-  int stopped() const {
+  int ended(int status) const {
+    memory_.forget();
+    return status;
+  }
+
+  int stopped(bool nothing_is_lost) {
+    if (!nothing_is_lost) {
+      log::warning(
+          "the job has stopped without saving; to save, a command catches SIGUSR1 and "
+          "ends with status 75");
+    }
+    const int status =
+        nothing_is_lost ? kExitStopped : 128 + (last_signal != 0 ? +last_signal : SIGUSR1);
     // SIGTERM is how SLURM cancels a job, and one that it pre-empts it requeues itself.
-    const std::optional<std::string> job = environment_text("SLURM_JOB_ID");
-    if (!options_.requeue || !job || (last_signal != 0 && last_signal != SIGUSR1))
-      return kExitStopped;
+    const std::optional<std::string> job = slurm_job();
+    if (!options_.requeue || !job || (last_signal != 0 && last_signal != SIGUSR1)) return status;
+    if (memory_.count_stop(has_saved_) == kMostUnsavedStops) {
+      log::error(fmt::format("the job has saved nothing in {} turns, so it is not requeued again",
+                             kMostUnsavedStops));
+      return ended(kExitFailure);
+    }
     log::info(fmt::format("requeuing job {}", *job));
     Process request({"scontrol", "requeue", *job});
     while (!request.status() && request.age() < Seconds(60)) std::this_thread::sleep_for(kTick);
     if (request.status() != 0 && last_signal != SIGTERM)
       log::warning("scontrol did not requeue the job; submit it again to go on");
-    return kExitStopped;
+    return status;
   }
 
   const Options& options_;
+  JobMemory memory_;
   std::optional<HostPool> pool_;
   Hosts hosts_;
   int ranks_;
   int attempts_ = 0;
   bool hosts_changed_ = false;
+  // Of the last launch.
+  bool made_progress_ = false;
+  bool has_saved_ = false;
+  bool has_failed_ = false;
+  Seconds pause_{};
 };
 
 }  // namespace

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "launcher/supervisor/launch.h"
+#include "launcher/supervisor/options.h"
 
 namespace halay::supervisor {
 

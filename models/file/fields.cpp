@@ -7,6 +7,14 @@
 #include "core/data/unicode.h"
 
 namespace halay::models {
+namespace {
+
+std::string plain_text(const toml::node& node) {
+  const std::string& text = node.as_string()->get();
+  return composed(text.starts_with("$$") ? text.substr(1) : text);
+}
+
+}  // namespace
 
 Fields::Fields(const toml::table& table, Path path, std::string subject, const toml::table* values)
     : table_(table), path_(std::move(path)), subject_(std::move(subject)), values_(values) {
@@ -22,9 +30,10 @@ const toml::node* Fields::find(const std::string& key) {
   const auto found = nodes_.find(key);
   if (found == nodes_.end()) return nullptr;
   const std::string text = found->second->value_or(std::string());
-  if (values_ == nullptr || !text.starts_with('$')) return found->second;
+  if (values_ == nullptr || !text.starts_with('$') || text.starts_with("$$")) return found->second;
   if (const toml::node* value = values_->get(text.substr(1))) return value;
-  reject(key, fmt::format("{} is not among the file's [values]", quoted_start(text)));
+  reject(key, fmt::format("{} is not among the file's [values]; write $$ for a plain $",
+                          quoted_start(text)));
 }
 
 std::int64_t Fields::integer(const std::string& key, std::optional<std::int64_t> otherwise,
@@ -58,7 +67,7 @@ std::string Fields::text(const std::string& key, std::string otherwise) {
   if (node == nullptr) return otherwise;
   if (!node->is_string() || node->as_string()->get().empty())
     reject(key, key + " takes a text in quotes");
-  return composed(node->as_string()->get());
+  return plain_text(*node);
 }
 
 std::string Fields::choice(const std::string& key, const std::vector<std::string>& choices,
@@ -79,7 +88,7 @@ std::vector<std::string> Fields::texts(const std::string& key) {
   std::vector<std::string> values;
   for (const toml::node& item : *node->as_array()) {
     if (!item.is_string()) reject(key, key + " takes texts in quotes");
-    values.push_back(composed(item.as_string()->get()));
+    values.push_back(plain_text(item));
   }
   return values;
 }

@@ -36,4 +36,17 @@ install(FILES scripts/completion.bash RENAME halay
 install(FILES scripts/completion.zsh RENAME _halay
         DESTINATION "${CMAKE_INSTALL_DATADIR}/zsh/site-functions" COMPONENT extras)
 install(DIRECTORY scripts/slurm DESTINATION "${CMAKE_INSTALL_DATADIR}/halay" COMPONENT extras)
+# The prefix is known only when installing.
+string(CONFIGURE [[
+  get_filename_component(prefix "${CMAKE_INSTALL_PREFIX}" ABSOLUTE)
+  get_filename_component(bin "@CMAKE_INSTALL_BINDIR@" ABSOLUTE BASE_DIR "${prefix}")
+  get_filename_component(data "@CMAKE_INSTALL_DATADIR@" ABSOLUTE BASE_DIR "${prefix}")
+  file(GLOB scripts "$ENV{DESTDIR}${data}/halay/slurm/*.sbatch")
+  foreach(script ${scripts})
+    file(READ "${script}" text)
+    string(REGEX REPLACE "export PATH=[^\n]*" "export PATH=$PATH:'${bin}'" text "${text}")
+    file(WRITE "${script}" "${text}")
+  endforeach()
+]] name_bin_in_scripts @ONLY)
+install(CODE "${name_bin_in_scripts}" COMPONENT extras)
 install(FILES LICENSE TYPE DOC COMPONENT extras)

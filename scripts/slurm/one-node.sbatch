@@ -9,5 +9,7 @@
 #SBATCH --signal=B:USR1@300
 #SBATCH --requeue
 #SBATCH --open-mode=append
+# `sbatch --export=NONE` leaves no PATH of yours. Installing puts halay's folder here.
+export PATH=$PATH
 # The signal above reaches only this shell, hence exec. Drop --srun to start through mpirun.
 exec halay run --srun --requeue --max-restarts 3 -- halay train --device cuda "$@"

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <limits>
 #include <numeric>
 
 #include "core/base/text.h"
@@ -101,6 +102,23 @@ bool gives_the_right_result(Communicator& group, const Placement& placement, Col
   });
 }
 
+/// Each rank gives a value whose sum the type cannot hold.
+template <class T>
+bool averages_without_overflow(Communicator& group, const Placement& placement,
+                               std::int64_t elements) {
+  double large = 40000;
+  if constexpr (std::is_integral_v<T> && sizeof(T) < 8) large = std::numeric_limits<T>::max() - 1;
+  std::vector<T> values(elements, narrow<T>(large));
+  const Buffer memory = placement.allocate(elements + 1, data_type_of<T>());
+  const BufferView buffer = memory.view().slice({0, elements});
+  placement.copy(view_of(values), buffer);
+  group.allreduce(buffer, ReduceOp::kAverage);
+  placement.copy(buffer, view_of(values));
+  const double slack = std::is_arithmetic_v<T> ? 0 : 0.02 * large;
+  return std::all_of(values.begin(), values.end(),
+                     [&](T found) { return std::abs(widen(found) - large) <= slack; });
+}
+
 void copy_on_host(BufferView from, BufferView to) { std::copy_n(from.data, from.bytes(), to.data); }
 
 }  // namespace
@@ -140,6 +158,10 @@ std::vector<std::string> exercise(Communicator& group, const Placement& placemen
     check({.kind = Kind::kAlltoall}, even);
     check({.kind = Kind::kBroadcast, .root = even ? 0 : group.size() / 2}, true);
   }
+  if (!visit_type(type, [&]<class T>(T /*zero*/) {
+        return averages_without_overflow<T>(group, placement, elements);
+      }))
+    wrong.push_back(fmt::format("average of {} large {}", elements, name_of(type)));
   return wrong;
 }
 

@@ -1,5 +1,6 @@
 #include <set>
 
+#include "core/base/atomic_file.h"
 #include "core/base/checksum.h"
 #include "core/base/files.h"
 #include "core/base/text.h"

@@ -29,6 +29,7 @@ ENVIRONMENT = {
     "GLOO_SOCKET_IFNAME": "lo",
 }
 LIMIT_SECONDS = 600
+CORES = len(os.sched_getaffinity(0))
 
 
 @dataclass

@@ -1,28 +1,35 @@
 #!/usr/bin/env bash
-# A SLURM cluster of one node, in a network namespace that has only loopback:  slurm_cluster.sh DIR
+# A SLURM cluster of two nodes:  scripts/hosts 2 slurm_cluster.sh DIR
 # It writes DIR/ready once it takes jobs, and runs until it is killed.
 set -euo pipefail
 folder=$1
-node=$(hostname -s)
-ip link set lo up
-# With 127.0.0.1 alone, getaddrinfo finds no address at all.
-ip address add 127.0.0.2/8 dev lo
+controller=$(hostname -s)
 
-mkdir -p "$folder"/{state,spool}
+# What a site would set for all jobs, so that it also holds under --export=NONE.
+cat >"$folder/prolog" <<END
+#!/bin/sh
+echo export OMPI_MCA_pml=ob1
+echo export OMPI_MCA_mpi_yield_when_idle=1
+echo export CUDA_VISIBLE_DEVICES=
+echo export HALAY_TEST_JOB=$folder
+END
+chmod +x "$folder/prolog"
+mkdir -p "$folder"/{state,spool-host{1,2},tmp-host{1,2}}
 cat >"$folder/slurm.conf" <<END
 ClusterName=test
-SlurmctldHost=$node(127.0.0.1)
+SlurmctldHost=$controller(10.77.0.254)
 SlurmUser=root
 SlurmdUser=root
 AuthType=auth/munge
 AuthInfo=socket=$folder/munge.socket,cred_expire=5
-CommunicationParameters=NoInAddrAny,NoCtldInAddrAny
 StateSaveLocation=$folder/state
-SlurmdSpoolDir=$folder/spool
+SlurmdSpoolDir=$folder/spool-%n
+TmpFS=$folder/tmp-%n
 SlurmctldPidFile=$folder/slurmctld.pid
-SlurmdPidFile=$folder/slurmd.pid
+SlurmdPidFile=$folder/slurmd-%n.pid
 ProctrackType=proctrack/linuxproc
 TaskPlugin=task/none
+TaskProlog=$folder/prolog
 SelectType=select/cons_tres
 SelectTypeParameters=CR_CPU
 SlurmdParameters=config_overrides
@@ -30,7 +37,7 @@ SchedulerParameters=batch_sched_delay=0,sched_interval=2
 MailProg=/bin/true
 ReturnToService=2
 KillWait=5
-NodeName=$node NodeAddr=127.0.0.1 CPUs=16
+NodeName=host[1-2] CPUs=16
 PartitionName=all Nodes=ALL Default=YES MaxTime=INFINITE State=UP
 END
 export SLURM_CONF=$folder/slurm.conf
@@ -40,7 +47,9 @@ munged --foreground --force --socket="$folder/munge.socket" --key-file="$folder/
   --pid-file="$folder/munge.pid" --seed-file="$folder/munge.seed" &
 sleep 1
 slurmctld -D -c &
-slurmd -D &
+for node in host1 host2; do
+  "$(dirname "$0")/../../scripts/hosts" --enter $node exec slurmd -D -N $node &
+done
 for _ in {1..120}; do
   [[ $(sinfo --noheader --format=%t 2>/dev/null) != idle ]] || break
   sleep 0.5

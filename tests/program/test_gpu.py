@@ -155,14 +155,21 @@ def test_a_step_neither_allocates_nor_blocks_in_cuda(gpus, data, tmp_path):
 
 @pytest.mark.parametrize(
     ("fault", "message"),
-    [("stall", "no answer through NCCL for 2 s during allreduce"), ("error", "NCCL failed")],
+    [
+        ("stall", "^no answer through NCCL for 4 s during allreduce: every rank has come to it"),
+        ("busy", "^no answer (from|through NCCL .*: the GPU of) rank 1 on "),
+        ("freeze", "^no answer .*from rank 1 on .* frozen"),
+        ("error", "NCCL failed"),
+        ("refusal", "NCCL failed"),
+    ],
 )
 def test_a_fault_in_nccl_aborts_it_and_ends_the_job(fault, message, data, out, tmp_path):
     faulty = with_variable("HALAY_STAND_IN_NCCL_FAULT", f"$([ $r = 1 ] && echo {fault})")
     environment = rig.stand_ins() | {"HALAY_STAND_IN_TRACE": tmp_path / "trace"}
-    line = train_line(data, out, timeout=2 if fault == "stall" else 60, global_batch=2)
-    outcome = rig.run([*faulty, *line], 2, environment, status=1)
-    assert message in outcome.errors[0]
+    line = train_line(data, out, timeout=60 if "failed" in message else 4, global_batch=3)
+    outcome = rig.run([*faulty, *line], 3, environment, status=1)
+    assert re.search(message, outcome.errors[0])
+    assert "stand-in:" not in outcome.log
     assert "nccl abort" in (tmp_path / "trace").read_text()
     assert not (out / "model.safetensors").exists()
 
@@ -192,6 +199,13 @@ def test_the_stand_ins_catch_a_removed_wait(fault, data, on_cpu, out):
 def test_the_stand_ins_catch_a_wrong_argument(fault, case):
     line = [rig.BUILD / "tests/conformance", "cuda", "--abort", case]
     assert "relative_error" in rig.run(line, env=rig.stand_ins(fault), status=1).out
+
+
+@pytest.mark.parametrize(("fault", "status"), [("cuda", 0), ("swapped_operand", 1)])
+def test_whole_models_are_compared_with_the_cpu_in_each_precision(fault, status):
+    line = [rig.BUILD / "tests/model_conformance", "cuda", 2, "mnist-cnn"]
+    report = rig.run(line, env=rig.stand_ins(fault), status=status).out
+    assert report.count("DIFFERS:" if status else "agrees:") == 2
 
 
 def test_the_program_links_no_nvidia_library():

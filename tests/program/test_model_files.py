@@ -114,7 +114,7 @@ MISTAKES = [
     ('"classes"', "4", "line 42: layer head: gives 4 outputs, but the data has 10 classes"),
     ("lr = 0.05", 'lr = "fast"', "line 6: recipe: lr takes a number"),
     ("lr = 0.05", "lr = ", "line 6: "),
-    ("lr = 0.05", "a." * 200_000 + "b = 1", "line 6: has more than 1000 dots"),
+    ("lr = 0.05", "a." * 200_000 + "b = 1", "line 6: a key has more than 16 parts"),
     ("lr = 0.05", "lr = " + "[" * 200_000, "line 6: "),
 ]
 

@@ -38,7 +38,15 @@ def test_each_name_of_horovod_torch(ranks):
     ]
     outcome = rig.run(suite, ranks, {"HALAY_TIMEOUT": 120})
     assert len(re.findall(r"\d{3} passed", outcome.out)) == ranks
-    assert "skipped" not in outcome.out
+    reasons = set(re.findall(r"SKIPPED .*: (.*)", outcome.out))
+    assert reasons <= {"needs PyTorch 2.4"}
+
+
+def test_what_needs_a_current_pytorch():
+    if torch.__version__ < "2.4":
+        pytest.skip("GradScaler on CPUs and torch.compile need PyTorch 2.4, as environment.yml has")
+    suite = [sys.executable, "-m", "pytest", "-p", "no:cacheprovider", "-k", "compile or scaler"]
+    assert "skipped" not in rig.run([*suite, rig.ROOT / "tests/ranks"], 2).out
 
 
 @pytest.mark.parametrize("ranks", [None, 3])
@@ -181,7 +189,7 @@ def test_ranks_across_hosts():
 def test_tensors_on_pretend_gpus(gpus, route):
     library = rig.BUILD / "tests/stand_ins/libstand_ins.so"
     command = [sys.executable, SCRIPTS / "stand_in_tensors.py", library]
-    outcome = rig.run(command, 3, rig.stand_ins(gpus=gpus))
+    outcome = rig.run(command, 3, rig.stand_ins(gpus=gpus) | {"HALAY_TIMEOUT": 30})
     assert route in outcome.log
     assert len(re.findall("on the CPU, but rank 1 .*? on a GPU", outcome.out)) == 3
 

@@ -1,6 +1,10 @@
+import signal
+
 import pytest
 
 import rig
+from idx_files import write_fashion
+from jobs import Job, steps_in
 
 SETTINGS = {"optimizer": "adam", "global_batch": 12, "accumulate": 2, "clip_norm": 1, "seed": 9}
 
@@ -80,3 +84,37 @@ def test_other_data_is_refused(stopped, tiny_data):
     labels.write_bytes(labels.read_bytes()[:-2] + b"\1\2")
     outcome = rig.train(data=tiny_data, out=stopped, epochs=3, status=2)
     assert "but this run began on 50 samples" in outcome.errors[0]
+
+
+@pytest.mark.parametrize("epochs", [1, 2])
+def test_a_stop_does_not_wait_for_an_evaluation_and_the_resume_makes_it_up(epochs, out, tmp_path):
+    data = write_fashion(tmp_path / "data", train=12, test=3000, stride=2)
+    values = {"model": "resnet20", "data": data, "global_batch": 6, "epochs": epochs}
+    rig.train(out=tmp_path / "unbroken", ranks=3, **values)
+    with Job(
+        [*rig.launcher(3), rig.HALAY, "train", *rig.flags(out=out, **values)], tmp_path
+    ) as job:
+        job.wait_for(lambda: steps_in(out) == 2)
+        job.signal_rank(1, signal.SIGTERM)
+        assert job.finish().status == 75
+    assert rig.metrics(out, "eval") == []
+    assert (out / "checkpoints/step-2.safetensors").exists()
+    assert "nan" not in rig.train(out=out, ranks=3, **values).log
+    assert rig.metrics(out, "eval") == rig.metrics(tmp_path / "unbroken", "eval")
+    for name in "model.safetensors", "best.safetensors":
+        assert (out / name).read_bytes() == (tmp_path / "unbroken" / name).read_bytes()
+
+
+@pytest.mark.cluster
+def test_a_folder_that_cannot_be_written_is_bad_input(stopped, tiny_data):
+    rig.beside_hosts(1)
+    read_only = [
+        "unshare",
+        "--mount",
+        "sh",
+        "-c",
+        'mount -r --bind "$0" "$0" && exec "$@"',
+        stopped,
+    ]
+    flags = rig.flags(model="mnist-cnn", data=tiny_data, out=stopped, steps=9)
+    assert "Read-only" in rig.run([*read_only, rig.HALAY, "train", *flags], status=2).errors[0]

@@ -5,7 +5,6 @@ import os
 import re
 import signal
 import sys
-from pathlib import Path
 
 import pytest
 
@@ -137,11 +136,11 @@ def test_a_job_outlives_its_logs_reader(tiny_data, out):
 
 
 def test_ctrl_c_again_ends_a_job_that_is_stuck(tiny_data, out, tmp_path):
-    os.mkfifo(tmp_path / "train.toml")  # Opening it waits for a writer.
-    line = [*FOREGROUND, *train_line(tiny_data, out, config=tmp_path / "train.toml")]
+    out.mkdir()
+    os.mkfifo(out / "history.jsonl")  # Opening it waits for a reader.
+    line = [*FOREGROUND, *train_line(tiny_data, out)]
     with Job(line, tmp_path) as job:
-        status = Path(f"/proc/{job.process.pid}/status")
-        job.wait_for(lambda: int(status.read_text().split("SigCgt:")[1].split()[0], 16) & 2)
+        job.wait_for((out / "metrics.jsonl").exists)
         eventually(lambda: job.process.send_signal(signal.SIGINT) or job.process.poll())
         assert job.finish().status == -signal.SIGINT
 

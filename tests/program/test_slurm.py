@@ -1,7 +1,9 @@
 """The shipped batch scripts, on a real SLURM."""
 
 import os
+import re
 import shutil
+import sys
 import tempfile
 from pathlib import Path
 
@@ -10,7 +12,7 @@ import pytest
 import rig
 from jobs import Job, assert_same_run, eventually, steps_in, train_line
 
-pytestmark = [pytest.mark.cluster, pytest.mark.slow]
+pytestmark = [pytest.mark.cluster, pytest.mark.slow, pytest.mark.xdist_group("slurm")]
 
 SCRIPTS = rig.ROOT / "scripts/slurm"
 
@@ -24,13 +26,32 @@ def slurm():
     # A socket's path must be short.
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        line = ["unshare", "--net", "bash", Path(__file__).with_name("slurm_cluster.sh"), folder]
+        line = [*rig.beside_hosts(2), "bash", Path(__file__).with_name("slurm_cluster.sh"), folder]
         with Job(line, folder) as cluster:
             cluster.wait_for((folder / "ready").exists)
-            env = {"SLURM_CONF": folder / "slurm.conf", "OMPI_MCA_oob_tcp_if_include": "lo"}
-            env |= {"PATH": f"{rig.HALAY.parent}:{os.environ['PATH']}", "HALAY_TEST_JOB": folder}
-            inside = ["nsenter", "-n", "-t", cluster.process.pid]
+            env = {"SLURM_CONF": folder / "slurm.conf", "HALAY_TEST_JOB": folder}
+            env |= {"PATH": rig.path_with_halay(), "OMPI_MCA_btl": "self,vader,tcp"}
+            inside = ["nsenter", "--net", "--mount", f"--wd={folder}", "-t", cluster.process.pid]
             yield lambda *words, status=0: rig.run([*inside, *words], env=env, status=status)
+
+
+def submit(slurm, folder, *words):
+    line = ["sbatch", "--parsable", f"--chdir={folder}", f"--output={folder}/slurm-%a.log", *words]
+    return slurm(*line).out.strip()
+
+
+def ending_of(slurm, job):
+    eventually(lambda: not slurm("squeue", "--noheader", "--jobs", job).out, seconds=300)
+    return slurm("scontrol", "show", "job", job).out
+
+
+def log_in(folder, task="*"):
+    return "".join(path.read_text() for path in folder.glob(f"slurm-{task}.log"))
+
+
+def batch_script(folder, command):
+    (folder / "job.sbatch").write_text(f"#!/bin/bash\n#SBATCH --open-mode=append\n{command}\n")
+    return folder / "job.sbatch"
 
 
 @pytest.mark.parametrize("launcher", ["srun", "mpirun"])
@@ -42,18 +63,104 @@ def test_a_signalled_job_requeues_itself_and_ends_with_the_same_bits(
     if launcher == "mpirun":
         (tmp_path / "edited.sbatch").write_text(script.read_text().replace("run --srun", "run"))
         script = tmp_path / "edited.sbatch"
-    log = tmp_path / "slurm.log"
-    size = ["--ntasks=3", "--cpus-per-task=1", f"--output={log}"]
-    job = slurm("sbatch", "--parsable", *size, script, *train_line(data, out)[2:]).out.strip()
+    size = ["--nodes=1", "--ntasks=3", "--cpus-per-task=1"]
+    job = submit(slurm, tmp_path, *size, script, *train_line(data, out)[2:])
     eventually(lambda: steps_in(out) > 5)
     slurm("scancel", "--batch", "--signal=USR1", job)
 
-    eventually(lambda: not slurm("squeue", "--noheader").out)
-    state = slurm("scontrol", "show", "job", job).out
-    assert "JobState=COMPLETED" in state, log.read_text()
+    state = ending_of(slurm, job)
+    assert "JobState=COMPLETED" in state, log_in(tmp_path)
     assert "Restarts=1" in state
-    assert "resuming after step" in log.read_text()
+    assert "resuming after step" in log_in(tmp_path)
     assert_same_run(out, unbroken)
+
+
+def test_an_installed_array_without_an_environment_requeues_only_the_signalled_task(
+    slurm, tiny_data, tmp_path
+):
+    rig.run(["cmake", "--install", rig.BUILD, "--prefix", tmp_path / "site"])
+    installed = (tmp_path / "site/share/halay/slurm/cpu.sbatch").read_text()
+    own = 'export OMP_PROC_BIND=true\nset -- "$@" --out run$SLURM_ARRAY_TASK_ID\nexec '
+    (tmp_path / "array.sbatch").write_text(installed.replace("\nexec ", f"\n{own}"))
+    flags = rig.flags(model="resnet20", data=tiny_data, global_batch=6, steps=400, no_eval=True)
+    size = ["--array=0-1", "--export=NONE", "--nodes=2", "--ntasks=4", "--cpus-per-task=1"]
+    size += ["--ntasks-per-node=2"]
+    job = submit(slurm, tmp_path, *size, tmp_path / "array.sbatch", *flags)
+    # The last task has the array's own id.
+    eventually(lambda: min(steps_in(tmp_path / f"run{task}") for task in (0, 1)) > 2)
+    slurm("scancel", "--batch", "--signal=USR1", f"{job}_1")
+
+    ending_of(slurm, job)
+    for task in 0, 1:
+        state, log = slurm("scontrol", "show", "job", f"{job}_{task}").out, log_in(tmp_path, task)
+        assert "JobState=COMPLETED" in state, log
+        assert f"Restarts={task}" in state
+        assert ("resuming after step" in log) == (task == 1)
+        for host in "host1", "host2":
+            found = re.search(f"on {host}: .*shared memory and TCP, cores (.*) [|] (.*)", log)
+            assert found[1] != found[2] or rig.CORES == 1
+    assert_same_run(tmp_path / "run1", tmp_path / "run0")
+    assert not list(tmp_path.glob(".halay-*"))
+
+
+@pytest.mark.parametrize("cpus", [1, 2])
+def test_a_task_that_slurm_does_not_confine_keeps_to_its_cpus(cpus, slurm):
+    doctor = ["env", "-u", "OMP_NUM_THREADS", "halay", "doctor", "--json"]
+    [alone] = slurm(*doctor).json()["ranks"]
+    [task] = slurm("srun", "--mpi=pmix", "-n", 1, "-c", cpus, *doctor).json()["ranks"]
+    assert task["threads"] == min(cpus, alone["threads"])
+
+
+def test_a_job_with_few_exported_variables_trains(slurm, tiny_data, out, tmp_path):
+    size = ["--export=PATH,A=x", "--ntasks=2", "--cpus-per-task=1"]
+    flags = train_line(tiny_data, out, steps=3)[2:]
+    job = submit(slurm, tmp_path, *size, SCRIPTS / "cpu.sbatch", *flags)
+    assert "JobState=COMPLETED" in ending_of(slurm, job)
+    assert steps_in(out) == 3
+
+
+@pytest.mark.parametrize("work", ["sleep 100", "halay train --model never.toml --data . --out run"])
+def test_a_job_that_saves_nothing_is_not_requeued_for_ever(work, slurm, tmp_path):
+    os.mkfifo(tmp_path / "never.toml")
+    command = f"sh -c 'sleep 1; scancel --batch --signal=USR1 $SLURM_JOB_ID; exec {work}'"
+    script = batch_script(tmp_path, f"exec halay run --srun --requeue -- {command}")
+    state = ending_of(slurm, submit(slurm, tmp_path, "--requeue", script))
+    assert "JobState=FAILED" in state
+    assert "Restarts=2" in state
+    assert "has saved nothing in 3 turns" in log_in(tmp_path)
+
+
+def test_an_elastic_script_keeps_its_commits_over_a_requeue(slurm, tmp_path):
+    training = f"{sys.executable} {rig.ROOT}/tests/program/scripts/elastic_training.py . stop:7"
+    script = batch_script(tmp_path, f"exec halay run --srun --requeue -- {training}")
+    state = ending_of(slurm, submit(slurm, tmp_path, "--requeue", "--ntasks=2", script))
+    assert "JobState=COMPLETED" in state, log_in(tmp_path)
+    assert "going on from commit 4" in log_in(tmp_path)
+    assert not list(tmp_path.glob(".halay-*"))
+
+
+BAD_INPUT_ON_ONE_RANK = {
+    "shell": ["sh", "-c", "[ $SLURM_PROCID = 1 ] && exit 2; sleep 100"],
+    "python": [
+        "python",
+        "-c",
+        "import halay.numpy as h; h.init(); h.barrier() if h.rank() != 1 else exit(2)",
+    ],
+}
+
+
+@pytest.mark.parametrize("kind", BAD_INPUT_ON_ONE_RANK)
+def test_bad_input_that_one_task_finds_is_not_retried(kind, slurm):
+    line = ["halay", "run", "--srun", "--max-restarts", 2, "--", *BAD_INPUT_ON_ONE_RANK[kind]]
+    assert "restart 1" not in slurm("salloc", "-N", 2, "-n", 3, *line, status=2).log
+
+
+def test_commands_in_an_interactive_step_run_alone(slurm):
+    commands = "halay --version; halay doctor; halay doctor; echo status $?"
+    typed = f"srun --pty --mpi=pmix -n 2 bash -c '[ -t 0 ] || exit 0; {commands}'"
+    shown = slurm("script", "--quiet", "--command", typed, "/dev/null").out
+    assert shown.count("correct on 1 rank") == 2
+    assert "status 0" in shown
 
 
 def test_the_wrong_plug_in_is_refused_with_the_fix_but_one_task_works(slurm):

@@ -45,7 +45,7 @@ endfunction()
 stand_in_module(cuda cuda "$<TARGET_OBJECTS:halay_cuda_host>")
 stand_in_module(nccl nccl "$<TARGET_OBJECTS:halay_nccl_host>")
 faulty_module(no_wait_before nccl collectives/nccl/nccl_communicator.cpp
-              "ready_->hold(Queue::kExchange);" "")
+              "pending.ready->hold(Queue::kExchange);" "")
 faulty_module(no_wait_after nccl collectives/nccl/nccl_communicator.cpp
               "hold(Queue::kCompute)" "hold(Queue::kExchange)")
 faulty_module(swapped_operand cuda core/backends/cuda/cudnn_pooling.cpp

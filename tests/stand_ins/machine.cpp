@@ -31,6 +31,7 @@ struct Machine {
   std::size_t used = kPage;
   std::map<const std::byte*, std::size_t, std::greater<>> allocations;
   int openings = 0;
+  bool is_held = false;
 };
 
 Machine& machine() {
@@ -100,6 +101,25 @@ void synchronize() {
     if (idle) return;
     require(waiting.elapsed() < Seconds(120), "the host is blocked behind work that never ends");
   }
+}
+
+void hold_other_streams(const Stream& running) {
+  machine().is_held = true;
+  for (Stream& stream : machine().streams) {
+    if (&stream != &running) stream.tasks.emplace_back([] { return !machine().is_held; });
+  }
+}
+
+void release_streams() {
+  const auto held = lock();
+  machine().is_held = false;
+}
+
+std::size_t allocated_bytes() {
+  const auto held = lock();
+  std::size_t total = 0;
+  for (const auto& [start, bytes] : machine().allocations) total += bytes;
+  return total;
 }
 
 void* allocate_device(std::size_t bytes) {

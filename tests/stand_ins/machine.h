@@ -41,6 +41,11 @@ void enqueue(cudaStream_t stream, std::function<void()> work);
 /// What a call that blocks the host does.
 void synchronize();
 
+/// Makes all other streams stand still after what they hold now, until `release_streams`.
+void hold_other_streams(const Stream& running);
+void release_streams();
+
+std::size_t allocated_bytes();
 /// Starts full of NaNs. Null when the memory is used up.
 void* allocate_device(std::size_t bytes);
 void free_device(void* data);

@@ -1,9 +1,11 @@
 // NCCL in non-blocking mode: a call reaches its stream only when the caller polls for it.
 //
-// HALAY_STAND_IN_NCCL_FAULT=error or =stall breaks this rank's 20th operation.
+// HALAY_STAND_IN_NCCL_FAULT breaks this rank's 20th operation: with an `error` in the background, a
+// `refusal` of the call, a `stall` of the link, a `freeze` of the process, or a `busy` GPU.
 #include <nccl.h>
 
 #include <algorithm>
+#include <csignal>
 #include <cstring>
 #include <set>
 #include <utility>
@@ -21,6 +23,12 @@ namespace {
 
 using Messages = std::vector<std::string>;
 
+constexpr int kFaultyOperation = 20;
+
+bool is_planted(std::string_view fault) {
+  return environment_text("HALAY_STAND_IN_NCCL_FAULT") == fault;
+}
+
 struct Member {
   int rank;
   int size;
@@ -31,6 +39,7 @@ struct Member {
   bool aborted = false;
   bool stalled = false;
   int operations = 0;
+  int calls = 0;
 
   /// A task that sends `outgoing(peer)` to every rank, and gives `finish` what each rank sent.
   Task exchange(std::function<std::string(int)> outgoing,
@@ -52,12 +61,16 @@ struct Member {
   }
 
   void plant_fault() {
-    const auto fault = environment_text("HALAY_STAND_IN_NCCL_FAULT");
-    if (++operations != 20 || !fault) return;
-    stalled = true;
-    if (*fault == "error") error = ncclRemoteError;
+    if (++operations != kFaultyOperation) return;
+    if (is_planted("freeze")) (void)std::raise(SIGSTOP);
+    stalled = is_planted("stall") || is_planted("error");
+    if (is_planted("error")) error = ncclRemoteError;
   }
 };
+
+/// The communicators that have an operation on this GPU, in the order of their launch. Like a GPU
+/// that has room for one of NCCL's kernels, it runs only the first.
+std::vector<const Member*> launched;
 
 Member& member_of(ncclComm_t communicator) {
   Member& member = *reinterpret_cast<Member*>(communicator);
@@ -110,15 +123,21 @@ struct Block {
       require(term.size() == bytes(), "ranks gave NCCL different counts");
     visit_type(type_of(type), [&]<class T>(T element) {
       using Wide = Widened<T>;
+      const auto ranks = static_cast<Wide>(terms.size());
       for (std::size_t i = 0; i < count; ++i) {
-        Wide value{};
+        T value{};
         for (const std::string& term : terms) {
           std::memcpy(static_cast<void*>(&element), &term[i * sizeof(T)], sizeof(T));
-          value = &term == terms.data() ? static_cast<Wide>(element)
-                                        : combine(op, value, static_cast<Wide>(element));
+          // NCCL scales each term of an average of floats, and stores partial sums in their type.
+          if (op == ncclAvg && !std::is_integral_v<T>)
+            element = static_cast<T>(static_cast<Wide>(element) * (Wide{1} / ranks));
+          value = &term == terms.data() ? element
+                                        : static_cast<T>(combine(op, static_cast<Wide>(value),
+                                                                 static_cast<Wide>(element)));
         }
-        if (op == ncclAvg) value = static_cast<Wide>(value / static_cast<Wide>(terms.size()));
-        static_cast<T*>(data)[i] = static_cast<T>(value);
+        if (op == ncclAvg && std::is_integral_v<T>)
+          value = static_cast<T>(static_cast<Wide>(value) / ranks);
+        static_cast<T*>(data)[i] = value;
       }
     });
   }
@@ -148,13 +167,21 @@ ncclResult_t submit(ncclComm_t communicator, cudaStream_t stream,
   Member& member = member_of(communicator);
   require(group_depth > 0 || member.in_progress.empty(), "NCCL was called while still in progress");
   Stream& queue = stream_of(stream);
+  if (++member.calls == kFaultyOperation && is_planted("refusal")) return ncclInvalidArgument;
+  if (member.calls == kFaultyOperation - 1 && is_planted("busy")) hold_other_streams(queue);
   member.in_progress.emplace_back(
       [&member, &queue, task = member.exchange(std::move(outgoing), std::move(finish))] {
         queue.tasks.emplace_back([&member] {
           member.plant_fault();
           return true;
         });
-        queue.tasks.push_back(task);
+        launched.push_back(&member);
+        queue.tasks.emplace_back([&member, task] {
+          if (!member.aborted && launched.front() != &member) return false;
+          if (!task()) return false;
+          launched.erase(std::find(launched.begin(), launched.end(), &member));
+          return true;
+        });
         return true;
       });
   return group_depth > 0 ? ncclSuccess : ncclInProgress;
@@ -231,6 +258,8 @@ ncclResult_t ncclCommDestroy(ncclComm_t communicator) {
 
 ncclResult_t ncclCommAbort(ncclComm_t communicator) {
   trace("nccl abort");
+  require(group_depth == 0, "an abort within a group is put off for ever");
+  release_streams();
   const auto held = lock();
   member_of(communicator).mail.close();
   member_of(communicator).aborted = true;

@@ -128,6 +128,13 @@ cudaError_t cudaMalloc(void** data, std::size_t bytes) {
   return *data != nullptr ? cudaSuccess : cudaErrorMemoryAllocation;
 }
 
+cudaError_t cudaMemGetInfo(std::size_t* unused, std::size_t* total) {
+  require_gpu();
+  *total = std::size_t{64} << 30U;
+  *unused = *total - allocated_bytes();
+  return cudaSuccess;
+}
+
 cudaError_t cudaFree(void* data) {
   free_device(data);
   return cudaSuccess;

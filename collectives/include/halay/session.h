@@ -33,6 +33,11 @@ class Session {
   /// The name and version of the MPI that halay runs on.
   static std::string mpi_library();
 
+  /// How this rank's data reaches the others, such as "shared memory and TCP".
+  std::string transport() const;
+  /// Internal. Empty unless this host has a faster network than the one in use.
+  std::string network_advice() const;
+
   /// Internal. MPI's own sum over all ranks, as a baseline. Collective.
   void mpi_allreduce(std::span<float> values) const;
 
@@ -43,6 +48,7 @@ class Session {
   std::unique_ptr<collectives::MpiRuntime> mpi_;
   std::unique_ptr<Communicator> world_;
   std::vector<int> local_ranks_;
+  bool shares_memory_ = false;
 };
 
 }  // namespace halay

@@ -50,6 +50,9 @@ Kernel compile(const ops::SumSquares& op, const Backend& backend);
 Kernel compile(const ops::ClipNorm& op, const Backend& backend);
 Kernel compile(const ops::SoftmaxCrossEntropy& op, const Backend& backend);
 
+/// Gpu::divide.
+void divide(BufferView values, double divisor, cudaStream_t stream);
+
 /// Adds `bias` along the last axis of `values`, unless it is left out.
 void add_bias(const ops::Operand& bias, const ops::Operand& values, const Frame& frame,
               cudaStream_t stream);

@@ -85,6 +85,18 @@ class CudaDevice final : public Gpu {
   std::string uuid() const override { return streams_.gpu().uuid; }
   void* stream(Queue queue) override { return streams_[queue]; }
 
+  void divide(BufferView values, double divisor, Queue queue) override {
+    cuda::divide(values, divisor, streams_[queue]);
+  }
+
+  std::int64_t used_bytes() const override {
+    streams_.gpu().select();
+    std::size_t unused = 0;
+    std::size_t total = 0;
+    check(cudaMemGetInfo(&unused, &total), "asking for the free memory");
+    return static_cast<std::int64_t>(total - unused);
+  }
+
   Buffer allocate(std::int64_t elements, DataType type) override {
     streams_.gpu().select();
     const std::int64_t bytes = std::max<std::int64_t>(elements * bytes_per_element(type), 1);

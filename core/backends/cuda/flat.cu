@@ -45,7 +45,24 @@ struct Transpose {
   }
 };
 
+template <class T>
+struct Divide {
+  T* values;
+  Widened<T> divisor;
+
+  HALAY_DEVICE void operator()(std::int64_t i) const {
+    values[i] = static_cast<T>(static_cast<Widened<T>>(values[i]) / divisor);
+  }
+};
+
 }  // namespace
+
+void divide(BufferView values, double divisor, cudaStream_t stream) {
+  visit_type(values.type, [&]<class T>(T /*zero*/) {
+    launch(values.elements, Divide<T>{values.as<T>().data(), static_cast<Widened<T>>(divisor)},
+           stream);
+  });
+}
 
 void run(const kernels::Flat& kernel, cudaStream_t stream) {
   std::visit(

@@ -1,9 +1,11 @@
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include "core/base/checksum.h"
 #include "core/base/files.h"
 #include "core/base/text.h"
+#include "core/comm/host_memory.h"
 #include "core/data/readers/readers.h"
 
 namespace halay::readers {
@@ -13,24 +15,43 @@ template <class T>
 class ArraySamples final : public Dataset {
  public:
   ArraySamples(std::vector<T> values, Shape sample, bool pixels)
-      : values_(std::move(values)), sample_(std::move(sample)), divisor_(pixels ? 255 : 1) {}
+      : own_(std::move(values)),
+        values_(own_),
+        sample_(std::move(sample)),
+        divisor_(pixels ? 255 : 1) {}
 
   std::int64_t size() const override { return std::ssize(values_) / element_count(sample_); }
   Shape sample_shape() const override { return sample_; }
   std::int64_t classes() const override { return 0; }
-  std::string fingerprint() const override {
-    return Checksum().add(std::as_bytes(std::span(values_))).text();
-  }
+  std::string fingerprint() const override { return Checksum().add(std::as_bytes(values_)).text(); }
 
   double read(std::int64_t index, std::span<float> sample) const override {
-    const auto own = std::span(values_).subspan(index * sample.size(), sample.size());
+    const auto own = values_.subspan(index * sample.size(), sample.size());
     std::transform(own.begin(), own.end(), sample.begin(),
                    [divisor = divisor_](T value) { return static_cast<float>(value) / divisor; });
     return 0;
   }
 
+  /// To share them only frees memory, so no limit applies.
+  void cache(Communicator& group, std::optional<std::int64_t> /*limit_bytes*/) const override {
+    if (std::exchange(cache_tried_, true)) return;
+    const HostMemory memory = share_on_host(group, std::ssize(std::as_bytes(values_)), {});
+    const std::span shared(reinterpret_cast<T*>(memory.data.get()), values_.size());
+    if (memory.sharers > 1 && memory.index == 0)
+      std::copy(values_.begin(), values_.end(), shared.begin());
+    group.barrier();
+    if (memory.sharers == 1) return;
+    shared_ = memory.data;
+    values_ = shared;
+    own_ = std::vector<T>();
+  }
+
  private:
-  std::vector<T> values_;
+  // `values_` lies in one of the other two.
+  mutable std::vector<T> own_;
+  mutable std::shared_ptr<std::byte> shared_;
+  mutable std::span<const T> values_;
+  mutable bool cache_tried_ = false;
   Shape sample_;
   float divisor_;
 };

@@ -57,7 +57,7 @@ void CsvRows::read_row() {
   cells_.clear();
   for (bool more = true; more;) {
     if (cells_.size() == kMostCells)
-      throw InputError(fmt::format("line {} has more than {} cells", line_, kMostCells));
+      throw TooManyCells(fmt::format("line {} has more than {} cells", line_, kMostCells));
     std::string& cell = cells_.emplace_back();
     rest_.remove_prefix(std::min(rest_.find_first_not_of(' '), rest_.size()));
     if (rest_.starts_with('"')) {

@@ -6,7 +6,14 @@
 #include <vector>
 
 // The syntax of CSV as spreadsheets write it. Errors are InputErrors without the file's name.
+#include "halay/base/errors.h"
+
 namespace halay::readers {
+
+class TooManyCells : public InputError {
+ public:
+  using InputError::InputError;
+};
 
 /// Splits text into rows of cells, each without its quotes and its outer spaces.
 class CsvRows {

@@ -1,11 +1,13 @@
 #include "core/data/readers/image_files.h"
 
 #include <algorithm>
+#include <atomic>
 #include <map>
 #include <utility>
 
 #include "core/base/checksum.h"
 #include "core/base/files.h"
+#include "core/base/in_threads.h"
 #include "core/base/log.h"
 #include "core/base/text.h"
 #include "core/comm/host_memory.h"
@@ -53,9 +55,8 @@ class ImageSamples final : public Dataset {
   }
 
   double read(std::int64_t index, std::span<float> sample) const override {
-    std::vector<std::uint8_t> fresh(cache_ ? 0 : elements_);
-    if (!cache_) decode(index, fresh);
-    const std::span pixels = cache_ ? place_in(cache_, index) : fresh;
+    std::vector<std::uint8_t> fresh;
+    const std::span pixels = pixels_of(index, fresh);
     std::transform(pixels.begin(), pixels.end(), sample.begin(),
                    [](std::uint8_t pixel) { return static_cast<float>(pixel) / 255; });
     return 0;
@@ -64,32 +65,50 @@ class ImageSamples final : public Dataset {
   void cache(Communicator& group, std::optional<std::int64_t> limit_bytes) const override {
     if (std::exchange(cache_tried_, true)) return;
     const std::int64_t bytes = size() * elements_;
-    const HostMemory memory = share_on_host(group, bytes, limit_bytes);
+    // A state for each image follows the pixels.
+    if (limit_bytes) *limit_bytes += size();
+    cache_ = share_on_host(group, bytes + size(), limit_bytes);
     if (group.rank() == 0) {
       log::info(fmt::format(
           "{} take {} MiB decoded, and are {}", counted(size(), "image"), divide_up(bytes, 1 << 20),
-          memory.data ? "cached once on each host" : "decoded ahead of each step"));
+          cache_.data ? "cached once on each host" : "decoded ahead of each step"));
     }
-    // In rounds, so that no rank waits long enough for another to seem lost.
-    constexpr std::int64_t kRoundImages = 2048;
-    for (std::int64_t first = 0; first < size(); first += kRoundImages) {
-      const Range share =
-          share_of(std::min(kRoundImages, size() - first), memory.sharers, memory.index);
-      run_together(group, [&] {
-        for (std::int64_t index = first + share.begin; memory.data && index < first + share.end;
-             ++index) {
-          decode(index, place_in(memory.data, index));
-        }
+  }
+
+  std::int64_t cached_bytes() const override { return cache_.data ? size() * elements_ : 0; }
+
+  void fill_cache(Communicator& group, int threads) const override {
+    if (std::exchange(cache_filled_, true)) return;
+    const Range own = share_of(cache_.data ? size() : 0, cache_.sharers, cache_.index);
+    run_together(group, [&] {
+      in_threads(own.size(), threads, [&](Range share) {
+        std::vector<std::uint8_t> fresh;
+        for (std::int64_t index = share.begin; index < share.end; ++index)
+          pixels_of(own.begin + index, fresh);
       });
-    }
-    cache_ = memory.data;
+    });
   }
 
  private:
-  std::span<std::uint8_t> place_in(const std::shared_ptr<std::byte>& memory,
-                                   std::int64_t index) const {
-    return {reinterpret_cast<std::uint8_t*>(memory.get()) + index * elements_,
-            static_cast<std::size_t>(elements_)};
+  enum class State : std::uint8_t { kEmpty, kFilling, kFull };
+
+  /// From the cache, or else decoded into `fresh`, and cached if no other thread or rank is at it.
+  std::span<const std::uint8_t> pixels_of(std::int64_t index,
+                                          std::vector<std::uint8_t>& fresh) const {
+    auto* const all = reinterpret_cast<std::uint8_t*>(cache_.data.get());
+    const auto state = [&] {
+      return std::atomic_ref(reinterpret_cast<State*>(all + size() * elements_)[index]);
+    };
+    if (all != nullptr && state().load() == State::kFull)
+      return {all + index * elements_, static_cast<std::size_t>(elements_)};
+    fresh.resize(elements_);
+    decode(index, fresh);
+    if (State empty = State::kEmpty;
+        all != nullptr && state().compare_exchange_strong(empty, State::kFilling)) {
+      std::copy(fresh.begin(), fresh.end(), all + index * elements_);
+      state().store(State::kFull);
+    }
+    return fresh;
   }
 
   void decode(std::int64_t index, std::span<std::uint8_t> pixels) const {
@@ -101,7 +120,8 @@ class ImageSamples final : public Dataset {
   Shape shape_;
   std::int64_t elements_;
   mutable bool cache_tried_ = false;
-  mutable std::shared_ptr<std::byte> cache_;
+  mutable bool cache_filled_ = false;
+  mutable HostMemory cache_;
 };
 
 }  // namespace

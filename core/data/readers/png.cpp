@@ -27,12 +27,16 @@ class PngDecoder {
       throw InputError("the image is cut off or damaged: " + cause_);
     png_set_read_fn(png_, this, read);
     png_read_info(png_, info_);
+    const std::uint64_t stored_bytes =
+        std::uint64_t{png_get_rowbytes(png_, info_)} * png_get_image_height(png_, info_);
     // No gamma correction: the stored values are the data.
     png_set_expand(png_);
     png_set_scale_16(png_);
     png_set_strip_alpha(png_);
     const int passes = png_set_interlace_handling(png_);
     png_read_update_info(png_, info_);
+    // Deflate packs at most 1032 bytes into one, so a smaller file cannot hold what it claims.
+    if (stored_bytes / 1032 > unread_.size()) png_error(png_, "the file ends early");
     image_.allocate(png_get_image_height(png_, info_), png_get_image_width(png_, info_),
                     png_get_channels(png_, info_));
     for (std::int64_t row = 0; row < passes * image_.shape[0]; ++row) {

@@ -11,12 +11,6 @@
 namespace halay::readers {
 namespace {
 
-std::string first_bytes(const Path& path) {
-  std::string bytes(512, '\0');
-  bytes.resize(File::open_to_read(path).read(std::as_writable_bytes(std::span(bytes))));
-  return bytes;
-}
-
 RawData read_content(std::string bytes, const Path& path, const Request& request) {
   if (bytes.starts_with("\x93NUMPY"))
     return read_arrays({{path.filename().string(), std::move(bytes)}}, path.parent_path(), request);
@@ -71,7 +65,7 @@ RawData read_by_content(const Path& path, const Request& request) {
   if (!std::filesystem::is_regular_file(status))
     reject_file(path, "is neither a file nor a folder");
 
-  const std::string start = first_bytes(path);
+  const std::string start = first_bytes(path, 512);
   if (is_archive(start)) return read_packed(path, request);
   if (is_image(start)) return read_one_image(path, request);
   if (lower_case(path.extension().string()) == ".txt" &&
@@ -82,10 +76,18 @@ RawData read_by_content(const Path& path, const Request& request) {
   return read_content(read_file(path, kLargestFileBytes), path, request);
 }
 
+RawData read_within_memory(const Path& path, const Request& request) {
+  try {
+    return read_by_content(path, request);
+  } catch (const std::bad_alloc&) {
+    reject_too_large(path);
+  }
+}
+
 }  // namespace
 
 RawData read_any(const Path& path, const Request& request) {
-  RawData data = read_by_content(path, request);
+  RawData data = read_within_memory(path, request);
   const RawSplit& split = data.train ? *data.train : data.test.value();
   if (request.options.input == InputKind::kWords &&
       (data.schema.class_names.empty() || split.samples->sample_shape().size() != 1)) {

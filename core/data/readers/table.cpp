@@ -1,6 +1,9 @@
+#include <spdlog/fmt/ranges.h>
+
 #include <algorithm>
 #include <set>
 
+#include "core/base/environment.h"
 #include "core/base/files.h"
 #include "core/base/log.h"
 #include "core/base/text.h"
@@ -46,12 +49,21 @@ CsvRows find_header(std::string_view text, const std::string& column) {
         }
         first = first && width < 2;
       }
+    } catch (const TooManyCells&) {
+      if (!best_score.first) throw;
     } catch (
         const InputError&) {  // Another delimiter's quotes, or a mistake that reading will name.
     }
   }
   if (!best) throw InputError("has no header row");
   return *best;
+}
+
+/// A vector grows by copying itself. Past its limit, a control group would have the process killed
+/// without a word.
+void require_room_to_grow(std::span<const float> values, std::span<const std::int64_t> lines) {
+  const auto bytes = static_cast<std::int64_t>(values.size_bytes() + 2 * lines.size_bytes());
+  if (bytes > 16 << 20 && bytes > free_memory_bytes()) throw std::bad_alloc();
 }
 
 class Table {
@@ -75,6 +87,7 @@ class Table {
     std::map<std::string, std::size_t> places;
     while (rows_.next()) {
       check_width();
+      if (values.size() + features_.size() > values.capacity()) require_room_to_grow(values, lines);
       lines.push_back(rows_.line());
       for (const std::size_t column : features_)
         values.push_back(static_cast<float>(number_in(column)));
@@ -117,8 +130,11 @@ class Table {
       for (const std::string& cell :
            std::span(header_).first(std::min<std::size_t>(header_.size(), 6)))
         found += ' ' + quoted_start(cell);
-      throw InputError(fmt::format("has no column {}{}; line {} begins{}", quoted_start(name), hint,
-                                   rows_.line(), found));
+      throw InputError(fmt::format(
+          "has no column {}{}; line {} begins{}{}", quoted_start(name), hint, rows_.line(), found,
+          header_.size() > 1 && rows_.line() == 1
+              ? ""
+              : fmt::format("; the header must be among the first {} rows", kRowsToSearch)));
     };
     if (needs_label) label_column_ = take(label_, " (--label names the target)");
     unused.erase(key_of(label_));
@@ -130,7 +146,14 @@ class Table {
         features_.push_back(take(name, ", which the model takes"));
       return;
     }
-    for (const std::string& name : options_.drop_columns) take(name, " to drop");
+    for (std::span names(options_.drop_columns); !names.empty();) {
+      // The flag's commas also cut a name that has some.
+      std::size_t parts = names.size();
+      const auto name = [&] { return fmt::to_string(fmt::join(names.first(parts), ",")); };
+      while (parts > 1 && !unused.contains(key_of(name()))) --parts;
+      take(name(), " to drop");
+      names = names.subspan(parts);
+    }
     for (const auto& entry : unused) features_.push_back(entry.second);
     std::sort(features_.begin(), features_.end());
     if (features_.empty()) throw InputError("has no column beside its label");

@@ -1,8 +1,7 @@
 #include <algorithm>
 
-#include "core/base/files.h"
+#include "core/base/atomic_file.h"
 #include "halay/base/errors.h"
-#include "halay/comm/agreement.h"
 #include "launcher/cli/command.h"
 #include "launcher/cli/job_flags.h"
 #include "launcher/cli/report/page.h"
@@ -47,11 +46,7 @@ Path write_report(const Flags& flags) {
   return out;
 }
 
-void run_report(const std::shared_ptr<Session>& session, const Flags& flags) {
-  Path out;
-  run_on_root(session->world(), [&] { out = write_report(flags); });
-  print_result(session->world(), out.string());
-}
+void run_report(const Flags& flags) { print_result(write_report(flags).string()); }
 
 }  // namespace
 
@@ -68,7 +63,7 @@ Command report_command() {
     halay report --out compared.html runs/first runs/sgd
 )",
       .takes_operands = true,
-      .run = run_report};
+      .run_alone = run_report};
 }
 
 }  // namespace halay::cli

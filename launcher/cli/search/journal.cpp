@@ -2,13 +2,12 @@
 
 #include <sstream>
 
+#include "core/base/atomic_file.h"
 #include "core/base/checksum.h"
-#include "core/base/files.h"
 #include "core/base/json.h"
 #include "core/base/log.h"
 #include "core/base/text.h"
 #include "core/data/safetensors.h"
-#include "core/train/run_folder.h"
 #include "halay/base/errors.h"
 
 namespace halay::cli {
@@ -62,9 +61,12 @@ void Journal::claim(const json& identity) {
     if (!recorded && fs::exists(folder_ / name))
       reject_file(folder_, fmt::format("holds {}, but no search; choose another --out", name));
   }
+  require_jobs_own_folder(folder_, recorded);
   make_folder(folder_);
-  lock_ = lock_folder(folder_);
-  if (recorded) return require_same_search(folder_ / kRecordName, identity);
+  lock_.emplace(folder_);
+  if (recorded) require_same_search(folder_ / kRecordName, identity);
+  claim_folder(folder_);
+  if (recorded) return report_resumed(folder_);
   replace_file(folder_ / kRecordName,
                json_text(json{{"format", kFormatVersion}, {"settings", identity}}, 2) + '\n');
 }
@@ -107,12 +109,14 @@ const UnitResult* Journal::find(const Unit& unit) const {
 }
 
 void Journal::record(const Unit& unit, const UnitResult& result, const std::string& state) {
+  lock_->require_held();
   if (!state.empty()) {
     make_folder(state_path(unit).parent_path());
     replace_file(state_path(unit), state);
   }
   lines_->write(json_text(json{{"unit", key_of(unit)}, {"result", result}}) + '\n');
   lines_->sync();
+  report_saved(folder_);
   results_[json_text(key_of(unit))] = result;
 }
 

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "core/base/files.h"
+#include "core/base/folder_lock.h"
 #include "launcher/cli/search/unit.h"
 
 namespace halay::cli {
@@ -36,7 +36,7 @@ class Journal {
 
   Path folder_;
   std::vector<nlohmann::json> trials_;
-  std::optional<File> lock_;
+  std::optional<FolderLock> lock_;
   std::optional<File> lines_;
   std::map<std::string, UnitResult> results_;
 };

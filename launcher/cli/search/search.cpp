@@ -1,9 +1,10 @@
+#include "core/base/atomic_file.h"
 #include "core/base/checksum.h"
-#include "core/base/files.h"
 #include "core/base/log.h"
 #include "core/base/text.h"
 #include "halay/comm/agreement.h"
 #include "halay/models/model_file.h"
+#include "halay/train/stop_signals.h"
 #include "launcher/cli/command.h"
 #include "launcher/cli/config_file.h"
 #include "launcher/cli/job_flags.h"
@@ -45,6 +46,7 @@ class Search {
   Flags run() {
     group_ = job_->world().split(world_.rank() / ranks_per_trial_, 0);
     prepare();
+    catch_stop_signals();
     dispatch({.world = world_,
               .ranks_per_trial = ranks_per_trial_,
               .runner = *runner_,

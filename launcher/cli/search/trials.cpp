@@ -55,6 +55,7 @@ const DataSplits& TrialRunner::data_for(const Trial& trial, Communicator& ranks)
   const auto mib = trial.flags.get<std::int64_t>("cache-mib");
   const std::int64_t limit = mib ? *mib << 20 : free_memory_bytes() / 2;
   data.train->cache(ranks, limit / divide_up(job_.local_size(), ranks.size()));
+  data.train->fill_cache(ranks, job_.threads());
   return data_.emplace_back(key, std::move(data)).second;
 }
 

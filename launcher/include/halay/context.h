@@ -11,7 +11,7 @@ namespace halay {
 /// A rank's place in its job: the other ranks, and its own device. It outlives whatever uses them.
 class Context {
  public:
-  /// Picks this rank's device and logs each rank's. Collective.
+  /// Binds this rank to its cores, picks its device, and logs each rank's. Collective.
   Context(std::shared_ptr<Session> session, const JobOptions& options);
 
   int rank() const { return world().rank(); }
@@ -24,6 +24,10 @@ class Context {
   Device& device() const { return *device_; }
   /// The host threads that this rank may keep busy.
   int threads() const { return threads_; }
+  /// The physical cores that it is bound to, each by its lowest hardware thread.
+  const std::vector<int>& cores() const { return cores_; }
+  /// Internal. What wastes this host's cores, if anything.
+  const std::string& core_advice() const { return advice_; }
 
   /// Every rank calls it last. If one ends without it, the launcher ends the job as failed.
   void close();
@@ -33,6 +37,8 @@ class Context {
   std::unique_ptr<Device> device_;
   std::unique_ptr<Communicator> gpu_world_;
   int threads_ = 1;
+  std::vector<int> cores_;
+  std::string advice_;
 };
 
 /// Joins the job that started this process, or makes a job of one rank. Collective.

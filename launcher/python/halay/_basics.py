@@ -7,6 +7,7 @@ from typing import Any
 
 from halay import _native
 from halay._job import check_ranks, current_job, process
+from halay._lineage import lineage
 from halay._objects import allgather_object
 from halay._process_set import ProcessSet, global_process_set, is_mpi_comm, world_ranks_of
 from halay._settings import read_settings
@@ -22,7 +23,7 @@ def init(
     communicator, that it belongs to. Process sets can always be added later, so "dynamic" changes
     nothing.
     """
-    if process.job:
+    if process.job or lineage.is_worker():
         return
     if isinstance(process_sets, str) and process_sets.lower() != "dynamic":
         raise ValueError(f'process_sets takes a list of them or "dynamic", not {process_sets!r}')
@@ -45,23 +46,25 @@ def shutdown() -> None:
 
 
 def is_initialized() -> bool:
-    return process.job is not None
+    return process.job is not None or lineage.inherited is not None
 
 
 def rank() -> int:
-    return current_job().rank
+    return (lineage.inherited or current_job()).rank
 
 
 def size() -> int:
-    return len(current_job().hosts)
+    return lineage.inherited.size if lineage.inherited else len(current_job().hosts)
 
 
 def local_rank() -> int:
     """This rank's place among those of its host."""
-    return current_job().local_rank
+    return (lineage.inherited or current_job()).local_rank
 
 
 def local_size() -> int:
+    if lineage.inherited:
+        return lineage.inherited.local_size
     job = current_job()
     return job.hosts.count(job.hosts[job.rank])
 
@@ -159,8 +162,9 @@ def _never(verbose: bool = False) -> bool:
     return False
 
 
-def nccl_built(verbose: bool = False) -> bool:
-    return _native.nccl_built
+def nccl_built(verbose: bool = False) -> int:
+    """NCCL's version as a number, such as 22809, or 0."""
+    return _native.nccl_version
 
 
 def cuda_built(verbose: bool = False) -> bool:

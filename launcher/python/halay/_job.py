@@ -1,13 +1,23 @@
 """This process's place in the job, from `init` to its exit."""
 
 import atexit
+import contextlib
 import itertools
 import os
+import signal
 import sys
-from collections.abc import Callable
+import threading
+from pathlib import Path
 
 from halay import _native
-from halay._process_set import NOT_INITIALIZED, Membership, ProcessSet, global_process_set
+from halay._lineage import Place, lineage
+from halay._process_set import (
+    NOT_INITIALIZED,
+    Membership,
+    ProcessSet,
+    global_process_set,
+    registered,
+)
 from halay._settings import Settings
 from halay._timeline import Timeline
 
@@ -30,18 +40,18 @@ class Job:
         group = _part_of(world, world_ranks)
         if group is None:
             raise ValueError(f"rank {world.rank} is not among init's ranks {world_ranks}")
-        self._group = group
+        self.group = group
         self.world_ranks = world_ranks
         self.settings = settings
         self.rank = group.rank
         self.hosts = [group.host_of(rank) for rank in range(group.size)]
         self.local_rank = self.hosts[: self.rank].count(self.hosts[self.rank])
-        self.process_sets: dict[int, ProcessSet] = {}
+        self.process_sets = registered
         self.timeline: Timeline | None = None
 
     def open_channel(self, ranks: list[int]) -> _native.Channel | None:
         """Collective over the whole job."""
-        part = _part_of(self._group, ranks)
+        part = _part_of(self.group, ranks)
         if part is None:
             return None
         names = [f"rank {rank} on {self.hosts[rank]}" for rank in ranks]
@@ -74,13 +84,37 @@ class Job:
         self.timeline = None
 
 
+def _limit_pytorchs_threads(threads: int) -> None:
+    """PyTorch has counted the cores before this rank was bound to its part of them."""
+    torch = sys.modules.get("torch")
+    if torch is None or "OMP_NUM_THREADS" in os.environ:
+        return
+    # An OpenMP that binds has let it see only one core.
+    is_misled = any(name in os.environ for name in ("OMP_PROC_BIND", "OMP_PLACES"))
+    torch.set_num_threads(threads if is_misled else min(threads, torch.get_num_threads()))
+
+
+def _interrupt_on_stop_request() -> None:
+    """`halay run` passes Ctrl-C on as SIGUSR1, which would kill a script without a word."""
+
+    def interrupt(*_: object) -> None:
+        signal.signal(signal.SIGUSR1, signal.SIG_IGN)  # The request is repeated.
+        _native.report_interrupt()
+        raise KeyboardInterrupt
+
+    is_free = signal.getsignal(signal.SIGUSR1) == signal.SIG_DFL
+    is_main = threading.current_thread() is threading.main_thread()
+    if "HALAY_JOB_ID" in os.environ and is_free and is_main:
+        signal.signal(signal.SIGUSR1, interrupt)
+
+
 class Process:
     """MPI starts once, and so outlives `shutdown`."""
 
     def __init__(self) -> None:
         self.job: Job | None = None
-        #: Called once all ranks have come to an orderly end.
-        self.epilogues: list[Callable[[], None]] = []
+        #: Files, and then their folders, to remove once all ranks have ended well.
+        self.leftovers: list[Path] = []
         self._session: _native.Session | None = None
         #: Between jobs: where ranks wait for each other without a deadline, as long as all live.
         self._lobby: _native.Channel | None = None
@@ -97,23 +131,28 @@ class Process:
             self._id = os.getpid()
             _native.keep_for_ever(self._session)
             atexit.register(self._exit)
+            _limit_pytorchs_threads(self._session.place())
+            _interrupt_on_stop_request()
         self._leave_lobby()
         world = self._session.world
         world_ranks = world_ranks or list(range(world.size))
         check_ranks(world_ranks, world.size)
         self.job = Job(world, world_ranks, settings)
         self.job.register(global_process_set, list(range(len(world_ranks))))
-        return self.job
-
-    def end(self, for_good: bool = False) -> None:
         job = self.job
-        if job is None:
+        local_size = job.hosts.count(job.hosts[job.rank])
+        lineage.publish(Place(job.rank, len(job.hosts), job.local_rank, local_size))
+        return job
+
+    def end(self) -> None:
+        job = self.job
+        if job is None or lineage.inherited:
             return
         job.stop_timeline()
         job.release(list(job.process_sets))
         self.job = None
         # A script that uses mpi4py may end MPI next, and then nothing must be using it.
-        if not for_good and "mpi4py.MPI" not in sys.modules:
+        if "mpi4py.MPI" not in sys.modules:
             self._lobby = job.open_channel(list(range(len(job.hosts))))
 
     def _leave_lobby(self) -> None:
@@ -122,30 +161,43 @@ class Process:
         self._lobby = None
 
     def _exit(self) -> None:
-        # After an uncaught exception it does not wait: the launcher then ends the other ranks.
-        # A prompt and pytest leave the same trace of one, but go on.
-        crashed = hasattr(sys, "last_value") and not (
-            hasattr(sys, "ps1") or "pytest" in sys.modules
-        )
+        sets = self.job.process_sets.values() if self.job else []
+        channels = [each._membership.channel for each in sets if each._membership]
+        channels += [self._lobby] if self._lobby else []
+        # Their destructors would wait for the other ranks.
+        _native.keep_for_ever([self.job, channels])
+        if os.getpid() != self._id or self._session is None:
+            return
+        if self.job:
+            self.job.stop_timeline()
+        # A prompt and pytest leave the same trace of an exception, but go on.
+        error = None if hasattr(sys, "ps1") or "pytest" in sys.modules else _uncaught()
         mpi4py = sys.modules.get("mpi4py.MPI")
-        has_ended = mpi4py is not None and mpi4py.Is_finalized()
-        try:
-            if os.getpid() == self._id and not crashed and not has_ended and self._session:
-                self.end(for_good=True)
-                self._leave_lobby()
-                self._session.close()
-                for epilogue in self.epilogues:
-                    epilogue()
-        finally:
-            # Their destructors would wait for the other ranks.
-            sets = self.job.process_sets.values() if self.job else []
-            _native.keep_for_ever([self.job, self._lobby, *(each._membership for each in sets)])
+        if mpi4py is None and not isinstance(error, KeyboardInterrupt):
+            silence = self.job.settings.silence if self.job else 0.0
+            group, leftovers = self.job.group if self.job else None, list(map(str, self.leftovers))
+            _native.close_at_exit(self._session, channels, group, silence, leftovers)
+        elif not isinstance(error, Exception) and not (mpi4py and mpi4py.Is_finalized()):
+            # mpi4py ends MPI before the status is known. After an interrupt Python ends by a
+            # signal, which must not cut short what other ranks do about theirs.
+            self.end()
+            self._leave_lobby()
+            self._session.close()
+            for path in self.leftovers if error is None else ():
+                with contextlib.suppress(OSError):
+                    path.rmdir() if path.is_dir() else path.unlink()
+
+
+def _uncaught() -> BaseException | None:
+    return getattr(sys, "last_value", None)
 
 
 process = Process()
 
 
 def current_job() -> Job:
+    if process.job is None:
+        lineage.require_rank()
     if process.job is None:
         raise ValueError(NOT_INITIALIZED)
     return process.job

@@ -161,11 +161,11 @@ def barrier(process_set: ProcessSet = global_process_set) -> None:
 def join(device: int = -1) -> int:
     """Gives zeros to the other ranks' allreduces until all have joined; returns the last to do so.
 
-    `device` is the GPU for those zeros; by default the one in use, or else that of the local rank.
+    `device` is the GPU for those zeros, if any are needed there and this rank has used none yet.
     """
     member = membership_in(global_process_set)
     if device >= 0:
-        member.channel.stream(device)
+        member.channel.prefer_gpu(device)
     outcome = member.channel.join().wait()
     if outcome.failure:
         raise _native.HorovodInternalError(outcome.failure)

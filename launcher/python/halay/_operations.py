@@ -119,8 +119,10 @@ def reducescatter(
     member: Membership, tensors: Sequence[Any], name: str | None, reduction: Reduction, wrap: Wrap
 ) -> Pending:
     kit = kit_of_all(tensors)
-    if reduction.op == ReduceOp.Adasum or any(tensor.ndim == 0 for tensor in tensors):
-        raise ValueError("reducescatter takes neither Adasum nor a scalar")
+    if reduction.op == ReduceOp.Adasum:
+        raise _native.HorovodInternalError("reducescatter does not take Adasum")
+    if any(tensor.ndim == 0 for tensor in tensors):
+        raise ValueError("reducescatter cannot split a scalar")
     works = [kit.dense(tensor, True) for tensor in tensors]
     op, postscale = reduction.native({kit.nature(work) for work in works}, member.size)
     shares = [

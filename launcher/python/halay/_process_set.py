@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from halay import _native
+from halay._lineage import lineage
 
 NOT_INITIALIZED = "halay has not been initialized; use hvd.init()"
 
@@ -31,7 +32,8 @@ class Membership:
         self.rank = rank
         self.ranks = ranks
         self.size = len(ranks)
-        self.optimizers = itertools.count()
+        #: What halay.torch keeps for this set's optimizers.
+        self.rounds: Any = None
         self._unnamed: dict[str, itertools.count[int]] = collections.defaultdict(itertools.count)
 
     def name(self, kind: str, given: str | None) -> str:
@@ -83,11 +85,22 @@ class ProcessSet:
     def __deepcopy__(self, memo: object) -> "ProcessSet":
         return self
 
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        return "global_process_set" if self is global_process_set else (_unpickled, (self.ranks,))
 
+
+def _unpickled(ranks: list[int]) -> ProcessSet:
+    """The registered set of these ranks, if there is one."""
+    return next((each for each in registered.values() if each.ranks == ranks), ProcessSet(ranks))
+
+
+#: By their ids.
+registered: dict[int, ProcessSet] = {}
 global_process_set = ProcessSet([])
 
 
 def membership_in(process_set: ProcessSet) -> Membership:
+    lineage.require_rank()
     if process_set._membership is not None:
         return process_set._membership
     if global_process_set._membership is None:

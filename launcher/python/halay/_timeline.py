@@ -12,6 +12,12 @@ class Timeline:
     """Has a track for each name. Viewers also open it if the job dies before `close`."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
+        if Path(path).is_file():
+            with Path(path).open("rb") as earlier:
+                start = b"".join(earlier.read(64).split())
+            # halay's, or Horovod's.
+            if start and not start.startswith((b'[{"ph":', b'[{"name":"process_name"')):
+                raise ValueError(f"{path} is no timeline, and would be overwritten")
         self._file = Path(path).open("w", buffering=1)  # noqa: SIM115
         self._file.write('[{"ph":"M","name":"process_name","pid":0,"args":{"name":"rank 0"}}\n')
         self._start = _native.now()

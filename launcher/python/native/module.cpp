@@ -7,11 +7,16 @@
 #include <nanobind/stl/unique_ptr.h>
 #include <nanobind/stl/vector.h>
 
+#include "core/base/checksum.h"
 #include "core/base/log.h"
+#include "core/base/text.h"
 #include "core/base/trace.h"
+#include "core/comm/placement.h"
 #include "halay/base/errors.h"
+#include "halay/comm/agreement.h"
 #include "halay/session.h"
 #include "launcher/python/native/channel.h"
+#include "launcher/python/native/process.h"
 
 namespace halay::python {
 namespace {
@@ -43,6 +48,24 @@ void bind_enums(const nb::module_& module) {
       .value("over_hosts", Notice::Adasum::kOverHosts);
 }
 
+int place(const Session& session) {
+  Communicator& world = session.world();
+  const Placement placement = place_rank(world, session.local_ranks(), 0);
+  if (world.size() > 1)
+    log_placements(world, counted(placement.threads, "thread"), placement.cores,
+                   session.transport());
+  warn_once(world, placement.advice);
+  warn_once(world, session.network_advice());
+  return placement.threads;
+}
+
+std::uint64_t checksum_of(const std::vector<Array>& arrays) {
+  Checksum sum;
+  for (const Array& array : arrays)
+    sum.add({static_cast<const std::byte*>(array.data()), array.nbytes()});
+  return sum.value();
+}
+
 void bind_groups(const nb::module_& module) {
   nb::class_<Communicator>(module, "Group")
       .def_prop_ro("rank", &Communicator::rank)
@@ -54,6 +77,7 @@ void bind_groups(const nb::module_& module) {
           "__init__", [](Session* self, double timeout) { new (self) Session(Seconds(timeout)); },
           WithoutGil())
       .def_prop_ro("world", &Session::world)
+      .def("place", &place, WithoutGil())
       .def("close", &Session::close, WithoutGil());
 }
 
@@ -90,6 +114,7 @@ void bind_operations(const nb::module_& module) {
            })
       .def("join", announce(Notice::Type::kJoin))
       .def("leave", announce(Notice::Type::kLeave))
+      .def("prefer_gpu", &Negotiator::prefer_gpu)
       .def("stream", &landing_stream);
 }
 
@@ -115,10 +140,13 @@ NB_MODULE(_native, module) {      // NOLINT(performance-unnecessary-value-param)
   bind_enums(module);
   bind_groups(module);
   bind_operations(module);
+  bind_process(module);
+  module.def("checksum", &checksum_of);
   module.def("now", &halay::trace::now);
+  module.def("info", [](const std::string& message) { halay::log::info(message); });
   module.def("warn", [](const std::string& message) { halay::log::alert(message); });
   module.def("fail", [](const std::string& message) { halay::log::error(message); });
   module.def("keep_for_ever", [](nanobind::handle object) { object.inc_ref(); });
   module.attr("cuda_built") = HALAY_CUDA_BUILT != 0;
-  module.attr("nccl_built") = HALAY_NCCL_BUILT != 0;
+  module.attr("nccl_version") = HALAY_NCCL_VERSION;
 }

@@ -100,6 +100,14 @@ gathered = [rank for rank in range(SIZE) for _ in range(rank + 1)]
 assert hvd.allgather(on_gpu([RANK] * (RANK + 1))).tolist() == gathered
 dealt = hvd.alltoall(on_gpu([10 * RANK + peer for peer in range(SIZE)]))
 assert dealt.tolist() == [10 * peer + RANK for peer in range(SIZE)]
+# Sets that share ranks, with their operations submitted in another order on each.
+sets = [hvd.add_process_set(ranks) for ranks in ([0, 1], [1, 2], [0, 2])] + [hvd.global_process_set]
+for _ in range(10):
+    arrays = [(each, on_gpu([1])) for each in sets if each.included()]
+    arrays = arrays[RANK:] + arrays[:RANK]
+    for handle in [hvd.allreduce_async_(a, op=hvd.Sum, process_set=each) for each, a in arrays]:
+        hvd.synchronize(handle)
+    assert all(array.tolist() == [each.size()] for each, array in arrays)
 if RANK > 0:
     assert hvd.allreduce_(on_gpu([1]), op=hvd.Sum).tolist() == [SIZE - 1]
 hvd.join()

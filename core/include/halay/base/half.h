@@ -11,7 +11,7 @@ class Float16 {
  public:
   Float16() = default;
 
-  explicit Float16(float value) {
+  constexpr explicit Float16(float value) {
     const std::uint32_t all = std::bit_cast<std::uint32_t>(value);
     const std::uint32_t magnitude = all & 0x7FFFFFFFU;
     const std::uint32_t normal = (magnitude - kBiasGap + 0xFFFU + (magnitude >> 13U & 1U)) >> 13U;
@@ -24,7 +24,7 @@ class Float16 {
                                        (all >> 16U & 0x8000U));
   }
 
-  explicit operator float() const {
+  constexpr explicit operator float() const {
     const std::uint32_t magnitude = bits_ & 0x7FFFU;
     const std::uint32_t normal =
         (magnitude << 13U) + (magnitude >= 0x7C00U ? 2 * kBiasGap : kBiasGap);
@@ -37,7 +37,7 @@ class Float16 {
  private:
   static constexpr std::uint32_t kBiasGap = (127U - 15U) << 23U;
 
-  static std::uint32_t pick(bool first, std::uint32_t left, std::uint32_t right) {
+  static constexpr std::uint32_t pick(bool first, std::uint32_t left, std::uint32_t right) {
     return right ^ ((left ^ right) & (0U - static_cast<std::uint32_t>(first)));
   }
 
@@ -48,14 +48,16 @@ class Bfloat16 {
  public:
   Bfloat16() = default;
 
-  explicit Bfloat16(float value) {
+  constexpr explicit Bfloat16(float value) {
     const std::uint32_t all = std::bit_cast<std::uint32_t>(value);
     const bool not_a_number = (all & 0x7FFFFFFFU) > 0x7F800000U;
     bits_ = static_cast<std::uint16_t>(
         (not_a_number ? 0x7FC00000U : all + 0x7FFFU + (all >> 16U & 1U)) >> 16U);
   }
 
-  explicit operator float() const { return std::bit_cast<float>(std::uint32_t{bits_} << 16U); }
+  constexpr explicit operator float() const {
+    return std::bit_cast<float>(std::uint32_t{bits_} << 16U);
+  }
 
  private:
   std::uint16_t bits_;

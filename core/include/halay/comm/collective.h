@@ -53,6 +53,9 @@ struct Collective {
 
   bool reduces() const { return kind == Kind::kAllreduce || kind == Kind::kReduceScatter; }
 
+  /// Whether it is an average whose sum may be too large for the buffer's type.
+  bool may_overflow_on_the_way() const;
+
   /// Each rank's part of the buffer. A broadcast's root has all of it.
   std::vector<Range> shards(int ranks) const;
 

@@ -61,6 +61,9 @@ class Communicator {
   /// it is alive. Returns the state before.
   virtual bool set_excused(bool excused) = 0;
 
+  /// Internal. Whether a second thread may use a group from `split` while this one is in use.
+  virtual bool allows_threads() const { return false; }
+
   /// For later collectives on host memory. The same on all ranks.
   virtual void set_algorithm(Algorithm algorithm) = 0;
 

@@ -31,9 +31,15 @@ class Dataset {
   virtual std::string fingerprint() const;
   /// What a user knows a sample by. By default, its index.
   virtual std::string name_of(std::int64_t index) const { return std::to_string(index); }
-  /// Decodes ahead what is slow to read, if it fits in `limit_bytes` on each host; by default, in
-  /// half of the free memory. Optional, and collective.
+  /// Keeps one copy for the ranks of a host, and with it what is slow to decode, if that fits in
+  /// `limit_bytes`; by default, in half of the free memory. Call it before any `read` is under way.
+  /// Optional, and collective.
   virtual void cache(Communicator& /*group*/, std::optional<std::int64_t> /*limit_bytes*/) const {}
+  /// Internal. How much of that limit it has taken.
+  virtual std::int64_t cached_bytes() const { return 0; }
+  /// Internal. Fills the cache now and not on first use, which finds a damaged file early.
+  /// Collective.
+  virtual void fill_cache(Communicator& /*group*/, int /*threads*/) const {}
 };
 
 using DatasetPointer = std::shared_ptr<const Dataset>;
@@ -53,6 +59,10 @@ class DatasetAdapter : public Dataset {
   std::string name_of(std::int64_t index) const override { return inner_->name_of(index); }
   void cache(Communicator& group, std::optional<std::int64_t> limit_bytes) const override {
     inner_->cache(group, limit_bytes);
+  }
+  std::int64_t cached_bytes() const override { return inner_->cached_bytes(); }
+  void fill_cache(Communicator& group, int threads) const override {
+    inner_->fill_cache(group, threads);
   }
 
  protected:

@@ -1,5 +1,8 @@
 #pragma once
 
+#include <functional>
+#include <optional>
+
 #include "halay/data/loader.h"
 #include "halay/graph/model.h"
 #include "halay/graph/score.h"
@@ -22,6 +25,8 @@ class Evaluator {
 
   /// Collective. Every rank gets the whole score.
   Score evaluate();
+  /// The same, but gives up once `should_stop` is true on any rank.
+  std::optional<Score> evaluate_unless(const std::function<bool()>& should_stop);
 
   /// Of the latest evaluation: at label x outputs + prediction, how often the two came together.
   /// Empty unless the model tells up to `kConfusionClassLimit` classes apart.

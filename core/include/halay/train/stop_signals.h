@@ -6,6 +6,10 @@ namespace halay {
 /// `stop_requested`, after which the program is to save and stop. Ctrl-C tells the user so.
 void catch_stop_signals();
 
+/// Makes the same signals end the process at once with status 75. That suits the time before
+/// `catch_stop_signals`, in which reading may take long and there is nothing to save.
+void exit_on_stop_signals();
+
 /// On this rank. Others see a signal at another step, or never, so they must agree before they
 /// stop.
 bool stop_requested();

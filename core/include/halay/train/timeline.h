@@ -13,7 +13,7 @@ class File;
 /// Perfetto opens. Only rank 0 writes. The group outlives it.
 class Timeline {
  public:
-  /// Collective. Throws InputError if `path` cannot be written.
+  /// Collective. Throws InputError if `path` cannot be written, or holds anything but a timeline.
   Timeline(Path path, Communicator& group);
   Timeline(const Timeline&) = delete;
   Timeline& operator=(const Timeline&) = delete;
@@ -29,6 +29,8 @@ class Timeline {
   Communicator& group_;
   std::int64_t start_nanoseconds_ = 0;
   std::unique_ptr<File> file_;
+  /// A pipe cannot be rewritten, so it is whole only at the end.
+  bool is_stream_ = false;
   /// Where the closing bracket stands.
   std::uintmax_t end_ = 0;
 };

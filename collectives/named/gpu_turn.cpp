@@ -1,0 +1,26 @@
+#include "collectives/named/gpu_turn.h"
+
+#include <array>
+
+namespace halay::collectives {
+
+std::unique_lock<std::mutex> take_gpu_turn(Communicator& group) {
+  static auto* const turn = new std::mutex;  // Threads may outlive static objects.
+  std::unique_lock held(*turn, std::try_to_lock);
+  for (;;) {
+    std::array<std::int32_t, 1> first_without{held ? group.size() : group.rank()};
+    group.allreduce(view_of(first_without), ReduceOp::kMin);
+    if (first_without[0] == group.size()) return held;
+    // A group waits only while it holds lower ranks' turns, so no two groups wait for each other.
+    // Each pass therefore gains a rank.
+    if (group.rank() > first_without[0] && held) held.unlock();
+    if (group.rank() == first_without[0]) {
+      const Excuse excuse(group);
+      held.lock();
+    }
+    group.barrier();
+    if (!held) (void)held.try_lock();
+  }
+}
+
+}  // namespace halay::collectives

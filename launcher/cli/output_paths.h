@@ -1,0 +1,11 @@
+#pragma once
+
+#include "launcher/cli/flags.h"
+
+namespace halay::cli {
+
+/// Throws InputError if the file that flag `name` writes would replace something that the command
+/// reads, lies among its images, or is one of its run folder's own. Does nothing without that flag.
+void refuse_harmful_output(const Flags& flags, const std::string& name);
+
+}  // namespace halay::cli

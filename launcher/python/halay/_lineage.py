@@ -1,0 +1,55 @@
+"""Processes that a rank has started, which inherit its variables but are not that rank."""
+
+import os
+import sys
+from typing import NamedTuple
+
+from halay import _native
+
+_PLACE_VARIABLE = "HALAY_RANK_PLACE"
+_TAKEN_VARIABLE = "HALAY_RANK_TAKEN"
+
+
+class Place(NamedTuple):
+    rank: int
+    size: int
+    local_rank: int
+    local_size: int
+
+
+class Lineage:
+    """A worker, such as a DataLoader's, can ask for its rank's place, but cannot communicate."""
+
+    def __init__(self) -> None:
+        #: Set in a worker.
+        self.inherited: Place | None = None
+        self._own: Place | None = None
+        os.register_at_fork(after_in_child=self._note_fork)
+
+    def publish(self, place: Place) -> None:
+        self._own = place
+        os.environ[_PLACE_VARIABLE] = " ".join(map(str, place))
+        if taken := _native.variable(_TAKEN_VARIABLE):
+            os.environ[_TAKEN_VARIABLE] = taken
+
+    def is_worker(self) -> bool:
+        """Any other child of a rank makes a job of its own, as if it had been started by hand."""
+        is_spawned = getattr(sys.modules.get("__mp_main__"), "__name__", "") == "__mp_main__"
+        multiprocessing = sys.modules.get("multiprocessing")
+        is_spawned = is_spawned or bool(multiprocessing and multiprocessing.parent_process())
+        if is_spawned and _native.is_child_of_rank() and _PLACE_VARIABLE in os.environ:
+            self.inherited = Place(*map(int, os.environ[_PLACE_VARIABLE].split()))
+        return self.inherited is not None
+
+    def require_rank(self) -> None:
+        if self.inherited:
+            raise RuntimeError(
+                f"this is a worker process of rank {self.inherited.rank}, and only the rank itself "
+                'can communicate; a script that spawns workers needs `if __name__ == "__main__":`'
+            )
+
+    def _note_fork(self) -> None:
+        self.inherited = self.inherited or self._own
+
+
+lineage = Lineage()

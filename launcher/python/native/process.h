@@ -1,0 +1,10 @@
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+namespace halay::python {
+
+/// What concerns the whole process: its launcher, its signals and its exit.
+void bind_process(nanobind::module_& module);
+
+}  // namespace halay::python

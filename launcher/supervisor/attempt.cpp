@@ -1,0 +1,151 @@
+#include "launcher/supervisor/attempt.h"
+
+#include <charconv>
+#include <csignal>
+#include <cstdio>
+
+#include "core/base/log.h"
+#include "core/base/supervision.h"
+#include "core/base/text.h"
+#include "launcher/exit_status.h"
+
+namespace halay::supervisor {
+namespace {
+
+constexpr Seconds kTick{0.02};
+/// A request is repeated, since a launcher may lose one. The first waits as long after the start,
+/// for the ranks to set their handlers.
+constexpr Seconds kRequestInterval{1};
+/// After a failure, mpirun waits for ever for a host that has lost its link, and srun waits long
+/// for ranks that are stuck.
+constexpr Seconds kExitLimit{3};
+constexpr Seconds kShortestHealthyRun{60};
+
+std::optional<int> leading_number(std::string_view text) {
+  int number = 0;
+  const bool found = std::from_chars(text.begin(), text.end(), number).ec == std::errc();
+  return found ? std::optional(number) : std::nullopt;
+}
+
+}  // namespace
+
+Attempt::Attempt(const Launch& launch, const Options& options, JobMemory& memory)
+    : options_(options),
+      memory_(memory),
+      mark_(launch.mark.empty() ? "" : supervision::kMarkStart + launch.mark),
+      launcher_(launch.line, Process::Capture::kErrors, launch.input) {
+  if (mark_.empty()) started_.emplace();
+}
+
+std::optional<Attempt::Ending> Attempt::poll(bool should_stop) {
+  launcher_.await_output(kTick);
+  const std::optional<int> status = launcher_.status();
+  relay_errors();
+  if (status) return ending_of(*status);
+
+  if (!started_ && !cancelled_ && should_stop) {
+    stopped_while_launching_ = true;
+    cancel();
+  }
+  if (!started_ && !cancelled_ && launching_.read() > options_.start_timeout) {
+    log::error(fmt::format(
+        "no rank has started after {:g} s; a host does not answer, or --start-timeout is too short",
+        options_.start_timeout.count()));
+    cancel();
+  }
+  if (started_ && should_stop &&
+      (requested_ ? requested_ : started_)->elapsed() > kRequestInterval) {
+    launcher_.signal(SIGUSR1);
+    requested_.emplace();
+  }
+  if (failed_ && failed_->elapsed() > kExitLimit) cancel();
+  if (cancelled_ && cancelled_->elapsed() > kExitLimit) launcher_.kill();
+  return std::nullopt;
+}
+
+void Attempt::cancel() {
+  if (cancelled_) return;
+  launcher_.signal(SIGTERM);
+  cancelled_.emplace();
+}
+
+bool Attempt::has_saved(Ending ending) const {
+  // Of another command, status 75 is all that is known.
+  return has_saved_ || (ending == Ending::kStopped && !reports_saves_ && !stopped_while_launching_);
+}
+
+bool Attempt::has_made_progress() const {
+  return has_saved_ || (started_ && started_->elapsed() > kShortestHealthyRun);
+}
+
+void Attempt::relay_errors() {
+  // Bounded, so that ranks which never stop writing cannot keep a request from being sent.
+  for (int reads = 0; reads < 32; ++reads) {
+    const std::string text = launcher_.take_output();
+    if (text.empty()) return;
+    held_ += text;
+    std::string passed;
+    while (!held_.empty()) {
+      const std::size_t start = std::min(held_.find(supervision::kMarkStart), held_.size());
+      passed += held_.substr(0, start);
+      held_.erase(0, start);
+      const std::size_t end = held_.find('\n');
+      const bool is_event = !mark_.empty() && held_.starts_with(mark_);
+      if (held_.empty() || mark_.starts_with(held_) || (is_event && end == std::string::npos))
+        break;
+      if (is_event) take_event(held_.substr(mark_.size(), end - mark_.size()));
+      if (!is_event) passed += held_[0];
+      held_.erase(0, is_event ? end + 1 : 1);
+    }
+    (void)std::fwrite(passed.data(), 1, passed.size(), stderr);
+    if (options_.through_srun) find_exit_in_srun_line(passed);
+  }
+}
+
+void Attempt::take_event(const std::string& event) {
+  if (!started_) started_.emplace();
+  if (event == supervision::kInterrupted) was_interrupted_ = true;
+  if (event == supervision::kStopping) reports_saves_ = true;
+  if (event.starts_with(supervision::kSaved)) has_saved_ = true;
+  for (const auto kind : {supervision::kClaimed, supervision::kResumed, supervision::kSaved}) {
+    if (event.starts_with(kind)) memory_.add_event(event);
+  }
+  if (event.starts_with(supervision::kFailed) && !failed_) {
+    failed_.emplace();
+    if (!own_status_) own_status_ = leading_number(event.substr(supervision::kFailed.size()));
+  }
+}
+
+/// A command that is not halay's reports nothing, but srun names each status as it comes.
+void Attempt::find_exit_in_srun_line(std::string_view text) {
+  constexpr std::string_view kExit = ": Exited with exit code ";
+  constexpr std::size_t kLongestLine = 512;
+  for (const char letter : text) {
+    if (letter != '\n' && srun_line_.size() < kLongestLine) srun_line_ += letter;
+    if (letter != '\n') continue;
+    const std::size_t at = srun_line_.find(kExit);
+    if (!own_status_ && srun_line_.starts_with("srun: error: ") && at != std::string::npos)
+      own_status_ = leading_number(srun_line_.substr(at + kExit.size()));
+    srun_line_.clear();
+  }
+}
+
+Attempt::Ending Attempt::ending_of(int status) const {
+  if (stopped_while_launching_) return Ending::kStopped;
+  // mpirun ends with 0 if a signal comes before its ranks are up.
+  const bool is_doubtful = !started_ || cancelled_ || (mark_.empty() && requested_);
+  if (status != kExitDone || is_doubtful) status = own_status_.value_or(status);
+  // When one rank stops before the first step, the launcher kills the others.
+  if (status == kExitStopped || (reports_saves_ && status > 128)) return Ending::kStopped;
+  if (status == kExitBadInput) return Ending::kBadInput;
+  if (requested_ && (was_interrupted_ || status == 128 + SIGUSR1)) return Ending::kInterrupted;
+  if (status == kExitDone && !started_ && !cancelled_)
+    log::error("the launcher has ended, but no rank's standard error has come through it");
+  if (status == kExitDone && is_doubtful)
+    return requested_ ? Ending::kInterrupted : Ending::kFailed;
+  // A shell's answers when it cannot start the command.
+  if (started_ && (status == 126 || status == 127)) return Ending::kCommandNotFound;
+  return status == kExitDone ? Ending::kDone : Ending::kFailed;
+}
+
+}  // namespace halay::supervisor

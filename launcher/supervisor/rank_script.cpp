@@ -1,0 +1,51 @@
+#include "launcher/supervisor/rank_script.h"
+
+#include <unistd.h>
+
+#include <filesystem>
+
+#include "core/base/supervision.h"
+#include "core/base/text.h"
+
+namespace halay::supervisor {
+namespace {
+
+constexpr std::string_view kRank = "${OMPI_COMM_WORLD_RANK:-$SLURM_PROCID}";
+
+/// On another host the input is left unreadable, which is an error to a reader and not an end.
+std::string opening_of_shared_pipe() {
+  const std::string pipe = fmt::format("/proc/{}/fd/0", getpid());
+  return fmt::format(
+      R"sh(if [ {0} != 0 ]; then :; elif [ "$(readlink {1})" = {2} ]; then exec <{1}; )sh"
+      "else exec 0>/dev/null; fi\n",
+      kRank, pipe, shell_quoted(std::filesystem::read_symlink(pipe)));
+}
+
+/// Each rank's own copy of both streams, which still reach the launcher too. A folder that is full
+/// or cannot be made costs the copy, and not the job.
+std::string copying_to_log(const std::string& folder, int attempt) {
+  constexpr std::string_view kCopy = R"(trap "" USR1 TERM; tee -a "$log")";
+  // The events go to the launcher alone.
+  constexpr std::string_view kCopyErrors =
+      R"(trap "" USR1 TERM; tee -p >(sed -u '/^\x1E/d' >>"$log"))";
+  return fmt::format(
+      "mkdir -p {0}; log={0}/rank-{1}.log; echo launch {2} on $HOSTNAME >>\"$log\"\n"
+      "exec > >({3}) 2> >({4} >&2)\n",
+      shell_quoted(std::filesystem::absolute(folder)), kRank, attempt, kCopy, kCopyErrors);
+}
+
+}  // namespace
+
+std::string rank_script(const Options& options, const Words& variables, Input input, int attempt) {
+  std::string script;
+  for (const std::string& setting : variables) script += "export " + shell_quoted(setting) + '\n';
+  script += fmt::format("[ -z \"${0}\" ] || printf '{1}%s{2}\\n' \"${0}\" >&2\n",
+                        supervision::kMarkVariable, supervision::kMarkStart, supervision::kStarted);
+  if (input == Input::kSharedPipe) script += opening_of_shared_pipe();
+  if (!options.log_folder.empty()) script += copying_to_log(options.log_folder, attempt);
+  script += "exec";
+  for (const std::string& word : options.command) script += ' ' + shell_quoted(word);
+  return script;
+}
+
+}  // namespace halay::supervisor

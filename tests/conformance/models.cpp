@@ -1,0 +1,128 @@
+// Each built-in model's loss and gradients, at its benchmark's shapes and in each precision,
+// against the CPU's. cuDNN picks its kernels by shape, so small cases prove little.
+//   model_conformance cpu|cuda BATCH [MODEL...]     A BATCH of 0 takes each model's own.
+#include <halay/halay.h>
+
+#include <cmath>
+#include <iostream>
+
+#include "core/backends/cpu/cpu_device.h"
+#include "core/base/cores.h"
+#include "core/base/text.h"
+#include "core/device/gpu.h"
+#include "tests/support/fixtures.h"
+
+namespace halay::test {
+namespace {
+
+struct Precision {
+  const char* name;
+  /// The relative error of one factor of a product.
+  float rounding;
+  /// A ReLU that falls the other way changes a gradient by about this much.
+  double least_tolerance;
+};
+
+constexpr Precision kFloat32{"fp32", 0x1p-18F, 5e-3};
+constexpr Precision kTf32{"tf32", 0x1p-10F, 2e-2};
+
+/// The gradients, and the loss as one more tensor. Each weight is first changed by up to `noise`.
+NamedTensors one_pass(const models::Definition& definition, std::int64_t rows, Device& device,
+                      float noise) {
+  const models::Workload& work = definition.workload;
+  Model model(definition.build(work.sample, work.classes), device);
+  const Random random = test_random(1);
+  std::vector<float> weights(model.weights().elements);
+  device.copy_now(model.weights(), view_of(weights));
+  for (std::size_t i = 0; i < weights.size(); ++i)
+    weights[i] *= 1 + noise * (2 * random.fork(0).uniform(i) - 1);
+  device.copy_now(view_of(weights), model.weights());
+
+  std::vector<float> samples(rows * element_count(work.sample));
+  for (std::size_t i = 0; i < samples.size(); ++i) {
+    samples[i] = definition.input == InputKind::kWords
+                     ? static_cast<float>(random.below(i, work.classes))
+                     : random.uniform(i);
+  }
+  std::vector<std::int32_t> classes(rows);
+  for (std::size_t i = 0; i < classes.size(); ++i)
+    classes[i] = static_cast<std::int32_t>(random.fork(1).below(i, work.classes));
+  const Buffer inputs = device.allocate(std::ssize(samples), DataType::kFloat32);
+  const Buffer labels = device.allocate(rows, DataType::kInt32);
+  device.copy_now(view_of(samples), inputs.view());
+  device.copy_now(view_of(classes), labels.view());
+  model.forward_backward({.inputs = inputs.view(),
+                          .labels = labels.view(),
+                          .sample_shape = work.sample,
+                          .classes = work.classes,
+                          .global_samples = rows});
+
+  NamedTensors results = model.layout().read(device, model.gradients());
+  std::array<double, Model::kTotals> totals{};
+  device.copy_now(model.totals(), view_of(totals));
+  results["loss"] = {{}, {static_cast<float>(totals[0])}};
+  return results;
+}
+
+double relative_error(const Tensor& found, const Tensor& due) {
+  double gap = 0;
+  double size = 0;
+  for (std::size_t i = 0; i < due.values.size(); ++i) {
+    gap += std::pow(found.values[i] - due.values[i], 2);
+    size += std::pow(due.values[i], 2);
+  }
+  return gap == 0 ? 0 : std::sqrt(gap / size);
+}
+
+/// A deep network magnifies rounding, so the tolerance is what the same rounding does on the CPU.
+bool agrees(const models::Definition& model, std::int64_t rows, Device& device,
+            const Precision& precision) {
+  const std::unique_ptr<Device> cpu = make_cpu_device(static_cast<int>(given_cores().size()));
+  const NamedTensors due = one_pass(model, rows, *cpu, 0);
+  const NamedTensors rounded = one_pass(model, rows, *cpu, precision.rounding);
+  const NamedTensors found = one_pass(model, rows, device, 0);
+  bool all_agree = true;
+  std::pair<double, std::string> worst;
+  for (const auto& [name, tensor] : due) {
+    const double error = relative_error(found.at(name), tensor);
+    const double least = name == "loss" ? 4 * precision.rounding : precision.least_tolerance;
+    const double tolerance = std::max(least, 4 * relative_error(rounded.at(name), tensor));
+    const std::string finding =
+        fmt::format("{} is off by {:.1e} of {:.1e}", name, error, tolerance);
+    worst = std::max(worst, {error / tolerance, finding});
+    if (error <= tolerance) continue;
+    all_agree = false;
+    std::cout << "  " << finding << '\n';
+  }
+  std::cout << fmt::format("{} {} at {}, batch {}; at worst, {}\n",
+                           all_agree ? "agrees:" : "DIFFERS:", model.name, precision.name, rows,
+                           worst.second)
+            << std::flush;
+  return all_agree;
+}
+
+int check(const std::vector<std::string>& words) {
+  const bool on_gpu = words.at(0) == "cuda";
+  const std::int64_t batch = std::stoll(words.at(1));
+  int failures = 0;
+  for (const models::Definition& model : models::catalog()) {
+    if (words.size() > 2 && std::count(words.begin(), words.end(), model.name) == 0) continue;
+    const std::int64_t rows = batch > 0 ? batch : model.workload.batch;
+    const std::unique_ptr<Device> device = on_gpu ? open_gpu(0, {}) : make_cpu_device(1);
+    failures += agrees(model, rows, *device, kFloat32) ? 0 : 1;
+    if (on_gpu) failures += agrees(model, rows, *open_gpu(0, {.tf32 = true}), kTf32) ? 0 : 1;
+  }
+  return failures > 0 ? 1 : 0;
+}
+
+}  // namespace
+}  // namespace halay::test
+
+int main(int argc, char** argv) {
+  try {
+    return halay::test::check({argv + 1, argv + argc});
+  } catch (const std::exception& error) {
+    std::cerr << "model_conformance cpu|cuda BATCH [MODEL...]: " << error.what() << '\n';
+    return 2;
+  }
+}
