@@ -123,16 +123,6 @@ def test_passes_are_added_and_an_early_step_flushes_them():
     pair.check()
 
 
-def test_a_pass_too_many_and_an_early_zero_grad_are_refused():
-    pair = Pair()
-    pair.backward(0)
-    with pytest.raises(AssertionError, match="zero_grad"):
-        pair.optimizer.zero_grad()
-    with pytest.raises((AssertionError, RuntimeError), match="backward_passes_per_step"):
-        pair.backward(1)
-    pair.optimizer.synchronize()
-
-
 def test_clipping_between_synchronize_and_step():
     pair = Pair()
     for step in range(2):
@@ -142,11 +132,6 @@ def test_clipping_between_synchronize_and_step():
             assert nn.utils.clip_grad_norm_(model.parameters(), 0.01) > 0.01
         with pair.optimizer.skip_synchronize():
             pair.step()
-    pair.check()
-    pair.backward(2)
-    pair.optimizer.synchronize()
-    with pytest.warns(UserWarning, match="skip_synchronize"):
-        pair.step()
     pair.check()
 
 

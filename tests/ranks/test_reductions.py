@@ -201,3 +201,8 @@ def test_strided_and_channels_last_tensors_in_place():
     image = given_by(RANK, 2, 3, 4, 5).contiguous(memory_format=layout)
     assert_equal(hvd.allreduce_(image, op=hvd.Sum), given_by_all(2, 3, 4, 5).sum(0))
     assert image.is_contiguous(memory_format=layout)
+
+
+def test_reducescatter_refuses_adasum():
+    with pytest.raises(hvd.HorovodInternalError):
+        hvd.reducescatter(torch.ones(SIZE), op=hvd.Adasum)

@@ -3,6 +3,7 @@ import copy
 import pytest
 import torch
 from torch import nn
+from torch.optim import lr_scheduler as schedulers
 
 from peer import RANK, SIZE, assert_close, assert_equal, beyond_horovod, given_by, hvd
 from test_optimizer import SGD, network, plain_loss
@@ -133,3 +134,41 @@ def test_the_hook_for_distributed_data_parallel(tmp_path):
         (sum(plain_loss(twin, rank, step) for rank in range(SIZE)) / SIZE).backward()
         assert_close([p.grad for p in model.parameters()], [p.grad for p in twin.parameters()])
     torch.distributed.destroy_process_group()
+
+
+@beyond_horovod
+class WarmUp(schedulers.ConstantLR):
+    def __init__(self, optimizer):
+        self.after = schedulers.ExponentialLR(optimizer, 0.5)
+        super().__init__(optimizer)
+
+    def step(self):
+        return self.after.step() if self.last_epoch > 1 else super().step()
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        WarmUp,
+        lambda o: schedulers.OneCycleLR(o, 0.1, total_steps=20),
+        lambda o: schedulers.CyclicLR(o, 0.01, 0.1, 4),
+        lambda o: schedulers.SequentialLR(
+            o, [schedulers.LinearLR(o), schedulers.ExponentialLR(o, 0.5)], [3]
+        ),
+    ],
+)
+def test_a_state_keeps_a_scheduler_that_it_was_not_given(make):
+    optimizer = SGD(network().parameters())
+    scheduler = make(optimizer)
+    state = hvd.elastic.TorchState(optimizer=optimizer)
+
+    def rates():
+        return [
+            (optimizer.step(), scheduler.step(), optimizer.param_groups[0]["lr"]) for _ in "abcd"
+        ]
+
+    rates()
+    state.commit()
+    expected = rates()
+    state.restore()
+    assert rates() == expected

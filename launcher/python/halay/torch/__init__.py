@@ -1,10 +1,14 @@
 """The interface of horovod.torch: `import halay.torch as hvd`."""
 
+# First, since PyTorch may bring a newer C++ library than the one that halay would load.
+import torch as _torch  # noqa: F401
+
 from halay import numpy as _shared
 from halay.numpy import *  # noqa: F403
-from halay.torch import elastic
+from halay.torch import _compile, _workers, elastic
 from halay.torch._broadcasts import broadcast_optimizer_state, broadcast_parameters
 from halay.torch._ddp_hook import allreduce_hook
+from halay.torch._join import join
 from halay.torch._optimizer import DistributedOptimizer
 from halay.torch._sparse import sparse_allreduce_async
 from halay.torch._sync_batch_norm import SyncBatchNorm
@@ -16,6 +20,10 @@ __all__ = [
     "broadcast_optimizer_state",
     "broadcast_parameters",
     "elastic",
+    "join",
     "sparse_allreduce_async",
 ]
-__all__ += _shared.__all__
+__all__ += [name for name in _shared.__all__ if name != "join"]
+
+_compile.hide_collectives(globals())
+_workers.shield_from_stop_signals()

@@ -1,6 +1,7 @@
 """Giving every rank one rank's weights and optimizer state."""
 
 import copy
+import weakref
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -13,6 +14,7 @@ from halay._handles import results_of
 from halay._job import current_job
 from halay._objects import broadcast_object
 from halay._process_set import ProcessSet, global_process_set, membership_in
+from halay.torch._checksums import checksum
 
 
 def on_cpu(value: Any) -> Any:
@@ -29,13 +31,47 @@ def on_cpu(value: Any) -> Any:
 
 
 def load_state_dict(target: Any, state: Any) -> None:
-    """An optimizer keeps its own groups, which schedulers and the one it wraps refer to."""
+    """An optimizer keeps its own groups, which a script may refer to."""
     groups = target.param_groups if isinstance(target, Optimizer) else None
     target.load_state_dict(state)
     if groups is not None and groups is not target.param_groups:
         for group, loaded in zip(groups, target.param_groups, strict=True):
             group.update(loaded)
         target.param_groups = groups
+
+
+class _Overwritten:
+    """This rank's own weights, which DistributedOptimizer has replaced by rank 0's.
+
+    They are kept until the first step, since the script may yet broadcast from this rank.
+    """
+
+    def __init__(self) -> None:
+        #: By the address of their memory, which a `state_dict` shares.
+        self._kept: dict[int, tuple[weakref.ref[Tensor], Tensor, int]] = {}
+
+    def keep(self, tensor: Tensor) -> None:
+        address = tensor.data_ptr()
+        reference = weakref.ref(tensor, lambda _: self._kept.pop(address, None))
+        self._kept[address] = reference, tensor.detach().to("cpu", copy=True), 0
+
+    def seal(self, tensors: Iterable[Tensor]) -> None:
+        """Notes what they hold now, so that a later change by the script stands."""
+        for tensor in tensors:
+            if kept := self._kept.get(tensor.data_ptr()):
+                self._kept[tensor.data_ptr()] = *kept[:2], checksum([tensor])
+
+    def restore(self, tensor: Tensor) -> None:
+        kept = self._kept.get(tensor.data_ptr())
+        if kept and kept[1].shape == tensor.shape and kept[2] == checksum([tensor]):
+            tensor.data.copy_(kept[1])
+
+    def drop(self, tensors: Iterable[Tensor]) -> None:
+        for tensor in tensors if self._kept else ():
+            self._kept.pop(tensor.data_ptr(), None)
+
+
+overwritten = _Overwritten()
 
 
 def broadcast_parameters(
@@ -52,7 +88,11 @@ def broadcast_parameters(
     for name, tensor in named:
         if not isinstance(tensor, Tensor):
             raise ValueError(f"params must hold tensors, but {name!r} is a {type(tensor).__name__}")
+    if current_job().rank == root_rank:
+        for _, tensor in named:
+            overwritten.restore(tensor)
     results_of([_operations.broadcast(member, p, root_rank, name, True) for name, p in named])
+    overwritten.drop(tensor for _, tensor in named)
 
 
 def broadcast_optimizer_state(

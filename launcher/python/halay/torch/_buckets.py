@@ -1,7 +1,7 @@
 """Gradients that travel together."""
 
 import collections
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from typing import Any
 
 import torch
@@ -12,6 +12,7 @@ from halay._compression import Compressor
 from halay._handles import Pending
 from halay._operations import Reduction
 from halay._process_set import Membership
+from halay.torch._gradient import Gradient
 
 # As in the native trainer.
 _CPU_BUCKET_BYTES = 1 << 20
@@ -40,37 +41,49 @@ def plan_buckets(parameters: Sequence[Tensor], bucket_bytes: int | None) -> list
 
 
 class Bucket:
-    def __init__(self, parameters: list[Tensor], names: list[str]) -> None:
-        self.parameters = parameters
-        self.name = names[0]
-        #: How many of the parameters have their final gradient.
-        self.ready = 0
+    def __init__(self, gradients: list[Gradient], names: list[str]) -> None:
+        self.gradients = gradients
+        self._name = names[0]
+        #: Those that are final in this pass.
+        self.ready: set[Gradient] = set()
         self.pending: Pending | None = None
-        #: The CUDA streams that their gradients were made on.
+        #: The CUDA streams that they were made on.
         self.streams: set[Any] = set()
-        members = zip(names, parameters, strict=True)
-        self._note = " for " + ", ".join(f"{name} {list(each.shape)}" for name, each in members)
+        shapes = (list(each.parameter.shape) for each in gradients)
+        self._note = " for " + ", ".join(map("{} {}".format, names, shapes))
 
-    def start(self, member: Membership, reduction: Reduction, compression: Compressor) -> Pending:
-        """Its result is the reduced gradient of each parameter. A missing one counts as zeros."""
+    def start(
+        self,
+        member: Membership,
+        prefix: str,
+        reduction: Reduction,
+        compression: Compressor,
+        wanted: Container[Gradient],
+    ) -> Pending:
+        """Its result has each member's reduced terms. Those that are not `wanted` send zeros."""
         while self.streams:
             stream = self.streams.pop()
             torch.cuda.current_stream(stream.device).wait_stream(stream)
-        parts = [
-            torch.zeros_like(parameter) if gradient is None or gradient.is_sparse else gradient
-            for parameter, gradient in ((each, each.grad) for each in self.parameters)
-        ]
         with torch.no_grad():
+            parts = [_terms_of(gradient, gradient in wanted) for gradient in self.gradients]
             whole = parts[0] if len(parts) == 1 else torch.cat([part.reshape(-1) for part in parts])
             sent, context = compression.compress(whole)
+        shapes = [part.shape for part in parts]
 
         def take_apart(results: list[Tensor]) -> list[Tensor]:
             reduced = compression.decompress(results[0], context)
-            if len(parts) == 1:
+            if len(shapes) == 1:
                 return [reduced]
-            pieces = reduced.split([part.numel() for part in parts])
-            return [piece.view(part.shape) for piece, part in zip(pieces, parts, strict=True)]
+            pieces = reduced.split([shape.numel() for shape in shapes])
+            return [piece.view(shape) for piece, shape in zip(pieces, shapes, strict=True)]
 
         return _operations.allreduce(
-            member, [sent], self.name, reduction, True, take_apart, self._note
+            member, [sent], prefix + self._name, reduction, True, take_apart, self._note
         )
+
+
+def _terms_of(gradient: Gradient, is_wanted: bool) -> Tensor:
+    terms = gradient.take() if is_wanted else None
+    if terms is None:
+        return torch.zeros_like(gradient.parameter)
+    return terms.to_dense() if terms.is_sparse else terms

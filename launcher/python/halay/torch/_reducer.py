@@ -1,7 +1,9 @@
 """Reducing an optimizer's gradients while backward is still running."""
 
+import collections
+import itertools
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,14 +11,18 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from halay import _operations
 from halay._compression import Cast, Compressor
 from halay._handles import Pending, results_of
-from halay._job import current_job
-from halay._operations import ReduceOp, Reduction
-from halay._process_set import ProcessSet, membership_in
+from halay._job import current_job, process
+from halay._operations import Reduction
+from halay._process_set import Membership, ProcessSet, membership_in
 from halay.torch._buckets import Bucket, plan_buckets
+from halay.torch._compile import eager
+from halay.torch._gradient import Gradient
+from halay.torch._rounds import Rounds, Survey, rounds_of
 from halay.torch._sparse import start_sparse
+
+_created = itertools.count()
 
 
 @dataclass(frozen=True)
@@ -28,187 +34,243 @@ class Exchange:
     compression: Compressor
     sparse_as_dense: bool
 
-
-def _after_accumulation(parameter: Any, hook: Callable[..., None]) -> tuple[Any, object]:
-    """Returns the hook's handle, and what must stay alive for it to be called."""
-    was_trainable = parameter.requires_grad
-    parameter.requires_grad_(True)
-    try:
-        if hasattr(parameter, "register_post_accumulate_grad_hook"):  # From PyTorch 2.1.
-            return parameter.register_post_accumulate_grad_hook(hook), None
-        with torch.enable_grad():
-            accumulator = parameter.view_as(parameter).grad_fn.next_functions[0][0]
-        return accumulator.register_hook(hook), accumulator
-    finally:
-        parameter.requires_grad_(was_trainable)
-
-
-def _store(gradient: Tensor, parameter: Tensor) -> None:
-    if parameter.grad is None:
-        parameter.grad = torch.empty_like(parameter)
-    if parameter.grad is not gradient:
-        parameter.grad.copy_(gradient)
-
-
-def _remove_hooks(hooks: list[tuple[Any, object]]) -> None:
-    for handle, _ in hooks:
-        handle.remove()
+    @property
+    def member(self) -> Membership | None:
+        """None where there is nobody to exchange with."""
+        member = self.process_set._membership
+        return member if member is not None and member.size > 1 else None
 
 
 class Reducer:
-    """Starts each bucket when its gradients are final, and the rest in `finish`.
+    """Starts each bucket when its gradients are final, and the rest when backward ends.
 
-    There the ranks first tell each other which parameters have a gradient. So one that only some
-    ranks used is reduced, one that none used keeps having no gradient, and one that was frozen or
-    unknown so far gets a bucket.
+    There the ranks first tell each other which parameters have new terms. So one that only some
+    ranks used is reduced, and one that none used keeps having no gradient.
     """
 
     def __init__(self, exchange: Exchange, names: dict[Tensor, str], passes: int) -> None:
+        self.created = next(_created)
         self.passes = passes
-        self._exchange = exchange
+        self.exchange = exchange
+        self.gradients: dict[Tensor, Gradient] = {}
+        self.missed_round = False
+        self.drops_terms = False
+        #: Whether a gradient has appeared only when the script was already using the others.
+        self.was_late = False
+        self.rounds_done = 0
+        self._first_sent: Gradient | None = None
         self._names = names
-        self._prefix = f"optimizer{next(membership_in(exchange.process_set).optimizers)}."
         self._buckets: list[Bucket] = []
-        self._bucket_of: dict[Tensor, Bucket] = {}
-        self._passes_done: dict[Tensor, int] = {}
-        #: Gradients that travel dense but must stay sparse, with their sparse dimensions.
-        self._sparse_dims: dict[Tensor, int] = {}
-        self._hooks: list[tuple[Any, object]] = []
-        weakref.finalize(self, _remove_hooks, self._hooks)
+        self._bucket_of: dict[Gradient, Bucket] = {}
+        self._passes_done = 0
+        self._is_awaited = False
+        self._place: tuple[Rounds, int] | None = None
 
     @property
-    def under_way(self) -> bool:
-        return any(bucket.pending for bucket in self._buckets)
+    def rounds(self) -> Rounds:
+        return self._enrolled()[0]
 
     @property
-    def has_new_gradients(self) -> bool:
-        return bool(self._passes_done)
+    def number(self) -> int:
+        """The same on all ranks."""
+        return self._enrolled()[1]
 
     def watch(self, parameters: Sequence[Tensor], together: bool = False) -> None:
         """Puts those into buckets that are in none yet."""
-        new = [each for each in reversed(self.in_order(parameters)) if each not in self._bucket_of]
-        limit = current_job().settings.bucket_bytes
-        if not isinstance(self._exchange.compression, Cast):
+        new = [each for each in reversed(parameters) if each not in self.gradients]
+        limit = current_job().settings.bucket_bytes if process.job else None
+        if not isinstance(self.exchange.compression, Cast):
             limit = 0  # A user's own compressor expects one gradient at a time.
         elif together:
             limit = 1 << 62
-        me = weakref.ref(self)
-        for members in plan_buckets(new, limit):
-            self._buckets.append(bucket := Bucket(members, list(map(self._name_of, members))))
-            for parameter in members:
-                self._bucket_of[parameter] = bucket
+        # A frozen parameter would keep its bucket from starting during backward.
+        trained = [each for each in new if each.requires_grad]
+        frozen = [each for each in new if not each.requires_grad and _can_learn(each)]
+        for members in *plan_buckets(trained, limit), *plan_buckets(frozen, limit):
+            gradients = [Gradient.of(parameter, self) for parameter in members]
+            self._buckets.append(bucket := Bucket(gradients, [self._names[p] for p in members]))
+            self.gradients.update(zip(members, gradients, strict=True))
+            self._bucket_of.update(dict.fromkeys(gradients, bucket))
 
-                def hook(*_: object, parameter: Tensor = parameter) -> None:
-                    if reducer := me():
-                        reducer._on_gradient(parameter)
+    def start_over(self) -> None:
+        """The next backward pass is the first of `passes`."""
+        self._passes_done, self.was_late = 0, False
 
-                self._hooks.append(_after_accumulation(parameter, hook))
+    def forget(self) -> None:
+        """For `zero_grad`. After a backward pass that raised, its buckets must still arrive."""
+        if self._first_sent:
+            self.drops_terms = True
+            try:
+                self.reduce_now()
+            finally:
+                self.drops_terms = False
+        self.start_over()
+        for gradient in self.gradients.values():
+            gradient.forget()
 
-    def in_order(self, parameters: Sequence[Tensor]) -> list[Tensor]:
-        """That of their names, since ranks may have given them to the optimizer in any."""
-        for parameter in parameters:
-            self._names.setdefault(parameter, f"noname.{len(self._names)}")
-        wanted = set(parameters)
-        return [parameter for parameter in self._names if parameter in wanted]
+    def notice_dropped_pass(self) -> None:
+        """The model's own `zero_grad` tells nobody."""
+        if self._first_sent and self._first_sent.was_dropped:
+            self.forget()
+            for parameter in self.gradients:
+                parameter.grad = None
 
-    def finish(self, parameters: Sequence[Tensor]) -> None:
-        """Leaves the reduced gradient in each of these that any rank has one for."""
-        try:
-            self._finish(self.in_order(parameters))
-        except BaseException:
-            for bucket in self._buckets:
-                bucket.pending = None  # The other ranks may never start it.
-            raise
-        finally:
-            self.discard()
+    def before_accumulation(self) -> None:
+        # Queued at every hook, since a pass that raises drops its callbacks.
+        _in_backward.add(self)
+        _queue_end_of_backward()
 
-    def discard(self) -> None:
-        """Waits for what is under way, and forgets this step."""
-        for bucket in self._buckets:
-            if bucket.pending:
-                bucket.pending.wait()
-            bucket.ready, bucket.pending = 0, None
-        self._passes_done.clear()
-        self._sparse_dims.clear()
-
-    def _name_of(self, parameter: Tensor) -> str:
-        return self._prefix + self._names[parameter]
-
-    def _on_gradient(self, parameter: Tensor) -> None:
-        done = self._passes_done[parameter] = self._passes_done.get(parameter, 0) + 1
-        if done > self.passes:
-            raise AssertionError(
-                f"the gradient of {self._names[parameter]} was computed more than "
-                f"backward_passes_per_step ({self.passes}) times before a step"
-            )
-        gradient = parameter.grad
-        if done < self.passes or gradient is None:
+    def after_accumulation(self, gradient: Gradient) -> None:
+        terms: Any = gradient.parameter.grad
+        if self._passes_done + 1 < self.passes or terms.is_sparse or not self.exchange.member:
             return
-        if gradient.is_sparse:
-            if not self._exchange.sparse_as_dense:
-                return
-            self._sparse_dims[parameter] = gradient.sparse_dim()
-            parameter.grad = gradient.to_dense()
-        bucket = self._bucket_of[parameter]
-        bucket.ready += 1
-        if gradient.is_cuda:
-            bucket.streams.add(torch.cuda.current_stream(gradient.device))
-        if bucket.ready == len(bucket.parameters):
-            self._start(bucket)
+        bucket = self._bucket_of[gradient]
+        bucket.ready.add(gradient)
+        if terms.is_cuda:
+            bucket.streams.add(torch.cuda.current_stream(terms.device))
+        if len(bucket.ready) == len(bucket.gradients):
+            self._start(bucket, bucket.ready)
+            self._first_sent = self._first_sent or gradient
 
-    def _start(self, bucket: Bucket) -> Pending:
-        exchange = self._exchange
-        if bucket.pending is None:
-            member = membership_in(exchange.process_set)
-            bucket.pending = bucket.start(member, exchange.reduction, exchange.compression)
-        return bucket.pending
+    def end_backward(self) -> bool:
+        """Returns whether its gradients are due."""
+        own = self._own()
+        has_grown = [gradient.end_backward() for gradient in own]
+        if not self.exchange.member:
+            return False
+        if any(has_grown):
+            self._passes_done += 1
+        if self._passes_done >= self.passes:
+            self._passes_done = 0
+            return True
+        for gradient in own:
+            gradient.keep()
+        return False
 
-    def _survey(self, parameters: Sequence[Tensor]) -> tuple[list[Tensor], dict[Tensor, int]]:
-        """Those whose gradients travel dense, and those that end sparse, in so many dimensions."""
-        found = np.zeros((len(parameters), 2), dtype=np.uint8)
-        for index, parameter in enumerate(parameters):
-            if (gradient := parameter.grad) is not None:
-                dims = gradient.sparse_dim() if gradient.is_sparse else 0
-                dims = self._sparse_dims.get(parameter, dims)
-                found[index] = dims == 0, dims
-        member = membership_in(self._exchange.process_set)
-        name = self._prefix + "(which parameters have a gradient)"
-        _operations.allreduce(member, [found], name, Reduction(ReduceOp.Max), True).result()
-        pairs = list(zip(parameters, found.tolist(), strict=True))
-        as_dense = self._exchange.sparse_as_dense
-        return (
-            [parameter for parameter, (dense, dims) in pairs if dense or (dims and as_dense)],
-            {parameter: dims for parameter, (dense, dims) in pairs if dims and not dense},
-        )
+    def reduce_now(self) -> None:
+        for gradient in self._own():
+            gradient.release()
+        if self.exchange.member:
+            self._is_awaited = True
+            self.rounds.meet([self])
 
-    def _finish(self, parameters: Sequence[Tensor]) -> None:
-        dense, sparse = self._survey(parameters)
-        self.watch(dense)
-        for parameter in dense:
-            if parameter.grad is not None and parameter.grad.is_sparse:
-                parameter.grad = parameter.grad.to_dense()
-        buckets = list(dict.fromkeys(self._bucket_of[parameter] for parameter in dense))
-        operations = [self._start(bucket) for bucket in buckets]
-        used = set(dense)
-        gathered = [parameter for parameter in sparse if parameter not in used]
-        operations += [self._start_sparse(parameter, sparse[parameter]) for parameter in gathered]
+    def survey(self) -> Survey:
+        """By parameter: whether this rank has dense terms, and its sparse ones' dimensions."""
+        found = np.zeros((len(self.gradients), 2), dtype=np.uint8)
+        for row, gradient in enumerate(self.gradients.values()):
+            gradient.release()
+            if gradient.owner is self and gradient.is_due:
+                terms: Any = gradient.parameter.grad if gradient.sent is None else gradient.sent
+                found[row] = (0, terms.sparse_dim()) if terms.is_sparse else (1, 0)
+        return found
+
+    def reduce(self, survey: Survey) -> None:
+        """Reduces what any rank has new terms for."""
+        found = list(zip(self.gradients.values(), survey.tolist(), strict=True))
+        sparse = {gradient: dims for gradient, (dense, dims) in found if dims and not dense}
+        as_dense = self.exchange.sparse_as_dense
+        in_buckets = [gradient for gradient, (dense, dims) in found if dense or (dims and as_dense)]
+        wanted = set(in_buckets)
+        buckets = list(dict.fromkeys(self._bucket_of[gradient] for gradient in in_buckets))
+        gathered = [gradient for gradient in sparse if gradient not in wanted]
+        operations = [self._start(bucket, wanted) for bucket in buckets]
+        operations += [self._start_sparse(gradient, sparse[gradient]) for gradient in gathered]
         results = results_of(operations)
 
+        received = dict(zip(gathered, results[len(buckets) :], strict=True))
+        for bucket, parts in zip(buckets, results, strict=False):
+            for gradient, part in zip(bucket.gradients, parts, strict=True):
+                if gradient in wanted:
+                    is_sparse = gradient in sparse
+                    received[gradient] = part.to_sparse(sparse[gradient]) if is_sparse else part
         with torch.no_grad():
-            for bucket, gradients in zip(buckets, results, strict=False):
-                for parameter, gradient in zip(bucket.parameters, gradients, strict=True):
-                    if parameter in used and parameter in sparse:
-                        parameter.grad = gradient.to_sparse(sparse[parameter])
-                    elif parameter in used:
-                        _store(gradient, parameter)
-        for parameter, gradient in zip(gathered, results[len(buckets) :], strict=True):
-            parameter.grad = gradient
+            for gradient, part in received.items():
+                self.was_late |= self._is_awaited and gradient.parameter.grad is None
+                gradient.receive(part, self._is_awaited)
+        self.rounds_done += 1
 
-    def _start_sparse(self, parameter: Tensor, sparse_dims: int) -> Pending:
-        gradient = parameter.grad
-        if gradient is None:
+    def may_need_another_round(self) -> bool:
+        """Whether a gradient has grown since its bucket left."""
+        return any(each.is_new and each.sent is not None for each in self.gradients.values())
+
+    def end_round(self) -> None:
+        """Also after a failure, when the other ranks may never start what is pending."""
+        self._is_awaited, self._first_sent = False, None
+        for bucket in self._buckets:
+            bucket.ready, bucket.pending = set(), None
+        for gradient in self._own():
+            gradient.sent = None
+
+    def _own(self) -> list[Gradient]:
+        return [gradient for gradient in self.gradients.values() if gradient.owner is self]
+
+    def _enrolled(self) -> tuple[Rounds, int]:
+        rounds = rounds_of(membership_in(self.exchange.process_set))
+        if self._place is None or self._place[0] is not rounds:
+            self._place = rounds, rounds.enroll(self)
+        return self._place
+
+    def _start(self, bucket: Bucket, wanted: set[Gradient]) -> Pending:
+        if bucket.pending is None:
+            exchange = self.exchange
+            bucket.pending = bucket.start(
+                self.rounds.member,
+                f"optimizer{self.number}.",
+                exchange.reduction,
+                exchange.compression,
+                wanted,
+            )
+        return bucket.pending
+
+    def _start_sparse(self, gradient: Gradient, sparse_dims: int) -> Pending:
+        parameter, terms = gradient.parameter, gradient.take()
+        if terms is None:
             indices = parameter.new_empty((sparse_dims, 0), dtype=torch.int64)
             values = parameter.new_empty((0, *parameter.shape[sparse_dims:]))
-            gradient = torch.sparse_coo_tensor(indices, values, parameter.shape)
-        member = membership_in(self._exchange.process_set)
-        return start_sparse(member, gradient, self._name_of(parameter), self._exchange.reduction.op)
+            terms = torch.sparse_coo_tensor(indices, values, parameter.shape)
+        elif not terms.is_sparse:
+            terms = terms.to_sparse(sparse_dims)
+        name = f"optimizer{self.number}.{self._names[parameter]}"
+        return start_sparse(self.rounds.member, terms, name, self.exchange.reduction.op)
+
+
+def _can_learn(parameter: Tensor) -> bool:
+    return parameter.is_floating_point() or parameter.is_complex()
+
+
+#: Those whose parameters the running backward pass has reached.
+_in_backward: weakref.WeakSet[Reducer] = weakref.WeakSet()
+
+
+def _queue_end_of_backward() -> None:
+    variable: Any = torch.autograd.Variable
+    variable._execution_engine.queue_callback(_end_backward)
+
+
+def _defer_to_outer_pass() -> bool:
+    """A reentrant checkpoint runs one pass inside another. PyTorch 1.13 cannot tell them apart."""
+    outer = getattr(torch._C, "_current_autograd_node", lambda: None)()
+    later = [node for node, _ in getattr(outer, "next_functions", ()) if node is not None]
+    if not later:
+        return False
+
+    def queue(_: object) -> None:
+        handle.remove()
+        _queue_end_of_backward()
+
+    handle = later[0].register_prehook(queue)
+    return True
+
+
+@eager
+def _end_backward() -> None:
+    if not _in_backward or _defer_to_outer_pass():
+        return
+    reached = sorted(_in_backward, key=lambda reducer: reducer.created)
+    _in_backward.clear()
+    due: dict[int, list[Reducer]] = collections.defaultdict(list)
+    for reducer in reached:
+        if reducer.end_backward():
+            due[reducer.exchange.process_set.process_set_id or 0].append(reducer)
+    for _, reducers in sorted(due.items()):
+        reducers[0].rounds.meet(reducers)

@@ -1,15 +1,19 @@
 """Batch norm by the statistics of all ranks' samples."""
 
+import functools
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
 from torch.nn.modules.batchnorm import _BatchNorm
+from torch.nn.modules.lazy import LazyModuleMixin
+from torch.overrides import TorchFunctionMode
 
 from halay._operations import ReduceOp
 from halay._process_set import ProcessSet, global_process_set, membership_in
 from halay._reductions import allreduce_
+from halay.torch._compile import eager
 
 
 def _other_dims(tensor: Tensor) -> list[int]:
@@ -51,6 +55,48 @@ class _Standardize(torch.autograd.Function):
         return below.div_(_by_channel(spread, above)), None, None, None, None
 
 
+def _batch_norm(
+    process_set: ProcessSet,
+    input: Tensor,
+    running_mean: Tensor | None,
+    running_var: Tensor | None,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    training: bool = False,
+    momentum: float = 0.1,
+    eps: float = 1e-5,
+) -> Tensor:
+    """`torch.nn.functional.batch_norm` in training, over all ranks."""
+    values = input.to(torch.promote_types(input.dtype, torch.float32))
+    count, mean, variance = _moments(values, process_set)
+    unbiased = variance * count / torch.clamp_min(count, 2).sub(1)
+    for running, new in (running_mean, mean), (running_var, unbiased):
+        if running is not None:
+            running.mul_(1 - momentum).add_(new.to(running.dtype), alpha=momentum)
+    function: Any = _Standardize
+    result = function.apply(values, count, mean, variance.add(eps).sqrt(), process_set)
+    if weight is not None:
+        result = result * _by_channel(weight, values)
+    if bias is not None:
+        result = result + _by_channel(bias, values)
+    # Backward needs the standardized values, so a later layer must not change them in place.
+    output: Tensor = result.to(input.dtype, copy=weight is None and bias is None)
+    return output
+
+
+class _Synchronizing(TorchFunctionMode):
+    """Replaces the one call, so that whatever else a layer's own `forward` does still happens."""
+
+    def __init__(self, process_set: ProcessSet) -> None:
+        super().__init__()  # type: ignore[no-untyped-call, unused-ignore]
+        self._process_set = process_set
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is nn.functional.batch_norm and kwargs["training"]:
+            return _batch_norm(self._process_set, *args, **kwargs)
+        return func(*args, **kwargs or {})
+
+
 class SyncBatchNorm(_BatchNorm):
     """BatchNorm1d, 2d or 3d over the batches of all ranks, which may differ in size."""
 
@@ -65,50 +111,55 @@ class SyncBatchNorm(_BatchNorm):
     ) -> None:
         settings: Any = eps, momentum, affine, track_running_stats
         super().__init__(num_features, *settings)
-        # None for all ranks, which lets the module be pickled.
-        self.process_set = None if process_set is global_process_set else process_set
+        self.process_set = process_set
 
     @classmethod
     def convert_sync_batchnorm(
         cls, module: nn.Module, process_set: ProcessSet | None = None
     ) -> nn.Module:
-        """Replaces each batch norm within `module` by one that shares its tensors."""
-        if isinstance(module, _BatchNorm):
-            settings = module.eps, module.momentum, module.affine, module.track_running_stats
-            synced = cls(module.num_features, *settings, process_set)
-            for name in "weight", "bias", "running_mean", "running_var", "num_batches_tracked":
-                setattr(synced, name, getattr(module, name))
-            return synced.train(module.training)
-        for name, child in module.named_children():
-            module.add_module(name, cls.convert_sync_batchnorm(child, process_set))
+        """Makes each batch norm within `module` synchronized, in place, and returns `module`.
+
+        A layer keeps its tensors, its hooks, and what its own class adds, such as an activation.
+        """
+        layers = [(name, m) for name, m in module.named_modules() if isinstance(m, _BatchNorm)]
+        for name, layer in layers:
+            if isinstance(layer, LazyModuleMixin):
+                raise ValueError(f"{name or 'the layer'} is lazy; run the model once, then convert")
+        for _, layer in layers:
+            own_class: type = type(layer)
+            if own_class in (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d, nn.SyncBatchNorm):
+                layer.__class__ = cls
+            elif not isinstance(layer, SyncBatchNorm):
+                layer.__class__ = _synchronized(own_class)
+            vars(layer)["process_set"] = process_set
         return module
 
     def _check_input_dim(self, input: Tensor) -> None:
         if input.dim() < 2 or input.shape[1] != self.num_features:
             raise ValueError(f"expected N x {self.num_features} x ..., not {list(input.shape)}")
 
-    def forward(self, input: Tensor) -> Tensor:
+    def forward(self, *arguments: Any, **options: Any) -> Any:
         process_set = self.process_set or global_process_set
         if not self.training or membership_in(process_set).size == 1:
-            return super().forward(input)
-        self._check_input_dim(input)
-        values = input.to(torch.promote_types(input.dtype, torch.float32))
-        count, mean, variance = _moments(values, process_set)
-        self._track(mean, variance * count / torch.clamp_min(count, 2).sub(1))
-        function: Any = _Standardize
-        result = function.apply(values, count, mean, variance.add(self.eps).sqrt(), process_set)
-        if self.affine:
-            result = result * _by_channel(self.weight, values) + _by_channel(self.bias, values)
-        # Backward needs the standardized values, so a later layer must not change them in place.
-        output: Tensor = result.to(input.dtype, copy=not self.affine)
-        return output
+            return super().forward(*arguments, **options)
+        return self._forward_together(process_set, *arguments, **options)
 
-    def _track(self, mean: Tensor, variance: Tensor) -> None:
-        batches = self.num_batches_tracked
-        if not self.track_running_stats or batches is None:
-            return
-        batches.add_(1)
-        weight = self.momentum if self.momentum is not None else 1 / float(batches)
-        for running, new in (self.running_mean, mean), (self.running_var, variance):
-            if running is not None:
-                running.mul_(1 - weight).add_(new.to(running.dtype), alpha=weight)
+    @eager
+    def _forward_together(self, process_set: ProcessSet, *arguments: Any, **options: Any) -> Any:
+        with _Synchronizing(process_set):
+            return super().forward(*arguments, **options)
+
+
+@functools.cache
+def _synchronized(own_class: type) -> type:
+    """A subclass whose `forward` is SyncBatchNorm's around that of `own_class`."""
+
+    def reduce(self: nn.Module, protocol: int) -> tuple[Any, ...]:
+        return _blank, (own_class,), vars(self)
+
+    members = {"__reduce_ex__": reduce, "__module__": __name__}
+    return type(f"Sync{own_class.__name__}", (SyncBatchNorm, own_class), members)
+
+
+def _blank(own_class: type) -> object:
+    return object.__new__(_synchronized(own_class))

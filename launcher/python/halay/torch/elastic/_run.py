@@ -4,12 +4,14 @@ import contextlib
 import functools
 import os
 import signal
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
+from halay import _native
 from halay._job import process
-from halay.torch.elastic._state import TorchState
+from halay.torch.elastic._state import EXIT_STOPPED, TorchState
 
 T = TypeVar("T")
 
@@ -46,14 +48,26 @@ def run(func: Callable[..., T]) -> Callable[..., T]:
     @functools.wraps(func)
     def resuming(state: TorchState, *arguments: Any, **options: Any) -> T:
         state._resume()
-        store = state._store if state._store and state._store.is_temporary else None
-        if store and store.remove in process.epilogues:
-            process.epilogues.remove(store.remove)
+        store = state._store
+        if store and store.is_temporary:
+            process.leftovers = [
+                path for path in process.leftovers if path not in store.leftovers()
+            ]
         with _catching_stops(state):
-            state.sync()
-            result = func(state, *arguments, **options)
+            try:
+                state.sync()
+                result = func(state, *arguments, **options)
+            except Exception as error:
+                # The signal may have killed a helper process. The last commit then stands.
+                if not state._stop_requested:
+                    raise
+                _native.warn(f"stopping at the last commit, after {error!r}")
+                sys.stdout.flush()
+                os._exit(EXIT_STOPPED)
         if store:
-            process.epilogues.append(store.remove)
+            store.mark_finished()
+        if store and store.is_temporary:
+            process.leftovers += store.leftovers()
         return result
 
     return resuming

@@ -1,6 +1,7 @@
 """Where commits outlive their processes."""
 
 import contextlib
+import itertools
 import os
 import struct
 import tempfile
@@ -25,12 +26,15 @@ class Store:
         self.folder = folder
         self.is_temporary = is_temporary
         self._paths = [folder / f"{name}.{half}" for half in ("even", "odd")]
+        self._finished = folder / f"{name}.finished"
 
     @classmethod
     def for_this_job(cls, name: str) -> "Store | None":
         """None if nothing would restart the job."""
         if folder := os.environ.get("HALAY_STATE_DIR"):
             return cls(Path(folder), name, is_temporary=False)
+        if folder := os.environ.get("HALAY_JOB_FOLDER"):  # It outlasts a requeue.
+            return cls(Path(folder, "commits"), name, is_temporary=True)
         if job := os.environ.get("HALAY_JOB_ID"):
             return cls(Path(tempfile.gettempdir(), f"halay-{job}"), name, is_temporary=True)
         return None
@@ -42,6 +46,7 @@ class Store:
             file.write(_HEADER.pack(_MARK, number, zlib.crc32(content)))
             file.write(content)
         partial.replace(path)
+        self._finished.unlink(missing_ok=True)
 
     def newest(self) -> tuple[int, bytes]:
         """The number and the content of the newest whole commit, or 0 and nothing."""
@@ -57,9 +62,30 @@ class Store:
                 _native.warn(f"{path} is damaged, and is passed over")
         return max(commits)
 
-    def remove(self) -> None:
-        for path in self._paths:
-            for file in self.folder.glob(f"{path.name}*"):
-                file.unlink(missing_ok=True)
-        with contextlib.suppress(OSError):  # Another state or rank may get there later, or first.
-            self.folder.rmdir()
+    def mark_finished(self) -> None:
+        """Until the next commit."""
+        self._finished.touch()
+
+    @property
+    def is_finished(self) -> bool:
+        return self._finished.exists()
+
+    def free_archive_number(self) -> int:
+        return next(n for n in itertools.count(1) if not self._archived(self._finished, n).exists())
+
+    def archive(self, number: int) -> Path:
+        """Moves the commits to a folder within, and returns it. Hosts may do so at once."""
+        for path in *self._paths, self._finished:
+            target = self._archived(path, number)
+            target.parent.mkdir(exist_ok=True)
+            with contextlib.suppress(FileNotFoundError):
+                path.rename(target)
+        return target.parent
+
+    def leftovers(self) -> list[Path]:
+        """Its files, and then its folder."""
+        files = [file for path in self._paths for file in self.folder.glob(f"{path.name}*")]
+        return [*dict.fromkeys([*self._paths, *files]), self._finished, self.folder]
+
+    def _archived(self, path: Path, number: int) -> Path:
+        return self.folder / f"finished-{number}" / path.name

@@ -1,0 +1,62 @@
+"""Telling whether tensors hold the same bits on all ranks."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+from torch.utils import dlpack
+
+from halay import _native, _torch_kit
+from halay._process_set import Membership
+from halay.torch._rounds import TOP, largest
+
+#: A prime, so that no tensor's own rows line up with it.
+_COLUMNS = 1021
+
+
+def condensed(data: Tensor) -> Tensor:
+    """Sums of the rows and columns of these bytes, so that a GPU need not send them all."""
+    rows = len(data) // (4 * _COLUMNS)
+    grid = data[: rows * 4 * _COLUMNS].view(torch.int32).view(rows, _COLUMNS)
+    sums = [grid.sum(axis, dtype=torch.int32).view(torch.uint8) for axis in (0, 1)]
+    return torch.cat([*sums, data[rows * 4 * _COLUMNS :]])
+
+
+def _bytes_of(tensor: Tensor) -> Tensor:
+    if tensor.is_sparse:
+        return torch.cat([_bytes_of(tensor._indices()), _bytes_of(tensor._values())])
+    work = _torch_kit.dense(tensor, copy=False)
+    return work.as_strided([work.numel()], [1]).view(torch.uint8)
+
+
+def checksum(tensors: Sequence[Tensor]) -> int:
+    """From 1 to below TOP."""
+    parts = [_bytes_of(tensor) for tensor in tensors]
+    on_gpu = [part for part in parts if part.is_cuda]
+    parts = [part for part in parts if not part.is_cuda]
+    if on_gpu:
+        # Each large tensor alone, to spare memory; the small ones together, to spare launches.
+        small = [part for part in on_gpu if len(part) < 1 << 20 or part.storage_offset() % 4]
+        large = [part for part in on_gpu if len(part) >= 1 << 20 and not part.storage_offset() % 4]
+        joined = [*large, *([torch.cat(small)] if small else [])]
+        parts.append(torch.cat([condensed(part) for part in joined]).cpu())
+    return as_positive(_native.checksum([dlpack.to_dlpack(part) for part in parts]))
+
+
+def as_positive(value: int) -> int:
+    return value % (TOP - 1) + 1
+
+
+def both_ways(value: int) -> list[int]:
+    """To be reduced by a maximum, and then given to `differ`."""
+    return [value, TOP - value]
+
+
+def differ(most: int, least_from_top: int) -> bool:
+    return most != TOP - least_from_top
+
+
+def which_differ(member: Membership, name: str, values: Sequence[int]) -> list[bool]:
+    """For each of this rank's checksums, whether any rank has another. Collective."""
+    found = largest(member, name, [each for value in values for each in both_ways(value)])
+    return list(map(differ, found[::2], found[1::2]))

@@ -1,0 +1,58 @@
+"""Keeping `torch.compile` out of halay's calls, which must run as they are written."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import torch
+
+from halay import _reductions
+from halay._operations import ReduceOp
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+_COLLECTIVES = ("allreduce", "allgather", "alltoall", "broadcast", "reducescatter")
+_WAITS = ("barrier", "join", "poll", "synchronize")
+
+
+def eager(function: F) -> F:
+    """`torch.compiler.disable`, in the form that imports the compiler only at the first call."""
+    disable: Callable[[F], F] = getattr(torch, "_disable_dynamo", lambda same: same)
+    return disable(function)
+
+
+def hide_collectives(namespace: dict[str, Any]) -> None:
+    """A compiled function then ends its graph at each, but for a plain `allreduce`."""
+    for name, value in list(namespace.items()):
+        if inspect.isfunction(value) and (name in _WAITS or any(c in name for c in _COLLECTIVES)):
+            namespace[name] = value if name == "allreduce_hook" else eager(value)
+    if hasattr(torch.library, "custom_op"):  # From PyTorch 2.4.
+        namespace["allreduce"] = _as_operator(namespace["allreduce"])
+
+
+def _as_operator(allreduce: Callable[..., Any]) -> Callable[..., Any]:
+    """Lets the commonest form stand within a graph, as `fullgraph=True` needs."""
+    api: Any = torch
+
+    def run(tensor: torch.Tensor, op: int, name: str | None) -> torch.Tensor:
+        return _reductions.allreduce(tensor.detach(), name=name, op=op)
+
+    def keep_op(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
+        ctx.op = inputs[1]
+
+    schema = "(Tensor tensor, int op, str? name) -> Tensor"
+    operator = api.library.custom_op("halay::allreduce", run, mutates_args=(), schema=schema)
+    operator.register_fake(lambda tensor, op, name: tensor.new_empty(tensor.shape))
+    operator.register_autograd(
+        lambda ctx, gradient: (operator(gradient, ctx.op, None), None, None), setup_context=keep_op
+    )
+
+    @functools.wraps(_reductions.allreduce)
+    def dispatch(tensor: Any, *arguments: Any, **options: Any) -> Any:
+        is_plain = not arguments and all(key in ("name", "op") for key in options)
+        if is_plain and api.compiler.is_compiling() and isinstance(tensor, torch.Tensor):
+            return operator(tensor, int(options.get("op") or ReduceOp.Average), options.get("name"))
+        return allreduce(tensor, *arguments, **options)
+
+    return dispatch

@@ -1,0 +1,167 @@
+"""Turning an optimizer into a distributed one, in place."""
+
+import contextlib
+import weakref
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, cast
+
+from torch import Tensor
+from torch.optim import Optimizer
+
+from halay.torch._checksums import both_ways, differ
+from halay.torch._compile import eager
+from halay.torch._gradient import Gradient
+from halay.torch._reducer import Exchange, Reducer
+from halay.torch._replica import Replica
+
+Closure = Callable[[], Any]
+
+
+def parameters_of(optimizer: Optimizer) -> list[Tensor]:
+    return [parameter for group in optimizer.param_groups for parameter in group["params"]]
+
+
+class Distributed(Optimizer):
+    """What DistributedOptimizer adds to an optimizer's class."""
+
+    backward_passes_per_step: int
+    #: Each is called once, before the next step.
+    _before_next_step: list[Callable[[], None]]
+    _local_class: type[Optimizer]
+    _kind: type["Distributed"]
+    #: The `step` that a scheduler has put in place of the class's.
+    _scheduled_step: Callable[..., Any] | None
+    _exchange: Exchange
+    _names: dict[Tensor, str]
+    _replica: Replica
+    _reducer: Reducer
+    #: How many reductions each gradient had had at the last step.
+    _consumed: dict[Gradient, int]
+    _is_skipping: bool
+    _check_is_due: bool
+
+    def synchronize(self) -> None:
+        """Reduces gradients that the script has assigned itself. `backward` reduces its own."""
+
+    @contextlib.contextmanager
+    def skip_synchronize(self) -> Iterator[None]:
+        """Within it, `step` takes the gradients as they are."""
+        before, self._is_skipping = self._is_skipping, True
+        try:
+            yield
+        finally:
+            self._is_skipping = before
+
+    def set_backward_passes_per_step(self, passes: int) -> None:
+        if passes < 1:
+            raise ValueError(f"backward_passes_per_step must be at least 1, not {passes}")
+        self.backward_passes_per_step = self._reducer.passes = passes
+
+    def step(self, closure: Closure | None = None, *arguments: Any, **options: Any) -> Any:
+        self._begin_step()
+        return self._local_step(closure, *arguments, **options)
+
+    def add_param_group(self, param_group: dict[str, Any]) -> None:
+        super().add_param_group(param_group)
+        self._watch()
+
+    def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
+        state = cast(Any, self).__getstate__()
+        local = {name: value for name, value in state.items() if name not in _ADDED}
+        settings = (
+            self._kind,
+            self._exchange,
+            list(self._names.items()),
+            self.backward_passes_per_step,
+        )
+        return _copy_of, (self._local_class, local, *settings)
+
+    def _local_step(self, closure: Closure | None, *arguments: Any, **options: Any) -> Any:
+        given = () if closure is None and not arguments else (closure, *arguments)
+        return (self._scheduled_step or super().step)(*given, **options)
+
+    def _watch(self) -> None:
+        for parameter in parameters_of(self):
+            self._names.setdefault(parameter, f"noname.{len(self._names)}")
+
+    @eager
+    def _begin_step(self) -> bool:
+        """Returns whether there are other ranks."""
+        while self._before_next_step:
+            self._before_next_step.pop()()
+        self._watch()
+        if self._exchange.member is None:
+            return False
+        stepping[self._reducer.number, id(self._reducer.rounds)] = self
+        return True
+
+    def _meet(self, due: Iterable[Reducer], doubts: Callable[[], bool]) -> bool:
+        """Waits until all ranks are at this step. Returns whether any has `doubts`."""
+        settings = both_ways(self._replica.settings_checksum(self))
+        is_due = self._replica.check_is_due
+        doubted, is_due_anywhere, *settings = self._reducer.rounds.meet(
+            due, lambda: [doubts(), is_due, *settings]
+        )
+        self._check_is_due = bool(is_due_anywhere) or differ(*settings)
+        return bool(doubted)
+
+
+#: The attributes that are no part of the local optimizer.
+_ADDED = {*Distributed.__annotations__, "step"}
+#: By their numbers, and the `id` of their process set's rounds.
+stepping: weakref.WeakValueDictionary[tuple[int, int], Distributed] = weakref.WeakValueDictionary()
+
+
+def distribute(
+    optimizer: Optimizer,
+    kind: type[Distributed],
+    exchange: Exchange,
+    names: dict[Tensor, str],
+    passes: int,
+) -> Distributed:
+    """Changes its class to a subclass of the same name, so that schedulers keep acting on it."""
+    before: Any = optimizer
+    local = before._local_class if isinstance(optimizer, Distributed) else type(optimizer)
+    scheduled = vars(optimizer).pop("step", None)
+    if isinstance(optimizer, Distributed):
+        scheduled = optimizer._scheduled_step
+    addition = kind
+    if exchange.process_set.included() is not None and exchange.member is None:
+        addition = Distributed  # As in Horovod, it then stays local.
+
+    def step(self: Any, closure: Closure | None = None, *arguments: Any, **options: Any) -> Any:
+        return addition.step(self, closure, *arguments, **options)
+
+    # A scheduler looks for its mark. PyTorch would add step hooks, which the local step has.
+    vars(step).update(getattr(scheduled, "__dict__", {}), hooked=True)
+    vars(step).pop("__wrapped__", None)
+    members = {"step": step, "__module__": __name__}
+    optimizer.__class__ = type(local.__name__, (addition, local), members)
+    result = cast(Distributed, optimizer)
+    own = set(parameters_of(optimizer))
+    result._names = {parameter: name for parameter, name in names.items() if parameter in own}
+    result._local_class, result._scheduled_step, result._exchange = local, scheduled, exchange
+    result._kind = kind
+    result._replica = Replica(exchange.process_set, result._names)
+    result._reducer = Reducer(exchange, result._names, passes)
+    result._before_next_step, result._consumed = [], {}
+    result._is_skipping = result._check_is_due = False
+    result.set_backward_passes_per_step(passes)
+    Distributed._watch(result)
+    return result
+
+
+def _copy_of(
+    local_class: type[Optimizer],
+    state: dict[str, Any],
+    kind: type[Distributed],
+    exchange: Exchange,
+    names: list[tuple[Tensor, str]],
+    passes: int,
+) -> Distributed:
+    """Not collective, so one rank may keep a copy. It exchanges nothing until it is used."""
+    local: Any = object.__new__(local_class)
+    local.__setstate__(state)
+    result = distribute(local, kind, exchange, dict(names), passes)
+    result._watch()
+    return result

@@ -1,0 +1,255 @@
+"""What is known of one parameter's gradient: which part is this rank's, and which is everyone's."""
+
+import weakref
+from collections.abc import Callable
+from typing import Any, Protocol
+
+import torch
+from torch import Tensor
+from torch.utils.hooks import unserializable_hook
+
+from halay.torch._compile import eager
+
+_LAYOUT_ATTRIBUTES = {"device", "dtype", "is_cuda", "is_sparse", "layout", "ndim", "shape"}
+
+
+class Listener(Protocol):
+    def notice_dropped_pass(self) -> None: ...
+
+    def before_accumulation(self) -> None: ...
+
+    def after_accumulation(self, gradient: "Gradient") -> None: ...
+
+    def reduce_now(self) -> None: ...
+
+
+class _Unreduced(Tensor):
+    """The class of `.grad` between the passes of `backward_passes_per_step`.
+
+    A loop may end an accumulation early, and then clip or unscale. So the first use of the values
+    reduces them.
+    """
+
+    @classmethod
+    @eager
+    def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        attribute = getattr(getattr(func, "__self__", None), "__name__", None)
+        if attribute not in _LAYOUT_ATTRIBUTES:
+            for gradient in list(_known.values()):
+                if type(gradient.kept) is cls and (owner := gradient.owner):
+                    owner.reduce_now()
+        internals: Any = torch._C
+        with internals.DisableTorchFunction():
+            return func(*args, **kwargs or {})
+
+
+def _hook(gradient: "Gradient", method: Callable[["Gradient"], None]) -> Callable[..., None]:
+    reference = weakref.ref(gradient)
+
+    def hook(*_: object) -> None:
+        if (alive := reference()) is not None:
+            method(alive)
+
+    return unserializable_hook(eager(hook))  # type: ignore[no-any-return]
+
+
+def _remove_hooks(handles: list[Any]) -> None:
+    for handle in handles:
+        handle.remove()
+
+
+class Gradient:
+    """Only new terms are sent, and their result is added to what the ranks already have in common.
+
+    While backward adds a new term, the common part is set aside, so that `.grad` holds this rank's
+    terms alone. Optimizers that share a parameter share this object, and the newest one reduces it.
+    """
+
+    def __init__(self, parameter: Tensor) -> None:
+        self.parameter = parameter
+        #: Whether `.grad` holds terms that have not been sent.
+        self.is_new = False
+        #: The terms that are on their way.
+        self.sent: Tensor | None = None
+        #: The terms that wait for a later pass.
+        self.kept: Tensor | None = None
+        #: How many reductions it has had.
+        self.reductions = 0
+        self._sent_version = 0
+        self._is_common = False
+        self._was_edited = False
+        self._aside: Tensor | None = None
+        self._is_expected = False
+        self._is_reached_again = False
+        self._version_before: int | None = None
+        self._listeners: list[weakref.ref[Listener]] = []
+        self._register_hooks()
+
+    @staticmethod
+    def of(parameter: Tensor, listener: Listener) -> "Gradient":
+        gradient = _known.get(id(parameter))
+        if gradient is None:
+            gradient = _known[id(parameter)] = Gradient(parameter)
+        gradient._listeners = [each for each in gradient._listeners if each() is not None]
+        gradient._listeners.append(weakref.ref(listener))
+        return gradient
+
+    @property
+    def owner(self) -> Any:
+        for reference in reversed(self._listeners):
+            if (listener := reference()) is not None:
+                return listener
+        return None
+
+    @property
+    def is_common(self) -> bool:
+        """Whether `.grad` comes from a reduction."""
+        return self._is_common and not self.is_new and self.parameter.grad is not None
+
+    @property
+    def is_due(self) -> bool:
+        """Whether it has terms that the next reduction must take or await."""
+        return self.is_new or self.sent is not None
+
+    @property
+    def is_edited(self) -> bool:
+        """Whether the script has changed or replaced the result of a reduction."""
+        value: Any = self.parameter.grad
+        return self._was_edited or getattr(value, "_reduced_version", None) != value._version
+
+    @property
+    def was_dropped(self) -> bool:
+        """Whether the script has cleared terms that are on their way."""
+        if self.sent is None or self.is_new or self._is_reached_again:
+            return False
+        return self.parameter.grad is not self.sent or self.sent._version != self._sent_version
+
+    def end_backward(self) -> bool:
+        """Returns whether this pass has added to it. `autograd.grad` calls hooks, but adds none."""
+        if not self._is_expected:
+            return False
+        self._is_expected = False
+        value = self.parameter.grad
+        if value is not None and value._version != self._version_before:
+            self.is_new = self.sent is not value
+            return True
+        if not self.is_new and self._aside is not None and self.sent is None:
+            self.parameter.grad, self._aside = self._aside, None
+        return False
+
+    def keep(self) -> None:
+        """Leaves the new terms for a later pass."""
+        if self.is_new and type(value := self.parameter.grad) is Tensor:
+            value.__class__ = _Unreduced
+            self.kept = value
+
+    def release(self) -> None:
+        """Undoes `keep`. If the script has dropped the gradient meanwhile, all of it goes."""
+        if self.kept is not None:
+            self.kept.__class__ = Tensor
+        value = self.parameter.grad
+        if self.is_new and (value is None or (self.kept is not None and value is not self.kept)):
+            self.is_new = value is not None
+            self._aside, self._is_common = None, False
+        self.kept = None
+
+    def claim(self) -> None:
+        """Takes all of `.grad` for this rank's own terms, as when the script has assigned it."""
+        self.is_new, self._is_common = True, False
+
+    def take(self) -> Tensor | None:
+        """This rank's terms, which may be reduced in place."""
+        if self.is_new or not self._is_common:
+            self.sent, self.is_new = self.parameter.grad, False
+            self._sent_version = 0 if self.sent is None else self.sent._version
+            self._is_reached_again = False
+        return self.sent
+
+    def receive(self, reduced: Tensor, in_place: bool) -> None:
+        """With `in_place`, the script holds the tensor that was sent, so the result goes there."""
+        total, self.sent = self.sent, None
+        common, self._aside = self._aside, None
+        if total is None and not self.is_new and self.is_common:
+            common, self._was_edited = self.parameter.grad, self.is_edited
+        if total is not None and total.layout == reduced.layout:
+            total = total if total is reduced else total.copy_(reduced)
+        else:
+            total = (
+                reduced if reduced.is_sparse else torch.empty_like(self.parameter).copy_(reduced)
+            )
+        was_edited = self._was_edited and common is not None
+        if common is not None:
+            into, term = (total, common) if in_place else (common, total)
+            total = term + into if into.is_sparse and not term.is_sparse else into.add_(term)
+        self._is_common = True
+        self.reductions += 1
+        if self.is_new:
+            self._aside = total
+        else:
+            self.settle(total)
+        self._was_edited = was_edited
+
+    def settle(self, value: Any) -> None:
+        """Makes `value` the gradient, and notes its version to tell a later edit."""
+        if self.parameter.grad is not value:
+            self.parameter.grad = value
+        value._reduced_version, self._was_edited = value._version, False
+
+    def replace_common(self, value: Tensor | None) -> None:
+        """For a rank that has missed reductions."""
+        if self.is_new:
+            self._aside = value
+        elif value is not None:
+            self._is_common = True
+            self.settle(value)
+        elif self.is_common:
+            self.parameter.grad = None
+
+    def forget(self) -> None:
+        """For `zero_grad`."""
+        self.release()
+        if self._aside is not None:
+            self.parameter.grad = self._aside
+        self._aside = self.sent = None
+        self.is_new = self._is_common = self._was_edited = self._is_expected = False
+
+    def _register_hooks(self) -> None:
+        parameter: Any = self.parameter
+        after = _hook(self, Gradient._after_accumulation)
+        was_trainable = parameter.requires_grad
+        parameter.requires_grad_(True)
+        handles = [parameter.register_hook(_hook(self, Gradient._before_accumulation))]
+        if hasattr(parameter, "register_post_accumulate_grad_hook"):  # From PyTorch 2.1.
+            handles.append(parameter.register_post_accumulate_grad_hook(after))
+        else:
+            with torch.enable_grad():
+                self._accumulator = parameter.view_as(parameter).grad_fn.next_functions[0][0]
+            handles.append(self._accumulator.register_hook(after))
+        parameter.requires_grad_(was_trainable)
+        weakref.finalize(self, _remove_hooks, handles)
+
+    def _before_accumulation(self) -> None:
+        if owner := self.owner:
+            owner.notice_dropped_pass()
+        self.release()
+        if self.is_common and self.sent is None:
+            self._was_edited, self._aside = self.is_edited, self.parameter.grad
+            self.parameter.grad = None
+        elif self.sent is not None and not self.is_new:
+            # A nested backward pass reaches it again while it travels.
+            self.parameter.grad, self._is_reached_again = None, True
+        if not self._is_expected or self.parameter.grad is None:
+            value = self.parameter.grad
+            self._version_before = None if value is None else value._version
+        self._is_expected = True
+        if owner:
+            owner.before_accumulation()
+
+    def _after_accumulation(self) -> None:
+        if self.parameter.grad is not None and (owner := self.owner):
+            self.is_new, self._version_before = True, None
+            owner.after_accumulation(self)
+
+
+#: By the `id` of their parameters, which they keep alive.
+_known: weakref.WeakValueDictionary[int, Gradient] = weakref.WeakValueDictionary()

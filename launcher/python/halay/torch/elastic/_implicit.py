@@ -1,0 +1,94 @@
+"""What a commit keeps although the script has not named it."""
+
+import random
+import time
+import weakref
+from typing import Any
+
+import numpy as np
+import torch
+from torch.optim import Optimizer
+
+from halay import _native
+from halay._basics import rank
+from halay.torch._distributed import Distributed
+from halay.torch._replica import settings_of
+from halay.torch._schedulers import Schedulers, schedulers_of
+
+
+def random_state() -> tuple[Any, ...]:
+    on_gpu = torch.cuda.get_rng_state() if torch.cuda.is_initialized() else None
+    return random.getstate(), np.random.get_state(), torch.get_rng_state(), on_gpu
+
+
+def set_random_state(state: tuple[Any, ...]) -> None:
+    random.setstate(state[0])
+    np.random.set_state(state[1])
+    torch.set_rng_state(state[2])
+    if state[3] is not None and torch.cuda.is_available():
+        torch.cuda.set_rng_state(state[3])
+
+
+def _position(scheduler: Any) -> int:
+    return int(getattr(scheduler, "last_epoch", 0))
+
+
+class Schedules:
+    """The progress of one optimizer's schedulers, but for those in `named`."""
+
+    def __init__(self, optimizer: Optimizer, named: list[Any]) -> None:
+        self._optimizer = optimizer
+        self._named = {id(value) for value in named}
+        self._found: list[tuple[str, weakref.ref[Any]]] = []
+        #: The classes of those that the script makes afresh, as for each epoch. They have no state.
+        self._remade: set[str] = set()
+        self._uses = 0
+        self._searched_at = 0.0
+
+    def state_dict(self) -> dict[str, list[Any]]:
+        # A script may commit at every step, and a search takes longer than a small one.
+        self._uses += 1
+        is_due = self._uses & -self._uses == self._uses or time.monotonic() > self._searched_at + 1
+        members = [reference() for _, reference in self._found]
+        found = self._search() if is_due or None in members else Schedulers(members)
+        return found.state_dict() | {name: [] for name in self._remade}
+
+    def load_state_dict(self, states: dict[str, list[Any]]) -> None:
+        self._remade |= {name for name, state in states.items() if not state}
+        self._search().load_state_dict(states)
+
+    def load_at_first_step(self, states: dict[str, list[Any]]) -> None:
+        """After a restart, for schedulers that the training function has yet to make or to wind on.
+
+        The first would start over, and the second would go twice as far.
+        """
+        loaded = {id(each): _position(each) for each in self._search().members}
+        present = {name for name, _ in self._found}
+        awaited = [name for name, state in states.items() if state and name not in present]
+        settings = settings_of(self._optimizer)
+
+        def is_off(scheduler: Any) -> bool:
+            if id(scheduler) in loaded:
+                return _position(scheduler) == 2 * loaded[id(scheduler)] > 0
+            return type(scheduler).__name__ in awaited and _position(scheduler) <= 0
+
+        def load() -> None:
+            if members := list(filter(is_off, self._search().members)):
+                Schedulers(members).load_state_dict(states)
+                for group, kept in zip(self._optimizer.param_groups, settings, strict=False):
+                    group.update(kept)
+
+        if isinstance(self._optimizer, Distributed):
+            self._optimizer._before_next_step.append(load)
+        elif awaited and rank() == 0:
+            _native.warn(f"make {', '.join(awaited)} before elastic.run, or it starts over")
+
+    def _search(self) -> Schedulers:
+        members = [
+            each for each in schedulers_of(self._optimizer).members if id(each) not in self._named
+        ]
+        gone = {name for name, reference in self._found if reference() is None}
+        self._found = [(type(each).__name__, weakref.ref(each)) for each in members]
+        self._remade |= gone & {name for name, _ in self._found}
+        self._searched_at = time.monotonic()
+        return Schedulers(members)

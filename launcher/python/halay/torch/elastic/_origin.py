@@ -1,0 +1,37 @@
+"""Telling a run's own commits from those of another experiment in the same folder."""
+
+import math
+import os
+from typing import Any
+
+from torch.optim import Optimizer
+
+from halay._basics import size
+from halay.torch._replica import settings_of
+
+
+def origin_of(values: list[Any]) -> dict[str, Any]:
+    """What a run begins with. It is plain data, since commits keep it."""
+    optimizers = [value for value in values if isinstance(value, Optimizer)]
+    settings = {
+        (index, name): value
+        for index, group in enumerate(group for each in optimizers for group in settings_of(each))
+        for name, value in group.items()
+    }
+    return {"ranks": size(), "settings": settings}
+
+
+def difference_between(earlier: dict[str, Any] | None, own: dict[str, Any]) -> str:
+    """Such as "lr 0.1, not 0.01". Empty if they may be one run."""
+    counts = (os.environ.get(f"{launcher}_RESTART_COUNT", "0") for launcher in ("HALAY", "SLURM"))
+    if earlier is None or any(count != "0" for count in counts):
+        return ""
+    ratio = own["ranks"] / earlier["ranks"]
+    for key, value in own["settings"].items():
+        before = earlier["settings"].get(key, value)
+        # Scripts scale the rate with the rank count.
+        is_rate = key[1].endswith("lr")
+        scales = is_rate and any(math.isclose(value, before * ratio**p) for p in (0.5, 1))
+        if value != before and not scales:
+            return f"{key[1]} {before}, not {value}"
+    return ""
