@@ -97,7 +97,8 @@ class Trainer {
           if (milestone && verdict != Verdict::kInterrupted) log_pause(step, is_resumed);
           stops = stops || verdict == Verdict::kInterrupted;
           if (milestone && !is_resumed) log_times(step);
-          if (saves && !(is_resumed && verdict == Verdict::kInterrupted)) start_saving(verdict);
+          const bool is_saved_already = is_resumed && verdict == Verdict::kInterrupted;
+          if (saves && !is_saved_already) start_saving(verdict);
         });
       }
       if (parts_.timeline != nullptr) parts_.timeline->flush();
