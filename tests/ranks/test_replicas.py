@@ -1,0 +1,149 @@
+"""Replicas start equal, are equal after a join, and raise when they drift."""
+
+import gc
+
+import pytest
+import torch
+from torch.optim.lr_scheduler import StepLR
+
+from one_process import assert_one_process_answer, needs_pytorch_2
+from peer import (
+    RANK,
+    SIZE,
+    assert_equal,
+    assert_same_on_all_ranks,
+    beyond_horovod,
+    hvd,
+)
+from test_optimizer import SGD, network, plain_loss
+
+pytestmark = beyond_horovod
+
+
+@pytest.mark.parametrize("make", [SGD, torch.optim.Adam])
+def test_join_leaves_weights_state_and_schedulers_equal(make):
+    def loop(side):
+        model = network()
+        optimizer = side.wrap(make(model.parameters()))
+        scheduler = StepLR(optimizer, 2, 0.5)
+        for _ in range(2):
+            for step in range(max(side.ranks)):
+                optimizer.zero_grad()
+                losses = [plain_loss(model, rank, step) for rank in side.ranks if step < rank]
+                (sum(losses) / len(side.ranks)).backward()
+                optimizer.step()
+                scheduler.step()
+            if side.is_distributed:
+                hvd.join(hvd.local_rank())
+        assert scheduler.last_epoch == 2 * (SIZE - 1)
+        return model
+
+    assert_one_process_answer(loop)
+
+
+@pytest.mark.parametrize("counts", [(5, 4, 4), (3, 4, 4), (2, 3, 5)])
+def test_join_leaves_an_unfinished_accumulation_equal(counts):
+    def loop(side):
+        model = network()
+        optimizer = side.wrap(SGD(model.parameters()))
+        for _ in range(2):
+            for index in range(max(counts[rank % 3] for rank in side.ranks)):
+                ranks = [rank for rank in side.ranks if index < counts[rank % 3]]
+                (sum(plain_loss(model, r, index) for r in ranks) / len(side.ranks)).backward()
+                if index % 2:
+                    optimizer.step()
+                    optimizer.zero_grad(set_to_none=True)
+            if side.is_distributed:
+                hvd.join()
+        optimizer.step()
+        return model
+
+    assert_one_process_answer(loop)
+
+
+@needs_pytorch_2
+def test_join_leaves_the_loss_scale_equal():
+    gc.collect()  # Of other tests' scalers.
+    model = network()
+    optimizer = hvd.DistributedOptimizer(SGD(model.parameters()))
+    scaler = torch.amp.GradScaler("cpu", init_scale=1.0, growth_interval=1)
+    for step in range(1 + RANK):
+        optimizer.zero_grad()
+        scaler.scale(plain_loss(model, RANK, step)).backward()
+        scaler.step(optimizer)
+        scaler.update()
+    hvd.join()
+    assert scaler.get_scale() == 2**SIZE
+
+
+def test_ranks_start_from_rank_0_without_a_broadcast():
+    def loop(side):
+        first = min(side.ranks)
+        model = network(first)
+        model[0].requires_grad_(False)
+        local = SGD(model[1:].parameters(), lr=0.01 * (1 + first))
+        optimizer = side.wrap(local, named_parameters=model.named_parameters())
+        side.loss(model, 0).backward()
+        optimizer.step()
+        if side.is_distributed:
+            hvd.broadcast_parameters(model.state_dict(), root_rank=1)
+        return model
+
+    assert_one_process_answer(loop)
+
+
+def test_a_later_broadcast_from_another_rank_gives_that_ranks_weights():
+    model = network(RANK)
+    optimizer = hvd.DistributedOptimizer(SGD(model.parameters()))
+    hvd.broadcast_parameters(model.state_dict(), root_rank=1)
+    assert_equal(model.state_dict(), network(1).state_dict())
+    optimizer.step()
+
+
+@pytest.mark.parametrize(
+    ("harm", "steps", "cause"),
+    [
+        (lambda model, _: model[2].bias.detach().add_(1e-12), 1, "2.bias .* changed weights"),
+        (lambda model, _: model[2].bias.data.add_(1e-12), 3, "changed weights"),
+        (lambda _, optimizer: optimizer.param_groups[0].update(lr=0.5), 1, "settings differ"),
+    ],
+)
+def test_drift_ends_the_job(harm, steps, cause):
+    model = network()
+    optimizer = hvd.DistributedOptimizer(SGD(model.parameters()), model.named_parameters())
+
+    def train(count):
+        for step in range(count):
+            optimizer.zero_grad()
+            plain_loss(model, RANK, step).backward()
+            optimizer.step()
+
+    train(5)
+    if RANK == 1:
+        harm(model, optimizer)
+    with pytest.raises(hvd.HorovodInternalError, match=f"drifted .*{cause}") as caught:
+        train(steps)
+    assert "on rank 1 differs" in str(caught.value)
+
+
+def test_the_rounding_of_another_thread_count_is_mended():
+    model = network()
+    optimizer = hvd.DistributedOptimizer(SGD(model.parameters()))
+    threads = torch.get_num_threads()
+    if RANK == 1:
+        torch.set_num_threads(threads + 1)
+        model[0].bias.data.mul_(1 + 1e-15)
+    optimizer.step()
+    torch.set_num_threads(threads)
+    assert_same_on_all_ranks(model.parameters())
+
+
+def test_a_gpus_checksum_tells_where_a_value_stands():
+    from halay.torch._checksums import condensed
+
+    sums = set()
+    for place in 0, 1, 1021, 1022, 4999:
+        values = torch.zeros(5000)
+        values[place] = 1
+        sums.add(condensed(values.view(torch.uint8)).numpy().tobytes())
+    assert len(sums) == 5
