@@ -109,6 +109,12 @@ def on_hosts(*slots):
     return [*beside_hosts(len(slots)), "mpirun", "-H", hosts, "-np", sum(slots)]
 
 
+def in_own_mounts(script):
+    """Runs a shell script whose mounts nobody else sees. Its $0 and arguments are to follow."""
+    beside_hosts(1)
+    return ["unshare", "--mount", "sh", "-c", script]
+
+
 def beside_hosts(count):
     probe = subprocess.run([ROOT / "scripts/hosts", "1", "true"], capture_output=True, text=True)
     if probe.returncode != 0:

@@ -130,14 +130,7 @@ def test_a_failed_save_ends_the_job_and_the_last_good_one_stands(unbroken_run, o
 
 @pytest.mark.cluster
 def test_a_full_disk_is_reported(tiny_data, tmp_path):
-    rig.beside_hosts(1)
-    small = [
-        "unshare",
-        "--mount",
-        "sh",
-        "-c",
-        'mount -t tmpfs -o size=2m none "$0" && "$@"; ls -R "$0"',
-    ]
+    small = rig.in_own_mounts('mount -t tmpfs -o size=2m none "$0" && "$@"; ls -R "$0"')
     (tmp_path / "disk").mkdir()
     line = [*rig.launcher(3), *train_line(tiny_data, tmp_path / "disk/run", checkpoint_every=2)]
     outcome = rig.run([*small, tmp_path / "disk", *line])

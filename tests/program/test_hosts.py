@@ -53,11 +53,10 @@ def test_the_collectives_pass_their_tests_across_hosts():
 
 @pytest.mark.parametrize(("size", "fallback"), [("32m", "a smaller one"), ("14m", "messages")])
 def test_short_shared_memory_falls_back_and_says_so(size, fallback, small_data, alone, out):
-    rig.beside_hosts(1)
     small = f'mount -t tmpfs -o size={size} none /dev/shm && "$@" && ls /dev/shm'
     line = [*rig.launcher(3), *train_line(small_data, out, json=True, no_eval=True)]
     as_in_open_mpi_4 = {"OMPI_MCA_btl_sm_segment_size": 4 << 20}
-    outcome = rig.run(["unshare", "--mount", "sh", "-c", small, "sh", *line], env=as_in_open_mpi_4)
+    outcome = rig.run([*rig.in_own_mounts(small), "sh", *line], env=as_in_open_mpi_4)
     assert outcome.log.count("warning: shared memory on ") == 1
     assert fallback in outcome.log
     assert outcome.out == ""

@@ -173,9 +173,8 @@ def test_torchrun_is_refused(tmp_path):
 
 @pytest.mark.cluster
 def test_a_full_temporary_folder_is_named(tmp_path):
-    rig.beside_hosts(1)
     full = 'mount -t tmpfs -o size=4k none "$TMPDIR" && exec "$@"'
-    line = ["unshare", "--mount", "sh", "-c", full, "sh", *RUN, "-np", 2, "true"]
+    line = [*rig.in_own_mounts(full), "sh", *RUN, "-np", 2, "true"]
     assert "is full" in rig.run(line, env={"TMPDIR": tmp_path}, status=2).errors[0]
 
 

@@ -127,13 +127,12 @@ def test_a_flags_limit_is_given_in_full():
 
 @pytest.mark.cluster
 def test_the_memory_guard_counts_a_hosts_ranks_and_their_activations(small_data, tmp_path):
-    rig.beside_hosts(1)
     mount = 'mount --bind "$0" /proc/meminfo && exec "$@"'
 
     def train(name, mib, ranks, status, **values):
         (tmp_path / "meminfo").write_text(f"MemAvailable: {mib << 10} kB\n")
         line = train_line(small_data, tmp_path / name, steps=1, accumulate=1, **values)
-        small_host = ["unshare", "--mount", "sh", "-c", mount, tmp_path / "meminfo"]
+        small_host = [*rig.in_own_mounts(mount), tmp_path / "meminfo"]
         return rig.run([*small_host, *rig.launcher(ranks), *line], status=status)
 
     train("one", 120, None, 0)

@@ -153,11 +153,10 @@ def test_other_test_data_keeps_the_earlier_best_weights(trained, out, tmp_path):
 
 @pytest.mark.cluster
 def test_a_lower_keep_makes_room_on_a_full_disk(tiny_data, out):
-    rig.beside_hosts(1)
     out.mkdir()
     first, second = (
         shlex.join(map(str, train_line(tiny_data, out, checkpoint_every=1, **values)))
         for values in ({"steps": 3}, {"steps": 4, "keep": 1})
     )
     steps = f"mount -t tmpfs -o size=64m none {out} && {first}; cat /dev/zero >{out}/rest; {second}"
-    assert "resuming after step 3" in rig.run(["unshare", "--mount", "sh", "-c", steps]).log
+    assert "resuming after step 3" in rig.run(rig.in_own_mounts(steps)).log

@@ -102,7 +102,7 @@ def with_infiniband(folder):
     (folder / "net").mkdir()
     (folder / "net/eth0").symlink_to("/sys/devices/virtual/net/eth0")
     mounts = 'mount -t sysfs none /sys && mount --bind "$0" /sys/class && exec "$@"'
-    return ["unshare", "--mount", "sh", "-c", mounts, folder]
+    return [*rig.in_own_mounts(mounts), folder]
 
 
 @pytest.mark.cluster

@@ -107,14 +107,6 @@ def test_a_stop_does_not_wait_for_an_evaluation_and_the_resume_makes_it_up(epoch
 
 @pytest.mark.cluster
 def test_a_folder_that_cannot_be_written_is_bad_input(stopped, tiny_data):
-    rig.beside_hosts(1)
-    read_only = [
-        "unshare",
-        "--mount",
-        "sh",
-        "-c",
-        'mount -r --bind "$0" "$0" && exec "$@"',
-        stopped,
-    ]
+    read_only = [*rig.in_own_mounts('mount -r --bind "$0" "$0" && exec "$@"'), stopped]
     flags = rig.flags(model="mnist-cnn", data=tiny_data, out=stopped, steps=9)
     assert "Read-only" in rig.run([*read_only, rig.HALAY, "train", *flags], status=2).errors[0]
