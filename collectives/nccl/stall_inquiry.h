@@ -14,7 +14,7 @@ class StallInquiry {
   /// Collective.
   explicit StallInquiry(Communicator& host);
 
-  /// The error for a stall of `timeout` during `action`. `reached` counts the collectives that
+  /// The message for a stall of `timeout` during `action`. `reached` counts the collectives that
   /// this rank's GPU has come to.
   std::string explain(std::string_view action, Seconds timeout, std::int64_t reached);
 

@@ -38,7 +38,7 @@ void handle_stop_signals(void (*handler)(int)) {
 void catch_stop_signals() { handle_stop_signals(on_signal); }
 
 void exit_on_stop_signals() {
-  supervision::report("");
+  supervision::report("");  // Its first call allocates, which a signal handler must not.
   handle_stop_signals([](int /*number*/) {
     constexpr std::string_view kNotice = "stopped on a signal before the first step\n";
     [[maybe_unused]] const ssize_t written = write(STDERR_FILENO, kNotice.data(), kNotice.size());

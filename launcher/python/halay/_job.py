@@ -175,7 +175,8 @@ class Process:
         mpi4py = sys.modules.get("mpi4py.MPI")
         if mpi4py is None and not isinstance(error, KeyboardInterrupt):
             silence = self.job.settings.silence if self.job else 0.0
-            group, leftovers = self.job.group if self.job else None, list(map(str, self.leftovers))
+            group = self.job.group if self.job else None
+            leftovers = list(map(str, self.leftovers))
             _native.close_at_exit(self._session, channels, group, silence, leftovers)
         elif not isinstance(error, Exception) and not (mpi4py and mpi4py.Is_finalized()):
             # mpi4py ends MPI before the status is known. After an interrupt Python ends by a
