@@ -83,8 +83,21 @@ class Job:
         maps = "".join(Path(f"/proc/{pid}/maps").read_text() for pid in self.processes())
         return {Path(word) for word in maps.split() if word.startswith("/dev/shm/")}
 
-    def finish(self):
-        """Nothing may be left running."""
+    def command_lines(self):
+        lines = []
+        for pid in self.processes():
+            with contextlib.suppress(OSError):
+                lines.append(Path(f"/proc/{pid}/cmdline").read_text().replace("\0", " "))
+        return lines
+
+    def finish(self, foreign=()):
+        """Nothing may be left running, but processes with a `foreign` word in their command."""
+
+        def left():
+            return [line for line in self.command_lines() if not any(w in line for w in foreign)]
+
         status = self.process.wait(rig.LIMIT_SECONDS)
-        eventually(lambda: not self.processes(), seconds=30)
+        with contextlib.suppress(AssertionError):
+            eventually(lambda: not left(), seconds=30)
+        assert left() == []
         return rig.Outcome(status, "", self.log())

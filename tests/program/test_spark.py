@@ -13,6 +13,8 @@ from idx_files import FASHION
 
 pytestmark = [pytest.mark.cluster, pytest.mark.slow, pytest.mark.xdist_group("spark")]
 SCRIPTS = rig.ROOT / "tests/program/scripts"
+# An executor can outlast a worker that is ended just as it starts one.
+SPARKS_OWN = ("org.apache.spark.", "pyspark.daemon")
 
 
 def spark_environment(folder):
@@ -32,8 +34,10 @@ def results(request, tmp_path_factory):
         cluster = [*rig.beside_hosts(2), SCRIPTS / "spark_cluster.sh", folder]
         command = [*cluster, *driver, "spark://10.77.0.254:7077", folder]
     with jobs.Job(command, folder, spark_environment(folder)) as job:
-        assert job.finish().status == 0, job.log()
-    return json.loads((folder / "results.json").read_text()) | {"mode": request.param}
+        assert job.finish(SPARKS_OWN).status == 0, job.log()
+    logs = "".join(path.read_text() for path in folder.glob("work*/*/*/stderr"))
+    extras = {"mode": request.param, "executor logs": logs}
+    return json.loads((folder / "results.json").read_text()) | extras
 
 
 def test_tasks_become_the_ranks_of_one_job(results):
@@ -48,9 +52,10 @@ def test_uneven_and_empty_partitions_finish(results):
     assert results["uneven"] == [[3, [1, 2, 3], [11, 2, 3]], [0, [], []], [1, [10], [11]]]
 
 
-def test_other_partitionings_are_reshuffled(results):
-    for first, second in results["reshuffled"]:
-        assert sorted(first[1] + second[1]) == list(range(5))
+def test_rows_are_dealt_evenly_and_mixed(results):
+    first, second = results["reshuffled"]
+    assert (len(first), sorted(first + second)) == (61, list(range(121)))
+    assert min(first[-15:]) < 90 <= max(first[:30])
 
 
 def test_an_exception_reaches_the_driver_with_its_traceback(results):
@@ -72,6 +77,7 @@ def test_cancelling_leaves_nothing(results):
     while_running, was_cancelled, leftovers = results["cancel"]
     assert while_running >= 7
     assert (was_cancelled, leftovers) == (True, [])
+    assert "SparkUncaughtExceptionHandler" not in results["executor logs"]
 
 
 def test_the_example(tmp_path):

@@ -94,12 +94,13 @@ def cancel():
 
 def uneven():
     rows = context.parallelize([[(1,), (2,), (3,)], [], [(10,)]], 3).flatMap(lambda part: part)
-    return halay.spark.run(totals, num_proc=3, data=rows)
+    return halay.spark.run(totals, num_proc=3, data=rows, keep_partitions=True)
 
 
 def reshuffled():
-    frames = [spark.range(5, numPartitions=1), spark.range(5, numPartitions=4).coalesce(2)]
-    return [halay.spark.run(totals, num_proc=2, data=frame) for frame in frames]
+    """Two partitions for two ranks, as two files of different sizes give."""
+    frame = spark.range(90, numPartitions=1).union(spark.range(90, 121, numPartitions=1))
+    return halay.spark.run(lambda rows: [row[0] for row in rows], num_proc=2, data=frame)
 
 
 CASES = {

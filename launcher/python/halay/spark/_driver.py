@@ -5,6 +5,7 @@ import os
 import pickle
 import shlex
 import time
+import zlib
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
@@ -40,22 +41,28 @@ def _await_slots(context: SparkContext, needed: int, timeout: float) -> None:
         time.sleep(0.2)
 
 
-def _collect(context: SparkContext, data: Any, ranks: int, order: Order) -> list[Report]:
-    def stage(rows: Any) -> list[Report]:
-        return list(rows.barrier().mapPartitions(functools.partial(run_task, order)).collect())
+def _dealt(rows: Any, ranks: int) -> Any:
+    """Evenly, and in a mixed order: partitions often differ in their classes, as files do."""
 
+    def keyed(numbered: tuple[Any, int]) -> tuple[tuple[int, int], Any]:
+        row, number = numbered
+        return (zlib.crc32(str(number).encode()), number), row
+
+    pairs = rows.zipWithIndex().map(keyed)
+    return pairs.repartitionAndSortWithinPartitions(ranks, lambda key: key[1]).values()
+
+
+def _partitions(context: SparkContext, data: Any, ranks: int, keep: bool) -> Any:
     if data is None:
-        return stage(context.parallelize([], ranks))
+        return context.parallelize([], ranks)
     rows = getattr(data, "rdd", data)
-    if rows.getNumPartitions() == ranks:
-        try:
-            return stage(rows)
-        except Exception as error:
-            # A barrier stage cannot follow a union or a coalesce without a shuffle.
-            if "BarrierJobUnsupportedRDDChainException" not in str(error):
-                raise
-    shuffled = data.repartition(ranks)
-    return stage(getattr(shuffled, "rdd", shuffled))
+    if not keep:
+        return _dealt(rows, ranks)
+    if rows.getNumPartitions() != ranks:
+        raise ValueError(
+            f"keep_partitions needs one for each of {ranks} ranks, not {rows.getNumPartitions()}"
+        )
+    return rows
 
 
 def _raise_first_cause(reports: list[Report]) -> None:
@@ -84,12 +91,14 @@ def run(
     start_timeout: float | None = None,
     *,
     data: Any = None,
+    keep_partitions: bool = False,
     env: Mapping[str, str] | None = None,
     extra_mpi_args: str | Sequence[str] = (),
 ) -> list[T]:
     """Calls `fn(*args, **kwargs)` on `num_proc` ranks, and returns their results in rank order.
 
-    With `data`, a DataFrame or an RDD, each rank's first argument is its `Partition` of it.
+    With `data`, a DataFrame or an RDD, each rank's first argument is its `Partition` of it: an
+    even share of the rows, or with `keep_partitions` the partition of its own number.
     `num_proc` defaults to the context's parallelism. `start_timeout` is how many seconds to wait
     for executors that are still starting (10). `env` sets variables on the ranks.
     """
@@ -112,6 +121,7 @@ def run(
             shlex.split(extra_mpi_args) if isinstance(extra_mpi_args, str) else list(extra_mpi_args)
         ),
     )
-    reports = _collect(context, data, ranks, order)
+    stage = _partitions(context, data, ranks, keep_partitions).barrier()
+    reports = stage.mapPartitions(functools.partial(run_task, order)).collect()
     _raise_first_cause(reports)
     return [pickle.loads(report.content or b"") for report in reports]

@@ -1,6 +1,7 @@
 """What each task of the barrier stage does: it prepares its rank, and reports on it."""
 
 import contextlib
+import fcntl
 import json
 import os
 import pickle
@@ -64,14 +65,24 @@ def _prepare(folder: Path, order: Order, rows: Iterable[Any], context: BarrierTa
     return script
 
 
+def _wait_for_task(script: str) -> None:
+    """Not in Spark's barrier: cancelling a task that waits there ends its whole executor."""
+    with contextlib.suppress(FileNotFoundError), Path(script).open() as file:
+        fcntl.lockf(file, fcntl.LOCK_SH)
+
+
 def _launch(context: BarrierTaskContext, folder: Path, script: Path, order: Order) -> str:
-    """The first task on each host runs mpirun or its daemon. Returns their log if they failed."""
+    """Returns when this host's ranks have ended, with the log of a launcher that failed.
+
+    The first task on each host runs mpirun or its daemon, and holds a lock on its script meanwhile.
+    """
     rank, host = context.partitionId(), socket.gethostname()
-    places = [
-        tuple(json.loads(each)) for each in context.allGather(json.dumps([host, str(script)]))
-    ]
-    hosts = [name for name, _ in places]
     with contextlib.ExitStack() as stack:
+        fcntl.lockf(stack.enter_context(script.open("a")), fcntl.LOCK_EX)
+        places = [
+            tuple(json.loads(each)) for each in context.allGather(json.dumps([host, str(script)]))
+        ]
+        hosts = [name for name, _ in places]
         launcher, commands = None, {}
         if rank == 0:
             launcher = start_mpirun(folder, places, order.mpi_arguments, order.environment)
@@ -83,6 +94,8 @@ def _launch(context: BarrierTaskContext, folder: Path, script: Path, order: Orde
             command = ["sh", "-c", commands[host]]
             launcher = Guarded(command, folder, os.environ | order.environment)
             stack.callback(launcher.close)
+        if rank != hosts.index(host):
+            _wait_for_task(places[hosts.index(host)][1])
         log = launcher.wait() if launcher else ""
         if launcher and rank > 0 and launcher.process.returncode in (126, 127):
             # mpirun would wait for this daemon for ever; a failed task ends the stage.
@@ -95,7 +108,6 @@ def run_task(order: Order, rows: Iterable[Any]) -> Iterator[Report]:
     context = BarrierTaskContext.get()
     with _private_folder() as folder:
         log = _launch(context, folder, _prepare(folder, order, rows, context), order)
-        context.barrier()
         report = Report(context.partitionId(), socket.gethostname())
         with contextlib.suppress(FileNotFoundError):
             report = pickle.loads((folder / "report").read_bytes())
