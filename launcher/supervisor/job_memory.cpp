@@ -21,12 +21,10 @@ constexpr const char* kFileName = "launches";
 
 JobMemory::JobMemory(const Options& options) {
   std::string id = random_name();
-  unsetenv("HALAY_JOB_FOLDER");
   if (const std::optional<std::string> job = slurm_job(); job && options.requeue) {
     // A batch script may run several commands.
     id = supervision::about(*job + '-', fmt::to_string(fmt::join(options.command, " ")));
     folder_ = std::filesystem::absolute(".halay-" + id);
-    setenv("HALAY_JOB_FOLDER", folder_.c_str(), 1);
     if (std::ifstream file(folder_ / kFileName); environment_integer("SLURM_RESTART_COUNT") > 0) {
       file >> unsaved_stops_;
       for (std::string event; file >> event;) events_.insert(event);
@@ -52,7 +50,6 @@ void JobMemory::forget() const {
   std::error_code ignored;
   if (folder_.empty()) return;
   std::filesystem::remove(folder_ / kFileName, ignored);
-  // It stays if it holds the commits of a script that has failed.
   std::filesystem::remove(folder_, ignored);
 }
 

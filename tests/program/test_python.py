@@ -214,9 +214,31 @@ def assert_result(folder, weights, sizes):
 @pytest.mark.slow
 def test_an_elastic_job_goes_on_from_its_commit_after_a_kill(unbroken_weights, tmp_path):
     line = [rig.HALAY, "run", "-np", 3, "--max-restarts", 1, "--", *elastic(tmp_path, "kill:9")]
-    rig.run(line, env={"TMPDIR": tmp_path})
+    rig.run(line, cwd=tmp_path)
     assert_result(tmp_path, unbroken_weights, [3])
-    assert not list(tmp_path.glob("halay-*"))
+    assert not list(tmp_path.glob(".halay-*"))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("launcher", [rig.launcher(3), [rig.HALAY, "run", "-np", 3, "--"]])
+def test_the_same_command_finds_a_stopped_jobs_commits(launcher, unbroken_weights, tmp_path):
+    line = [*launcher, *elastic(tmp_path, "stop:7")]
+    rig.run(line, cwd=tmp_path, status=75)
+    [folder] = tmp_path.glob(".halay-*")
+    assert folder.stat().st_mode & 0o777 == 0o700
+    assert "going on" not in rig.run(elastic(tmp_path), cwd=tmp_path).log
+    assert "going on from commit 4" in rig.run(line, cwd=tmp_path).log
+    assert_result(tmp_path, unbroken_weights, [3])
+    assert not list(tmp_path.glob(".halay-*"))
+
+
+@pytest.mark.slow
+def test_a_finished_jobs_commits_are_not_taken_for_the_next_ones(unbroken_weights, tmp_path):
+    env = {"HALAY_STATE_DIR": tmp_path / "state"}
+    rig.run(elastic(tmp_path), env=env)
+    assert "the last job has finished" in rig.run(elastic(tmp_path), 3, env).log
+    assert_result(tmp_path, unbroken_weights, [])
+    assert (tmp_path / "state/finished-1/state0.odd").exists()
 
 
 @pytest.mark.slow
@@ -236,7 +258,7 @@ def test_an_elastic_job_takes_on_a_new_rank(unbroken_weights, tmp_path):
     discover.write_text(f"#!/bin/sh\n[ -e {tmp_path}/pause:5 ] && n=3\necho localhost:${{n:-2}}\n")
     discover.chmod(0o755)
     line = [rig.HALAY, "run", "-np", 2, "--min-np", 2, "--host-discovery-script", discover]
-    rig.run([*line, "--", *elastic(tmp_path, "pause:5")], env={"TMPDIR": tmp_path})
+    rig.run([*line, "--", *elastic(tmp_path, "pause:5")], cwd=tmp_path)
     assert_result(tmp_path, unbroken_weights, [3])
 
 

@@ -100,7 +100,7 @@ def unbroken(tmp_path_factory):
 @pytest.mark.parametrize("place", ["outside", "inside", "wound on"])
 def test_a_restart_rewinds_neither_a_scheduler_nor_dropout(place, unbroken, tmp_path):
     line = [*RUN, "--max-restarts", 1, *scheduled(tmp_path, place=place, fatal_step=4)]
-    assert "going on from commit 3" in rig.run(line, env={"TMPDIR": tmp_path}).log
+    assert "going on from commit 3" in rig.run(line, cwd=tmp_path).log
     assert result_of(tmp_path) == unbroken
 
 
@@ -109,7 +109,7 @@ def test_a_scheduler_that_is_made_afresh_starts_afresh_after_a_restart(tmp_path)
     rig.run(scheduled(tmp_path, place="afresh"), 3)
     expected = result_of(tmp_path)
     line = [*RUN, "--max-restarts", 1, *scheduled(tmp_path, place="afresh", fatal_step=5)]
-    assert "going on from commit 4" in rig.run(line, env={"TMPDIR": tmp_path}).log
+    assert "going on from commit 4" in rig.run(line, cwd=tmp_path).log
     assert result_of(tmp_path) == expected
 
 

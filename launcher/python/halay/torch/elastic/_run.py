@@ -26,8 +26,8 @@ def _catching_stops(state: TorchState) -> Iterator[None]:
             signal.signal(number, signal.SIG_DFL)
             signal.raise_signal(number)
 
-    # With nowhere to save, or off the main thread, signals keep their meaning.
-    can_catch = state._store and threading.current_thread() is threading.main_thread()
+    # Off the main thread, signals keep their meaning.
+    can_catch = threading.current_thread() is threading.main_thread()
     numbers = (signal.SIGUSR1, signal.SIGTERM) if can_catch else ()
     before = {number: signal.signal(number, request_stop) for number in numbers}
     try:
@@ -49,7 +49,8 @@ def run(func: Callable[..., T]) -> Callable[..., T]:
     def resuming(state: TorchState, *arguments: Any, **options: Any) -> T:
         state._resume()
         store = state._store
-        if store and store.is_temporary:
+        if store:
+            store.mark_in_use()
             process.leftovers = [
                 path for path in process.leftovers if path not in store.leftovers()
             ]
@@ -66,7 +67,6 @@ def run(func: Callable[..., T]) -> Callable[..., T]:
                 os._exit(EXIT_STOPPED)
         if store:
             store.mark_finished()
-        if store and store.is_temporary:
             process.leftovers += store.leftovers()
         return result
 

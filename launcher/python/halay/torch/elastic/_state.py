@@ -1,8 +1,10 @@
 """What a restart must not lose."""
 
 import itertools
+import os
 import pickle
 from collections.abc import Callable, Iterable
+from pathlib import Path
 from typing import Any, NoReturn
 
 import cloudpickle
@@ -16,6 +18,7 @@ from halay._objects import allgather_object, broadcast_object
 from halay._operations import ReduceOp
 from halay._reductions import allreduce_
 from halay.torch._broadcasts import load_state_dict, on_cpu
+from halay.torch.elastic._folder import default_folder
 from halay.torch.elastic._implicit import Schedules, random_state, set_random_state
 from halay.torch.elastic._origin import difference_between, origin_of
 from halay.torch.elastic._store import Store
@@ -151,30 +154,35 @@ class TorchState:
         if self._has_resumed:
             return
         self._has_resumed = True
-        self._store = Store.for_this_job(self._name)
-        store = self._store if local_rank() == 0 else None
+        chosen = os.environ.get("HALAY_STATE_DIR")
+        folder = Path(
+            chosen or broadcast_object(default_folder() if rank() == 0 else None, 0, "elastic.dir")
+        )
+        self._store = store = Store(folder, self._name, is_default=not chosen)
         own = origin_of([getattr(self, name) for name in self._names])
         self._origin = own = broadcast_object(own, 0, "elastic.origin")
-        number, content = store.newest() if store else (0, b"")
-        found = allgather_object((number, bool(store and store.is_finished)), "elastic.commits")
-        self._commits, is_finished = max(found)
-        if self._store is None or (self._commits == 0 and not _native.was_saved(self._name)):
+        number, content = store.newest() if local_rank() == 0 else (0, b"")
+        found = allgather_object((number, store.is_finished, store.is_in_use), "elastic.commits")
+        self._commits, is_finished, is_in_use = max(found)
+        if self._commits == 0 and not _native.was_saved(self._name):
             return
-        folder = self._store.folder
         if self._commits == 0:
             _refuse(
                 f"no host has the job's commits in {folder}; set HALAY_STATE_DIR to a shared one"
             )
+        if is_finished and not is_in_use:
+            self._start_afresh(store, "the last job has finished")
+            return
         content = broadcast_object(content, found.index(max(found)), "elastic.commit")
         values, _ = pickle.loads(content)
         difference = difference_between(values.get(_ORIGIN), own)
-        if difference and not is_finished:
+        if difference and chosen and not is_finished:
             _refuse(
                 f"{folder} holds an unfinished run that began with {difference}; give this one "
                 "another HALAY_STATE_DIR"
             )
         if difference:
-            self._start_afresh(self._store, difference)
+            self._start_afresh(store, f"the last job began with {difference}")
             return
         _native.info(f"going on from commit {self._commits} in {folder}")
         self._saved = content
@@ -185,11 +193,11 @@ class TorchState:
         for state in values.get(_RANDOM, [])[rank() : rank() + 1]:
             set_random_state(state)
 
-    def _start_afresh(self, store: Store, difference: str) -> None:
+    def _start_afresh(self, store: Store, reason: str) -> None:
         number = max(allgather_object(store.free_archive_number(), "elastic.archive"))
         archive = store.archive(number)
         barrier()
-        _native.info(f"a finished run began with {difference}; its commits move to {archive}")
+        _native.info(f"{reason}; its commits move to {archive}")
         self._commits = 0
 
 

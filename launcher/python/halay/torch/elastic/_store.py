@@ -4,11 +4,11 @@ import contextlib
 import itertools
 import os
 import struct
-import tempfile
 import zlib
 from pathlib import Path
 
 from halay import _native
+from halay.torch.elastic._folder import OWNER
 
 #: A mark with the format's version, the commit's number, and the CRC-32 of what follows.
 _HEADER = struct.Struct("<8sQI")
@@ -18,26 +18,16 @@ _MARK = b"halay/s1"
 class Store:
     """The last two commits of one state, in a folder that the ranks of a host share."""
 
-    def __init__(self, folder: Path, name: str, is_temporary: bool) -> None:
+    def __init__(self, folder: Path, name: str, is_default: bool) -> None:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        # Commits are pickles, and anyone can make a folder among the temporary ones.
-        if is_temporary and (folder.is_symlink() or folder.stat().st_uid != os.getuid()):
+        # Commits are pickles, and others may be able to write to the working folder.
+        if is_default and (folder.is_symlink() or folder.stat().st_uid != os.getuid()):
             raise PermissionError(f"{folder} belongs to another user")
         self.folder = folder
-        self.is_temporary = is_temporary
+        self.is_default = is_default
         self._paths = [folder / f"{name}.{half}" for half in ("even", "odd")]
         self._finished = folder / f"{name}.finished"
-
-    @classmethod
-    def for_this_job(cls, name: str) -> "Store | None":
-        """None if nothing would restart the job."""
-        if folder := os.environ.get("HALAY_STATE_DIR"):
-            return cls(Path(folder), name, is_temporary=False)
-        if folder := os.environ.get("HALAY_JOB_FOLDER"):  # It outlasts a requeue.
-            return cls(Path(folder, "commits"), name, is_temporary=True)
-        if job := os.environ.get("HALAY_JOB_ID"):
-            return cls(Path(tempfile.gettempdir(), f"halay-{job}"), name, is_temporary=True)
-        return None
+        self._in_use = folder / f"{name}.in-use"
 
     def write(self, number: int, content: bytes, writer: int) -> None:
         path = self._paths[number % 2]
@@ -62,16 +52,28 @@ class Store:
                 _native.warn(f"{path} is damaged, and is passed over")
         return max(commits)
 
+    def mark_in_use(self) -> None:
+        """Until the job ends well, which removes its `leftovers`."""
+        self._in_use.touch()
+
     def mark_finished(self) -> None:
-        """Until the next commit."""
+        """The training function has returned. The mark stays until the next commit."""
         self._finished.touch()
 
     @property
     def is_finished(self) -> bool:
         return self._finished.exists()
 
+    @property
+    def is_in_use(self) -> bool:
+        return self._in_use.exists()
+
     def free_archive_number(self) -> int:
-        return next(n for n in itertools.count(1) if not self._archived(self._finished, n).exists())
+        return next(
+            number
+            for number in itertools.count(1)
+            if not any(self._archived(path, number).exists() for path in self._paths)
+        )
 
     def archive(self, number: int) -> Path:
         """Moves the commits to a folder within, and returns it. Hosts may do so at once."""
@@ -83,9 +85,12 @@ class Store:
         return target.parent
 
     def leftovers(self) -> list[Path]:
-        """Its files, and then its folder."""
+        """What a job removes when it ends well: of a default folder, all and then itself."""
+        if not self.is_default:
+            return [self._in_use]
         files = [file for path in self._paths for file in self.folder.glob(f"{path.name}*")]
-        return [*dict.fromkeys([*self._paths, *files]), self._finished, self.folder]
+        marks = [self._finished, self._in_use, self.folder / OWNER]
+        return [*dict.fromkeys([*self._paths, *files]), *marks, self.folder]
 
     def _archived(self, path: Path, number: int) -> Path:
         return self.folder / f"finished-{number}" / path.name
