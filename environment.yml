@@ -9,6 +9,7 @@ dependencies:
   - ninja
   - openmpi 5.*
   - cxxopts
+  - icu
   - libarchive
   - libhwloc
   - libhwy
@@ -30,4 +31,5 @@ dependencies:
   - numpy
   - pillow
   - pytorch-cpu
+  - scikit-learn
   - torchvision

@@ -53,6 +53,8 @@ halay_library(halay_core core
   backends/cpu/threads.cpp
   data/augmentation.cpp
   data/dataset.cpp
+  data/encoding.cpp
+  data/hold_out.cpp
   data/labels.cpp
   data/loader.cpp
   data/open.cpp
@@ -66,19 +68,28 @@ halay_library(halay_core core
   data/readers/image_codec.cpp
   data/readers/image_files.cpp
   data/readers/image_folder.cpp
+  data/readers/image_layout.cpp
+  data/readers/image_scaling.cpp
+  data/readers/image_source.cpp
   data/readers/jpeg.cpp
   data/readers/npy.cpp
   data/readers/png.cpp
   data/readers/readers.cpp
   data/readers/table.cpp
+  data/readers/table_header.cpp
+  data/readers/table_source.cpp
   data/readers/text.cpp
   data/safetensors_read.cpp
   data/safetensors_write.cpp
   data/sampler.cpp
   data/schema.cpp
+  data/split_reading.cpp
   data/toml_file.cpp
+  data/training_data.cpp
   data/unicode.cpp
+  data/weights_data.cpp
   data/words.cpp
+  data/workers.cpp
   graph/graph.cpp
   graph/layers/batch_norm.cpp
   graph/layers/elementwise.cpp
@@ -120,7 +131,7 @@ halay_library(halay_core core
 target_link_libraries(halay_core
   PUBLIC halay::base
   PRIVATE OpenMP::OpenMP_CXX Threads::Threads ZLIB::ZLIB hwy::hwy nlohmann_json::nlohmann_json
-          oneDNN::oneDNN spdlog::spdlog JPEG::JPEG LibArchive::LibArchive PNG::PNG
+          oneDNN::oneDNN spdlog::spdlog ICU::uc JPEG::JPEG LibArchive::LibArchive PNG::PNG
           tomlplusplus::tomlplusplus utf8proc::utf8proc)
 
 if(HALAY_CUDA_FOUND)

@@ -8,6 +8,7 @@ halay_executable(halay_program
   cli/command_line.cpp
   cli/completion.cpp
   cli/config_file.cpp
+  cli/default_settings.cpp
   cli/doctor.cpp
   cli/eval.cpp
   cli/flags.cpp
@@ -15,6 +16,7 @@ halay_executable(halay_program
   cli/job_flags.cpp
   cli/learner.cpp
   cli/main.cpp
+  cli/memory_need.cpp
   cli/model_flags.cpp
   cli/output_paths.cpp
   cli/predict.cpp
@@ -39,8 +41,11 @@ halay_executable(halay_program
   cli/search/search_flags.cpp
   cli/search/space.cpp
   cli/search/space_file.cpp
+  cli/search/study.cpp
   cli/search/tournament.cpp
   cli/search/trials.cpp
+  cli/search/winner.cpp
+  cli/start_log.cpp
   cli/text_samples.cpp
   cli/train.cpp
   cli/train_flags.cpp

@@ -19,7 +19,8 @@ Definition large_resnet(std::string name, Graph (*build)(const Shape&, std::int6
                      .warmup_steps = 200,
                      .schedule = "cosine",
                      .augment = "crop,flip,normalize",
-                     .epochs = 90},
+                     .epochs = 90,
+                     .flips_known_data_only = true},
           .workload = {{224, 224, 3}, 1000, 8}};
 }
 
@@ -55,6 +56,16 @@ const std::vector<Definition>& catalog() {
        .input = InputKind::kWords,
        .recipe = {.optimizer = "rmsprop", .batch = 256},
        .workload = {{20}, 4000, 128}},
+      {.name = "mlp",
+       .build = mlp,
+       .head = "fc3",
+       .input = InputKind::kRows,
+       .recipe = {.optimizer = "adamw",
+                  .learning_rate = 2e-3,
+                  .batch = 32,
+                  .schedule = "cosine",
+                  .epochs = 40},
+       .workload = {{32}}},
       large_resnet("resnet18", resnet18),
       large_resnet("resnet50", resnet50),
       {.name = "resnet20",
@@ -69,7 +80,8 @@ const std::vector<Definition>& catalog() {
                   .warmup_steps = 200,
                   .schedule = "cosine",
                   .augment = "crop,flip,normalize",
-                  .epochs = 60},
+                  .epochs = 60,
+                  .flips_known_data_only = true},
        .workload = {{32, 32, 3}}},
   };
   return models;

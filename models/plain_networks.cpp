@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <map>
 
 #include "halay/graph/layers.h"
@@ -68,6 +69,17 @@ Graph cifar_vgg(const Shape& sample, std::int64_t classes) {
   chain.convolve(128).convolve(128).convolve_and_pool(128);
   chain.convolve(256).convolve(256).convolve(256);
   return chain.classify(1024, classes);
+}
+
+Graph mlp(const Shape& sample, std::int64_t classes) {
+  Graph graph("mlp", sample, classes == 0 ? Objective::kNumber : Objective::kClass);
+  graph.add("flatten", layers::flatten());
+  for (const std::string number : {"1", "2"}) {
+    graph.add("fc" + number, layers::dense(128));
+    graph.add("relu" + number, layers::relu());
+  }
+  graph.add("fc3", layers::dense(std::max<std::int64_t>(classes, 1)));
+  return graph;
 }
 
 Graph word_lstm(const Shape& sample, std::int64_t classes) {

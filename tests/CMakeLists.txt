@@ -51,6 +51,7 @@ halay_test_program(unit_tests
   core/cores_test.cpp
   core/folds_test.cpp
   core/graph_test.cpp
+  core/hold_out_test.cpp
   core/optim_test.cpp
   core/parsers_test.cpp
   core/safetensors_test.cpp

@@ -77,12 +77,9 @@ AtomicFile::AtomicFile(const Path& path) : target_(target_of(path)), file_(open_
   remove_own_hosts_leftovers(target_);
   const Path partial = folder_of(target_) / fmt::format("{}{:08x}{}", partial_prefix(target_),
                                                         std::random_device()(), kPartialSuffix);
-  file_ = File::create(partial, target_);
+  file_ = File::create_to_replace(partial, target_);
   partial_ = partial;
   file_->try_lock();
-  std::error_code absent;
-  if (const fs::file_status old = fs::status(target_, absent); !absent)
-    fs::permissions(partial_, old.permissions(), absent);
 }
 
 AtomicFile::~AtomicFile() {

@@ -15,6 +15,10 @@ Checksum::Checksum() : state_(XXH3_createState()) {
   XXH3_64bits_reset(state_.get());
 }
 
+std::uint64_t Checksum::of(std::span<const std::byte> bytes) {
+  return XXH3_64bits(bytes.data(), bytes.size());
+}
+
 Checksum& Checksum::add(std::span<const std::byte> bytes) {
   XXH3_64bits_update(state_.get(), bytes.data(), bytes.size());
   return *this;

@@ -17,6 +17,9 @@ class Checksum {
 
   Checksum();
 
+  /// The `value` of `bytes` alone.
+  static std::uint64_t of(std::span<const std::byte> bytes);
+
   Checksum& add(std::span<const std::byte> bytes);
 
   /// The hash of all bytes so far, as `kDigits` lower-case hexadecimal digits.

@@ -9,6 +9,7 @@
 #include <system_error>
 #include <utility>
 
+#include "core/base/checksum.h"
 #include "core/base/environment.h"
 #include "core/base/text.h"
 #include "halay/base/errors.h"
@@ -41,15 +42,28 @@ File File::open_to_read(const Path& path) {
   return {path, descriptor};
 }
 
-File File::open_to_write(const Path& path, int flags, const Path& name) {
-  const int descriptor = ::open(path.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC | flags, 0666);
+File File::open_to_write(const Path& path, int flags, const Path& name, int mode) {
+  const int descriptor = ::open(path.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC | flags, mode);
   if (descriptor < 0) fail_to_write(name);
   return {name, descriptor};
 }
 
-File File::create(const Path& path, const Path& purpose) {
-  return open_to_write(path, O_TRUNC, purpose.empty() ? path : purpose);
+File File::create(const Path& path) { return open_to_write(path, O_TRUNC, path); }
+
+File File::create_to_replace(const Path& path, const Path& target) {
+  struct stat old {};
+  if (::stat(target.c_str(), &old) != 0) return open_to_write(path, O_EXCL, target);
+  // Private at first, so that nobody can open it before it has the old file's permissions.
+  File file = open_to_write(path, O_EXCL, target, S_IRUSR | S_IWUSR);
+  const bool has_group = ::fchown(file.descriptor_, old.st_uid, old.st_gid) == 0 ||
+                         ::fchown(file.descriptor_, -1, old.st_gid) == 0;
+  // Another group must not gain what the old one had.
+  const mode_t others_as_group = (old.st_mode & S_IRWXO) << 3U;
+  ::fchmod(file.descriptor_, has_group ? old.st_mode & ALLPERMS
+                                       : old.st_mode & (S_IRWXU | S_IRWXO | others_as_group));
+  return file;
 }
+
 File File::open_to_append(const Path& path) { return open_to_write(path, O_APPEND, path); }
 File File::standard_output() { return {"standard output", ::dup(STDOUT_FILENO)}; }
 
@@ -125,6 +139,14 @@ std::string read_file(const Path& path, std::int64_t limit_bytes) {
     content.resize(held + count);
     if (count < wanted && content.size() <= limit) return content;
   }
+}
+
+std::string checksum_of_file(const Path& path) {
+  File file = File::open_to_read(path);
+  Checksum content;
+  std::vector<std::byte> piece(1 << 20);
+  while (const std::size_t count = file.read(piece)) content.add(std::span(piece).first(count));
+  return content.text();
 }
 
 std::string first_bytes(const Path& path, std::size_t count) {

@@ -21,8 +21,11 @@ namespace halay {
 class File {
  public:
   static File open_to_read(const Path& path);
-  /// Creates the file or empties it. Errors name `purpose` in its place, if there is one.
-  static File create(const Path& path, const Path& purpose = {});
+  /// Creates the file or empties it.
+  static File create(const Path& path);
+  /// Creates a file that is to replace `target`, with its permissions and group if it is there.
+  /// `path` must be new. Errors name `target`.
+  static File create_to_replace(const Path& path, const Path& target);
   /// Creates the file or continues it.
   static File open_to_append(const Path& path);
   static File standard_output();
@@ -48,7 +51,7 @@ class File {
 
  private:
   File(Path path, int descriptor) : path_(std::move(path)), descriptor_(descriptor) {}
-  static File open_to_write(const Path& path, int flags, const Path& name);
+  static File open_to_write(const Path& path, int flags, const Path& name, int mode = 0666);
 
   Path path_;
   int descriptor_;
@@ -56,6 +59,9 @@ class File {
 
 /// The whole file. Refuses one larger than `limit_bytes`, or than the free memory.
 std::string read_file(const Path& path, std::int64_t limit_bytes);
+
+/// As `Checksum::text`, of all its bytes.
+std::string checksum_of_file(const Path& path);
 
 /// Up to `count` bytes from the start of a file.
 std::string first_bytes(const Path& path, std::size_t count);

@@ -1,7 +1,10 @@
 #include "core/base/text.h"
 
+#include <spdlog/fmt/ranges.h>
+
 #include <bit>
 #include <cmath>
+#include <span>
 
 namespace halay {
 namespace {
@@ -32,6 +35,12 @@ std::string alternatives(const std::vector<std::string>& names) {
     text += names[index];
   }
   return text;
+}
+
+std::string abridged(const std::vector<std::string>& names, std::size_t most) {
+  if (names.size() <= most) return fmt::to_string(fmt::join(names, ", "));
+  return fmt::format("{}, ..., {}", fmt::join(std::span(names).first(most / 2), ", "),
+                     fmt::join(std::span(names).last(most / 2), ", "));
 }
 
 std::vector<std::string> split_list(std::string_view list, char separator) {

@@ -18,6 +18,9 @@ std::string counted(std::int64_t count, std::string_view noun);
 /// "a, b or c".
 std::string alternatives(const std::vector<std::string>& names);
 
+/// "a, b, c", or beyond `most` the first and the last: "a, b, ..., y, z".
+std::string abridged(const std::vector<std::string>& names, std::size_t most);
+
 /// The items of "a, b,c", without their outer spaces. Empty ones are left out.
 std::vector<std::string> split_list(std::string_view list, char separator = ',');
 

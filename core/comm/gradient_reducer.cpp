@@ -1,5 +1,6 @@
 #include "core/comm/gradient_reducer.h"
 
+#include <algorithm>
 #include <utility>
 
 namespace halay {
@@ -33,6 +34,13 @@ GradientReducer::~GradientReducer() {
 void GradientReducer::add(BufferView buffer, ReduceOp op) {
   under_way_.push_back(
       group_.start({.kind = Collective::Kind::kAllreduce, .buffer = buffer, .op = op}));
+  through_added_ = std::ssize(under_way_);
+}
+
+void GradientReducer::wait_for_added() {
+  const auto end = under_way_.begin() + std::exchange(through_added_, 0);
+  std::for_each(under_way_.begin(), end, [](const Work& work) { work.wait(); });
+  under_way_.erase(under_way_.begin(), end);
 }
 
 void GradientReducer::mark_ready(std::int64_t elements) {
@@ -50,6 +58,7 @@ void GradientReducer::finish() {
   mark_ready(gradients_.elements);
   for (const Work& work : under_way_) work.wait();
   under_way_.clear();
+  through_added_ = 0;
   next_bucket_ = 0;
 }
 

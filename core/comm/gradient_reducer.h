@@ -28,6 +28,8 @@ class GradientReducer {
 
   /// Reduces a buffer outside the arena along with this step's buckets.
   void add(BufferView buffer, ReduceOp op = ReduceOp::kSum);
+  /// Waits for those, but not for the buckets that were started after the last of them.
+  void wait_for_added();
 
   /// The first `elements` of the arena are final: starts every bucket that lies within them.
   void mark_ready(std::int64_t elements);
@@ -43,6 +45,8 @@ class GradientReducer {
   std::int64_t compressed_elements_;
   std::size_t next_bucket_ = 0;
   std::vector<Work> under_way_;
+  /// How many of those reach up to the last `add`.
+  std::int64_t through_added_ = 0;
 };
 
 }  // namespace halay

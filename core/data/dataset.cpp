@@ -114,7 +114,12 @@ DatasetPointer normalized(DatasetPointer images, const Normalization& normalizat
   return std::make_shared<Normalized>(std::move(images), normalization);
 }
 
-DataSplits hold_out_tenth(const DatasetPointer& all, bool shuffle) {
+DatasetPointer subset(DatasetPointer whole, std::span<const std::int64_t> indices) {
+  if (std::ssize(indices) == whole->size()) return whole;
+  return std::make_shared<Subset>(std::move(whole), indices);
+}
+
+DataSplits hold_out_by_place(const DatasetPointer& all, bool shuffle) {
   std::vector<std::int64_t> order = permutation(all->size(), Random(0, RandomPurpose::kHoldOut));
   if (!shuffle) std::iota(order.begin(), order.end(), 0);
   const std::size_t test_samples = std::max<std::size_t>(order.size() / 10, 1);

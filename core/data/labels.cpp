@@ -1,6 +1,8 @@
 #include "core/data/labels.h"
 
 #include <algorithm>
+#include <array>
+#include <charconv>
 #include <cmath>
 #include <map>
 
@@ -38,46 +40,181 @@ void require_range(const Labels& labels, std::int64_t classes, std::string_view 
   }
 }
 
-std::int64_t count_numbered_classes(const Labels& train, const Labels* test, std::int64_t likely) {
-  std::map<std::int64_t, std::int64_t> uses;
+/// How often each number is a label.
+using Uses = std::map<double, std::int64_t>;
+using Splits = std::vector<const Labels*>;
+
+Uses uses_in(const Splits& splits) {
+  Uses uses;
+  for (const Labels* split : splits) {
+    for (const double value : split->values) ++uses[value];
+  }
+  return uses;
+}
+
+bool are_class_numbers(const Uses& uses) {
+  return std::all_of(uses.begin(), uses.end(), [](const auto& use) {
+    return use.first >= 0 && use.first < kMostClasses && use.first == std::floor(use.first);
+  });
+}
+
+/// A small sample may miss some of the weights' classes, but data with far fewer is another task.
+bool fit_likely_classes(const Uses& uses, std::int64_t likely) {
+  if (!are_class_numbers(uses)) return false;
+  const auto classes = static_cast<std::int64_t>(uses.rbegin()->first) + 1;
+  const bool has_gaps = std::ssize(uses) < classes || classes < 2;
+  return has_gaps && classes <= likely && likely <= std::max<std::int64_t>(2 * classes, 10);
+}
+
+std::int64_t count_numbered_classes(const Splits& splits, const Uses& uses, std::int64_t likely) {
   std::int64_t labels = 0;
-  for (const Labels* split : {&train, test}) {
-    if (split == nullptr || !split->names.empty()) continue;
+  for (const Labels* split : splits) {
     require_range(*split, kMostClasses);
-    for (const double value : split->values) ++uses[static_cast<std::int64_t>(value)];
     labels += std::ssize(split->values);
   }
-  const std::int64_t classes = uses.empty() ? 0 : uses.rbegin()->first + 1;
-  // A small sample may miss some of the weights' classes, but data with far fewer is another task.
-  const bool has_gaps = std::ssize(uses) < classes || classes < 2;
-  if (has_gaps && classes <= likely && likely <= std::max<std::int64_t>(2 * classes, 10))
-    return likely;
+  const auto classes = static_cast<std::int64_t>(uses.rbegin()->first) + 1;
 
   // From 10 on, a class that is used less than twice ends the plausible ones. A few labels beyond
   // it are more likely damage than classes.
-  std::int64_t plausible = 10;
-  while (uses.contains(plausible) && uses[plausible] > 1) ++plausible;
+  double plausible = 10;
+  while (uses.contains(plausible) && uses.at(plausible) > 1) ++plausible;
   std::int64_t beyond = 0;
   for (auto use = uses.lower_bound(plausible); use != uses.end(); ++use) beyond += use->second;
   if (beyond > 0 && 10 * beyond <= labels && classes != likely) {
-    const std::int64_t usual = std::prev(uses.lower_bound(plausible))->first + 1;
+    const auto usual = static_cast<std::int64_t>(std::prev(uses.lower_bound(plausible))->first) + 1;
     const std::string hint =
         fmt::format(", where nearly all others lie; if it is meant, give --classes {}", classes);
-    require_range(train, usual, hint);
-    require_range(*test, usual, hint);
+    for (const Labels* split : splits) require_range(*split, usual, hint);
   }
   return std::max<std::int64_t>(classes, 2);
 }
 
+/// A label that is used once, far above all others, is more likely a slip than a class.
+void refuse_stray_label(const Splits& splits, const Uses& uses) {
+  const auto [highest, count] = *uses.rbegin();
+  if (count > 1 || highest < std::max(10.0, 3 * std::next(uses.rbegin())->first)) return;
+  for (const Labels* split : splits) {
+    const auto found = std::find(split->values.begin(), split->values.end(), highest);
+    if (found == split->values.end() || splits[0]->values.size() < 10) continue;
+    reject_label(*split, found - split->values.begin(),
+                 "is out of range of all others; if it is meant, give --target classes");
+  }
+}
+
+/// Without an exponent, which `number_in_name` would not take: "1e5" may be a word.
+std::string class_name_for(double label) {
+  std::array<char, 512> digits{};
+  return {digits.data(), std::to_chars(digits.data(), digits.data() + digits.size(), label + 0.0,
+                                       std::chars_format::fixed)
+                             .ptr};
+}
+
+void find_numeric_classes(const Splits& splits, const DataOptions& options, Schema& schema) {
+  const Uses uses = uses_in(splits);
+  const bool is_meant = options.quantities == DataOptions::Quantities::kClassify;
+  const bool are_signs = uses.size() == 2 && uses.contains(-1) && uses.contains(1);
+  // Among images, a number that no label has is still a class, and -1 stands for no label.
+  const bool by_value =
+      schema.format > 1 && uses.size() > 1 && (schema.sample.size() == 1 || are_signs || is_meant);
+  if (fit_likely_classes(uses, options.likely_classes)) {
+    schema.classes = options.likely_classes;
+  } else if (!by_value) {
+    schema.classes = count_numbered_classes(splits, uses, options.likely_classes);
+  } else {
+    if (!is_meant && look_like_quantities(*splits[0])) {
+      reject_file(splits[0]->source,
+                  fmt::format("its labels take {} values from {:g} to {:g}, which looks like a "
+                              "regression; use --model mlp, or set loss = \"mse\" in a model file, "
+                              "or give --target classes",
+                              uses.size(), uses.begin()->first, uses.rbegin()->first));
+    }
+    if (!is_meant) refuse_stray_label(splits, uses);
+    schema.classes = std::ssize(uses);
+    if (are_class_numbers(uses) && uses.rbegin()->first < static_cast<double>(uses.size())) return;
+    for (const auto& use : uses) schema.class_names.push_back(class_name_for(use.first));
+  }
+}
+
+/// Finds a class by its name, or by the number that its name spells.
+class ClassIndex {
+ public:
+  explicit ClassIndex(const Schema& schema) {
+    for (std::int64_t index = 0; index < schema.classes; ++index) {
+      const std::string name = schema.class_name(index);
+      by_name_.emplace(name, index);
+      if (const std::optional<double> number = number_in_name(name))
+        by_number_.emplace(*number, index);
+    }
+  }
+
+  /// Both give -1 for none.
+  std::int64_t find(double number) const {
+    const auto found = by_number_.find(number);
+    return found == by_number_.end() ? -1 : found->second;
+  }
+  std::int64_t find(const std::string& name) const {
+    if (const auto found = by_name_.find(name); found != by_name_.end()) return found->second;
+    const std::optional<double> number = number_in_name(name);
+    return number ? find(*number) : -1;
+  }
+
+ private:
+  std::map<std::string, std::int64_t> by_name_;
+  std::map<double, std::int64_t> by_number_;
+};
+
+bool has_words(const std::vector<std::string>& names) {
+  return !std::all_of(names.begin(), names.end(), number_in_name);
+}
+
+std::vector<double> standardised(const Labels& labels, const Scale& scale) {
+  if (!labels.names.empty()) reject_label(labels, 0, "is not a number, which this model predicts");
+  std::vector<double> targets = labels.values;
+  for (std::size_t index = 0; index < targets.size(); ++index) {
+    targets[index] = (targets[index] - scale.mean) / scale.deviation;
+    if (!std::isfinite(static_cast<float>(targets[index])))
+      reject_label(labels, index, "is not finite");
+  }
+  return targets;
+}
+
+/// A model that knows its classes only by number takes words in sorted order.
+Schema with_names_of(const Labels& labels, Schema schema) {
+  if (std::ssize(labels.names) != schema.classes) {
+    reject_file(labels.source,
+                fmt::format("has {} named classes, but the weights have {} without names, so they "
+                            "cannot be matched; give data with all classes, or name each by its "
+                            "number",
+                            labels.names.size(), schema.classes));
+  }
+  schema.class_names = labels.names;
+  std::sort(schema.class_names.begin(), schema.class_names.end());
+  return schema;
+}
+
 }  // namespace
 
-void find_classes(const Labels& train, const Labels* test, const DataOptions& options,
-                  Schema& schema) {
-  if (options.regression || schema.classes > 0) return;
+bool look_like_quantities(const Labels& labels) {
+  constexpr std::size_t kFewValues = 20;
+  if (!labels.names.empty() || labels.values.empty()) return false;
+  const Uses uses = uses_in({&labels});
+  const auto is_fraction = [](const auto& use) { return use.first != std::floor(use.first); };
+  if (std::any_of(uses.begin(), uses.end(), is_fraction)) return true;
+  // Many classes are numbered from 0 or 1, with few gaps.
+  const bool are_numbered = are_class_numbers(uses) && uses.begin()->first <= 1 &&
+                            3 * static_cast<double>(uses.size()) >= 2 * uses.rbegin()->first;
+  return uses.size() > kFewValues && !are_numbered;
+}
+
+void find_classes(const Labels& train, const std::vector<const Labels*>& others,
+                  const DataOptions& options, Schema& schema) {
+  if (schema.classes > 0) return;
   if (train.names.empty()) {
-    schema.classes = options.classes > 0
-                         ? options.classes
-                         : count_numbered_classes(train, test, options.likely_classes);
+    Splits splits{&train};
+    std::copy_if(others.begin(), others.end(), std::back_inserter(splits),
+                 [](const Labels* split) { return split->names.empty(); });
+    schema.classes = options.classes;
+    if (schema.classes == 0) find_numeric_classes(splits, options, schema);
     return;
   }
   schema.class_names = train.names;
@@ -92,31 +229,46 @@ void find_classes(const Labels& train, const Labels* test, const DataOptions& op
   if (schema.classes < 2) reject_file(train.source, "has only one class");
 }
 
-void number_labels(Labels& labels, const Schema& schema) {
-  if (labels.values.empty()) return;
-  if (schema.classes == 0) {
-    if (!labels.names.empty())
-      reject_label(labels, 0, "is not a number, which this model predicts");
-    for (std::size_t index = 0; index < labels.values.size(); ++index) {
-      if (!std::isfinite(static_cast<float>(labels.values[index])))
-        reject_label(labels, index, "is not finite");
-    }
-    return;
-  }
-  if (labels.names.empty()) return require_range(labels, schema.classes);
+std::optional<double> number_in_name(const std::string& name) {
+  double number = 0;
+  const char* end = name.data() + name.size();
+  const auto [stop, error] = std::from_chars(name.data(), end, number, std::chars_format::fixed);
+  return error == std::errc() && stop == end && std::isfinite(number) ? std::optional(number)
+                                                                      : std::nullopt;
+}
 
-  // A model that knows its classes by number takes names in sorted order.
-  std::vector<std::string> order = schema.class_names.empty() ? labels.names : schema.class_names;
-  if (schema.class_names.empty()) std::sort(order.begin(), order.end());
-  std::map<std::string_view, std::int64_t> numbers;
-  for (std::int64_t number = 0; number < std::min(std::ssize(order), schema.classes); ++number)
-    numbers.emplace(order[number], number);
-  for (std::size_t index = 0; index < labels.values.size(); ++index) {
-    const auto found = numbers.find(labels.names[static_cast<std::size_t>(labels.values[index])]);
-    if (found == numbers.end())
-      reject_label(labels, index, "is not among the classes of the training data");
-    labels.values[index] = static_cast<double>(found->second);
+bool has_worded_classes(const Schema& schema) { return has_words(schema.class_names); }
+
+std::vector<double> targets_of(const Labels& labels, const Schema& schema) {
+  if (labels.values.empty()) return {};
+  if (schema.classes == 0) return standardised(labels, schema.target);
+  if (labels.names.empty() && (schema.class_names.empty() || has_worded_classes(schema))) {
+    require_range(labels, schema.classes);
+    return labels.values;
   }
+  const bool needs_names = schema.class_names.empty() && has_words(labels.names);
+  const ClassIndex classes(needs_names ? with_names_of(labels, schema) : schema);
+  std::vector<double> targets = labels.values;
+  for (std::size_t index = 0; index < targets.size(); ++index) {
+    const std::int64_t found =
+        labels.names.empty() ? classes.find(targets[index])
+                             : classes.find(labels.names[static_cast<std::size_t>(targets[index])]);
+    if (found < 0) reject_label(labels, index, "is not among the classes of the training data");
+    targets[index] = static_cast<double>(found);
+  }
+  return targets;
+}
+
+std::vector<std::int64_t> match_classes(const Schema& now, const Schema& earlier) {
+  // Numbers stand for the words in their order, as they do when such data is scored.
+  const bool by_place =
+      now.classes == earlier.classes && ((now.class_names.empty() && has_worded_classes(earlier)) ||
+                                         (earlier.class_names.empty() && has_worded_classes(now)));
+  const ClassIndex classes(earlier);
+  std::vector<std::int64_t> matches(now.classes);
+  for (std::int64_t index = 0; index < now.classes; ++index)
+    matches[index] = by_place ? index : classes.find(now.class_name(index));
+  return matches;
 }
 
 }  // namespace halay

@@ -17,12 +17,25 @@ struct Labels {
   std::function<std::string(std::size_t)> place;
 };
 
-/// Settles `schema`'s classes, unless it has them, from the labels of the training split and of
-/// the optional test split.
-void find_classes(const Labels& train, const Labels* test, const DataOptions& options,
-                  Schema& schema);
+/// Whether the labels are numbers on a scale, such as prices, and not numbers of classes.
+bool look_like_quantities(const Labels& labels);
 
-/// Turns labels into `schema`'s class numbers. Throws InputError for one that is not among them.
-void number_labels(Labels& labels, const Schema& schema);
+/// Settles `schema`'s classes, unless it has them, from the labels of the training split, and for
+/// numbers also from those of `others`. The schema must have its sample's shape.
+void find_classes(const Labels& train, const std::vector<const Labels*>& others,
+                  const DataOptions& options, Schema& schema);
+
+/// The number that a class's name spells, if it does.
+std::optional<double> number_in_name(const std::string& name);
+
+/// Whether the classes have names, and not all of those are numbers.
+bool has_worded_classes(const Schema& schema);
+
+/// The labels as `schema`'s class numbers, or as its standardised targets. Throws InputError for
+/// one that is not among its classes.
+std::vector<double> targets_of(const Labels& labels, const Schema& schema);
+
+/// For each of `now`'s classes, the same class in `earlier`, or -1.
+std::vector<std::int64_t> match_classes(const Schema& now, const Schema& earlier);
 
 }  // namespace halay

@@ -30,7 +30,9 @@ Loader::Loader(DatasetPointer data, Sampler sampler, Device& device, const Loade
     throw InputError(fmt::format("only images can be augmented, not samples of {}",
                                  shape_text(data_->sample_shape())));
   }
-  const std::int64_t elements = sampler_.share_size(1) * (sample_elements_ + 1);
+  const std::int64_t most_samples =
+      std::max(sampler_.share_size(1), sampler_.share_size(sampler_.steps_per_epoch()));
+  const std::int64_t elements = most_samples * (sample_elements_ + 1);
   for (Slot& slot : slots_) {
     slot.staged = device.allocate_staging(elements, DataType::kFloat32);
     if (device.memory() != Memory::kHost) {
@@ -132,6 +134,7 @@ void Loader::fill(Slot& slot, std::int64_t step) {
   slot.batch.step = step;
   slot.batch.first_sample = draw.first_sample;
   slot.batch.global_samples = draw.global_samples;
+  slot.batch.passes.assign(draw.passes.begin(), draw.passes.end());
 
   // Starting a thread costs about as much as copying this many elements.
   constexpr std::int64_t kWorthAThread = 1 << 17;
@@ -150,8 +153,8 @@ void Loader::read_rows(const Slot& slot, const Sampler::Draw& draw, Range rows) 
         slot.staged.view().as<float>().subspan(row * sample_elements_, sample_elements_);
     const double label = data_->read(draw.indices[row], original.empty() ? sample : original);
     if (!original.empty()) {
-      options_.augmentation.apply(original, batch.sample_shape,
-                                  random.fork(draw.first_sample + row), sample);
+      options_.augmentation.apply(original, batch.sample_shape, random.fork(draw.place_of(row)),
+                                  sample);
     }
     if (batch.classes == 0) {
       labels.as<float>()[row] = static_cast<float>(label);

@@ -4,14 +4,33 @@
 
 #include "core/base/files.h"
 #include "core/base/json.h"
+#include "core/base/text.h"
 
 namespace halay {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Normalization, mean, deviation)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Scale, mean, deviation)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(ColumnEncoding, scale, words)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(PixelFormat, white, whole, deep_white, ground)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(HoldOut, share, source, always, never)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Schema, sample, classes, class_names, columns,
-                                                label, normalization)
+                                                label, normalization, encodings, target,
+                                                headerless_columns, decimal_mark, pixels, hold_out,
+                                                format)
 
 namespace {
+
+constexpr std::size_t kMostLoggedNames = 20;
+
+bool has_consistent_columns(const Schema& schema) {
+  std::int64_t inputs = schema.encodings.empty() ? std::ssize(schema.columns) : 0;
+  for (const ColumnEncoding& encoding : schema.encodings) {
+    if (encoding.scale.deviation <= 0) return false;
+    inputs += encoding.inputs();
+  }
+  return (schema.encodings.empty() || schema.encodings.size() == schema.columns.size()) &&
+         (inputs == 0 || inputs == element_count(schema.sample)) && schema.target.deviation > 0;
+}
 
 bool is_consistent(const Schema& schema) {
   const Shape& sample = schema.sample;
@@ -23,10 +42,34 @@ bool is_consistent(const Schema& schema) {
     return list.empty() || std::ssize(list) == size;
   };
   const Normalization& normalization = schema.normalization;
-  return empty_or(schema.class_names, schema.classes) &&
-         empty_or(schema.columns, element_count(sample)) &&
+  const PixelFormat& pixels = schema.pixels;
+  return empty_or(schema.class_names, schema.classes) && has_consistent_columns(schema) &&
          empty_or(normalization.mean, sample.back()) &&
-         normalization.mean.size() == normalization.deviation.size();
+         normalization.mean.size() == normalization.deviation.size() && pixels.white >= 0 &&
+         pixels.deep_white >= 0 && pixels.deep_white <= UINT16_MAX && pixels.ground <= UINT8_MAX;
+}
+
+std::string describe_pixels(const Schema& schema) {
+  const PixelFormat& pixels = schema.pixels;
+  std::string text = pixels.white == 1 ? "pixels are used as they are"
+                                       : fmt::format("pixels are divided by {:g}",
+                                                     pixels.white > 0 ? pixels.white : 255);
+  if (pixels.ground >= 0) text += fmt::format(", over a ground of grey {}", pixels.ground);
+  if (!schema.normalization.mean.empty()) text += ", and normalised";
+  return text;
+}
+
+std::string describe_columns(const Schema& schema) {
+  if (schema.encodings.empty())
+    return counted(std::ssize(schema.columns), "column") + " used as they are";
+  std::vector<std::string> of_words;
+  for (std::size_t column = 0; column < schema.columns.size(); ++column) {
+    if (const std::int64_t words = std::ssize(schema.encodings[column].words); words > 0)
+      of_words.push_back(fmt::format("{} ({})", schema.columns[column], counted(words, "word")));
+  }
+  return fmt::format("{} of numbers standardised{}{}",
+                     counted(std::ssize(schema.columns) - std::ssize(of_words), "column"),
+                     of_words.empty() ? "" : "; one-hot: ", abridged(of_words, kMostLoggedNames));
 }
 
 }  // namespace
@@ -40,13 +83,32 @@ std::string Schema::class_name(std::int64_t index) const {
   return index < std::ssize(class_names) ? class_names[index] : std::to_string(index);
 }
 
+std::vector<std::string> Schema::summary() const {
+  std::vector<std::string> lines;
+  if (sample.size() == 3) lines.push_back(describe_pixels(*this));
+  if (sample.size() == 1 && !columns.empty()) lines.push_back("inputs: " + describe_columns(*this));
+  if (classes > 0) {
+    lines.push_back(fmt::format("{} classes: {}", classes,
+                                class_names.empty() ? fmt::format("0 to {}", classes - 1)
+                                                    : abridged(class_names, kMostLoggedNames)));
+  } else if (target != Scale()) {
+    lines.push_back(fmt::format("the target is a number, with mean {:.4g} and deviation {:.4g}",
+                                target.mean, target.deviation));
+  }
+  return lines;
+}
+
 std::string Schema::to_json() const {
   return nlohmann::json(*this).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
 }
 
 Schema Schema::from_json(const std::string& text, const Path& path) {
   try {
-    if (auto schema = parse_json(text).get<Schema>(); is_consistent(schema)) return schema;
+    const nlohmann::json record = parse_json(text);
+    auto schema = record.get<Schema>();
+    if (!record.contains("format")) schema.format = 1;
+    if (schema.format > kDataFormat) reject_file(path, "was written by a later version of halay");
+    if (is_consistent(schema)) return schema;
   } catch (const nlohmann::json::exception&) {  // Reported below.
   }
   reject_file(path, "is damaged: its description of the data is malformed");

@@ -3,13 +3,7 @@
 #include <string>
 #include <string_view>
 
-#include "core/base/files.h"
-
 namespace halay {
-
-/// A text file's `bytes` as UTF-8, without a byte-order mark. They may be UTF-8, UTF-16, UTF-32 or
-/// Windows-1252. Throws an InputError that names `path`.
-std::string decode_text(std::string bytes, const Path& path);
 
 bool is_ascii(std::string_view text);
 

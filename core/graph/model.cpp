@@ -47,22 +47,18 @@ Model::Model(Graph graph, Device& device, const ModelOptions& options)
 
 Model::~Model() = default;
 
-template <class Body>
-void Model::for_each_pass(std::int64_t samples, std::int64_t passes, const Body& body) {
-  for (std::int64_t pass = 0; pass < passes; ++pass) {
-    const Range rows = share_of(samples, passes, pass);
-    body(rows,
-         program_for({.rows = std::max<std::int64_t>(rows.size(), 1),
+Program& Model::training_program(Range rows) {
+  return program_for({.rows = std::max<std::int64_t>(rows.size(), 1),
                       .goal = PassSpec::Goal::kGradients,
                       .dropout = options_.dropout,
                       .sync_batch_norm = options_.sync_batch_norm,
-                      .write = rows.begin == 0 ? ops::Write::kReplace : ops::Write::kAdd}),
-         pass + 1 == passes);
-  }
+                      .write = rows.begin == 0 ? ops::Write::kReplace : ops::Write::kAdd});
 }
 
 void Model::prepare_training(std::int64_t samples) {
-  for_each_pass(samples, std::min(options_.passes, samples + 1), [](const auto&... /*planned*/) {});
+  const std::int64_t passes = std::min(options_.passes, samples + 1);
+  for (std::int64_t pass = 0; pass < passes; ++pass)
+    training_program(share_of(samples, passes, pass));
 }
 
 void Model::prepare_evaluation(std::int64_t samples) {
@@ -71,14 +67,18 @@ void Model::prepare_evaluation(std::int64_t samples) {
 
 void Model::forward_backward(const Batch& batch) {
   check(batch);
-  if (listener_ != nullptr) listener_->on_start(batch.global_samples);
+  if (listener_ != nullptr) listener_->on_start(batch.samples(), batch.global_samples);
   device_.zero(totals());
   if (batch.samples() == 0) device_.zero(gradients());
   // Every rank makes the same passes, some perhaps empty, so all meet in the same collectives.
-  for_each_pass(batch.samples(), std::min(options_.passes, batch.global_samples),
-                [&](Range rows, Program& program, bool last) {
-                  run(program, batch, rows, totals(), listener_, last);
-                });
+  const std::int64_t passes = batch.passes.empty() ? std::min(options_.passes, batch.global_samples)
+                                                   : std::ssize(batch.passes);
+  for (std::int64_t index = 0; index < passes; ++index) {
+    const Range even = share_of(batch.samples(), passes, index);
+    const PassShare pass = batch.passes.empty() ? PassShare{even, batch.first_sample + even.begin}
+                                                : batch.passes[index];
+    run(training_program(pass.rows), batch, pass, totals(), listener_, index + 1 == passes);
+  }
   ++batches_tracked_;
 }
 
@@ -86,14 +86,14 @@ BufferView Model::evaluate(const Batch& batch, BufferView totals) {
   check(batch);
   if (batch.samples() == 0) return {};
   Program& program = program_for({.rows = batch.samples()});
-  run(program, batch, {0, batch.samples()}, totals);
+  run(program, batch, {{0, batch.samples()}, batch.first_sample}, totals);
   return program.output();
 }
 
 std::vector<float> Model::outputs(const Batch& batch) {
   check(batch);
   Program& program = program_for({.rows = batch.samples(), .goal = PassSpec::Goal::kOutputs});
-  run(program, batch, {0, batch.samples()}, totals());
+  run(program, batch, {{0, batch.samples()}, batch.first_sample}, totals());
   std::vector<float> values(program.output().elements);
   device_.copy_now(program.output(), view_of(values));
   return values;
@@ -208,8 +208,9 @@ Program& Model::program_for(const PassSpec& pass) {
   return programs.emplace(pass, std::move(program)).first->second;
 }
 
-void Model::run(Program& program, const Batch& batch, Range rows, BufferView totals,
+void Model::run(Program& program, const Batch& batch, const PassShare& pass, BufferView totals,
                 BackwardListener* listener, bool last) {
+  const Range rows = pass.rows;
   const std::int64_t width = element_count(batch.sample_shape);
   BufferView inputs = batch.inputs.slice({rows.begin * width, rows.end * width});
   if (inputs.memory == Memory::kDevice && rows.begin * width % 4 != 0) {
@@ -222,7 +223,7 @@ void Model::run(Program& program, const Batch& batch, Range rows, BufferView tot
                              totals.data,    compiled_->activations.at()};
   const Frame frame{.seed = options_.seed,
                     .step = batch.step,
-                    .first_sample = batch.first_sample + rows.begin,
+                    .first_sample = pass.first_sample,
                     .loss_scale = gradient_scale_ / static_cast<float>(batch.global_samples)};
   program.run(bases, rows.empty() ? std::nullopt : std::optional(frame), listener, last);
 }

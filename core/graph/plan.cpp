@@ -1,5 +1,8 @@
 #include "core/graph/plan.h"
 
+#include <optional>
+#include <utility>
+
 #include "core/device/fusion.h"
 #include "core/graph/memory_planner.h"
 
@@ -47,12 +50,17 @@ class Planner final : public OpSink {
   }
 
   void emit(ops::Op op) override {
-    for (const ops::Operand& operand : ops::operands_of(op)) use(operand);
-    plan_.steps.push_back({std::move(op)});
+    if (!defers_ || !std::holds_alternative<ops::ConvolutionWeightGradient>(op))
+      return append(std::move(op));
+    append_deferred();
+    deferred_ = std::move(op);
   }
 
   void sum_over_ranks(const ops::Operand& tensor) override {
-    exchange(Plan::Exchange::Kind::kSumOverRanks, tensor);
+    sums_over_ranks_ = true;
+    exchange(Plan::Exchange::Kind::kStartSumOverRanks, tensor);
+    append_deferred();
+    exchange(Plan::Exchange::Kind::kFinishSumOverRanks, tensor);
   }
   void sum_over_parts(const ops::Operand& tensor) override {
     exchange(Plan::Exchange::Kind::kSumOverParts, tensor);
@@ -62,6 +70,15 @@ class Planner final : public OpSink {
   }
 
  private:
+  void append(ops::Op op) {
+    for (const ops::Operand& operand : ops::operands_of(op)) use(operand);
+    plan_.steps.push_back({std::move(op)});
+  }
+
+  void append_deferred() {
+    if (std::optional<ops::Op> op = std::exchange(deferred_, std::nullopt)) append(std::move(*op));
+  }
+
   void exchange(Plan::Exchange::Kind kind, const ops::Operand& tensor) {
     use(tensor);
     plan_.steps.push_back({Plan::Exchange{kind, tensor}});
@@ -140,12 +157,14 @@ class Planner final : public OpSink {
     for (std::size_t index = nodes_.size() - 1; index > 0; --index) {
       if (!learns(index)) continue;
       const Graph::Node& node = nodes_[index];
+      defers_ = sums_over_ranks_ && node.spec.kind == "convolution";
       const ops::Operands gradients = node.layer->backward(calls_[index], *this);
       for (std::size_t input = 0; input < node.inputs.size(); ++input) {
         const std::size_t source = node.inputs[input].node;
         if (learns(source)) add_gradient(calls_[source].output_gradient, gradients.at(input));
       }
     }
+    append_deferred();
   }
 
   /// An output with several users gets the sum of their gradients. The sum is a new tensor, as
@@ -215,6 +234,11 @@ class Planner final : public OpSink {
   std::vector<int> owners_;
   /// In the layout's order.
   std::vector<int> gradient_slots_;
+  bool sums_over_ranks_ = false;
+  bool defers_ = false;
+  /// No op needs a convolution's weight gradient, so it waits for the next sum over ranks, and runs
+  /// while that travels.
+  std::optional<ops::Op> deferred_;
   Plan plan_;
 };
 

@@ -33,7 +33,13 @@ struct Plan {
 
   /// One of the collectives that an OpSink offers.
   struct Exchange {
-    enum class Kind : std::uint8_t { kSumOverRanks, kSumOverParts, kGatherParts };
+    /// A sum over ranks has two steps, so that other work can come between them.
+    enum class Kind : std::uint8_t {
+      kStartSumOverRanks,
+      kFinishSumOverRanks,
+      kSumOverParts,
+      kGatherParts
+    };
     Kind kind{};
     ops::Operand tensor;
   };

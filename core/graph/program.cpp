@@ -38,10 +38,12 @@ void Program::run(const Bases& bases, std::optional<Frame> frame, BackwardListen
 void Program::exchange(const Plan::Exchange& step, bool has_samples,
                        BackwardListener* listener) const {
   using Kind = Plan::Exchange::Kind;
-  if (step.kind == Kind::kSumOverRanks) {
+  if (step.kind == Kind::kStartSumOverRanks) {
     const BufferView values = view_of(step.tensor, DataType::kFloat64);
     if (!has_samples) device_.zero(values);
-    if (listener != nullptr) listener->on_exchange(values);
+    if (listener != nullptr) listener->on_sum_start(values);
+  } else if (step.kind == Kind::kFinishSumOverRanks) {
+    if (listener != nullptr) listener->on_sum_finish();
   } else if (has_samples) {  // The parts of a model all have the same ones.
     const BufferView values = view_of(step.tensor, DataType::kFloat32);
     step.kind == Kind::kGatherParts ? parts_->allgather(values) : parts_->allreduce(values);

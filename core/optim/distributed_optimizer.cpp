@@ -31,9 +31,8 @@ std::vector<Range> buckets_for(const Model& model, const DistributedOptions& opt
 std::unique_ptr<GradientReducer> reducer_for(Model& model, Communicator& group,
                                              const DistributedOptions& options, bool any_gpu) {
   const bool local_steps = options.sync.every > 0;
-  if (local_steps && (model.options().split != nullptr || model.options().sync_batch_norm)) {
-    throw_on_every_rank(InputError(
-        "ranks that take steps on their own can neither split a model nor share batch norm"));
+  if (local_steps && model.options().split != nullptr) {
+    throw_on_every_rank(InputError("ranks that take steps on their own cannot split a model"));
   }
   if (!any_gpu && group.size() > 1)
     model.move_gradients(group.allocate(model.layout().elements(), DataType::kFloat32));
@@ -104,13 +103,14 @@ DistributedOptimizer::DistributedOptimizer(Optimizer local, Model& model, Commun
 
 DistributedOptimizer::~DistributedOptimizer() { model_.set_listener(nullptr); }
 
-void DistributedOptimizer::on_start(std::int64_t samples) {
+void DistributedOptimizer::on_start(std::int64_t own_samples, std::int64_t global_samples) {
   if (phase_ != Phase::kIdle) {
     throw InputError(
         "forward_backward was called twice without step; to accumulate, set ModelOptions::passes");
   }
   phase_ = Phase::kForward;
-  samples_ = samples;
+  samples_ = global_samples;
+  updates_ = !sync_ || sync_->prepare_step(own_samples, global_samples);
 }
 
 void DistributedOptimizer::on_gradients_ready(std::int64_t elements) {
@@ -120,8 +120,12 @@ void DistributedOptimizer::on_gradients_ready(std::int64_t elements) {
   reducer_->mark_ready(elements);
 }
 
-void DistributedOptimizer::on_exchange(BufferView values) {
-  timed(waited_, [&] { replicas_.allreduce(values); });
+void DistributedOptimizer::on_sum_start(BufferView values) {
+  if (!sync_) reducer_->add(values);
+}
+
+void DistributedOptimizer::on_sum_finish() {
+  if (!sync_) timed(waited_, [&] { reducer_->wait_for_added(); });
 }
 
 void DistributedOptimizer::step() {
@@ -139,7 +143,8 @@ void DistributedOptimizer::step() {
   ++steps_;
   if (clipper_) clipper_->clip();
   const Frame frame{.slots = slots_, .step = steps_, .learning_rate = local_.learning_rate};
-  for (const Kernel& kernel : kernels_) kernel(frame);
+  for (const Kernel& kernel : std::span(kernels_).first(updates_ ? kernels_.size() : 0))
+    kernel(frame);
   if (!sync_) return;
   const Stopwatch clock;
   sync_->after(steps_);
@@ -172,10 +177,16 @@ void DistributedOptimizer::require_finite(const KeptScore& kept) const {
   const double finding = kept.totals.view().as<const double>()[Model::kTotals];
   if (finding == 0) return;
   const auto [rank, tensor] = guard_->culprit(finding);
-  throw_on_every_rank(
-      Error(fmt::format("training has diverged at step {}: the gradient of {} on rank {} on {} is "
-                        "not finite; try a lower rate, or look at that rank's data",
-                        kept.step, tensor, rank, group_.host_of(rank))));
+  // Batch norm's sums carry it to all ranks, so that the lowest is no more guilty than the others.
+  const bool has_spread = rank == 0 && !sync_ && replicas_.size() > 1 &&
+                          model_.options().sync_batch_norm &&
+                          model_.layout().trained_elements() < model_.layout().elements();
+  throw_on_every_rank(Error(fmt::format(
+      "training has diverged at step {}: the gradient of {} {}is not finite; try a lower rate, or "
+      "{}",
+      kept.step, tensor,
+      has_spread ? "" : fmt::format("on rank {} on {} ", rank, group_.host_of(rank)),
+      has_spread ? "--no-sync-batch-norm to learn on which rank" : "look at that rank's data")));
 }
 
 Score DistributedOptimizer::score(std::int64_t step) const {
@@ -186,8 +197,8 @@ Score DistributedOptimizer::score(std::int64_t step) const {
   model_.device().wait(*kept.copied);
   require_finite(kept);
   const std::span<const double> totals = kept.totals.view().as<const double>();
-  return {totals[0], static_cast<std::int64_t>(totals[1]), kept.samples,
-          model_.graph().objective()};
+  return {totals[0] * model_.options().loss_unit, static_cast<std::int64_t>(totals[1]),
+          kept.samples, model_.graph().objective()};
 }
 
 std::map<std::string, BufferView> DistributedOptimizer::state() const {

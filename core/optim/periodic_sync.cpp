@@ -28,8 +28,23 @@ PeriodicSync::PeriodicSync(Model& model, Communicator& group, const SyncOptions&
     velocity_ = device.allocate(shape[0], DataType::kFloat32);
     coast_ = device.compile(ops::SgdUpdate{{0, shape}, {1, shape}, {2, shape}, options.momentum});
   }
-  // The mean of the ranks' gradients is then that of the global batch, however it is shared.
-  model.scale_gradients(static_cast<float>(group.size()));
+  // With an exchange in every step, the mean of such gradients is that of the global batch. Over
+  // several steps, they would multiply a large share's rate.
+  options_.scales_gradients = options.scales_gradients || options.every == 1;
+}
+
+bool PeriodicSync::prepare_step(std::int64_t own_samples, std::int64_t global_samples) {
+  const bool by_ranks = options_.scales_gradients || own_samples == 0;
+  model_.scale_gradients(by_ranks ? static_cast<float>(group_.size())
+                                  : static_cast<float>(global_samples) /
+                                        static_cast<float>(own_samples));
+  return options_.scales_gradients || own_samples > 0;
+}
+
+void PeriodicSync::weigh(BufferView values) const {
+  if (options_.scales_gradients || options_.weight == 1) return;
+  for (const Section* section : {&trained_, &statistics_})
+    subtract(*section, values, 1 - options_.weight, values);
 }
 
 void PeriodicSync::begin() { model_.device().copy(model_.weights(), anchor(), Queue::kCompute); }
@@ -53,6 +68,7 @@ void PeriodicSync::after(std::int64_t step) {
   const bool elastic = options_.method == Method::kElastic;
   if (elastic) subtract(trained_, weights, -options_.rate / group_.size(), way_back);
 
+  weigh(way_back);
   group_.run({.kind = Collective::Kind::kAllreduce,
               .buffer = way_back.slice(trained_.range),
               .op = ReduceOp::kAverage,
@@ -77,7 +93,10 @@ void PeriodicSync::with_mean(std::int64_t step, const std::function<void()>& tas
   Device& device = model_.device();
   const bool agree = step % options_.every == 0 && options_.method != Method::kElastic;
   device.copy(model_.weights(), model_.gradients(), Queue::kCompute);
-  if (!agree) group_.allreduce(model_.weights(), ReduceOp::kAverage);
+  if (!agree) {
+    weigh(model_.weights());
+    group_.allreduce(model_.weights(), ReduceOp::kAverage);
+  }
   const auto put_back = [&] {
     showing_mean_ = false;
     device.copy(model_.gradients(), model_.weights(), Queue::kCompute);

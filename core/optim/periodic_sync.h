@@ -16,6 +16,8 @@ class PeriodicSync {
   PeriodicSync(Model& model, Communicator& group, const SyncOptions& options,
                Compression compression);
 
+  /// Scales the coming gradient. Returns whether the rank has anything to step by.
+  bool prepare_step(std::int64_t own_samples, std::int64_t global_samples);
   /// Call it before the first step's update.
   void begin();
   /// Exchanges, if `step` ends a period. Collective.
@@ -42,6 +44,8 @@ class PeriodicSync {
   /// target -= factor x term, over a section.
   static void subtract(const Section& section, BufferView target, double factor, BufferView term);
   void move_trained();
+  /// Multiplies by this rank's weight.
+  void weigh(BufferView values) const;
 
   Model& model_;
   Communicator& group_;

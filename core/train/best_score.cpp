@@ -16,7 +16,8 @@ BestScore::BestScore(Metric metric, std::int64_t patience, const std::string& sa
 }
 
 bool BestScore::consider(const EvalReport& report) {
-  if (best_ && !is_better(report.score.by(metric_), best_->score.by(metric_), metric_))
+  if (best_ && !is_better(report.score.by(metric_), report.score.loss(), best_->score.by(metric_),
+                          best_->score.loss(), metric_))
     return false;
   best_ = report;
   return true;
@@ -25,7 +26,7 @@ bool BestScore::consider(const EvalReport& report) {
 std::string BestScore::describe() const {
   const EvalReport& best = best_.value();
   return fmt::format(
-      "the best test {}, {:.4g}, was that of epoch {}, and best.safetensors has its weights",
+      "the best {}, {:.4g}, was that of epoch {}, and best.safetensors has its weights",
       name_of(metric_), best.score.by(metric_), best.epoch);
 }
 

@@ -23,7 +23,7 @@ class BestScore {
     return patience_ > 0 && best_ && epoch - best_->epoch >= patience_;
   }
 
-  /// "the best test accuracy, 0.9123, was that of epoch 3, and best.safetensors has its weights".
+  /// "the best accuracy, 0.9123, was that of epoch 3, and best.safetensors has its weights".
   std::string describe() const;
   std::string to_text() const;
 

@@ -2,6 +2,7 @@
 
 #include "core/base/folder_lock.h"
 #include "core/train/snapshot.h"
+#include "core/train/weight_file.h"
 #include "halay/comm/agreement.h"
 #include "halay/train/replicas.h"
 
@@ -27,7 +28,9 @@ bool load_checkpoint(const Path& run, Model& model, DistributedOptimizer& optimi
     require_jobs_own_folder(run, checkpoint.has_value());
   });
   if (broadcast_text(group, checkpoint ? "found" : "").empty()) return false;
+  const TensorFile description{.metadata = checkpoint ? checkpoint->content.metadata : Metadata()};
   restore_checkpoint(std::move(checkpoint), model, optimizer, group);
+  inherit_metadata(model, description);
   return true;
 }
 

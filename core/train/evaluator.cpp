@@ -62,8 +62,8 @@ std::optional<Score> Evaluator::evaluate_unless(const std::function<bool()>& sho
   if (counts) device.copy_now(totals_.view(), view_of(totals));
   group_.allreduce(view_of(totals));
   group_.allreduce(view_of(confusion_));
-  return Score{totals[0], static_cast<std::int64_t>(totals[1]), samples_,
-               model_.graph().objective()};
+  return Score{totals[0] * model_.options().loss_unit, static_cast<std::int64_t>(totals[1]),
+               samples_, model_.graph().objective()};
 }
 
 void Evaluator::tally(const Batch& batch, BufferView outputs) {

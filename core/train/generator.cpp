@@ -9,7 +9,8 @@
 namespace halay {
 namespace {
 
-/// For each text in turn, the log-probability of each next id. Padding is never a candidate.
+/// For each text in turn, the log-probability of each next id. Id 0 is no word, and never a
+/// candidate.
 std::vector<double> next_word_scores(Model& model, const std::vector<Continuation>& texts) {
   const std::int64_t window = model.graph().sample_shape()[0];
   std::vector<float> windows;
@@ -48,6 +49,7 @@ Prompt read_prompt(std::string_view text, const Schema& schema) {
       prompt.window.push_back(found->second);
     } else {
       prompt.unknown.emplace_back(word);
+      if (schema.format > 1) prompt.window.push_back(0);
     }
   });
   prompt.window.erase(prompt.window.begin(), prompt.window.end() - schema.sample[0]);

@@ -22,7 +22,7 @@ Json accuracy_of(const Score& score) {
 Json fields_of(const Score& score) {
   Json fields{{"loss", score.loss()},
               {"accuracy", accuracy_of(score)},
-              {"correct", score.correct},
+              {"correct", score.objective == Objective::kNumber ? Json() : Json(score.correct)},
               {"samples", score.samples}};
   if (score.objective == Objective::kNextWord) fields["perplexity"] = std::exp(score.loss());
   return fields;
@@ -55,7 +55,9 @@ std::string to_json(const StepReport& report) {
 }
 
 std::string to_json(const EvalReport& report) {
-  Json record{{"event", "eval"}, {"step", report.step}, {"epoch", report.epoch}};
+  Json record{
+      {"event", "eval"}, {"step", report.step}, {"epoch", report.epoch}, {"split", report.split}};
+  if (report.is_of_best) record["weights"] = "best";
   record.update(fields_of(report.score));
   return record.dump();
 }
@@ -71,6 +73,19 @@ std::string to_text(const Score& score) {
                                      : "";
   return fmt::format("loss {:.4f}{}, accuracy {:.4f} ({} of {})", score.loss(), perplexity,
                      score.accuracy(), score.correct, score.samples);
+}
+
+std::string to_text(const EvalReport& report) {
+  return fmt::format("{} {}{}", report.split, to_text(report.score),
+                     report.is_of_best ? ", of best.safetensors" : "");
+}
+
+bool ends_with_test_score(const Path& metrics) {
+  std::ifstream file(metrics, std::ios::binary);
+  std::string last;
+  for (std::string line; std::getline(file, line) && !file.eof();) last = std::move(line);
+  const nlohmann::json record = parse_json(last);
+  return record.is_object() && record.contains("split") && record["split"] == "test";
 }
 
 LineFile::LineFile(const Path& path, std::int64_t step) : file_(File::open_to_append(path)) {

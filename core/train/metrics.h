@@ -23,6 +23,10 @@ struct EvalReport {
   std::int64_t step = 0;
   std::int64_t epoch = 0;
   Score score;
+  /// "validation" or "test".
+  std::string split = "test";
+  /// Whether it is of best.safetensors, and not of the weights at `step`.
+  bool is_of_best = false;
 };
 
 /// Each is one JSON object, with numbers at full precision.
@@ -32,6 +36,11 @@ std::string to_json(const Score& score);
 
 /// "loss 0.3121, accuracy 0.8860 (8860 of 10000)".
 std::string to_text(const Score& score);
+/// The same after the split's name.
+std::string to_text(const EvalReport& report);
+
+/// Whether the last line of a run's metrics is a score on the test split.
+bool ends_with_test_score(const Path& metrics);
 
 /// A file with one JSON object a line, each with a "step".
 class LineFile {

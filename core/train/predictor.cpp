@@ -3,6 +3,7 @@
 #include "core/base/atomic_file.h"
 #include "core/base/csv_cell.h"
 #include "core/base/text.h"
+#include "core/data/labels.h"
 #include "core/data/unicode.h"
 #include "core/train/logits.h"
 #include "halay/comm/agreement.h"
@@ -17,7 +18,8 @@ class Rows {
       : inputs_(inputs),
         schema_(schema),
         top_(std::min(options.top, schema.classes)),
-        logits_(options.logits) {}
+        logits_(options.logits),
+        has_words_(has_worded_classes(schema)) {}
 
   std::string header() const {
     // Excel reads UTF-8 only after a byte-order mark, which other readers are spared if they can
@@ -34,14 +36,19 @@ class Rows {
 
   std::string row(std::int64_t index, std::span<const float> outputs) const {
     std::string line = csv_cell(inputs_.name_of(index));
-    if (schema_.classes == 0) return fmt::format("{},{}\n", line, outputs[0]);
+    if (schema_.classes == 0) {
+      const double value = outputs[0] * schema_.target.deviation + schema_.target.mean;
+      // Beside a large mean, float32 would round away what the model has told apart.
+      return schema_.target == Scale() ? fmt::format("{},{}\n", line, outputs[0])
+                                       : fmt::format("{},{:.12g}\n", line, value);
+    }
     const std::vector<double> scores = log_softmax(outputs);
     const auto probability = [&](std::size_t place) {
       return static_cast<float>(std::exp(scores[place]));
     };
     for (const std::size_t place : places_of_largest(scores, std::max<std::int64_t>(top_, 1))) {
-      line += fmt::format(",{},{}", csv_cell(schema_.class_name(static_cast<std::int64_t>(place))),
-                          probability(place));
+      const std::string name = schema_.class_name(static_cast<std::int64_t>(place));
+      line += fmt::format(",{},{}", has_words_ ? csv_cell(name) : name, probability(place));
     }
     for (std::size_t place = 0; top_ == 0 && place < scores.size(); ++place) {
       fmt::format_to(std::back_inserter(line), ",{}",
@@ -62,6 +69,8 @@ class Rows {
   const Schema& schema_;
   std::int64_t top_;
   bool logits_;
+  /// If not, the classes are numbers, and -1 must stay one.
+  bool has_words_;
 };
 
 }  // namespace

@@ -46,7 +46,7 @@ void Progress::on_step(const StepReport& report) {
   const std::string place = fmt::format("epoch {}/{} step {}/{}", report.epoch, options_.last_epoch,
                                         report.step, options_.last_step);
   const std::string figures =
-      fmt::format("loss {:.4f}, {:.0f} samples/s, {} left", unshown_.score.loss(),
+      fmt::format("loss {:#.4g}, {:.0f} samples/s, {} left", unshown_.score.loss(),
                   unshown_.samples_per_second(), duration_text(left));
   if (options_.columns > 0) {
     const double done = 1 - steps_left / static_cast<double>(options_.last_step);
@@ -58,10 +58,11 @@ void Progress::on_step(const StepReport& report) {
   since_shown_.restart();
 }
 
-void Progress::on_pause(std::int64_t step, std::int64_t epoch, const std::optional<Score>& test) {
-  log::info(fmt::format("epoch {}, up to step {}: train loss {:.4f}, {:.0f} samples/s{}", epoch,
+void Progress::on_pause(std::int64_t step, std::int64_t epoch,
+                        const std::optional<EvalReport>& evaluation) {
+  log::info(fmt::format("epoch {}, up to step {}: train loss {:#.4g}, {:.0f} samples/s{}", epoch,
                         step, epoch_.score.loss(), epoch_.samples_per_second(),
-                        test ? "; test " + to_text(*test) : ""));
+                        evaluation ? "; " + to_text(*evaluation) : ""));
   epoch_ = {};
 }
 

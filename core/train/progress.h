@@ -27,7 +27,7 @@ class Progress {
   void on_step(const StepReport& report);
 
   /// Sums up the steps since the last call, at an epoch's end or the run's.
-  void on_pause(std::int64_t step, std::int64_t epoch, const std::optional<Score>& test);
+  void on_pause(std::int64_t step, std::int64_t epoch, const std::optional<EvalReport>& evaluation);
 
  private:
   struct Tally {

@@ -2,6 +2,8 @@
 
 #include <nlohmann/json.hpp>
 
+#include <array>
+
 #include "core/base/atomic_file.h"
 #include "core/base/json.h"
 #include "core/base/log.h"
@@ -15,7 +17,8 @@ namespace {
 using Json = nlohmann::ordered_json;
 
 constexpr const char* kRecordName = "run.json";
-constexpr const char* kMetricsName = "metrics.jsonl";
+constexpr std::array kResultNames{"best.safetensors", "metrics.jsonl", "history.jsonl",
+                                  "confusion.json", kRecordName};
 
 bool present(const Path& path) {
   std::error_code ignored;
@@ -42,8 +45,7 @@ RunFolder::RunFolder(Path path, std::string model_name)
   if (present(path_ / FolderLock::kName)) lock_.emplace(path_);
 
   if (present(path_ / "search.json")) reject_file(path_, "holds a search; choose another --out");
-  const bool recorded = present(path_ / kRecordName);
-  if (recorded) require_model(recorded_model(path_ / kRecordName));
+  if (present(path_ / kRecordName)) require_model(recorded_model(path_ / kRecordName));
   checkpoint_ = read_latest_checkpoint(path_);
   require_jobs_own_folder(path_, checkpoint_.has_value());
   if (checkpoint_) {
@@ -52,8 +54,11 @@ RunFolder::RunFolder(Path path, std::string model_name)
     reject_file(weights_path(path_),
                 "would be overwritten, and has no checkpoint to resume from; choose another --out, "
                 "and give this file to --init");
-  } else if (!recorded && present(path_ / kMetricsName)) {
-    reject_file(path_ / kMetricsName, "would be overwritten; choose another --out");
+  } else if (!present(unsaved_mark_path(path_))) {
+    for (const char* name : kResultNames) {
+      if (std::filesystem::is_regular_file(path_ / name))
+        reject_file(path_ / name, "would be overwritten; choose another --out");
+    }
   }
 }
 
@@ -69,7 +74,12 @@ RunRecords RunFolder::begin(const CheckpointOptions& options, std::int64_t step)
     prune_checkpoints(path_, step, options.keep);
     lock_->sign();
     claim_folder(path_);
-    if (step > 0) report_resumed(path_);
+    if (step > 0) {
+      report_resumed(path_);
+      std::filesystem::remove(unsaved_mark_path(path_));
+    } else {
+      File::create(unsaved_mark_path(path_));
+    }
     const Json record{{"model", model_name_}, {"settings", Json::parse(options.settings)}};
     replace_file(path_ / kRecordName,
                  record.dump(2, ' ', false, Json::error_handler_t::replace) + '\n');
@@ -79,11 +89,22 @@ RunRecords RunFolder::begin(const CheckpointOptions& options, std::int64_t step)
   }
 }
 
+std::string RunFolder::training_data_beside(const Path& weights) {
+  for (const Path& run : {weights.parent_path(), weights.parent_path().parent_path()}) {
+    if (!present(run / kRecordName)) continue;
+    const nlohmann::json record = parse_json(read_file(run / kRecordName, 1 << 20));
+    const nlohmann::json::json_pointer place("/settings/training-data");
+    if (record.contains(place) && record[place].is_string()) return record[place];
+  }
+  return "";
+}
+
 void RunFolder::set_best_aside(std::int64_t step) const {
   const Path kept = path_ / fmt::format("best-until-step-{}.safetensors", step);
   if (!present(best_weights_path(path_)) || present(kept)) return;
   std::filesystem::rename(best_weights_path(path_), kept);
-  log::info("the test data has changed, so the earlier best weights are now " + kept.string());
+  log::info("the data that chooses has changed, so the earlier best weights are now " +
+            kept.string());
 }
 
 void RunFolder::require_model(const std::string& found) const {

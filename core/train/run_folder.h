@@ -15,6 +15,9 @@ class RunFolder {
   /// something else, or if another job is using the folder.
   RunFolder(Path path, std::string model_name);
 
+  /// The fingerprint of the training data of the run whose folder holds `weights`, or empty.
+  static std::string training_data_beside(const Path& weights);
+
   /// Hands over the checkpoint to resume from, if there is one.
   std::optional<Checkpoint> take_checkpoint() { return std::exchange(checkpoint_, std::nullopt); }
 

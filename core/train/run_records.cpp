@@ -58,9 +58,12 @@ void RunRecords::append(const StepReport& report) {
 
 void RunRecords::append(const EvalReport& report, const std::vector<std::int64_t>& confusion) {
   metrics_.append(to_json(report));
-  events_.append(report.step, scalars_of(report.score, "test"));
+  events_.append(report.step, scalars_of(report.score, report.split));
   if (confusion.empty()) return;
-  const Json record{{"step", report.step}, {"classes", class_names_}, {"counts", confusion}};
+  const Json record{{"step", report.step},
+                    {"split", report.split},
+                    {"classes", class_names_},
+                    {"counts", confusion}};
   replace_file(run_ / "confusion.json", text_of(record) + '\n');
 }
 

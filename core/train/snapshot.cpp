@@ -13,7 +13,7 @@
 namespace halay {
 namespace {
 
-constexpr const char* kFormatVersion = "1";
+constexpr const char* kFormatVersion = "2";
 constexpr const char* kFormatKey = "halay.format";
 constexpr const char* kStepKey = "halay.step";
 constexpr const char* kOptimizerKey = "halay.optimizer";
@@ -89,6 +89,8 @@ Path weights_path(const Path& run) { return run / "model.safetensors"; }
 
 Path best_weights_path(const Path& run) { return run / "best.safetensors"; }
 
+Path unsaved_mark_path(const Path& run) { return run / ".unsaved"; }
+
 void prune_checkpoints(const Path& run, std::int64_t newest_step, std::int64_t keep) {
   std::error_code ignored;
   for (const auto& [step, path] : list_checkpoints(run)) {
@@ -138,6 +140,8 @@ void Snapshot::write(const Path& run) && {
   if (options_.is_best) write_weights(best_weights_path(run));
   write_safetensors(folder_of(run) / name_for(step_), file_, Seal::kChecksum);
   report_saved(run);
+  std::error_code ignored;
+  std::filesystem::remove(unsaved_mark_path(run), ignored);
   write_weights(weights_path(run));
   prune_checkpoints(run, step_, options_.keep);
 }
@@ -153,8 +157,8 @@ void Snapshot::write_weights(const Path& path) {
 }
 
 Checkpoint as_checkpoint(TensorFile content, const Path& path) {
-  if (content.note(kFormatKey) != kFormatVersion) {
-    reject_file(path, fmt::format("has checkpoint format {}, but this halay reads format {}",
+  if (content.note(kFormatKey) != kFormatVersion && content.note(kFormatKey) != "1") {
+    reject_file(path, fmt::format("has checkpoint format {}, but this halay reads formats up to {}",
                                   content.note(kFormatKey), kFormatVersion));
   }
   Checkpoint checkpoint{path, leading_number(content.note(kStepKey)), content.note(kSettingsKey)};

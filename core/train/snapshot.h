@@ -55,6 +55,9 @@ void restore_checkpoint(std::optional<Checkpoint> checkpoint, Model& model,
 /// Where `save_checkpoint` puts the weights.
 Path weights_path(const Path& run);
 Path best_weights_path(const Path& run);
+/// A file that marks a run from its start to its first checkpoint, which removes it. A new run may
+/// replace what such a run has written.
+Path unsaved_mark_path(const Path& run);
 
 /// Keeps `keep` checkpoints, that of `newest_step` among them, and removes what killed saves have
 /// left.

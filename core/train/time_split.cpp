@@ -16,7 +16,7 @@ std::string describe(const std::vector<TimeSplit>& splits, const Communicator& g
   TimeSplit sum;
   std::vector<double> busy;
   for (const TimeSplit& split : splits) {
-    sum = {sum.data + split.data, sum.compute + split.compute, sum.waiting + split.waiting};
+    sum = sum + split;
     busy.push_back(split.busy());
   }
   const double percent = 100 / (sum.busy() + sum.waiting);
@@ -26,11 +26,14 @@ std::string describe(const std::vector<TimeSplit>& splits, const Communicator& g
   if (splits.size() == 1) return shares;
 
   constexpr double kStraggles = 1.1;
+  constexpr double kNoiseSeconds = 0.1;
   const auto slowest = static_cast<int>(std::max_element(busy.begin(), busy.end()) - busy.begin());
   std::sort(busy.begin(), busy.end());
-  const double ratio = busy.back() / busy[(busy.size() - 1) / 2];
+  const double median = busy[(busy.size() - 1) / 2];
+  const double ratio = busy.back() / median;
+  const bool straggles = ratio >= kStraggles && busy.back() - median >= kNoiseSeconds;
   return fmt::format("{}; {} rank {} on {}, busy {:.0f}% longer than the median", shares,
-                     ratio < kStraggles ? "no straggler: the slowest is" : "straggler:", slowest,
+                     straggles ? "straggler:" : "no straggler: the slowest is", slowest,
                      group.host_of(slowest), 100 * (ratio - 1));
 }
 

@@ -14,6 +14,10 @@ struct TimeSplit {
   /// For collectives: their own time, and that of slower ranks.
   double waiting = 0;
 
+  TimeSplit operator+(const TimeSplit& other) const {
+    return {data + other.data, compute + other.compute, waiting + other.waiting};
+  }
+
   double busy() const { return data + compute; }
 };
 

@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <future>
+#include <utility>
 
 #include "core/base/log.h"
 #include "core/base/stopped.h"
@@ -20,6 +21,7 @@ namespace halay {
 namespace {
 
 constexpr Seconds kLongestUnsaved{600};
+constexpr Seconds kTimesInterval{10};
 constexpr std::int64_t kStepsBetweenChecks = 100;
 
 class Trainer {
@@ -47,7 +49,7 @@ class Trainer {
       stepper_.step(batch);
       after_step(batch.step, agree_on_wishes());
       if (batch.step < last_step_ && stops_early(batch.step)) {
-        log::info("stopping early: " + best_.describe());
+        log::info("stopping early: " + best_->describe());
         break;
       }
     }
@@ -66,7 +68,8 @@ class Trainer {
   enum class Verdict : std::uint8_t { kOrdinary, kBest, kInterrupted };
 
   bool stops_early(std::int64_t step) const {
-    return step % sampler_.steps_per_epoch() == 0 && best_.has_run_out(sampler_.epoch_of(step));
+    return step % sampler_.steps_per_epoch() == 0 && best_ &&
+           best_->has_run_out(sampler_.epoch_of(step));
   }
 
   Wishes agree_on_wishes() {
@@ -129,33 +132,41 @@ class Trainer {
       const trace::Span span("evaluate");
       score = parts_.evaluator->evaluate_unless(stop_requested);
       if (!score) return Verdict::kInterrupted;
-      require_finite(*score, "test", step);
-      last_evaluation_ = {step, sampler_.epoch_of(step), *score};
+      require_finite(*score, plan_.split, step);
+      last_evaluation_ = {step, sampler_.epoch_of(step), *score, plan_.split};
       if (parts_.records != nullptr)
         parts_.records->append(*last_evaluation_, parts_.evaluator->confusion());
     }
-    return score && best_.consider(*last_evaluation_) ? Verdict::kBest : Verdict::kOrdinary;
+    return score && (!best_ || best_->consider(*last_evaluation_)) ? Verdict::kBest
+                                                                   : Verdict::kOrdinary;
   }
 
   void log_pause(std::int64_t step, bool is_resumed) {
-    const auto score = last_evaluation_ ? std::optional(last_evaluation_->score) : std::nullopt;
-    if (is_resumed && score) log::info(fmt::format("step {}: test {}", step, to_text(*score)));
+    if (is_resumed && last_evaluation_)
+      log::info(fmt::format("step {}: {}", step, to_text(*last_evaluation_)));
     if (!is_resumed && parts_.records != nullptr)
-      progress_.on_pause(step, sampler_.epoch_of(step), score);
+      progress_.on_pause(step, sampler_.epoch_of(step), last_evaluation_);
   }
 
   void log_times(std::int64_t step) {
-    if (parts_.optimizer.lag() > 0) return log_gpu_times(step);
+    // Short epochs get one line for several.
+    const bool is_due =
+        step == last_step_ || stops_early(step) || since_times_.elapsed() > kTimesInterval;
+    if (is_due) since_times_.restart();
+    if (parts_.optimizer.lag() > 0) return is_due ? log_gpu_times(step) : void();
     const Seconds data = parts_.loader.waited();
     const Seconds waiting = parts_.optimizer.waited();
     const TimeSplit total{data.count(), (stepping_ - data - waiting).count(), waiting.count()};
-    const TimeSplit fresh{total.data - logged_.data, total.compute - logged_.compute,
-                          total.waiting - logged_.waiting};
-    logged_ = total;
+    const TimeSplit fresh{total.data - recorded_.data, total.compute - recorded_.compute,
+                          total.waiting - recorded_.waiting};
+    recorded_ = total;
     const std::vector<TimeSplit> splits = gather_splits(parts_.group, fresh);
     if (parts_.records != nullptr) parts_.records->note_times(step, splits);
-    log::info(
-        fmt::format("epoch {}, time: {}", sampler_.epoch_of(step), describe(splits, parts_.group)));
+    unlogged_.resize(splits.size());
+    std::transform(splits.begin(), splits.end(), unlogged_.begin(), unlogged_.begin(), std::plus());
+    if (!is_due) return;
+    log::info(fmt::format("up to epoch {}, time: {}", sampler_.epoch_of(step),
+                          describe(std::exchange(unlogged_, {}), parts_.group)));
   }
 
   /// The host cannot tell a GPU's compute from its wait for NCCL.
@@ -168,7 +179,7 @@ class Trainer {
   void start_saving(Verdict verdict) {
     const trace::Span span("save");
     CheckpointOptions options = plan_.checkpoints;
-    options.notes[BestScore::kMetadataKey] = best_.to_text();
+    if (best_) options.notes[BestScore::kMetadataKey] = best_->to_text();
     options.is_best = verdict == Verdict::kBest;
     if (verdict == Verdict::kInterrupted) options.notes[TrainingPlan::kOwedKey] = "yes";
     const auto write = [this](Snapshot snapshot) {
@@ -202,9 +213,12 @@ class Trainer {
   Progress progress_;
   Stepper stepper_;
   std::optional<EvalReport> last_evaluation_;
-  BestScore best_ = plan_.best;
+  std::optional<BestScore> best_ = plan_.best;
   Seconds stepping_{};
-  TimeSplit logged_;
+  TimeSplit recorded_;
+  /// By rank.
+  std::vector<TimeSplit> unlogged_;
+  Stopwatch since_times_;
   Stopwatch since_save_;
   /// On rank 0. Its destructor waits, so a save under way survives a failure of the job.
   std::future<void> writing_;

@@ -24,8 +24,11 @@ struct TrainingPlan {
   std::int64_t log_every = 0;
   /// In steps. 0 for never.
   std::int64_t sample_every = 0;
-  /// As it stands at the start.
-  BestScore best;
+  /// The split that is scored after each epoch.
+  std::string split = "test";
+  /// As it stands at the start. Without it scores choose nothing, and the latest weights are the
+  /// best.
+  std::optional<BestScore> best;
   /// Whether the step that it starts from has yet to be evaluated.
   bool evaluation_is_owed = false;
 };

@@ -22,9 +22,17 @@ void import_weights(Model& model, TensorFile file, const Path& path);
 /// The same on all ranks, from rank 0's `file`.
 void import_weights(Model& model, TensorFile file, const Path& path, Communicator& group);
 
-/// For fine-tuning: if `file`'s last layer has another count of outputs than the model's, puts the
-/// model's own in its place, and logs that.
-void replace_misfit_head(const Model& model, TensorFile& file);
+/// Removes what a wrapper has put before all names, such as DataParallel's "module.", if that turns
+/// one of them into `name`.
+void strip_wrapper_prefix(NamedTensors& tensors, const std::string& name);
+
+/// Gives the model the metadata of `file` that it does not set itself, so that a save keeps it.
+void inherit_metadata(Model& model, const TensorFile& file);
+
+/// For fine-tuning: fits `file`'s last layer to the model's classes, and logs that. `matches` has
+/// each class's row in `file`, or -1 for a new one. If it is empty, the rows stay unless their
+/// count differs.
+void adapt_head(const Model& model, TensorFile& file, const std::vector<std::int64_t>& matches);
 
 /// Throws an Error that names the first tensor with a NaN or an infinity.
 void refuse_to_save_non_finite(const NamedTensors& tensors);

@@ -17,7 +17,10 @@ void save_weights(const Path& path, const Model& model, Communicator& group) {
 }
 
 void load_weights(const Path& path, Model& model) {
-  import_weights(model, open_safetensors(path), path);
+  TensorFile file = open_safetensors(path);
+  const TensorFile description{.metadata = file.metadata};
+  import_weights(model, std::move(file), path);
+  inherit_metadata(model, description);
 }
 
 }  // namespace halay

@@ -88,7 +88,7 @@ struct Timing {
 Timing time_steps(const Context& job, const models::Definition& definition,
                   const RunSettings& settings, const Flags& flags, std::int64_t steps) {
   Model model(definition.build(definition.workload.sample, definition.workload.classes),
-              job.device(), settings.model_options());
+              job.device(), settings.model_options(job.size()));
   DistributedOptions options = settings.distributed_options();
   options.compression = compression_in(flags);
   DistributedOptimizer optimizer(settings.optimizer(), model, job.world(), options);
@@ -159,9 +159,8 @@ Command bench_train_command() {
                    text_flag("sample", "SHAPE",
                              "One input, such as 32x32x3. Default: the model's."),
                    integer_flag("classes", 2, "Default: the model's, or 10.", 1 << 20),
-                   switch_flag("sync-batch-norm", "Take batch norm's statistics over all ranks."),
-                   compression_flag(), timeline_flag(),
-                   switch_flag("json", "Print the result as JSON.")}},
+                   sync_batch_norm_flag(), no_sync_batch_norm_flag(), compression_flag(),
+                   timeline_flag(), switch_flag("json", "Print the result as JSON.")}},
                  job_flags()},
       .examples = R"(
   Samples a second over all ranks, from the median step:

@@ -13,10 +13,14 @@ namespace {
 void run_eval(const std::shared_ptr<Session>& session, const Flags& flags) {
   TrainedModel trained(session, flags);
   Communicator& world = trained.job().world();
-  const DataSplits data = trained.open(open_test_data);
+  const DataSplits data = trained.open(true);
   Model& model = trained.load(data.schema);
 
-  if (data.held_out) log::info("the data has no test split, so its held-out tenth is scored");
+  if (data.held_out) {
+    log::info("the weights were trained on this data, so only what they held out of it is scored");
+  } else if (data.validation) {
+    log::info("the data has no test split, so its validation split is scored");
+  }
   const Score score = Evaluator(data.test, model, world).evaluate();
   if (!std::isfinite(score.loss_sum)) throw_on_every_rank(Error("the test loss is not finite"));
   print_result(world, flags.on("json") ? to_json(score) : to_text(score));
@@ -28,7 +32,7 @@ void run_eval(const std::shared_ptr<Session>& session, const Flags& flags) {
 Command eval_command() {
   return {
       .name = "eval",
-      .summary = "Score saved weights on the test split.",
+      .summary = "Score saved weights on the test split, or on all of data without splits.",
       .usage = "--weights FILE --data PATH [FLAGS]",
       .groups = trained_model_flags(
           "Evaluation", {switch_flag("json", "Print loss, accuracy, correct and samples as JSON."),

@@ -107,7 +107,8 @@ std::string suggest_flag(const std::vector<FlagGroup>& groups, const std::string
   std::string suggestion;
   for (const FlagGroup& group : groups) {
     for (const Flag& flag : group.flags) {
-      const bool extends = name.starts_with(flag.name) || flag.name.starts_with(name);
+      const bool extends = (name.starts_with(flag.name) && name.size() <= flag.name.size() + 5) ||
+                           flag.name.starts_with(name);
       const std::size_t distance =
           std::min<std::size_t>(edit_distance(name, flag.name), extends ? 2 : 3);
       if (distance >= nearest) continue;

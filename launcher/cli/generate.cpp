@@ -21,7 +21,7 @@ Schema vocabulary_of(TrainedModel& trained, const Flags& flags) {
           "--weights carry no vocabulary; give the text they were trained on as --data");
     }
   });
-  return trained.saved_schema() ? *trained.saved_schema() : trained.open(open_test_data).schema;
+  return trained.saved_schema() ? *trained.saved_schema() : trained.open(true).schema;
 }
 
 void run_generate(const std::shared_ptr<Session>& session, const Flags& flags) {
@@ -38,7 +38,7 @@ void run_generate(const std::shared_ptr<Session>& session, const Flags& flags) {
     log::warning("--temperature has no effect with --beams");
   const Prompt prompt = read_prompt(flags.get<std::string>("prompt").value_or(""), schema);
   if (!prompt.unknown.empty()) {
-    log::warning(fmt::format("leaving out of the prompt what the model does not know: {}",
+    log::warning(fmt::format("the model does not know these words of the prompt: {}",
                              fmt::join(prompt.unknown, " ")));
   }
 

@@ -1,6 +1,7 @@
 #include "launcher/cli/model_flags.h"
 
 #include "core/base/text.h"
+#include "core/train/snapshot.h"
 #include "core/train/weight_file.h"
 #include "halay/halay.h"
 
@@ -35,6 +36,16 @@ models::Definition find_model(const std::string& name) {
 
 Flag set_flag() { return list_flag("set", "Change a model file's values: width=256,depth=3."); }
 
+Flag sync_batch_norm_flag() {
+  return switch_flag("sync-batch-norm",
+                     "Take batch norm's statistics over all ranks: the default.");
+}
+
+Flag no_sync_batch_norm_flag() {
+  return switch_flag("no-sync-batch-norm",
+                     "Let each rank take batch norm's statistics on its own.");
+}
+
 Flag model_parallel_flag() {
   return integer_flag("model-parallel", 1, "Split large dense layers over groups of N ranks.", 1e6);
 }
@@ -58,13 +69,33 @@ FlagGroup reading_flags() {
       "Reading the data",
       {text_flag("label", "COLUMN", "A table's target. Default: label."),
        list_flag("drop-columns", "Columns of a table that are no input, with commas between."),
+       switch_flag("no-header", "A table has no header. Its columns are named 0, 1, 2 and so on."),
+       choice_flag("prepare", {"auto", "none"},
+                   "auto standardises a table's numbers, encodes its words and fills its empty "
+                   "cells. Default: auto."),
+       choice_flag(
+           "target", {"classes", "number"},
+           "What a table's labels are. Default: the model's, or for mlp what they look like."),
+       choice_flag("decimal-mark", {"point", "comma"}, "Default: what the table shows."),
+       text_flag(
+           "encoding", "NAME",
+           "Of a table or a text without a byte-order mark, such as windows-1252. Default: UTF-8."),
        integer_flag("window", 1, "The words of a text that make one sample. Default: 20.", 1e5),
-       integer_flag("min-count", 1, "Drop words that a text uses less often. Default: 2."),
+       integer_flag("min-count", 1,
+                    "Words that the training text uses less often are unknown. Default: 2."),
        integer_flag("classes", 2, "The count of classes. Default: what the labels show.", 1 << 20),
        integer_flag("image-size", 1,
                     "Scale image files to N by N. Default: their commonest size, or the model's if "
                     "that is over 256.",
-                    8192)}};
+                    8192),
+       number_flag("pixel-max",
+                   "The value in an array, a table or a 16-bit file that becomes 1. Default: by "
+                   "the training data.",
+                   1e-30),
+       switch_flag("normalize",
+                   "Normalise images as ImageNet weights expect. Default: as the starting weights "
+                   "or the recipe do."),
+       switch_flag("no-normalize", "Do not.")}};
 }
 
 DataOptions data_options(const models::Definition& model, const Flags& flags) {
@@ -76,7 +107,52 @@ DataOptions data_options(const models::Definition& model, const Flags& flags) {
   flags.read("classes", options.classes);
   flags.read("image-size", options.image_size);
   options.drop_columns = split_list(flags.get<std::string>("drop-columns").value_or(""));
+  flags.read("encoding", options.encoding);
+  flags.read("pixel-max", options.pixel_max);
+  options.no_header = flags.on("no-header");
+  options.prepare = flags.get<std::string>("prepare") == "auto";
+  if (const auto mark = flags.get<std::string>("decimal-mark"))
+    options.decimal_mark = mark == "comma" ? ',' : '.';
+
+  const std::string target = flags.get<std::string>("target").value_or("");
+  if (model.input == InputKind::kRows) {
+    options.regression = target == "number";
+    if (target.empty()) options.quantities = DataOptions::Quantities::kRegress;
+  } else if (!target.empty() && (target == "number") != model.regression) {
+    throw InputError(fmt::format("--target {} does not fit {}, whose loss is {}", target,
+                                 model.name, model.regression ? "mse" : "cross-entropy"));
+  }
+  if (target == "classes") options.quantities = DataOptions::Quantities::kClassify;
   return options;
+}
+
+std::optional<bool> switch_in(const Flags& flags, const std::string& name) {
+  const std::optional<bool> on = flags.get<bool>(name);
+  const std::optional<bool> off = flags.get<bool>("no-" + name);
+  if (on == true && off == true)
+    throw InputError(fmt::format("--{0} and --no-{0} contradict each other; give only one", name));
+  if (off == true) return false;
+  return on || !off ? on : std::optional(true);
+}
+
+Graph build_for(const models::Definition& model, const Schema& schema) {
+  try {
+    return model.build(schema.sample, schema.classes);
+  } catch (const InputError& error) {
+    if (schema.columns.empty() || schema.sample.size() != 3) throw;
+    throw InputError(fmt::format(
+        "{}; {} takes a table's row as an image of {}, so for other tables use --model mlp",
+        error.what(), model.name, shape_text(schema.sample)));
+  }
+}
+
+double loss_unit_of(const Schema& schema) {
+  return schema.target.deviation * schema.target.deviation;
+}
+
+Path weights_file(const Path& path) {
+  std::error_code ignored;
+  return std::filesystem::is_directory(path, ignored) ? weights_path(path) : path;
 }
 
 Metadata describe_weights(const models::Definition& model, const Schema& schema) {
@@ -97,8 +173,9 @@ WeightsNotes WeightsNotes::share(Communicator& world, const TensorFile& file, co
   return notes;
 }
 
-std::int64_t outputs_in(Communicator& world, const TensorFile& file,
-                        const models::Definition& model) {
+std::int64_t outputs_in(Communicator& world, TensorFile& file, const models::Definition& model) {
+  drop_optimizer_state(file.tensors);
+  strip_wrapper_prefix(file.tensors, model.head + ".weight");
   const auto head = file.tensors.find(model.head + ".weight");
   std::array<std::int64_t, 1> outputs{head == file.tensors.end() || head->second.shape.empty() ||
                                               model.regression

@@ -17,6 +17,8 @@ Flag model_flag(const std::string& help);
 models::Definition find_model(const std::string& name);
 
 Flag set_flag();
+Flag sync_batch_norm_flag();
+Flag no_sync_batch_norm_flag();
 Flag model_parallel_flag();
 /// Null without --model-parallel. Collective.
 std::unique_ptr<Split> split_for(const Flags& flags, Communicator& world);
@@ -24,6 +26,18 @@ std::unique_ptr<Split> split_for(const Flags& flags, Communicator& world);
 Flag data_flag();
 FlagGroup reading_flags();
 DataOptions data_options(const models::Definition& model, const Flags& flags);
+
+/// What --NAME or --no-NAME says, if either is given. Throws InputError if they contradict.
+std::optional<bool> switch_in(const Flags& flags, const std::string& name);
+
+/// `model` for data of `schema`. Throws InputError if they do not fit.
+Graph build_for(const models::Definition& model, const Schema& schema);
+
+/// For `ModelOptions::loss_unit`.
+double loss_unit_of(const Schema& schema);
+
+/// A weights file, or the latest weights of a run folder.
+Path weights_file(const Path& path);
 
 /// What weights carry beside their tensors, so that they can be used with no other file.
 Metadata describe_weights(const models::Definition& model, const Schema& schema);
@@ -40,8 +54,8 @@ struct WeightsNotes {
   static WeightsNotes share(Communicator& world, const TensorFile& file, const Path& path);
 };
 
-/// The count of outputs that rank 0's `file` gives `model`, or 0 if it does not tell. Collective.
-std::int64_t outputs_in(Communicator& world, const TensorFile& file,
-                        const models::Definition& model);
+/// The count of outputs that rank 0's `file` gives `model`, or 0 if it does not tell. It removes a
+/// wrapper's prefix from the names. Collective.
+std::int64_t outputs_in(Communicator& world, TensorFile& file, const models::Definition& model);
 
 }  // namespace halay::cli

@@ -28,7 +28,8 @@ bool is_earlier_output(const Path& path) {
 bool belongs_to_run(const Path& path, const Path& run) {
   const Path place = place_within(path, run);
   const std::vector<std::string> own = split_list(
-      ".,.job,.lock,best.safetensors,checkpoints,confusion.json,history.jsonl,metrics.jsonl,"
+      ".,.job,.lock,.unsaved,best.safetensors,checkpoints,confusion.json,history.jsonl,metrics."
+      "jsonl,"
       "model.safetensors,run.json,tensorboard");
   return !place.empty() && std::find(own.begin(), own.end(), place.begin()->string()) != own.end();
 }
@@ -39,7 +40,8 @@ void refuse_harmful_output(const Flags& flags, const std::string& name) {
   if (!flags.has(name)) return;
   const Path path = flags.required_text(name);
   std::error_code ignored;
-  for (const std::string input : {"data", "test-data", "weights", "init", "model", "config"}) {
+  for (const std::string input :
+       {"data", "validation-data", "test-data", "weights", "init", "model", "config"}) {
     if (!flags.has(input) || !fs::is_regular_file(path, ignored)) continue;
     if (fs::equivalent(path, flags.required_text(input), ignored))
       reject_file(path, fmt::format("is also --{}, and would be overwritten", input));

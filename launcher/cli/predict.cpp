@@ -24,7 +24,7 @@ void run_predict(const std::shared_ptr<Session>& session, const Flags& flags) {
   Path out;
   run_on_root(session->world(), [&] { out = output_path(flags); });
   TrainedModel trained(session, flags);
-  DataSplits data = trained.open(open_inputs);
+  DataSplits data = trained.open(false);
   Model& model = trained.load(data.schema);
   if (model.graph().objective() != Objective::kNumber)
     data.schema.classes = model.graph().output_count();
@@ -55,7 +55,7 @@ Command predict_command() {
   A folder of photos, on four ranks:
     mpirun -np 4 halay predict --weights runs/pets/model.safetensors --data photos --out pets.csv
   ImageNet weights from PyTorch:
-    halay predict --weights resnet18.safetensors --model resnet18 --normalize --top 5 \
+    halay predict --weights resnet18.safetensors --model resnet18 --top 5 \
         --data photo.jpg --out guess.csv
 )",
       .run = run_predict};

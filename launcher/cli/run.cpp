@@ -5,6 +5,7 @@
 #include "core/base/environment.h"
 #include "core/base/files.h"
 #include "core/base/text.h"
+#include "core/data/encoding.h"
 #include "core/data/unicode.h"
 #include "halay/base/errors.h"
 #include "launcher/cli/command_line.h"

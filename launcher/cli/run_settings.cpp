@@ -1,15 +1,20 @@
 #include "launcher/cli/run_settings.h"
 
 #include <nlohmann/json.hpp>
+#include <spdlog/fmt/ranges.h>
 
 #include <utility>
 
+#include "core/base/files.h"
 #include "core/base/json.h"
 #include "core/base/log.h"
 #include "core/base/text.h"
 #include "halay/base/errors.h"
 #include "halay/models/model_file.h"
+#include "launcher/cli/default_settings.h"
+#include "launcher/cli/flags_json.h"
 #include "launcher/cli/model_flags.h"
+#include "launcher/cli/train_flags.h"
 #include "models/augmentation_choice.h"
 
 namespace halay::cli {
@@ -21,28 +26,39 @@ using std::int64_t;
 // Not flags' names: --data and --model are paths, which may change while the content stays.
 constexpr const char* kDataKey = "training-data";
 constexpr const char* kModelKey = "model-file";
+constexpr const char* kInitKey = "init-weights";
+constexpr const char* kInitPathKey = "init-path";
 
-int64_t global_batch_of(const Flags& flags, const models::Recipe& recipe, int ranks) {
-  if (flags.has("batch") && flags.has("global-batch")) {
-    throw InputError("--batch and --global-batch both set the batch; give only one");
+constexpr std::array kAdjustable{
+    "epochs",           "steps",     "early-stop",   "metric",      "keep",
+    "checkpoint-every", "log-every", "sample-every", "compression", "validation",
+    "validation-data",  "test-data", "encoding",     "decimal-mark"};
+
+/// With each setting under one name.
+Flags canonical(Flags flags) {
+  for (const std::string name : {"sync-batch-norm", "normalize"}) {
+    if (const std::optional<bool> on = switch_in(flags, name)) flags.values[name] = *on;
   }
-  if (const auto total = flags.get<int64_t>("global-batch")) return *total;
-  if (const auto each = flags.get<int64_t>("batch")) return *each * ranks;
-  return recipe.batch * (recipe.batch_per_rank ? ranks : 1);
+  const std::vector<std::string> augment =
+      split_list(flags.get<std::string>("augment").value_or(""));
+  if (std::count(augment.begin(), augment.end(), "normalize") > 0)
+    flags.values.emplace("normalize", true);
+  return flags;
 }
 
-void check_sync_flags(const Flags& flags, const std::string& method) {
-  for (const std::string name : {"sync", "sync-rate", "sync-momentum"}) {
-    if (flags.has(name) && !flags.has("sync-every"))
-      throw InputError(fmt::format("--{} needs --sync-every", name));
+Flags adjustable_in(const Flags& flags) {
+  if (flags.has("validation") && flags.has("validation-data"))
+    throw InputError("--validation and --validation-data both choose the split; give only one");
+  Flags adjustable;
+  for (const char* name : kAdjustable) {
+    if (flags.has(name)) adjustable.values[name] = flags.values.at(name);
   }
-  if (flags.has("sync-momentum") && method != "momentum")
-    throw InputError("--sync-momentum needs --sync momentum");
-  if (flags.has("sync-rate") && method == "average")
-    throw InputError("--sync-rate needs --sync momentum or elastic");
-  if (flags.has("sync-every") && flags.on("sync-batch-norm"))
-    throw InputError(
-        "--sync-batch-norm exchanges in every step, which --sync-every avoids; drop one");
+  // A resume may run in another working folder.
+  for (const char* name : {"validation-data", "test-data"}) {
+    if (flags.has(name))
+      adjustable.values[name] = std::filesystem::absolute(flags.required_text(name)).string();
+  }
+  return adjustable;
 }
 
 [[noreturn]] void refuse_change(const std::string& name, const FlagValue& given,
@@ -53,79 +69,112 @@ void check_sync_flags(const Flags& flags, const std::string& method) {
           ? fmt::format("--{} would change this run, which began without it", name)
           : fmt::format("--{0} {1} would change this run, which began with {0} {2}", name,
                         to_text(given), to_text(saved));
-  throw InputError(change + "; drop the flag to resume, or choose another --out");
+  throw InputError((given == FlagValue(false)
+                        ? fmt::format("this run began with --{}, which cannot be turned off", name)
+                        : change) +
+                   "; drop the flag to resume, or choose another --out");
 }
 
 }  // namespace
 
-RunSettings RunSettings::resolve(const Flags& flags, const models::Definition& model, int ranks) {
-  const models::Recipe& recipe = model.recipe;
-  const int64_t global_batch = global_batch_of(flags, recipe, ranks);
-  const double scale = static_cast<double>(global_batch) / static_cast<double>(recipe.batch);
-  const std::string optimizer = flags.get<std::string>("optimizer").value_or(recipe.optimizer);
-  const std::string sync = flags.get<std::string>("sync").value_or("average");
-  const DataOptions reading;
-  check_sync_flags(flags, sync);
+RunSettings RunSettings::resolve(const Flags& given, const models::Definition& model, int ranks,
+                                 const std::optional<Schema>& initial, int64_t format) {
+  const Flags flags = canonical(given);
   RunSettings settings;
-  settings.values_.values = {
-      {"global-batch", global_batch},
-      {"accumulate", int64_t{1}},
-      {"seed", int64_t{0}},
-      {"no-shuffle", false},
-      {"no-dropout", false},
-      {"augment", recipe.augment},
-      {"no-augment", false},
-      {"sync-batch-norm", false},
-      {"label", reading.label},
-      {"drop-columns", std::string()},
-      {"window", reading.window},
-      {"min-count", reading.min_count},
-      {"classes", reading.classes},
-      {"image-size", reading.image_size},
-      {"optimizer", optimizer},
-      {"lr", recipe.learning_rate * (recipe.scale_rate ? scale : 1)},
-      {"momentum", optimizer == recipe.optimizer ? recipe.momentum : 0.0},
-      {"weight-decay",
-       recipe.weight_decay.value_or(optimizer == AdamW::kName ? AdamW().weight_decay : 0)},
-      {"warmup-steps", recipe.warmup_steps},
-      {"lr-schedule", recipe.schedule},
-      {"clip-norm", recipe.clip_norm},
-      {"set", std::string()},
-      {"sync-every", int64_t{0}},
-      {"sync", sync},
-      {"sync-rate", sync == "elastic" ? 0.9 : 0.7},
-      {"sync-momentum", SyncOptions().momentum},
-      {kModelKey, model.fingerprint},
-      {kDataKey, std::string()}};
+  settings.adjustable_ = adjustable_in(flags);
+  settings.values_ = default_settings(flags, model.recipe, ranks, initial, format);
+  settings.values_.values.insert({{kModelKey, model.fingerprint},
+                                  {kDataKey, std::string()},
+                                  {kInitKey, std::string()},
+                                  {kInitPathKey, std::string()}});
   for (auto& [name, value] : settings.values_.values) {
     if (flags.has(name)) value = flags.values.at(name);
   }
+  if (format == 1 && !flags.has("normalize"))
+    settings.values_.values["normalize"] = settings.augmentation().normalize;
+  settings.has_recipes_warmup_ = format > 1 && !flags.has("warmup-steps");
+  settings.has_recipes_flip_ =
+      format > 1 && !flags.has("augment") && model.recipe.flips_known_data_only;
   return settings;
 }
 
-RunSettings RunSettings::resume(const std::string& saved_json, const Flags& flags,
-                                const models::Definition& model) {
+RunSettings RunSettings::resume(const std::string& saved_json, const Flags& given,
+                                const models::Definition& model, int ranks) {
   const json saved = parse_json(saved_json);
   if (!saved.is_object()) {
     throw InputError("--out holds a checkpoint that `halay train` did not write; use it as --init");
   }
-  // A setting that is newer than the checkpoint keeps its default.
-  RunSettings settings = resolve({}, model, 1);
+  // A setting that is newer than the checkpoint takes the default of the checkpoint's format.
+  RunSettings settings = resolve({}, model, 1, {}, saved.value("format", 1));
+  settings.has_recipes_warmup_ = settings.has_recipes_flip_ = false;
   for (auto& entry : settings.values_.values) {
     const std::string& name = entry.first;
-    FlagValue& value = entry.second;
-    if (saved.contains(name)) std::visit([&](auto& held) { saved[name].get_to(held); }, value);
-    if (!flags.has(name) || flags.values.at(name) == value) continue;
+    if (saved.contains(name))
+      std::visit([&](auto& held) { saved[name].get_to(held); }, entry.second);
+  }
+  if (!saved.contains("normalize"))
+    settings.values_.values["normalize"] = settings.augmentation().normalize;
+
+  const Flags flags = canonical(given);
+  for (auto& [name, value] : settings.values_.values) {
+    if (!flags.has(name) || flags.values.at(name) == value || name == "batch") continue;
     // Like the rank count, accumulation changes only the rounding, unless there is batch norm.
     if (name != "accumulate") refuse_change(name, flags.values.at(name), value);
     settings.earlier_passes_ = std::exchange(value, flags.values.at(name));
   }
+  if (const auto batch = flags.get<int64_t>("batch")) settings.require_same_batch(*batch, ranks);
   if (settings.at<std::string>(kModelKey) != model.fingerprint) {
     throw InputError(
         "--model has other layers or another recipe than this run began with; choose another "
         "--out");
   }
+  settings.adjustable_ = adjustable_in(flags);
+  settings.adjustable_.add_defaults(adjustable_in(flags_from_json(saved, train_flags())),
+                                    rival_train_flags());
   return settings;
+}
+
+void RunSettings::require_same_batch(int64_t batch, int ranks) const {
+  const int64_t global_batch = at<int64_t>("global-batch");
+  // Format 1 has not saved the flag, so any that some rank count could have had will do.
+  const bool is_as_it_began =
+      format() == 1 ? global_batch % batch == 0 : batch == at<int64_t>("batch");
+  if (is_as_it_began || batch * ranks == global_batch) return;
+  throw InputError(
+      fmt::format("--batch {} would change this run, which began with a global batch of {}; drop "
+                  "the flag to resume, or choose another --out",
+                  batch, global_batch));
+}
+
+void RunSettings::complete(int64_t total_steps, bool can_mirror) {
+  if (has_recipes_warmup_ && at<int64_t>("warmup-steps") >= total_steps)
+    values_.values["warmup-steps"] = total_steps / 2;
+  if (has_recipes_flip_ && !can_mirror) {
+    std::vector<std::string> names = split_list(at<std::string>("augment"));
+    std::erase(names, "flip");
+    values_.values["augment"] = fmt::to_string(fmt::join(names, ","));
+  }
+}
+
+void RunSettings::bind_init(const Path& path, const std::string& checksum) {
+  values_.values[kInitPathKey] = std::filesystem::absolute(path).string();
+  values_.values[kInitKey] = checksum;
+}
+
+void RunSettings::require_same_init(const Path& path) const {
+  // The same command must go on when its starting weights have been tidied away.
+  if (std::error_code ignored; !std::filesystem::exists(path, ignored) &&
+                               std::filesystem::absolute(path) == at<std::string>(kInitPathKey))
+    return;
+  const std::string checksum = checksum_of_file(weights_file(path));
+  if (format() == 1)
+    return log::warning(
+        "--init is not read: this run resumes, and has not recorded what it began with");
+  if (checksum == at<std::string>(kInitKey)) return;
+  throw InputError(fmt::format(
+      "--init {} would change this run, which began {}; drop the flag to resume, or choose another "
+      "--out",
+      path.string(), at<std::string>(kInitKey).empty() ? "without it" : "with other weights"));
 }
 
 models::Definition RunSettings::applied_to(const models::Definition& model) const {
@@ -133,8 +182,15 @@ models::Definition RunSettings::applied_to(const models::Definition& model) cons
 }
 
 DataOptions RunSettings::reading(const models::Definition& model) const {
-  DataOptions options = data_options(model, values_);
-  options.normalize = augmentation().normalize;
+  Flags all = adjustable_;
+  all.add_defaults(values_, {});
+  DataOptions options = data_options(model, all);
+  options.normalize = at<bool>("normalize");
+  options.format = format();
+  options.test_data = adjustable_.get<std::string>("test-data");
+  options.validation_data = adjustable_.get<std::string>("validation-data");
+  options.validation_share = adjustable_.get<double>("validation");
+  options.needs_validation = adjustable_.get<int64_t>("early-stop") > 0;
   return options;
 }
 
@@ -153,26 +209,28 @@ void RunSettings::bind_data(const std::string& fingerprint) {
 }
 
 std::string RunSettings::to_json() const {
-  json object;
-  for (const auto& [name, value] : values_.values) {
-    object[name] = std::visit([](const auto& held) { return json(held); }, value);
-  }
-  return object.dump();
+  json object = json_of(values_);
+  object.update(json_of(adjustable_));
+  return object.dump(-1, ' ', false, json::error_handler_t::replace);
 }
 
 std::string RunSettings::summary() const {
   std::string text = fmt::format("global batch {}, {} at rate {:g}", at<int64_t>("global-batch"),
                                  at<std::string>("optimizer"), at<double>("lr"));
+  if (const int64_t steps = at<int64_t>("warmup-steps"); steps > 1)
+    text += fmt::format(" after a warm-up of {} steps", steps);
+  if (const models::AugmentationChoice choice = augmentation(); choice.crop || choice.flip)
+    text += choice.crop && choice.flip ? ", crops and flips" : choice.crop ? ", crops" : ", flips";
   if (const int64_t period = at<int64_t>("sync-every"); period > 0)
     text += fmt::format(", {} exchange every {}", at<std::string>("sync"), counted(period, "step"));
   return text;
 }
 
-ModelOptions RunSettings::model_options() const {
+ModelOptions RunSettings::model_options(int replicas) const {
   return {.seed = static_cast<std::uint64_t>(at<int64_t>("seed")),
           .dropout = !at<bool>("no-dropout"),
           .passes = at<int64_t>("accumulate"),
-          .sync_batch_norm = at<bool>("sync-batch-norm")};
+          .sync_batch_norm = at<bool>("sync-batch-norm") && replicas > 1};
 }
 
 SamplerOptions RunSettings::sampler_options() const {
@@ -207,10 +265,18 @@ Optimizer RunSettings::optimizer() const {
 DistributedOptions RunSettings::distributed_options() const {
   SyncOptions sync{.every = at<int64_t>("sync-every"),
                    .rate = at<double>("sync-rate"),
-                   .momentum = at<double>("sync-momentum")};
+                   .momentum = at<double>("sync-momentum"),
+                   .scales_gradients = format() == 1};
   if (at<std::string>("sync") == "momentum") sync.method = SyncOptions::Method::kMomentum;
   if (at<std::string>("sync") == "elastic") sync.method = SyncOptions::Method::kElastic;
   return {.clip_norm = at<double>("clip-norm"), .sync = sync};
+}
+
+int64_t RunSettings::last_step(const models::Recipe& recipe, int64_t steps_per_epoch) const {
+  const int64_t steps = adjustable_.get<int64_t>("steps").value_or(INT64_MAX);
+  if (adjustable_.has("steps") && !adjustable_.has("epochs")) return steps;
+  return std::min(steps,
+                  adjustable_.get<int64_t>("epochs").value_or(recipe.epochs) * steps_per_epoch);
 }
 
 RateSchedule RunSettings::schedule(int64_t total_steps) const {

@@ -14,15 +14,26 @@ namespace halay::cli {
 /// the flags' names, and a resume keeps it.
 class RunSettings {
  public:
-  /// For a new run: flags first, then the recipe.
-  static RunSettings resolve(const Flags& flags, const models::Definition& model, int ranks);
+  /// For a new run: flags first, then the weights that it starts from, then the recipe. The trials
+  /// of a stored search take the defaults of its `format`.
+  static RunSettings resolve(const Flags& flags, const models::Definition& model, int ranks,
+                             const std::optional<Schema>& initial = {},
+                             std::int64_t format = kDataFormat);
 
   /// For a resume. Throws an InputError that names any flag that would change the result.
   static RunSettings resume(const std::string& saved_json, const Flags& flags,
-                            const models::Definition& model);
+                            const models::Definition& model, int ranks);
+
+  /// Settles the recipe's defaults that depend on the run's length and on the data.
+  void complete(std::int64_t total_steps, bool can_mirror);
 
   /// Records the training data's fingerprint. Throws InputError if the run began on other data.
   void bind_data(const std::string& fingerprint);
+
+  /// Records the weights that a new run starts from.
+  void bind_init(const Path& path, const std::string& checksum);
+  /// For a resume that is given --init: throws InputError unless the run began with those weights.
+  void require_same_init(const Path& path) const;
 
   /// Throws InputError if a resume has changed --accumulate.
   void require_same_passes() const;
@@ -33,15 +44,21 @@ class RunSettings {
   DataOptions reading(const models::Definition& model) const;
 
   const Flags& values() const { return values_; }
+  /// The flags that a resume may change, and otherwise keeps: the length, evaluation and saving.
+  const Flags& adjustable() const { return adjustable_; }
+  std::int64_t format() const { return at<std::int64_t>("format"); }
   std::string to_json() const;
   /// For the log: "global batch 200, rmsprop at rate 0.002".
   std::string summary() const;
 
-  ModelOptions model_options() const;
+  /// For `replicas` ranks that share each batch.
+  ModelOptions model_options(int replicas) const;
   SamplerOptions sampler_options() const;
   models::AugmentationChoice augmentation() const;
   Optimizer optimizer() const;
   DistributedOptions distributed_options() const;
+  /// Where --epochs, --steps or the recipe end the run.
+  std::int64_t last_step(const models::Recipe& recipe, std::int64_t steps_per_epoch) const;
   RateSchedule schedule(std::int64_t total_steps) const;
 
  private:
@@ -50,8 +67,14 @@ class RunSettings {
     return std::get<T>(values_.values.at(name));
   }
 
+  void require_same_batch(std::int64_t batch, int ranks) const;
+
   Flags values_;
+  Flags adjustable_;
   std::optional<FlagValue> earlier_passes_;
+  /// Whether `complete` may change these.
+  bool has_recipes_warmup_ = false;
+  bool has_recipes_flip_ = false;
 };
 
 }  // namespace halay::cli

@@ -6,8 +6,8 @@
 
 namespace halay::cli {
 
-/// Prints how a model of words continues the test split's start, at three temperatures.
-void print_text_samples(const Communicator& world, Model& model, const DataSplits& data,
-                        std::int64_t step, bool json);
+/// Prints how a model of words continues the first of `prompts`, at three temperatures.
+void print_text_samples(const Communicator& world, Model& model, const Dataset& prompts,
+                        const Schema& schema, std::int64_t step, bool json);
 
 }  // namespace halay::cli

@@ -17,7 +17,8 @@ std::vector<FlagGroup> train_flags() {
         integer_flag("epochs", 1, "Stop after this epoch, counted from the run's start.",
                      kMostEpochs),
         integer_flag("steps", 1, "Stop after this step, counted from the run's start."),
-        integer_flag("early-stop", 1, "Stop after N epochs without a better evaluation."),
+        integer_flag("early-stop", 0,
+                     "Stop after N epochs without a better validation score. 0 for never."),
         choice_flag("metric", {"accuracy", "loss"},
                     "What makes one better. Default: accuracy for classes, else loss.")}},
       {"Batch",
@@ -28,16 +29,17 @@ std::vector<FlagGroup> train_flags() {
         integer_flag("seed", 0, "For weights, order and dropout. Default: 0.", 1e19),
         switch_flag("no-shuffle", "Take samples in file order."),
         switch_flag("no-dropout", "Turn dropout off."),
-        list_flag("augment", "Any of crop, flip and normalize, with commas between."),
-        switch_flag("no-augment", "Turn the recipe's augmentation off, normalisation too."),
-        switch_flag("sync-batch-norm", "Take batch norm's statistics over all ranks."),
+        list_flag("augment", "Any of crop and flip, with commas between."),
+        switch_flag("no-augment", "Turn the recipe's augmentation off."), sync_batch_norm_flag(),
+        no_sync_batch_norm_flag(),
         integer_flag("cache-mib", 0,
                      "Keep decoded images if they fit in this on each host. Default: half of the "
                      "free memory.")}},
       reading_flags(),
       {"Optimizer",
        {choice_flag("optimizer", {"sgd", "rmsprop", "adam", "adamw"}, "Formulas as in PyTorch."),
-        number_flag("lr", "The rate, as given. Default: the recipe's, scaled to the global batch."),
+        number_flag("lr",
+                    "The rate, as given. Default: the recipe's, or another optimizer's usual one."),
         number_flag("momentum", "For sgd and rmsprop. Default: the recipe's.", 0, 1),
         number_flag("weight-decay", "Default: the recipe's, or else 0, but 0.01 for adamw."),
         integer_flag("warmup-steps", 0, "Raise the rate linearly over the first N steps."),
@@ -54,7 +56,12 @@ std::vector<FlagGroup> train_flags() {
                     0, 10),
         number_flag("sync-momentum", "The outer step's momentum. Default: 0.5.", 0, 1)}},
       {"Evaluation and output",
-       {text_flag("test-data", "PATH", "Evaluate on this instead of the data's own test split."),
+       {number_flag("validation",
+                    "Hold this share of the training data out, to choose the best weights by. "
+                    "Default: the data's own split, or 0.1 if it has no test split either.",
+                    0, 0.9),
+        text_flag("validation-data", "PATH", "Choose the best weights by this data instead."),
+        text_flag("test-data", "PATH", "Score this instead of the data's own test split."),
         switch_flag("no-eval", "Do not evaluate after each epoch and at the end."),
         integer_flag("log-every", 1,
                      "Record and log every Nth step. Default: metrics.jsonl gets every step, and "
@@ -68,7 +75,9 @@ std::vector<FlagGroup> train_flags() {
 }
 
 std::vector<std::vector<std::string>> rival_train_flags() {
-  return {{"batch", "global-batch"}, {"epochs", "steps"}, {"augment", "no-augment"}};
+  return {{"batch", "global-batch"},     {"epochs", "steps"},
+          {"augment", "no-augment"},     {"sync-batch-norm", "no-sync-batch-norm"},
+          {"normalize", "no-normalize"}, {"validation", "validation-data"}};
 }
 
 }  // namespace halay::cli

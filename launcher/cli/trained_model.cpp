@@ -3,22 +3,37 @@
 #include "core/base/files.h"
 #include "core/base/log.h"
 #include "core/base/text.h"
+#include "core/data/weights_data.h"
+#include "core/train/run_folder.h"
 #include "core/train/weight_file.h"
 #include "launcher/cli/job_flags.h"
 #include "models/augmentation_choice.h"
 
 namespace halay::cli {
+namespace {
+
+/// The other flags for reading describe the model's inputs, which its weights remember.
+bool describes_the_file(const std::string& flag) {
+  return flag == "label" || flag == "no-header" || flag == "encoding" || flag == "decimal-mark";
+}
+
+}  // namespace
 
 std::vector<FlagGroup> trained_model_flags(const std::string& title, const std::vector<Flag>& own) {
   FlagGroup main{
       title,
-      {text_flag("weights", "FILE", "A safetensors file, which rank 0 reads."), data_flag()}};
+      {text_flag("weights", "FILE",
+                 "A safetensors file, or a run folder for its latest weights. Rank 0 reads it."),
+       data_flag()}};
   main.flags.insert(main.flags.end(), own.begin(), own.end());
-  FlagGroup foreign = reading_flags();
-  foreign.title = "For weights that halay did not write";
-  foreign.flags.insert(foreign.flags.begin(),
-                       {model_flag("Their model"), set_flag(),
-                        switch_flag("normalize", "Normalise images as ImageNet weights expect.")});
+  FlagGroup foreign{"For weights that halay did not write",
+                    {model_flag("Their model"), set_flag()}};
+  FlagGroup reading = reading_flags();
+  for (Flag& flag : reading.flags) {
+    if (flag.name == "prepare")
+      flag.help = "auto or none. Default: none, which takes a table as it is.";
+    (describes_the_file(flag.name) ? main : foreign).flags.push_back(std::move(flag));
+  }
   return {main, foreign, job_flags()};
 }
 
@@ -26,7 +41,10 @@ TrainedModel::TrainedModel(const std::shared_ptr<Session>& session, const Flags&
     : flags_(flags), job_(session, job_options(flags)) {
   Communicator& world = job_.world();
   run_together(world, [&] { path_ = flags.required_text("weights"); });
-  run_on_root(world, [&] { file_ = open_safetensors(path_); });
+  run_on_root(world, [&] {
+    path_ = weights_file(path_);
+    file_ = open_safetensors(path_);
+  });
   notes_ = WeightsNotes::share(world, file_, path_);
   run_together(world, [&] {
     const std::string values = flags.get<std::string>("set").value_or(notes_.model_values);
@@ -45,37 +63,64 @@ models::Definition TrainedModel::choose_definition() const {
   reject_file(path_, fmt::format("is for model {}, which is not built in", notes_.model_name));
 }
 
-DataSplits TrainedModel::open(Opener opener) {
+DataSplits TrainedModel::open(bool needs_labels) {
   Communicator& world = job_.world();
-  DataOptions options = data_options(definition_, flags_);
-  options.known = notes_.schema;
-  options.normalize = flags_.on("normalize");
-  if (const std::int64_t outputs = outputs_in(world, file_, definition_); outputs > 0)
-    options.classes = outputs;
-  if (options.known) {
-    flags_.read("label", options.known->label);
-    for (const std::string name :
-         {"normalize", "drop-columns", "window", "min-count", "classes", "image-size"}) {
-      if (flags_.has(name))
-        log::warning(
-            fmt::format("--{} has no effect: the weights say how their data is read", name));
-    }
-  } else if (!options.normalize &&
-             models::AugmentationChoice::parse(definition_.recipe.augment).normalize) {
-    log::info("pixels are taken as value / 255; weights trained on ImageNet also need --normalize");
-  }
-  DataSplits data;
-  run_together(world, [&] { data = opener(flags_.required_text("data"), options); });
+  const std::int64_t outputs = outputs_in(world, file_, definition_);
+  DataOptions options;
+  Path path;
+  run_together(world, [&] {
+    path = flags_.required_text("data");
+    options = notes_.schema ? own_data_options() : foreign_data_options(outputs);
+  });
+  std::string training;
+  run_on_root(world, [&] {
+    if (notes_.schema && notes_.schema->format == 1)
+      training = RunFolder::training_data_beside(path_);
+  });
+  DataSplits data = open_for_weights(path, options, needs_labels, {&world, job_.threads()},
+                                     broadcast_text(world, training));
   require_same(world, "the test data", data.test->fingerprint());
+  for (const std::string& line : data.schema.summary()) log::info(line);
   return data;
+}
+
+DataOptions TrainedModel::own_data_options() const {
+  DataOptions options = data_options(definition_, flags_);
+  Schema& schema = options.known.emplace(notes_.schema.value());
+  flags_.read("label", schema.label);
+  options.regression = schema.classes == 0;
+  const FlagGroup reading = reading_flags();
+  for (const Flag& flag : reading.flags) {
+    if (flags_.has(flag.name) && !describes_the_file(flag.name))
+      log::warning(
+          fmt::format("--{} has no effect: the weights say how their data is read", flag.name));
+  }
+  return options;
+}
+
+DataOptions TrainedModel::foreign_data_options(std::int64_t outputs) const {
+  DataOptions options = data_options(definition_, flags_);
+  options.normalize =
+      switch_in(flags_, "normalize")
+          .value_or(models::AugmentationChoice::parse(definition_.recipe.augment).normalize);
+  if (definition_.input == InputKind::kRows) {
+    if (!flags_.has("prepare")) {
+      reject_file(path_,
+                  "does not say how its inputs were scaled; give --prepare none, or --prepare "
+                  "auto with the training data");
+    }
+    options.regression = outputs == 1;
+  }
+  if (outputs > 0 && !options.regression) options.classes = outputs;
+  return options;
 }
 
 Model& TrainedModel::load(const Schema& schema) {
   Communicator& world = job_.world();
   split_ = split_for(flags_, world);
   run_together(world, [&] {
-    model_.emplace(definition_.build(schema.sample, schema.classes), job_.device(),
-                   ModelOptions{.split = split_.get()});
+    model_.emplace(build_for(definition_, schema), job_.device(),
+                   ModelOptions{.split = split_.get(), .loss_unit = loss_unit_of(schema)});
   });
   import_weights(*model_, std::move(file_), path_, world);
   return *model_;

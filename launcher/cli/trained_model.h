@@ -11,8 +11,6 @@ std::vector<FlagGroup> trained_model_flags(const std::string& title, const std::
 /// A job around the model of `--weights`, which only rank 0 reads. All of it is collective.
 class TrainedModel {
  public:
-  using Opener = DataSplits (*)(const Path&, const DataOptions&);
-
   TrainedModel(const std::shared_ptr<Session>& session, const Flags& flags);
 
   Context& job() { return job_; }
@@ -21,7 +19,7 @@ class TrainedModel {
   const std::optional<Schema>& saved_schema() const { return notes_.schema; }
 
   /// Opens `--data` as the model's own data was read.
-  DataSplits open(Opener opener);
+  DataSplits open(bool needs_labels);
 
   /// Builds the model and gives it the weights. Once only.
   Model& load(const Schema& schema);
@@ -30,6 +28,8 @@ class TrainedModel {
 
  private:
   models::Definition choose_definition() const;
+  DataOptions own_data_options() const;
+  DataOptions foreign_data_options(std::int64_t outputs) const;
 
   const Flags& flags_;
   Context job_;

@@ -51,7 +51,7 @@ LayerDraft dropout(Fields& fields) {
 LayerDraft embedding(Fields& fields) {
   const std::int64_t width = fields.integer("width", {});
   if (const std::int64_t ids = fields.integer("ids", 0); ids > 0)
-    return fixed(layers::embedding(ids, width));
+    return fixed(layers::embedding(ids, width), InputKind::kIds);
   return {[width](std::int64_t classes) { return layers::embedding(classes, width); },
           InputKind::kWords};
 }

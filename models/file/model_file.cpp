@@ -20,7 +20,7 @@ Recipe read_recipe(Fields fields) {
   Recipe recipe;
   recipe.optimizer =
       fields.choice("optimizer", {"sgd", "rmsprop", "adam", "adamw"}, recipe.optimizer);
-  recipe.learning_rate = fields.number("lr").value_or(recipe.learning_rate);
+  recipe.learning_rate = fields.number("lr");
   recipe.scale_rate = fields.truth("scale-lr", false);
   recipe.momentum = fields.number("momentum").value_or(0);
   if (recipe.momentum > 1) fields.reject("momentum", "momentum must be at most 1");

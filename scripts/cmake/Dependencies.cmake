@@ -1,5 +1,6 @@
 # Everything comes from the system; scripts/setup installs it on Debian.
 set(MPI_CXX_SKIP_MPICXX ON)
+find_package(ICU REQUIRED COMPONENTS uc)
 find_package(JPEG REQUIRED)
 find_package(LibArchive REQUIRED)
 find_package(MPI 3.1 REQUIRED COMPONENTS CXX)

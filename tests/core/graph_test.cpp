@@ -1,6 +1,7 @@
 #include <cmath>
 
 #include "core/backends/cpu/cpu_device.h"
+#include "core/data/safetensors.h"
 #include "core/graph/memory_planner.h"
 #include "halay/graph/layers.h"
 #include "halay/graph/model.h"
@@ -88,6 +89,24 @@ TEST_CASE("saved weights load into another model") {
   save_weights(folder.path() / "weights", first);
   load_weights(folder.path() / "weights", second);
   CHECK(alike());
+}
+
+TEST_CASE("loading and saving weights keeps the metadata that the model does not set") {
+  const auto device = make_cpu_device(1);
+  const ScratchFolder folder;
+  Model model(models::mnist_cnn({4, 4, 1}), *device);
+  for (const std::string name : {"first", "second"}) {
+    model.metadata = {{"halay.data", name}, {"author", name}};
+    save_weights(folder.path() / name, model);
+  }
+  model.metadata = {{"author", "own"}};
+  for (const std::string name : {"first", "second"}) {
+    load_weights(folder.path() / name, model);
+    save_weights(folder.path() / "copy", model);
+    const TensorFile copy = read_safetensors(folder.path() / "copy");
+    CHECK(copy.note("halay.data") == name);
+    CHECK(copy.note("author") == "own");
+  }
 }
 
 }  // namespace

@@ -5,6 +5,7 @@
 
 #include "core/base/csv_cell.h"
 #include "core/base/text.h"
+#include "core/data/encoding.h"
 #include "core/data/readers/csv.h"
 #include "core/data/unicode.h"
 #include "core/data/words.h"

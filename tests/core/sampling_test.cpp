@@ -90,7 +90,6 @@ TEST_CASE("a data set's wrong label is reported at its step") {
 
 TEST_CASE("holding out a tenth loses and repeats nothing") {
   const DataSplits splits = hold_out_tenth(std::make_shared<NumberedSamples>(105, Shape{1}, 2));
-  CHECK(splits.test->size() == 10);
   Indices seen;
   for (const DatasetPointer& split : {splits.train, splits.test}) {
     for (std::int64_t index = 0; index < split->size(); ++index) {

@@ -5,6 +5,7 @@
 #include "core/data/readers/npy.h"
 #include "core/data/readers/readers.h"
 #include "core/data/safetensors.h"
+#include "core/data/split_reading.h"
 #include "halay/models/model_file.h"
 #include "tests/support/fixtures.h"
 
@@ -19,15 +20,16 @@ Path as_file(const std::string& bytes) {
 }
 
 void use(readers::RawData data, const DataOptions& options) {
-  readers::RawSplit& split = data.train ? *data.train : data.test.value();
-  std::vector<float> sample(element_count(split.samples->sample_shape()));
-  split.samples->read(split.samples->size() - 1, sample);
-  find_classes(split.labels, nullptr, options, data.schema);
-  number_labels(split.labels, data.schema);
+  const readers::RawSplit& split = data.first();
+  split.samples->digests({});
+  fit_inputs(split, all_rows(split.samples->size()), options, {}, data.schema);
+  find_classes(split.labels, {}, options, data.schema);
+  std::vector<float> sample(element_count(data.schema.sample));
+  read_split(split, data.schema)->read(split.samples->size() - 1, sample);
 }
 
 void table(const std::string& bytes) {
-  const DataOptions options;
+  const DataOptions options{.prepare = true};
   use(readers::read_table(bytes, "file", {options}), options);
 }
 
@@ -62,7 +64,9 @@ void exif(const std::string& bytes) {
 
 void image(const std::string& bytes) {
   std::vector<std::uint8_t> pixels(60);
-  readers::fit_image(readers::decode_image(bytes, 5), {5, 4, 3}, pixels);
+  readers::fit_image<std::uint8_t>(readers::decode_image<std::uint8_t>(bytes, 5, {}), {5, 4, 3},
+                                   pixels);
+  readers::inspect_image(bytes);
 }
 
 void model_file(const std::string& bytes) {
@@ -74,7 +78,7 @@ void model_file(const std::string& bytes) {
 const std::vector<Parser>& parsers() {
   static const std::vector<Parser> all{
       {"csv", table,
-       "Title\r\n\r\na;\"b \"\"c\"\"\";Label\r\n1,5;2;caf\xE9\r\n-3e2;1.000,25;\"x;y\"\r\n"},
+       "Title\r\n\r\na;\"b \"\"c\"\"\";Label\r\n1,5;2;caf\xC3\xA9\r\n-3e2;1.000,25;\"x;y\"\r\n"},
       {"text", text,
        "\xEF\xBB\xBFIt\xE2\x80\x99s a cafe\xCC\x81. It's a \xEF\xAC\x81ne caf\xC3\xA9!"},
       {"cifar", cifar, std::string(3073, '\2')},

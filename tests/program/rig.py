@@ -154,6 +154,10 @@ def metrics(run_folder, event="step"):
     return [record for record in records if record["event"] == event]
 
 
+def settings(run_folder):
+    return json.loads((run_folder / "run.json").read_text())["settings"]
+
+
 def losses(run_folder):
     return [record["loss"] for record in metrics(run_folder)]
 

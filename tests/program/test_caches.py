@@ -31,9 +31,12 @@ def test_a_resume_decodes_only_what_it_uses(out, tmp_path):
     data = write_images(tmp_path / "images", 8)
     values = {"model": probe.linear_model(tmp_path), "data": data, "global_batch": 1, "ranks": 2}
     values |= {"no_shuffle": True, "no_eval": True}
+    large = data / "train/1/3.png"
+    Image.fromarray(np.random.default_rng(0).integers(0, 256, (99, 99, 3), "u1")).save(large)
     rig.train(out=tmp_path / "unbroken", steps=2, **values)
     rig.train(out=out, steps=1, **values)
-    (data / "train/1/3.png").write_bytes((data / "train/1/3.png").read_bytes()[:60])
+    # The fingerprint covers only a file's size and its ends.
+    large.write_bytes(large.read_bytes()[:9000] + bytes(9) + large.read_bytes()[9009:])
     rig.train(out=out, steps=2, **values)
     assert rig.losses(out) == rig.losses(tmp_path / "unbroken")
 

@@ -13,7 +13,7 @@ SIDE = 8
 SHAPE = [SIDE, SIDE, 3]
 
 
-def write_folder(folder, names=("ant", "bee", "cow"), test="val"):
+def write_folder(folder, names=("ant", "bee", "cow"), test="test"):
     """18 training and 6 test pictures, in the order that halay takes them."""
     images, _ = pictures(24, SIDE)
     labels = np.r_[np.arange(18) // 6, np.arange(6) // 2]
@@ -82,7 +82,7 @@ def test_other_sizes_are_cropped_to_the_middle_and_scaled_as_in_pillow(tmp_path)
 @pytest.mark.parametrize("kind", ["PNG", "JPEG", "GIF"])
 def test_a_cut_off_image_is_refused_by_name(kind, tmp_path):
     images, _ = write_folder(tmp_path / "data")
-    path = tmp_path / "data/val/bee/20.png"
+    path = tmp_path / "data/test/bee/20.png"
     Image.fromarray(images[0]).save(path, kind)
     path.write_bytes(path.read_bytes()[:-30])
     assert f"{path}: " in probe.refusal(tmp_path / "data", tmp_path)

@@ -14,7 +14,7 @@ from pictures import pictures, write_npz
 
 torchvision = pytest.importorskip("torchvision")
 
-REPEATABLE = {"no_shuffle": True, "no_dropout": True, "no_augment": True}
+REPEATABLE = {"no_shuffle": True, "no_dropout": True, "no_augment": True, "no_normalize": True}
 BATCH = 10
 
 
@@ -57,7 +57,8 @@ def test_the_recipe_follows_the_twin_on_one_rank_and_three(model, tmp_path):
 
     for ranks in [1, 3]:
         out = tmp_path / str(ranks)
-        values = REPEATABLE | {"steps": 4, "global_batch": BATCH, "sync_batch_norm": ranks > 1}
+        values = REPEATABLE | {"steps": 4, "global_batch": BATCH}
+        values |= {"warmup_steps": 200} if model.startswith("resnet") else {}
         rig.train(model=model, data=data, out=out, init=init, ranks=ranks, **values)
         assert rig.losses(out) == pytest.approx(losses, abs=1e-3 if model == "cifar-vgg" else 1e-4)
         trained = oracle.load(build(), out / "model.safetensors")
@@ -81,12 +82,12 @@ def start_resnet20(tmp_path, count):
 def test_synchronised_batch_norm_copes_with_an_empty_rank(tmp_path):
     values, twin, inputs, targets = start_resnet20(tmp_path, 9)
     values |= {"lr": 0.01, "lr_schedule": "constant", "global_batch": 7, "steps": 3}
-    rig.train(ranks=3, sync_batch_norm=True, **values)
+    rig.train(ranks=3, **values)
     losses = oracle.train(twin, sgd(5e-4)(twin.parameters()), inputs, targets, 7, [0.01] * 3)
     assert rig.losses(values["out"]) == pytest.approx(losses, abs=1e-4)
 
 
-@pytest.mark.parametrize("split", [{"ranks": 3}, {"accumulate": 3}])
+@pytest.mark.parametrize("split", [{"ranks": 3, "no_sync_batch_norm": True}, {"accumulate": 3}])
 def test_batch_norm_by_share_saves_the_weighted_mean_of_the_statistics(split, tmp_path):
     values, twin, inputs, targets = start_resnet20(tmp_path, 10)
     rig.train(global_batch=10, steps=1, **split, **values)
@@ -112,10 +113,17 @@ def test_shape_and_classes_come_from_the_data(model, small_data, out):
 
 def test_augmentation_does_not_depend_on_the_rank_count(tmp_path):
     data = write_npz(tmp_path / "data.npz", *pictures(32, side=16), test=2)
-    values = {"model": "resnet20", "data": data, "global_batch": 10, "steps": 4}
-    runs = {"one": {}, "three": {"ranks": 3}, "still": {"augment": "normalize"}}
+    values = {
+        "model": "resnet20",
+        "data": data,
+        "global_batch": 10,
+        "steps": 4,
+        "warmup_steps": 200,
+    }
+    flips = {"augment": "crop,flip"}
+    runs = {"one": flips, "three": flips | {"ranks": 3}, "still": {"no_augment": True}}
     for name, own in runs.items():
-        rig.train(out=tmp_path / name, sync_batch_norm=True, **own, **values)
+        rig.train(out=tmp_path / name, **own, **values)
     one, three, still = (rig.losses(tmp_path / name) for name in runs)
     assert three == pytest.approx(one, abs=1e-4)
     assert still != pytest.approx(one, abs=1e-3)
@@ -148,7 +156,9 @@ def test_imagenet_weights_give_pytorchs_logits(grey, imagenet_weights, tmp_path)
     rows = rig.predictions(imagenet_weights, tmp_path / "x.npy", tmp_path / "out.csv", **values)
 
     twin = oracle.load(torchvision.models.resnet18(), imagenet_weights).eval()
-    expected = twin(oracle.images(images[..., [0, 0, 0]] if grey else images)).detach().numpy()
+    scales = ([0.449], [0.226]) if grey else ([0.485, 0.456, 0.406], [0.229, 0.224, 0.225])
+    inputs = oracle.images(images[..., [0, 0, 0]] if grey else images)
+    expected = twin(torchvision.transforms.Normalize(*scales)(inputs)).detach().numpy()
     logits = [[float(row[f"logit_{index}"]) for index in range(1000)] for row in rows]
     assert np.abs(logits - expected).max() < 1e-4
 
@@ -158,7 +168,7 @@ def test_fine_tuning_replaces_the_head_and_keeps_the_rest(imagenet_weights, tmp_
     images, labels = pictures(22, side=64)
     data = write_npz(tmp_path / "data.npz", images, labels % 2 + 1, test=2)
     values = {"model": "resnet18", "data": data, "out": out, "batch": 5, "init": imagenet_weights}
-    log = rig.train(steps=2, ranks=2, **values).log
+    log = rig.train(steps=2, ranks=2, warmup_steps=200, **values).log
     assert "the weights have 1000 outputs and the data needs 3: the head, fc, is replaced" in log
     tuned = oracle.load(twins.resnet18(3), out / "model.safetensors")
     original = oracle.load(twins.resnet18(), imagenet_weights)

@@ -102,6 +102,7 @@ def png_chunk(kind, data):
 def test_small_files_that_claim_much_are_refused_in_little_memory(tmp_path, out):
     image = tmp_path / "images/a/huge.png"
     image.parent.mkdir(parents=True)
+    (tmp_path / "images/b").mkdir()
     header = png_chunk(b"IHDR", struct.pack(">IIBBBBB", 16384, 16384, 8, 2, 0, 0, 0))
     image.write_bytes(b"\x89PNG\r\n\x1a\n" + header + png_chunk(b"IDAT", zlib.compress(b"0")))
     line = [*LITTLE_MEMORY, *train_line(tmp_path / "images", out)]

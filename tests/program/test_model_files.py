@@ -68,7 +68,7 @@ def test_regression_on_a_table_follows_pytorch(tmp_path, out):
     np.savetxt(data, np.c_[rows, prices], "%.6f", ",", header="area,rooms,price", comments="")
     torch.manual_seed(1)
     init = oracle.save(Regression(), tmp_path / "init.safetensors")
-    values = {"no_shuffle": True, "sync_batch_norm": True, "global_batch": 10, "steps": 5}
+    values = {"no_shuffle": True, "prepare": "none", "global_batch": 10, "steps": 5}
     values |= {"label": "price", "test_data": data, "init": init, "ranks": 3}
     rig.train(model=rig.EXAMPLES / "regression.toml", data=data, out=out, **values)
 

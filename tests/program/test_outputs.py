@@ -142,12 +142,12 @@ def test_locks_that_hold_on_one_host_only(tiny_data, out, tmp_path):
     assert [record["step"] for record in rig.metrics(out)] == list(range(1, last + 1))
 
 
-def test_other_test_data_keeps_the_earlier_best_weights(trained, out, tmp_path):
-    rig.train(model=MLP, data=trained[0], out=out, test_data=trained[0], steps=2)
+def test_other_validation_data_keeps_the_earlier_best_weights(trained, out, tmp_path):
+    rig.train(model=MLP, data=trained[0], out=out, validation_data=trained[0], steps=2)
     best = (out / "best.safetensors").read_bytes()
     other = write_table(tmp_path / "other.csv", 7)
-    log = rig.train(model=MLP, data=trained[0], out=out, test_data=other, steps=4).log
-    assert "the test data has changed" in log
+    log = rig.train(model=MLP, data=trained[0], out=out, validation_data=other, steps=4).log
+    assert "the data that chooses has changed" in log
     assert (out / "best-until-step-2.safetensors").read_bytes() == best
 
 

@@ -2,10 +2,14 @@
 
 The fixtures are never written anew. `run` is a job of 2 ranks after step 7, and
 `unbroken-metrics.jsonl` is from the same job taken to step 14 in one go.
+
+format-1-readers has more from that release: runs of 2 ranks after step 4, on data that is read
+otherwise now, and a halving search. `expected.json` has what the release itself made of them.
 """
 
 import json
 import shutil
+from pathlib import Path
 
 import pytest
 
@@ -26,7 +30,8 @@ def test_a_checkpoint_resumes_as_its_release_would_have(ranks, stored):
     expected = [record["loss"] for record in earlier if record["event"] == "step"]
     assert rig.losses(stored / "run") == pytest.approx(expected, rel=1e-4)
     assert rig.metrics(stored / "run", "eval")[-1] == last | {
-        "loss": pytest.approx(last["loss"], 1e-4)
+        "loss": pytest.approx(last["loss"], 1e-4),
+        "split": "test",
     }
 
 
@@ -48,3 +53,47 @@ def test_a_search_repeats_nothing(stored):
 def test_the_folders_can_be_drawn(stored):
     assert rig.halay("report", stored / "run", stored / "search").log == ""
     assert "Confusion at step 7" in (stored / "run/report.html").read_text()
+
+
+@pytest.fixture
+def readers(tmp_path, monkeypatch):
+    folder = shutil.copytree(rig.ROOT / "tests/fixtures/format-1-readers", tmp_path / "stored")
+    monkeypatch.chdir(folder)
+    return json.loads((folder / "expected.json").read_text())
+
+
+@pytest.mark.parametrize("name", ["table", "words", "images", "local-steps"])
+def test_a_run_goes_on_with_the_data_and_the_defaults_that_it_began_with(name, readers):
+    expected, run = readers[name], Path("runs", name)
+    values = expected["flags"] | ({"encoding": "windows-1252"} if name == "table" else {})
+    source = {key: values[key] for key in ("data", "encoding") if key in values}
+    rows = rig.predictions(run, out=Path("out.csv"), **source)
+    found = [float(row["probability"]) for row in rows]
+    assert found == pytest.approx(expected["probabilities"], rel=1e-5)
+    score = rig.halay("eval", weights=run, json=True, **source).json()
+    assert score["loss"] == pytest.approx(expected["score"], rel=1e-5)
+
+    for steps in 6, 9:
+        rig.train(out=run, steps=steps, ranks=2, **values)
+    assert rig.losses(run) == pytest.approx(expected["losses"], rel=1e-4)
+    assert rig.metrics(run, "eval")[-1]["loss"] == pytest.approx(expected["last score"], rel=1e-4)
+
+
+def test_a_run_on_windows_1252_goes_on_with_its_utf_8_copy(readers):
+    values = readers["table"]["flags"] | {"out": "runs/table", "steps": 9, "ranks": 2}
+    assert "--encoding" in rig.train(status=2, **values).errors[0]
+    Path("table.csv").write_text(Path("table.csv").read_text("cp1252"))
+    rig.train(**values)
+    assert rig.losses(Path("runs/table")) == pytest.approx(readers["table"]["losses"], rel=1e-4)
+
+
+def test_a_search_grows_by_the_rules_that_it_began_with(readers):
+    best = json.loads(Path("search/best.json").read_text())
+    Path("space.toml").write_text("lr = [0.1]")
+    values = {"model": "norm.toml", "data": "table.csv", "encoding": "windows-1252", "steps": 6}
+    values |= {"folds": 2, "ranks_per_trial": 2, "ranks": 2, "json": True, "metric": "loss"}
+    out = rig.halay("search", space="space.toml", out="search", **values).out
+    trials = {trial["settings"]["lr"]: trial for trial in map(json.loads, out.splitlines())}
+    assert len(trials) == 5
+    assert trials[best["settings"]["lr"]]["status"] == "finished"
+    assert trials[0.1]["score"] == pytest.approx(readers["search"]["score at 0.1"], rel=1e-4)

@@ -132,9 +132,10 @@ def test_several_runs_are_drawn_together(resumed, tiny_data, out, tmp_path):
 
 @pytest.mark.parametrize(("metric", "choose"), [("loss", min), ("accuracy", max)])
 def test_the_best_is_by_the_runs_metric(metric, choose, tiny_data, out):
-    rig.train(data=tiny_data, out=out, epochs=4, metric=metric)
-    best = choose(rig.metrics(out, "eval"), key=lambda record: record[metric])
-    name, value, *_, step = rows(report(out)[0], "*[@id='runs']")[1][7].split()
+    rig.train(data=tiny_data, out=out, epochs=4, metric=metric, validation=0.2)
+    by_loss = sorted(rig.metrics(out, "eval")[:-1], key=lambda record: record["loss"])
+    best = choose(by_loss, key=lambda record: record[metric])
+    name, value, *_, step = rows(report(out)[0], "*[@id='runs']")[1][9].split()
     assert (name, int(step)) == (metric, best["step"])
     assert float(value) == pytest.approx(best[metric], 1e-3)
 

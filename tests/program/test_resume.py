@@ -7,6 +7,8 @@ from idx_files import write_fashion
 from jobs import Job, steps_in
 
 SETTINGS = {"optimizer": "adam", "global_batch": 12, "accumulate": 2, "clip_norm": 1, "seed": 9}
+# The recipe's would depend on the length that a run begins with.
+SETTINGS |= {"warmup_steps": 30}
 
 
 @pytest.fixture
@@ -35,7 +37,7 @@ def test_a_resumed_run_ends_with_the_unbroken_runs_bits(stopped, unbroken, tiny_
 
 
 def test_another_rank_count_keeps_the_global_batch_and_the_rate(stopped, unbroken, tiny_data):
-    rig.train(data=tiny_data, out=stopped, epochs=3, batch=50, init="unread", ranks=2)
+    rig.train(data=tiny_data, out=stopped, epochs=3, ranks=2)
     assert rig.losses(stopped) == pytest.approx(rig.losses(unbroken), abs=1e-5)
     assert [r["lr"] for r in rig.metrics(stopped)] == [r["lr"] for r in rig.metrics(unbroken)]
 

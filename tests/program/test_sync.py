@@ -34,11 +34,13 @@ def train_replicas(start, method):
         for replica, optimizer, x, y in zip(
             replicas, optimizers, *(b.tensor_split(3) for b in batch), strict=True
         ):
+            if len(y) == 0:
+                continue
             optimizer.zero_grad()
-            loss = torch.nn.functional.cross_entropy(replica(x), y, reduction="sum") / len(batch[0])
-            (3 * loss).backward()
+            loss = torch.nn.functional.cross_entropy(replica(x), y)
+            loss.backward()
             optimizer.step()
-            losses[-1] += loss.item()
+            losses[-1] += loss.item() * len(y) / len(batch[0])
         if step % 2 == 1:
             weights = torch.stack([flat(each.parameters()).detach() for each in replicas])
             pulled = weights + 0.9 / 3 * (anchor.detach() - weights)

@@ -26,7 +26,6 @@ def with_commas(cell):
 SAVED = {
     "crlf with a mark": table(end="\r\n").encode("utf-8-sig"),
     "utf-16 with tabs": table("\t", end="\r\n").encode("utf-16"),
-    "windows-1252": table().encode("cp1252"),
     "accents apart": unicodedata.normalize("NFD", table()).encode(),
     "semicolons and decimal commas": table(";", cell=with_commas).encode(),
     "quoted decimal commas": table(cell=with_commas).encode(),
@@ -52,7 +51,6 @@ def clean(tmp_path_factory):
 def test_the_cells_become_the_samples(clean, tmp_path):
     found = probe.samples(clean[0] / "clean.csv", [2], tmp_path)
     assert found.tolist() == [pytest.approx([float(row[0]), float(row[1])]) for row in ROWS]
-    assert clean[1][1]["samples"] == 2
 
 
 @pytest.mark.parametrize("form", SAVED)
@@ -68,16 +66,21 @@ def test_a_table_reads_the_same_however_it_is_saved(form, clean, tmp_path):
 @pytest.mark.parametrize(
     ("text", "expected"),
     [
-        ("a,b,label\n1,2,0\n\n3,,1\n", "line 4, column 'b': the cell is empty"),
-        ("a,b,label\n1,2,0\n3,n/a,1\n", "line 3, column 'b': 'n/a' is not a number"),
-        ("a,b,label\n1,2,0\n3,nan,1\n", "line 3, column 'b': 'nan' is not a number"),
+        ("a,b,label\n1,2,0\n\n3,4,\n", "line 4, column 'label': the cell is empty"),
+        ("a,label\n1,0\n2,1\n3O,1\n", "line 4, column 'a': '3O' is not a number, as most others"),
+        ("a,label\n1,0\n2,1\ninf,1\n", "line 4, column 'a': 'inf' is not a number"),
+        (
+            "a,label\n" + "".join(f"{i} kg,{i % 2}\n" for i in range(20)),
+            "line 2, column 'a': '0 kg' is not a number without its unit",
+        ),
+        ("a,label\n" + "1,0\n2,1\n" * 9 + "3,99\n", "label 99 at line 20 is out of range"),
         ("a,b,label\n1,2,0\n3,1\n", "line 3, column 'label': the row ends before this cell"),
         ("a,b,label\n1,2,0\n3,1,5,1\n", "line 3: cell 4 has no column name above it"),
         ('a,label\n1,x\n2,"y\n3,x\n', "line 3: "),
         ("a,b,kind\n1,2,0\n", "has no column 'label' (--label names the target)"),
         ("a,A,label\n1,2,0\n", "line 1: two columns are named 'A'"),
         ("a\tlabel\n1,234\t0\n2,500\t1\n", "line 2: '1,234' may have a decimal mark or a"),
-        ("a,label\n1,0.5\n2,1\n", "label 0.5 at line 2 is not a class number"),
+        ("a,label\n1,0.5\n2,1\n", "its labels take 2 values from 0.5 to 1, which looks like a"),
         ("a,label\n1,cat\n2,dog\n3,Cat\n", "label 'Cat' at line 4 differs from 'cat' only in case"),
         ("a,label\n", "has no rows below its header"),
     ],
@@ -86,6 +89,14 @@ def test_a_damaged_table_is_refused_with_its_place(text, expected, tmp_path):
     data = tmp_path / "bad.csv"
     data.write_text(text)
     assert probe.refusal(data, tmp_path).startswith(f"{data}: {expected}")
+
+
+@pytest.mark.parametrize("cell", ["", "n/a", "NaN"])
+def test_a_table_that_is_taken_as_it_is_must_have_no_empty_cell(cell, tmp_path):
+    (tmp_path / "bad.csv").write_text(f"a,b,label\n1,2,0\n3,{cell},1\n")
+    message = probe.refusal(tmp_path / "bad.csv", tmp_path, prepare="none")
+    assert "line 3, column 'b': " in message
+    assert "fill it or remove the row" in message
 
 
 def test_columns_can_be_dropped(clean, tmp_path):

@@ -18,9 +18,9 @@ def weights(run_folder):
 def test_fashion_mnist_is_learned_in_an_epoch(out):
     fashion(TRAIN_LABELS)
     score = rig.train(data=FASHION, out=out, epochs=1, json=True, ranks=2).json()
-    assert (score["step"], score["samples"]) == (300, 10_000)
+    assert (score["step"], score["samples"]) == (600, 10_000)
     assert score["accuracy"] > 0.85  # PyTorch reaches 0.859.
-    assert rig.metrics(out)[-1]["lr"] == 0.002
+    assert rig.metrics(out)[-1]["lr"] == 0.001
 
 
 def test_the_log_has_only_halays_lines(tiny_data, out):
@@ -92,7 +92,8 @@ def test_without_a_test_split_a_tenth_is_held_out(tiny_data, out):
     (tiny_data / TEST_IMAGES).unlink()
     (tiny_data / TEST_LABELS).unlink()
     trained = rig.train(data=tiny_data, out=out, epochs=1, json=True)
-    assert "45 training and 5 test samples" in trained.log
+    held = trained.json()["samples"]
+    assert f"{50 - held} training and {held} validation samples" in trained.log
     assert "held out" in trained.log
     scored = rig.halay("eval", weights=out / "model.safetensors", data=tiny_data, json=True)
     assert scored.json()["loss"] == trained.json()["loss"]

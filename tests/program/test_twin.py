@@ -39,7 +39,7 @@ def test_the_recipe_follows_the_twin(ranks, init, small_data, out):
     # 15 splits unevenly on 2 and 4 ranks. Step 5 has 2 samples, which leaves ranks empty.
     rig.train(data=small_data, out=out, init=init, global_batch=15, ranks=ranks, **REPEATABLE)
 
-    rates = [0.001 * 15 / 100 * step / 30 for step in range(1, STEPS + 1)]
+    rates = [0.001 * 15 / 100 * min(step / (STEPS // 2), 1) for step in range(1, STEPS + 1)]
     _, losses = train_twin(init, lambda p: torch.optim.RMSprop(p, alpha=0.9), 15, rates)
     assert rig.losses(out) == pytest.approx(losses, abs=1e-4)
     assert [record["lr"] for record in rig.metrics(out)] == pytest.approx(rates)

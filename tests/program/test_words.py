@@ -28,11 +28,12 @@ def make_text():
 
 TEXT = make_text()
 WORDS = re.findall(r"[\w']+|\.", TEXT.lower())
-VOCABULARY = [""] + [word for word, uses in collections.Counter(WORDS).most_common() if uses > 1]
+USES = collections.Counter(WORDS[: -((len(WORDS) - WINDOW) // 10)])
+VOCABULARY = ["<unk>"] + [word for word, uses in USES.most_common() if uses > 1]
 
 
 def ids_of(words):
-    return [VOCABULARY.index(word) for word in words if word in VOCABULARY]
+    return [VOCABULARY.index(word) if word in VOCABULARY else 0 for word in words]
 
 
 def samples():
@@ -91,10 +92,8 @@ def test_dropout_is_alike_on_any_rank_count_and_forget_gates_start_open(text, tm
 SAVED = {
     "crlf with a mark": lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),
     "utf-16": lambda text: text.encode("utf-16"),
-    "utf-16 big-endian without a mark": lambda text: text.encode("utf-16-be"),
-    "windows-1252 with curly apostrophes": lambda text: text.replace("'", "\u2019").encode(
-        "cp1252"
-    ),
+    "utf-16be": lambda text: text.encode("utf-16-be"),
+    "windows-1252": lambda text: text.replace("'", "\u2019").encode("cp1252"),
     "accents apart": lambda text: unicodedata.normalize("NFD", text).encode(),
 }
 
@@ -103,7 +102,11 @@ SAVED = {
 def test_a_text_reads_the_same_however_it_is_saved(form, text, tmp_path):
     (tmp_path / "other.txt").write_bytes(SAVED[form](TEXT))
     for name, data in [("clean", text), ("other", tmp_path / "other.txt")]:
-        rig.train(data=data, out=tmp_path / name, steps=1, no_eval=True, **VALUES)
+        values = VALUES | {"data": data, "out": tmp_path / name, "steps": 1, "no_eval": True}
+        if name == "other" and form in ("utf-16be", "windows-1252"):
+            assert "--encoding" in rig.train(status=2, **values).errors[0]
+            values["encoding"] = form
+        rig.train(**values)
     clean, other = (tmp_path / name / "model.safetensors" for name in ["clean", "other"])
     assert clean.read_bytes() == other.read_bytes()
 
@@ -125,10 +128,10 @@ def search(twin, prompt, words, beams):
 def test_generate_finds_what_a_search_in_pytorch_does(way, weights):
     values = {"weights": weights, "prompt": "ZOË\u2019s zebra cat", "words": 7, "json": True}
     outcome = rig.halay("generate", **values, **way)
-    text, score = search(twin_from(weights), ["zoë's", "cat"], 7, way.get("beams", 1))
+    text, score = search(twin_from(weights), ["zoë's", "zebra", "cat"], 7, way.get("beams", 1))
     assert outcome.json()["text"] == text
     assert outcome.json()["log_probability"] == pytest.approx(score, abs=1e-3)
-    assert outcome.log.count("does not know: zebra\n") == 1
+    assert outcome.log.count("of the prompt: zebra\n") == 1
 
 
 def test_sampling_follows_the_models_probabilities_at_its_temperature(weights):

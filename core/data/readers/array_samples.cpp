@@ -14,11 +14,8 @@ namespace {
 template <class T>
 class ArraySamples final : public Dataset {
  public:
-  ArraySamples(std::vector<T> values, Shape sample, bool pixels)
-      : own_(std::move(values)),
-        values_(own_),
-        sample_(std::move(sample)),
-        divisor_(pixels ? 255 : 1) {}
+  ArraySamples(std::vector<T> values, Shape sample)
+      : own_(std::move(values)), values_(own_), sample_(std::move(sample)) {}
 
   std::int64_t size() const override { return std::ssize(values_) / element_count(sample_); }
   Shape sample_shape() const override { return sample_; }
@@ -27,8 +24,7 @@ class ArraySamples final : public Dataset {
 
   double read(std::int64_t index, std::span<float> sample) const override {
     const auto own = values_.subspan(index * sample.size(), sample.size());
-    std::transform(own.begin(), own.end(), sample.begin(),
-                   [divisor = divisor_](T value) { return static_cast<float>(value) / divisor; });
+    std::copy(own.begin(), own.end(), sample.begin());
     return 0;
   }
 
@@ -53,22 +49,113 @@ class ArraySamples final : public Dataset {
   mutable std::span<const T> values_;
   mutable bool cache_tried_ = false;
   Shape sample_;
-  float divisor_;
+};
+
+class Divided final : public DatasetAdapter {
+ public:
+  Divided(DatasetPointer images, double white)
+      : DatasetAdapter(std::move(images)), white_(static_cast<float>(white)) {}
+
+  double read(std::int64_t index, std::span<float> sample) const override {
+    DatasetAdapter::read(index, sample);
+    for (float& value : sample) value /= white_;
+    return 0;
+  }
+
+ private:
+  float white_;
+};
+
+struct ValueRange {
+  float least = INFINITY;
+  float most = -INFINITY;
+  bool whole = true;
+
+  /// From 0 to 255, and not scaled already.
+  bool is_of_bytes() const { return least >= 0 && most > 2 && most <= 255; }
+};
+
+ValueRange range_of(const Dataset& samples, const Rows& rows) {
+  ValueRange range;
+  std::vector<float> sample(element_count(samples.sample_shape()));
+  for (const std::int64_t row : rows) {
+    samples.read(row, sample);
+    for (const float value : sample) {
+      range.least = std::min(range.least, value);
+      range.most = std::max(range.most, value);
+      range.whole = range.whole && value == std::floor(value);
+    }
+  }
+  return range;
+}
+
+class ArraySource final : public Source {
+ public:
+  ArraySource(DatasetPointer samples, bool is_integer, bool is_bytes)
+      : samples_(std::move(samples)), is_integer_(is_integer), is_bytes_(is_bytes) {}
+
+  std::int64_t size() const override { return samples_->size(); }
+  std::string fingerprint() const override { return samples_->fingerprint(); }
+  std::vector<std::uint64_t> digests(const Workers& /*workers*/) const override {
+    return digests_of(*samples_);
+  }
+
+  void fit(const Rows& rows, const DataOptions& options, const Workers& /*workers*/,
+           Schema& schema) const override {
+    schema.sample = samples_->sample_shape();
+    PixelFormat& pixels = schema.pixels;
+    if (schema.sample.size() != 3 || schema.format == 1 || pixels.white > 0) return;
+    const ValueRange range = is_bytes_ ? ValueRange{0, 255} : range_of(*samples_, rows);
+    const float peak = std::max(range.most, -range.least);
+    pixels.white = is_integer_ || range.is_of_bytes() || peak > 255 ? white_level_for(peak) : 1;
+    if (options.pixel_max > 0) pixels.white = options.pixel_max;
+    pixels.whole = range.whole && (pixels.white > 1 || options.pixel_max > 0);
+    if (pixels.white > UINT8_MAX && pixels.white <= UINT16_MAX)
+      pixels.deep_white = std::llround(pixels.white);
+  }
+
+  DatasetPointer read_as(const Schema& schema) const override {
+    const double white = samples_->sample_shape().size() == 3 ? white_for(schema.pixels) : 1;
+    return white == 1 ? samples_ : std::make_shared<Divided>(samples_, white);
+  }
+
+ private:
+  /// The saved value, unless this file has the other of the two forms that pixels come in: whole
+  /// numbers, or fractions of 1.
+  double white_for(const PixelFormat& pixels) const {
+    const bool expects_fractions = pixels.white == 1 && !pixels.whole;
+    if (is_integer_) return pixels.white == 0 || expects_fractions ? 255 : pixels.white;
+    if (pixels.white > 0 && pixels.white != 1 && !pixels.whole) return pixels.white;
+    const ValueRange range = range_of(*samples_, all_rows(size()));
+    if (pixels.white == 0) return range.is_of_bytes() ? 255 : 1;
+    if (expects_fractions) return range.whole && range.is_of_bytes() ? 255 : 1;
+    return !range.whole && range.least >= 0 && range.most <= 1 ? 1 : pixels.white;
+  }
+
+  DatasetPointer samples_;
+  bool is_integer_;
+  bool is_bytes_;
 };
 
 }  // namespace
 
-DatasetPointer array_samples(std::vector<std::uint8_t> values, Shape sample, bool pixels) {
-  return std::make_shared<ArraySamples<std::uint8_t>>(std::move(values), std::move(sample), pixels);
+DatasetPointer array_samples(std::vector<float> values, Shape sample) {
+  return std::make_shared<ArraySamples<float>>(std::move(values), std::move(sample));
 }
 
-DatasetPointer array_samples(std::vector<float> values, Shape sample, bool pixels) {
-  return std::make_shared<ArraySamples<float>>(std::move(values), std::move(sample), pixels);
+SourcePointer array_source(std::vector<std::uint8_t> values, Shape sample) {
+  return std::make_shared<ArraySource>(
+      std::make_shared<ArraySamples<std::uint8_t>>(std::move(values), std::move(sample)), true,
+      true);
 }
 
-bool looks_like_pixels(std::span<const float> values) {
-  const auto [least, most] = std::minmax_element(values.begin(), values.end());
-  return *least >= 0 && *most > 2 && *most <= 255;
+SourcePointer array_source(std::vector<float> values, Shape sample, bool is_integer) {
+  return std::make_shared<ArraySource>(array_samples(std::move(values), std::move(sample)),
+                                       is_integer, false);
+}
+
+double white_level_for(double peak) {
+  return std::max(std::exp2(std::ceil(std::log2(peak + 1))) - 1, 255.0);
 }
 
 Shape as_square_image(std::int64_t values, const Path& path) {
@@ -77,10 +164,8 @@ Shape as_square_image(std::int64_t values, const Path& path) {
     if (side * side * channels == values) return {side, side, channels};
   }
   reject_file(
-      path,
-      fmt::format(
-          "has {} in a row, which make no square image; for a table, describe a model in a file",
-          counted(values, "value")));
+      path, fmt::format("has {} in a row, which make no square image; for a table, use --model mlp",
+                        counted(values, "value")));
 }
 
 }  // namespace halay::readers

@@ -1,14 +1,14 @@
-#include <spdlog/fmt/ranges.h>
-
 #include <algorithm>
 
 #include "core/base/files.h"
+#include "core/base/log.h"
 #include "core/base/text.h"
 #include "core/data/readers/npy.h"
 #include "core/data/readers/readers.h"
+#include "core/data/readers/table_source.h"
 #include "core/data/unicode.h"
 
-// The arrays of a .npz, under Keras's names.
+// The arrays of a .npz, under the names of Keras, MedMNIST and their like.
 namespace halay::readers {
 namespace {
 
@@ -28,13 +28,15 @@ Shape sample_shape_of(const NpyArray& array, InputKind input) {
   return input == InputKind::kImages ? as_square_image(features, array.path()) : Shape{features};
 }
 
-DatasetPointer samples_of(const NpyArray& array, InputKind input) {
-  const Shape sample = sample_shape_of(array, input);
-  const bool images = sample.size() == 3;
-  if (array.is_bytes()) return array_samples(array.numbers<std::uint8_t>(), sample, images);
-  std::vector<float> values = array.numbers<float>();
-  const bool pixels = images && (array.is_integer() || looks_like_pixels(values));
-  return array_samples(std::move(values), sample, pixels);
+SourcePointer samples_of(const NpyArray& array, const Request& request) {
+  const Shape sample = sample_shape_of(array, request.options.input);
+  const std::optional<Schema>& earlier = request.earlier();
+  const bool is_table = earlier
+                            ? !earlier->encodings.empty()
+                            : request.options.input == InputKind::kRows && request.options.prepare;
+  if (is_table && sample.size() == 1) return table_source(array.numbers<double>(), sample[0]);
+  if (array.is_bytes()) return array_source(array.numbers<std::uint8_t>(), sample);
+  return array_source(array.numbers<float>(), sample, array.is_integer());
 }
 
 std::vector<double> from_one_hot(const NpyArray& array) {
@@ -66,7 +68,7 @@ Labels labels_of(const NpyArray& array, std::int64_t samples, const DataOptions&
                   fmt::format("is {}, not one label for each sample", shape_text(shape)));
     }
     labels.values = from_one_hot(array);
-    if (options.classes == 0 && schema.classes == 0) schema.classes = shape[1];
+    if (options.classes == 0) schema.classes = std::max(schema.classes, shape[1]);
   } else if (array.is_text()) {
     std::map<std::string, std::size_t> places;
     for (const std::string& name : array.texts()) {
@@ -80,10 +82,41 @@ Labels labels_of(const NpyArray& array, std::int64_t samples, const DataOptions&
   return labels;
 }
 
+/// A split's name and what it holds, as in "x_train", "train_x" or MedMNIST's "train_images".
+std::vector<std::string> names_for(const std::vector<std::string>& splits,
+                                   const std::vector<std::string>& contents) {
+  std::vector<std::string> names;
+  for (const std::string& split : splits) {
+    for (const std::string& content : contents) {
+      names.push_back(split.empty() ? content : fmt::format("{}_{}", content, split));
+      names.push_back(fmt::format("{}_{}", split, content));
+    }
+  }
+  return names;
+}
+
 class Arrays {
  public:
-  Arrays(Members members, Path origin) : members_(std::move(members)), origin_(std::move(origin)) {}
+  Arrays(Members members, Path origin, const Request& request)
+      : members_(std::move(members)), origin_(std::move(origin)), request_(request) {}
 
+  RawData read() {
+    const std::vector<std::string> train{"train", "training"};
+    std::vector<std::string> validation{"val", "valid", "validation"};
+    if (request_.continues_format_1()) validation.pop_back();
+    RawData data;
+    data.test = read_split({"test", "testing"}, data.schema, true);
+    data.validation = read_split(validation, data.schema, false);
+    const bool has_other = data.test || data.validation;
+    if (request_.wants_train(has_other)) data.train = read_split(train, data.schema, false);
+    if (!data.train && !has_other) data.train = read_split({""}, data.schema, false);
+    if (data.train || has_other) return data;
+    std::vector<std::string> names;
+    for (const auto& member : members_) names.push_back(Path(member.first).stem().string());
+    reject_file(origin_, fmt::format("has no array x_train; it has only {}", abridged(names, 8)));
+  }
+
+ private:
   /// The member of the first of these names that is there, or "".
   std::string find(const std::vector<std::string>& names) const {
     for (const std::string& name : names) {
@@ -94,48 +127,38 @@ class Arrays {
     return "";
   }
 
-  /// The member that holds all samples, where there are no splits.
-  std::string unsplit() const {
-    std::string name = members_.size() == 1 ? members_.begin()->first : find({"x"});
-    if (!name.empty()) return name;
-    std::vector<std::string> names;
-    for (const auto& member : members_) names.push_back(Path(member.first).stem().string());
-    names.resize(std::min<std::size_t>(names.size(), 8));
-    reject_file(origin_,
-                fmt::format("has no array x_train; it has only {}", fmt::join(names, ", ")));
-  }
-
-  RawSplit read(const std::string& name, const Request& request, Schema& schema) {
-    RawSplit split{origin_ / name, samples_of(take(name), request.options.input)};
-    if (!request.labels) return split;
-    const std::string stem = lower_case(Path(name).stem().string());
-    const std::string partner = stem.starts_with('x') ? 'y' + stem.substr(1) : "y";
-    const std::string found = find({partner});
-    if (found.empty() || found == name)
-      reject_file(split.source, fmt::format("has no labels {} beside it in a .npz", partner));
-    split.labels = labels_of(take(found), split.samples->size(), request.options, schema);
+  std::optional<RawSplit> read_split(const std::vector<std::string>& splits, Schema& schema,
+                                     bool may_lack_labels) {
+    const std::string name = splits[0].empty() && members_.size() == 1
+                                 ? members_.begin()->first
+                                 : find(names_for(splits, {"x", "images", "features", "data"}));
+    if (name.empty()) return std::nullopt;
+    const std::vector<std::string> partners =
+        names_for(splits, {"y", "labels", "targets", "target"});
+    const std::string labels = find(partners);
+    if (request_.labels && (labels.empty() || labels == name)) {
+      const std::string cause = fmt::format("has no labels {} beside it in a .npz", partners[0]);
+      if (!may_lack_labels || members_.size() < 3) reject_file(origin_ / name, cause);
+      log::info(fmt::format("{}: {}, and is passed over", (origin_ / name).string(), cause));
+      return std::nullopt;
+    }
+    RawSplit split{origin_ / name, samples_of(take(name), request_)};
+    if (request_.labels)
+      split.labels = labels_of(take(labels), split.samples->size(), request_.options, schema);
     return split;
   }
 
- private:
   NpyArray take(const std::string& name) { return {std::move(members_[name]), origin_ / name}; }
 
   Members members_;
   Path origin_;
+  const Request& request_;
 };
 
 }  // namespace
 
 RawData read_arrays(Members members, const Path& origin, const Request& request) {
-  Arrays arrays(std::move(members), origin);
-  const std::string test = arrays.find({"x_test", "x_val", "x_valid"});
-  std::string train = arrays.find({"x_train"});
-  if (train.empty() && test.empty()) train = arrays.unsplit();
-  RawData data;
-  if (!train.empty() && request.wants_train(!test.empty()))
-    data.train = arrays.read(train, request, data.schema);
-  if (!test.empty()) data.test = arrays.read(test, request, data.schema);
-  return data;
+  return Arrays(std::move(members), origin, request).read();
 }
 
 }  // namespace halay::readers

@@ -1,103 +1,147 @@
 #include <algorithm>
+#include <array>
 #include <sstream>
 #include <utility>
 
 #include "core/base/files.h"
 #include "core/base/text.h"
+#include "core/data/encoding.h"
 #include "core/data/readers/readers.h"
 #include "core/data/unicode.h"
 
-// A batch file is a run of records: one byte of label, then the red, green and blue planes.
+// A batch file is a run of records: the label, then the red, green and blue planes. CIFAR-100 has
+// a coarse label before the fine one.
 namespace halay::readers {
 namespace {
 
 constexpr std::size_t kPlane = std::size_t{32} * 32;
-constexpr std::size_t kRecord = 1 + 3 * kPlane;
-constexpr std::int64_t kClasses = 10;
-constexpr const char* kNamesFile = "batches.meta.txt";
-constexpr const char* kTestFile = "test_batch.bin";
 
-bool is_train_member(const std::string& name) {
-  return name.starts_with("data_batch_") && name.ends_with(".bin");
-}
+struct Edition {
+  const char* folder;
+  /// The start of the training files' names.
+  const char* train;
+  const char* test;
+  const char* names;
+  std::size_t label_bytes;
+  std::int64_t classes;
 
-void append_batch(const std::string& bytes, const Path& path, std::vector<std::uint8_t>& pixels,
-                  Labels& labels) {
+  std::size_t record_bytes() const { return label_bytes + 3 * kPlane; }
+  bool is_train(const std::string& name) const {
+    return name.starts_with(train) && name.ends_with(".bin");
+  }
+  bool has(const std::string& name) const {
+    return is_train(name) || name == test || name == names;
+  }
+};
+
+constexpr Edition kCifar10{
+    "cifar-10-batches-bin", "data_batch_", "test_batch.bin", "batches.meta.txt", 1, 10};
+constexpr Edition kCifar100{"cifar-100-binary",     "train.bin", "test.bin",
+                            "fine_label_names.txt", 2,           100};
+
+void append_batch(const Edition& edition, const std::string& bytes, const Path& path,
+                  std::vector<std::uint8_t>& pixels, Labels& labels) {
+  const std::size_t size = edition.record_bytes();
   if (const std::string kind = recognize_stray_file(bytes);
       !kind.empty() && (bytes.empty() || bytes[0] >= ' ')) {
     reject_file(path, "is not a CIFAR batch: it is " + kind);
   }
-  if (bytes.size() % kRecord != 0) {
-    reject_file(path, fmt::format("is cut off in record {}: {} bytes are no whole records of {}",
-                                  bytes.size() / kRecord, bytes.size(), kRecord));
+  if (bytes.size() % size != 0) {
+    reject_file(path,
+                fmt::format("is cut off in record {}: {} bytes are no whole CIFAR records of {}",
+                            bytes.size() / size, bytes.size(), size));
   }
-  for (std::size_t record = 0; record < bytes.size(); record += kRecord) {
-    const auto label = static_cast<std::uint8_t>(bytes[record]);
-    if (label >= kClasses)
-      reject_file(path, fmt::format("label {} at index {} is out of range 0 to 9", label,
-                                    record / kRecord));
+  for (std::size_t planes = edition.label_bytes; planes < bytes.size(); planes += size) {
+    const auto label = static_cast<std::uint8_t>(bytes[planes - 1]);
+    if (label >= edition.classes) {
+      reject_file(path, fmt::format("label {} at index {} is out of range 0 to {}", label,
+                                    planes / size, edition.classes - 1));
+    }
     labels.values.push_back(label);
     const std::size_t first = pixels.size();
     pixels.resize(first + 3 * kPlane);
     for (std::size_t i = 0; i < 3 * kPlane; ++i)
-      pixels[first + i] = bytes[record + 1 + i % 3 * kPlane + i / 3];
+      pixels[first + i] = bytes[planes + i % 3 * kPlane + i / 3];
   }
 }
 
 template <class Predicate>
-std::optional<RawSplit> read_split(Members& members, const Path& origin, const Predicate& belongs) {
+std::optional<RawSplit> read_split(const Edition& edition, Members& members, const Path& origin,
+                                   const Predicate& belongs) {
   std::vector<std::uint8_t> pixels;
   std::size_t total = 0;
   for (const auto& [name, bytes] : members) total += belongs(name) ? bytes.size() : 0;
   pixels.reserve(total);
   Labels labels{.source = origin};
   for (auto& [name, bytes] : members) {
-    if (belongs(name)) append_batch(std::exchange(bytes, {}), origin / name, pixels, labels);
+    if (belongs(name))
+      append_batch(edition, std::exchange(bytes, {}), origin / name, pixels, labels);
   }
   if (pixels.empty()) return std::nullopt;
-  return RawSplit{origin, array_samples(std::move(pixels), {32, 32, 3}, true), std::move(labels)};
+  return RawSplit{origin, array_source(std::move(pixels), {32, 32, 3}), std::move(labels)};
+}
+
+void require_no_gap(const Members& members, const Path& origin) {
+  constexpr int kPublishedBatches = 5;
+  std::vector<std::string> missing;
+  bool has_later = false;
+  for (int number = kPublishedBatches; number > 0; --number) {
+    const std::string name = fmt::format("{}{}.bin", kCifar10.train, number);
+    if (has_later && !members.contains(name)) missing.insert(missing.begin(), name);
+    has_later = has_later || members.contains(name);
+  }
+  if (!missing.empty())
+    reject_file(origin, fmt::format("is incomplete: it has no {}", alternatives(missing)));
 }
 
 }  // namespace
 
-bool is_cifar_member(const std::string& name) {
-  return is_train_member(name) || name == kTestFile || name == kNamesFile;
-}
+bool is_cifar_member(const std::string& name) { return kCifar10.has(name) || kCifar100.has(name); }
+
+bool is_cifar_pickle(const std::string& name) { return name == "data_batch_1" || name == "meta"; }
 
 RawData read_cifar(Members members, const Path& origin, const Request& request) {
-  RawData data;
-  data.test =
-      read_split(members, origin, [](const std::string& name) { return name == kTestFile; });
-  if (request.wants_train(data.test.has_value()))
-    data.train = read_split(members, origin, is_train_member);
+  const bool is_of_ten = std::any_of(members.begin(), members.end(),
+                                     [](const auto& member) { return kCifar10.has(member.first); });
+  const Edition& edition = is_of_ten ? kCifar10 : kCifar100;
+  RawData data{.can_mirror = true};
+  data.test = read_split(edition, members, origin,
+                         [&](const std::string& name) { return name == edition.test; });
+  if (request.wants_train(data.test.has_value())) {
+    if (!request.continues_format_1()) require_no_gap(members, origin);
+    data.train = read_split(edition, members, origin,
+                            [&](const std::string& name) { return edition.is_train(name); });
+  }
   if (!data.train && !data.test) reject_file(origin, "holds no CIFAR batches");
   if (request.options.regression || request.options.classes > 0) return data;
 
-  data.schema.classes = kClasses;
-  std::istringstream lines(decode_text(members[kNamesFile], origin / kNamesFile));
+  data.schema.classes = edition.classes;
+  std::istringstream lines(decode_text(members[edition.names], origin / edition.names));
   for (std::string line; std::getline(lines, line);) {
     if (!trimmed(line).empty()) data.schema.class_names.emplace_back(trimmed(line));
   }
-  if (std::ssize(data.schema.class_names) != kClasses) data.schema.class_names.clear();
+  if (std::ssize(data.schema.class_names) != edition.classes) data.schema.class_names.clear();
   return data;
 }
 
 std::optional<RawData> read_cifar_folder(const Path& folder, const Request& request) {
-  const Path unpacked = folder / "cifar-10-batches-bin";
   std::error_code ignored;
-  const Path origin = std::filesystem::is_directory(unpacked, ignored) ? unpacked : folder;
-  const bool wants_train =
-      request.wants_train(std::filesystem::exists(origin / kTestFile, ignored));
-  Members members;
-  for (const Path& file : list_folder(origin).files) {
-    const std::string name = file.filename().string();
-    if (name == "data_batch_1")
-      reject_file(file, "is a pickle, which is never read; take CIFAR-10's binary version");
-    if (is_cifar_member(name) && (wants_train || !is_train_member(name)))
-      members[name] = read_file(file, kLargestFileBytes);
+  for (const Edition& edition : std::array{kCifar10, kCifar100}) {
+    const Path unpacked = folder / edition.folder;
+    const Path origin = std::filesystem::is_directory(unpacked, ignored) ? unpacked : folder;
+    const bool wants_train =
+        request.wants_train(std::filesystem::exists(origin / edition.test, ignored));
+    Members members;
+    for (const Path& file : list_folder(origin).files) {
+      const std::string name = file.filename().string();
+      if (is_cifar_pickle(name) && first_bytes(file, 1) == "\x80")
+        reject_file(file, "is a pickle, which is never read; take CIFAR's binary version");
+      if (edition.has(name) && (wants_train || !edition.is_train(name)))
+        members[name] = read_file(file, kLargestFileBytes);
+    }
+    if (!members.empty()) return read_cifar(std::move(members), origin, request);
   }
-  if (members.empty()) return std::nullopt;
-  return read_cifar(std::move(members), origin, request);
+  return std::nullopt;
 }
 
 }  // namespace halay::readers

@@ -4,6 +4,7 @@
 #include <charconv>
 #include <cmath>
 #include <limits>
+#include <set>
 
 #include "core/base/text.h"
 #include "core/data/unicode.h"
@@ -14,10 +15,19 @@ namespace {
 
 constexpr std::size_t kMostCells = 1 << 22;
 
-/// With a plain minus, without a plus, and with each kind of space or apostrophe as '_'.
+/// With a plain minus, without a plus, currency or percent, and with each kind of space or
+/// apostrophe as '_'.
 std::string plain_spelling(std::string_view cell) {
   std::string text = folded(cell.starts_with('+') ? cell.substr(1) : cell);
   if (text.starts_with("\u2212")) text.replace(0, 3, "-");
+  for (const std::string_view sign : {"$", "€", "£", "¥", "₹", "%"}) {
+    const std::size_t at = text.find(sign);
+    const bool leads = at == (text.starts_with('-') ? 1 : 0);
+    if (!leads && !text.ends_with(sign)) continue;
+    text = text.substr(0, leads ? at : 0) +
+           std::string(trimmed(leads ? text.substr(at + sign.size()) : text.substr(0, at)));
+    break;
+  }
   std::replace_if(
       text.begin(), text.end(), [](char letter) { return letter == ' ' || letter == '\''; }, '_');
   return text;
@@ -122,6 +132,13 @@ std::optional<double> parse_number(std::string_view cell, char decimal_mark) {
     }
   }
   return whole_text_as_number(digits);
+}
+
+bool is_missing(std::string_view cell) {
+  static const std::set<std::string> marks{"",     "-",       "--",      ".",    "?",  "#n/a",
+                                           "<na>", "missing", "n/a",     "n.a.", "na", "nan",
+                                           "none", "null",    "unknown", "\\n"};
+  return cell.size() < 8 && marks.contains(lower_case(std::string(cell)));
 }
 
 }  // namespace halay::readers

@@ -27,6 +27,12 @@ class CsvRows {
   /// Where the row starts, counted from 1.
   std::int64_t line() const { return line_; }
   char delimiter() const { return delimiter_; }
+  /// A copy that is cheap to make, and goes on from the same place.
+  CsvRows without_cells() const {
+    CsvRows copy(rest_, delimiter_);
+    copy.lines_read_ = lines_read_;
+    return copy;
+  }
 
  private:
   void read_row();
@@ -44,7 +50,11 @@ class CsvRows {
 /// "1,234" could be either; that gives '?'.
 char decimal_mark_in(std::string_view cell);
 
-/// A finite number, perhaps with its thousands grouped, or true or false.
+/// A finite number, perhaps with its thousands grouped or a sign for currency or percent; or true
+/// or false.
 std::optional<double> parse_number(std::string_view cell, char decimal_mark);
+
+/// Whether the cell is empty, or holds a usual way to write that, such as "NA" or "?".
+bool is_missing(std::string_view cell);
 
 }  // namespace halay::readers

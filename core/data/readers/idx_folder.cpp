@@ -72,10 +72,9 @@ RawSplit read_pair(const IdxPair& files) {
                             files.images.filename().string(), counted(images.shape[0], "image")));
   }
   images.shape.resize(4, 1);
-  return {
-      files.images,
-      array_samples(std::move(images.values), {images.shape.begin() + 1, images.shape.end()}, true),
-      {.source = files.labels, .values = {labels.values.begin(), labels.values.end()}}};
+  return {files.images,
+          array_source(std::move(images.values), {images.shape.begin() + 1, images.shape.end()}),
+          {.source = files.labels, .values = {labels.values.begin(), labels.values.end()}}};
 }
 
 }  // namespace
@@ -84,9 +83,13 @@ std::optional<RawData> read_idx_folder(const Path& folder, const Request& reques
   const std::vector<Path> files = list_folder(folder).files;
   const std::optional<IdxPair> train = find_pair(files, {"train"});
   const std::optional<IdxPair> test = find_pair(files, {"t10k", "test"});
-  if (!train && !test) return std::nullopt;
+  const std::optional<IdxPair> validation = request.continues_format_1()
+                                                ? std::nullopt
+                                                : find_pair(files, {"val", "valid", "validation"});
+  if (!train && !validation && !test) return std::nullopt;
   RawData data;
-  if (train && request.wants_train(test.has_value())) data.train = read_pair(*train);
+  if (train && request.wants_train(validation || test)) data.train = read_pair(*train);
+  if (validation) data.validation = read_pair(*validation);
   if (test) data.test = read_pair(*test);
   return data;
 }

@@ -10,77 +10,108 @@
 namespace halay::readers {
 namespace {
 
-/// The source pixels that make one pixel of the result, along one axis.
-struct Taps {
-  std::int64_t first;
-  std::vector<float> weights;
+StoredImage decode_stored(std::string_view bytes, std::int64_t least_side) {
+  if (is_image(bytes))
+    return bytes[1] == 'P' ? decode_png(bytes) : StoredImage{decode_jpeg(bytes, least_side)};
+  const std::string kind = recognize_stray_file(bytes);
+  throw InputError("is not a JPEG or PNG image" +
+                   (kind.empty() ? "; convert or remove it" : ": it is " + kind));
+}
+
+/// The values of a stored image, whatever their width.
+class StoredPixels {
+ public:
+  explicit StoredPixels(const StoredImage& image)
+      : bytes_(image.bytes.pixels),
+        width_(image.is_deep ? 2 : 1),
+        channels_(image.bytes.shape[2] / width_) {}
+
+  std::int64_t count() const { return std::ssize(bytes_) / (channels_ * width_); }
+  std::int64_t colours() const { return channels_ < 3 ? 1 : 3; }
+  bool has_alpha() const { return channels_ % 2 == 0; }
+  double full() const { return width_ == 2 ? UINT16_MAX : UINT8_MAX; }
+
+  int at(std::int64_t pixel, std::int64_t channel) const {
+    const std::uint8_t* value = &bytes_[(pixel * channels_ + channel) * width_];
+    return width_ == 2 ? value[0] * 256 + value[1] : value[0];
+  }
+  double opacity(std::int64_t pixel) const {
+    return has_alpha() ? at(pixel, channels_ - 1) / full() : 1;
+  }
+
+ private:
+  std::span<const std::uint8_t> bytes_;
+  std::int64_t width_;
+  std::int64_t channels_;
 };
-
-/// A triangle as wide as two pixels of the coarser image, so that shrinking does not alias.
-std::vector<Taps> plan_axis(std::int64_t source, std::int64_t target, double scale) {
-  const double margin = (static_cast<double>(source) - static_cast<double>(target) * scale) / 2;
-  const double reach = std::max(scale, 1.0);
-  std::vector<Taps> plan;
-  for (std::int64_t index = 0; index < target; ++index) {
-    const double centre = margin + (static_cast<double>(index) + 0.5) * scale;
-    Taps& taps = plan.emplace_back(Taps{std::max<std::int64_t>(std::llround(centre - reach), 0)});
-    float total = 0;
-    for (std::int64_t at = taps.first;
-         at < std::min<std::int64_t>(std::llround(centre + reach), source); ++at) {
-      total += taps.weights.emplace_back(
-          std::max(0.0, 1 - std::abs(static_cast<double>(at) + 0.5 - centre) / reach));
-    }
-    for (float& weight : taps.weights) weight /= total;
-  }
-  return plan;
-}
-
-Image scaled(const Image& image, std::int64_t height, std::int64_t width) {
-  const Shape& from = image.shape;
-  const std::int64_t channels = from[2];
-  const double scale = std::min(static_cast<double>(from[0]) / static_cast<double>(height),
-                                static_cast<double>(from[1]) / static_cast<double>(width));
-  const std::vector<Taps> across = plan_axis(from[1], width, scale);
-  Image result;
-  result.allocate(height, width, channels);
-  std::uint8_t* pixel = result.pixels.data();
-  std::vector<float> row(from[1] * channels);
-  for (const Taps& down : plan_axis(from[0], height, scale)) {
-    std::fill(row.begin(), row.end(), 0.0F);
-    const std::uint8_t* source = &image.pixels[down.first * row.size()];
-    for (const float weight : down.weights) {
-      for (float& value : row) value += weight * static_cast<float>(*source++);
-    }
-    for (const Taps& taps : across) {
-      for (std::int64_t c = 0; c < channels; ++c) {
-        float sum = 0.5F;
-        for (std::size_t tap = 0; tap < taps.weights.size(); ++tap)
-          sum += taps.weights[tap] * row[(taps.first + tap) * channels + c];
-        *pixel++ = static_cast<std::uint8_t>(std::min(sum, 255.0F));
-      }
-    }
-  }
-  return result;
-}
 
 }  // namespace
 
-void Image::allocate(std::int64_t height, std::int64_t width, std::int64_t channels) {
+template <class Pixel>
+void BasicImage<Pixel>::allocate(std::int64_t height, std::int64_t width, std::int64_t channels) {
   if (height * width > 1 << 28)
     throw InputError(fmt::format("is {}x{}, beyond the limit of 2^28 pixels", width, height));
   shape = {height, width, channels};
   pixels.resize(element_count(shape));
 }
+template struct BasicImage<std::uint8_t>;
+template struct BasicImage<std::uint16_t>;
 
 bool is_image(std::string_view start) {
   return start.starts_with("\xFF\xD8\xFF") || start.starts_with("\x89PNG");
 }
 
-Image decode_image(std::string_view bytes, std::int64_t least_side) {
-  if (is_image(bytes)) return bytes[1] == 'P' ? decode_png(bytes) : decode_jpeg(bytes, least_side);
-  const std::string kind = recognize_stray_file(bytes);
-  throw InputError("is not a JPEG or PNG image" +
-                   (kind.empty() ? "; convert or remove it" : ": it is " + kind));
+template <class Pixel>
+BasicImage<Pixel> decode_image(std::string_view bytes, std::int64_t least_side,
+                               const Schema& schema) {
+  StoredImage stored = decode_stored(bytes, least_side);
+  // Format 1 reads neither a PNG's orientation nor its alpha channel.
+  if (schema.format > 1) stored.bytes = turned_upright(std::move(stored.bytes), stored.orientation);
+  const StoredPixels from(stored);
+  constexpr bool kIsDeep = sizeof(Pixel) == 2;
+  if constexpr (!kIsDeep) {
+    if (!stored.is_deep && !from.has_alpha()) return std::move(stored.bytes);
+  }
+  const double white = kIsDeep ? static_cast<double>(schema.pixels.deep_white) : UINT8_MAX;
+  const double factor = kIsDeep && stored.is_deep ? 1 : white / from.full();
+  const double ground = schema.pixels.ground < 0
+                            ? white
+                            : white * static_cast<double>(schema.pixels.ground) / UINT8_MAX;
+  BasicImage<Pixel> image;
+  image.allocate(stored.bytes.shape[0], stored.bytes.shape[1], from.colours());
+  Pixel* value = image.pixels.data();
+  for (std::int64_t pixel = 0; pixel < from.count(); ++pixel) {
+    const double opacity = schema.format > 1 ? from.opacity(pixel) : 1;
+    for (std::int64_t colour = 0; colour < from.colours(); ++colour) {
+      *value++ = static_cast<Pixel>(
+          std::lround(opacity * factor * from.at(pixel, colour) + (1 - opacity) * ground));
+    }
+  }
+  return image;
+}
+template Image decode_image(std::string_view, std::int64_t, const Schema&);
+template DeepImage decode_image(std::string_view, std::int64_t, const Schema&);
+
+ImageTraits inspect_image(std::string_view bytes) {
+  constexpr std::int64_t kSideThatShowsColour = 64;
+  const StoredImage stored = decode_stored(bytes, kSideThatShowsColour);
+  const StoredPixels from(stored);
+  ImageTraits traits{.is_deep = stored.is_deep};
+  double light = 0;
+  double area = 0;
+  for (std::int64_t pixel = 0; pixel < from.count(); ++pixel) {
+    const double opacity = from.opacity(pixel);
+    traits.is_transparent = traits.is_transparent || opacity < 1;
+    for (std::int64_t colour = 0; opacity > 0 && colour < from.colours(); ++colour) {
+      const int value = from.at(pixel, colour);
+      traits.has_colour = traits.has_colour || value != from.at(pixel, 0);
+      traits.peak = std::max(traits.peak, static_cast<std::uint16_t>(value));
+      light += opacity * value;
+      area += opacity;
+    }
+  }
+  if (area > 0) traits.tone = static_cast<std::uint8_t>(UINT8_MAX * light / (area * from.full()));
+  return traits;
 }
 
 int exif_orientation(std::string_view segment) {
@@ -121,22 +152,6 @@ Image turned_upright(Image image, int orientation) {
     }
   }
   return result;
-}
-
-void fit_image(const Image& image, const Shape& shape, std::span<std::uint8_t> result) {
-  if (image.shape[0] != shape[0] || image.shape[1] != shape[1])
-    return fit_image(scaled(image, shape[0], shape[1]), shape, result);
-  const std::vector<std::uint8_t>& from = image.pixels;
-  if (image.shape[2] == shape[2]) {
-    std::copy(from.begin(), from.end(), result.begin());
-  } else if (shape[2] == 3) {
-    for (std::size_t i = 0; i < result.size(); ++i) result[i] = from[i / 3];
-  } else {
-    for (std::size_t i = 0; i < result.size(); ++i) {  // The luma of ITU-R BT.601.
-      result[i] = static_cast<std::uint8_t>(
-          (299 * from[3 * i] + 587 * from[3 * i + 1] + 114 * from[3 * i + 2] + 500) / 1000);
-    }
-  }
 }
 
 }  // namespace halay::readers

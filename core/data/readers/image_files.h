@@ -1,6 +1,8 @@
 #pragma once
 
-#include "halay/data/open.h"
+#include "core/base/files.h"
+#include "core/data/readers/source.h"
+#include "halay/base/errors.h"
 
 namespace halay::readers {
 
@@ -10,11 +12,21 @@ struct ImageFiles {
   std::vector<std::string> names;
 };
 
-/// The shape that suits them, judged from up to 512 that are evenly spread: their commonest size,
-/// and one channel if all of those are grey.
-Shape choose_image_shape(const ImageFiles& files, const DataOptions& options);
+/// Throws an InputError that names the file.
+template <class Decode>
+auto decode_file(const Path& path, const Decode& decode) {
+  const std::string bytes = read_file(path, std::int64_t{1} << 30);
+  try {
+    return decode(bytes);
+  } catch (const InputError& error) {
+    reject_file(path, error.what());
+  }
+}
+
+SourcePointer image_source(ImageFiles files);
 
 /// Decodes a file at each read, unless the set has been cached.
-DatasetPointer image_samples(ImageFiles files, Shape shape);
+DatasetPointer image_samples(std::shared_ptr<const ImageFiles> files, const Schema& schema,
+                             std::string fingerprint);
 
 }  // namespace halay::readers

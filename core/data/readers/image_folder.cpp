@@ -1,136 +1,150 @@
 #include <algorithm>
-#include <set>
 
-#include "core/base/files.h"
 #include "core/base/log.h"
 #include "core/base/text.h"
-#include "core/data/readers/image_codec.h"
 #include "core/data/readers/image_files.h"
-#include "core/data/readers/readers.h"
+#include "core/data/readers/image_layout.h"
 #include "core/data/unicode.h"
 
 namespace halay::readers {
 namespace {
 
-constexpr int kDeepestFolder = 16;
-
-/// A file that is named like any image must decode, so none is dropped unseen. Others are looked
-/// at.
-bool is_meant_as_image(const Path& file) {
-  static const std::set<std::string> extensions{".jpg",  ".jpeg", ".jpe", ".jfif", ".png",
-                                                ".bmp",  ".gif",  ".tif", ".tiff", ".webp",
-                                                ".heic", ".avif", ".ppm", ".pgm"};
-  if (extensions.contains(lower_case(file.extension().string()))) return true;
-  if (std::error_code ignored; !std::filesystem::is_regular_file(file, ignored)) return false;
-  std::string start(4, '\0');
-  File::open_to_read(file).read(std::as_writable_bytes(std::span(start)));
-  return is_image(start);
-}
-
-std::string name_of(const Path& folder) { return composed(folder.filename().string()); }
-
-std::optional<Path> find_folder(const Listing& listing, const std::vector<std::string>& names) {
-  for (const std::string& name : names) {
-    for (const Path& folder : listing.folders) {
-      if (lower_case(name_of(folder)) == name) return folder;
-    }
-  }
-  return std::nullopt;
-}
-
 /// The images of one split.
 struct Scan {
   ImageFiles files;
   Labels labels;
-  std::int64_t strays = 0;
+  /// Files that are no images, and images that are hidden.
+  std::vector<Path> strays;
+  std::vector<Path> hidden;
   /// The first image that lies in no class's folder.
   std::string loose;
+  /// The first file of a folder that has files but no images.
+  Path in_barren_folder;
 
   Scan(const Path& root, const Path& folder) : files{root}, labels{.source = folder} {
     Listing listing = list_folder(folder);
-    add(listing.files);
+    add(listing);
     if (!files.names.empty()) loose = files.names[0];
     std::stable_sort(
         listing.folders.begin(), listing.folders.end(),
         [](const Path& left, const Path& right) { return name_of(left) < name_of(right); });
     for (const Path& of_class : listing.folders) {
-      add_tree(of_class, 0);
+      const std::size_t images_before = files.names.size();
+      const std::size_t strays_before = strays.size();
+      walk(of_class, [&](const Listing& inner) { return add(inner), true; });
+      if (files.names.size() == images_before && strays.size() > strays_before)
+        in_barren_folder = strays[strays_before];
       labels.values.resize(files.names.size(), static_cast<double>(labels.names.size()));
       labels.names.push_back(name_of(of_class));
     }
   }
 
-  void add(const std::vector<Path>& candidates) {
+  void add(const Listing& listing) {
     const std::size_t prefix = (files.root / "").native().size();
-    for (const Path& file : candidates) {
+    for (const Path& file : listing.files) {
       if (is_meant_as_image(file)) {
         files.names.push_back(file.native().substr(prefix));
       } else {
-        ++strays;
+        strays.push_back(file);
       }
+    }
+    for (const Path& file : listing.hidden) {
+      // macOS keeps a file's attributes in one that is named like it, after "._".
+      if (!name_of(file).starts_with("._") && is_meant_as_image(file)) hidden.push_back(file);
     }
   }
 
-  void add_tree(const Path& folder, int depth) {
-    if (depth > kDeepestFolder)
-      reject_file(folder, "lies more than 16 folders deep; does a link lead back up?");
-    const Listing listing = list_folder(folder);
-    add(listing.files);
-    for (const Path& inner : listing.folders) add_tree(inner, depth + 1);
+  /// Competitions publish a test split so: loose, or in one folder that is no class.
+  bool is_unlabelled_beside(const Scan& train) const {
+    const std::vector<std::string>& classes = train.labels.names;
+    return labels.names.empty() ||
+           (labels.names.size() == 1 &&
+            !std::binary_search(classes.begin(), classes.end(), labels.names[0]));
   }
 
-  RawSplit finish(const Shape& shape, const Request& request) && {
+  RawSplit finish(const Request& request) && {
     const Path source = labels.source;
     if (files.names.empty()) reject_file(source, "holds no images");
     if (request.labels && !loose.empty())
       reject_file(files.root / loose, "lies in no class's folder, so it has no label");
-    if (strays > 0)
-      log::info(fmt::format("{}: passing over {} that are not images", source.string(),
-                            counted(strays, "file")));
-    const DatasetPointer samples = image_samples(std::move(files), shape);
-    labels.place = [samples](std::size_t index) {
-      return samples->name_of(static_cast<std::int64_t>(index));
-    };
-    return {source, samples, std::move(labels)};
+    if (request.labels && !in_barren_folder.empty() && !request.continues_format_1()) {
+      reject_file(
+          in_barren_folder,
+          "is not a JPEG or PNG image, nor is any other file of its class; convert them, or "
+          "move the folder away");
+    }
+    log_passed_over(strays, "file that is no image", "files that are no images");
+    log_passed_over(hidden, "hidden image", "hidden images");
+    labels.place = [names = std::make_shared<std::vector<std::string>>(files.names)](
+                       std::size_t index) { return (*names)[index]; };
+    return {source, image_source(std::move(files)), std::move(labels)};
+  }
+
+  void log_passed_over(const std::vector<Path>& paths, std::string_view one,
+                       std::string_view several) const {
+    if (paths.empty()) return;
+    log::info(fmt::format("{}: passing over {} {}, such as {}", labels.source.string(),
+                          paths.size(), paths.size() == 1 ? one : several,
+                          std::min_element(paths.begin(), paths.end())->filename().string()));
   }
 };
+
+/// CIFAR-10's classes, or ImageNet's ids such as n01440764.
+bool are_known_to_mirror(const std::vector<std::string>& classes) {
+  return classes == split_list("airplane,automobile,bird,cat,deer,dog,frog,horse,ship,truck") ||
+         std::all_of(classes.begin(), classes.end(), [](const std::string& name) {
+           return name.size() == 9 && name[0] == 'n' && number_in_name(name.substr(1));
+         });
+}
 
 }  // namespace
 
 std::optional<RawData> read_image_folder(const Path& folder, const Request& request) {
-  const Listing listing = list_folder(folder);
-  std::optional<Path> train = find_folder(listing, {"train", "training"});
-  const std::optional<Path> test =
-      find_folder(listing, {"test", "val", "valid", "validation", "testing"});
-  const bool has_splits = train || test;
-  // One folder alone is a wrapper, not a class.
-  if (!has_splits && request.labels && listing.folders.size() == 1 && listing.files.empty())
+  const ImageLayout layout = find_layout(folder, request);
+  // One folder alone is a wrapper, unless it is a class that the weights know.
+  if (const Listing listing = list_folder(folder);
+      !layout.has_splits() && request.labels && listing.folders.size() == 1 &&
+      listing.files.empty() && (request.train || !list_folder(listing.folders[0]).folders.empty()))
     return std::nullopt;
-  if (!has_splits) train = folder;
 
+  const auto scan = [&](const std::optional<Path>& split) {
+    return split ? std::optional<Scan>(std::in_place, folder, *split) : std::nullopt;
+  };
+  std::optional<Scan> validation = scan(layout.validation);
+  std::optional<Scan> test = scan(layout.test);
   // The training split settles the shape and the classes, where no model has.
-  std::optional<Scan> train_scan;
-  std::optional<Scan> test_scan;
-  if (train && (request.wants_train(test.has_value()) || !request.options.known))
-    train_scan.emplace(folder, *train);
-  if (test) test_scan.emplace(folder, *test);
-  const Scan& first = train_scan ? *train_scan : test_scan.value();
-  if (first.files.names.empty() && !has_splits) return std::nullopt;
-  if (first.files.names.empty()) reject_file(first.labels.source, "holds no images");
-  const Shape shape = choose_image_shape(first.files, request.options);
+  const auto has_classes = [](const std::optional<Scan>& split) {
+    return !split || split->labels.names.size() > 1;
+  };
+  const bool needs_train = request.wants_train(validation || test) || !request.options.known ||
+                           (request.labels && (!has_classes(validation) || !has_classes(test)));
+  std::optional<Scan> train = !layout.has_splits() ? scan(folder)
+                              : needs_train        ? scan(layout.train)
+                                                   : std::nullopt;
+  if (!layout.has_splits() && train->files.names.empty()) return std::nullopt;
 
   RawData data;
-  if (train_scan) data.train = std::move(*train_scan).finish(shape, request);
-  if (test_scan) data.test = std::move(*test_scan).finish(shape, request);
+  for (const auto& [found, split] :
+       {std::pair(&validation, &data.validation), {&test, &data.test}}) {
+    if (!*found) continue;
+    if (request.labels && train && (*found)->is_unlabelled_beside(*train)) {
+      log::info(fmt::format("{}: has no folders for classes, and is passed over",
+                            (*found)->labels.source.string()));
+    } else {
+      *split = std::move(**found).finish(request);
+    }
+  }
+  if (train) {
+    data.can_mirror = are_known_to_mirror(train->labels.names);
+    data.train = std::move(*train).finish(request);
+  }
   return data;
 }
 
 RawData read_one_image(const Path& path, const Request& request) {
   if (request.labels)
     reject_file(path, "is one image; give a folder that has a folder for each class");
-  ImageFiles files{path.parent_path(), {path.filename().string()}};
-  const Shape shape = choose_image_shape(files, request.options);
-  return {.train = RawSplit{path, image_samples(std::move(files), shape)}};
+  return {.train = RawSplit{path, image_source({path.parent_path(), {path.filename().string()}})}};
 }
 
 }  // namespace halay::readers

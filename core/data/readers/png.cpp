@@ -21,7 +21,7 @@ class PngDecoder {
   PngDecoder& operator=(const PngDecoder&) = delete;
   ~PngDecoder() { png_destroy_read_struct(&png_, &info_, nullptr); }
 
-  Image decode() {
+  StoredImage decode() {
     if (info_ == nullptr) throw std::bad_alloc();
     if (setjmp(png_jmpbuf(png_)) != 0)
       throw InputError("the image is cut off or damaged: " + cause_);
@@ -31,23 +31,29 @@ class PngDecoder {
         std::uint64_t{png_get_rowbytes(png_, info_)} * png_get_image_height(png_, info_);
     // No gamma correction: the stored values are the data.
     png_set_expand(png_);
-    png_set_scale_16(png_);
-    png_set_strip_alpha(png_);
     const int passes = png_set_interlace_handling(png_);
     png_read_update_info(png_, info_);
     // Deflate packs at most 1032 bytes into one, so a smaller file cannot hold what it claims.
     if (stored_bytes / 1032 > unread_.size()) png_error(png_, "the file ends early");
+    const int value_bytes = png_get_bit_depth(png_, info_) / 8;
     image_.allocate(png_get_image_height(png_, info_), png_get_image_width(png_, info_),
-                    png_get_channels(png_, info_));
+                    std::int64_t{png_get_channels(png_, info_)} * value_bytes);
     for (std::int64_t row = 0; row < passes * image_.shape[0]; ++row) {
       png_read_row(png_, &image_.pixels[row % image_.shape[0] * image_.shape[1] * image_.shape[2]],
                    nullptr);
     }
-    png_read_end(png_, nullptr);
-    return std::move(image_);
+    png_read_end(png_, info_);
+    return {std::move(image_), value_bytes == 2, orientation()};
   }
 
  private:
+  int orientation() const {
+    png_uint_32 size = 0;
+    png_bytep tiff = nullptr;
+    if (png_get_eXIf_1(png_, info_, &size, &tiff) == 0) return 1;
+    return exif_orientation(std::string("Exif\0\0", 6).append(tiff, tiff + size));
+  }
+
   static void fail(png_structp png, png_const_charp cause) {
     static_cast<PngDecoder*>(png_get_error_ptr(png))->cause_ = cause;
     png_longjmp(png, 1);
@@ -68,6 +74,6 @@ class PngDecoder {
 
 }  // namespace
 
-Image decode_png(std::string_view bytes) { return PngDecoder(bytes).decode(); }
+StoredImage decode_png(std::string_view bytes) { return PngDecoder(bytes).decode(); }
 
 }  // namespace halay::readers

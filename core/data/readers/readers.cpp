@@ -6,6 +6,7 @@
 #include "core/base/text.h"
 #include "core/data/readers/archive.h"
 #include "core/data/readers/image_codec.h"
+#include "core/data/readers/text.h"
 #include "core/data/unicode.h"
 
 namespace halay::readers {
@@ -29,12 +30,12 @@ RawData read_packed(const Path& path, const Request& request) {
   std::string other;
   Members members = unpack(path, [&](const std::string& name) {
     if (name.empty() || name.ends_with(".npy") || is_cifar_member(name)) return true;
-    if (other.empty() || name == "data_batch_1" || name == "workbook.xml") other = name;
+    if (other.empty() || is_cifar_pickle(name) || name == "workbook.xml") other = name;
     return false;
   });
   if (members.empty()) {
-    if (other == "data_batch_1")
-      reject_file(path, "holds CIFAR-10 as pickles, which are never read; take its binary version");
+    if (is_cifar_pickle(other))
+      reject_file(path, "holds CIFAR as pickles, which are never read; take its binary version");
     if (other == "workbook.xml") reject_file(path, "is a spreadsheet; save it as CSV");
     reject_file(path, "is an archive without arrays or CIFAR batches; unpack it first");
   }
@@ -88,11 +89,8 @@ RawData read_within_memory(const Path& path, const Request& request) {
 
 RawData read_any(const Path& path, const Request& request) {
   RawData data = read_within_memory(path, request);
-  const RawSplit& split = data.train ? *data.train : data.test.value();
-  if (request.options.input == InputKind::kWords &&
-      (data.schema.class_names.empty() || split.samples->sample_shape().size() != 1)) {
+  if (request.options.input == InputKind::kWords && as_text(*data.first().samples) == nullptr)
     reject_file(path, "is not a text, which the model takes");
-  }
   return data;
 }
 
@@ -101,6 +99,7 @@ Listing list_folder(const Path& folder) {
   std::error_code error;
   for (const auto& entry : std::filesystem::directory_iterator(folder, error)) {
     const std::string name = entry.path().filename().string();
+    if (name.starts_with('.')) listing.hidden.push_back(entry.path());
     if (name.starts_with('.') || name == "__MACOSX" || name == "@eaDir") continue;
     // A broken link stays in as a file, to be reported by name.
     std::error_code ignored;

@@ -1,169 +1,105 @@
-#include <spdlog/fmt/ranges.h>
-
 #include <algorithm>
+#include <cmath>
 #include <set>
+#include <unordered_map>
+#include <utility>
 
 #include "core/base/environment.h"
 #include "core/base/files.h"
 #include "core/base/log.h"
 #include "core/base/text.h"
-#include "core/data/readers/csv.h"
-#include "core/data/readers/readers.h"
+#include "core/data/encoding.h"
+#include "core/data/readers/table_header.h"
+#include "core/data/readers/table_source.h"
 #include "core/data/unicode.h"
 #include "halay/base/errors.h"
 
+// From a table's cells to columns of numbers or words, and labels.
 namespace halay::readers {
 namespace {
 
-constexpr int kRowsToSearch = 100;
-constexpr std::size_t kAbsent = -1;
-
-/// Column names match whatever their case, accents and spaces.
-std::string key_of(std::string_view name) {
-  std::string key = folded(name);
-  std::erase_if(key, [](char letter) {
-    return letter == ' ' || letter == '_' || letter == '\n' || letter == '\r';
-  });
-  return key;
-}
-
-/// The widest early row that has `column`, under any delimiter; what stands above it is a title.
-/// Failing that, the first row of several cells.
-CsvRows find_header(std::string_view text, const std::string& column) {
-  const std::string key = key_of(column);
-  std::optional<CsvRows> best;
-  std::pair<bool, std::ptrdiff_t> best_score;
-  for (const char delimiter : {',', ';', '\t', '|'}) {
-    CsvRows rows(text, delimiter);
-    bool first = true;
-    try {
-      for (int count = 0; count < kRowsToSearch && rows.next(); ++count) {
-        const std::vector<std::string>& cells = rows.cells();
-        const std::ptrdiff_t width = std::ssize(cells) - std::count(cells.begin(), cells.end(), "");
-        const bool named = std::any_of(cells.begin(), cells.end(), [&](const std::string& cell) {
-          return key_of(cell) == key;
-        });
-        if ((named || first) && std::pair(named, width) > best_score) {
-          best = rows;
-          best_score = {named, width};
-        }
-        first = first && width < 2;
-      }
-    } catch (const TooManyCells&) {
-      if (!best_score.first) throw;
-    } catch (
-        const InputError&) {  // Another delimiter's quotes, or a mistake that reading will name.
-    }
+/// Numbers texts in order of first use.
+class WordList {
+ public:
+  double place_of(std::string word, std::vector<std::string>& words) {
+    const auto [entry, is_new] = places_.try_emplace(std::move(word), places_.size());
+    if (is_new) words.push_back(entry->first);
+    return static_cast<double>(entry->second);
   }
-  if (!best) throw InputError("has no header row");
-  return *best;
+
+ private:
+  std::unordered_map<std::string, std::size_t> places_;
+};
+
+/// Whole numbers that are all different, or that mostly rise by one, as in tables that were joined.
+bool only_tells_rows_apart(std::vector<double> values) {
+  std::size_t steps = 0;
+  for (std::size_t row = 0; row < values.size(); ++row) {
+    if (values[row] != std::floor(values[row])) return false;
+    if (row > 0 && values[row] == values[row - 1] + 1) ++steps;
+  }
+  std::sort(values.begin(), values.end());
+  return 10 * steps >= 8 * values.size() ||
+         std::adjacent_find(values.begin(), values.end()) == values.end();
 }
 
-/// A vector grows by copying itself. Past its limit, a control group would have the process killed
-/// without a word.
-void require_room_to_grow(std::span<const float> values, std::span<const std::int64_t> lines) {
-  const auto bytes = static_cast<std::int64_t>(values.size_bytes() + 2 * lines.size_bytes());
-  if (bytes > 16 << 20 && bytes > free_memory_bytes()) throw std::bad_alloc();
+/// "kg" of "12.5 kg". Empty unless the cell starts with a number.
+std::string unit_in(const std::string& cell) {
+  const std::size_t end = cell.find_first_not_of("0123456789+-., ");
+  return end == 0 || end == std::string::npos ? "" : cell.substr(end);
 }
 
 class Table {
  public:
   Table(std::string_view text, const Request& request)
-      : options_(request.options),
-        label_(options_.known && !options_.known->label.empty() ? options_.known->label
-                                                                : options_.label),
-        by_name_(options_.known && !options_.known->columns.empty()),
-        rows_(find_header(text, by_name_ ? options_.known->columns[0] : label_)),
-        header_(rows_.cells()) {
-    choose_columns(request.labels);
+      : request_(request),
+        options_(request.options),
+        header_(text, request),
+        rows_(header_.rows),
+        is_image_(options_.input == InputKind::kImages ||
+                  (options_.known && options_.known->sample.size() == 3)),
+        prepares_(options_.known
+                      ? !options_.known->encodings.empty()
+                      : options_.prepare && !is_image_ && options_.input != InputKind::kIds) {
     const bool only_points = rows_.delimiter() == ',' && text.find('"') == std::string_view::npos;
-    decimal_mark_ = only_points ? '.' : find_decimal_mark();
+    shown_mark_ = options_.decimal_mark;
+    if (shown_mark_ == 0) shown_mark_ = only_points ? '.' : find_decimal_mark();
+    decimal_mark_ = shown_mark_ == 0 ? '.' : shown_mark_;
   }
 
   RawData read(const Path& path) {
-    std::vector<float> values;
-    std::vector<std::int64_t> lines;
     Labels labels{.source = path};
-    std::map<std::string, std::size_t> places;
-    while (rows_.next()) {
-      check_width();
-      if (values.size() + features_.size() > values.capacity()) require_room_to_grow(values, lines);
-      lines.push_back(rows_.line());
-      for (const std::size_t column : features_)
-        values.push_back(static_cast<float>(number_in(column)));
-      if (label_column_ == kAbsent) continue;
-      const auto [place, is_new] = places.emplace(composed(cell_in(label_column_)), places.size());
-      if (is_new) labels.names.push_back(place->first);
-      labels.values.push_back(static_cast<double>(place->second));
-    }
-    if (lines.empty()) throw InputError("has no rows below its header");
-    labels.place = [lines = std::move(lines)](std::size_t row) {
-      return fmt::format("line {}", lines[row]);
-    };
+    read_numbers(labels);
+    read_words();
     settle(labels);
+    leave_out_indices();
 
-    const bool images = options_.input == InputKind::kImages ||
-                        (options_.known && options_.known->sample.size() == 3);
-    const bool pixels = images && looks_like_pixels(values);
-    Shape sample =
-        images ? as_square_image(std::ssize(features_), path) : Shape{std::ssize(features_)};
-    RawData data{.train =
-                     RawSplit{path, array_samples(std::move(values), std::move(sample), pixels),
-                              std::move(labels)}};
-    for (const std::size_t column : features_) data.schema.columns.push_back(header_[column]);
-    data.schema.label = label_;
+    RawData data;
+    for (const Column& column : columns_) data.schema.columns.push_back(column.name);
+    data.schema.label = header_.label;
+    if (header_.is_headerless) data.schema.headerless_columns = std::ssize(header_.names);
+    if (shown_mark_ != 0) data.schema.decimal_mark = shown_mark_;
+    if (!header_.unused.empty() && !options_.known)
+      remarks_.push_back("left out, as the weights have no such columns: " +
+                         abridged(header_.unused, 20));
+    data.train = {path, is_image_ ? as_images(path) : table_source(std::move(columns_), remarks_),
+                  std::move(labels)};
     return data;
   }
 
  private:
-  void choose_columns(bool needs_label) {
-    std::map<std::string, std::size_t> unused;
-    std::size_t repeated = kAbsent;
-    for (std::size_t column = 0; column < header_.size(); ++column) {
-      if (!header_[column].empty() && !unused.emplace(key_of(header_[column]), column).second)
-        repeated = column;
-    }
-    const auto take = [&](const std::string& name, std::string_view hint) {
-      const auto node = unused.extract(key_of(name));
-      if (node) return node.mapped();
-      std::string found;
-      for (const std::string& cell :
-           std::span(header_).first(std::min<std::size_t>(header_.size(), 6)))
-        found += ' ' + quoted_start(cell);
-      throw InputError(fmt::format(
-          "has no column {}{}; line {} begins{}{}", quoted_start(name), hint, rows_.line(), found,
-          header_.size() > 1 && rows_.line() == 1
-              ? ""
-              : fmt::format("; the header must be among the first {} rows", kRowsToSearch)));
-    };
-    if (needs_label) label_column_ = take(label_, " (--label names the target)");
-    unused.erase(key_of(label_));
-    if (repeated != kAbsent)
-      throw InputError(fmt::format("line {}: two columns are named {}", rows_.line(),
-                                   quoted_start(header_[repeated])));
-    if (by_name_) {
-      for (const std::string& name : options_.known->columns)
-        features_.push_back(take(name, ", which the model takes"));
-      return;
-    }
-    for (std::span names(options_.drop_columns); !names.empty();) {
-      // The flag's commas also cut a name that has some.
-      std::size_t parts = names.size();
-      const auto name = [&] { return fmt::to_string(fmt::join(names.first(parts), ",")); };
-      while (parts > 1 && !unused.contains(key_of(name()))) --parts;
-      take(name(), " to drop");
-      names = names.subspan(parts);
-    }
-    for (const auto& entry : unused) features_.push_back(entry.second);
-    std::sort(features_.begin(), features_.end());
-    if (features_.empty()) throw InputError("has no column beside its label");
-  }
-
+  /// 0 if no cell depends on it. Only the columns in use count.
   char find_decimal_mark() const {
+    std::vector<std::size_t> used = header_.inputs;
+    if (header_.label_column) used.push_back(*header_.label_column);
+    std::sort(used.begin(), used.end());
     std::string doubt;
     std::set<char> marks_in_doubt;
     for (CsvRows rows = rows_; rows.next();) {
-      for (const std::string& cell : rows.cells()) {
+      for (std::size_t column = 0; column < rows.cells().size(); ++column) {
+        if (!request_.continues_format_1() && !std::binary_search(used.begin(), used.end(), column))
+          continue;
+        const std::string& cell = rows.cells()[column];
         const char mark = decimal_mark_in(cell);
         if (mark == '.' || mark == ',') return mark;
         if (mark != '?' || !marks_in_doubt.insert(cell[cell.find_first_of(".,")]).second) continue;
@@ -171,43 +107,185 @@ class Table {
                             rows.line(), quoted_start(cell));
       }
     }
-    const bool semicolons = rows_.delimiter() == ';';
-    if (marks_in_doubt.size() > 1 || (marks_in_doubt.contains(',') && !semicolons)) {
-      throw InputError(doubt + "; write numbers with a point, and without separators");
+    return marks_in_doubt.empty() ? '\0' : settle_doubt(marks_in_doubt, doubt);
+  }
+
+  /// For a table whose every mark could also group thousands, as in "1.250".
+  char settle_doubt(const std::set<char>& marks, const std::string& doubt) const {
+    const char only = marks.size() == 1 ? *marks.begin() : '\0';
+    if (only == '.' && (rows_.delimiter() == ',' || request_.format() == 1)) return '.';
+    const std::string saved = request_.earlier() ? request_.earlier()->decimal_mark : "";
+    // Semicolons are what a spreadsheet writes where the comma is the decimal mark.
+    const bool suggests_comma = only == ',' && rows_.delimiter() == ';';
+    if (suggests_comma && saved != ".") return ',';
+    if (!suggests_comma && !saved.empty()) return saved[0];
+    throw InputError(doubt + "; give --decimal-mark point or comma");
+  }
+
+  /// Whether the weights say that this input is words; nothing if they do not say.
+  std::optional<bool> is_known_as_words(std::size_t input) const {
+    if (!prepares_) return false;
+    if (!header_.follows_weights) return std::nullopt;
+    const std::vector<ColumnEncoding>& encodings = request_.earlier()->encodings;
+    return !encodings.empty() && !encodings[input].words.empty();
+  }
+
+  /// Leaves the columns that hold something else to `read_words`.
+  void read_numbers(Labels& labels) {
+    for (const std::size_t column : header_.inputs) {
+      has_words_.push_back(is_known_as_words(columns_.size()).value_or(false));
+      columns_.push_back({header_.names[column]});
     }
-    if (semicolons && marks_in_doubt.contains('.'))
-      log::warning(doubt + "; it is read as a decimal point");
-    return marks_in_doubt.contains(',') ? ',' : '.';
+    std::vector<std::int64_t> lines;
+    WordList names;
+    while (rows_.next()) {
+      check_width();
+      if (lines.size() == lines.capacity()) require_room_to_grow(lines.size());
+      lines.push_back(rows_.line());
+      for (std::size_t input = 0; input < columns_.size(); ++input)
+        columns_[input].values.push_back(has_words_[input] ? NAN : number_in(input));
+      if (!header_.label_column) continue;
+      const std::string& label = cell_in(*header_.label_column);
+      if (label.empty()) reject_cell(*header_.label_column, "the cell is empty");
+      labels.values.push_back(names.place_of(composed(label), labels.names));
+    }
+    if (lines.empty()) throw InputError("has no rows below its header");
+    labels.place = [lines = std::move(lines)](std::size_t row) {
+      return fmt::format("line {}", lines[row]);
+    };
+  }
+
+  /// The columns grow by doubling. Past its limit, a control group would have the process killed
+  /// without a word.
+  void require_room_to_grow(std::size_t rows) const {
+    const auto bytes = static_cast<std::int64_t>(rows * (columns_.size() + 3) * sizeof(double));
+    if (bytes > 16 << 20 && bytes > free_memory_bytes()) throw std::bad_alloc();
+  }
+
+  double number_in(std::size_t input) {
+    const std::size_t column = header_.inputs[input];
+    const std::string& cell = cell_in(column);
+    if (const std::optional<double> value = parse_number(cell, decimal_mark_)) return *value;
+    if (is_missing(cell) && prepares_) return NAN;
+    if (is_missing(cell)) {
+      reject_cell(column,
+                  (cell.empty() ? "the cell is empty" : quoted_start(cell) + " is not a number") +
+                      std::string("; fill it or remove the row, since this model takes the "
+                                  "table as it is"));
+    }
+    if (is_known_as_words(input)) reject_word(column, "");
+    has_words_[input] = true;
+    return NAN;
+  }
+
+  void read_words() {
+    if (std::find(has_words_.begin(), has_words_.end(), true) == has_words_.end()) return;
+    std::vector<WordList> lists(columns_.size());
+    std::size_t row = 0;
+    for (rows_ = header_.rows; rows_.next(); ++row) {
+      for (std::size_t input = 0; input < columns_.size(); ++input) {
+        if (!has_words_[input]) continue;
+        const std::string& cell = cell_in(header_.inputs[input]);
+        // A single letter is a code in either case.
+        columns_[input].values[row] =
+            lists[input].place_of(cell.size() > 1 ? folded(cell) : cell, columns_[input].words);
+      }
+    }
+    for (std::size_t input = 0; input < columns_.size(); ++input) {
+      if (has_words_[input] && !is_known_as_words(input)) refuse_damaged_numbers(input);
+    }
+  }
+
+  bool is_word(const std::string& cell) const {
+    return !is_missing(cell) && !parse_number(cell, decimal_mark_);
+  }
+
+  /// Numbers with a slip or a unit among them must not pass for words. Categories such as 1, 2 and
+  /// "3+" may.
+  void refuse_damaged_numbers(std::size_t input) {
+    constexpr std::int64_t kFewValues = 10;
+    const Column& column = columns_[input];
+    std::vector<std::int64_t> uses(column.words.size());
+    for (const double place : column.values) ++uses[static_cast<std::size_t>(place)];
+    struct Count {
+      std::int64_t cells = 0;
+      std::int64_t distinct = 0;
+    } numbers, words;
+    std::set<std::string> units;
+    for (std::size_t place = 0; place < uses.size(); ++place) {
+      if (is_missing(column.words[place])) continue;
+      const bool is_text = is_word(column.words[place]);
+      Count& count = is_text ? words : numbers;
+      count = {count.cells + uses[place], count.distinct + 1};
+      if (is_text && units.size() < 2) units.insert(unit_in(column.words[place]));
+    }
+    const bool is_measured =
+        numbers.distinct > kFewValues && (words.distinct <= 3 || numbers.cells > 4 * words.cells);
+    const bool has_unit = units.size() == 1 && !units.contains("") && words.distinct > kFewValues;
+    if (!is_measured && !has_unit && (words.cells > 1 || numbers.cells < 2)) return;
+    for (rows_ = header_.rows; rows_.next();) {
+      if (is_word(cell_in(header_.inputs[input])))
+        reject_word(header_.inputs[input], has_unit ? " without its unit" : ", as most others are");
+    }
+  }
+
+  /// A row's number can tell its class in a sorted table, and nothing about a new row.
+  void leave_out_indices() {
+    if (header_.follows_weights || request_.format() == 1 || options_.input == InputKind::kIds)
+      return;
+    std::erase_if(columns_, [&](const Column& column) {
+      if (!column.words.empty() || !is_named_like_index(column.name)) return false;
+      if (!column.name.starts_with("Unnamed: 0") && !only_tells_rows_apart(column.values))
+        return false;
+      remarks_.push_back(fmt::format("column {} is left out, since it only numbers the rows",
+                                     quoted_start(column.name)));
+      return true;
+    });
+    if (columns_.empty()) throw InputError("has no column beside its label and its index");
+  }
+
+  SourcePointer as_images(const Path& path) {
+    const Shape shape = as_square_image(std::ssize(columns_), path);
+    std::vector<float> pixels(columns_.size() * columns_[0].values.size());
+    for (std::size_t index = 0; index < pixels.size(); ++index) {
+      pixels[index] =
+          static_cast<float>(columns_[index % columns_.size()].values[index / columns_.size()]);
+    }
+    for (const std::string& remark : remarks_) log::info(path.string() + ": " + remark);
+    return array_source(std::move(pixels), shape, false);
   }
 
   /// A first column without a name is a row index, as pandas and R write it.
   void check_width() const {
     const std::vector<std::string>& cells = rows_.cells();
+    const std::vector<std::string>& names = header_.names;
     for (std::size_t column = 1; column < cells.size(); ++column) {
-      if (cells[column].empty() || (column < header_.size() && !header_[column].empty())) continue;
-      throw InputError(
-          fmt::format("line {}: cell {} has no column name above it", rows_.line(), column + 1));
+      if (cells[column].empty() || (column < names.size() && !names[column].empty())) continue;
+      throw InputError(fmt::format("line {}: cell {} {}", rows_.line(), column + 1,
+                                   header_.is_headerless ? "lies beyond the first row's last"
+                                                         : "has no column name above it"));
     }
   }
 
   [[noreturn]] void reject_cell(std::size_t column, std::string_view cause) const {
-    throw InputError(
-        fmt::format("line {}, column {}: {}", rows_.line(), quoted_start(header_[column]), cause));
+    throw InputError(fmt::format("line {}, column {}: {}", rows_.line(),
+                                 quoted_start(header_.names[column]), cause));
+  }
+
+  [[noreturn]] void reject_word(std::size_t column, std::string_view reason) const {
+    const std::string& cell = cell_in(column);
+    if (decimal_mark_in(cell) != 0)
+      reject_cell(column,
+                  quoted_start(cell) + " has another decimal mark than the cells before it");
+    reject_cell(
+        column,
+        fmt::format("{} is not a number{}; mend the cell{}", quoted_start(cell), reason,
+                    header_.follows_weights ? "" : ", or give the column to --drop-columns"));
   }
 
   const std::string& cell_in(std::size_t column) const {
     if (column >= rows_.cells().size()) reject_cell(column, "the row ends before this cell");
-    if (rows_.cells()[column].empty()) reject_cell(column, "the cell is empty");
     return rows_.cells()[column];
-  }
-
-  double number_in(std::size_t column) const {
-    if (const std::optional<double> value = parse_number(cell_in(column), decimal_mark_))
-      return *value;
-    reject_cell(column, quoted_start(cell_in(column)) +
-                            (decimal_mark_in(cell_in(column)) != 0
-                                 ? " has another decimal mark than the cells before it"
-                                 : " is not a number; --drop-columns leaves a column out"));
   }
 
   /// Labels were read as names. They stay names unless most are numbers.
@@ -226,7 +304,7 @@ class Table {
                       labels.place(row), cause));
     };
     const bool known_names =
-        options_.known && !options_.known->class_names.empty() && !options_.known->columns.empty();
+        options_.known && has_worded_classes(*options_.known) && !options_.known->columns.empty();
     const auto count = std::count_if(labels.values.begin(), labels.values.end(), is_number);
     if (!known_names && (options_.regression || 4 * count > 3 * std::ssize(labels.values))) {
       for (std::size_t row = 0; row < labels.values.size(); ++row) {
@@ -249,20 +327,25 @@ class Table {
     }
   }
 
+  const Request& request_;
   const DataOptions& options_;
-  std::string label_;
-  bool by_name_;
+  TableHeader header_;
   CsvRows rows_;
-  std::vector<std::string> header_;
-  std::vector<std::size_t> features_;
-  std::size_t label_column_ = kAbsent;
+  bool is_image_;
+  bool prepares_;
+  /// 0 if the table does not tell.
+  char shown_mark_ = 0;
   char decimal_mark_ = '.';
+  /// Both by input.
+  std::vector<Column> columns_;
+  std::vector<bool> has_words_;
+  std::vector<std::string> remarks_;
 };
 
 }  // namespace
 
 RawData read_table(std::string bytes, const Path& path, const Request& request) {
-  const std::string text = decode_text(std::move(bytes), path);
+  const std::string text = decode_data(std::exchange(bytes, {}), path, request.options.encoding);
   try {
     return Table(text, request).read(path);
   } catch (const InputError& error) {

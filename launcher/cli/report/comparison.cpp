@@ -42,20 +42,25 @@ Html chart_of(const std::vector<RunRecord>& runs, Chart chart, Curve RunRecord::
 std::string colour_of(std::size_t index) { return "run" + std::to_string(index % kColours); }
 
 Html overview_of(const std::vector<RunRecord>& runs) {
+  const bool any_validation = std::any_of(runs.begin(), runs.end(),
+                                          [](const RunRecord& run) { return run.has_validation; });
+  const RunRecord::Evaluation none;
   Html rows;
   for (std::size_t index = 0; index < runs.size(); ++index) {
     const RunRecord& run = runs[index];
     rows.add("<tr><th><i class='chip {}'></i><a href='#run-{}'>{}</a></th><td>{}</td><td>{}</td>",
              colour_of(index), index + 1, run.name, run.model,
              run.launches.empty() ? Html() : Html().add("{}", run.launches.back().hosts.size()));
-    rows.add("<td>{}</td><td>{}</td>{}<td>{}</td><td>{}</td></tr>\n", run.steps, run.epoch,
-             score_cells(run.latest), best_of(run),
+    rows.add("<td>{}</td><td>{}</td>{}{}<td>{}</td><td>{}</td></tr>\n", run.steps, run.epoch,
+             any_validation ? score_cells(run.has_validation ? run.latest : none) : Html(),
+             score_cells(run.has_validation ? run.final_test.value_or(none) : run.latest),
+             best_of(run),
              run.throughput.empty() ? Html() : Html().add("{:.1f}", run.throughput.median()));
   }
-  return Html().add("<section id='runs'>{}</section>\n",
-                    table({"Run", "Model", "Ranks", "Step", "Epoch", "Test loss", "Test accuracy",
-                           "Best", "Samples/s, median"},
-                          rows));
+  std::vector<std::string> headings{"Run", "Model", "Ranks", "Step", "Epoch"};
+  if (any_validation) headings.insert(headings.end(), {"Validation loss", "Validation accuracy"});
+  headings.insert(headings.end(), {"Test loss", "Test accuracy", "Best", "Samples/s, median"});
+  return Html().add("<section id='runs'>{}</section>\n", table(headings, rows));
 }
 
 Html curves_of(const std::vector<RunRecord>& runs) {
@@ -69,7 +74,8 @@ Html curves_of(const std::vector<RunRecord>& runs) {
   if (charts.empty()) return Html().add("<p>No step has been taken yet.</p>\n");
   return Html().add(
       "<section id='curves'><div class='pair'>{}</div><p>By step. Thin lines are training, shaded "
-      "to the extremes where steps are merged; bold lines with dots are the test split. A dashed "
+      "to the extremes where steps are merged; bold lines with dots are the validation split, or "
+      "else the test split. A dashed "
       "line marks a restart.</p></section>\n",
       charts);
 }

@@ -1,6 +1,7 @@
 #include "launcher/cli/report/run_record.h"
 
 #include <cmath>
+#include <utility>
 
 #include "launcher/cli/report/json_files.h"
 
@@ -10,7 +11,8 @@ namespace {
 using nlohmann::json;
 
 bool is_best_yet(const RunRecord::Evaluation& score, const RunRecord& run) {
-  if (run.ranks_by_accuracy(score)) return score.accuracy > run.best.accuracy;
+  if (run.ranks_by_accuracy(score) && score.accuracy != run.best.accuracy)
+    return score.accuracy > run.best.accuracy;
   return score.loss && (!run.best.loss || score.loss < run.best.loss);
 }
 
@@ -22,6 +24,7 @@ void take_metrics(RunRecord& run, const json& record) {
                                     number_in(record, "accuracy")};
   const std::optional<double> throughput = number_in(record, "samples_per_second");
   const std::optional<double> rate = number_in(record, "lr");
+  const std::string split = record.value("split", "");
   run.epoch = std::max(run.epoch, count_in(record, "epoch"));
   run.steps = std::max(run.steps, score.step);
 
@@ -33,11 +36,16 @@ void take_metrics(RunRecord& run, const json& record) {
     add(run.accuracy, score.accuracy);
     add(run.throughput, throughput);
     add(run.rate, rate);
+    run.final_test.reset();
+  } else if (split == "test" && run.has_validation) {
+    run.final_test = score;
   } else {
+    if (split == "validation" && !std::exchange(run.has_validation, true)) run.best = {};
     add(run.test_loss, score.loss);
     add(run.test_accuracy, score.accuracy);
     run.latest = score;
-    if (is_best_yet(score, run)) run.best = score;
+    // A test split chooses nothing. Scores of format 1 name no split, and did.
+    if (split != "test" && is_best_yet(score, run)) run.best = score;
   }
 }
 

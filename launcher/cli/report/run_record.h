@@ -43,11 +43,15 @@ struct RunRecord {
   std::int64_t epoch = 0;
   Curve loss;
   Curve accuracy;
+  /// Of the split that is scored after each epoch.
   Curve test_loss;
   Curve test_accuracy;
+  bool has_validation = false;
   Curve throughput;
   Curve rate;
   Evaluation latest;
+  /// Beside a validation split: the one score at the end.
+  std::optional<Evaluation> final_test;
   /// As the latest launch had it, or empty.
   std::string metric;
   Evaluation best;

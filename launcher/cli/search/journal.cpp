@@ -9,6 +9,7 @@
 #include "core/base/text.h"
 #include "core/data/safetensors.h"
 #include "halay/base/errors.h"
+#include "halay/data/schema.h"
 
 namespace halay::cli {
 namespace {
@@ -18,21 +19,25 @@ namespace fs = std::filesystem;
 
 constexpr const char* kRecordName = "search.json";
 constexpr const char* kResultsName = "results.jsonl";
-constexpr std::int64_t kFormatVersion = 1;
 constexpr std::int64_t kLargestFile = std::int64_t{1} << 40;
 
 void require_same_search(const Path& path, const json& identity) {
   const json record = parse_json(read_file(path, 1 << 20));
   if (!record.is_object() || !record.contains("settings") || !record["settings"].is_object())
     reject_file(path, "is not the record of a halay search; choose another --out");
-  if (record.value("format", json()) != kFormatVersion)
-    reject_file(path, fmt::format("is not in format {}, which this halay reads", kFormatVersion));
+  if (const json format = record.value("format", json()); format != 1 && format != kDataFormat)
+    reject_file(path,
+                fmt::format("is not in a format up to {}, which this halay reads", kDataFormat));
   const json now = json::parse(json_text(identity));
   for (const json& side : {now, record["settings"]}) {
     for (const auto& [name, value] : side.items()) {
       const json given = now.value(name, json("not given"));
       const json saved = record["settings"].value(name, json("not given"));
-      if (given == saved) continue;
+      // A table has an entry for each choice of its columns that a launch began with.
+      const bool is_optional = name.starts_with("--data") && record["format"] != 1;
+      if (given == saved ||
+          (is_optional && now.contains(name) != record["settings"].contains(name)))
+        continue;
       throw InputError(
           fmt::format("{} is {}, but was {} when the search in --out began; choose another --out",
                       name, given.dump(), saved.dump()));
@@ -42,8 +47,14 @@ void require_same_search(const Path& path, const json& identity) {
 
 }  // namespace
 
-Journal::Journal(Path folder, const json& identity, std::vector<json> trials)
-    : folder_(std::move(folder)), trials_(std::move(trials)) {
+std::int64_t Journal::format_of(const Path& folder) {
+  std::error_code ignored;
+  if (!fs::is_regular_file(folder / kRecordName, ignored)) return kDataFormat;
+  const json record = parse_json(read_file(folder / kRecordName, 1 << 20));
+  return record.is_object() && record.value("format", json()) == 1 ? 1 : kDataFormat;
+}
+
+Journal::Journal(Path folder, const json& identity) : folder_(std::move(folder)) {
   try {
     claim(identity);
     read_results();
@@ -56,8 +67,8 @@ void Journal::claim(const json& identity) {
   if (fs::exists(folder_) && !fs::is_directory(folder_))
     reject_file(folder_, "--out must be a folder");
   const bool recorded = fs::exists(folder_ / kRecordName);
-  for (const char* name :
-       {"run.json", kResultsName, "trials.csv", "best.json", "best.toml", "states"}) {
+  for (const char* name : {"run.json", kResultsName, "trials.csv", "best.json", "best.toml",
+                           "states", "study.jsonl", "refit"}) {
     if (!recorded && fs::exists(folder_ / name))
       reject_file(folder_, fmt::format("holds {}, but no search; choose another --out", name));
   }
@@ -68,7 +79,7 @@ void Journal::claim(const json& identity) {
   claim_folder(folder_);
   if (recorded) return report_resumed(folder_);
   replace_file(folder_ / kRecordName,
-               json_text(json{{"format", kFormatVersion}, {"settings", identity}}, 2) + '\n');
+               json_text(json{{"format", kDataFormat}, {"settings", identity}}, 2) + '\n');
 }
 
 void Journal::read_results() {
@@ -84,13 +95,27 @@ void Journal::read_results() {
       const json record = parse_json(line);
       const auto result = record.at("result").get<UnitResult>();
       // This launch may have more of it.
-      if (result.error.find("out of memory") == std::string::npos)
-        results_[json_text(record.at("unit"))] = result;
+      if (result.error.find("out of memory") == std::string::npos) keep(record.at("unit"), result);
     } catch (const json::exception&) {
       log::warning(
           fmt::format("{}: line {} is damaged, and is passed over", path.string(), number));
     }
   }
+}
+
+void Journal::keep(const json& unit, const UnitResult& result) {
+  const json& settings = unit.at("settings");
+  const auto divisor = unit.at("divisor").get<std::int64_t>();
+  std::set<std::int64_t>& divisors = divisors_[json_text(settings)];
+  if (divisors.empty() && settings.is_object()) recorded_.push_back(settings);
+  divisors.insert(divisor);
+  results_[json_text(unit)] = result;
+}
+
+std::vector<std::int64_t> Journal::divisors_of(std::int64_t trial) const {
+  const auto found = divisors_.find(json_text(trials_.at(trial)));
+  if (found == divisors_.end()) return {};
+  return {found->second.rbegin(), found->second.rend()};
 }
 
 json Journal::key_of(const Unit& unit) const {
@@ -117,7 +142,7 @@ void Journal::record(const Unit& unit, const UnitResult& result, const std::stri
   lines_->write(json_text(json{{"unit", key_of(unit)}, {"result", result}}) + '\n');
   lines_->sync();
   report_saved(folder_);
-  results_[json_text(key_of(unit))] = result;
+  keep(key_of(unit), result);
 }
 
 std::string Journal::state_after(const Unit& unit) const {

@@ -2,6 +2,7 @@
 
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -14,9 +15,19 @@ namespace halay::cli {
 /// from. It knows a trial by its settings, so a changed space keeps what still applies.
 class Journal {
  public:
-  /// `identity` is a JSON object of all that every trial depends on, and `trials` are their own
-  /// settings. Throws InputError if the folder holds anything else.
-  Journal(Path folder, const nlohmann::json& identity, std::vector<nlohmann::json> trials);
+  /// That of the search in `folder`, or the present one for a new search.
+  static std::int64_t format_of(const Path& folder);
+
+  /// `identity` is a JSON object of all that every trial depends on. Throws InputError if the
+  /// folder holds anything else.
+  Journal(Path folder, const nlohmann::json& identity);
+
+  /// The settings of all trials that have results, by their first.
+  const std::vector<nlohmann::json>& recorded() const { return recorded_; }
+  /// Gives the settings that a unit's `trial` stands for.
+  void set_trials(std::vector<nlohmann::json> trials) { trials_ = std::move(trials); }
+  /// Of the units that a trial has results for, the shortest first.
+  std::vector<std::int64_t> divisors_of(std::int64_t trial) const;
 
   /// Null if it has not run.
   const UnitResult* find(const Unit& unit) const;
@@ -31,6 +42,7 @@ class Journal {
  private:
   void claim(const nlohmann::json& identity);
   void read_results();
+  void keep(const nlohmann::json& unit, const UnitResult& result);
   nlohmann::json key_of(const Unit& unit) const;
   Path state_path(const Unit& unit) const;
 
@@ -39,6 +51,9 @@ class Journal {
   std::optional<FolderLock> lock_;
   std::optional<File> lines_;
   std::map<std::string, UnitResult> results_;
+  std::vector<nlohmann::json> recorded_;
+  /// By a trial's settings.
+  std::map<std::string, std::set<std::int64_t>> divisors_;
 };
 
 }  // namespace halay::cli

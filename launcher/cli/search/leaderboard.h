@@ -4,21 +4,16 @@
 #include <vector>
 
 #include "core/train/metrics.h"
-#include "launcher/cli/search/space.h"
+#include "launcher/cli/search/study.h"
 #include "launcher/cli/search/tournament.h"
 
 namespace halay::cli {
 
-/// A search's standings, in the forms that people and programs read. The space and its candidates
-/// outlive it.
+/// A search's standings, in the forms that people and programs read. The study outlives it.
 class Leaderboard {
  public:
-  Leaderboard(const Space& space, const std::vector<Candidate>& candidates,
-              const Tournament::Rules& rules)
-      : space_(space), candidates_(candidates), rules_(rules) {}
+  Leaderboard(const Study& study, const Tournament::Rules& rules);
 
-  /// The searched keys and a trial's values, as they are written.
-  nlohmann::ordered_json settings_of(std::int64_t trial) const;
   /// "trial 3 (lr 0.01, width 64)".
   std::string name_of(std::int64_t trial) const;
   const char* metric_name() const { return halay::name_of(rules_.metric); }
@@ -29,11 +24,13 @@ class Leaderboard {
   std::string to_table(const std::vector<Standing>& standings) const;
 
  private:
-  const Space& space_;
-  const std::vector<Candidate>& candidates_;
-  Tournament::Rules rules_;
-};
+  /// For each of `keys_`, or null where the trial left it at its default.
+  std::vector<nlohmann::json> values_of(std::int64_t trial) const;
 
-nlohmann::json json_of(const FlagValue& value);
+  const std::vector<Study::Entry>& trials_;
+  Tournament::Rules rules_;
+  /// All that any launch has searched.
+  std::vector<std::string> keys_;
+};
 
 }  // namespace halay::cli

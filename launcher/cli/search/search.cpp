@@ -6,12 +6,13 @@
 #include "halay/models/model_file.h"
 #include "halay/train/stop_signals.h"
 #include "launcher/cli/command.h"
-#include "launcher/cli/config_file.h"
+#include "launcher/cli/flags_json.h"
 #include "launcher/cli/job_flags.h"
 #include "launcher/cli/model_flags.h"
 #include "launcher/cli/search/dispatch.h"
 #include "launcher/cli/search/leaderboard.h"
 #include "launcher/cli/search/search_flags.h"
+#include "launcher/cli/search/winner.h"
 #include "launcher/cli/train_flags.h"
 
 namespace halay::cli {
@@ -25,17 +26,12 @@ std::string checksum_of(const std::string& text) {
   return Checksum().add(std::as_bytes(std::span(text))).text();
 }
 
-json json_of(const Flags& flags) {
-  json object = json::object();
-  for (const auto& [name, value] : flags.values) object[name] = cli::json_of(value);
-  return object;
-}
-
 /// One launch of `search`. As in `train`, nothing is written before all input has been checked.
 class Search {
  public:
   Search(const std::shared_ptr<Session>& session, const Flags& flags)
       : flags_(flags), world_(session->world()) {
+    read_stored_input();
     run_together(world_, [&] { read_input(); });
     require_same(world_, "--space, or the flags of the trials",
                  checksum_of(json_text(all_input())));
@@ -53,17 +49,39 @@ class Search {
               .trial = [&](std::int64_t index) { return trial_at(index); },
               .tournament = tournament_ ? &*tournament_ : nullptr,
               .on_result = std::bind_front(&Search::note_result, this)});
-    std::array<std::int64_t, 1> winner{};
-    run_on_root(world_, [&] { winner[0] = conclude(); });
-    world_.broadcast(view_of(winner));
+    std::string winner;
+    run_on_root(world_, [&] { winner = conclude(); });
+    winner = broadcast_text(world_, winner);
     group_->close();
     job_->world().close();
-    Flags flags = pinned_flags(winner[0]);
+    Flags flags = flags_from_json(json::parse(winner), train_flags());
+    flags.add_defaults(without_recipe(base_), {});
     flags.values["out"] = (out_ / "refit").string();
     return flags;
   }
 
  private:
+  /// What only rank 0 needs to see.
+  void read_stored_input() {
+    std::array format{kDataFormat};
+    std::string path;
+    std::string bytes;
+    run_on_root(world_, [&] {
+      format[0] = Journal::format_of(flags_.required_text("out"));
+      if (!flags_.has("init")) return;
+      path = weights_file(flags_.required_text("init"));
+      bytes = to_safetensors(open_safetensors(path));
+    });
+    world_.broadcast(view_of(format));
+    format_ = format[0];
+    init_.path = broadcast_text(world_, path);
+    if (init_.path.empty()) return;
+    bytes = broadcast_text(world_, std::move(bytes));
+    init_checksum_ = checksum_of(bytes);
+    init_.file = from_safetensors(std::move(bytes));
+    init_.schema = WeightsNotes::share(world_, init_.file, init_.path).schema;
+  }
+
   void read_input() {
     base_ = training_part(flags_);
     flags_.required_text("data");
@@ -82,15 +100,18 @@ class Search {
       models_[name] = find_model(name);
       models::with_values(models_[name], base_.get<std::string>("set").value_or(""));
     }
-    const Trial first = trial_at(0);
-    rules_ = choose_rules(flags_, std::ssize(candidates_), metric_for(base_, first.definition));
-    board_.emplace(*space_, candidates_, rules_);
+    trial_at(0);
+    rules_ = choose_rules(flags_, std::ssize(candidates_));
+  }
+
+  RunSettings settings_for(const Flags& flags, const models::Definition& model) const {
+    return RunSettings::resolve(flags, model, ranks_per_trial_, init_.schema, format_);
   }
 
   Trial trial_at(std::int64_t index) const {
     Flags flags = space_->flags_of(candidates_[index], base_);
     const models::Definition& model = models_.at(flags.required_text("model"));
-    RunSettings settings = RunSettings::resolve(flags, model, ranks_per_trial_);
+    RunSettings settings = settings_for(flags, model);
     return {std::move(flags), model, std::move(settings)};
   }
 
@@ -99,9 +120,7 @@ class Search {
     const Trial trial = trial_at(index);
     json key = json_of(recipe_part(trial.flags));
     key["model"] = trial.definition.name;
-    if (!trial.definition.source.empty())
-      key["model-file"] =
-          fmt::format("{} {}", trial.definition.fingerprint, trial.definition.recipe.epochs);
+    if (!trial.definition.source.empty()) key["model-file"] = Study::key_of(trial.definition);
     return key;
   }
 
@@ -112,29 +131,86 @@ class Search {
   }
 
   json all_input() const {
-    return {keys(),           rules_.folds,       rules_.rungs,       rules_.factor,
-            ranks_per_trial_, flags_.on("refit"), flags_.has("init"), compression_in(flags_)};
+    return {keys(),
+            rules_.folds,
+            rules_.rungs,
+            rules_.factor,
+            ranks_per_trial_,
+            flags_.on("refit"),
+            flags_.has("init"),
+            compression_in(flags_),
+            flags_.has("folds"),
+            flags_.has("test-data"),
+            flags_.has("validation-data"),
+            flags_.get<double>("validation").value_or(-1)};
+  }
+
+  /// All that every trial depends on.
+  json identity_of(const TrainingData& data, const Trial& first) const {
+    json identity{{"--folds", rules_.folds}, {"--ranks-per-trial", ranks_per_trial_}};
+    if (!init_.path.empty()) identity["the checksum of --init"] = init_checksum_;
+    const std::string dropped =
+        format_ == 1 ? "" : first.flags.get<std::string>("drop-columns").value_or("");
+    const std::string name = dropped.empty() ? "--data" : "--data without " + dropped;
+    identity[name] = data.identity();
+    if (format_ == 1) return identity;
+    identity["the checksum of the labels"] = data.labels_identity();
+    identity["the share that is held out"] = data.splits().schema.hold_out.share;
+    identity["what validates"] =
+        runner_->takes_validation_split(data) ? "the validation split" : "folds";
+    if (runner_->takes_validation_split(data))
+      identity[name + ", its validation split"] = data.validation_identity();
+    return identity;
+  }
+
+  void open_study(const json& identity) {
+    journal_.emplace(out_, identity);
+    std::vector<Study::Entry> wanted;
+    for (const Candidate& candidate : candidates_) {
+      Study::Entry& entry = wanted.emplace_back(Study::Entry{key_of(std::ssize(wanted))});
+      for (const Dimension& dimension : space_->dimensions()) {
+        const FlagValue& value = candidate[entry.settings.size()];
+        entry.settings[dimension.key] = json_of(value);
+      }
+    }
+    std::vector<models::Definition> models;
+    for (const auto& entry : models_) models.push_back(entry.second);
+    std::vector<json> all;
+    for (const Study::Entry& entry :
+         study_.emplace(out_, std::move(wanted), models, journal_->recorded()).trials())
+      all.push_back(entry.key);
+    journal_->set_trials(std::move(all));
+    board_.emplace(*study_, rules_);
+  }
+
+  /// A small vocabulary is often right by predicting the unknown word, and only the loss makes up
+  /// for that.
+  void require_comparable_words(const std::vector<json>& keys) const {
+    const auto differs = [&](const json& key) {
+      return key.value("min-count", json(2)) != keys[0].value("min-count", json(2));
+    };
+    if (rules_.metric == Metric::kAccuracy && std::any_of(keys.begin(), keys.end(), differs))
+      throw InputError(
+          "--metric accuracy cannot compare trials that differ in min-count; use loss");
   }
 
   void prepare() {
-    std::string init;
-    run_on_root(world_, [&] {
-      if (flags_.has("init")) init = to_safetensors(open_safetensors(flags_.required_text("init")));
-    });
-    init = broadcast_text(world_, std::move(init));
-    json identity{{"--folds", rules_.folds}, {"--ranks-per-trial", ranks_per_trial_}};
-    if (!init.empty()) identity["the checksum of --init"] = checksum_of(init);
-    TensorFile weights = init.empty() ? TensorFile() : from_safetensors(std::move(init));
-    const WeightsNotes notes = WeightsNotes::share(world_, weights, "--init");
-    runner_.emplace(*job_, *group_, rules_.folds,
-                    group_->rank() == 0 ? std::move(weights) : TensorFile(), notes.schema);
+    InitialWeights init{init_.path, std::exchange(init_.file, {}), init_.schema};
+    if (group_->rank() > 0) init.file = {};
+    runner_.emplace(*job_, *group_, flags_.has("folds") ? rules_.folds : 0, std::move(init));
 
-    const DataSplits& data = runner_->data_for(trial_at(0), world_);
-    run_together(world_, [&] { runner_->fold_of(data, trial_at(0).definition, 0); });
+    const Trial first = trial_at(0);
+    const TrainingData& opened = runner_->data_for(first, world_);
+    const DataSplits& data = opened.splits();
+    run_together(world_, [&] {
+      runner_->fold_of(opened, 0);
+      rules_.metric = metric_for(base_, first.definition, data.schema);
+      if (first.definition.input == InputKind::kWords) require_comparable_words(keys());
+    });
     run_on_root(world_, [&] {
-      identity["--data"] = data.train->fingerprint();
-      journal_.emplace(out_, identity, keys());
-      tournament_.emplace(rules_, estimate_costs(data), *journal_);
+      open_study(identity_of(opened, first));
+      tournament_.emplace(rules_, estimate_costs(data), std::ssize(study_->trials()), *journal_);
+      for (const std::string& line : data.schema.summary()) log::info(line);
       write_table();
       log::info(fmt::format(
           "{} by {}, on {} of {}: {} to train in the first of {}",
@@ -156,8 +232,8 @@ class Search {
                                 .build(data.schema.sample, data.schema.classes);
         costs[index] = static_cast<double>(ParameterLayout(graph).elements()) *
                        static_cast<double>(batch) *
-                       static_cast<double>(last_step_of(trial.flags, trial.definition.recipe,
-                                                        divide_up(size, batch)));
+                       static_cast<double>(trial.settings.last_step(trial.definition.recipe,
+                                                                    divide_up(size, batch)));
       } catch (const InputError&) {
         costs[index] = 0;  // It fails at once, in its turn.
       }
@@ -185,42 +261,36 @@ class Search {
   }
 
   /// With the batch and the rate that the trial had, so that any rank count trains it alike.
-  Flags pinned_flags(std::int64_t index) const {
-    Trial trial = trial_at(index);
-    trial.flags.values.erase("batch");
+  Flags recipe_of(std::int64_t index) const {
+    const bool is_current = index < std::ssize(candidates_);
+    Flags flags = is_current ? recipe_part(trial_at(index).flags) : study_->flags_of(index);
+    const RunSettings settings =
+        is_current ? trial_at(index).settings
+                   : settings_for(flags, find_model(flags.required_text("model")));
+    flags.values.erase("batch");
     for (const char* name : {"global-batch", "lr"})
-      trial.flags.values[name] = trial.settings.values().values.at(name);
-    return trial.flags;
+      flags.values[name] = settings.values().values.at(name);
+    return flags;
   }
 
-  std::string config_of(std::int64_t index) const {
-    const Flags all = pinned_flags(index);
-    Flags config = recipe_part(all);
-    for (const std::string name : {"data", "test-data", "init", "model"}) {
-      if (all.has(name) && (name != "model" || !trial_at(index).definition.source.empty()))
-        config.values[name] = std::filesystem::absolute(all.required_text(name)).string();
-    }
-    return config_text(config);
-  }
-
-  /// Returns the winner.
-  std::int64_t conclude() {
+  /// Returns the winner's own flags, as JSON.
+  std::string conclude() {
     write_table();
     journal_->drop_all_states();
     const std::vector<Standing> standings = tournament_->standings();
     const Standing& best = standings[0];
     if (best.scores.empty()) throw Error("every trial has failed; the first: " + best.error);
-    replace_file(out_ / "best.json", json_text(board_->to_json(best), 2) + '\n');
-    replace_file(out_ / "best.toml", config_of(best.trial));
+    const Flags recipe = recipe_of(best.trial);
+    write_winner(out_, board_->to_json(best), recipe, base_);
     if (flags_.on("json")) {
       for (const Standing& standing : standings)
         print_result(world_, json_text(board_->to_json(standing)));
     } else {
       print_result(world_, board_->to_table(standings));
     }
-    log::info(fmt::format("the best is {}; `halay train --config {}` trains it",
+    log::info(fmt::format("the best is {}; `halay train --config {} --out DIR` trains it",
                           board_->name_of(best.trial), (out_ / "best.toml").string()));
-    return best.trial;
+    return json_text(json_of(recipe));
   }
 
   const Flags& flags_;
@@ -232,9 +302,13 @@ class Search {
   std::vector<Candidate> candidates_;
   std::map<std::string, models::Definition> models_;
   Tournament::Rules rules_;
-  std::optional<Leaderboard> board_;
+  std::int64_t format_ = kDataFormat;
+  InitialWeights init_;
+  std::string init_checksum_;
   // On rank 0 only.
   std::optional<Journal> journal_;
+  std::optional<Study> study_;
+  std::optional<Leaderboard> board_;
   std::optional<Tournament> tournament_;
   Stopwatch since_table_;
   // Each of these uses the ones above it.

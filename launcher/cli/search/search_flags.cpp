@@ -18,7 +18,10 @@ FlagGroup search_flags() {
        choice_flag("method", {"grid", "random", "halving"},
                    "Default: random with a range or --trials, else grid."),
        integer_flag("trials", 1, "Draw N trials at random. Default: 20, or the whole grid.", 1e5),
-       integer_flag("folds", 1, "Cross-validate N times. Default: once, on a fifth.", 1000),
+       integer_flag("folds", 1,
+                    "Cross-validate N times. Default: once, on the validation split that is given, "
+                    "or a fifth.",
+                    1000),
        integer_flag("ranks-per-trial", 1, "The size of each group. Default: 1.", 1e6),
        integer_flag("halving-factor", 2, "One in N trials goes on, N times as far. Default: 3.",
                     100),
@@ -40,9 +43,16 @@ Flags recipe_part(const Flags& training) {
   Flags recipe = training;
   std::erase_if(recipe.values, [](const auto& entry) {
     const std::string& name = entry.first;
-    return !is_searchable(name) && name != "set" && name != "label" && name != "classes";
+    return !is_searchable(name) && name != "set" && name != "label" && name != "classes" &&
+           name != "target";
   });
   return recipe;
+}
+
+Flags without_recipe(Flags training) {
+  const Flags recipe = recipe_part(training);
+  std::erase_if(training.values, [&](const auto& entry) { return recipe.has(entry.first); });
+  return training;
 }
 
 std::vector<Candidate> choose_candidates(const Space& space, const Flags& flags) {
@@ -55,8 +65,8 @@ std::vector<Candidate> choose_candidates(const Space& space, const Flags& flags)
                     flags.get<std::int64_t>("seed").value_or(0));
 }
 
-Tournament::Rules choose_rules(const Flags& flags, std::int64_t trials, Metric metric) {
-  Tournament::Rules rules{.metric = metric};
+Tournament::Rules choose_rules(const Flags& flags, std::int64_t trials) {
+  Tournament::Rules rules;
   flags.read("folds", rules.folds);
   if (flags.get<std::string>("method") != "halving") {
     for (const std::string name : {"halving-factor", "rungs"}) {

@@ -15,9 +15,11 @@ Flags training_part(const Flags& flags);
 
 /// Those of `training` that say what is trained, and how, as opposed to where.
 Flags recipe_part(const Flags& training);
+/// The rest.
+Flags without_recipe(Flags training);
 
 std::vector<Candidate> choose_candidates(const Space& space, const Flags& flags);
 
-Tournament::Rules choose_rules(const Flags& flags, std::int64_t trials, Metric metric);
+Tournament::Rules choose_rules(const Flags& flags, std::int64_t trials);
 
 }  // namespace halay::cli

@@ -15,11 +15,16 @@
 namespace halay::cli {
 
 bool is_searchable(const std::string& flag) {
-  static const std::set<std::string> names{
-      "accumulate",   "augment",         "batch",        "clip-norm",    "drop-columns", "epochs",
-      "global-batch", "image-size",      "lr",           "lr-schedule",  "min-count",    "model",
-      "momentum",     "no-augment",      "no-dropout",   "no-shuffle",   "optimizer",    "seed",
-      "steps",        "sync-batch-norm", "warmup-steps", "weight-decay", "window"};
+  static const std::set<std::string> names{"accumulate",      "augment",      "batch",
+                                           "clip-norm",       "drop-columns", "epochs",
+                                           "global-batch",    "image-size",   "lr",
+                                           "lr-schedule",     "min-count",    "model",
+                                           "momentum",        "no-augment",   "no-dropout",
+                                           "no-shuffle",      "no-normalize", "no-sync-batch-norm",
+                                           "normalize",       "prepare",      "pixel-max",
+                                           "optimizer",       "seed",         "steps",
+                                           "sync-batch-norm", "warmup-steps", "weight-decay",
+                                           "window"};
   return names.contains(flag);
 }
 

@@ -20,10 +20,15 @@ void summarize(Standing& standing) {
   standing.spread = std::sqrt(squares / std::max(count - 1, 1.0));
 }
 
+bool is_beyond(const Standing& standing, std::int64_t divisor) {
+  return !standing.scores.empty() && standing.divisor < divisor;
+}
+
 }  // namespace
 
-Tournament::Tournament(const Rules& rules, std::vector<double> costs, Journal& journal)
-    : rules_(rules), costs_(std::move(costs)), journal_(journal) {
+Tournament::Tournament(const Rules& rules, std::vector<double> costs, std::int64_t trials,
+                       Journal& journal)
+    : rules_(rules), costs_(std::move(costs)), trials_(trials), journal_(journal) {
   for (std::int64_t rung = 1; rung < rules.rungs; ++rung) first_divisor_ *= rules.factor;
   divisor_ = first_divisor_;
   admitted_.assign(costs_.size(), divisor_);
@@ -32,7 +37,10 @@ Tournament::Tournament(const Rules& rules, std::vector<double> costs, Journal& j
 
 void Tournament::begin_rung() {
   for (std::int64_t trial = 0; trial < std::ssize(admitted_); ++trial) {
-    for (std::int64_t fold = 0; admitted_[trial] == divisor_ && fold < rules_.folds; ++fold) {
+    if (admitted_[trial] != divisor_) continue;
+    const Standing so_far = standing_of(trial);
+    if (so_far.status == Status::kFailed || is_beyond(so_far, divisor_)) continue;
+    for (std::int64_t fold = 0; fold < rules_.folds; ++fold) {
       const UnitResult* result = journal_.find({trial, fold, divisor_});
       if (result != nullptr && !result->error.empty()) break;
       if (result == nullptr) queue_.push_back({trial, fold, divisor_});
@@ -44,16 +52,22 @@ void Tournament::begin_rung() {
 }
 
 void Tournament::promote() {
-  std::int64_t places =
-      divide_up(std::count(admitted_.begin(), admitted_.end(), divisor_), rules_.factor);
   const std::int64_t next_divisor = divisor_ / rules_.factor;
-  for (const Standing& standing : standings()) {
-    if (admitted_[standing.trial] != divisor_) continue;
-    if (standing.status != Status::kFailed && places-- > 0) {
-      admitted_[standing.trial] = next_divisor;
-      continue;
-    }
-    for (std::int64_t fold = 0; fold < rules_.folds; ++fold)
+  // By this rung's scores alone, so that a resume makes the same choice.
+  std::vector<Standing> rivals;
+  for (std::int64_t trial = 0; trial < std::ssize(admitted_); ++trial) {
+    if (admitted_[trial] != divisor_) continue;
+    Standing standing = standing_at(trial, divisor_);
+    if (is_beyond(standing_of(trial), divisor_)) admitted_[trial] = next_divisor;
+    if (!standing.scores.empty() || admitted_[trial] == divisor_)
+      rivals.push_back(std::move(standing));
+  }
+  sort(rivals);
+  std::int64_t places = divide_up(std::ssize(rivals), rules_.factor);
+  for (const Standing& standing : rivals) {
+    if (!standing.scores.empty() && places-- > 0) admitted_[standing.trial] = next_divisor;
+    for (std::int64_t fold = 0; admitted_[standing.trial] == divisor_ && fold < rules_.folds;
+         ++fold)
       journal_.drop_state({standing.trial, fold, divisor_});
   }
   divisor_ = next_divisor;
@@ -79,47 +93,63 @@ void Tournament::finish(const Unit& unit, const UnitResult& result, const std::s
     });
 }
 
+Standing Tournament::standing_at(std::int64_t trial, std::int64_t divisor) const {
+  Standing standing{.trial = trial, .divisor = divisor};
+  std::vector<double> scores;
+  for (std::int64_t fold = 0; fold < rules_.folds; ++fold) {
+    const UnitResult* result = journal_.find({trial, fold, divisor});
+    if (result == nullptr) return standing;
+    standing.seconds += result->seconds;
+    if (!result->error.empty()) {
+      standing.status = Status::kFailed;
+      standing.error = result->error;
+      return standing;
+    }
+    scores.push_back(rules_.metric == Metric::kLoss ? result->loss : result->accuracy);
+    standing.mean_loss += result->loss / static_cast<double>(rules_.folds);
+    standing.samples += result->samples;
+  }
+  standing.scores = std::move(scores);
+  summarize(standing);
+  return standing;
+}
+
 Standing Tournament::standing_of(std::int64_t trial) const {
   Standing standing{.trial = trial, .divisor = first_divisor_};
-  for (std::int64_t divisor = first_divisor_; divisor >= admitted_[trial];
-       divisor /= rules_.factor) {
-    std::vector<double> scores;
-    std::int64_t samples = 0;
-    for (std::int64_t fold = 0; fold < rules_.folds; ++fold) {
-      const UnitResult* result = journal_.find({trial, fold, divisor});
-      if (result == nullptr) return standing;
-      standing.seconds += result->seconds;
-      if (!result->error.empty())
-        return {.trial = trial,
-                .status = Status::kFailed,
-                .divisor = divisor,
-                .samples = standing.samples,
-                .seconds = standing.seconds,
-                .error = result->error};
-      scores.push_back(rules_.metric == Metric::kLoss ? result->loss : result->accuracy);
-      samples += result->samples;
+  for (const std::int64_t divisor : journal_.divisors_of(trial)) {
+    Standing longer = standing_at(trial, divisor);
+    standing.seconds += longer.seconds;
+    longer.seconds = standing.seconds;
+    if (longer.status == Status::kFailed) {
+      longer.samples = standing.samples;
+      return longer;
     }
-    standing.divisor = divisor;
-    standing.scores = std::move(scores);
-    standing.samples = samples;
-    summarize(standing);
+    if (!longer.scores.empty()) standing = std::move(longer);
   }
-  if (standing.divisor == 1) standing.status = Status::kFinished;
-  if (admitted_[trial] > divisor_) standing.status = Status::kStopped;
+  if (trial >= std::ssize(admitted_) || admitted_[trial] > divisor_)
+    standing.status = Status::kStopped;
+  if (standing.divisor == 1 && !standing.scores.empty()) standing.status = Status::kFinished;
   return standing;
+}
+
+void Tournament::sort(std::vector<Standing>& standings) const {
+  std::stable_sort(
+      standings.begin(), standings.end(), [&](const Standing& left, const Standing& right) {
+        if (left.scores.empty() || right.scores.empty())
+          return !left.scores.empty() && right.scores.empty();
+        if (left.divisor != right.divisor) return left.divisor < right.divisor;
+        return is_better(left.mean, left.mean_loss, right.mean, right.mean_loss, rules_.metric);
+      });
 }
 
 std::vector<Standing> Tournament::standings() const {
   std::vector<Standing> all;
-  all.reserve(admitted_.size());
-  for (std::int64_t trial = 0; trial < std::ssize(admitted_); ++trial)
-    all.push_back(standing_of(trial));
-  std::stable_sort(all.begin(), all.end(), [&](const Standing& left, const Standing& right) {
-    if (left.scores.empty() || right.scores.empty())
-      return !left.scores.empty() && right.scores.empty();
-    if (left.divisor != right.divisor) return left.divisor < right.divisor;
-    return is_better(left.mean, right.mean, rules_.metric);
-  });
+  for (std::int64_t trial = 0; trial < trials_; ++trial) {
+    Standing standing = standing_of(trial);
+    const bool has_run = !standing.scores.empty() || standing.status == Status::kFailed;
+    if (has_run || trial < std::ssize(admitted_)) all.push_back(std::move(standing));
+  }
+  sort(all);
   return all;
 }
 

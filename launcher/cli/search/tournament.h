@@ -20,6 +20,8 @@ struct Standing {
   /// By fold; empty until all have one.
   std::vector<double> scores;
   double mean = 0;
+  /// For ties.
+  double mean_loss = 0;
   /// The scores' sample standard deviation.
   double spread = 0;
   std::int64_t samples = 0;
@@ -28,7 +30,8 @@ struct Standing {
 };
 
 /// Says which units are to run. With one rung that is all of them. With more it is successive
-/// halving: a rung begins only when the one before is complete, so no choice depends on timing.
+/// halving: a rung begins only when the one before is complete, so no choice depends on timing. A
+/// trial keeps the rung that any earlier launch gave it.
 class Tournament {
  public:
   struct Rules {
@@ -39,9 +42,10 @@ class Tournament {
     Metric metric = Metric::kAccuracy;
   };
 
-  /// `costs` are by trial; the dearest go first, so that groups finish together. The journal
+  /// `costs` are those of the trials to run; the dearest go first, so that groups finish together.
+  /// The others, up to `trials`, are of earlier launches and keep their places. The journal
   /// outlives it.
-  Tournament(const Rules& rules, std::vector<double> costs, Journal& journal);
+  Tournament(const Rules& rules, std::vector<double> costs, std::int64_t trials, Journal& journal);
 
   /// Nothing while there is none, or the next rung must wait.
   std::optional<Unit> next();
@@ -62,10 +66,15 @@ class Tournament {
   }
   void begin_rung();
   void promote();
+  /// After the units of one length. It has no scores unless all folds have one.
+  Standing standing_at(std::int64_t trial, std::int64_t divisor) const;
+  /// After the longest.
   Standing standing_of(std::int64_t trial) const;
+  void sort(std::vector<Standing>& standings) const;
 
   Rules rules_;
   std::vector<double> costs_;
+  std::int64_t trials_;
   Journal& journal_;
   std::int64_t first_divisor_ = 1;
   std::int64_t divisor_ = 1;

@@ -11,6 +11,7 @@
 #include "core/train/stepper.h"
 #include "halay/comm/agreement.h"
 #include "halay/train/evaluator.h"
+#include "launcher/cli/model_flags.h"
 
 namespace halay::cli {
 namespace {
@@ -19,43 +20,40 @@ namespace {
 constexpr std::int64_t kPartsOfOneFold = 5;
 
 std::string describe(const DataOptions& options) {
-  return fmt::format("{} {} {} {} {} {} {} {}", static_cast<int>(options.input), options.regression,
-                     options.window, options.min_count, options.image_size,
-                     options.large_image_size, options.normalize,
-                     fmt::join(options.drop_columns, ","));
+  return fmt::format("{} {} {} {} {} {} {} {} {} {}", static_cast<int>(options.input),
+                     options.regression, options.window, options.min_count, options.image_size,
+                     options.large_image_size, options.normalize, options.prepare,
+                     options.pixel_max, fmt::join(options.drop_columns, ","));
 }
 
 }  // namespace
 
-DataSplits TrialRunner::fold_of(const DataSplits& all, const models::Definition& model,
-                                std::int64_t fold) const {
-  const std::int64_t parts = folds_ == 1 ? kPartsOfOneFold : folds_;
-  DataSplits data = model.input == InputKind::kWords
-                        ? contiguous_fold(all.train, parts, fold, all.schema.sample[0])
-                        : stratified_fold(all.train, parts, fold);
-  data.schema = all.schema;
-  return data;
+TrainingData::Fold TrialRunner::fold_of(const TrainingData& data, std::int64_t fold) const {
+  if (takes_validation_split(data)) return data.whole();
+  return data.fold(folds_ > 1 ? folds_ : kPartsOfOneFold, fold);
 }
 
-const DataSplits& TrialRunner::data_for(const Trial& trial, Communicator& ranks) {
-  DataOptions options = trial.settings.reading(trial.definition);
+const TrainingData& TrialRunner::data_for(const Trial& trial, Communicator& ranks) {
+  DataOptions options;
+  run_together(ranks, [&] { options = trial.settings.reading(trial.definition); });
   const std::string key = describe(options);
   for (const auto& [known, data] : data_) {
     if (known == key) return data;
   }
-  // With it, no part of the training data is held out.
-  options.test_data = trial.flags.get<std::string>("test-data");
-  // A word's id means something only in the vocabulary that the weights were trained with.
-  if (options.input == InputKind::kWords) options.known = init_schema_;
+  options.needs_validation = false;  // --early-stop is for the refit.
+  const std::int64_t outputs = outputs_in(ranks, init_.file, trial.definition);
+  follow(init_, options.format > 1 ? outputs : 0, options);
   if (data_.size() > 1) data_.pop_back();
-  DataSplits data;
-  run_together(ranks, [&] { data = open_data(trial.flags.required_text("data"), options); });
-  data.test = nullptr;
-  require_same(ranks, "the training data", data.train->fingerprint());
+  TrainingData data(trial.flags.required_text("data"), options, {&ranks, job_.threads()});
+  const DataSplits& splits = data.splits();
+  require_same(ranks, "the training data", splits.train->fingerprint());
   const auto mib = trial.flags.get<std::int64_t>("cache-mib");
-  const std::int64_t limit = mib ? *mib << 20 : free_memory_bytes() / 2;
-  data.train->cache(ranks, limit / divide_up(job_.local_size(), ranks.size()));
-  data.train->fill_cache(ranks, job_.threads());
+  const std::int64_t limit =
+      (mib ? *mib << 20 : free_memory_bytes() / 2) / divide_up(job_.local_size(), ranks.size());
+  splits.train->cache(ranks, limit);
+  splits.train->fill_cache(ranks, job_.threads());
+  if (takes_validation_split(data))
+    splits.validation->cache(ranks, limit - splits.train->cached_bytes());
   return data_.emplace_back(key, std::move(data)).second;
 }
 
@@ -75,18 +73,19 @@ std::optional<TrialRunner::Outcome> TrialRunner::run(const Trial& trial, const U
 
 std::optional<TrialRunner::Outcome> TrialRunner::train(const Trial& trial, const Unit& unit,
                                                        std::string state) {
-  const DataSplits& all = data_for(trial, group_);
+  const TrainingData& all = data_for(trial, group_);
   models::Definition definition;
-  DataSplits data;
+  TrainingData::Fold fold;
   run_together(group_, [&] {
     definition = trial.settings.applied_to(trial.definition);
-    data = fold_of(all, definition, unit.fold);
+    fold = fold_of(all, unit.fold);
   });
-  Learner learner({definition, trial.settings, trial.flags, data}, job_, group_);
+  const DataSplits& data = fold.data;
+  Learner learner({definition, trial.settings, data, all.can_mirror()}, job_, group_);
   Model& model = learner.model();
   DistributedOptimizer& optimizer = learner.optimizer();
   if (broadcast_text(group_, state.empty() ? "" : "yes").empty()) {
-    learner.start(init_, trial.flags.get<std::string>("init"));
+    learner.start(init_);
   } else {
     std::optional<Checkpoint> saved;
     run_on_root(group_,
@@ -105,14 +104,16 @@ std::optional<TrialRunner::Outcome> TrialRunner::train(const Trial& trial, const
   }
   stepper.pause();
   std::optional<Evaluator> evaluator;
-  run_together(group_, [&] { evaluator.emplace(data.test, model, group_); });
+  run_together(group_, [&] { evaluator.emplace(data.validation, model, group_); });
   const Score score = evaluator->evaluate();
   require_finite(score, "validation", last);
 
   const std::int64_t epoch_steps = learner.loader().sampler().steps_per_epoch();
   const std::int64_t samples = last / epoch_steps * data.train->size() +
                                last % epoch_steps * trial.settings.sampler_options().global_batch;
-  Outcome outcome{{.loss = score.loss(), .accuracy = score.accuracy(), .samples = samples}};
+  Outcome outcome{{.loss = score.loss() + fold.unknown_word_loss,
+                   .accuracy = score.accuracy(),
+                   .samples = samples}};
   run_on_root(group_, [&] {
     if (unit.divisor > 1) outcome.state = to_safetensors(Snapshot(model, optimizer, {}).content());
   });

@@ -1,8 +1,10 @@
 #pragma once
 
 #include <atomic>
+#include <list>
 #include <optional>
 
+#include "core/data/training_data.h"
 #include "launcher/cli/learner.h"
 #include "launcher/cli/search/unit.h"
 
@@ -25,22 +27,20 @@ class TrialRunner {
     std::string state;
   };
 
-  /// `init` matters on the group's rank 0. The job and the group outlive it.
-  TrialRunner(const Context& job, Communicator& group, std::int64_t folds, TensorFile init,
-              std::optional<Schema> init_schema)
-      : job_(job),
-        group_(group),
-        folds_(folds),
-        init_(std::move(init)),
-        init_schema_(std::move(init_schema)) {}
+  /// `init`'s file matters on the group's rank 0. With 0 `folds`, trials take the validation split
+  /// that is given, or else one fold. The job and the group outlive it.
+  TrialRunner(const Context& job, Communicator& group, std::int64_t folds, InitialWeights init)
+      : job_(job), group_(group), folds_(folds), init_(std::move(init)) {}
 
   /// Opens the data as this trial reads it, and keeps it for all that do alike. Collective over
   /// `ranks`, which share their caches.
-  const DataSplits& data_for(const Trial& trial, Communicator& ranks);
+  const TrainingData& data_for(const Trial& trial, Communicator& ranks);
 
+  bool takes_validation_split(const TrainingData& data) const {
+    return folds_ == 0 && data.has_chosen_validation();
+  }
   /// Throws InputError if there are too few samples.
-  DataSplits fold_of(const DataSplits& all, const models::Definition& model,
-                     std::int64_t fold) const;
+  TrainingData::Fold fold_of(const TrainingData& data, std::int64_t fold) const;
 
   /// `state`, on the group's rank 0, is where to go on from, or empty. Gives nothing once `cancel`
   /// has been called on any rank. Collective.
@@ -55,10 +55,9 @@ class TrialRunner {
   const Context& job_;
   Communicator& group_;
   std::int64_t folds_;
-  TensorFile init_;
-  std::optional<Schema> init_schema_;
+  InitialWeights init_;
   /// The first way to read the data, and the latest.
-  std::vector<std::pair<std::string, DataSplits>> data_;
+  std::list<std::pair<std::string, TrainingData>> data_;
   std::atomic<bool> cancelled_ = false;
 };
 

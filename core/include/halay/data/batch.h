@@ -1,9 +1,20 @@
 #pragma once
 
+#include <vector>
+
+#include "halay/base/range.h"
 #include "halay/base/shape.h"
 #include "halay/device/buffer.h"
 
 namespace halay {
+
+/// Internal. A rank's part in one pass over a global batch.
+struct PassShare {
+  /// Within the rank's share.
+  Range rows;
+  /// The place of the first of them in the global batch.
+  std::int64_t first_sample = 0;
+};
 
 /// One rank's share of a global batch, in a device's memory. It may be empty.
 struct Batch {
@@ -18,6 +29,9 @@ struct Batch {
   /// The place of this share's first sample in the global batch.
   std::int64_t first_sample = 0;
   std::int64_t global_samples = 0;
+  /// Internal. If empty, the share is one run of the global batch, which the model cuts into
+  /// passes.
+  std::vector<PassShare> passes;
 
   std::int64_t samples() const { return labels.elements; }
 };

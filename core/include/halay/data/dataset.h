@@ -78,11 +78,17 @@ struct DataSplits {
   /// Whether `test` was cut from the training data.
   bool held_out = false;
   Schema schema;
+  /// The split to choose weights and settings by, or null. Without a test split it is also `test`.
+  DatasetPointer validation;
 };
 
-/// Sets aside the last tenth. A shuffle before that has a fixed seed, so that every run and every
-/// later evaluation finds the same split. Both parts keep the data's order. Needs 2 samples.
+/// Sets aside about a tenth, by a hash of each sample: a sample keeps its side when others come or
+/// go, copies stay together, and each class that can spare a sample has one there. It reads every
+/// sample. Without `shuffle` it takes the last tenth. Both parts keep the data's order.
 DataSplits hold_out_tenth(const DatasetPointer& all, bool shuffle = true);
+
+/// The tenth of data format 1: the last after a shuffle with a fixed seed. Needs 2 samples.
+DataSplits hold_out_by_place(const DatasetPointer& all, bool shuffle = true);
 
 /// Part `fold` of `folds` as `test`, and the rest as `train`. Each class is spread evenly over the
 /// parts, by a shuffle with a fixed seed. Throws InputError if there are too few samples.
@@ -92,6 +98,9 @@ DataSplits stratified_fold(const DatasetPointer& all, std::int64_t folds, std::i
 /// samples on either side of it, which share words with it.
 DataSplits contiguous_fold(const DatasetPointer& all, std::int64_t folds, std::int64_t fold,
                            std::int64_t overlap);
+
+/// Some of `whole`, in its order.
+DatasetPointer subset(DatasetPointer whole, std::span<const std::int64_t> indices);
 
 DatasetPointer normalized(DatasetPointer images, const Normalization& normalization);
 

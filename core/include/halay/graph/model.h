@@ -19,10 +19,14 @@ struct ModelOptions {
   /// Takes each training batch in this many passes, which divides the memory for activations.
   std::int64_t passes = 1;
   /// Batch norm takes its statistics over all ranks' shares of a pass, not over each alone.
-  bool sync_batch_norm = false;
+  /// Ranks that take steps on their own always keep to their own.
+  bool sync_batch_norm = true;
   /// If set, large dense layers are divided by their outputs among its holders, which must then
   /// run every pass together on the same samples. It outlives the model.
   const Split* split = nullptr;
+  /// Multiplies the losses that are reported. For a standardised target, the square of its
+  /// deviation gives them in the target's own units.
+  double loss_unit = 1;
 };
 
 /// One replica: a graph with its weights and gradients, on a device that outlives it.
@@ -78,6 +82,9 @@ class Model {
 
   // Internal, from here on.
 
+  /// The part of `metadata` that came with the weights that were loaded last.
+  Metadata loaded_metadata;
+
   /// Keeps the gradients in `arena` from now on, which is zeroed and as large. Only without a
   /// listener.
   void move_gradients(Buffer arena);
@@ -92,11 +99,9 @@ class Model {
 
   void require_no_listener() const;
   void check(const Batch& batch) const;
-  /// Calls `body(rows, program, last)` for each pass of a training batch.
-  template <class Body>
-  void for_each_pass(std::int64_t samples, std::int64_t passes, const Body& body);
+  Program& training_program(Range rows);
   Program& program_for(const PassSpec& pass);
-  void run(Program& program, const Batch& batch, Range rows, BufferView totals,
+  void run(Program& program, const Batch& batch, const PassShare& pass, BufferView totals,
            BackwardListener* listener = nullptr, bool last = false);
   BufferView spare_inputs(std::int64_t elements);
   /// What PyTorch's state has beside the parameters.

@@ -96,9 +96,10 @@ class DistributedOptimizer final : private BackwardListener {
     std::int64_t samples = 0;
   };
 
-  void on_start(std::int64_t samples) override;
+  void on_start(std::int64_t own_samples, std::int64_t global_samples) override;
   void on_gradients_ready(std::int64_t elements) override;
-  void on_exchange(BufferView values) override;
+  void on_sum_start(BufferView values) override;
+  void on_sum_finish() override;
   void reduce_over_parts();
   void keep_score(std::int64_t step);
   void require_finite(const KeptScore& kept) const;
@@ -120,6 +121,8 @@ class DistributedOptimizer final : private BackwardListener {
   std::unique_ptr<GradientReducer> reducer_;
   Phase phase_ = Phase::kIdle;
   std::int64_t samples_ = 0;
+  /// Whether this step changes this rank's weights.
+  bool updates_ = true;
   std::int64_t steps_ = 0;
   Seconds waited_{};
 };

@@ -23,6 +23,10 @@ struct SyncOptions {
   /// The outer step's rate, or how far the centre moves towards the ranks' mean.
   double rate = 1;
   double momentum = 0.5;
+  /// This rank's weight in the means: its share of a batch, over an even share.
+  double weight = 1;
+  /// Internal. As in runs of format 1, a rank's share scales its gradient, and not its weight.
+  bool scales_gradients = false;
 };
 
 }  // namespace halay

@@ -19,9 +19,9 @@ struct GenerationOptions {
 };
 
 struct Prompt {
-  /// One window of ids: the last known words, after as much padding as they need.
+  /// One window of ids: the last words, after as much padding as they need.
   std::vector<float> window;
-  /// Words that the model does not know, which are left out as in training.
+  /// Words that the model does not know, which are read as in its training.
   std::vector<std::string> unknown;
 };
 

@@ -11,7 +11,8 @@ void save_weights(const Path& path, const Model& model);
 /// Rank 0 writes. A split model needs this form. Collective.
 void save_weights(const Path& path, const Model& model, Communicator& group);
 
-/// Also takes a checkpoint. Throws InputError, and changes nothing, unless the tensors fit.
+/// Also takes a checkpoint. Throws InputError, and changes nothing, unless the tensors fit. The
+/// model gains the metadata that it does not set itself, such as the names of the classes.
 void load_weights(const Path& path, Model& model);
 
 }  // namespace halay

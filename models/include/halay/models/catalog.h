@@ -25,6 +25,9 @@ Graph cifar_vgg(const Shape& sample = {32, 32, 3}, std::int64_t classes = 10);
 /// padding id too.
 Graph word_lstm(const Shape& sample, std::int64_t classes);
 
+/// Two dense layers of 128, for tables. With 0 classes it predicts a number.
+Graph mlp(const Shape& sample, std::int64_t classes);
+
 // With torchvision's names.
 Graph resnet18(const Shape& sample = {224, 224, 3}, std::int64_t classes = 1000);
 Graph resnet50(const Shape& sample = {224, 224, 3}, std::int64_t classes = 1000);

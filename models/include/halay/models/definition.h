@@ -11,23 +11,26 @@ namespace halay::models {
 /// How a model is trained unless flags say otherwise.
 struct Recipe {
   std::string optimizer = "adam";
-  /// At a global batch of `batch`.
-  double learning_rate = 1e-3;
+  /// At a global batch of `batch`. By default, the optimizer's usual one. The rate, the momentum
+  /// and the decay go with `optimizer`, and not with one that a flag chooses.
+  std::optional<double> learning_rate;
   /// Whether the rate grows in step with the global batch.
   bool scale_rate = false;
-  /// It goes with `optimizer`, and not with one that a flag chooses.
   double momentum = 0;
   /// By default, the optimizer's own.
   std::optional<double> weight_decay;
   double clip_norm = 0;
+  /// For all ranks together.
   std::int64_t batch = 64;
-  /// Whether `batch` is for each rank, or for all together.
+  /// Internal. Whether a search of format 1 takes `batch` for each rank.
   bool batch_per_rank = false;
   std::int64_t warmup_steps = 0;
   std::string schedule = "constant";
   /// As `--augment` takes it.
   std::string augment = "none";
   std::int64_t epochs = 10;
+  /// Whether a flip in `augment` is only for data that is known to allow it.
+  bool flips_known_data_only = false;
 };
 
 /// Internal. What `bench train` runs.
@@ -45,7 +48,7 @@ struct Definition {
   /// The last layer's name.
   std::string head;
   InputKind input = InputKind::kImages;
-  /// Whether it predicts a number.
+  /// Whether it always predicts a number. With InputKind::kRows, the labels decide.
   bool regression = false;
   /// The side that large image files are scaled to.
   std::int64_t image_size = 32;

@@ -1,0 +1,176 @@
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <map>
+
+#include "core/base/checksum.h"
+#include "core/base/text.h"
+#include "core/data/readers/image_codec.h"
+#include "core/data/readers/image_files.h"
+#include "core/data/readers/readers.h"
+#include "core/data/unicode.h"
+
+// Deciding how a set of image files is read: its size, colours, depth and ground.
+namespace halay::readers {
+namespace {
+
+constexpr std::int64_t kLargestKeptSide = 256;
+
+/// Of the size and both ends, since the whole set may be terabytes. A compressed image that differs
+/// anywhere differs at its end.
+std::uint64_t digest_of(const Path& path) {
+  constexpr std::int64_t kEndBytes = 4096;
+  File file = File::open_to_read(path);
+  std::error_code ignored;
+  const std::array size{static_cast<std::int64_t>(std::filesystem::file_size(path, ignored))};
+  Checksum content;
+  std::array<std::byte, kEndBytes> bytes{};
+  content.add(std::as_bytes(std::span(size))).add(std::span(bytes).first(file.read(bytes)));
+  if (size[0] > kEndBytes) {
+    file.seek(size[0] - kEndBytes);
+    content.add(std::span(bytes).first(file.read(bytes)));
+  }
+  return content.value();
+}
+
+bool is_grey(const Image& image) {
+  const std::vector<std::uint8_t>& pixels = image.pixels;
+  for (std::size_t i = 0; image.shape[2] == 3 && i < pixels.size(); i += 3) {
+    if (pixels[i] != pixels[i + 1] || pixels[i] != pixels[i + 2]) return false;
+  }
+  return true;
+}
+
+/// White, black or grey: whichever the fewest drawings vanish against.
+std::int64_t ground_for(const std::vector<int>& tones) {
+  constexpr int kLeastContrast = 48;
+  const auto vanishing = [&](int ground) {
+    return std::count_if(tones.begin(), tones.end(),
+                         [&](int tone) { return std::abs(tone - ground) < kLeastContrast; });
+  };
+  return std::min({255, 0, 128},
+                  [&](int left, int right) { return vanishing(left) < vanishing(right); });
+}
+
+/// Height and width. Large images of one shape keep it; others are cropped to a square.
+Shape size_for(const std::map<Shape, int>& sizes, const DataOptions& options, bool keeps_shape) {
+  if (options.image_size > 0) return {options.image_size, options.image_size};
+  Shape usual =
+      std::max_element(sizes.begin(), sizes.end(), [](const auto& left, const auto& right) {
+        return left.second < right.second;
+      })->first;
+  if (std::max(usual[0], usual[1]) <= kLargestKeptSide) return usual;
+  const auto proportion = [](const Shape& size) {
+    return static_cast<double>(size[0]) / static_cast<double>(size[1]);
+  };
+  int all = 0;
+  int alike = 0;
+  for (const auto& [size, count] : sizes) {
+    all += count;
+    if (std::abs(proportion(size) / proportion(usual) - 1) < 0.05) alike += count;
+  }
+  const std::int64_t side = options.large_image_size;
+  if (!keeps_shape || 10 * alike < 9 * all || usual[0] == usual[1]) return {side, side};
+  const std::int64_t shorter = std::min(usual[0], usual[1]);
+  for (std::int64_t& extent : usual)
+    extent = (extent * std::min(side, shorter) + shorter / 2) / shorter;
+  return usual;
+}
+
+class ImageSource final : public Source {
+ public:
+  explicit ImageSource(ImageFiles files) : files_(std::make_shared<ImageFiles>(std::move(files))) {}
+
+  std::int64_t size() const override { return std::ssize(files_->names); }
+
+  /// Of the names, and of the content once `digests` has looked at it.
+  std::string fingerprint() const override {
+    Checksum all;
+    for (const std::string& name : files_->names) all.add(std::as_bytes(std::span(name)));
+    return all.add(std::as_bytes(std::span(digests_))).text();
+  }
+
+  std::vector<std::uint64_t> digests(const Workers& workers) const override {
+    if (digests_.empty())
+      digests_ = workers.map(size(), [&](std::int64_t row) { return digest_of(path_of(row)); });
+    return digests_;
+  }
+
+  void fit(const Rows& rows, const DataOptions& options, const Workers& workers,
+           Schema& schema) const override {
+    workers.together([&] { schema.sample = shape_of_some(rows, options, schema); });
+    if (schema.format > 1) survey(rows, options, workers, schema);
+  }
+
+  DatasetPointer read_as(const Schema& schema) const override {
+    const Shape& shape = schema.sample;
+    if (shape.size() != 3 || (shape[2] != 1 && shape[2] != 3)) {
+      reject_file(files_->root, fmt::format("holds images, but the model takes samples of {}",
+                                            shape_text(shape)));
+    }
+    return image_samples(files_, schema, fingerprint());
+  }
+
+ private:
+  Path path_of(std::int64_t row) const { return files_->root / files_->names[row]; }
+
+  /// From up to 512 images that are evenly spread.
+  Shape shape_of_some(const Rows& rows, const DataOptions& options, const Schema& schema) const {
+    const std::size_t count = std::min<std::size_t>(rows.size(), 512);
+    std::map<Shape, int> sizes;
+    bool grey = true;
+    // Large images take long, and their first few settle the size.
+    for (std::size_t index = 0, pixels = 0; index < count && pixels < 1U << 26U; ++index) {
+      const std::size_t scattered = index * 521 % count;
+      const Image image =
+          decode_file(path_of(rows[scattered * rows.size() / count]), [&](std::string_view bytes) {
+            return decode_image<std::uint8_t>(bytes, kLargestKeptSide + 1, schema);
+          });
+      ++sizes[{image.shape[0], image.shape[1]}];
+      grey = grey && is_grey(image);
+      pixels += image.pixels.size();
+    }
+    Shape shape = size_for(sizes, options, schema.format > 1);
+    shape.push_back(grey ? 1 : 3);
+    return shape;
+  }
+
+  /// Looks at every image that could need colour, 16 bits or a ground.
+  void survey(const Rows& rows, const DataOptions& options, const Workers& workers,
+              Schema& schema) const {
+    const bool is_coloured = schema.sample[2] == 3;
+    const std::vector<std::uint64_t> all = workers.map(std::ssize(rows), [&](std::int64_t place) {
+      const Path path = path_of(rows[place]);
+      const bool is_jpeg = lower_case(path.extension().string()).starts_with(".jp");
+      return std::bit_cast<std::uint64_t>(
+          is_coloured && is_jpeg ? ImageTraits() : decode_file(path, inspect_image));
+    });
+    std::vector<int> tones;
+    double deep_white = 0;
+    for (const std::uint64_t bits : all) {
+      const auto traits = std::bit_cast<ImageTraits>(bits);
+      if (traits.has_colour) schema.sample[2] = 3;
+      if (traits.is_transparent) tones.push_back(traits.tone);
+      if (traits.is_deep) deep_white = std::max(deep_white, white_level_for(traits.peak));
+    }
+    if (deep_white > 0 && options.pixel_max > 0)
+      deep_white = std::clamp<double>(options.pixel_max, 1, UINT16_MAX);
+    // What the starting weights have settled stays.
+    PixelFormat& pixels = schema.pixels;
+    if (pixels.ground < 0 && !tones.empty()) pixels.ground = ground_for(tones);
+    if (pixels.deep_white == 0) pixels.deep_white = std::llround(deep_white);
+    pixels.white = pixels.deep_white > 0 ? static_cast<double>(pixels.deep_white) : UINT8_MAX;
+    pixels.whole = true;
+  }
+
+  std::shared_ptr<const ImageFiles> files_;
+  mutable std::vector<std::uint64_t> digests_;
+};
+
+}  // namespace
+
+SourcePointer image_source(ImageFiles files) {
+  return std::make_shared<ImageSource>(std::move(files));
+}
+
+}  // namespace halay::readers

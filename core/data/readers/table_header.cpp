@@ -1,0 +1,180 @@
+#include "core/data/readers/table_header.h"
+
+#include <spdlog/fmt/ranges.h>
+
+#include <algorithm>
+#include <set>
+
+#include "core/base/text.h"
+#include "core/data/unicode.h"
+
+namespace halay::readers {
+namespace {
+
+constexpr int kRowsToSearch = 100;
+
+/// Column names match whatever their case, accents and spaces.
+std::string key_of(std::string_view name) {
+  std::string key = folded(name);
+  std::erase_if(key, [](char letter) {
+    return letter == ' ' || letter == '_' || letter == '\n' || letter == '\r';
+  });
+  return key;
+}
+
+/// The widest early row that has `column`, under any delimiter; what stands above it is a title.
+/// Failing that, the first row of several cells. The next row of the result is that one.
+CsvRows find_header(std::string_view text, const std::optional<std::string>& column) {
+  const std::string key = key_of(column.value_or(""));
+  std::optional<CsvRows> best;
+  std::pair<bool, std::ptrdiff_t> best_score;
+  // Of delimiters that cut as often, a comma is the likeliest to be a decimal mark.
+  for (const char delimiter : {';', '\t', '|', ','}) {
+    CsvRows rows(text, delimiter);
+    bool first = true;
+    try {
+      for (int count = 0; count < kRowsToSearch; ++count) {
+        const CsvRows before = rows.without_cells();
+        if (!rows.next()) break;
+        const std::vector<std::string>& cells = rows.cells();
+        const std::ptrdiff_t width = std::ssize(cells) - std::count(cells.begin(), cells.end(), "");
+        const bool named = column && std::any_of(cells.begin(), cells.end(), [&](const auto& cell) {
+                             return key_of(cell) == key;
+                           });
+        const std::pair score(named, width);
+        const bool is_comma = delimiter == ',' && best && best->delimiter() != ',';
+        const bool keeps_decimal_commas = is_comma && !column && best_score.second > 1;
+        const bool wins = score > best_score || (is_comma && score == best_score);
+        if ((named || first) && wins && !keeps_decimal_commas) {
+          best = before;
+          best_score = score;
+        }
+        first = first && width < 2;
+      }
+    } catch (const TooManyCells&) {
+      if (!best_score.first) throw;
+    } catch (const InputError&) {  // Another delimiter's quotes, or a mistake that reading names.
+    }
+  }
+  if (!best) throw InputError("has no header row");
+  return *best;
+}
+
+/// As pandas names the columns of an array, perhaps after an unnamed index.
+bool counts_from_zero(const std::vector<std::string>& names) {
+  const std::size_t first = names[0].empty() ? 1 : 0;
+  for (std::size_t column = first; column < names.size(); ++column) {
+    if (names[column] != std::to_string(column - first)) return false;
+  }
+  return true;
+}
+
+}  // namespace
+
+TableHeader::TableHeader(std::string_view text, const Request& request) : rows(text, ',') {
+  const DataOptions& options = request.options;
+  const std::optional<Schema>& earlier = request.earlier();
+  label = options.known && !options.known->label.empty() ? options.known->label : options.label;
+  follows_weights = earlier && !earlier->columns.empty();
+  is_headerless = options.no_header || (options.known && options.known->headerless_columns > 0);
+  find_names(text, request);
+  choose_columns(request);
+}
+
+void TableHeader::find_names(std::string_view text, const Request& request) {
+  const std::optional<Schema>& known = request.options.known;
+  const std::string& sought = known && follows_weights ? known->columns[0] : label;
+  // Any row of data may hold a number, so a number does not show where the header is.
+  const std::optional<double> number =
+      request.continues_format_1() ? std::nullopt : number_in_name(sought);
+  rows = find_header(text, is_headerless || number ? std::nullopt : std::optional(sought));
+  CsvRows first = rows;
+  first.next();
+  names = first.cells();
+  const std::int64_t width = std::ssize(names);
+  if (is_headerless) {
+    const bool lacks_label = !request.labels && known && width == known->headerless_columns - 1;
+    if (known && known->headerless_columns > 0 && !lacks_label &&
+        width != known->headerless_columns) {
+      throw InputError(fmt::format("has {}, but the table for training had {} and no header",
+                                   counted(width, "column"), known->headerless_columns));
+    }
+    for (std::int64_t column = 0, place = 0; column < width; ++column, ++place) {
+      if (lacks_label && std::to_string(place) == label) ++place;
+      names[column] = std::to_string(place);
+    }
+    return;
+  }
+  if (number && !known && *number < static_cast<double>(width) && !counts_from_zero(names)) {
+    throw InputError(
+        fmt::format("line {} may be a header or a row of data, as --label {} is a column's number; "
+                    "give --no-header if it is data, or else name the column",
+                    first.line(), label));
+  }
+  rows = first;
+}
+
+void TableHeader::choose_columns(const Request& request) {
+  std::map<std::string, std::size_t> left;
+  std::optional<std::size_t> repeated;
+  for (std::size_t column = 0; column < names.size(); ++column) {
+    if (!names[column].empty() && !left.emplace(key_of(names[column]), column).second)
+      repeated = column;
+  }
+  const auto take = [&](const std::string& name, std::string_view hint) {
+    if (const auto node = left.extract(key_of(name))) return node.mapped();
+    std::vector<std::string> found(names.size());
+    std::transform(names.begin(), names.end(), found.begin(), quoted_start);
+    const bool is_sure = is_headerless || (names.size() > 1 && rows.line() == 1);
+    throw InputError(fmt::format(
+        "has no column {}{}; {} {}{}{}", quoted_start(name), hint,
+        is_headerless ? "its columns are" : fmt::format("line {} has", rows.line()),
+        abridged(found, 8),
+        is_sure ? "" : fmt::format("; the header must be among the first {} rows", kRowsToSearch),
+        !is_headerless && parse_number(names[0], '.') ? "; if that is data, give --no-header"
+                                                      : ""));
+  };
+  if (request.labels) label_column = take(label, " (--label names the target)");
+  left.erase(key_of(label));
+  if (repeated) {
+    throw InputError(fmt::format("line {}: two columns are named {}", rows.line(),
+                                 quoted_start(names[*repeated])));
+  }
+  const DataOptions& options = request.options;
+  for (std::span drops(options.drop_columns);
+       !drops.empty() && !(options.known && follows_weights);) {
+    // The flag's commas also cut a name that has some.
+    std::size_t parts = drops.size();
+    const auto name = [&] { return fmt::to_string(fmt::join(drops.first(parts), ",")); };
+    while (parts > 1 && !left.contains(key_of(name()))) --parts;
+    take(name(), " to drop");
+    drops = drops.subspan(parts);
+  }
+  if (follows_weights) {
+    for (const std::string& name : request.earlier()->columns)
+      names[inputs.emplace_back(take(name, ", which the model takes"))] = name;
+    for (const auto& entry : left) unused.push_back(names[entry.second]);
+    return;
+  }
+  for (const auto& entry : left) inputs.push_back(entry.second);
+  std::sort(inputs.begin(), inputs.end());
+  if (inputs.empty()) throw InputError("has no column beside its label");
+}
+
+bool is_named_like_index(const std::string& name) {
+  static const std::set<std::string> keys{"#",        "id",       "idx",   "index",  "level0",
+                                          "no",       "nr",       "row",   "rowid",  "rowindex",
+                                          "rowname",  "rownames", "rowno", "rownum", "rownumber",
+                                          "serialno", "slno",     "sno"};
+  std::string key = key_of(name);
+  std::erase(key, '.');
+  // "PassengerId" and "sample_id", but not "acid" or "LIPID".
+  const std::string lower = lower_case(name);
+  const char before = name.size() > 2 ? name[name.size() - 3] : 'A';
+  const bool ends_in_id =
+      lower.ends_with("id") && (before == '_' || before == ' ' || before == '-' || before == '.' ||
+                                (before >= 'a' && name[name.size() - 2] == 'I'));
+  return keys.contains(key) || key.starts_with("unnamed:") || ends_in_id;
+}
+
+}  // namespace halay::readers

@@ -1,0 +1,107 @@
+#include "core/data/split_reading.h"
+
+#include "core/base/checksum.h"
+#include "core/base/files.h"
+#include "core/base/log.h"
+#include "core/base/text.h"
+#include "core/data/readers/table_source.h"
+#include "core/data/readers/text.h"
+
+namespace halay {
+namespace {
+
+class Labelled final : public DatasetAdapter {
+ public:
+  Labelled(DatasetPointer samples, std::vector<double> labels, std::int64_t classes)
+      : DatasetAdapter(std::move(samples)), labels_(std::move(labels)), classes_(classes) {}
+
+  std::int64_t classes() const override { return classes_; }
+
+  double read(std::int64_t index, std::span<float> sample) const override {
+    DatasetAdapter::read(index, sample);
+    return label_of(index);
+  }
+
+  double label_of(std::int64_t index) const override {
+    return labels_.empty() ? 0 : labels_[index];
+  }
+
+  std::string fingerprint() const override {
+    const std::string samples = DatasetAdapter::fingerprint();
+    Checksum content;
+    content.add(std::as_bytes(std::span(samples))).add(std::as_bytes(std::span(labels_)));
+    return fmt::format("{} of {} with checksum {}", counted(size(), "sample"),
+                       shape_text(sample_shape()), content.text());
+  }
+
+ private:
+  std::vector<double> labels_;
+  std::int64_t classes_;
+};
+
+}  // namespace
+
+readers::RawData read_together(const Path& path, const readers::Request& request,
+                               const Workers& workers) {
+  readers::RawData data;
+  workers.together([&] { data = readers::read_any(path, request); });
+  data.schema.format = request.format();
+  for (const auto& [name, split] : {std::pair("the training data", &data.train),
+                                    {"the validation data", &data.validation},
+                                    {"the test data", &data.test}}) {
+    if (workers.group == nullptr || workers.group->size() == 1) break;
+    std::string content = "none";
+    if (*split) {
+      const readers::Source& samples = *(*split)->samples;
+      content = samples.fingerprint();
+      Checksum all;
+      all.add(std::as_bytes(std::span(content)))
+          .add(std::as_bytes(std::span((*split)->labels.values)));
+      content = fmt::format("{} with checksum {}", counted(samples.size(), "sample"), all.text());
+    }
+    workers.agree_on(request.train ? name : "the test data", content);
+  }
+  return data;
+}
+
+void fit_inputs(const readers::RawSplit& split, const Rows& rows, const DataOptions& options,
+                const Workers& workers, Schema& schema) {
+  if (options.initial && options.pixel_max == 0) schema.pixels = options.initial->pixels;
+  split.samples->fit(rows, options, workers, schema);
+  if (options.input == InputKind::kImages && schema.sample.size() != 3) {
+    reject_file(split.source, fmt::format("its samples are {}, but the model takes images",
+                                          shape_text(schema.sample)));
+  }
+  if (options.normalize && schema.sample.size() == 3)
+    schema.normalization = Normalization::imagenet(schema.sample[2]);
+}
+
+void fit_target(const Labels& labels, const Rows& rows, const DataOptions& options,
+                Schema& schema) {
+  if (!options.prepare || schema.columns.empty() || labels.values.empty()) return;
+  const std::optional<Schema>& initial = options.initial;
+  const bool is_same_target = initial && initial->classes == 0 && initial->label == schema.label;
+  schema.target = is_same_target ? initial->target : readers::scale_of(labels.values, rows).value();
+}
+
+DatasetPointer read_split(const readers::RawSplit& split, const Schema& schema) {
+  DatasetPointer samples = split.samples->read_as(schema);
+  if (samples->sample_shape() != schema.sample) {
+    reject_file(split.source,
+                fmt::format("its samples are {}, but those for training are {}",
+                            shape_text(samples->sample_shape()), shape_text(schema.sample)));
+  }
+  const readers::TextSource* text = readers::as_text(*split.samples);
+  std::vector<double> labels =
+      text != nullptr ? text->labels(schema) : targets_of(split.labels, schema);
+  return normalized(
+      std::make_shared<Labelled>(std::move(samples), std::move(labels), schema.classes),
+      schema.normalization);
+}
+
+void log_remarks(const readers::RawSplit& split, const Schema& schema) {
+  for (const std::string& remark : split.samples->remarks(schema))
+    log::info(fmt::format("{}: {}", split.source.string(), remark));
+}
+
+}  // namespace halay

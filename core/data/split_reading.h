@@ -1,0 +1,24 @@
+#pragma once
+
+#include "core/data/readers/readers.h"
+
+// The steps that opening data for training and for trained weights have in common.
+namespace halay {
+
+/// Reads the files, and refuses ranks whose files differ. Collective.
+readers::RawData read_together(const Path& path, const readers::Request& request,
+                               const Workers& workers);
+
+/// Decides from `rows` of `split` how inputs are read. Collective.
+void fit_inputs(const readers::RawSplit& split, const Rows& rows, const DataOptions& options,
+                const Workers& workers, Schema& schema);
+
+/// Standardises a regression's target by `rows`, if the table's inputs are.
+void fit_target(const Labels& labels, const Rows& rows, const DataOptions& options, Schema& schema);
+
+/// All of `split`, with its labels if it has any.
+DatasetPointer read_split(const readers::RawSplit& split, const Schema& schema);
+
+void log_remarks(const readers::RawSplit& split, const Schema& schema);
+
+}  // namespace halay

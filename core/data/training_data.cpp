@@ -1,0 +1,182 @@
+#include "core/data/training_data.h"
+
+#include "core/base/checksum.h"
+#include "core/base/files.h"
+#include "core/base/log.h"
+#include "core/base/text.h"
+#include "core/data/split_reading.h"
+#include "halay/base/errors.h"
+
+namespace halay {
+
+using readers::RawData;
+using readers::RawSplit;
+
+TrainingData::TrainingData(const Path& path, DataOptions options, const Workers& workers)
+    : options_(std::move(options)), raw_(read_together(path, {options_}, workers)) {
+  Schema& schema = splits_.schema;
+  schema = options_.known.value_or(raw_.schema);
+  workers.together([&] {
+    if (!raw_.train) reject_file(path, "holds a test split, but no training split");
+  });
+  if (schema.format > 1) digests_ = raw_.train->samples->digests(workers);
+  // All ranks have the same data from here on, so they fail alike, and meet in the same exchanges.
+  workers.together([&] {
+    try {
+      choose_rows();
+      if (!options_.known) fit_inputs(*raw_.train, rows_.train, options_, workers, schema);
+      read_other_files(workers);
+      if (!options_.known) fit_labels();
+      make_splits();
+    } catch (const std::bad_alloc&) {
+      reject_too_large(path);
+    }
+  });
+}
+
+double TrainingData::share_to_hold_out() const {
+  const bool has_test = raw_.test || options_.test_data;
+  const double format_1_share = has_test || raw_.validation ? 0 : 0.1;
+  if (options_.known || splits_.schema.format == 1) {
+    const double share =
+        splits_.schema.format == 1 ? format_1_share : options_.known->hold_out.share;
+    if (options_.validation_share.value_or(share) == share) return share;
+    throw InputError(
+        fmt::format("--validation {} would change what --out is trained on, as it began with {}; "
+                    "drop the flag, "
+                    "or choose another --out",
+                    *options_.validation_share, share));
+  }
+  if (options_.validation_share) return *options_.validation_share;
+  if (raw_.validation || options_.validation_data) return 0;
+  return !has_test || options_.needs_validation ? 0.1 : 0;
+}
+
+std::span<const double> TrainingData::classes_of_rows() const {
+  return options_.regression ? std::span<const double>() : raw_.train->labels.values;
+}
+
+void TrainingData::choose_rows() {
+  Schema& schema = splits_.schema;
+  if (options_.known) {
+    options_.regression = schema.classes == 0;
+  } else if (options_.quantities == DataOptions::Quantities::kRegress && options_.classes == 0) {
+    options_.regression = schema.classes == 0 && look_like_quantities(raw_.train->labels);
+  }
+  const std::int64_t size = raw_.train->samples->size();
+  share_ = share_to_hold_out();
+  rows_.train = all_rows(size);
+  if (share_ == 0 || schema.format == 1) return;
+  HoldOut& rule = schema.hold_out;
+  if (options_.initial && !options_.known) rule = options_.initial->hold_out;
+  rule.share = share_;
+  rule.source = identity_of(digests_);
+  rows_ =
+      text() != nullptr ? hold_out_end(size, share_) : hold_out(digests_, classes_of_rows(), rule);
+}
+
+void TrainingData::read_other_files(const Workers& workers) {
+  DataOptions alike = options_;
+  alike.known = splits_.schema;
+  const auto read = [&](const Path& path, bool prefers_test) {
+    RawData other = read_together(path, {.options = alike, .train = false}, workers);
+    if (other.test && (prefers_test || !other.validation)) return std::move(*other.test);
+    return std::move(other.validation ? *other.validation : other.train.value());
+  };
+  if (options_.test_data) raw_.test = read(*options_.test_data, true);
+  // Format 1 has one split beside the training split.
+  if (splits_.schema.format == 1 && raw_.test) raw_.validation.reset();
+  if (options_.validation_share || share_ > 0) raw_.validation.reset();
+  if (options_.validation_data) raw_.validation = read(*options_.validation_data, false);
+  for (const std::optional<RawSplit>* split : {&raw_.validation, &raw_.test}) {
+    // So that their fingerprints cover the content.
+    if (*split && splits_.schema.format > 1) (*split)->samples->digests(workers);
+  }
+}
+
+void TrainingData::fit_labels() {
+  if (options_.regression)
+    return fit_target(raw_.train->labels, rows_.train, options_, splits_.schema);
+  std::vector<const Labels*> others;
+  if (raw_.validation) others.push_back(&raw_.validation->labels);
+  if (raw_.test) others.push_back(&raw_.test->labels);
+  find_classes(raw_.train->labels, others, options_, splits_.schema);
+}
+
+void TrainingData::make_splits() {
+  const auto read = [&](const std::optional<RawSplit>& split) {
+    if (!split) return DatasetPointer();
+    DatasetPointer samples = read_split(*split, splits_.schema);
+    log_remarks(*split, splits_.schema);
+    return samples;
+  };
+  all_ = read(raw_.train);
+  splits_.train = subset(all_, rows_.train);
+  if (!rows_.validation.empty()) splits_.validation = subset(all_, rows_.validation);
+  if (splits_.schema.format == 1 && share_ > 0 && all_->size() > 1) {
+    const DataSplits parts = hold_out_by_place(all_, text() == nullptr);
+    splits_.train = parts.train;
+    splits_.validation = parts.test;
+  }
+  splits_.held_out = splits_.validation && !raw_.validation;
+  if (raw_.validation) splits_.validation = read(raw_.validation);
+  splits_.test = read(raw_.test);
+  if (splits_.test && splits_.validation &&
+      splits_.test->fingerprint() == splits_.validation->fingerprint()) {
+    log::info("the test split is the validation split, so it gives no test score");
+    splits_.test = nullptr;
+  }
+}
+
+bool TrainingData::has_chosen_validation() const {
+  return splits_.schema.format > 1 && splits_.validation &&
+         (raw_.validation || options_.validation_share);
+}
+
+std::string TrainingData::identity() const {
+  if (splits_.schema.format == 1) return splits_.train->fingerprint();
+  return identity_of(digests_);
+}
+
+std::string TrainingData::labels_identity() const {
+  return Checksum().add(std::as_bytes(std::span(raw_.train->labels.values))).text();
+}
+
+TrainingData::Fold TrainingData::whole() const {
+  Fold fold{splits_};
+  const RawSplit& source = raw_.validation ? *raw_.validation : *raw_.train;
+  if (const readers::TextSource* words = readers::as_text(*source.samples)) {
+    fold.unknown_word_loss = words->unknown_word_loss(
+        raw_.validation ? all_rows(words->size()) : rows_.validation, splits_.schema);
+  }
+  return fold;
+}
+
+TrainingData::Fold TrainingData::fold(std::int64_t folds, std::int64_t fold) const {
+  Schema schema = splits_.schema;
+  if (schema.format == 1) {
+    const DataSplits parts = text() != nullptr
+                                 ? contiguous_fold(splits_.train, folds, fold, schema.sample[0])
+                                 : stratified_fold(splits_.train, folds, fold);
+    return {{.train = parts.train, .schema = schema, .validation = parts.test}};
+  }
+  const RowSplit rows =
+      text() != nullptr ? text()->fold(1 - share_, folds, fold)
+                        : fold_by_content(rows_.train, digests_, classes_of_rows(), folds, fold);
+  if (rows.train.empty() || rows.validation.empty()) {
+    throw InputError(fmt::format("{} are too few to train on and to validate with, in {} parts",
+                                 counted(splits_.train->size(), "sample"), folds));
+  }
+  DatasetPointer all = all_;
+  if (text() != nullptr || !schema.encodings.empty()) {
+    fit_inputs(*raw_.train, rows.train, options_, {}, schema);
+    if (options_.regression) fit_target(raw_.train->labels, rows.train, options_, schema);
+    all = read_split(*raw_.train, schema);
+  }
+  return {{.train = subset(all, rows.train),
+           .schema = schema,
+           .validation = subset(all, rows.validation)},
+          text() != nullptr ? text()->unknown_word_loss(rows.validation, schema) : 0};
+}
+
+}  // namespace halay

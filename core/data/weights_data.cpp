@@ -1,0 +1,88 @@
+#include "core/data/weights_data.h"
+
+#include "core/base/files.h"
+#include "core/data/readers/text.h"
+#include "core/data/split_reading.h"
+
+namespace halay {
+namespace {
+
+using readers::RawData;
+using readers::RawSplit;
+
+/// For weights that do not say how their data was read. They tell only their count of outputs.
+Schema schema_from(const RawData& data, const DataOptions& options, bool labels,
+                   const Workers& workers) {
+  const RawSplit& first = data.first();
+  const Rows rows = all_rows(first.samples->size());
+  Schema schema = data.schema;
+  fit_inputs(first, rows, options, workers, schema);
+  if (readers::as_text(*first.samples) != nullptr) return schema;
+  if (options.regression) {
+    fit_target(first.labels, rows, options, schema);
+    return schema;
+  }
+  // Names say what the outputs are called only if there is one for each.
+  const std::int64_t names = std::ssize(first.labels.names);
+  if (names == options.classes ? names > 0 : labels && (names > options.classes || names == 0))
+    find_classes(first.labels, {}, options, schema);
+  if (options.classes > 0 && schema.classes != options.classes) {
+    schema.class_names.clear();
+    schema.classes = options.classes;
+  }
+  return schema;
+}
+
+/// The run's validation split, if `all` is the data that it was cut from. Otherwise null.
+DatasetPointer held_out_of(const DatasetPointer& all, const RawSplit& split, const Schema& schema,
+                           const std::vector<std::uint64_t>& digests,
+                           const std::string& format_1_training) {
+  const bool is_text = readers::as_text(*split.samples) != nullptr;
+  if (schema.format == 1) {
+    if (all->size() < 2) return nullptr;
+    const DataSplits parts = hold_out_by_place(all, !is_text);
+    return parts.train->fingerprint() == format_1_training ? parts.test : nullptr;
+  }
+  HoldOut rule = schema.hold_out;
+  if (rule.share == 0 || identity_of(digests) != rule.source) return nullptr;
+  const std::span<const double> classes(split.labels.values);
+  const RowSplit rows =
+      is_text ? hold_out_end(all->size(), rule.share)
+              : hold_out(digests, classes.first(schema.classes > 0 ? classes.size() : 0), rule);
+  return rows.validation.empty() ? nullptr : subset(all, rows.validation);
+}
+
+}  // namespace
+
+DataSplits open_for_weights(const Path& path, const DataOptions& options, bool labels,
+                            const Workers& workers, const std::string& format_1_training) {
+  // A prepared table's scales come from its training split.
+  const bool needs_train = !options.known && options.prepare;
+  RawData data = read_together(path, {options, needs_train, labels}, workers);
+  RawSplit& split = data.test         ? *data.test
+                    : data.validation ? *data.validation
+                                      : data.train.value();
+  const bool may_hold_out = labels && !data.test && !data.validation && options.known;
+  std::vector<std::uint64_t> digests;
+  if (may_hold_out && options.known->hold_out.share > 0) digests = split.samples->digests(workers);
+  DataSplits splits;
+  workers.together([&] {
+    try {
+      splits.schema = options.known ? *options.known : schema_from(data, options, labels, workers);
+      if (!labels) split.labels = {};
+      splits.test = read_split(split, splits.schema);
+      log_remarks(split, splits.schema);
+      if (may_hold_out)
+        splits.validation =
+            held_out_of(splits.test, split, splits.schema, digests, format_1_training);
+    } catch (const std::bad_alloc&) {
+      reject_too_large(path);
+    }
+  });
+  splits.held_out = splits.validation != nullptr;
+  if (splits.held_out) splits.test = splits.validation;
+  if (!data.test && data.validation) splits.validation = splits.test;
+  return splits;
+}
+
+}  // namespace halay
