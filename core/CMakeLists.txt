@@ -63,6 +63,7 @@ halay_library(halay_core core
   data/readers/arrays.cpp
   data/readers/cifar.cpp
   data/readers/csv.cpp
+  data/readers/decimal_mark.cpp
   data/readers/idx.cpp
   data/readers/idx_folder.cpp
   data/readers/image_codec.cpp
@@ -77,6 +78,7 @@ halay_library(halay_core core
   data/readers/readers.cpp
   data/readers/table.cpp
   data/readers/table_header.cpp
+  data/readers/table_labels.cpp
   data/readers/table_source.cpp
   data/readers/text.cpp
   data/safetensors_read.cpp

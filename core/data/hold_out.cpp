@@ -75,13 +75,27 @@ class Sides {
     }
   }
 
-  /// Takes a sample from a class that has none held out.
+  /// Takes a sample from a class that has none held out. If it can spare none, they all stay in
+  /// training when it grows.
   void take_one(const Keys& of_class) {
     if (count_held(of_class) > 0) return;
     const auto key = std::find_if(of_class.begin(), of_class.end(), [&](std::uint64_t each) {
       return !never_.contains(each) && copies_of(each, of_class) <= spare(of_class);
     });
-    if (key != of_class.end()) always_.insert(*key);
+    if (key != of_class.end()) {
+      always_.insert(*key);
+    } else {
+      never_.insert(of_class.begin(), of_class.end());
+    }
+  }
+
+  /// As a small class grows, `leave_enough` may have to give samples back, but then not these.
+  void keep_held(const Keys& of_class) {
+    constexpr std::size_t kSmallClass = 20;
+    if (of_class.size() > kSmallClass) return;
+    for (const std::uint64_t key : of_class) {
+      if (is_held(key)) always_.insert(key);
+    }
   }
 
   void save(HoldOut& rule) const {
@@ -134,6 +148,7 @@ RowSplit hold_out(std::span<const std::uint64_t> digests, std::span<const double
   Sides sides(rule);
   for (const auto& entry : by_class) sides.leave_enough(entry.second);
   for (const auto& entry : by_class) sides.take_one(entry.second);
+  for (const auto& entry : by_class) sides.keep_held(entry.second);
   sides.save(rule);
   RowSplit split;
   for (std::int64_t row = 0; row < std::ssize(keys); ++row)

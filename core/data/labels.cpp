@@ -14,6 +14,7 @@ namespace halay {
 namespace {
 
 constexpr std::int64_t kMostClasses = 1 << 20;
+constexpr std::size_t kFewValues = 20;
 
 [[noreturn]] void reject_label(const Labels& labels, std::size_t index, std::string_view cause) {
   const double value = labels.values[index];
@@ -56,6 +57,15 @@ bool are_class_numbers(const Uses& uses) {
   return std::all_of(uses.begin(), uses.end(), [](const auto& use) {
     return use.first >= 0 && use.first < kMostClasses && use.first == std::floor(use.first);
   });
+}
+
+bool look_like_quantities(const Uses& uses) {
+  const auto is_fraction = [](const auto& use) { return use.first != std::floor(use.first); };
+  if (std::any_of(uses.begin(), uses.end(), is_fraction)) return true;
+  // Many classes are numbered from 0 or 1, with few gaps.
+  const bool are_numbered = are_class_numbers(uses) && uses.begin()->first <= 1 &&
+                            3 * static_cast<double>(uses.size()) >= 2 * uses.rbegin()->first;
+  return uses.size() > kFewValues && !are_numbered;
 }
 
 /// A small sample may miss some of the weights' classes, but data with far fewer is another task.
@@ -121,7 +131,7 @@ void find_numeric_classes(const Splits& splits, const DataOptions& options, Sche
   } else if (!by_value) {
     schema.classes = count_numbered_classes(splits, uses, options.likely_classes);
   } else {
-    if (!is_meant && look_like_quantities(*splits[0])) {
+    if (!is_meant && look_like_quantities(uses)) {
       reject_file(splits[0]->source,
                   fmt::format("its labels take {} values from {:g} to {:g}, which looks like a "
                               "regression; use --model mlp, or set loss = \"mse\" in a model file, "
@@ -194,16 +204,16 @@ Schema with_names_of(const Labels& labels, Schema schema) {
 
 }  // namespace
 
-bool look_like_quantities(const Labels& labels) {
-  constexpr std::size_t kFewValues = 20;
+bool are_quantities(const Labels& labels) {
   if (!labels.names.empty() || labels.values.empty()) return false;
   const Uses uses = uses_in({&labels});
-  const auto is_fraction = [](const auto& use) { return use.first != std::floor(use.first); };
-  if (std::any_of(uses.begin(), uses.end(), is_fraction)) return true;
-  // Many classes are numbered from 0 or 1, with few gaps.
-  const bool are_numbered = are_class_numbers(uses) && uses.begin()->first <= 1 &&
-                            3 * static_cast<double>(uses.size()) >= 2 * uses.rbegin()->first;
-  return uses.size() > kFewValues && !are_numbered;
+  if (look_like_quantities(uses)) return true;
+  if (uses.size() <= kFewValues) return false;
+  reject_file(
+      labels.source,
+      fmt::format("its labels from {:g} to {:g} may be classes or counts; give --target classes or "
+                  "--target number",
+                  uses.begin()->first, uses.rbegin()->first));
 }
 
 void find_classes(const Labels& train, const std::vector<const Labels*>& others,
@@ -230,6 +240,8 @@ void find_classes(const Labels& train, const std::vector<const Labels*>& others,
 }
 
 std::optional<double> number_in_name(const std::string& name) {
+  if (const std::string word = lower_case(name); word == "true" || word == "false")
+    return word == "true" ? 1 : 0;
   double number = 0;
   const char* end = name.data() + name.size();
   const auto [stop, error] = std::from_chars(name.data(), end, number, std::chars_format::fixed);

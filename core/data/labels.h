@@ -17,8 +17,9 @@ struct Labels {
   std::function<std::string(std::size_t)> place;
 };
 
-/// Whether the labels are numbers on a scale, such as prices, and not numbers of classes.
-bool look_like_quantities(const Labels& labels);
+/// Whether the labels are numbers on a scale, such as prices, and not numbers of classes. Throws
+/// InputError if they could be either.
+bool are_quantities(const Labels& labels);
 
 /// Settles `schema`'s classes, unless it has them, from the labels of the training split, and for
 /// numbers also from those of `others`. The schema must have its sample's shape.

@@ -61,15 +61,19 @@ std::string describe_pixels(const Schema& schema) {
 
 std::string describe_columns(const Schema& schema) {
   if (schema.encodings.empty())
-    return counted(std::ssize(schema.columns), "column") + " used as they are";
-  std::vector<std::string> of_words;
+    return "used as they are: " + abridged(schema.columns, kMostLoggedNames);
+  std::vector<std::string> numbers;
+  std::vector<std::string> words;
   for (std::size_t column = 0; column < schema.columns.size(); ++column) {
-    if (const std::int64_t words = std::ssize(schema.encodings[column].words); words > 0)
-      of_words.push_back(fmt::format("{} ({})", schema.columns[column], counted(words, "word")));
+    const std::int64_t count = std::ssize(schema.encodings[column].words);
+    if (count == 0) numbers.push_back(schema.columns[column]);
+    if (count > 0)
+      words.push_back(fmt::format("{} ({})", schema.columns[column], counted(count, "word")));
   }
-  return fmt::format("{} of numbers standardised{}{}",
-                     counted(std::ssize(schema.columns) - std::ssize(of_words), "column"),
-                     of_words.empty() ? "" : "; one-hot: ", abridged(of_words, kMostLoggedNames));
+  std::string text = numbers.empty() ? "" : "standardised: " + abridged(numbers, kMostLoggedNames);
+  if (!words.empty())
+    text += (text.empty() ? "one-hot: " : "; one-hot: ") + abridged(words, kMostLoggedNames);
+  return text;
 }
 
 }  // namespace
@@ -86,7 +90,7 @@ std::string Schema::class_name(std::int64_t index) const {
 std::vector<std::string> Schema::summary() const {
   std::vector<std::string> lines;
   if (sample.size() == 3) lines.push_back(describe_pixels(*this));
-  if (sample.size() == 1 && !columns.empty()) lines.push_back("inputs: " + describe_columns(*this));
+  if (sample.size() == 1 && !columns.empty()) lines.push_back("columns " + describe_columns(*this));
   if (classes > 0) {
     lines.push_back(fmt::format("{} classes: {}", classes,
                                 class_names.empty() ? fmt::format("0 to {}", classes - 1)

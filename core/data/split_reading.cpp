@@ -81,7 +81,7 @@ void fit_target(const Labels& labels, const Rows& rows, const DataOptions& optio
   if (!options.prepare || schema.columns.empty() || labels.values.empty()) return;
   const std::optional<Schema>& initial = options.initial;
   const bool is_same_target = initial && initial->classes == 0 && initial->label == schema.label;
-  schema.target = is_same_target ? initial->target : readers::scale_of(labels.values, rows).value();
+  schema.target = is_same_target ? initial->target : readers::scale_of(labels.values, rows);
 }
 
 DatasetPointer read_split(const readers::RawSplit& split, const Schema& schema) {

@@ -12,14 +12,29 @@ namespace halay {
 using readers::RawData;
 using readers::RawSplit;
 
-TrainingData::TrainingData(const Path& path, DataOptions options, const Workers& workers)
+namespace {
+
+std::string checksum_of(const Labels& labels) {
+  Checksum all;
+  for (const std::string& name : labels.names) all.add(std::as_bytes(std::span(name)));
+  return all.add(std::as_bytes(std::span(labels.values))).text();
+}
+
+}  // namespace
+
+TrainingData::TrainingData(const Path& path, DataOptions options, const Workers& workers,
+                           const TrainingData* same_splits)
     : options_(std::move(options)), raw_(read_together(path, {options_}, workers)) {
   Schema& schema = splits_.schema;
   schema = options_.known.value_or(raw_.schema);
   workers.together([&] {
     if (!raw_.train) reject_file(path, "holds a test split, but no training split");
   });
-  if (schema.format > 1) digests_ = raw_.train->samples->digests(workers);
+  if (same_splits != nullptr && std::ssize(same_splits->digests_) == raw_.train->samples->size()) {
+    digests_ = same_splits->digests_;
+  } else if (schema.format > 1) {
+    digests_ = raw_.train->samples->digests(workers);
+  }
   // All ranks have the same data from here on, so they fail alike, and meet in the same exchanges.
   workers.together([&] {
     try {
@@ -42,9 +57,8 @@ double TrainingData::share_to_hold_out() const {
         splits_.schema.format == 1 ? format_1_share : options_.known->hold_out.share;
     if (options_.validation_share.value_or(share) == share) return share;
     throw InputError(
-        fmt::format("--validation {} would change what --out is trained on, as it began with {}; "
-                    "drop the flag, "
-                    "or choose another --out",
+        fmt::format("--validation {} would change this run, which began with {}; drop the flag, or "
+                    "choose another --out",
                     *options_.validation_share, share));
   }
   if (options_.validation_share) return *options_.validation_share;
@@ -61,7 +75,11 @@ void TrainingData::choose_rows() {
   if (options_.known) {
     options_.regression = schema.classes == 0;
   } else if (options_.quantities == DataOptions::Quantities::kRegress && options_.classes == 0) {
-    options_.regression = schema.classes == 0 && look_like_quantities(raw_.train->labels);
+    const std::optional<Schema>& initial = options_.initial;
+    const Labels& labels = raw_.train->labels;
+    const bool is_same_task = initial && initial->label == schema.label && labels.names.empty();
+    options_.regression =
+        schema.classes == 0 && (is_same_task ? initial->classes == 0 : are_quantities(labels));
   }
   const std::int64_t size = raw_.train->samples->size();
   share_ = share_to_hold_out();
@@ -78,6 +96,8 @@ void TrainingData::choose_rows() {
 void TrainingData::read_other_files(const Workers& workers) {
   DataOptions alike = options_;
   alike.known = splits_.schema;
+  // Classes are numbered later, but other tables must know now whether they are words.
+  if (!options_.known && text() == nullptr) alike.known->class_names = raw_.train->labels.names;
   const auto read = [&](const Path& path, bool prefers_test) {
     RawData other = read_together(path, {.options = alike, .train = false}, workers);
     if (other.test && (prefers_test || !other.validation)) return std::move(*other.test);
@@ -135,11 +155,13 @@ bool TrainingData::has_chosen_validation() const {
 
 std::string TrainingData::identity() const {
   if (splits_.schema.format == 1) return splits_.train->fingerprint();
-  return identity_of(digests_);
+  return fmt::format("{} and labels {}", identity_of(digests_), checksum_of(raw_.train->labels));
 }
 
-std::string TrainingData::labels_identity() const {
-  return Checksum().add(std::as_bytes(std::span(raw_.train->labels.values))).text();
+std::string TrainingData::validation_identity() const {
+  if (!raw_.validation) return "part of the training data";
+  return fmt::format("{} with labels {}", raw_.validation->samples->fingerprint(),
+                     checksum_of(raw_.validation->labels));
 }
 
 TrainingData::Fold TrainingData::whole() const {

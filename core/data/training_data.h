@@ -16,7 +16,10 @@ class TrainingData {
     double unknown_word_loss = 0;
   };
 
-  TrainingData(const Path& path, DataOptions options, const Workers& workers = {});
+  /// With `same_splits`, which is of the same file, other columns do not move a row to another
+  /// split or fold.
+  TrainingData(const Path& path, DataOptions options, const Workers& workers = {},
+               const TrainingData* same_splits = nullptr);
 
   const DataSplits& splits() const { return splits_; }
   /// Whether the images are known to keep their class in a mirror.
@@ -25,12 +28,8 @@ class TrainingData {
   bool has_chosen_validation() const;
   /// The same however samples are scaled, encoded or cut into windows.
   std::string identity() const;
-  /// The same, and whichever columns are used.
-  std::string labels_identity() const;
-  /// The same for a validation split that was not cut from the training data. Empty for none.
-  std::string validation_identity() const {
-    return raw_.validation ? raw_.validation->samples->fingerprint() : "";
-  }
+  /// The same for the validation split.
+  std::string validation_identity() const;
 
   /// Part `fold` of the training split as `validation`, with all that is fitted taken from the
   /// rest. Not collective.

@@ -103,7 +103,7 @@ void RunFolder::set_best_aside(std::int64_t step) const {
   const Path kept = path_ / fmt::format("best-until-step-{}.safetensors", step);
   if (!present(best_weights_path(path_)) || present(kept)) return;
   std::filesystem::rename(best_weights_path(path_), kept);
-  log::info("the data that chooses has changed, so the earlier best weights are now " +
+  log::info("the validation data or the metric has changed, so the earlier best weights are now " +
             kept.string());
 }
 

@@ -165,8 +165,8 @@ void adapt_head(const Model& model, TensorFile& file, const std::vector<std::int
                     matches.size(), head.name));
   }
   log::info(fmt::format(
-      "the weights have {} outputs and the data needs {}{}: the head, {}, is replaced by a new one",
-      found[0], outputs, found[0] == outputs ? " others" : "", head.name));
+      "the weights have {} and the data needs {}{}: the head, {}, is replaced by a new one",
+      counted(found[0], "output"), outputs, found[0] == outputs ? " others" : "", head.name));
 }
 
 void refuse_to_save_non_finite(const NamedTensors& tensors) {

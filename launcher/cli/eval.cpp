@@ -20,6 +20,8 @@ void run_eval(const std::shared_ptr<Session>& session, const Flags& flags) {
     log::info("the weights were trained on this data, so only what they held out of it is scored");
   } else if (data.validation) {
     log::info("the data has no test split, so its validation split is scored");
+  } else if (data.schema.hold_out.share > 0) {
+    log::info("this is not the data that the weights held a part out of, so all of it is scored");
   }
   const Score score = Evaluator(data.test, model, world).evaluate();
   if (!std::isfinite(score.loss_sum)) throw_on_every_rank(Error("the test loss is not finite"));

@@ -129,6 +129,15 @@ RunSettings RunSettings::resume(const std::string& saved_json, const Flags& give
         "--out");
   }
   settings.adjustable_ = adjustable_in(flags);
+  for (const std::string name : {"validation-data", "test-data"}) {
+    std::error_code ignored;
+    if (flags.has(name) || !saved.contains(name) ||
+        std::filesystem::exists(saved[name].get<std::string>(), ignored) ||
+        (name == "validation-data" && flags.has("validation")))
+      continue;
+    throw InputError(fmt::format("this run's --{} was {}, which is gone; give its new place", name,
+                                 saved[name].get<std::string>()));
+  }
   settings.adjustable_.add_defaults(adjustable_in(flags_from_json(saved, train_flags())),
                                     rival_train_flags());
   return settings;

@@ -82,7 +82,7 @@ class Launch {
   RunRecords begin_records() {
     const std::int64_t step = learner_->optimizer().steps();
     RunRecords records = folder_->begin(plan_.checkpoints, step);
-    if (chooses_by_other_data_ && evaluator_) folder_->set_best_aside(step);
+    if (sets_best_aside_) folder_->set_best_aside(step);
     std::vector<std::string> hosts(world_.size());
     for (int rank = 0; rank < world_.size(); ++rank) hosts[rank] = world_.host_of(rank);
     records.note_launch(step, hosts, job_->device().description(), metric_,
@@ -152,7 +152,9 @@ class Launch {
 
   void refuse_impossible_pairs() const {
     if (count("early-stop", 0) > 0 && flags_.on("no-eval"))
-      throw InputError("--early-stop goes by the evaluations, which --no-eval leaves out");
+      throw InputError(
+          "--early-stop goes by the evaluations, which --no-eval leaves out; drop one, or give "
+          "--early-stop 0");
     if (flags_.get<std::int64_t>("model-parallel") > 1 &&
         settings_.distributed_options().sync.every > 0)
       throw InputError("--model-parallel and --sync-every cannot be combined");
@@ -179,27 +181,30 @@ class Launch {
     });
     plan_.split = data_.validation ? "validation" : "test";
     plan_.checkpoints.keep = count("keep", plan_.checkpoints.keep);
-    // A run of format 1 goes on choosing by the split that it began with.
-    if (data_.validation || (settings_.format() == 1 && data_.test)) {
-      recall_best_score();
-    } else if (count("early-stop", 0) > 0) {
-      throw_on_every_rank(InputError(resuming_ ? "--early-stop needs a validation split, but this "
-                                                 "run has trained on all its data; give "
-                                                 "--validation-data, or choose another --out"
-                                               : "--early-stop needs a validation split, but no "
-                                                 "sample is held out; give --validation-data"));
-    }
+    recall_best_score();
+    if (plan_.best || count("early-stop", 0) == 0) return;
+    throw_on_every_rank(InputError(
+        fmt::format("--early-stop needs a validation split, but {}; give --validation-data{}",
+                    resuming_ ? "this run has trained on all its data" : "no sample is held out",
+                    resuming_ ? ", or start a new run" : "")));
   }
 
-  /// A score on other data is no measure for this.
+  /// A best score on other data, or by another metric, is no measure for this launch.
   void recall_best_score() {
-    constexpr const char* kChoosingDataKey = "halay.test_data";
+    constexpr const char* kValidationKey = "halay.test_data";  // Format 1 has named it.
+    constexpr const char* kMetricKey = "halay.metric";
+    const std::string best = saved_note(BestScore::kMetadataKey);
+    sets_best_aside_ = !best.empty();
+    // A run of format 1 goes on choosing by the split that it began with.
+    if (!data_.validation && (settings_.format() > 1 || !data_.test)) return;
     const std::string fingerprint = watched()->fingerprint();
     require_same(world_, "the " + plan_.split + " data", fingerprint);
-    plan_.checkpoints.notes[kChoosingDataKey] = fingerprint;
-    const std::string best = saved_note(BestScore::kMetadataKey);
-    chooses_by_other_data_ = saved_note(kChoosingDataKey) != fingerprint && !best.empty();
-    plan_.best.emplace(metric_, count("early-stop", 0), chooses_by_other_data_ ? "" : best);
+    plan_.checkpoints.notes = {{kValidationKey, fingerprint}, {kMetricKey, name_of(metric_)}};
+    const std::string metric = saved_note(kMetricKey);
+    if (saved_note(kValidationKey) == fingerprint && (metric.empty() || metric == name_of(metric_)))
+      sets_best_aside_ = false;
+    plan_.best.emplace(metric_, count("early-stop", 0), sets_best_aside_ ? "" : best,
+                       settings_.format());
   }
 
   void cache_splits() const {
@@ -257,7 +262,8 @@ class Launch {
 
   std::optional<EvalReport> finish_complete_run(bool has_run_out) {
     const std::int64_t step = learner_->optimizer().steps();
-    log::info(fmt::format("{} is already at step {}; to go on, raise {}", plan_.run.string(), step,
+    log::info(fmt::format("{} is already at step {}, and stays as it is; to go on, raise {}",
+                          plan_.run.string(), step,
                           has_run_out ? "--early-stop" : "--epochs or --steps"));
     std::optional<EvalReport> report;
     learner_->optimizer().with_common_weights([&] {
@@ -312,7 +318,7 @@ class Launch {
   Metric metric_ = Metric::kLoss;
   bool resuming_ = false;
   bool can_mirror_ = false;
-  bool chooses_by_other_data_ = false;
+  bool sets_best_aside_ = false;
   InitialWeights init_;
   // On rank 0 only.
   std::string init_checksum_;

@@ -1,5 +1,8 @@
 #include "launcher/cli/trained_model.h"
 
+#include <algorithm>
+#include <cmath>
+
 #include "core/base/files.h"
 #include "core/base/log.h"
 #include "core/base/text.h"
@@ -14,7 +17,8 @@ namespace {
 
 /// The other flags for reading describe the model's inputs, which its weights remember.
 bool describes_the_file(const std::string& flag) {
-  return flag == "label" || flag == "no-header" || flag == "encoding" || flag == "decimal-mark";
+  return flag == "label" || flag == "no-header" || flag == "encoding" || flag == "decimal-mark" ||
+         flag == "pixel-max";
 }
 
 }  // namespace
@@ -31,7 +35,7 @@ std::vector<FlagGroup> trained_model_flags(const std::string& title, const std::
   FlagGroup reading = reading_flags();
   for (Flag& flag : reading.flags) {
     if (flag.name == "prepare")
-      flag.help = "auto or none. Default: none, which takes a table as it is.";
+      flag.help = "auto, or none to take a table as it is. Default: none; mlp has no default.";
     (describes_the_file(flag.name) ? main : foreign).flags.push_back(std::move(flag));
   }
   return {main, foreign, job_flags()};
@@ -89,6 +93,11 @@ DataOptions TrainedModel::own_data_options() const {
   Schema& schema = options.known.emplace(notes_.schema.value());
   flags_.read("label", schema.label);
   options.regression = schema.classes == 0;
+  if (options.pixel_max > 0) {
+    schema.pixels.white = options.pixel_max;
+    schema.pixels.whole = options.pixel_max == 1;
+    schema.pixels.deep_white = std::llround(std::clamp<double>(options.pixel_max, 1, UINT16_MAX));
+  }
   const FlagGroup reading = reading_flags();
   for (const Flag& flag : reading.flags) {
     if (flags_.has(flag.name) && !describes_the_file(flag.name))

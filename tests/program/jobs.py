@@ -11,6 +11,7 @@ import rig
 # Dropout, augmentation, Adam, accumulation and a schedule: all that a resume must get right.
 SETTINGS = {"model": "mnist-cnn", "optimizer": "adam", "global_batch": 7, "accumulate": 2}
 SETTINGS |= {"augment": "crop,flip", "lr_schedule": "cosine", "steps": 200, "no_eval": True}
+SETTINGS |= {"warmup_steps": 30}
 ENDLESS = {"steps": 10**6}
 
 

@@ -31,6 +31,7 @@ def with_classes(*splits):
 LAYOUTS = {
     "sets": (with_classes("training_set", "test_set"), "6 training and 6 test"),
     "wrapped": (with_classes("seg_train/seg_train", "seg_test/seg_test"), "6 training and 6 test"),
+    "inner": (with_classes("train_test/train", "train_test/test"), "6 training and 6 test"),
     "three": (with_classes("Train", "Valid", "Test"), "6 training, 6 validation and 6 test"),
     "imagenet": ([*with_classes("train", "val"), "test"], "6 training and 6 validation"),
     "unknown": ([*with_classes("train", "val"), "test/unknown"], "6 training and 6 validation"),
@@ -47,6 +48,7 @@ def test_splits_are_found_under_their_usual_names(name, out, tmp_path):
     assert "2 classes: cat, dog\n" in log
     assert score(out, data)["samples"] == 6
     has_unlabelled_test = name in ("imagenet", "unknown")
+    data = data / "train_test" if name == "inner" else data
     assert len(rig.predictions(out, data, tmp_path / "out.csv")) == (
         3 if has_unlabelled_test else 6
     )
@@ -58,7 +60,7 @@ def test_splits_are_found_under_their_usual_names(name, out, tmp_path):
         ["bus", "car", "train"],
         ["invalid", "valid"],
         ["freight_train", "steam_train"],
-        [f"{name}/{time}" for name in ("bus", "car", "train") for time in ("day", "night")],
+        [f"{name}/{name}{part}" for name in ("bus", "car", "train") for part in "12"],
     ],
 )
 def test_a_class_may_have_a_splits_name(folders, out, tmp_path):
@@ -69,8 +71,15 @@ def test_a_class_may_have_a_splits_name(folders, out, tmp_path):
     assert len(rig.predictions(out, data, tmp_path / "out.csv")) == 3 * len(folders)
 
 
-def test_folders_that_could_be_splits_or_classes_are_refused(tmp_path):
-    data = fill(tmp_path / "data", *with_classes("train", "holdout"))
+def test_loose_images_beside_a_folder_with_a_splits_name_are_predicted(out, tmp_path):
+    linear(fill(tmp_path / "data", "a", "b"), out, steps=1)
+    photos = fill(fill(tmp_path, "photos") / "photos", "test_shots")
+    assert len(rig.predictions(out, photos, tmp_path / "out.csv")) == 6
+
+
+@pytest.mark.parametrize("others", [["holdout"], ["eval", "extra"]])
+def test_folders_that_could_be_splits_or_classes_are_refused(others, tmp_path):
+    data = fill(tmp_path / "data", *with_classes("train", *others))
     assert "'train' may be a split or a class" in probe.refusal(data, tmp_path)
 
 

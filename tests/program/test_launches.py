@@ -222,8 +222,10 @@ def test_rank_0_does_not_go_on_in_another_hosts_folder(has_older_run, tiny_data,
 @pytest.mark.cluster
 @pytest.mark.slow
 def test_the_loss_of_the_only_host_is_noticed(tmp_path):
-    line = [*rig.beside_hosts(1), *RUN, "-H", "host1", "sh", "-c", "echo up; exec sleep 1000"]
+    # TCP sends no keep-alive while a message of the launch is still unacknowledged.
+    script = "sleep 3; echo running; exec sleep 1000"
+    line = [*rig.beside_hosts(1), *RUN, "-H", "host1", "sh", "-c", script]
     with Job(line, tmp_path) as job:
-        job.wait_for(lambda: "up" in job.log())
+        job.wait_for(lambda: "running" in job.log())
         rig.run(["nsenter", "-n", "-t", job.process.pid, "ip", "link", "set", "port1", "down"])
         assert job.process.wait(150) == 1

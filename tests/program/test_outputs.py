@@ -147,7 +147,7 @@ def test_other_validation_data_keeps_the_earlier_best_weights(trained, out, tmp_
     best = (out / "best.safetensors").read_bytes()
     other = write_table(tmp_path / "other.csv", 7)
     log = rig.train(model=MLP, data=trained[0], out=out, validation_data=other, steps=4).log
-    assert "the data that chooses has changed" in log
+    assert "the validation data or the metric has changed" in log
     assert (out / "best-until-step-2.safetensors").read_bytes() == best
 
 

@@ -235,7 +235,7 @@ def test_the_same_command_finds_a_stopped_jobs_commits(launcher, unbroken_weight
 @pytest.mark.slow
 def test_a_finished_jobs_commits_are_not_taken_for_the_next_ones(unbroken_weights, tmp_path):
     env = {"HALAY_STATE_DIR": tmp_path / "state"}
-    rig.run(elastic(tmp_path), env=env)
+    rig.run(elastic(tmp_path / "nowhere"), env=env, status=1)  # It fails to save its result.
     assert "the last job has finished" in rig.run(elastic(tmp_path), 3, env).log
     assert_result(tmp_path, unbroken_weights, [])
     assert (tmp_path / "state/finished-1/state0.odd").exists()

@@ -97,3 +97,4 @@ def test_a_search_grows_by_the_rules_that_it_began_with(readers):
     assert len(trials) == 5
     assert trials[best["settings"]["lr"]]["status"] == "finished"
     assert trials[0.1]["score"] == pytest.approx(readers["search"]["score at 0.1"], rel=1e-4)
+    assert 'prepare = "none"' in Path("search/best.toml").read_text().replace("'", '"')

@@ -99,5 +99,35 @@ def test_a_small_vocabulary_does_not_win_by_being_small(search, out, tmp_path):
     assert best_in(out)["settings"] == {"min-count": 1}
     # Two words in three are unknown, and each is one of 60.
     assert float(trials["2"]["score"]) == pytest.approx(2 / 3 * np.log(60), abs=0.1)
-    [error] = search("min-count = [1, 100]", metric="accuracy", status=2, **values)[1].errors
+    [error] = search("min-count = [1]", metric="accuracy", status=2, **values)[1].errors
     assert "cannot compare trials that differ in min-count" in error
+
+
+def test_trials_that_drop_other_columns_are_scored_on_the_same_rows(search, out, tmp_path):
+    rows = np.random.default_rng(0).normal(size=(100, 4)) ** 3
+    # Constant columns change nothing for a line that is fitted to the end.
+    data, model = tmp_path / "data.csv", tmp_path / "line.toml"
+    model.write_text('loss = "mse"\n[[layer]]\ntype = "dense"\noutputs = 1\n')
+    tables.write(data, [*"abc", "label"], np.c_[rows[:, :1], np.ones((100, 2)), rows[:, 3]])
+    values = {"model": model, "data": data, "steps": 60, "optimizer": "sgd", "global_batch": 100}
+    search("drop-columns = ['b', 'b,c']", **values)
+    trials, _ = search("drop-columns = ['c,b']", **values)
+    assert [float(row["score"]) for row in trials.values()] == pytest.approx(
+        [best_in(out)["score"]] * 3, rel=1e-3
+    )
+
+    tables.write(data, [*"abc", "label"], np.c_[rows[:, 1:2], np.ones((100, 2)), rows[:, 3]])
+    assert "--data is" in search("drop-columns = ['c']", status=2, **values)[1].errors[0]
+
+
+def test_a_study_keeps_its_metric_and_refuses_what_would_not_compare(search, out, tmp_path):
+    other = tables.write(
+        tmp_path / "other.csv", [*"abcd", "label"], [[1, 2, 3, 4, 0], [4, 3, 2, 1, 1]]
+    )
+    values = {"model": "mlp", "epochs": 1, "validation_data": other}
+    search("lr = [0.01]", metric="loss", **values)
+    search("lr = [0.02]", **values)
+    assert best_in(out)["metric"] == "loss"
+    assert "--target is" in search("lr = [0.01]", target="number", status=2, **values)[1].errors[0]
+    tables.write(other, [*"abcd", "label"], [[1, 2, 3, 4, 1], [4, 3, 2, 1, 0]])
+    assert "validation split is" in search("lr = [0.01]", status=2, **values)[1].errors[0]

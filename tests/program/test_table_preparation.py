@@ -52,14 +52,14 @@ def test_mlp_scores_within_three_points_of_scikit_learns(name, tmp_path):
 def test_numbers_are_standardised_words_encoded_and_empty_cells_filled(out, tmp_path):
     seconds = 1.7e9 + np.arange(12.0)
     sides = ["north", "South", "south", ""] * 3
-    sizes = [1, "", 3, "NA", 5, "?", 7, 8, "$9", 10, 11, 12]
-    names = [f"name {i}" for i in range(12)]
+    sizes = [1, "", 3, "NA", 5, "?", 7, 8, "$9", "(10)", 11, 12]
+    names = [f"2011-01-01 {i:02}:00:00" for i in range(12)]
     rows = zip(seconds, sides, names, sizes, [0, 1] * 6, strict=True)
     data = tables.write(tmp_path / "data.csv", ["time", "side", "name", "size", "label"], rows)
     log = linear(data, out, steps=1, validation=0).log
     assert "column 'name' is left out" in log
 
-    size = np.array([1, np.nan, 3, np.nan, 5, np.nan, 7, 8, 9, 10, 11, 12])
+    size = np.array([1, np.nan, 3, np.nan, 5, np.nan, 7, 8, 9, -10, 11, 12])
     expected = np.c_[
         (seconds - seconds.mean()) / seconds.std(),
         np.eye(3)[[1, 2, 2, 0] * 3],
@@ -88,7 +88,7 @@ def test_a_regression_predicts_and_scores_in_the_targets_own_units(offset, unit,
     assert result["correct"] is None
 
 
-@pytest.mark.parametrize("labels", [(-1, 1), (1, 2, 3), (2, 10, 700)])
+@pytest.mark.parametrize("labels", [(-1, 1), (1, 2, 3), (2, 10, 700), (False, True)])
 def test_classes_are_the_distinct_labels(labels, out, tmp_path):
     rows = [[place + i / 100, label] for place, label in enumerate(labels) for i in range(20)]
     data = tables.write(tmp_path / "data.csv", ["x", "label"], rows)
@@ -107,12 +107,45 @@ def test_labels_on_a_scale_are_not_taken_for_classes(out, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("name", "is_kept"), [("Id", False), ("Unnamed: 0", False), ("row_id", False), ("day", True)]
+    ("name", "is_kept"),
+    [
+        ("Id", False),
+        ("Unnamed: 0", False),
+        ("row_id", False),
+        ("X", False),
+        ("...1", False),
+        ("day", True),
+    ],
 )
 def test_a_column_that_only_numbers_the_rows_is_no_input(name, is_kept, out, tmp_path):
     rows = [[i + 1, i * 7 % 5, i // 20] for i in range(40)]
-    linear(tables.write(tmp_path / "data.csv", [name, "x", "label"], rows), out, steps=1)
-    assert schema_in(out / "model.safetensors")["columns"] == [name] * is_kept + ["x"]
+    linear(tables.write(tmp_path / "data.csv", [name, "w", "label"], rows), out, steps=1)
+    assert schema_in(out / "model.safetensors")["columns"] == [name] * is_kept + ["w"]
+
+
+def test_labels_that_could_be_counts_or_missing_are_not_guessed(tmp_path):
+    data = tables.write(tmp_path / "data.csv", ["x", "label"], [[i, i % 30] for i in range(90)])
+    outcome = rig.train(model="mlp", data=data, out=tmp_path / "run", status=2)
+    assert "may be classes or counts; give --target" in outcome.errors[0]
+    tables.write(data, ["x", "label"], [[1, "yes"], [2, "NA"], [3, "no"]])
+    assert "label 'NA' at line 3 stands for no label" in probe.refusal(data, tmp_path)
+
+
+def test_a_test_file_with_only_the_classes_that_are_numbers_is_matched_by_name(out, tmp_path):
+    rows = [[place + i / 99, name] for place, name in enumerate(["1", "2", "3+"]) for i in range(9)]
+    data = tables.write(tmp_path / "data.csv", ["x", "label"], rows)
+    test = tables.write(tmp_path / "test.csv", ["x", "label"], rows[:18])
+    outcome = rig.train(model="mlp", data=data, test_data=test, out=out, lr=0.01, json=True)
+    assert outcome.json()["accuracy"] == 1
+
+
+@pytest.mark.parametrize("header", [',"amount","age","fraud"', '"amount","age","fraud"'])
+def test_a_header_without_a_name_for_the_index_is_not_taken_for_a_title(header, out, tmp_path):
+    rows = [f'"{i}",{i * i},{i % 7},{"fraud" if i % 5 == 4 else "ok"}' for i in range(20)]
+    (tmp_path / "data.csv").write_text("\n".join([header, *rows]))
+    log = linear(tmp_path / "data.csv", out, label="fraud", steps=1, validation=0).log
+    assert "20 training samples of 2" in log
+    assert "columns standardised: amount, age\n" in log
 
 
 def test_a_table_without_a_header(tmp_path):
@@ -142,11 +175,17 @@ def test_the_decimal_mark_is_that_of_the_columns_in_use_and_is_saved(out, tmp_pa
     linear(data, tmp_path / "point", drop_columns="size", steps=1)
     assert schema_in(tmp_path / "point/model.safetensors")["encodings"][0]["scale"]["mean"] == 1.875
 
+    assert "give --decimal-mark" in probe.refusal(data, tmp_path)
+
     data.write_text("price\tw\tlabel\n1.250\t1\t0\n2.500\t2\t1\n")
     assert "give --decimal-mark" in probe.refusal(data, tmp_path)
     linear(data, out, steps=1, prepare="none", decimal_mark="comma")
     data.write_text("price;w\n1.250;1\n")
     assert inputs_of(out / "model.safetensors", data, tmp_path).tolist() == [[1250, 1]]
+    data.write_text("price;label\n0,5;0\n2;1\n")
+    linear(data, tmp_path / "one", prepare="none", steps=1)
+    data.write_text("price\n1,5\n")
+    assert inputs_of(tmp_path / "one/model.safetensors", data, tmp_path).tolist() == [[1.5]]
 
 
 def test_images_and_ids_stay_as_they_are(out, tmp_path):
@@ -176,6 +215,9 @@ def test_mlp_prepares_the_rows_of_an_array_as_a_table(tmp_path):
         rig.train(model="mlp", data=tmp_path / f"data.{kind}", out=tmp_path / kind, steps=2)
     one, other = (tensors_in(tmp_path / kind / "model.safetensors") for kind in ("npz", "csv"))
     assert one == other
+    np.savez(tmp_path / "wide.npz", x=np.c_[x, x], y=y)
+    outcome = rig.halay("eval", weights=tmp_path / "npz", data=tmp_path / "wide.npz", status=2)
+    assert "6 columns are not the 3" in outcome.errors[0]
 
 
 @pytest.mark.parametrize(

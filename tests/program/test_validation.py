@@ -40,7 +40,10 @@ def test_rows_that_were_trained_on_are_not_held_out_when_the_data_grows(tmp_path
 
 
 def test_copies_are_held_out_together(out, tmp_path):
-    result = memorise(tables.write(tmp_path / "data.csv", HEADER, noise(400) * 3), out)
+    rows = [[f"name {i}", "", *row] for i, row in enumerate(noise(400) * 3)]
+    data = tables.write(tmp_path / "data.csv", ["name", "empty", *HEADER], rows)
+    result = memorise(data, out)
+    assert score(out, data)["loss"] == result["loss"] == memorise(data, out)["loss"]
     assert result["samples"] % 3 == 0
     assert result["accuracy"] < 0.7
 
@@ -161,6 +164,25 @@ def test_the_end_of_a_text_shapes_neither_vocabulary_nor_weights(tmp_path):
     outcome = rig.halay("eval", weights=one, data=tmp_path / "foreign.txt", json=True)
     assert outcome.json()["samples"] == 100 - 3
     assert "75 of 100 words (75.0%) are unknown" in outcome.log
+
+
+@pytest.mark.parametrize("change", [{"metric": "loss"}, {"validation": 0}])
+def test_weights_that_were_best_by_another_measure_are_kept(change, out, tmp_path):
+    data = tables.write(tmp_path / "train.csv", HEADER, signal(50, 0))
+    other = tables.write(tmp_path / "other.csv", HEADER, signal(9, 1))
+    linear(data, out, steps=2, validation_data=other, test_data=data)
+    best = (out / "best.safetensors").read_bytes()
+    linear(data, out, steps=3, no_eval=True, **change)
+    linear(data, out, steps=4)
+    assert (out / "best-until-step-2.safetensors").read_bytes() == best
+
+
+def test_epochs_that_were_not_scored_do_not_end_a_run(out, tmp_path):
+    data = tables.write(tmp_path / "train.csv", HEADER, signal(50, 0))
+    linear(data, out, epochs=1)
+    linear(data, out, epochs=5, no_eval=True)
+    linear(data, out, epochs=6, early_stop=2)
+    assert [record["epoch"] for record in rig.metrics(out, "eval")] == [1, 6]
 
 
 def test_a_damaged_validation_file_is_refused_before_training(tmp_path):

@@ -1,4 +1,4 @@
-"""Weights meet other data: classes and columns match by name, and inputs are read as in training."""
+"""Weights meet other data: names match, and inputs are read as in training."""
 
 import numpy as np
 import pytest
@@ -106,3 +106,26 @@ def test_an_arrays_scale_is_decided_once(dtype, peak, white, out, tmp_path):
         row = rig.predictions(out, tmp_path / "new.npy", tmp_path / "out.csv", logits=True)[0]
         expected = samples[0].ravel() / white @ head["head.weight"][0] + head["head.bias"][0]
         assert float(row["logit_0"]) == pytest.approx(expected, abs=1e-6)
+
+
+def test_pixels_of_another_depth_are_not_read_by_the_weights_scale(out, tmp_path):
+    x, y = np.array([marked(label) for label in range(4)]), range(4)
+    np.savez(tmp_path / "bytes.npz", x=x, y=y)
+    deep = tmp_path / "deep.npz"
+    np.savez(deep, x=x.astype("u2") * 257, y=y)
+    linear(tmp_path / "bytes.npz", out, **LEARN)
+    assert "--pixel-max" in rig.halay("eval", weights=out, data=deep, status=2).errors[0]
+    assert score(out, deep, pixel_max=65535) == score(out, tmp_path / "bytes.npz")
+    assert "divided by 65535" in linear(deep, tmp_path / "later", init=out, steps=1).log
+
+
+def test_mlp_goes_on_predicting_a_number_from_few_rows(out, tmp_path):
+    rows = [[i, 100 + 7 * i] for i in range(40)]
+    rig.train(
+        model="mlp", data=tables.write(tmp_path / "a.csv", ["x", "label"], rows), out=out, steps=1
+    )
+    few = tables.write(tmp_path / "b.csv", ["x", "label"], rows[:9])
+    assert (
+        "target is a number"
+        in rig.train(model="mlp", data=few, out=tmp_path / "b", init=out, steps=1).log
+    )

@@ -7,6 +7,7 @@
 #include "core/base/text.h"
 #include "core/comm/host_memory.h"
 #include "core/data/readers/readers.h"
+#include "halay/base/errors.h"
 
 namespace halay::readers {
 namespace {
@@ -104,9 +105,10 @@ class ArraySource final : public Source {
            Schema& schema) const override {
     schema.sample = samples_->sample_shape();
     PixelFormat& pixels = schema.pixels;
-    if (schema.sample.size() != 3 || schema.format == 1 || pixels.white > 0) return;
+    if (schema.sample.size() != 3 || schema.format == 1) return;
     const ValueRange range = is_bytes_ ? ValueRange{0, 255} : range_of(*samples_, rows);
     const float peak = std::max(range.most, -range.least);
+    if (pixels.white > 0 && peak <= kMostTimesWhite * white_for(pixels)) return;
     pixels.white = is_integer_ || range.is_of_bytes() || peak > 255 ? white_level_for(peak) : 1;
     if (options.pixel_max > 0) pixels.white = options.pixel_max;
     pixels.whole = range.whole && (pixels.white > 1 || options.pixel_max > 0);
@@ -116,10 +118,22 @@ class ArraySource final : public Source {
 
   DatasetPointer read_as(const Schema& schema) const override {
     const double white = samples_->sample_shape().size() == 3 ? white_for(schema.pixels) : 1;
+    if (samples_->sample_shape().size() == 3 && schema.pixels.white > 1) require_in_range(white);
     return white == 1 ? samples_ : std::make_shared<Divided>(samples_, white);
   }
 
  private:
+  /// Single bright samples pass, but not a file of another depth.
+  void require_in_range(double white) const {
+    for (std::int64_t row = 0; row < size(); ++row) {
+      if (range_of(*samples_, {row}).most <= kMostTimesWhite * white) return;
+    }
+    throw InputError(
+        fmt::format("every image has values far above {:g}, which the model takes for white; give "
+                    "--pixel-max the value that is white in these",
+                    white));
+  }
+
   /// The saved value, unless this file has the other of the two forms that pixels come in: whole
   /// numbers, or fractions of 1.
   double white_for(const PixelFormat& pixels) const {

@@ -102,8 +102,8 @@ class Arrays {
 
   RawData read() {
     const std::vector<std::string> train{"train", "training"};
-    std::vector<std::string> validation{"val", "valid", "validation"};
-    if (request_.continues_format_1()) validation.pop_back();
+    std::vector<std::string> validation{"val", "valid", "validation", "dev"};
+    if (request_.continues_format_1()) validation.resize(2);
     RawData data;
     data.test = read_split({"test", "testing"}, data.schema, true);
     data.validation = read_split(validation, data.schema, false);

@@ -19,6 +19,11 @@ constexpr std::size_t kMostCells = 1 << 22;
 /// apostrophe as '_'.
 std::string plain_spelling(std::string_view cell) {
   std::string text = folded(cell.starts_with('+') ? cell.substr(1) : cell);
+  // Accountants write -5 as (5), or as $(5).
+  if (const std::size_t opening = text.find('('); opening < 5 && text.ends_with(')')) {
+    text.pop_back();
+    text = '-' + text.erase(opening, 1);
+  }
   if (text.starts_with("\u2212")) text.replace(0, 3, "-");
   for (const std::string_view sign : {"$", "€", "£", "¥", "₹", "%"}) {
     const std::size_t at = text.find(sign);

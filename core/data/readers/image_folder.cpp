@@ -128,8 +128,9 @@ std::optional<RawData> read_image_folder(const Path& folder, const Request& requ
        {std::pair(&validation, &data.validation), {&test, &data.test}}) {
     if (!*found) continue;
     if (request.labels && train && (*found)->is_unlabelled_beside(*train)) {
-      log::info(fmt::format("{}: has no folders for classes, and is passed over",
-                            (*found)->labels.source.string()));
+      log::info(
+          fmt::format("{}: has no folder for any class of the training split, and is passed over",
+                      (*found)->labels.source.string()));
     } else {
       *split = std::move(**found).finish(request);
     }

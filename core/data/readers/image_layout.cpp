@@ -9,6 +9,7 @@
 #include "core/base/text.h"
 #include "core/data/readers/image_codec.h"
 #include "core/data/unicode.h"
+#include "halay/base/errors.h"
 
 namespace halay::readers {
 namespace {
@@ -34,6 +35,7 @@ Split split_named_by(const Path& folder) {
   std::string name = lower_case(name_of(folder));
   std::replace_if(
       name.begin(), name.end(), [](char letter) { return letter < 'a' || letter > 'z'; }, ' ');
+  if (name == "dev") return &ImageLayout::validation;
   for (const std::string& word : split_list(name, ' ')) {
     for (const auto& [stem, split] : kSplitNames) {
       for (const char* ending : {"", "set", "data", "dataset", "images"}) {
@@ -88,39 +90,42 @@ ImageLayout format_1_layout(const Listing& listing) {
 bool are_splits(const Path& folder, const std::vector<Path>& named,
                 const std::vector<Path>& others) {
   const std::set<std::string> classes = subfolders_of(unwrapped(named[0]));
-  std::size_t alike = 0;
-  std::size_t nested = 0;
+  if (classes.size() < 2) return false;
+  bool are_all_flat = true;
   for (const Path& other : others) {
     const std::set<std::string> inner = subfolders_of(unwrapped(other));
-    nested += inner.empty() ? 0 : 1;
-    alike += std::any_of(inner.begin(), inner.end(),
-                         [&](const auto& name) { return classes.contains(name); })
-                 ? 1
-                 : 0;
+    const bool has_classes = std::any_of(inner.begin(), inner.end(),
+                                         [&](const auto& name) { return classes.contains(name); });
+    if (has_classes || (!inner.empty() && named.size() > 1)) reject_layout(folder, named[0], other);
+    are_all_flat = are_all_flat && inner.empty();
   }
-  if (classes.size() < 2) return false;
-  if (named.size() > 1 && nested == 0) return true;
-  if (named.size() > 1 || (others.size() == 1 && (alike == 1 || nested == 0)))
+  if (named.size() == 1 && others.size() == 1 && are_all_flat)
     reject_layout(folder, named[0], others[0]);
-  return false;
+  return named.size() > 1;
 }
 
-}  // namespace
+/// As "train_test_split" is, around "train" and "test".
+bool is_wrapper(const Listing& listing) {
+  if (listing.folders.size() != 1) return false;
+  const std::vector<Path> inner = list_folder(unwrapped(listing.folders[0])).folders;
+  return !inner.empty() && std::all_of(inner.begin(), inner.end(), split_named_by);
+}
 
-ImageLayout find_layout(const Path& folder, const Request& request) {
-  const Listing listing = list_folder(folder);
-  if (request.continues_format_1()) return format_1_layout(listing);
+ImageLayout layout_of(const Path& folder, const Listing& listing) {
   std::vector<Path> named;
   std::vector<Path> others;
   for (const Path& inner : listing.folders)
     (split_named_by(inner) != nullptr ? named : others).push_back(inner);
-  if (named.empty()) return {};
+  if (named.empty() || is_wrapper(listing)) return {};
   std::erase_if(others, [](const Path& other) { return !holds_images(other); });
   // The one with the most folders first, as it shows the classes.
   std::stable_sort(named.begin(), named.end(), [](const Path& left, const Path& right) {
     return subfolders_of(unwrapped(left)).size() > subfolders_of(unwrapped(right)).size();
   });
   if (!others.empty() && !are_splits(folder, named, others)) return {};
+  const auto loose = std::find_if(listing.files.begin(), listing.files.end(), is_meant_as_image);
+  if (loose != listing.files.end() && subfolders_of(named[0]).empty()) return {};
+  if (loose != listing.files.end()) others.push_back(*loose);
 
   ImageLayout layout;
   for (const Path& inner : named) {
@@ -131,9 +136,22 @@ ImageLayout find_layout(const Path& folder, const Request& request) {
     place = unwrapped(inner);
   }
   for (const Path& other : others)
-    log::info(
-        fmt::format("{}: is no split and has no classes, and is passed over", other.string()));
+    log::info(fmt::format("{}: lies in no split, and is passed over", other.string()));
   return layout;
+}
+
+}  // namespace
+
+ImageLayout find_layout(const Path& folder, const Request& request) {
+  const Listing listing = list_folder(folder);
+  if (request.continues_format_1()) return format_1_layout(listing);
+  try {
+    return layout_of(folder, listing);
+  } catch (const InputError&) {
+    // Weights of format 1 were trained on this layout as it was read then.
+    if (request.format() > 1) throw;
+    return format_1_layout(listing);
+  }
 }
 
 bool is_meant_as_image(const Path& file) {

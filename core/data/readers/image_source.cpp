@@ -155,10 +155,11 @@ class ImageSource final : public Source {
     }
     if (deep_white > 0 && options.pixel_max > 0)
       deep_white = std::clamp<double>(options.pixel_max, 1, UINT16_MAX);
-    // What the starting weights have settled stays.
+    // What the starting weights have settled stays, if it fits.
     PixelFormat& pixels = schema.pixels;
     if (pixels.ground < 0 && !tones.empty()) pixels.ground = ground_for(tones);
-    if (pixels.deep_white == 0) pixels.deep_white = std::llround(deep_white);
+    if (deep_white > kMostTimesWhite * static_cast<double>(pixels.deep_white))
+      pixels.deep_white = std::llround(deep_white);
     pixels.white = pixels.deep_white > 0 ? static_cast<double>(pixels.deep_white) : UINT8_MAX;
     pixels.whole = true;
   }

@@ -85,6 +85,9 @@ DatasetPointer array_samples(std::vector<float> values, Shape sample);
 SourcePointer array_source(std::vector<std::uint8_t> values, Shape sample);
 SourcePointer array_source(std::vector<float> values, Shape sample, bool is_integer);
 
+/// Pixels beyond this many times the white of the weights at hand are of another depth.
+inline constexpr double kMostTimesWhite = 4;
+
 /// The least of 255, 511, 1023 and so on that is not below `peak`.
 double white_level_for(double peak);
 

@@ -9,7 +9,8 @@
 #include "core/base/log.h"
 #include "core/base/text.h"
 #include "core/data/encoding.h"
-#include "core/data/readers/table_header.h"
+#include "core/data/readers/decimal_mark.h"
+#include "core/data/readers/table_labels.h"
 #include "core/data/readers/table_source.h"
 #include "core/data/unicode.h"
 #include "halay/base/errors.h"
@@ -31,22 +32,29 @@ class WordList {
   std::unordered_map<std::string, std::size_t> places_;
 };
 
-/// Whole numbers that are all different, or that mostly rise by one, as in tables that were joined.
-bool only_tells_rows_apart(std::vector<double> values) {
+/// Tables that were joined start again now and then.
+bool mostly_counts_up(const std::vector<double>& values) {
   std::size_t steps = 0;
-  for (std::size_t row = 0; row < values.size(); ++row) {
-    if (values[row] != std::floor(values[row])) return false;
-    if (row > 0 && values[row] == values[row - 1] + 1) ++steps;
-  }
-  std::sort(values.begin(), values.end());
-  return 10 * steps >= 8 * values.size() ||
-         std::adjacent_find(values.begin(), values.end()) == values.end();
+  for (std::size_t row = 1; row < values.size(); ++row)
+    steps += values[row] == values[row - 1] + 1 ? 1 : 0;
+  return 10 * steps >= 8 * values.size();
 }
 
-/// "kg" of "12.5 kg". Empty unless the cell starts with a number.
+bool only_tells_rows_apart(std::vector<double> values) {
+  if (std::any_of(values.begin(), values.end(),
+                  [](double value) { return value != std::floor(value); }))
+    return false;
+  if (mostly_counts_up(values)) return true;
+  std::sort(values.begin(), values.end());
+  return std::adjacent_find(values.begin(), values.end()) == values.end();
+}
+
+/// "kg" of "12.5 kg". Empty unless the cell is a number and then a word.
 std::string unit_in(const std::string& cell) {
   const std::size_t end = cell.find_first_not_of("0123456789+-., ");
-  return end == 0 || end == std::string::npos ? "" : cell.substr(end);
+  const bool is_unit = end > 0 && end != std::string::npos && cell.find(':') == std::string::npos &&
+                       cell.find_first_of("0123456789", end + 3) == std::string::npos;
+  return is_unit ? cell.substr(end) : "";
 }
 
 class Table {
@@ -61,9 +69,7 @@ class Table {
         prepares_(options_.known
                       ? !options_.known->encodings.empty()
                       : options_.prepare && !is_image_ && options_.input != InputKind::kIds) {
-    const bool only_points = rows_.delimiter() == ',' && text.find('"') == std::string_view::npos;
-    shown_mark_ = options_.decimal_mark;
-    if (shown_mark_ == 0) shown_mark_ = only_points ? '.' : find_decimal_mark();
+    shown_mark_ = find_decimal_mark(text, header_, request);
     decimal_mark_ = shown_mark_ == 0 ? '.' : shown_mark_;
   }
 
@@ -71,8 +77,8 @@ class Table {
     Labels labels{.source = path};
     read_numbers(labels);
     read_words();
-    settle(labels);
-    leave_out_indices();
+    settle_labels(labels, decimal_mark_, request_);
+    leave_out_columns();
 
     RawData data;
     for (const Column& column : columns_) data.schema.columns.push_back(column.name);
@@ -80,7 +86,7 @@ class Table {
     if (header_.is_headerless) data.schema.headerless_columns = std::ssize(header_.names);
     if (shown_mark_ != 0) data.schema.decimal_mark = shown_mark_;
     if (!header_.unused.empty() && !options_.known)
-      remarks_.push_back("left out, as the weights have no such columns: " +
+      remarks_.push_back("the starting weights do not take these columns: " +
                          abridged(header_.unused, 20));
     data.train = {path, is_image_ ? as_images(path) : table_source(std::move(columns_), remarks_),
                   std::move(labels)};
@@ -88,40 +94,6 @@ class Table {
   }
 
  private:
-  /// 0 if no cell depends on it. Only the columns in use count.
-  char find_decimal_mark() const {
-    std::vector<std::size_t> used = header_.inputs;
-    if (header_.label_column) used.push_back(*header_.label_column);
-    std::sort(used.begin(), used.end());
-    std::string doubt;
-    std::set<char> marks_in_doubt;
-    for (CsvRows rows = rows_; rows.next();) {
-      for (std::size_t column = 0; column < rows.cells().size(); ++column) {
-        if (!request_.continues_format_1() && !std::binary_search(used.begin(), used.end(), column))
-          continue;
-        const std::string& cell = rows.cells()[column];
-        const char mark = decimal_mark_in(cell);
-        if (mark == '.' || mark == ',') return mark;
-        if (mark != '?' || !marks_in_doubt.insert(cell[cell.find_first_of(".,")]).second) continue;
-        doubt = fmt::format("line {}: {} may have a decimal mark or a thousands separator",
-                            rows.line(), quoted_start(cell));
-      }
-    }
-    return marks_in_doubt.empty() ? '\0' : settle_doubt(marks_in_doubt, doubt);
-  }
-
-  /// For a table whose every mark could also group thousands, as in "1.250".
-  char settle_doubt(const std::set<char>& marks, const std::string& doubt) const {
-    const char only = marks.size() == 1 ? *marks.begin() : '\0';
-    if (only == '.' && (rows_.delimiter() == ',' || request_.format() == 1)) return '.';
-    const std::string saved = request_.earlier() ? request_.earlier()->decimal_mark : "";
-    // Semicolons are what a spreadsheet writes where the comma is the decimal mark.
-    const bool suggests_comma = only == ',' && rows_.delimiter() == ';';
-    if (suggests_comma && saved != ".") return ',';
-    if (!suggests_comma && !saved.empty()) return saved[0];
-    throw InputError(doubt + "; give --decimal-mark point or comma");
-  }
-
   /// Whether the weights say that this input is words; nothing if they do not say.
   std::optional<bool> is_known_as_words(std::size_t input) const {
     if (!prepares_) return false;
@@ -229,19 +201,35 @@ class Table {
     }
   }
 
-  /// A row's number can tell its class in a sorted table, and nothing about a new row.
-  void leave_out_indices() {
+  /// Empty if the column is an input. A row's number can tell its class in a sorted table, and
+  /// nothing about a new row.
+  std::string_view reason_to_leave_out(const Column& column) const {
+    const std::vector<double>& values = column.values;
+    if (!column.words.empty())
+      return column.words.size() == values.size() ? "no word in it repeats" : "";
+    if (std::all_of(values.begin(), values.end(), [](double value) { return std::isnan(value); }))
+      return "it is empty";
+    // R's read.csv names a saved index X.
+    const bool is_index =
+        is_named_like_index(column.name)
+            ? column.name.starts_with("Unnamed: 0") || only_tells_rows_apart(values)
+            : column.name == "X" && header_.names[0] == "X" && values[0] == 1 &&
+                  mostly_counts_up(values);
+    return is_index ? "it only numbers the rows" : "";
+  }
+
+  /// Before rows are hashed, so that copies which differ only there stay together.
+  void leave_out_columns() {
     if (header_.follows_weights || request_.format() == 1 || options_.input == InputKind::kIds)
       return;
     std::erase_if(columns_, [&](const Column& column) {
-      if (!column.words.empty() || !is_named_like_index(column.name)) return false;
-      if (!column.name.starts_with("Unnamed: 0") && !only_tells_rows_apart(column.values))
-        return false;
-      remarks_.push_back(fmt::format("column {} is left out, since it only numbers the rows",
-                                     quoted_start(column.name)));
-      return true;
+      const std::string_view reason = reason_to_leave_out(column);
+      if (!reason.empty())
+        remarks_.push_back(
+            fmt::format("column {} is left out, since {}", quoted_start(column.name), reason));
+      return !reason.empty();
     });
-    if (columns_.empty()) throw InputError("has no column beside its label and its index");
+    if (columns_.empty()) throw InputError("has no column to learn from: " + remarks_.back());
   }
 
   SourcePointer as_images(const Path& path) {
@@ -286,45 +274,6 @@ class Table {
   const std::string& cell_in(std::size_t column) const {
     if (column >= rows_.cells().size()) reject_cell(column, "the row ends before this cell");
     return rows_.cells()[column];
-  }
-
-  /// Labels were read as names. They stay names unless most are numbers.
-  void settle(Labels& labels) const {
-    std::vector<std::optional<double>> numbers;
-    numbers.reserve(labels.names.size());
-    for (const std::string& name : labels.names)
-      numbers.push_back(parse_number(name, decimal_mark_));
-    const auto is_number = [&](double place) {
-      return numbers[static_cast<std::size_t>(place)].has_value();
-    };
-    const auto reject = [&](std::size_t row, std::string_view cause) {
-      throw InputError(
-          fmt::format("label {} at {} {}",
-                      quoted_start(labels.names[static_cast<std::size_t>(labels.values[row])]),
-                      labels.place(row), cause));
-    };
-    const bool known_names =
-        options_.known && has_worded_classes(*options_.known) && !options_.known->columns.empty();
-    const auto count = std::count_if(labels.values.begin(), labels.values.end(), is_number);
-    if (!known_names && (options_.regression || 4 * count > 3 * std::ssize(labels.values))) {
-      for (std::size_t row = 0; row < labels.values.size(); ++row) {
-        if (!is_number(labels.values[row]))
-          reject(row,
-                 options_.regression ? "is not a number" : "is not a number, as most others are");
-        labels.values[row] = numbers[static_cast<std::size_t>(labels.values[row])].value();
-      }
-      labels.names.clear();
-    }
-    std::map<std::string, std::string_view> spellings;
-    for (std::size_t place = 0; place < labels.names.size(); ++place) {
-      const auto [earlier, is_new] =
-          spellings.emplace(folded(labels.names[place]), labels.names[place]);
-      // Single letters are classes in either case.
-      if (is_new || earlier->first.size() < 2) continue;
-      reject(std::find(labels.values.begin(), labels.values.end(), place) - labels.values.begin(),
-             fmt::format("differs from {} only in case; spell a class one way",
-                         quoted_start(earlier->second)));
-    }
   }
 
   const Request& request_;

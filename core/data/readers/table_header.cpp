@@ -22,42 +22,66 @@ std::string key_of(std::string_view name) {
   return key;
 }
 
-/// The widest early row that has `column`, under any delimiter; what stands above it is a title.
-/// Failing that, the first row of several cells. The next row of the result is that one.
-CsvRows find_header(std::string_view text, const std::optional<std::string>& column) {
-  const std::string key = key_of(column.value_or(""));
-  std::optional<CsvRows> best;
-  std::pair<bool, std::ptrdiff_t> best_score;
-  // Of delimiters that cut as often, a comma is the likeliest to be a decimal mark.
-  for (const char delimiter : {';', '\t', '|', ','}) {
-    CsvRows rows(text, delimiter);
-    bool first = true;
+struct Candidate {
+  /// Its next row is the header.
+  CsvRows rows;
+  bool is_named = false;
+  std::ptrdiff_t width = 0;
+};
+
+/// The widest early row that has `key`; what stands above it is a title. Failing that, the first
+/// row of several cells.
+void find_candidate(CsvRows rows, const std::optional<std::string>& key, bool is_format_1,
+                    std::optional<Candidate>& best) {
+  std::ptrdiff_t widest = 0;
+  for (int count = 0; count < kRowsToSearch; ++count) {
+    const CsvRows before = rows.without_cells();
+    if (!rows.next()) return;
+    const std::vector<std::string>& cells = rows.cells();
+    const std::ptrdiff_t width = std::ssize(cells) - std::count(cells.begin(), cells.end(), "");
+    // A class may be named as its column is. The header above its row may lack a name for the
+    // index.
+    const bool may_be_data =
+        !is_format_1 && widest > 1 && width <= widest + 1 &&
+        (best->is_named || std::any_of(cells.begin(), cells.end(), [](const auto& cell) {
+           return parse_number(cell, '.').has_value();
+         }));
+    const bool is_named = key && !may_be_data &&
+                          std::any_of(cells.begin(), cells.end(),
+                                      [&](const auto& cell) { return key_of(cell) == key; });
+    if ((is_named || widest < 2) &&
+        (!best || std::pair(is_named, width) > std::pair(best->is_named, best->width)))
+      best = {before, is_named, width};
+    widest = std::max(widest, width);
+  }
+}
+
+/// Under the delimiter that gives the best candidate. The next row of the result is the header.
+CsvRows find_header(std::string_view text, const std::optional<std::string>& column,
+                    const Request& request) {
+  const std::optional<std::string> key = column ? std::optional(key_of(*column)) : std::nullopt;
+  const bool expects_decimal_commas = request.options.decimal_mark == ',' ||
+                                      (request.earlier() && request.earlier()->decimal_mark == ",");
+  std::optional<Candidate> best;
+  for (const char delimiter : {',', ';', '\t', '|'}) {
+    std::optional<Candidate> own;
     try {
-      for (int count = 0; count < kRowsToSearch; ++count) {
-        const CsvRows before = rows.without_cells();
-        if (!rows.next()) break;
-        const std::vector<std::string>& cells = rows.cells();
-        const std::ptrdiff_t width = std::ssize(cells) - std::count(cells.begin(), cells.end(), "");
-        const bool named = column && std::any_of(cells.begin(), cells.end(), [&](const auto& cell) {
-                             return key_of(cell) == key;
-                           });
-        const std::pair score(named, width);
-        const bool is_comma = delimiter == ',' && best && best->delimiter() != ',';
-        const bool keeps_decimal_commas = is_comma && !column && best_score.second > 1;
-        const bool wins = score > best_score || (is_comma && score == best_score);
-        if ((named || first) && wins && !keeps_decimal_commas) {
-          best = before;
-          best_score = score;
-        }
-        first = first && width < 2;
-      }
+      find_candidate(CsvRows(text, delimiter), key, request.continues_format_1(), own);
     } catch (const TooManyCells&) {
-      if (!best_score.first) throw;
+      if ((!best || !best->is_named) && (!own || !own->is_named)) throw;
     } catch (const InputError&) {  // Another delimiter's quotes, or a mistake that reading names.
     }
+    if (!own) continue;
+    // In a row of numbers, or below a header of one cell, commas may be decimal marks.
+    const bool beats_commas =
+        best && best->rows.delimiter() == ',' &&
+        (best->width == 1 ? expects_decimal_commas && own->is_named : !key && own->width > 1);
+    if (!best || beats_commas ||
+        std::pair(own->is_named, own->width) > std::pair(best->is_named, best->width))
+      best = own;
   }
   if (!best) throw InputError("has no header row");
-  return *best;
+  return best->rows;
 }
 
 /// As pandas names the columns of an array, perhaps after an unnamed index.
@@ -87,7 +111,7 @@ void TableHeader::find_names(std::string_view text, const Request& request) {
   // Any row of data may hold a number, so a number does not show where the header is.
   const std::optional<double> number =
       request.continues_format_1() ? std::nullopt : number_in_name(sought);
-  rows = find_header(text, is_headerless || number ? std::nullopt : std::optional(sought));
+  rows = find_header(text, is_headerless || number ? std::nullopt : std::optional(sought), request);
   CsvRows first = rows;
   first.next();
   names = first.cells();
@@ -112,6 +136,10 @@ void TableHeader::find_names(std::string_view text, const Request& request) {
                     first.line(), label));
   }
   rows = first;
+  // R's write.table quotes its names, and gives the index not even an empty one.
+  if (text.starts_with('"') && first.next() && std::ssize(first.cells()) == width + 1 &&
+      !first.cells().back().empty())
+    names.insert(names.begin(), "");
 }
 
 void TableHeader::choose_columns(const Request& request) {
@@ -174,7 +202,7 @@ bool is_named_like_index(const std::string& name) {
   const bool ends_in_id =
       lower.ends_with("id") && (before == '_' || before == ' ' || before == '-' || before == '.' ||
                                 (before >= 'a' && name[name.size() - 2] == 'I'));
-  return keys.contains(key) || key.starts_with("unnamed:") || ends_in_id;
+  return keys.contains(key) || key.starts_with("unnamed:") || name == "...1" || ends_in_id;
 }
 
 }  // namespace halay::readers

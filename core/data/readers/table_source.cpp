@@ -8,7 +8,6 @@
 #include "core/base/checksum.h"
 #include "core/base/text.h"
 #include "core/data/readers/readers.h"
-#include "core/data/unicode.h"
 #include "halay/base/errors.h"
 
 namespace halay::readers {
@@ -53,8 +52,13 @@ std::vector<std::string> words_to_encode(const Column& column, const Rows& rows)
   std::map<std::string_view, std::int64_t> uses;
   for (const std::int64_t row : rows)
     ++uses[column.words[static_cast<std::size_t>(column.values[row])]];
-  if (uses.size() > std::min(kFewWords, rows.size() / 2))
-    std::erase_if(uses, [](const auto& use) { return use.second < 2; });
+  const auto is_rare = [](const auto& use) { return use.second < 2; };
+  if (uses.size() > std::min(kFewWords, rows.size() / 2)) {
+    // A column keeps one input at least, so that every reading hashes the same columns.
+    const auto first = *uses.begin();
+    std::erase_if(uses, is_rare);
+    if (uses.empty()) uses.insert(first);
+  }
   std::vector<std::string> words;
   words.reserve(uses.size());
   for (const auto& use : uses) words.emplace_back(use.first);
@@ -79,9 +83,7 @@ std::vector<float> places_in(const ColumnEncoding& encoding, const Column& colum
 class TableSource final : public Source {
  public:
   TableSource(std::vector<Column> columns, std::vector<std::string> remarks)
-      : columns_(std::move(columns)), remarks_(std::move(remarks)) {
-    for (const Column& column : columns_) by_name_[column.name] = &column;
-  }
+      : columns_(std::move(columns)), remarks_(std::move(remarks)) {}
 
   std::int64_t size() const override { return std::ssize(columns_[0].values); }
 
@@ -110,25 +112,28 @@ class TableSource final : public Source {
            Schema& schema) const override {
     schema.columns.clear();
     schema.encodings.clear();
-    if (!options.prepare || options.input == InputKind::kIds) {
-      for (const Column& column : columns_) schema.columns.push_back(column.name);
-    } else if (options.initial && !options.initial->encodings.empty()) {
+    for (const Column& column : columns_) {
+      schema.columns.push_back(column.name);
+      if (!options.prepare || options.input == InputKind::kIds) continue;
+      schema.encodings.push_back(column.words.empty()
+                                     ? ColumnEncoding{scale_of(column.values, rows)}
+                                     : ColumnEncoding{.words = words_to_encode(column, rows)});
+    }
+    if (!schema.encodings.empty() && options.initial && !options.initial->encodings.empty()) {
       schema.columns = options.initial->columns;
       schema.encodings = options.initial->encodings;
-    } else {
-      for (const Column& column : columns_) fit_column(column, rows, schema);
     }
-    if (schema.columns.empty()) throw InputError("the table has no column to learn from");
     schema.sample = {schema.encodings.empty() ? std::ssize(columns_) : 0};
     for (const ColumnEncoding& encoding : schema.encodings) schema.sample[0] += encoding.inputs();
   }
 
   DatasetPointer read_as(const Schema& schema) const override {
-    const std::size_t width = schema.encodings.empty() ? columns_.size() : schema.columns.size();
+    require_fit(schema);
+    const std::size_t width = columns_.size();
     const ColumnEncoding as_it_is;
     std::vector<float> cells(size() * width);
     for (std::size_t place = 0; place < width; ++place) {
-      const Column& column = schema.encodings.empty() ? columns_[place] : column_for(schema, place);
+      const Column& column = columns_[place];
       const ColumnEncoding& encoding =
           schema.encodings.empty() ? as_it_is : schema.encodings[place];
       const std::vector<float> places = places_in(encoding, column);
@@ -148,60 +153,41 @@ class TableSource final : public Source {
   }
 
   std::vector<std::string> remarks(const Schema& schema) const override {
-    std::vector<std::string> lines = remarks_;
-    std::map<std::string, const Column*> unused = by_name_;
-    std::int64_t empty = 0;
-    std::int64_t unknown = 0;
+    std::vector<std::string> empty;
+    std::vector<std::string> unknown;
     for (std::size_t place = 0; place < schema.encodings.size(); ++place) {
-      const Column& column = column_for(schema, place);
-      unused.erase(column.name);
+      const Column& column = columns_[place];
       const std::vector<float> places = places_in(schema.encodings[place], column);
-      for (const double value : column.values) {
-        if (std::isnan(value)) ++empty;
-        if (!places.empty() && places[static_cast<std::size_t>(value)] < 0) ++unknown;
-      }
+      const auto count =
+          std::count_if(column.values.begin(), column.values.end(), [&](double value) {
+            return places.empty() ? std::isnan(value) : places[static_cast<std::size_t>(value)] < 0;
+          });
+      if (count > 0)
+        (places.empty() ? empty : unknown).push_back(fmt::format("{} ({})", column.name, count));
     }
-    if (empty > 0) lines.push_back(counted(empty, "empty cell") + " filled with the column's mean");
-    if (unknown > 0)
-      lines.push_back(counted(unknown, "cell") + " with a rare or new word read as no word");
-    for (const auto& [name, column] : unused) {
-      if (schema.encodings.empty()) break;
-      lines.push_back(fmt::format("column {} is left out, since {}", quoted_start(name),
-                                  column->words.empty() ? "it is empty" : "no word in it repeats"));
-    }
+    std::vector<std::string> lines = remarks_;
+    if (!empty.empty()) lines.push_back("empty cells count as the mean in " + abridged(empty, 20));
+    if (!unknown.empty())
+      lines.push_back("rare or new words set no input in " + abridged(unknown, 20));
     return lines;
   }
 
  private:
-  static void fit_column(const Column& column, const Rows& rows, Schema& schema) {
-    ColumnEncoding encoding;
-    if (!column.words.empty()) {
-      encoding.words = words_to_encode(column, rows);
-      if (encoding.words.empty()) return;
-    } else {
-      const std::optional<Scale> scale = scale_of(column.values, rows);
-      if (!scale) return;
-      encoding.scale = *scale;
-    }
-    schema.columns.push_back(column.name);
-    schema.encodings.push_back(std::move(encoding));
-  }
-
-  /// An array's columns have no names to go by.
-  const Column& column_for(const Schema& schema, std::size_t place) const {
-    const auto named = by_name_.find(schema.columns[place]);
-    const bool is_there = named != by_name_.end() || columns_.size() == schema.columns.size();
-    const Column* column =
-        named != by_name_.end() ? named->second : &columns_[is_there ? place : 0];
-    if (!is_there || column->words.empty() != schema.encodings[place].words.empty()) {
-      throw InputError(fmt::format("the data has no column {}, which the model takes",
-                                   quoted_start(schema.columns[place])));
-    }
-    return *column;
+  /// A table's reader has put its columns in the schema's order, but an array's may be any.
+  void require_fit(const Schema& schema) const {
+    const auto fits = [](const Column& column, const ColumnEncoding& encoding) {
+      return column.words.empty() == encoding.words.empty();
+    };
+    if (schema.encodings.empty() ||
+        std::equal(columns_.begin(), columns_.end(), schema.encodings.begin(),
+                   schema.encodings.end(), fits))
+      return;
+    throw InputError(fmt::format("the data's {} are not the {} that the model takes: {}",
+                                 counted(std::ssize(columns_), "column"), schema.columns.size(),
+                                 abridged(schema.columns, 8)));
   }
 
   std::vector<Column> columns_;
-  std::map<std::string, const Column*> by_name_;
   std::vector<std::string> remarks_;
 };
 
@@ -219,7 +205,7 @@ SourcePointer table_source(const std::vector<double>& values, std::int64_t width
   return table_source(std::move(columns), {});
 }
 
-std::optional<Scale> scale_of(std::span<const double> values, const Rows& rows) {
+Scale scale_of(std::span<const double> values, const Rows& rows) {
   // Welford's method, which a large mean does not spoil.
   double count = 0;
   double mean = 0;
@@ -230,8 +216,7 @@ std::optional<Scale> scale_of(std::span<const double> values, const Rows& rows) 
     mean += step / ++count;
     squares += step * (values[row] - mean);
   }
-  if (count == 0) return std::nullopt;
-  return Scale{mean, squares > 0 ? std::sqrt(squares / count) : std::max(std::abs(mean), 1.0)};
+  return {mean, squares > 0 ? std::sqrt(squares / count) : std::max(std::abs(mean), 1.0)};
 }
 
 }  // namespace halay::readers

@@ -17,7 +17,7 @@ SourcePointer table_source(std::vector<Column> columns, std::vector<std::string>
 /// The same from rows of `width` numbers, whose columns are named by their number.
 SourcePointer table_source(const std::vector<double>& values, std::int64_t width);
 
-/// The mean and the deviation of `values` in `rows`, without NaNs. Nothing if there is no other.
-std::optional<Scale> scale_of(std::span<const double> values, const Rows& rows);
+/// The mean and the deviation of `values` in `rows`, without NaNs.
+Scale scale_of(std::span<const double> values, const Rows& rows);
 
 }  // namespace halay::readers

@@ -33,11 +33,7 @@ void require_same_search(const Path& path, const json& identity) {
     for (const auto& [name, value] : side.items()) {
       const json given = now.value(name, json("not given"));
       const json saved = record["settings"].value(name, json("not given"));
-      // A table has an entry for each choice of its columns that a launch began with.
-      const bool is_optional = name.starts_with("--data") && record["format"] != 1;
-      if (given == saved ||
-          (is_optional && now.contains(name) != record["settings"].contains(name)))
-        continue;
+      if (given == saved) continue;
       throw InputError(
           fmt::format("{} is {}, but was {} when the search in --out began; choose another --out",
                       name, given.dump(), saved.dump()));
@@ -47,11 +43,22 @@ void require_same_search(const Path& path, const json& identity) {
 
 }  // namespace
 
-std::int64_t Journal::format_of(const Path& folder) {
-  std::error_code ignored;
-  if (!fs::is_regular_file(folder / kRecordName, ignored)) return kDataFormat;
-  const json record = parse_json(read_file(folder / kRecordName, 1 << 20));
-  return record.is_object() && record.value("format", json()) == 1 ? 1 : kDataFormat;
+Journal::Start Journal::start_of(const Path& folder) {
+  const auto record_in = [&](const char* name) {
+    std::error_code ignored;
+    return fs::is_regular_file(folder / name, ignored)
+               ? parse_json(read_file(folder / name, 1 << 20))
+               : json();
+  };
+  const auto text_at = [](const json& record, const char* place) {
+    const json::json_pointer pointer(place);
+    return record.contains(pointer) && record[pointer].is_string()
+               ? std::optional(record[pointer].get<std::string>())
+               : std::nullopt;
+  };
+  const json record = record_in(kRecordName);
+  return {record.is_object() && record.value("format", json()) == 1 ? 1 : kDataFormat,
+          text_at(record, "/settings/--drop-columns"), text_at(record_in("best.json"), "/metric")};
 }
 
 Journal::Journal(Path folder, const json& identity) : folder_(std::move(folder)) {

@@ -15,8 +15,14 @@ namespace halay::cli {
 /// from. It knows a trial by its settings, so a changed space keeps what still applies.
 class Journal {
  public:
-  /// That of the search in `folder`, or the present one for a new search.
-  static std::int64_t format_of(const Path& folder);
+  /// What a launch takes over from the earlier ones.
+  struct Start {
+    std::int64_t format = 0;
+    /// That of the very first trial. The other columns decide every trial's splits.
+    std::optional<std::string> drop_columns;
+    std::optional<std::string> metric;
+  };
+  static Start start_of(const Path& folder);
 
   /// `identity` is a JSON object of all that every trial depends on. Throws InputError if the
   /// folder holds anything else.

@@ -63,17 +63,20 @@ class Search {
  private:
   /// What only rank 0 needs to see.
   void read_stored_input() {
-    std::array format{kDataFormat};
+    Journal::Start start;
     std::string path;
     std::string bytes;
     run_on_root(world_, [&] {
-      format[0] = Journal::format_of(flags_.required_text("out"));
+      start = Journal::start_of(flags_.required_text("out"));
       if (!flags_.has("init")) return;
       path = weights_file(flags_.required_text("init"));
       bytes = to_safetensors(open_safetensors(path));
     });
-    world_.broadcast(view_of(format));
-    format_ = format[0];
+    format_ = std::stoll(broadcast_text(world_, std::to_string(start.format)));
+    earlier_metric_ = broadcast_text(world_, start.metric.value_or(""));
+    const std::string dropped = broadcast_text(world_, start.drop_columns.value_or(""));
+    if (!broadcast_text(world_, start.drop_columns ? "yes" : "").empty())
+      first_drop_columns_ = dropped;
     init_.path = broadcast_text(world_, path);
     if (init_.path.empty()) return;
     bytes = broadcast_text(world_, std::move(bytes));
@@ -84,6 +87,8 @@ class Search {
 
   void read_input() {
     base_ = training_part(flags_);
+    if (earlier_metric_ == "loss" || earlier_metric_ == "accuracy")
+      base_.values.emplace("metric", earlier_metric_);
     flags_.required_text("data");
     out_ = flags_.required_text("out");
     ranks_per_trial_ = static_cast<int>(flags_.get<std::int64_t>("ranks-per-trial").value_or(1));
@@ -102,6 +107,7 @@ class Search {
     }
     trial_at(0);
     rules_ = choose_rules(flags_, std::ssize(candidates_));
+    rules_.breaks_ties = format_ > 1;
   }
 
   RunSettings settings_for(const Flags& flags, const models::Definition& model) const {
@@ -145,26 +151,36 @@ class Search {
             flags_.get<double>("validation").value_or(-1)};
   }
 
+  /// This launch's first, with the columns of the study's first.
+  Trial trial_that_splits() const {
+    Trial trial = trial_at(0);
+    if (!first_drop_columns_) return trial;
+    trial.flags.values["drop-columns"] = *first_drop_columns_;
+    trial.settings = settings_for(trial.flags, trial.definition);
+    return trial;
+  }
+
   /// All that every trial depends on.
   json identity_of(const TrainingData& data, const Trial& first) const {
-    json identity{{"--folds", rules_.folds}, {"--ranks-per-trial", ranks_per_trial_}};
+    json identity{{"--folds", rules_.folds},
+                  {"--ranks-per-trial", ranks_per_trial_},
+                  {"--data", data.identity()}};
     if (!init_.path.empty()) identity["the checksum of --init"] = init_checksum_;
-    const std::string dropped =
-        format_ == 1 ? "" : first.flags.get<std::string>("drop-columns").value_or("");
-    const std::string name = dropped.empty() ? "--data" : "--data without " + dropped;
-    identity[name] = data.identity();
     if (format_ == 1) return identity;
-    identity["the checksum of the labels"] = data.labels_identity();
-    identity["the share that is held out"] = data.splits().schema.hold_out.share;
-    identity["what validates"] =
-        runner_->takes_validation_split(data) ? "the validation split" : "folds";
-    if (runner_->takes_validation_split(data))
-      identity[name + ", its validation split"] = data.validation_identity();
+    const Schema& schema = data.splits().schema;
+    identity["--drop-columns"] = first.flags.get<std::string>("drop-columns").value_or("");
+    identity["--target"] = schema.classes == 0 ? "number" : "classes";
+    identity["the share that is held out"] = schema.hold_out.share;
+    identity["the validation split"] =
+        runner_->takes_validation_split(data) ? data.validation_identity() : "a fold";
     return identity;
   }
 
   void open_study(const json& identity) {
     journal_.emplace(out_, identity);
+    std::vector<json> compared = journal_->recorded();
+    compared.push_back(key_of(0));
+    require_comparable_words(compared);
     std::vector<Study::Entry> wanted;
     for (const Candidate& candidate : candidates_) {
       Study::Entry& entry = wanted.emplace_back(Study::Entry{key_of(std::ssize(wanted))});
@@ -199,13 +215,13 @@ class Search {
     if (group_->rank() > 0) init.file = {};
     runner_.emplace(*job_, *group_, flags_.has("folds") ? rules_.folds : 0, std::move(init));
 
-    const Trial first = trial_at(0);
+    const Trial first = trial_that_splits();
     const TrainingData& opened = runner_->data_for(first, world_);
     const DataSplits& data = opened.splits();
     run_together(world_, [&] {
       runner_->fold_of(opened, 0);
       rules_.metric = metric_for(base_, first.definition, data.schema);
-      if (first.definition.input == InputKind::kWords) require_comparable_words(keys());
+      require_comparable_words(keys());
     });
     run_on_root(world_, [&] {
       open_study(identity_of(opened, first));
@@ -268,8 +284,14 @@ class Search {
         is_current ? trial_at(index).settings
                    : settings_for(flags, find_model(flags.required_text("model")));
     flags.values.erase("batch");
-    for (const char* name : {"global-batch", "lr"})
-      flags.values[name] = settings.values().values.at(name);
+    std::vector<std::string> pinned{"global-batch", "lr"};
+    // A new run has other defaults than the trials of format 1 had.
+    if (format_ == 1) {
+      pinned.insert(pinned.end(),
+                    {"prepare", "sync-batch-norm", "normalize", "warmup-steps", "weight-decay"});
+      if (!flags.on("no-augment")) pinned.emplace_back("augment");
+    }
+    for (const std::string& name : pinned) flags.values[name] = settings.values().values.at(name);
     return flags;
   }
 
@@ -303,6 +325,8 @@ class Search {
   std::map<std::string, models::Definition> models_;
   Tournament::Rules rules_;
   std::int64_t format_ = kDataFormat;
+  std::string earlier_metric_;
+  std::optional<std::string> first_drop_columns_;
   InitialWeights init_;
   std::string init_checksum_;
   // On rank 0 only.

@@ -26,7 +26,7 @@ FlagGroup search_flags() {
        integer_flag("halving-factor", 2, "One in N trials goes on, N times as far. Default: 3.",
                     100),
        integer_flag("rungs", 1, "The rounds of halving. Default: up to 4, by the trials.", 8),
-       switch_flag("refit", "Train the winner on all training data and all ranks, in refit/.")}};
+       switch_flag("refit", "Train the winner as `train` would, on all ranks, in refit/.")}};
 }
 
 Flags training_part(const Flags& flags) {

@@ -133,13 +133,15 @@ Standing Tournament::standing_of(std::int64_t trial) const {
 }
 
 void Tournament::sort(std::vector<Standing>& standings) const {
-  std::stable_sort(
-      standings.begin(), standings.end(), [&](const Standing& left, const Standing& right) {
-        if (left.scores.empty() || right.scores.empty())
-          return !left.scores.empty() && right.scores.empty();
-        if (left.divisor != right.divisor) return left.divisor < right.divisor;
-        return is_better(left.mean, left.mean_loss, right.mean, right.mean_loss, rules_.metric);
-      });
+  std::stable_sort(standings.begin(), standings.end(),
+                   [&](const Standing& left, const Standing& right) {
+                     if (left.scores.empty() || right.scores.empty())
+                       return !left.scores.empty() && right.scores.empty();
+                     if (left.divisor != right.divisor) return left.divisor < right.divisor;
+                     if (left.mean == right.mean)
+                       return rules_.breaks_ties && left.mean_loss < right.mean_loss;
+                     return is_better(left.mean, right.mean, rules_.metric);
+                   });
 }
 
 std::vector<Standing> Tournament::standings() const {

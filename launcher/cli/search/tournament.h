@@ -40,6 +40,8 @@ class Tournament {
     /// Each rung has one in so many of the trials before, and is so many times as long.
     std::int64_t factor = 3;
     Metric metric = Metric::kAccuracy;
+    /// By the loss. A search of format 1 leaves a tie to the earlier trial.
+    bool breaks_ties = true;
   };
 
   /// `costs` are those of the trials to run; the dearest go first, so that groups finish together.

@@ -44,7 +44,8 @@ const TrainingData& TrialRunner::data_for(const Trial& trial, Communicator& rank
   const std::int64_t outputs = outputs_in(ranks, init_.file, trial.definition);
   follow(init_, options.format > 1 ? outputs : 0, options);
   if (data_.size() > 1) data_.pop_back();
-  TrainingData data(trial.flags.required_text("data"), options, {&ranks, job_.threads()});
+  TrainingData data(trial.flags.required_text("data"), options, {&ranks, job_.threads()},
+                    data_.empty() ? nullptr : &data_.front().second);
   const DataSplits& splits = data.splits();
   require_same(ranks, "the training data", splits.train->fingerprint());
   const auto mib = trial.flags.get<std::int64_t>("cache-mib");

@@ -32,8 +32,8 @@ class TrialRunner {
   TrialRunner(const Context& job, Communicator& group, std::int64_t folds, InitialWeights init)
       : job_(job), group_(group), folds_(folds), init_(std::move(init)) {}
 
-  /// Opens the data as this trial reads it, and keeps it for all that do alike. Collective over
-  /// `ranks`, which share their caches.
+  /// Opens the data as this trial reads it, and keeps it for all that do alike. The first call
+  /// settles the splits. Collective over `ranks`, which share their caches.
   const TrainingData& data_for(const Trial& trial, Communicator& ranks);
 
   bool takes_validation_split(const TrainingData& data) const {

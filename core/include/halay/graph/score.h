@@ -21,11 +21,6 @@ inline bool is_better(double value, double other, Metric metric) {
   return metric == Metric::kLoss ? value < other : value > other;
 }
 
-/// The same, where a tie goes to the lower loss.
-inline bool is_better(double value, double loss, double other, double other_loss, Metric metric) {
-  return value == other ? loss < other_loss : is_better(value, other, metric);
-}
-
 /// How a model did on some samples.
 struct Score {
   double loss_sum = 0;

@@ -57,7 +57,8 @@ def default_folder() -> Path:
     parent = Path.cwd() if os.access(".", os.W_OK) else Path.home() / ".local/state/halay"
     job, name = os.environ.get("HALAY_JOB_ID", ""), _PREFIX + _command_digest()
     usual = [parent / f"{name}-{number}" for number in range(1, _MOST_EQUAL_JOBS)]
-    for folder in _folders_of(job, parent) + usual:
+    stopped = sorted({commit.parent for commit in parent.glob(f"{name}-*/*.odd")})
+    for folder in _folders_of(job, parent) + stopped + usual:
         if _take(folder, job):
             return folder
     raise RuntimeError("too many jobs run this command here; give each its own HALAY_STATE_DIR")

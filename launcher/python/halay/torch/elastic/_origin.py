@@ -21,10 +21,13 @@ def origin_of(values: list[Any]) -> dict[str, Any]:
     return {"ranks": size(), "settings": settings}
 
 
+def is_restart() -> bool:
+    return any(os.environ.get(f"{name}_RESTART_COUNT", "0") != "0" for name in ("HALAY", "SLURM"))
+
+
 def difference_between(earlier: dict[str, Any] | None, own: dict[str, Any]) -> str:
     """Such as "lr 0.1, not 0.01". Empty if they may be one run."""
-    counts = (os.environ.get(f"{launcher}_RESTART_COUNT", "0") for launcher in ("HALAY", "SLURM"))
-    if earlier is None or any(count != "0" for count in counts):
+    if earlier is None or is_restart():
         return ""
     ratio = own["ranks"] / earlier["ranks"]
     for key, value in own["settings"].items():

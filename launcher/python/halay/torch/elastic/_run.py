@@ -50,7 +50,6 @@ def run(func: Callable[..., T]) -> Callable[..., T]:
         state._resume()
         store = state._store
         if store:
-            store.mark_in_use()
             process.leftovers = [
                 path for path in process.leftovers if path not in store.leftovers()
             ]

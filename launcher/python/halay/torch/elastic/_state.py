@@ -20,7 +20,7 @@ from halay._reductions import allreduce_
 from halay.torch._broadcasts import load_state_dict, on_cpu
 from halay.torch.elastic._folder import default_folder
 from halay.torch.elastic._implicit import Schedules, random_state, set_random_state
-from halay.torch.elastic._origin import difference_between, origin_of
+from halay.torch.elastic._origin import difference_between, is_restart, origin_of
 from halay.torch.elastic._store import Store
 
 EXIT_STOPPED = 75
@@ -162,15 +162,17 @@ class TorchState:
         own = origin_of([getattr(self, name) for name in self._names])
         self._origin = own = broadcast_object(own, 0, "elastic.origin")
         number, content = store.newest() if local_rank() == 0 else (0, b"")
-        found = allgather_object((number, store.is_finished, store.is_in_use), "elastic.commits")
-        self._commits, is_finished, is_in_use = max(found)
+        marks = store.is_finished, store.is_job_finished
+        found = allgather_object((number, *marks), "elastic.commits")
+        self._commits, is_finished, is_job_finished = max(found)
         if self._commits == 0 and not _native.was_saved(self._name):
+            _native.info(f"starting from the beginning; commits go to {folder}")
             return
         if self._commits == 0:
             _refuse(
                 f"no host has the job's commits in {folder}; set HALAY_STATE_DIR to a shared one"
             )
-        if is_finished and not is_in_use:
+        if is_finished and is_job_finished and not is_restart():
             self._start_afresh(store, "the last job has finished")
             return
         content = broadcast_object(content, found.index(max(found)), "elastic.commit")

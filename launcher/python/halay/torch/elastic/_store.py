@@ -27,7 +27,6 @@ class Store:
         self.is_default = is_default
         self._paths = [folder / f"{name}.{half}" for half in ("even", "odd")]
         self._finished = folder / f"{name}.finished"
-        self._in_use = folder / f"{name}.in-use"
 
     def write(self, number: int, content: bytes, writer: int) -> None:
         path = self._paths[number % 2]
@@ -52,10 +51,6 @@ class Store:
                 _native.warn(f"{path} is damaged, and is passed over")
         return max(commits)
 
-    def mark_in_use(self) -> None:
-        """Until the job ends well, which removes its `leftovers`."""
-        self._in_use.touch()
-
     def mark_finished(self) -> None:
         """The training function has returned. The mark stays until the next commit."""
         self._finished.touch()
@@ -65,8 +60,10 @@ class Store:
         return self._finished.exists()
 
     @property
-    def is_in_use(self) -> bool:
-        return self._in_use.exists()
+    def is_job_finished(self) -> bool:
+        """A script may train several states in turn."""
+        commits = [*self.folder.glob("*.even"), *self.folder.glob("*.odd")]
+        return all(path.with_suffix(".finished").exists() for path in commits)
 
     def free_archive_number(self) -> int:
         return next(
@@ -87,9 +84,9 @@ class Store:
     def leftovers(self) -> list[Path]:
         """What a job removes when it ends well: of a default folder, all and then itself."""
         if not self.is_default:
-            return [self._in_use]
+            return []
         files = [file for path in self._paths for file in self.folder.glob(f"{path.name}*")]
-        marks = [self._finished, self._in_use, self.folder / OWNER]
+        marks = [self._finished, self.folder / OWNER]
         return [*dict.fromkeys([*self._paths, *files]), *marks, self.folder]
 
     def _archived(self, path: Path, number: int) -> Path:
