@@ -57,9 +57,9 @@ std::string decode(std::string_view bytes, const Path& path, const std::string& 
   if (const std::string kind = recognize_stray_file(bytes); !bytes.empty() && !kind.empty())
     reject_file(path, "is not plain text: it is " + kind);
   UErrorCode status = U_ZERO_ERROR;
+  const std::string start(bytes.substr(0, 4));
   const char* marked = ucnv_detectUnicodeSignature(
-      bytes.data(), static_cast<std::int32_t>(std::min<std::size_t>(bytes.size(), 4)), nullptr,
-      &status);
+      start.c_str(), static_cast<std::int32_t>(start.size()), nullptr, &status);
   const char* name = marked != nullptr ? marked : encoding.c_str();
   std::string text;
   text.reserve(bytes.size());

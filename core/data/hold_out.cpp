@@ -57,7 +57,8 @@ class Sides {
   explicit Sides(const HoldOut& rule)
       : share_(rule.share),
         always_(rule.always.begin(), rule.always.end()),
-        never_(rule.never.begin(), rule.never.end()) {}
+        never_(rule.never.begin(), rule.never.end()),
+        trained_(never_) {}
 
   bool is_held(std::uint64_t key) const {
     return always_.contains(key) ||
@@ -80,10 +81,11 @@ class Sides {
   void take_one(const Keys& of_class) {
     if (count_held(of_class) > 0) return;
     const auto key = std::find_if(of_class.begin(), of_class.end(), [&](std::uint64_t each) {
-      return !never_.contains(each) && copies_of(each, of_class) <= spare(of_class);
+      return !trained_.contains(each) && copies_of(each, of_class) <= spare(of_class);
     });
     if (key != of_class.end()) {
       always_.insert(*key);
+      never_.erase(*key);
     } else {
       never_.insert(of_class.begin(), of_class.end());
     }
@@ -116,6 +118,8 @@ class Sides {
   double share_;
   std::set<std::uint64_t> always_;
   std::set<std::uint64_t> never_;
+  /// Those of `never_` that earlier weights were trained on.
+  std::set<std::uint64_t> trained_;
 };
 
 }  // namespace

@@ -16,12 +16,12 @@ class RunSettings {
  public:
   /// For a new run: flags first, then the weights that it starts from, then the recipe. The trials
   /// of a stored search take the defaults of its `format`.
-  static RunSettings resolve(const Flags& flags, const models::Definition& model, int ranks,
+  static RunSettings resolve(const Flags& given, const models::Definition& model, int ranks,
                              const std::optional<Schema>& initial = {},
                              std::int64_t format = kDataFormat);
 
   /// For a resume. Throws an InputError that names any flag that would change the result.
-  static RunSettings resume(const std::string& saved_json, const Flags& flags,
+  static RunSettings resume(const std::string& saved_json, const Flags& given,
                             const models::Definition& model, int ranks);
 
   /// Settles the recipe's defaults that depend on the run's length and on the data.

@@ -5,6 +5,7 @@ The fixtures are never written anew. `run` is a job of 2 ranks after step 7, and
 
 format-1-readers has more from that release: runs of 2 ranks after step 4, on data that is read
 otherwise now, and a halving search. `expected.json` has what the release itself made of them.
+format-2 has the same for a prepared table and a study.
 """
 
 import json
@@ -98,3 +99,20 @@ def test_a_search_grows_by_the_rules_that_it_began_with(readers):
     assert trials[best["settings"]["lr"]]["status"] == "finished"
     assert trials[0.1]["score"] == pytest.approx(readers["search"]["score at 0.1"], rel=1e-4)
     assert 'prepare = "none"' in Path("search/best.toml").read_text().replace("'", '"')
+
+
+def test_a_run_and_a_study_of_format_2_go_on(tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(rig.ROOT / "tests/fixtures/format-2", tmp_path / "stored"))
+    expected = json.loads(Path("expected.json").read_text())
+    rows = rig.predictions("run", "table.csv", Path("out.csv"))
+    assert [float(row["prediction"]) for row in rows] == pytest.approx(
+        expected["predictions"], 1e-5
+    )
+    values = {"model": "model.toml", "data": "table.csv", "global_batch": 7}
+    last = rig.train(out="run", steps=9, ranks=3, json=True, **values).json()
+    assert rig.losses(Path("run")) == pytest.approx(expected["losses"], rel=1e-4)
+    assert last["loss"] == pytest.approx(expected["last score"], rel=1e-4)
+
+    before = rig.contents(Path("search"))
+    rig.halay("search", space="space.toml", out="search", steps=4, folds=2, **values)
+    assert before.items() <= rig.contents(Path("search")).items()

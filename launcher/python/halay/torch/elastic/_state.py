@@ -155,9 +155,8 @@ class TorchState:
             return
         self._has_resumed = True
         chosen = os.environ.get("HALAY_STATE_DIR")
-        folder = Path(
-            chosen or broadcast_object(default_folder() if rank() == 0 else None, 0, "elastic.dir")
-        )
+        usual = str(default_folder()) if rank() == 0 and not chosen else ""
+        folder = Path(chosen or broadcast_object(usual, 0, "elastic.folder"))
         self._store = store = Store(folder, self._name, is_default=not chosen)
         own = origin_of([getattr(self, name) for name in self._names])
         self._origin = own = broadcast_object(own, 0, "elastic.origin")
