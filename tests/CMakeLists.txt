@@ -121,3 +121,7 @@ else()
   add_test(NAME stand_ins COMMAND sh -c "echo 'skipped: needs CUDA, cuDNN and NCCL'; exit 77")
   set_tests_properties(stand_ins PROPERTIES SKIP_RETURN_CODE 77)
 endif()
+
+# A benchmark, which is built only on request.
+halay_executable(batch_norm_cost EXCLUDE_FROM_ALL ../scripts/batch_norm_cost.cpp)
+target_link_libraries(batch_norm_cost PRIVATE halay::halay)
