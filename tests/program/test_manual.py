@@ -52,6 +52,7 @@ NOT_RUN = {
     ("horovod.md", "micromamba"): "needs conda",
     ("install.md", "environment.yml"): "needs conda",
     ("install.md", "MPI_HOME"): "needs conda",
+    ("performance.md", "batch_norm_cost"): "a benchmark",
     ("performance.md", "scripts/benchmark"): "a benchmark",
     ("performance.md", "scripts/hosts"): "a benchmark",
 }
