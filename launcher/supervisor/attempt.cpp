@@ -3,6 +3,7 @@
 #include <charconv>
 #include <csignal>
 #include <cstdio>
+#include <utility>
 
 #include "core/base/log.h"
 #include "core/base/supervision.h"
@@ -98,7 +99,7 @@ void Attempt::relay_errors() {
       held_.erase(0, is_event ? end + 1 : 1);
     }
     (void)std::fwrite(passed.data(), 1, passed.size(), stderr);
-    if (options_.through_srun) find_exit_in_srun_line(passed);
+    scan_lines(passed);
   }
 }
 
@@ -116,24 +117,33 @@ void Attempt::take_event(const std::string& event) {
   }
 }
 
-/// A command that is not halay's reports nothing, but srun names each status as it comes.
-void Attempt::find_exit_in_srun_line(std::string_view text) {
-  constexpr std::string_view kExit = ": Exited with exit code ";
+void Attempt::scan_lines(std::string_view text) {
   constexpr std::size_t kLongestLine = 512;
   for (const char letter : text) {
-    if (letter != '\n' && srun_line_.size() < kLongestLine) srun_line_ += letter;
-    if (letter != '\n') continue;
-    const std::size_t at = srun_line_.find(kExit);
-    if (!own_status_ && srun_line_.starts_with("srun: error: ") && at != std::string::npos)
-      own_status_ = leading_number(srun_line_.substr(at + kExit.size()));
-    srun_line_.clear();
+    if (letter == '\n') {
+      take_launcher_line(std::exchange(line_, {}));
+    } else if (line_.size() < kLongestLine) {
+      line_ += letter;
+    }
   }
+}
+
+void Attempt::take_launcher_line(const std::string& line) {
+  // A command that is not halay's reports nothing, but srun names each status as it comes.
+  constexpr std::string_view kExit = ": Exited with exit code ";
+  const std::size_t at = line.find(kExit);
+  if (options_.through_srun && !own_status_ && line.starts_with("srun: error: ") &&
+      at != std::string::npos)
+    own_status_ = leading_number(line.substr(at + kExit.size()));
+  if (line.starts_with("PRTE has lost communication with a remote daemon")) has_lost_host_ = true;
 }
 
 Attempt::Ending Attempt::ending_of(int status) const {
   if (stopped_while_launching_) return Ending::kStopped;
-  // mpirun ends with 0 if a signal comes before its ranks are up.
-  const bool is_doubtful = !started_ || cancelled_ || (mark_.empty() && requested_);
+  // mpirun ends with 0 if a signal comes before its ranks are up, and in Open MPI 5 also if it
+  // loses a host.
+  const bool is_doubtful =
+      !started_ || cancelled_ || has_lost_host_ || (mark_.empty() && requested_);
   if (status != kExitDone || is_doubtful) status = own_status_.value_or(status);
   // When one rank stops before the first step, the launcher kills the others.
   if (status == kExitStopped || (reports_saves_ && status > 128)) return Ending::kStopped;

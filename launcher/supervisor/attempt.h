@@ -36,7 +36,8 @@ class Attempt {
  private:
   void relay_errors();
   void take_event(const std::string& event);
-  void find_exit_in_srun_line(std::string_view text);
+  void scan_lines(std::string_view text);
+  void take_launcher_line(const std::string& line);
   Ending ending_of(int status) const;
 
   const Options& options_;
@@ -45,7 +46,8 @@ class Attempt {
   Process launcher_;
   /// What may be the start of an event.
   std::string held_;
-  std::string srun_line_;
+  /// The start of the line that is being scanned.
+  std::string line_;
   WaitClock launching_;
   std::optional<Stopwatch> started_;
   std::optional<Stopwatch> requested_;
@@ -54,6 +56,7 @@ class Attempt {
   /// Of the first rank to fail, which a launcher may not give.
   std::optional<int> own_status_;
   bool stopped_while_launching_ = false;
+  bool has_lost_host_ = false;
   bool was_interrupted_ = false;
   bool reports_saves_ = false;
   bool has_saved_ = false;
