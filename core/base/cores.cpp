@@ -94,12 +94,19 @@ void prefer_memory_near(hwloc_const_cpuset_t threads) {
     hwloc_set_membind(topology(), nodes.get(), HWLOC_MEMBIND_BIND, flags);
 }
 
-/// OpenMP binds each thread that it starts later to a place of its own choice, and cannot be told
-/// not to. In a program that could not restart, this moves them back.
+/// LLVM's and Intel's OpenMP give each new thread all the cores that the process had at first.
+bool openmp_resets_binding() { return dlsym(RTLD_DEFAULT, "kmp_set_affinity") != nullptr; }
+
+/// OpenMP binds each thread that it starts later as it chooses, and by now cannot be told not to.
+/// This moves them back. Where OpenMP only resets them, any other binding is the program's own.
 void keep_binding(const Bitmap& threads) {
-  std::thread([threads, host = topology()] {
-    for (;; std::this_thread::sleep_for(Seconds(0.1)))
-      hwloc_set_cpubind(host, threads.get(), HWLOC_CPUBIND_PROCESS);
+  const Bitmap given(hwloc_bitmap_dup(given_threads()), hwloc_bitmap_free);
+  std::thread([threads, given, always = openmp_binds(), host = topology()] {
+    for (const Bitmap used = empty_bitmap();; std::this_thread::sleep_for(Seconds(0.1))) {
+      hwloc_get_cpubind(host, used.get(), HWLOC_CPUBIND_PROCESS);
+      if (always || hwloc_bitmap_isequal(used.get(), given.get()) != 0)
+        hwloc_set_cpubind(host, threads.get(), HWLOC_CPUBIND_PROCESS);
+    }
   }).detach();
 }
 
@@ -132,8 +139,8 @@ void bind_process(const Cores& cores) {
   hwloc_bitmap_and(threads.get(), threads.get(), given_threads());
   hwloc_set_cpubind(topology(), threads.get(), HWLOC_CPUBIND_PROCESS);
   prefer_memory_near(threads.get());
-  if (static bool is_kept = false; openmp_binds() && !std::exchange(is_kept, true))
-    keep_binding(threads);
+  const bool can_move = openmp_binds() || openmp_resets_binding();
+  if (static bool is_kept = false; can_move && !std::exchange(is_kept, true)) keep_binding(threads);
 }
 
 bool openmp_binds() {
