@@ -11,6 +11,7 @@ from idx_files import TEST_IMAGES, TEST_LABELS, TRAIN_IMAGES, TRAIN_LABELS, fash
 from oracle import torch
 
 STEPS = 6
+MLP_FILE = rig.EXAMPLES / "mlp.toml"
 REPEATABLE = {"no_shuffle": True, "no_dropout": True, "steps": STEPS}
 
 
@@ -20,8 +21,8 @@ def init(tmp_path_factory):
     return oracle.save(twins.mnist_cnn(), tmp_path_factory.mktemp("init") / "init.safetensors")
 
 
-def train_twin(init, make_optimizer, batch, rates, clip_norm=None):
-    twin = oracle.without_dropout(oracle.load(twins.mnist_cnn(), init))
+def train_twin(init, make_optimizer, batch, rates, clip_norm=None, make_twin=twins.mnist_cnn):
+    twin = oracle.without_dropout(oracle.load(make_twin(), init))
     inputs = oracle.images(fashion(TRAIN_IMAGES)[:62])
     targets = oracle.labels(fashion(TRAIN_LABELS)[:62])
     optimizer = make_optimizer(twin.parameters())
@@ -72,11 +73,29 @@ def test_optimizers_follow_pytorch(case, init, small_data, out):
     rig.train(data=small_data, out=out, init=init, global_batch=20, ranks=3, **values)
 
     rates = [values["lr"]] * STEPS
-    twin, losses = train_twin(init, make_optimizer, 20, rates, values.get("clip_norm"))
+    _, losses = train_twin(init, make_optimizer, 20, rates, values.get("clip_norm"))
     assert rig.losses(out) == pytest.approx(losses, abs=1e-4)
-    if values["optimizer"] == "sgd":  # The others magnify the rounding of gradients near zero.
-        trained = oracle.load(twins.mnist_cnn(), out / "model.safetensors")
-        assert oracle.largest_difference(trained, twin) < 1e-5
+
+
+# Only SGD, since the others magnify the rounding of gradients near zero. A CNN has so many ReLU
+# inputs that on some processors one rounds across zero, and later steps magnify that too.
+@pytest.mark.parametrize("case", ["sgd", "sgd with everything"])
+@pytest.mark.parametrize(("model", "steps"), [("cnn", 1), ("mlp", STEPS)])
+def test_sgd_reaches_the_weights_of_pytorch(model, steps, case, small_data, out, tmp_path):
+    make_twin, flags = {
+        "cnn": (twins.mnist_cnn, {}),
+        "mlp": (lambda: oracle.mlp(20, 2), {"model": MLP_FILE, "set": "width=20"}),
+    }[model]
+    torch.manual_seed(1)
+    init = oracle.save(make_twin(), tmp_path / "init.safetensors")
+    values, make_optimizer = OPTIMIZERS[case]
+    flags |= values | REPEATABLE | {"optimizer": "sgd", "warmup_steps": 0, "steps": steps}
+    rig.train(data=small_data, out=out, init=init, global_batch=20, ranks=3, **flags)
+
+    rates = [values["lr"]] * steps
+    twin, _ = train_twin(init, make_optimizer, 20, rates, values.get("clip_norm"), make_twin)
+    trained = oracle.load(make_twin(), out / "model.safetensors")
+    assert oracle.largest_difference(trained, twin) < 1e-5
 
 
 def test_the_cosine_schedule_is_applied(init, small_data, out):
