@@ -1,6 +1,5 @@
 # What the collectives and the device modules need, without oneDNN.
 halay_library(halay_base base
-  base/atomic_file.cpp
   base/back_off.cpp
   base/checksum.cpp
   base/control_groups.cpp
@@ -8,7 +7,6 @@ halay_library(halay_base base
   base/deadline.cpp
   base/environment.cpp
   base/files.cpp
-  base/folder_lock.cpp
   base/interrupts.cpp
   base/log.cpp
   base/module.cpp
@@ -22,7 +20,6 @@ halay_library(halay_base base
   comm/agreement.cpp
   comm/collective.cpp
   comm/communicator.cpp
-  comm/gradient_reducer.cpp
   comm/host_memory.cpp
   comm/placement.cpp
   comm/split.cpp
@@ -51,9 +48,13 @@ halay_library(halay_core core
   backends/cpu/reductions.cpp
   backends/cpu/softmax.cpp
   backends/cpu/threads.cpp
+  checkpoint/checkpoint.cpp
+  checkpoint/sharded_tensors.cpp
+  checkpoint/snapshot.cpp
+  checkpoint/weight_file.cpp
+  checkpoint/weights.cpp
   data/augmentation.cpp
   data/dataset.cpp
-  data/encoding.cpp
   data/hold_out.cpp
   data/labels.cpp
   data/loader.cpp
@@ -81,14 +82,10 @@ halay_library(halay_core core
   data/readers/table_labels.cpp
   data/readers/table_source.cpp
   data/readers/text.cpp
-  data/safetensors_read.cpp
-  data/safetensors_write.cpp
   data/sampler.cpp
   data/schema.cpp
   data/split_reading.cpp
-  data/toml_file.cpp
   data/training_data.cpp
-  data/unicode.cpp
   data/weights_data.cpp
   data/words.cpp
   data/workers.cpp
@@ -103,33 +100,36 @@ halay_library(halay_core core
   graph/parameters.cpp
   graph/plan.cpp
   graph/program.cpp
-  optim/buckets.cpp
-  optim/clipper.cpp
-  optim/distributed_optimizer.cpp
-  optim/gradient_guard.cpp
+  infer/generator.cpp
+  infer/predictor.cpp
+  io/atomic_file.cpp
+  io/encoding.cpp
+  io/event_file.cpp
+  io/folder_lock.cpp
+  io/safetensors_read.cpp
+  io/safetensors_write.cpp
+  io/toml_file.cpp
+  io/unicode.cpp
   optim/optimizers.cpp
-  optim/periodic_sync.cpp
   optim/rate_schedule.cpp
+  parallel/buckets.cpp
+  parallel/clipper.cpp
+  parallel/distributed_optimizer.cpp
+  parallel/gradient_guard.cpp
+  parallel/gradient_reducer.cpp
+  parallel/periodic_sync.cpp
+  parallel/replicas.cpp
   train/best_score.cpp
-  train/checkpoint.cpp
   train/evaluator.cpp
-  train/event_file.cpp
-  train/generator.cpp
   train/metrics.cpp
-  train/predictor.cpp
   train/progress.cpp
-  train/replicas.cpp
   train/run_folder.cpp
   train/run_records.cpp
-  train/scattered.cpp
-  train/snapshot.cpp
   train/stepper.cpp
   train/stop_signals.cpp
   train/time_split.cpp
   train/timeline.cpp
-  train/trainer.cpp
-  train/weight_file.cpp
-  train/weights.cpp)
+  train/trainer.cpp)
 target_link_libraries(halay_core
   PUBLIC halay::base
   PRIVATE OpenMP::OpenMP_CXX Threads::Threads ZLIB::ZLIB hwy::hwy nlohmann_json::nlohmann_json

@@ -1,4 +1,6 @@
-halay_library(halay halay context.cpp device_choice.cpp)
+halay_library(halay halay
+  runtime/context.cpp
+  runtime/device_choice.cpp)
 target_link_libraries(halay PUBLIC halay::collectives halay::core halay::models
                             PRIVATE spdlog::spdlog)
 
@@ -7,49 +9,50 @@ halay_executable(halay_program
   cli/bench_train.cpp
   cli/command_line.cpp
   cli/completion.cpp
-  cli/config_file.cpp
-  cli/default_settings.cpp
   cli/doctor.cpp
   cli/eval.cpp
-  cli/flags.cpp
   cli/generate.cpp
-  cli/job_flags.cpp
-  cli/learner.cpp
   cli/main.cpp
-  cli/memory_need.cpp
-  cli/model_flags.cpp
-  cli/output_paths.cpp
   cli/predict.cpp
-  cli/report/axis.cpp
-  cli/report/chart.cpp
-  cli/report/comparison.cpp
-  cli/report/curve.cpp
-  cli/report/details.cpp
-  cli/report/html.cpp
-  cli/report/json_files.cpp
-  cli/report/leaderboard.cpp
-  cli/report/page.cpp
-  cli/report/report.cpp
-  cli/report/run_record.cpp
-  cli/report/search_record.cpp
+  cli/report.cpp
   cli/run.cpp
-  cli/run_settings.cpp
-  cli/search/dispatch.cpp
-  cli/search/journal.cpp
-  cli/search/leaderboard.cpp
-  cli/search/search.cpp
-  cli/search/search_flags.cpp
-  cli/search/space.cpp
-  cli/search/space_file.cpp
-  cli/search/study.cpp
-  cli/search/tournament.cpp
-  cli/search/trials.cpp
-  cli/search/winner.cpp
-  cli/start_log.cpp
-  cli/text_samples.cpp
+  cli/search.cpp
   cli/train.cpp
-  cli/train_flags.cpp
-  cli/trained_model.cpp
+  report/axis.cpp
+  report/chart.cpp
+  report/comparison.cpp
+  report/curve.cpp
+  report/details.cpp
+  report/html.cpp
+  report/json_files.cpp
+  report/leaderboard.cpp
+  report/page.cpp
+  report/run_record.cpp
+  report/search_record.cpp
+  runtime/learner.cpp
+  runtime/memory_need.cpp
+  runtime/output_paths.cpp
+  runtime/start_log.cpp
+  runtime/text_samples.cpp
+  runtime/trained_model.cpp
+  search/dispatch.cpp
+  search/halving_scheduler.cpp
+  search/journal.cpp
+  search/leaderboard.cpp
+  search/search.cpp
+  search/search_flags.cpp
+  search/space.cpp
+  search/space_file.cpp
+  search/study.cpp
+  search/trials.cpp
+  search/winner.cpp
+  settings/config_file.cpp
+  settings/default_settings.cpp
+  settings/flags.cpp
+  settings/job_flags.cpp
+  settings/model_flags.cpp
+  settings/run_settings.cpp
+  settings/train_flags.cpp
   supervisor/attempt.cpp
   supervisor/host_pool.cpp
   supervisor/hosts.cpp

@@ -8,7 +8,7 @@
 
 #include "core/base/files.h"
 #include "core/base/text.h"
-#include "core/data/unicode.h"
+#include "core/io/unicode.h"
 
 namespace halay {
 namespace {

@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "core/base/files.h"
-#include "core/base/json.h"
 #include "core/base/text.h"
+#include "core/io/json.h"
 
 namespace halay {
 

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "core/data/unicode.h"
+#include "core/io/unicode.h"
 
 namespace halay {
 namespace {

@@ -6,8 +6,8 @@
 #include <fstream>
 
 #include "core/base/files.h"
-#include "core/base/json.h"
 #include "core/base/text.h"
+#include "core/io/json.h"
 
 namespace halay {
 namespace {

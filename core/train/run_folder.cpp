@@ -4,11 +4,11 @@
 
 #include <array>
 
-#include "core/base/atomic_file.h"
-#include "core/base/json.h"
 #include "core/base/log.h"
 #include "core/base/text.h"
-#include "core/train/weight_file.h"
+#include "core/checkpoint/weight_file.h"
+#include "core/io/atomic_file.h"
+#include "core/io/json.h"
 #include "halay/base/errors.h"
 
 namespace halay {

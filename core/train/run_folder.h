@@ -3,8 +3,8 @@
 #include <optional>
 #include <utility>
 
+#include "core/checkpoint/snapshot.h"
 #include "core/train/run_records.h"
-#include "core/train/snapshot.h"
 
 namespace halay {
 

@@ -4,8 +4,8 @@
 
 #include <ctime>
 
-#include "core/base/atomic_file.h"
 #include "core/base/environment.h"
+#include "core/io/atomic_file.h"
 
 namespace halay {
 namespace {

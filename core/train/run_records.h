@@ -3,8 +3,8 @@
 #include <string>
 #include <vector>
 
-#include "core/base/folder_lock.h"
-#include "core/train/event_file.h"
+#include "core/io/event_file.h"
+#include "core/io/folder_lock.h"
 #include "core/train/metrics.h"
 #include "core/train/time_split.h"
 #include "halay/base/clock.h"

@@ -2,7 +2,7 @@
 
 #include <functional>
 
-#include "halay/optim/distributed_optimizer.h"
+#include "halay/parallel/distributed_optimizer.h"
 
 namespace halay {
 

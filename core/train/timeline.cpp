@@ -1,14 +1,14 @@
-#include "halay/train/timeline.h"
+#include "core/train/timeline.h"
 
 #include <nlohmann/json.hpp>
 #include <spdlog/fmt/ranges.h>
 
 #include <numeric>
 
-#include "core/base/atomic_file.h"
 #include "core/base/log.h"
 #include "core/base/text.h"
 #include "core/base/trace.h"
+#include "core/io/atomic_file.h"
 #include "halay/base/errors.h"
 #include "halay/comm/agreement.h"
 

@@ -14,7 +14,7 @@
 #include "core/train/time_split.h"
 #include "halay/base/errors.h"
 #include "halay/comm/agreement.h"
-#include "halay/train/replicas.h"
+#include "halay/parallel/replicas.h"
 #include "halay/train/stop_signals.h"
 
 namespace halay {
@@ -187,8 +187,7 @@ class Trainer {
       if (parts_.records != nullptr) parts_.records->sync();
       std::move(snapshot).write(plan_.run);
     };
-    const ScatteredTensors scattered =
-        scattered_state(parts_.model, parts_.optimizer, parts_.group);
+    const ShardedTensors scattered = scattered_state(parts_.model, parts_.optimizer, parts_.group);
     scattered.gather([&](NamedTensors tensors) {
       if (writing_.valid()) writing_.get();
       Snapshot snapshot(parts_.model, parts_.optimizer, options, std::move(tensors));

@@ -1,12 +1,12 @@
 #pragma once
 
+#include "core/checkpoint/snapshot.h"
 #include "core/train/best_score.h"
 #include "core/train/metrics.h"
 #include "core/train/run_records.h"
-#include "core/train/snapshot.h"
+#include "core/train/timeline.h"
 #include "halay/optim/rate_schedule.h"
 #include "halay/train/evaluator.h"
-#include "halay/train/timeline.h"
 
 namespace halay {
 

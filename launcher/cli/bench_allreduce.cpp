@@ -1,11 +1,11 @@
 #include <nlohmann/json.hpp>
 
+#include "core/base/median.h"
 #include "core/base/text.h"
 #include "halay/base/errors.h"
 #include "halay/comm/agreement.h"
 #include "launcher/cli/command.h"
-#include "launcher/cli/job_flags.h"
-#include "launcher/cli/median.h"
+#include "launcher/settings/job_flags.h"
 
 namespace halay::cli {
 namespace {

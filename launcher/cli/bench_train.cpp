@@ -5,16 +5,16 @@
 #include <charconv>
 #include <numeric>
 
+#include "core/base/median.h"
 #include "core/base/text.h"
 #include "core/device/gpu.h"
 #include "core/train/stepper.h"
 #include "halay/halay.h"
 #include "halay/models/model_file.h"
 #include "launcher/cli/command.h"
-#include "launcher/cli/job_flags.h"
-#include "launcher/cli/median.h"
-#include "launcher/cli/model_flags.h"
-#include "launcher/cli/run_settings.h"
+#include "launcher/settings/job_flags.h"
+#include "launcher/settings/model_flags.h"
+#include "launcher/settings/run_settings.h"
 
 namespace halay::cli {
 namespace {

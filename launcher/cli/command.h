@@ -3,7 +3,7 @@
 #include <memory>
 
 #include "halay/session.h"
-#include "launcher/cli/flags.h"
+#include "launcher/settings/flags.h"
 
 namespace halay::cli {
 

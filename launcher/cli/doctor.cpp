@@ -5,13 +5,13 @@
 #include "core/backends/cpu/cpu_device.h"
 #include "core/base/cores.h"
 #include "core/base/environment.h"
+#include "core/base/median.h"
 #include "core/base/module.h"
 #include "core/base/text.h"
 #include "core/device/gpu.h"
 #include "halay/comm/agreement.h"
 #include "launcher/cli/command.h"
-#include "launcher/cli/job_flags.h"
-#include "launcher/cli/median.h"
+#include "launcher/settings/job_flags.h"
 #include "launcher/supervisor/launch.h"
 
 namespace halay::cli {

@@ -3,9 +3,9 @@
 #include "core/base/log.h"
 #include "core/train/metrics.h"
 #include "launcher/cli/command.h"
-#include "launcher/cli/job_flags.h"
-#include "launcher/cli/model_flags.h"
-#include "launcher/cli/trained_model.h"
+#include "launcher/runtime/trained_model.h"
+#include "launcher/settings/job_flags.h"
+#include "launcher/settings/model_flags.h"
 
 namespace halay::cli {
 namespace {

@@ -4,8 +4,8 @@
 #include "core/base/log.h"
 #include "core/base/text.h"
 #include "launcher/cli/command.h"
-#include "launcher/cli/job_flags.h"
-#include "launcher/cli/trained_model.h"
+#include "launcher/runtime/trained_model.h"
+#include "launcher/settings/job_flags.h"
 
 namespace halay::cli {
 namespace {

@@ -8,15 +8,15 @@
 #include "core/base/stopped.h"
 #include "core/base/supervision.h"
 #include "core/base/text.h"
-#include "core/data/toml_file.h"
+#include "core/io/toml_file.h"
 #include "halay/base/errors.h"
 #include "halay/comm/agreement.h"
 #include "halay/train/stop_signals.h"
 #include "launcher/cli/command_line.h"
 #include "launcher/cli/completion.h"
-#include "launcher/cli/config_file.h"
-#include "launcher/cli/job_flags.h"
 #include "launcher/exit_status.h"
+#include "launcher/settings/config_file.h"
+#include "launcher/settings/job_flags.h"
 
 namespace halay::cli {
 namespace {

@@ -2,9 +2,9 @@
 #include "core/base/log.h"
 #include "core/base/text.h"
 #include "launcher/cli/command.h"
-#include "launcher/cli/model_flags.h"
-#include "launcher/cli/output_paths.h"
-#include "launcher/cli/trained_model.h"
+#include "launcher/runtime/output_paths.h"
+#include "launcher/runtime/trained_model.h"
+#include "launcher/settings/model_flags.h"
 
 namespace halay::cli {
 namespace {

@@ -5,7 +5,7 @@
 #include <sstream>
 
 #include "core/base/text.h"
-#include "core/data/unicode.h"
+#include "core/io/unicode.h"
 #include "halay/base/errors.h"
 
 namespace halay::supervisor {

@@ -4,11 +4,11 @@
 
 #include <fstream>
 
-#include "core/base/atomic_file.h"
 #include "core/base/environment.h"
 #include "core/base/log.h"
 #include "core/base/supervision.h"
 #include "core/base/text.h"
+#include "core/io/atomic_file.h"
 #include "halay/base/errors.h"
 #include "launcher/supervisor/launch.h"
 

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "core/data/toml_file.h"
+#include "core/io/toml_file.h"
 
 namespace halay::models {
 

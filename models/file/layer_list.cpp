@@ -3,7 +3,7 @@
 #include <map>
 
 #include "core/base/text.h"
-#include "core/data/unicode.h"
+#include "core/io/unicode.h"
 
 namespace halay::models {
 namespace {

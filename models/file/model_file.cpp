@@ -7,7 +7,7 @@
 #include "core/base/checksum.h"
 #include "core/base/files.h"
 #include "core/base/text.h"
-#include "core/data/unicode.h"
+#include "core/io/unicode.h"
 #include "halay/base/errors.h"
 #include "models/augmentation_choice.h"
 #include "models/file/layer_list.h"

@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "core/data/toml_file.h"
+#include "core/io/toml_file.h"
 #include "models/file/fields.h"
 
 namespace halay::models {

@@ -7,10 +7,10 @@
 #include "collectives/engine/engine.h"
 #include "collectives/transport/mpi_transport.h"
 #include "core/base/text.h"
-#include "core/comm/gradient_reducer.h"
-#include "core/optim/buckets.h"
+#include "core/parallel/buckets.h"
+#include "core/parallel/gradient_reducer.h"
 #include "halay/models/catalog.h"
-#include "halay/optim/distributed_optimizer.h"
+#include "halay/parallel/distributed_optimizer.h"
 
 namespace {
 

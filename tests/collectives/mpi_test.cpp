@@ -10,7 +10,7 @@
 #include "core/base/environment.h"
 #include "halay/data/loader.h"
 #include "halay/models/catalog.h"
-#include "halay/optim/distributed_optimizer.h"
+#include "halay/parallel/distributed_optimizer.h"
 #include "halay/session.h"
 #include "tests/collectives/exercise.h"
 #include "tests/support/catch.h"

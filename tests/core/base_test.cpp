@@ -1,9 +1,9 @@
 #include <set>
 
-#include "core/base/atomic_file.h"
 #include "core/base/checksum.h"
 #include "core/base/files.h"
 #include "core/base/text.h"
+#include "core/io/atomic_file.h"
 #include "halay/base/range.h"
 #include "tests/support/catch.h"
 #include "tests/support/fixtures.h"

@@ -1,12 +1,12 @@
 #include <cmath>
 
 #include "core/backends/cpu/cpu_device.h"
-#include "core/data/safetensors.h"
 #include "core/graph/memory_planner.h"
+#include "core/io/safetensors.h"
+#include "halay/checkpoint/weights.h"
 #include "halay/graph/layers.h"
 #include "halay/graph/model.h"
 #include "halay/models/catalog.h"
-#include "halay/train/weights.h"
 #include "tests/support/catch.h"
 #include "tests/support/fixtures.h"
 

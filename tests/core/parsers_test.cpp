@@ -3,12 +3,12 @@
 #include <cmath>
 #include <map>
 
-#include "core/base/csv_cell.h"
 #include "core/base/text.h"
-#include "core/data/encoding.h"
 #include "core/data/readers/csv.h"
-#include "core/data/unicode.h"
 #include "core/data/words.h"
+#include "core/io/csv_cell.h"
+#include "core/io/encoding.h"
+#include "core/io/unicode.h"
 #include "halay/base/errors.h"
 #include "tests/support/catch.h"
 #include "tests/support/fixtures.h"

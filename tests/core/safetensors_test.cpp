@@ -1,4 +1,4 @@
-#include "core/data/safetensors.h"
+#include "core/io/safetensors.h"
 
 #include "core/base/files.h"
 #include "halay/base/errors.h"

@@ -4,8 +4,8 @@
 #include "core/data/readers/image_codec.h"
 #include "core/data/readers/npy.h"
 #include "core/data/readers/readers.h"
-#include "core/data/safetensors.h"
 #include "core/data/split_reading.h"
+#include "core/io/safetensors.h"
 #include "halay/models/model_file.h"
 #include "tests/support/fixtures.h"
 

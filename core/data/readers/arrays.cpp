@@ -6,7 +6,7 @@
 #include "core/data/readers/npy.h"
 #include "core/data/readers/readers.h"
 #include "core/data/readers/table_source.h"
-#include "core/data/unicode.h"
+#include "core/io/unicode.h"
 
 // The arrays of a .npz, under the names of Keras, MedMNIST and their like.
 namespace halay::readers {

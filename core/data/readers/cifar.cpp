@@ -5,9 +5,9 @@
 
 #include "core/base/files.h"
 #include "core/base/text.h"
-#include "core/data/encoding.h"
 #include "core/data/readers/readers.h"
-#include "core/data/unicode.h"
+#include "core/io/encoding.h"
+#include "core/io/unicode.h"
 
 // A batch file is a run of records: the label, then the red, green and blue planes. CIFAR-100 has
 // a coarse label before the fine one.

@@ -7,7 +7,7 @@
 #include <set>
 
 #include "core/base/text.h"
-#include "core/data/unicode.h"
+#include "core/io/unicode.h"
 #include "halay/base/errors.h"
 
 namespace halay::readers {

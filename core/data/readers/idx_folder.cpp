@@ -4,7 +4,7 @@
 #include "core/base/text.h"
 #include "core/data/readers/idx.h"
 #include "core/data/readers/readers.h"
-#include "core/data/unicode.h"
+#include "core/io/unicode.h"
 
 namespace halay::readers {
 namespace {

@@ -4,7 +4,7 @@
 #include "core/base/text.h"
 #include "core/data/readers/image_files.h"
 #include "core/data/readers/image_layout.h"
-#include "core/data/unicode.h"
+#include "core/io/unicode.h"
 
 namespace halay::readers {
 namespace {

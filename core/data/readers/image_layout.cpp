@@ -8,7 +8,7 @@
 #include "core/base/log.h"
 #include "core/base/text.h"
 #include "core/data/readers/image_codec.h"
-#include "core/data/unicode.h"
+#include "core/io/unicode.h"
 #include "halay/base/errors.h"
 
 namespace halay::readers {

@@ -8,7 +8,7 @@
 #include "core/data/readers/image_codec.h"
 #include "core/data/readers/image_files.h"
 #include "core/data/readers/readers.h"
-#include "core/data/unicode.h"
+#include "core/io/unicode.h"
 
 // Deciding how a set of image files is read: its size, colours, depth and ground.
 namespace halay::readers {

@@ -7,7 +7,7 @@
 
 #include "core/base/files.h"
 #include "core/base/text.h"
-#include "core/data/unicode.h"
+#include "core/io/unicode.h"
 #include "halay/base/half.h"
 
 // A file is a magic text, a version, the header's length, the header (a Python dict), and the

@@ -7,7 +7,7 @@
 #include "core/data/readers/archive.h"
 #include "core/data/readers/image_codec.h"
 #include "core/data/readers/text.h"
-#include "core/data/unicode.h"
+#include "core/io/unicode.h"
 
 namespace halay::readers {
 namespace {

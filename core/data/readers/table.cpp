@@ -8,11 +8,11 @@
 #include "core/base/files.h"
 #include "core/base/log.h"
 #include "core/base/text.h"
-#include "core/data/encoding.h"
 #include "core/data/readers/decimal_mark.h"
 #include "core/data/readers/table_labels.h"
 #include "core/data/readers/table_source.h"
-#include "core/data/unicode.h"
+#include "core/io/encoding.h"
+#include "core/io/unicode.h"
 #include "halay/base/errors.h"
 
 // From a table's cells to columns of numbers or words, and labels.

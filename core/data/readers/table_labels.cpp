@@ -5,7 +5,7 @@
 
 #include "core/base/text.h"
 #include "core/data/readers/csv.h"
-#include "core/data/unicode.h"
+#include "core/io/unicode.h"
 
 namespace halay::readers {
 namespace {

@@ -8,9 +8,9 @@
 #include "core/base/checksum.h"
 #include "core/base/files.h"
 #include "core/base/text.h"
-#include "core/data/encoding.h"
 #include "core/data/readers/readers.h"
 #include "core/data/words.h"
+#include "core/io/encoding.h"
 #include "halay/base/errors.h"
 
 namespace halay::readers {

@@ -1,0 +1,183 @@
+#include "core/checkpoint/weight_file.h"
+
+#include <algorithm>
+
+#include "core/base/files.h"
+#include "core/base/log.h"
+#include "core/base/tensor_checks.h"
+#include "core/base/text.h"
+#include "core/checkpoint/sharded_tensors.h"
+#include "halay/base/errors.h"
+#include "halay/comm/agreement.h"
+#include "halay/parallel/distributed_optimizer.h"
+
+namespace halay {
+namespace {
+
+constexpr const char* kModelKey = "halay.model";
+
+/// A first convolution for colour sees in a grey image what the sum of its three planes does.
+void fold_colours(const Model& model, NamedTensors& tensors) {
+  for (const Parameter& parameter : model.layout().parameters()) {
+    const auto found = tensors.find(parameter.name);
+    const Shape& grey = parameter.spec.shape;
+    if (parameter.node != 1 || !parameter.spec.channels_last || grey[1] != 1 ||
+        found == tensors.end() || found->second.shape != Shape{grey[0], 3, grey[2], grey[3]}) {
+      continue;
+    }
+    log::info(fmt::format("the images are grey, so the colour planes of {} are added up",
+                          parameter.name));
+    const std::size_t taps = grey[2] * grey[3];
+    Tensor sum{grey, std::vector<float>(element_count(grey))};
+    const std::vector<float> planes = found->second.rows({0, grey[0]});
+    for (std::size_t index = 0; index < planes.size(); ++index) {
+      sum.values[index / (3 * taps) * taps + index % taps] += planes[index];
+    }
+    found->second = std::move(sum);
+  }
+}
+
+}  // namespace
+
+TensorFile export_weights(const Model& model, const NamedTensors& scattered) {
+  TensorFile file{.tensors = model.state(),
+                  .metadata = {{"format", "pt"},
+                               {kModelKey, model.graph().name()},
+                               {"halay.input", shape_text(model.graph().sample_shape())}}};
+  file.metadata.insert(model.metadata.begin(), model.metadata.end());
+  refuse_to_save_non_finite(file.tensors);
+  for (const Parameter& parameter : model.layout().parameters()) {
+    if (!parameter.is_split()) continue;
+    if (!scattered.contains(parameter.name))
+      throw InputError("a split model's weights can only be saved by all ranks together");
+    file.tensors[parameter.name] = scattered.at(parameter.name);
+  }
+  return file;
+}
+
+std::string model_name_in(const TensorFile& file) { return file.note(kModelKey); }
+
+void drop_optimizer_state(NamedTensors& tensors) {
+  std::erase_if(tensors,
+                [](const auto& entry) { return entry.first.starts_with(kOptimizerPrefix); });
+}
+
+void import_weights(Model& model, TensorFile file, const Path& path) {
+  drop_optimizer_state(file.tensors);
+  strip_wrapper_prefix(file.tensors, model.layout().parameters()[0].name);
+  fold_colours(model, file.tensors);
+  try {
+    model.load_state(std::move(file.tensors));
+  } catch (const InputError& error) {
+    reject_file(path, error.what());
+  }
+}
+
+void import_weights(Model& model, TensorFile file, const Path& path, Communicator& group) {
+  NamedTensors split;
+  run_on_root(group, [&] {
+    for (const Parameter& parameter : model.layout().parameters()) {
+      if (parameter.is_split() && file.tensors.contains(parameter.name))
+        split[parameter.name] = file.tensors[parameter.name];
+    }
+    import_weights(model, std::move(file), path);
+  });
+  ShardedTensors scattered(model, group);
+  scattered.add_split("", model.weights());
+  scattered.scatter(split);
+  broadcast_parameters(model, group);
+}
+
+void strip_wrapper_prefix(NamedTensors& tensors, const std::string& name) {
+  if (tensors.empty() || tensors.contains(name)) return;
+  const std::string first = tensors.begin()->first;
+  for (std::size_t dot = first.find('.'); dot != std::string::npos;
+       dot = first.find('.', dot + 1)) {
+    const std::string prefix = first.substr(0, dot + 1);
+    // The names are sorted, so the last has a prefix of the first only if all do.
+    if (!tensors.rbegin()->first.starts_with(prefix)) return;
+    if (!tensors.contains(prefix + name)) continue;
+    log::info(fmt::format("the weights' names all start with '{}', which is left off", prefix));
+    NamedTensors stripped;
+    for (auto& entry : tensors)
+      stripped[entry.first.substr(prefix.size())] = std::move(entry.second);
+    tensors = std::move(stripped);
+    return;
+  }
+}
+
+void inherit_metadata(Model& model, const TensorFile& file) {
+  std::erase_if(model.metadata, [&](const auto& entry) {
+    const auto loaded = model.loaded_metadata.find(entry.first);
+    return loaded != model.loaded_metadata.end() && loaded->second == entry.second;
+  });
+  model.loaded_metadata.clear();
+  // Another model's file would describe other layers.
+  const bool is_same_model = model_name_in(file) == model.graph().name();
+  for (const auto& entry : file.metadata) {
+    const std::string& key = entry.first;
+    const bool describes_weights =
+        (!key.starts_with("halay.") && file.note("halay.step").empty()) || key == "halay.data" ||
+        (is_same_model && key.starts_with("halay.model_"));
+    if (describes_weights && key != "format" && model.metadata.insert(entry).second)
+      model.loaded_metadata.insert(entry);
+  }
+}
+
+void adapt_head(const Model& model, TensorFile& file, const std::vector<std::int64_t>& matches) {
+  const Graph::Node& head = model.graph().nodes().back();
+  const std::int64_t outputs = model.graph().output_count();
+  std::int64_t in_place = 0;
+  for (std::int64_t row = 0; row < std::ssize(matches); ++row)
+    in_place += matches[row] == row ? 1 : 0;
+  const auto weight = file.tensors.find(head.name + ".weight");
+  if (weight == file.tensors.end() || weight->second.shape.size() != 2 ||
+      head.spec.parameters.empty()) {
+    if (in_place == std::ssize(matches)) return;
+    throw InputError(fmt::format(
+        "--init was trained on other classes, which needs a dense layer at the end, not {}",
+        head.name));
+  }
+  const Shape found = weight->second.shape;
+  if (found[1] != head.spec.parameters[0].shape.back() ||
+      (found[0] == outputs && in_place == std::ssize(matches)))
+    return;
+  NamedTensors fresh = model.layout().initial_values(model.options().seed);
+  for (const ParameterSpec& spec : head.spec.parameters) {
+    const std::string name = head.name + '.' + spec.name;
+    std::vector<float> values = fresh[name].rows({0, outputs});
+    const std::int64_t width = element_count(spec.shape) / outputs;
+    Tensor& old = file.tensors[name];
+    for (std::int64_t row = 0; row < std::ssize(matches); ++row) {
+      if (matches[row] < 0 || matches[row] >= found[0] ||
+          element_count(old.shape) != found[0] * width)
+        continue;
+      const std::vector<float> kept = old.rows({matches[row], matches[row] + 1});
+      std::copy(kept.begin(), kept.end(), values.begin() + row * width);
+    }
+    old = {spec.shape, std::move(values)};
+  }
+  const auto known =
+      std::count_if(matches.begin(), matches.end(), [](std::int64_t row) { return row >= 0; });
+  if (known > 0) {
+    return log::info(
+        fmt::format("the weights know {} of the {} classes, which keep their rows of {}", known,
+                    matches.size(), head.name));
+  }
+  log::info(fmt::format(
+      "the weights have {} and the data needs {}{}: the head, {}, is replaced by a new one",
+      counted(found[0], "output"), outputs, found[0] == outputs ? " others" : "", head.name));
+}
+
+void refuse_to_save_non_finite(const NamedTensors& tensors) {
+  for (const auto& [name, tensor] : tensors) refuse_to_save_non_finite(name, tensor.values);
+}
+
+void refuse_to_save_non_finite(const std::string& name, std::span<const float> values) {
+  if (is_finite(values)) return;
+  throw Error(fmt::format(
+      "training has diverged: tensor {} is not finite, so it is not saved; try a lower rate",
+      name));
+}
+
+}  // namespace halay

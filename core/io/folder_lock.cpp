@@ -1,0 +1,175 @@
+#include "core/io/folder_lock.h"
+
+#include <unistd.h>
+
+#include <fstream>
+#include <random>
+#include <sstream>
+
+#include "core/base/environment.h"
+#include "core/base/supervision.h"
+#include "core/base/text.h"
+#include "core/io/atomic_file.h"
+#include "halay/base/errors.h"
+
+namespace halay {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr Seconds kTouchInterval{1};
+/// An owner on another host is dead if it has not touched the file for so long.
+constexpr Seconds kLongestSilence{10};
+/// For the record of a job that started at the same moment to arrive.
+constexpr Seconds kSettlingTime{0.25};
+constexpr const char* kJobName = ".job";
+
+std::string first_line(const Path& path) {
+  std::string line;
+  std::getline(std::ifstream(path), line);
+  return line;
+}
+
+/// Processes that give the same can see each other in /proc, and share the kernel's locks.
+std::string process_space() {
+  std::error_code ignored;
+  return fmt::format("{}/{}/{}", host_name(), first_line("/proc/sys/kernel/random/boot_id"),
+                     fs::read_symlink("/proc/self/ns/pid", ignored).string());
+}
+
+/// Tells a process from a later one with its id. Empty if it has ended.
+std::string start_time_of(const std::string& process) {
+  constexpr std::size_t kStartField = 19;
+  const std::string status = first_line("/proc/" + process + "/stat");
+  const std::vector<std::string> fields = split_list(status.substr(status.rfind(')') + 1), ' ');
+  return fields.size() > kStartField && fields[0] != "Z" ? fields[kStartField] : "";
+}
+
+std::string job_id() { return environment_text("HALAY_JOB_ID").value_or("-"); }
+
+File open_lock_file(const Path& path) {
+  try {
+    return File::open_to_append(path);
+  } catch (const Error& error) {
+    throw InputError(error.what());
+  }
+}
+
+std::string event_for(std::string_view kind, const Path& folder) {
+  return supervision::about(kind, folder.lexically_normal().native());
+}
+
+}  // namespace
+
+FolderLock::FolderLock(Path folder)
+    : folder_(std::move(folder)), path_(folder_ / kName), file_(open_lock_file(path_)) {
+  acquire();
+  toucher_ = std::thread([this, released = released_.get_future()] {
+    while (released.wait_for(kTouchInterval) == std::future_status::timeout) file_.touch();
+  });
+}
+
+FolderLock::~FolderLock() {
+  released_.set_value();
+  toucher_.join();
+  if (std::error_code ignored; owner() == own_record_) fs::resize_file(path_, 0, ignored);
+}
+
+void FolderLock::require_held() const {
+  std::ifstream file(path_);
+  const bool is_open = file.is_open();
+  std::string record;
+  std::getline(file, record);
+  // A read that fails says nothing about the owner.
+  if (is_signed_ && is_open && !file.bad() && record != own_record_)
+    throw Error(folder_.string() + ": another job has taken this --out, so this one saves nothing");
+}
+
+/// Opened anew each time, which makes a network file system ask its server.
+std::string FolderLock::owner() const { return first_line(path_); }
+
+bool FolderLock::owner_lives(bool locks_work) const {
+  const std::string record = owner();
+  std::string space;
+  std::string process;
+  std::string start;
+  if (!(std::istringstream(record) >> space >> process >> start)) return false;
+  if (space == process_space()) return !locks_work && start_time_of(process) == start;
+
+  // Changes are compared, not times, since the hosts' clocks may differ.
+  std::error_code ignored;
+  const fs::file_time_type touched = fs::last_write_time(path_, ignored);
+  for (const Stopwatch watching; watching.elapsed() < kLongestSilence;
+       std::this_thread::sleep_for(kTouchInterval / 10)) {
+    if (owner().empty()) return false;
+    if (owner() != record || fs::last_write_time(path_, ignored) != touched) return true;
+  }
+  return false;
+}
+
+void FolderLock::acquire() {
+  // The job's last launch may still be ending, and a network file system keeps the lock of a lost
+  // host for a minute or two.
+  const bool restarted = environment_integer("HALAY_RESTART_COUNT") > 0 ||
+                         environment_integer("SLURM_RESTART_COUNT") > 0;
+  File::Lock lock{};
+  for (const Stopwatch waiting;; std::this_thread::sleep_for(Seconds(0.1))) {
+    lock = file_.try_lock();
+    if (lock != File::Lock::kHeldElsewhere && !owner_lives(lock == File::Lock::kTaken)) break;
+    if (!restarted || waiting.elapsed() > Seconds(180))
+      reject_file(folder_, "another job is using this --out");
+  }
+
+  const std::string process = std::to_string(getpid());
+  own_record_ = fmt::format("{} {} {} {:08x}", process_space(), process, start_time_of(process),
+                            std::random_device()());
+  try {
+    sign();
+  } catch (const Error& error) {
+    // On a full disk the lock alone must do, until the owner has made room.
+    if (lock == File::Lock::kUnsupported) throw InputError(error.what());
+    return;
+  }
+  if (lock == File::Lock::kUnsupported) std::this_thread::sleep_for(kSettlingTime);
+  if (owner() != own_record_) reject_file(folder_, "another job is using this --out");
+}
+
+void FolderLock::sign() {
+  if (is_signed_) return;
+  std::error_code ignored;
+  fs::resize_file(path_, 0, ignored);
+  file_.write(own_record_ + '\n');
+  file_.sync();
+  is_signed_ = true;
+}
+
+void require_jobs_own_folder(const Path& folder, bool has_results) {
+  const auto happened = [&](std::string_view kind) {
+    return supervision::happened_earlier(event_for(kind, folder));
+  };
+  const bool lost =
+      !has_results && (happened(supervision::kSaved) || happened(supervision::kResumed));
+  const bool foreign =
+      has_results && happened(supervision::kClaimed) && first_line(folder / kJobName) != job_id();
+  if (!lost && !foreign) return;
+  reject_file(folder, fmt::format("on {}, this {}; put --out on a file system that all hosts share",
+                                  host_name(),
+                                  lost ? "lacks what the job has saved on another host"
+                                       : "holds another job's results, and not this one's"));
+}
+
+void claim_folder(const Path& folder) {
+  if (!environment_text(supervision::kMarkVariable)) return;
+  if (first_line(folder / kJobName) != job_id()) replace_file(folder / kJobName, job_id() + '\n');
+  supervision::report(event_for(supervision::kClaimed, folder));
+}
+
+void report_resumed(const Path& folder) {
+  supervision::report(event_for(supervision::kResumed, folder));
+}
+
+void report_saved(const Path& folder) {
+  supervision::report(event_for(supervision::kSaved, folder));
+}
+
+}  // namespace halay

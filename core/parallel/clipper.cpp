@@ -1,0 +1,39 @@
+#include "core/parallel/clipper.h"
+
+#include <array>
+
+namespace halay {
+
+Clipper::Clipper(const Model& model, double max_norm) : model_(model) {
+  const ParameterLayout& layout = model.layout();
+  const Range trained{0, layout.trained_elements()};
+  std::int64_t count = 0;
+  for (const bool split : {false, true}) {
+    for (const Range run : layout.runs(split)) {
+      const Range elements = run.overlap(trained);
+      const Range sums{count, count + divide_up(elements.size(), ops::SumSquares::kBlockElements)};
+      count = sums.end;
+      // What all parts hold alike must count once.
+      if (elements.empty() || (!split && layout.part() > 0)) continue;
+      const ops::SumSquares op{{0, {elements.size()}}, {1, {sums.size()}}};
+      runs_.push_back({elements, sums, model.device().compile(op)});
+    }
+  }
+  sums_ = model.device().allocate(count, DataType::kFloat64);
+  scale_ = model.device().compile(ops::ClipNorm{{0, {trained.size()}}, {1, {count}}, max_norm});
+}
+
+void Clipper::clip() const {
+  const Split* split = model_.options().split;
+  if (split != nullptr) model_.device().zero(sums_.view());
+  for (const Run& run : runs_) {
+    const std::array slots{model_.gradients().slice(run.elements).data,
+                           sums_.view().slice(run.sums).data};
+    run.sum_squares({.slots = slots});
+  }
+  if (split != nullptr) split->holders().allreduce(sums_.view());
+  const std::array slots{model_.gradients().data, sums_.view().data};
+  scale_({.slots = slots});
+}
+
+}  // namespace halay

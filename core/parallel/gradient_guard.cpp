@@ -1,0 +1,37 @@
+#include "core/parallel/gradient_guard.h"
+
+namespace halay {
+namespace {
+
+/// A finding is this, plus the element's place among all ranks' arenas. float64 holds it exactly.
+constexpr std::int64_t kFirstFinding = -(std::int64_t{1} << 53);
+
+}  // namespace
+
+GradientGuard::GradientGuard(const Model& model, const std::vector<Range>& buckets, int rank)
+    : model_(model), finding_(model.device().allocate(1, DataType::kFloat64)) {
+  for (const Range bucket : buckets) {
+    const std::int64_t base = kFirstFinding + rank * model.layout().elements() + bucket.begin;
+    searches_.push_back(
+        {bucket, model.device().compile(ops::FindNonFinite{{0, {bucket.size()}}, {1, {1}}, base})});
+  }
+}
+
+void GradientGuard::search_through(std::int64_t elements) {
+  for (; next_ < searches_.size() && searches_[next_].bucket.end <= elements; ++next_) {
+    const std::array slots{model_.gradients().slice(searches_[next_].bucket).data, finding().data};
+    searches_[next_].kernel({.slots = slots});
+  }
+}
+
+std::pair<int, std::string> GradientGuard::culprit(double finding) const {
+  const std::int64_t place = static_cast<std::int64_t>(finding) - kFirstFinding;
+  const std::int64_t elements = model_.layout().elements();
+  std::string name;
+  for (const Parameter& parameter : model_.layout().parameters()) {
+    if (parameter.range.begin <= place % elements) name = parameter.name;
+  }
+  return {static_cast<int>(place / elements), name};
+}
+
+}  // namespace halay

@@ -1,0 +1,108 @@
+#include <algorithm>
+#include <set>
+
+#include "launcher/report/chart.h"
+#include "launcher/report/sections.h"
+
+namespace halay::report {
+namespace {
+
+constexpr std::size_t kColours = 8;
+
+Html score_cells(const RunRecord::Evaluation& score) {
+  Html cells;
+  score.loss ? cells.add("<td>{:#.4g}</td>", *score.loss) : cells.add("<td></td>");
+  score.accuracy ? cells.add("<td>{:.4f}</td>", *score.accuracy) : cells.add("<td></td>");
+  return cells;
+}
+
+Html best_of(const RunRecord& run) {
+  const RunRecord::Evaluation& best = run.best;
+  if (run.ranks_by_accuracy(best))
+    return Html().add("accuracy {:.4f} at step {}", *best.accuracy, best.step);
+  return best.loss ? Html().add("loss {:#.4g} at step {}", *best.loss, best.step) : Html();
+}
+
+Html chart_of(const std::vector<RunRecord>& runs, Chart chart, Curve RunRecord::*training,
+              Curve RunRecord::*test = nullptr) {
+  for (std::size_t index = 0; index < runs.size(); ++index) {
+    chart.lines.push_back({&(runs[index].*training), colour_of(index), runs[index].name});
+    for (const RunRecord::Launch& launch : runs[index].launches) {
+      if (launch.step > 0) chart.marks.push_back({launch.step, colour_of(index)});
+    }
+  }
+  // Last, so that no line covers a dot.
+  for (std::size_t index = 0; test != nullptr && index < runs.size(); ++index)
+    chart.lines.push_back({&(runs[index].*test), colour_of(index), runs[index].name, true});
+  return draw(chart);
+}
+
+}  // namespace
+
+std::string colour_of(std::size_t index) { return "run" + std::to_string(index % kColours); }
+
+Html overview_of(const std::vector<RunRecord>& runs) {
+  const bool any_validation = std::any_of(runs.begin(), runs.end(),
+                                          [](const RunRecord& run) { return run.has_validation; });
+  const RunRecord::Evaluation none;
+  Html rows;
+  for (std::size_t index = 0; index < runs.size(); ++index) {
+    const RunRecord& run = runs[index];
+    rows.add("<tr><th><i class='chip {}'></i><a href='#run-{}'>{}</a></th><td>{}</td><td>{}</td>",
+             colour_of(index), index + 1, run.name, run.model,
+             run.launches.empty() ? Html() : Html().add("{}", run.launches.back().hosts.size()));
+    rows.add("<td>{}</td><td>{}</td>{}{}<td>{}</td><td>{}</td></tr>\n", run.steps, run.epoch,
+             any_validation ? score_cells(run.has_validation ? run.latest : none) : Html(),
+             score_cells(run.has_validation ? run.final_test.value_or(none) : run.latest),
+             best_of(run),
+             run.throughput.empty() ? Html() : Html().add("{:.1f}", run.throughput.median()));
+  }
+  std::vector<std::string> headings{"Run", "Model", "Ranks", "Step", "Epoch"};
+  if (any_validation) headings.insert(headings.end(), {"Validation loss", "Validation accuracy"});
+  headings.insert(headings.end(), {"Test loss", "Test accuracy", "Best", "Samples/s, median"});
+  return Html().add("<section id='runs'>{}</section>\n", table(headings, rows));
+}
+
+Html curves_of(const std::vector<RunRecord>& runs) {
+  using enum Chart::Scale;
+  const Html charts = Html().add(
+      "{}{}{}{}",
+      chart_of(runs, {"Loss", kLogarithmicIfWide}, &RunRecord::loss, &RunRecord::test_loss),
+      chart_of(runs, {"Accuracy", kFitted}, &RunRecord::accuracy, &RunRecord::test_accuracy),
+      chart_of(runs, {"Samples a second", kFromZero}, &RunRecord::throughput),
+      chart_of(runs, {"Learning rate", kFromZero}, &RunRecord::rate));
+  if (charts.empty()) return Html().add("<p>No step has been taken yet.</p>\n");
+  return Html().add(
+      "<section id='curves'><div class='pair'>{}</div><p>By step. Thin lines are training, shaded "
+      "to the extremes where steps are merged; bold lines with dots are the validation split, or "
+      "else the test split. A dashed "
+      "line marks a restart.</p></section>\n",
+      charts);
+}
+
+Html settings_of(const std::vector<RunRecord>& runs) {
+  std::set<std::string> names;
+  std::vector<std::string> headings{"Setting"};
+  for (const RunRecord& run : runs) {
+    headings.push_back(run.name);
+    for (const auto& [name, value] : run.settings) names.insert(name);
+  }
+  if (names.empty()) return {};
+  Html different;
+  Html alike;
+  for (const std::string& name : names) {
+    Html cells;
+    std::set<std::string> values;
+    for (const RunRecord& run : runs) {
+      const std::string value = run.settings.contains(name) ? run.settings.at(name) : "";
+      cells.add("<td>{}</td>", value);
+      values.insert(value);
+    }
+    values.size() > 1 ? different.add("<tr class='differs'><th>{}</th>{}</tr>\n", name, cells)
+                      : alike.add("<tr><th>{}</th>{}</tr>\n", name, cells);
+  }
+  return Html().add("<section id='settings'><h2>Settings</h2>{}</section>\n",
+                    table(headings, different.add("{}", alike)));
+}
+
+}  // namespace halay::report

@@ -1,0 +1,104 @@
+#include <spdlog/fmt/chrono.h>
+#include <spdlog/fmt/ranges.h>
+
+#include <cmath>
+#include <ctime>
+#include <numeric>
+
+#include "core/base/text.h"
+#include "launcher/report/sections.h"
+
+namespace halay::report {
+namespace {
+
+/// Beyond this, a matrix is only colours, with each count in a tooltip.
+constexpr std::size_t kMostNumberedClasses = 20;
+
+Html times_of(const RunRecord& run) {
+  if (run.times.empty()) {
+    return Html().add("<p>They are recorded after each epoch, and not on a GPU.</p>");
+  }
+  Html rows;
+  for (std::size_t rank = 0; rank < run.times.size(); ++rank) {
+    const TimeSplit& split = run.times[rank];
+    const double total = std::max(split.busy() + split.waiting, 1e-9);
+    Html bar;
+    Html cells;
+    for (const auto& [part, seconds] :
+         {std::pair{"data", split.data}, {"compute", split.compute}, {"waiting", split.waiting}}) {
+      bar.add("<i class='{0}' style='width:{1:.2f}%' title='{0}: {2:.3g} s'></i>", part,
+              100 * seconds / total, seconds);
+      cells.add("<td>{:.1f}%</td>", 100 * seconds / total);
+    }
+    rows.add("<tr><th>{}</th><td>{}</td>{}<td><div class='bar'>{}</div></td></tr>\n", rank,
+             run.timed_hosts[rank], cells, bar);
+  }
+  return table({"Rank", "Host", "Data", "Compute", "Waiting", ""}, rows)
+      .add(
+          "<p><i class='chip data'></i>data <i class='chip compute'></i>compute "
+          "<i class='chip waiting'></i>waiting for other ranks</p>");
+}
+
+/// "a ×4, b ×2".
+std::string hosts_text(const std::vector<std::string>& hosts) {
+  std::map<std::string, int> ranks;
+  for (const std::string& host : hosts) ++ranks[host];
+  std::vector<std::string> parts;
+  for (const auto& [host, count] : ranks) parts.push_back(fmt::format("{} ×{}", host, count));
+  return fmt::format("{}", fmt::join(parts, ", "));
+}
+
+std::string date_text(std::time_t unix_time) {
+  std::tm date{};
+  return gmtime_r(&unix_time, &date) != nullptr ? fmt::format("{:%Y-%m-%d %H:%M:%S}", date) : "";
+}
+
+Html launches_of(const RunRecord& run) {
+  Html rows;
+  for (const RunRecord::Launch& launch : run.launches) {
+    std::string kind = launch.step > 0 ? "resume" : "start";
+    if (launch.restart > 0) kind = fmt::format("restart {}", launch.restart);
+    rows.add("<tr><th>{}</th><td>{}</td><td>{}</td><td>{}</td><td>{}</td></tr>\n", kind,
+             launch.step + 1, date_text(launch.unix_time), hosts_text(launch.hosts), launch.device);
+  }
+  return table({"Launch", "From step", "UTC", "Ranks", "Device"}, rows);
+}
+
+Html confusion_of(const RunRecord::Confusion& confusion) {
+  const std::vector<std::string>& classes = confusion.classes;
+  if (classes.empty()) return {};
+  const bool numbered = classes.size() <= kMostNumberedClasses;
+  Html head;
+  Html rows;
+  for (std::size_t label = 0; label < classes.size(); ++label) {
+    const auto counts = std::span(confusion.counts).subspan(label * classes.size(), classes.size());
+    const double samples = std::max(std::accumulate(counts.begin(), counts.end(), 0.0), 1.0);
+    Html cells;
+    for (std::size_t guess = 0; guess < classes.size(); ++guess) {
+      // The root keeps rare mistakes visible.
+      cells.add("<td style='--share:{:.2f}' title='{} taken for {}: {}'>{}</td>",
+                std::sqrt(counts[guess] / samples), classes[label], classes[guess], counts[guess],
+                numbered ? Html().add("{}", counts[guess]) : Html());
+    }
+    head.add("<th><span>{}</span></th>", classes[label]);
+    rows.add("<tr><th>{}</th>{}</tr>\n", classes[label], cells);
+  }
+  return Html().add(
+      "<div class='confusion'><h3>Confusion at step {}</h3><div class='scroll'><table class='{}'>"
+      "<thead><tr><th></th>{}</tr></thead><tbody>\n{}</tbody></table></div>"
+      "<p>A row for each label, a column for each prediction.</p></div>",
+      confusion.step, numbered ? "numbered" : "dense", head, rows);
+}
+
+}  // namespace
+
+Html details_of(const RunRecord& run, std::size_t index) {
+  return Html().add(
+      "<section id='run-{}'><h2><i class='chip {}'></i>{}</h2><div class='pair'><div>"
+      "<div class='times'><h3>Each rank's times</h3>{}</div>"
+      "<div class='launches'><h3>Launches and restarts</h3>{}</div></div>{}</div></section>\n",
+      index + 1, colour_of(index), run.name, times_of(run), launches_of(run),
+      confusion_of(run.confusion));
+}
+
+}  // namespace halay::report

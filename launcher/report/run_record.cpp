@@ -1,0 +1,105 @@
+#include "launcher/report/run_record.h"
+
+#include <cmath>
+#include <utility>
+
+#include "launcher/report/json_files.h"
+
+namespace halay::report {
+namespace {
+
+using nlohmann::json;
+
+bool is_best_yet(const RunRecord::Evaluation& score, const RunRecord& run) {
+  if (run.ranks_by_accuracy(score) && score.accuracy != run.best.accuracy)
+    return score.accuracy > run.best.accuracy;
+  return score.loss && (!run.best.loss || score.loss < run.best.loss);
+}
+
+void take_metrics(RunRecord& run, const json& record) {
+  const auto& event = record.at("event").get_ref<const std::string&>();
+  if (event != "step" && event != "eval") return;
+  // All is read first, so that a damaged record changes nothing.
+  const RunRecord::Evaluation score{count_in(record, "step"), number_in(record, "loss"),
+                                    number_in(record, "accuracy")};
+  const std::optional<double> throughput = number_in(record, "samples_per_second");
+  const std::optional<double> rate = number_in(record, "lr");
+  const std::string split = record.value("split", "");
+  run.epoch = std::max(run.epoch, count_in(record, "epoch"));
+  run.steps = std::max(run.steps, score.step);
+
+  const auto add = [&](Curve& curve, const std::optional<double>& value) {
+    if (value) curve.add(score.step, *value);
+  };
+  if (event == "step") {
+    add(run.loss, score.loss);
+    add(run.accuracy, score.accuracy);
+    add(run.throughput, throughput);
+    add(run.rate, rate);
+    run.final_test.reset();
+  } else if (split == "test" && run.has_validation) {
+    run.final_test = score;
+  } else {
+    if (split == "validation" && !std::exchange(run.has_validation, true)) run.best = {};
+    add(run.test_loss, score.loss);
+    add(run.test_accuracy, score.accuracy);
+    run.latest = score;
+    // A test split chooses nothing. Scores of format 1 name no split, and did.
+    if (split != "test" && is_best_yet(score, run)) run.best = score;
+  }
+}
+
+void take_times(RunRecord& run, const json& record) {
+  if (run.launches.empty()) return;
+  const std::vector<std::string>& hosts = run.launches.back().hosts;
+  std::vector<TimeSplit> sums =
+      hosts == run.timed_hosts ? run.times : std::vector<TimeSplit>(hosts.size());
+  for (std::size_t rank = 0; rank < sums.size(); ++rank) {
+    sums[rank].data += amount_of(record.at("data").at(rank));
+    sums[rank].compute += amount_of(record.at("compute").at(rank));
+    sums[rank].waiting += amount_of(record.at("waiting").at(rank));
+  }
+  run.times = std::move(sums);
+  run.timed_hosts = hosts;
+}
+
+void take_history(RunRecord& run, const json& record) {
+  if (record.at("event") == "times") return take_times(run, record);
+  if (record.at("event") != "launch") return;
+  run.metric = record.value("metric", "");
+  run.launches.push_back({count_in(record, "step"), count_in(record, "time"),
+                          count_in(record, "restart"), record.at("device").get<std::string>(),
+                          record.at("hosts").get<std::vector<std::string>>()});
+}
+
+void take_confusion(RunRecord& run, const json& record) {
+  RunRecord::Confusion confusion{count_in(record, "step"),
+                                 record.at("classes").get<std::vector<std::string>>()};
+  for (const json& count : record.at("counts")) confusion.counts.push_back(amount_of(count));
+  const auto side = static_cast<std::size_t>(std::sqrt(confusion.counts.size()));
+  if (side * side != confusion.counts.size()) throw DamagedRecord();
+  while (confusion.classes.size() < side)
+    confusion.classes.push_back(std::to_string(confusion.classes.size()));
+  confusion.classes.resize(side);
+  run.confusion = std::move(confusion);
+}
+
+}  // namespace
+
+bool holds_run(const Path& folder) {
+  return is_there(folder / "run.json") || is_there(folder / "metrics.jsonl");
+}
+
+RunRecord read_run(const Path& folder) {
+  RunRecord run{.name = folder.string()};
+  read_record(folder / "run.json", [&](const json& record) {
+    run.model = record.at("model").get<std::string>();
+    run.settings = texts_of(record.at("settings"));
+  });
+  read_lines(folder / "history.jsonl", [&](const json& record) { take_history(run, record); });
+  read_lines(folder / "metrics.jsonl", [&](const json& record) { take_metrics(run, record); });
+  read_record(folder / "confusion.json", [&](const json& record) { take_confusion(run, record); });
+  return run;
+}
+
+}  // namespace halay::report

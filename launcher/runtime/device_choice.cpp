@@ -1,0 +1,51 @@
+#include "launcher/runtime/device_choice.h"
+
+#include <filesystem>
+
+#include "core/backends/cpu/cpu_device.h"
+#include "core/base/environment.h"
+#include "core/base/text.h"
+#include "halay/comm/agreement.h"
+
+namespace halay {
+namespace {
+
+/// Whether the user can expect a GPU: there is a driver, and the GPUs were not hidden on purpose.
+bool gpu_expected() {
+  const char* visible = std::getenv("CUDA_VISIBLE_DEVICES");
+  if (visible != nullptr) return *visible != '\0' && *visible != '-';
+  std::error_code ignored;
+  return std::filesystem::exists("/dev/nvidiactl", ignored) ||
+         std::filesystem::exists("/dev/dxg", ignored);  // The second is WSL's.
+}
+
+}  // namespace
+
+DeviceChoice choose_device(const Session& session, const JobOptions& options) {
+  const Placement placement = place_rank(session.world(), session.local_ranks(), options.threads);
+  DeviceChoice choice{.placement = placement};
+  run_together(session.world(), [&] {
+    try {
+      // Only to load NVIDIA's libraries would cost a CPU rank 150 MiB.
+      if (options.device == DeviceKind::kCuda ||
+          (options.device == DeviceKind::kAuto && gpu_expected())) {
+        choice.device = open_gpu(session.local_rank(), options.gpu);
+        choice.advice = placement.advice;
+        return;
+      }
+    } catch (const Unavailable& reason) {
+      if (options.device == DeviceKind::kCuda) {
+        throw InputError(fmt::format("--device cuda: {}", reason.what()));
+      }
+      choice.advice = fmt::format("using the CPU of {}: {}", host_name(), reason.what());
+    }
+    choice.device = make_cpu_device(placement.threads);
+    if (choice.advice.empty()) {
+      choice.advice =
+          options.gpu.tf32 ? "--precision tf32 has no effect on a CPU" : placement.advice;
+    }
+  });
+  return choice;
+}
+
+}  // namespace halay

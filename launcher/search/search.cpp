@@ -1,0 +1,351 @@
+#include "launcher/search/search.h"
+
+#include "core/base/checksum.h"
+#include "core/base/log.h"
+#include "core/base/text.h"
+#include "core/io/atomic_file.h"
+#include "halay/comm/agreement.h"
+#include "halay/models/model_file.h"
+#include "halay/train/stop_signals.h"
+#include "launcher/search/dispatch.h"
+#include "launcher/search/leaderboard.h"
+#include "launcher/search/search_flags.h"
+#include "launcher/search/winner.h"
+#include "launcher/settings/flags_json.h"
+#include "launcher/settings/job_flags.h"
+#include "launcher/settings/model_flags.h"
+#include "launcher/settings/train_flags.h"
+
+namespace halay::search {
+namespace {
+
+using nlohmann::json;
+
+constexpr Seconds kTableInterval{5};
+
+std::string checksum_of(const std::string& text) {
+  return Checksum().add(std::as_bytes(std::span(text))).text();
+}
+
+/// One launch of `search`. As in `train`, nothing is written before all input has been checked.
+class Search {
+ public:
+  Search(const std::shared_ptr<Session>& session, const Flags& flags)
+      : flags_(flags), world_(session->world()) {
+    read_stored_input();
+    run_together(world_, [&] { read_input(); });
+    require_same(world_, "--space, or the flags of the trials",
+                 checksum_of(json_text(all_input())));
+    job_.emplace(session, job_options(flags));
+  }
+
+  /// Returns the flags that train the winner.
+  Flags run() {
+    group_ = job_->world().split(world_.rank() / ranks_per_trial_, 0);
+    prepare();
+    catch_stop_signals();
+    dispatch({.world = world_,
+              .ranks_per_trial = ranks_per_trial_,
+              .runner = *runner_,
+              .trial = [&](std::int64_t index) { return trial_at(index); },
+              .scheduler = scheduler_ ? &*scheduler_ : nullptr,
+              .on_result = std::bind_front(&Search::note_result, this)});
+    std::string winner;
+    run_on_root(world_, [&] { winner = conclude(); });
+    winner = broadcast_text(world_, winner);
+    group_->close();
+    job_->world().close();
+    Flags flags = flags_from_json(json::parse(winner), train_flags());
+    flags.add_defaults(without_recipe(base_), {});
+    flags.values["out"] = (out_ / "refit").string();
+    return flags;
+  }
+
+ private:
+  /// What only rank 0 needs to see.
+  void read_stored_input() {
+    Journal::Start start;
+    std::string path;
+    std::string bytes;
+    run_on_root(world_, [&] {
+      start = Journal::start_of(flags_.required_text("out"));
+      if (!flags_.has("init")) return;
+      path = weights_file(flags_.required_text("init"));
+      bytes = to_safetensors(open_safetensors(path));
+    });
+    format_ = std::stoll(broadcast_text(world_, std::to_string(start.format)));
+    earlier_metric_ = broadcast_text(world_, start.metric.value_or(""));
+    const std::string dropped = broadcast_text(world_, start.drop_columns.value_or(""));
+    if (!broadcast_text(world_, start.drop_columns ? "yes" : "").empty())
+      first_drop_columns_ = dropped;
+    init_.path = broadcast_text(world_, path);
+    if (init_.path.empty()) return;
+    bytes = broadcast_text(world_, std::move(bytes));
+    init_checksum_ = checksum_of(bytes);
+    init_.file = from_safetensors(std::move(bytes));
+    init_.schema = WeightsNotes::share(world_, init_.file, init_.path).schema;
+  }
+
+  void read_input() {
+    base_ = training_part(flags_);
+    if (earlier_metric_ == "loss" || earlier_metric_ == "accuracy")
+      base_.values.emplace("metric", earlier_metric_);
+    flags_.required_text("data");
+    out_ = flags_.required_text("out");
+    ranks_per_trial_ = static_cast<int>(flags_.get<std::int64_t>("ranks-per-trial").value_or(1));
+    if (world_.size() % ranks_per_trial_ != 0) {
+      throw InputError(fmt::format("--ranks-per-trial {0} needs a multiple of {0} ranks, not {1}",
+                                   ranks_per_trial_, world_.size()));
+    }
+    space_.emplace(flags_.required_text("space"), base_);
+    candidates_ = choose_candidates(*space_, flags_);
+    // Files are read now, since one may be edited during a long search.
+    for (const Candidate& candidate : candidates_) {
+      const std::string name = space_->flags_of(candidate, base_).required_text("model");
+      if (models_.contains(name)) continue;
+      models_[name] = find_model(name);
+      models::with_values(models_[name], base_.get<std::string>("set").value_or(""));
+    }
+    trial_at(0);
+    rules_ = choose_rules(flags_, std::ssize(candidates_));
+    rules_.breaks_ties = format_ > 1;
+  }
+
+  RunSettings settings_for(const Flags& flags, const models::Definition& model) const {
+    return RunSettings::resolve(flags, model, ranks_per_trial_, init_.schema, format_);
+  }
+
+  Trial trial_at(std::int64_t index) const {
+    Flags flags = space_->flags_of(candidates_[index], base_);
+    const models::Definition& model = models_.at(flags.required_text("model"));
+    RunSettings settings = settings_for(flags, model);
+    return {std::move(flags), model, std::move(settings)};
+  }
+
+  /// All that decides a trial's result, but for what all trials share.
+  json key_of(std::int64_t index) const {
+    const Trial trial = trial_at(index);
+    json key = json_of(recipe_part(trial.flags));
+    key["model"] = trial.definition.name;
+    if (!trial.definition.source.empty()) key["model-file"] = Study::key_of(trial.definition);
+    return key;
+  }
+
+  std::vector<json> keys() const {
+    std::vector<json> all(candidates_.size());
+    for (std::int64_t index = 0; index < std::ssize(all); ++index) all[index] = key_of(index);
+    return all;
+  }
+
+  json all_input() const {
+    return {keys(),
+            rules_.folds,
+            rules_.rungs,
+            rules_.factor,
+            ranks_per_trial_,
+            flags_.on("refit"),
+            flags_.has("init"),
+            compression_in(flags_),
+            flags_.has("folds"),
+            flags_.has("test-data"),
+            flags_.has("validation-data"),
+            flags_.get<double>("validation").value_or(-1)};
+  }
+
+  /// This launch's first, with the columns of the study's first.
+  Trial trial_that_splits() const {
+    Trial trial = trial_at(0);
+    if (!first_drop_columns_) return trial;
+    trial.flags.values["drop-columns"] = *first_drop_columns_;
+    trial.settings = settings_for(trial.flags, trial.definition);
+    return trial;
+  }
+
+  /// All that every trial depends on.
+  json identity_of(const TrainingData& data, const Trial& first) const {
+    json identity{{"--folds", rules_.folds},
+                  {"--ranks-per-trial", ranks_per_trial_},
+                  {"--data", data.identity()}};
+    if (!init_.path.empty()) identity["the checksum of --init"] = init_checksum_;
+    if (format_ == 1) return identity;
+    const Schema& schema = data.splits().schema;
+    identity["--drop-columns"] = first.flags.get<std::string>("drop-columns").value_or("");
+    identity["--target"] = schema.classes == 0 ? "number" : "classes";
+    identity["the share that is held out"] = schema.hold_out.share;
+    identity["the validation split"] =
+        runner_->takes_validation_split(data) ? data.validation_identity() : "a fold";
+    return identity;
+  }
+
+  void open_study(const json& identity) {
+    journal_.emplace(out_, identity);
+    std::vector<json> compared = journal_->recorded();
+    compared.push_back(key_of(0));
+    require_comparable_words(compared);
+    std::vector<Study::Entry> wanted;
+    for (const Candidate& candidate : candidates_) {
+      Study::Entry& entry = wanted.emplace_back(Study::Entry{key_of(std::ssize(wanted))});
+      for (const Dimension& dimension : space_->dimensions()) {
+        const FlagValue& value = candidate[entry.settings.size()];
+        entry.settings[dimension.key] = json_of(value);
+      }
+    }
+    std::vector<models::Definition> models;
+    for (const auto& entry : models_) models.push_back(entry.second);
+    std::vector<json> all;
+    for (const Study::Entry& entry :
+         study_.emplace(out_, std::move(wanted), models, journal_->recorded()).trials())
+      all.push_back(entry.key);
+    journal_->set_trials(std::move(all));
+    board_.emplace(*study_, rules_);
+  }
+
+  /// A small vocabulary is often right by predicting the unknown word, and only the loss makes up
+  /// for that.
+  void require_comparable_words(const std::vector<json>& keys) const {
+    const auto differs = [&](const json& key) {
+      return key.value("min-count", json(2)) != keys[0].value("min-count", json(2));
+    };
+    if (rules_.metric == Metric::kAccuracy && std::any_of(keys.begin(), keys.end(), differs))
+      throw InputError(
+          "--metric accuracy cannot compare trials that differ in min-count; use loss");
+  }
+
+  void prepare() {
+    InitialWeights init{init_.path, std::exchange(init_.file, {}), init_.schema};
+    if (group_->rank() > 0) init.file = {};
+    runner_.emplace(*job_, *group_, flags_.has("folds") ? rules_.folds : 0, std::move(init));
+
+    const Trial first = trial_that_splits();
+    const TrainingData& opened = runner_->data_for(first, world_);
+    const DataSplits& data = opened.splits();
+    run_together(world_, [&] {
+      runner_->fold_of(opened, 0);
+      rules_.metric = metric_for(base_, first.definition, data.schema);
+      require_comparable_words(keys());
+    });
+    run_on_root(world_, [&] {
+      open_study(identity_of(opened, first));
+      scheduler_.emplace(rules_, estimate_costs(data), std::ssize(study_->trials()), *journal_);
+      for (const std::string& line : data.schema.summary()) log::info(line);
+      write_table();
+      log::info(fmt::format(
+          "{} by {}, on {} of {}: {} to train in the first of {}",
+          counted(std::ssize(candidates_), "trial"), board_->metric_name(),
+          counted(world_.size() / ranks_per_trial_, "group"), counted(ranks_per_trial_, "rank"),
+          counted(scheduler_->tasks_left(), "fold"), counted(rules_.rungs, "rung")));
+    });
+  }
+
+  /// Samples times parameters.
+  std::vector<double> estimate_costs(const DataSplits& data) const {
+    std::vector<double> costs(candidates_.size());
+    for (std::int64_t index = 0; index < std::ssize(costs); ++index) {
+      const Trial trial = trial_at(index);
+      const std::int64_t size = data.train->size();
+      const std::int64_t batch = std::min(trial.settings.sampler_options().global_batch, size);
+      try {
+        const Graph graph = trial.settings.applied_to(trial.definition)
+                                .build(data.schema.sample, data.schema.classes);
+        costs[index] = static_cast<double>(ParameterLayout(graph).elements()) *
+                       static_cast<double>(batch) *
+                       static_cast<double>(trial.settings.last_step(trial.definition.recipe,
+                                                                    divide_up(size, batch)));
+      } catch (const InputError&) {
+        costs[index] = 0;  // It fails at once, in its turn.
+      }
+    }
+    return costs;
+  }
+
+  void note_result(const FoldTask& task, const TaskResult& result) {
+    std::string what = board_->name_of(task.trial);
+    if (rules_.folds > 1) what += fmt::format(", fold {}", task.fold + 1);
+    if (task.divisor > 1) what += fmt::format(", at 1/{}", task.divisor);
+    if (result.error.empty()) {
+      log::info(fmt::format("{}: {} {:.4g} in {:.1f} s; {} left", what, board_->metric_name(),
+                            rules_.metric == Metric::kLoss ? result.loss : result.accuracy,
+                            result.seconds, scheduler_->tasks_left()));
+    } else {
+      log::warning(fmt::format("{} has failed: {}", what, result.error));
+    }
+    if (since_table_.elapsed() > kTableInterval) write_table();
+  }
+
+  void write_table() {
+    replace_file(out_ / "trials.csv", board_->to_csv(scheduler_->statuses()));
+    since_table_.restart();
+  }
+
+  /// With the batch and the rate that the trial had, so that any rank count trains it alike.
+  Flags recipe_of(std::int64_t index) const {
+    const bool is_current = index < std::ssize(candidates_);
+    Flags flags = is_current ? recipe_part(trial_at(index).flags) : study_->flags_of(index);
+    const RunSettings settings =
+        is_current ? trial_at(index).settings
+                   : settings_for(flags, find_model(flags.required_text("model")));
+    flags.values.erase("batch");
+    std::vector<std::string> pinned{"global-batch", "lr"};
+    // A new run has other defaults than the trials of format 1 had.
+    if (format_ == 1) {
+      pinned.insert(pinned.end(),
+                    {"prepare", "sync-batch-norm", "normalize", "warmup-steps", "weight-decay"});
+      if (!flags.on("no-augment")) pinned.emplace_back("augment");
+    }
+    for (const std::string& name : pinned) flags.values[name] = settings.values().values.at(name);
+    return flags;
+  }
+
+  /// Returns the winner's own flags, as JSON.
+  std::string conclude() {
+    write_table();
+    journal_->drop_all_states();
+    const std::vector<TrialStatus> statuses = scheduler_->statuses();
+    const TrialStatus& best = statuses[0];
+    if (best.scores.empty()) throw Error("every trial has failed; the first: " + best.error);
+    const Flags recipe = recipe_of(best.trial);
+    write_winner(out_, board_->to_json(best), recipe, base_);
+    if (flags_.on("json")) {
+      for (const TrialStatus& status : statuses)
+        print_result(world_, json_text(board_->to_json(status)));
+    } else {
+      print_result(world_, board_->to_table(statuses));
+    }
+    log::info(fmt::format("the best is {}; `halay train --config {} --out DIR` trains it",
+                          board_->name_of(best.trial), (out_ / "best.toml").string()));
+    return json_text(json_of(recipe));
+  }
+
+  const Flags& flags_;
+  Communicator& world_;
+  Flags base_;
+  Path out_;
+  int ranks_per_trial_ = 1;
+  std::optional<Space> space_;
+  std::vector<Candidate> candidates_;
+  std::map<std::string, models::Definition> models_;
+  HalvingScheduler::Rules rules_;
+  std::int64_t format_ = kDataFormat;
+  std::string earlier_metric_;
+  std::optional<std::string> first_drop_columns_;
+  InitialWeights init_;
+  std::string init_checksum_;
+  // On rank 0 only.
+  std::optional<Journal> journal_;
+  std::optional<Study> study_;
+  std::optional<Leaderboard> board_;
+  std::optional<HalvingScheduler> scheduler_;
+  Stopwatch since_table_;
+  // Each of these uses the ones above it.
+  std::optional<Context> job_;
+  std::unique_ptr<Communicator> group_;
+  std::optional<TrialRunner> runner_;
+};
+
+}  // namespace
+
+Flags run_search(const std::shared_ptr<Session>& session, const Flags& flags) {
+  return Search(session, flags).run();
+}
+
+}  // namespace halay::search

@@ -1,0 +1,14 @@
+#pragma once
+
+#include <memory>
+
+#include "halay/session.h"
+#include "launcher/settings/flags.h"
+
+namespace halay::search {
+
+/// Runs or resumes the search that `flags` describe, and returns the flags that train its winner.
+/// Collective.
+Flags run_search(const std::shared_ptr<Session>& session, const Flags& flags);
+
+}  // namespace halay::search

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <nlohmann/json.hpp>
+
+#include <string>
+#include <vector>
+
+#include "halay/models/definition.h"
+#include "launcher/settings/flags.h"
+
+namespace halay::search {
+
+/// Every trial that a search's folder has had, each under a number that lasts. The folder keeps
+/// copies of their model files, so that any of them can be trained again. For rank 0.
+class Study {
+ public:
+  struct Entry {
+    /// All that decides its result, but for what all trials share.
+    nlohmann::json key;
+    /// The searched keys and its values, as they were written.
+    nlohmann::ordered_json settings;
+    std::int64_t number = 0;
+  };
+
+  /// `wanted` are this launch's trials, and `models` their models. `recorded` are the keys that
+  /// have results, which is all that a folder of format 1 knows of its trials.
+  Study(Path folder, std::vector<Entry> wanted, const std::vector<models::Definition>& models,
+        const std::vector<nlohmann::json>& recorded);
+
+  /// This launch's trials in their order, and then the others.
+  const std::vector<Entry>& trials() const { return trials_; }
+
+  /// The flags that a trial's key stands for.
+  Flags flags_of(std::int64_t trial) const;
+
+  /// What stands for a model file in a key.
+  static std::string key_of(const models::Definition& model);
+
+ private:
+  std::vector<Entry> read_list() const;
+  std::vector<Entry> list_from(const std::vector<nlohmann::json>& recorded) const;
+  Path model_copy(const nlohmann::json& key) const;
+
+  Path folder_;
+  std::vector<Entry> trials_;
+};
+
+}  // namespace halay::search

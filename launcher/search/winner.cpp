@@ -1,0 +1,56 @@
+#include "launcher/search/winner.h"
+
+#include "core/base/log.h"
+#include "core/base/text.h"
+#include "core/io/atomic_file.h"
+#include "core/io/json.h"
+#include "halay/models/catalog.h"
+#include "launcher/search/fold_task.h"
+#include "launcher/settings/config_file.h"
+
+namespace halay::search {
+namespace {
+
+namespace fs = std::filesystem;
+
+std::string config_of(Flags config, const Flags& base) {
+  for (const char* name : {"no-header", "encoding", "decimal-mark", "validation"}) {
+    if (base.has(name)) config.values[name] = base.values.at(name);
+  }
+  for (const char* name : {"data", "validation-data", "test-data", "init"}) {
+    if (base.has(name)) config.values[name] = fs::absolute(base.required_text(name)).string();
+  }
+  if (const std::string model = config.required_text("model"); models::find(model) == nullptr)
+    config.values["model"] = fs::absolute(model).string();
+  return config_text(config);
+}
+
+std::string text_in(const Path& path) { return fs::exists(path) ? read_file(path, 1 << 20) : ""; }
+
+void set_refit_aside(const Path& folder, const nlohmann::json& earlier) {
+  const bool has_number = earlier.contains("trial") && earlier["trial"].is_number_integer();
+  const std::string name = has_number ? "refit-trial-" + earlier["trial"].dump() : "refit-earlier";
+  Path kept = folder / name;
+  for (int copy = 2; fs::exists(kept); ++copy) kept = folder / fmt::format("{}-{}", name, copy);
+  fs::rename(folder / "refit", kept);
+  log::info("the winner has changed, so the earlier one's refit is now " + kept.string());
+}
+
+}  // namespace
+
+void write_winner(const Path& folder, const nlohmann::ordered_json& record, const Flags& recipe,
+                  const Flags& base) {
+  const std::string config = config_of(recipe, base);
+  const nlohmann::json earlier = parse_json(text_in(folder / "best.json"));
+  // Format 1 numbered its trials anew in each launch, so its scores tell them apart.
+  const bool is_same_trial =
+      earlier.is_object() &&
+      earlier.value("folds", nlohmann::json()) == nlohmann::json(record["folds"]) &&
+      earlier.value("trial", nlohmann::json()) == nlohmann::json(record["trial"]);
+  const bool has_changed = !is_same_trial && text_in(folder / "best.toml") != config;
+  if (has_changed && fs::exists(folder / "refit")) set_refit_aside(folder, earlier);
+  replace_file(folder / "best.json", json_text(record, 2) + '\n');
+  replace_file(folder / "best.toml", config);
+}
+
+}  // namespace halay::search

@@ -1,0 +1,15 @@
+#pragma once
+
+#include <nlohmann/json.hpp>
+
+#include "halay/base/path.h"
+#include "launcher/settings/flags.h"
+
+namespace halay::search {
+
+/// Writes `record` as best.json, and the winner's `recipe` with the data flags of `base` as
+/// best.toml. An earlier winner's refit/ moves to refit-trial-N/ first.
+void write_winner(const Path& folder, const nlohmann::ordered_json& record, const Flags& recipe,
+                  const Flags& base);
+
+}  // namespace halay::search
