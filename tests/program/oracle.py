@@ -1,5 +1,8 @@
 """Training and scoring in PyTorch, in float64."""
 
+import math
+
+import numpy as np
 import pytest
 
 torch = pytest.importorskip("torch")
@@ -31,7 +34,7 @@ def load(twin, path):
 
 
 def mlp(width, depth):
-    """The twin of docs/examples/mlp.toml, without dropout."""
+    """Returns the twin of docs/examples/mlp.toml, without dropout."""
     twin = torch.nn.Sequential(torch.nn.Flatten())
     for index in range(depth):
         twin.add_module(f"fc{index + 1}", torch.nn.Linear(width if index else 784, width))
@@ -54,7 +57,7 @@ def loss_of(outputs, targets):
 
 
 def train(twin, optimizer, inputs, targets, batch, rates, clip_norm=None):
-    """One step for each of `rates`, on batches in file order. Returns the losses."""
+    """Takes one step for each of `rates`, on batches in file order. Returns the losses."""
     batches = list(zip(inputs.split(batch), targets.split(batch), strict=True))
     losses = []
     for step, rate in enumerate(rates):
@@ -71,7 +74,7 @@ def train(twin, optimizer, inputs, targets, batch, rates, clip_norm=None):
 
 
 def score(twin, inputs, targets):
-    """The mean loss, and the count of right answers."""
+    """Returns the mean loss and the count of right answers."""
     with torch.no_grad():
         logits = twin.eval()(inputs)
     loss = loss_of(logits, targets)
@@ -81,3 +84,33 @@ def score(twin, inputs, targets):
 def largest_difference(first, second):
     pairs = zip(first.state_dict().values(), second.state_dict().values(), strict=True)
     return max((a - b).abs().max().item() for a, b in pairs)
+
+
+def state(twin):
+    """Returns a copy of the twin's tensors by name, as float64 arrays."""
+    return {name: tensor.double().numpy().copy() for name, tensor in twin.state_dict().items()}
+
+
+def relative_error(found, expected):
+    """Returns the norm of the difference as a share of the expected norm."""
+    assert found.shape == expected.shape
+    if not expected.any():
+        return math.inf if found.any() else 0
+    return float(np.linalg.norm(found - expected) / np.linalg.norm(expected))
+
+
+def update_errors(before, found, expected):
+    """Returns the relative error of each tensor's change from `before`, by name.
+
+    A missing update has an error of 1 and a rate that is 2% off has one of 0.02, however little
+    the tensor moves.
+    """
+    return {
+        name: relative_error(found[name] - start, expected[name] - start)
+        for name, start in before.items()
+    }
+
+
+def beyond(tolerance, errors):
+    """Returns the errors that are not within the tolerance. A NaN is among them."""
+    return {name: error for name, error in errors.items() if not error <= tolerance}

@@ -1,4 +1,7 @@
-"""The image models against their PyTorch twins."""
+"""The losses and scores of the image models, compared with those of their PyTorch twins.
+
+test_updates.py compares how each of their tensors changes in a step.
+"""
 
 import copy
 
@@ -25,12 +28,13 @@ def sgd(decay):
 def resnet50():
     twin = torchvision.models.resnet50(num_classes=10)
     for name, module in twin.named_modules():
-        if name.endswith("bn3"):  # As in trained weights; at 1, float32 rounding is magnified.
+        # Trained weights have such small scales too. A scale of 1 magnifies float32's rounding.
+        if name.endswith("bn3"):
             torch.nn.init.constant_(module.weight, 0.05)
     return twin
 
 
-# The twin, the images' side, the optimizer, and the recipe's rate at a step.
+# Each model has its twin, the side of its images, its optimizer, and its recipe's rate at a step.
 MODELS = {
     "cifar-cnn": (twins.cifar_cnn, 32, sgd(0), lambda step: 0.01 * BATCH / 64),
     "cifar-vgg": (twins.cifar_vgg, 32, torch.optim.Adam, lambda step: 0.001),

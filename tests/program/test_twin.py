@@ -1,4 +1,4 @@
-"""halay against the PyTorch twin of its model."""
+"""The losses and scores of mnist-cnn, compared with those of its PyTorch twin."""
 
 import math
 
@@ -11,7 +11,6 @@ from idx_files import TEST_IMAGES, TEST_LABELS, TRAIN_IMAGES, TRAIN_LABELS, fash
 from oracle import torch
 
 STEPS = 6
-MLP_FILE = rig.EXAMPLES / "mlp.toml"
 REPEATABLE = {"no_shuffle": True, "no_dropout": True, "steps": STEPS}
 
 
@@ -21,12 +20,12 @@ def init(tmp_path_factory):
     return oracle.save(twins.mnist_cnn(), tmp_path_factory.mktemp("init") / "init.safetensors")
 
 
-def train_twin(init, make_optimizer, batch, rates, clip_norm=None, make_twin=twins.mnist_cnn):
-    twin = oracle.without_dropout(oracle.load(make_twin(), init))
+def train_twin(init, make_optimizer, batch, rates):
+    twin = oracle.without_dropout(oracle.load(twins.mnist_cnn(), init))
     inputs = oracle.images(fashion(TRAIN_IMAGES)[:62])
     targets = oracle.labels(fashion(TRAIN_LABELS)[:62])
     optimizer = make_optimizer(twin.parameters())
-    return twin, oracle.train(twin, optimizer, inputs, targets, batch, rates, clip_norm)
+    return oracle.train(twin, optimizer, inputs, targets, batch, rates)
 
 
 def score_twin(weights):
@@ -41,61 +40,9 @@ def test_the_recipe_follows_the_twin(ranks, init, small_data, out):
     rig.train(data=small_data, out=out, init=init, global_batch=15, ranks=ranks, **REPEATABLE)
 
     rates = [0.001 * 15 / 100 * min(step / (STEPS // 2), 1) for step in range(1, STEPS + 1)]
-    _, losses = train_twin(init, lambda p: torch.optim.RMSprop(p, alpha=0.9), 15, rates)
+    losses = train_twin(init, lambda p: torch.optim.RMSprop(p, alpha=0.9), 15, rates)
     assert rig.losses(out) == pytest.approx(losses, abs=1e-4)
     assert [record["lr"] for record in rig.metrics(out)] == pytest.approx(rates)
-
-
-OPTIMIZERS = {
-    "sgd": ({"lr": 0.05}, lambda p: torch.optim.SGD(p, 0)),
-    "sgd with everything": (
-        {"lr": 0.05, "momentum": 0.9, "weight_decay": 0.1, "clip_norm": 0.5, "accumulate": 2},
-        lambda p: torch.optim.SGD(p, 0, momentum=0.9, weight_decay=0.1),
-    ),
-    "rmsprop": ({"lr": 2e-4}, lambda p: torch.optim.RMSprop(p, alpha=0.9)),
-    "rmsprop with momentum": (
-        {"lr": 1e-4, "momentum": 0.5, "weight_decay": 0.01},
-        lambda p: torch.optim.RMSprop(p, alpha=0.9, momentum=0.5, weight_decay=0.01),
-    ),
-    "adam": ({"lr": 3e-4, "weight_decay": 0.01}, lambda p: torch.optim.Adam(p, weight_decay=0.01)),
-    "adamw": ({"lr": 3e-4}, torch.optim.AdamW),
-    "adamw with decay": (
-        {"lr": 3e-4, "weight_decay": 20},
-        lambda p: torch.optim.AdamW(p, weight_decay=20),
-    ),
-}
-
-
-@pytest.mark.parametrize("case", OPTIMIZERS)
-def test_optimizers_follow_pytorch(case, init, small_data, out):
-    values, make_optimizer = OPTIMIZERS[case]
-    values = values | REPEATABLE | {"optimizer": case.split()[0], "warmup_steps": 0}
-    rig.train(data=small_data, out=out, init=init, global_batch=20, ranks=3, **values)
-
-    rates = [values["lr"]] * STEPS
-    _, losses = train_twin(init, make_optimizer, 20, rates, values.get("clip_norm"))
-    assert rig.losses(out) == pytest.approx(losses, abs=1e-4)
-
-
-# Only SGD, since the others magnify the rounding of gradients near zero. A CNN has so many ReLU
-# inputs that on some processors one rounds across zero, and later steps magnify that too.
-@pytest.mark.parametrize("case", ["sgd", "sgd with everything"])
-@pytest.mark.parametrize(("model", "steps"), [("cnn", 1), ("mlp", STEPS)])
-def test_sgd_reaches_the_weights_of_pytorch(model, steps, case, small_data, out, tmp_path):
-    make_twin, flags = {
-        "cnn": (twins.mnist_cnn, {}),
-        "mlp": (lambda: oracle.mlp(20, 2), {"model": MLP_FILE, "set": "width=20"}),
-    }[model]
-    torch.manual_seed(1)
-    init = oracle.save(make_twin(), tmp_path / "init.safetensors")
-    values, make_optimizer = OPTIMIZERS[case]
-    flags |= values | REPEATABLE | {"optimizer": "sgd", "warmup_steps": 0, "steps": steps}
-    rig.train(data=small_data, out=out, init=init, global_batch=20, ranks=3, **flags)
-
-    rates = [values["lr"]] * steps
-    twin, _ = train_twin(init, make_optimizer, 20, rates, values.get("clip_norm"), make_twin)
-    trained = oracle.load(make_twin(), out / "model.safetensors")
-    assert oracle.largest_difference(trained, twin) < 1e-5
 
 
 def test_the_cosine_schedule_is_applied(init, small_data, out):
@@ -103,7 +50,7 @@ def test_the_cosine_schedule_is_applied(init, small_data, out):
     rig.train(data=small_data, out=out, init=init, batch=8, **values, **REPEATABLE)
 
     rates = [0.05 * (1 + math.cos(math.pi * step / STEPS)) for step in range(STEPS)]
-    _, losses = train_twin(init, lambda p: torch.optim.SGD(p, 0), 8, rates)
+    losses = train_twin(init, lambda p: torch.optim.SGD(p, 0), 8, rates)
     assert rig.losses(out) == pytest.approx(losses, abs=1e-4)
 
 
