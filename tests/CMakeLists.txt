@@ -1,4 +1,4 @@
-# The C++ tests. Those of the program, in program/, run under pytest; scripts/test runs both.
+# This file builds the C++ tests. The tests in program/ run under pytest, and scripts/test runs both.
 find_package(Catch2 REQUIRED)
 
 add_library(halay_test_runner STATIC support/runner.cpp)
@@ -42,6 +42,7 @@ set(engine_tests collectives/compression_test.cpp collectives/engine_test.cpp)
 halay_test_program(unit_tests
   ${engine_tests}
   collectives/checker.cpp
+  collectives/schedule_properties_test.cpp
   collectives/schedule_test.cpp
   collectives/stall_inquiry_test.cpp
   collectives/wire_test.cpp
@@ -55,6 +56,7 @@ halay_test_program(unit_tests
   core/optim_test.cpp
   core/parsers_test.cpp
   core/safetensors_test.cpp
+  core/sampler_properties_test.cpp
   core/sampling_test.cpp
   fuzz/parsers.cpp
   support/main.cpp
@@ -122,6 +124,6 @@ else()
   set_tests_properties(stand_ins PROPERTIES SKIP_RETURN_CODE 77)
 endif()
 
-# A benchmark, which is built only on request.
+# This benchmark is built only on request.
 halay_executable(batch_norm_cost EXCLUDE_FROM_ALL ../scripts/batch_norm_cost.cpp)
 target_link_libraries(batch_norm_cost PRIVATE halay::halay)
