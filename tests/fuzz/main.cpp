@@ -1,4 +1,5 @@
-// libFuzzer's entry points. FUZZ_TARGET names the parser; scripts/fuzz runs them all.
+// These are libFuzzer's entry points. FUZZ_TARGET names the parser, and scripts/fuzz runs them all.
+#include <filesystem>
 #include <iostream>
 
 #include "core/base/environment.h"
@@ -9,7 +10,7 @@
 
 namespace {
 
-/// With no such target, lists the targets and ends.
+/// Returns the parser that FUZZ_TARGET names. If there is none, it lists the names and exits.
 const halay::test::Parser& target() {
   for (const halay::test::Parser& parser : halay::test::parsers()) {
     if (parser.name == halay::environment_text("FUZZ_TARGET")) return parser;
@@ -20,11 +21,12 @@ const halay::test::Parser& target() {
 
 }  // namespace
 
-/// Puts the target's sample into the corpus, which is the last argument.
+/// Puts the target's sample into the corpus, if the last argument is a corpus and not one input.
 extern "C" int LLVMFuzzerInitialize(const int* argc, char*** argv) {
   halay::log::mute();
   const std::string& sample = target().sample;
-  halay::File::create(halay::Path((*argv)[*argc - 1]) / "sample").write(sample);
+  const halay::Path corpus = (*argv)[*argc - 1];
+  if (std::filesystem::is_directory(corpus)) halay::File::create(corpus / "sample").write(sample);
   return 0;
 }
 

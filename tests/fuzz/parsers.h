@@ -10,7 +10,7 @@ struct Parser {
   std::string name;
   /// Reads the bytes and uses the result. The only failure allowed is an InputError.
   void (*read)(const std::string& bytes);
-  /// A small file that it accepts.
+  /// A small file that `read` accepts.
   std::string sample;
 };
 
