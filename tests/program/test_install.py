@@ -9,15 +9,13 @@ import manual
 import rig
 import users_project
 
-pytestmark = pytest.mark.xdist_group("install")
+pytestmark = users_project.SHARED
 LISTS = manual.code("install.md", "find_package")
 
 
 @pytest.fixture(scope="module")
 def tree(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("install")
-    rig.run(["cmake", "--install", rig.BUILD, "--prefix", folder / "first"])
-    return (folder / "first").rename(folder / "moved tree")
+    return users_project.installed_tree(tmp_path_factory)
 
 
 def test_it_trains_on_its_own_libraries(tree, tiny_data, out):
@@ -35,17 +33,17 @@ def test_it_has_the_modules_that_were_built(tree):
 
 
 @pytest.mark.slow
-def test_a_users_project_finds_it_and_trains(tree, small_data, tmp_path):
+def test_a_users_project_finds_it_and_trains(small_data, tmp_path, tmp_path_factory):
     source = manual.code("README.md", "int main")
-    program = users_project.build(tmp_path / "mine", LISTS, source, f"-DCMAKE_PREFIX_PATH={tree}")
+    program = users_project.on_installed_tree(tmp_path_factory, LISTS, source)
     users_project.assert_trains(program, small_data, tmp_path)
 
 
 @pytest.mark.slow
-def test_the_collectives_link_alone(tree, tmp_path):
+def test_the_collectives_link_alone(tmp_path_factory):
     lists = LISTS.replace("halay::halay", "halay::collectives")
     source = manual.code("collectives.md", "int main")
-    program = users_project.build(tmp_path / "mine", lists, source, f"-DCMAKE_PREFIX_PATH={tree}")
+    program = users_project.on_installed_tree(tmp_path_factory, lists, source)
     assert rig.run([program], ranks=3).out == "1\n"
     assert "dnnl" not in rig.run(["ldd", program]).out
 
@@ -59,7 +57,7 @@ COMPLETIONS = [
     ("train --model = mn", ["mnist-cnn"]),
     ("run -np 2 -- halay tr", ["train"]),
     ("report -", ["--help", "--out"]),
-    # The shell then offers files.
+    # When halay offers nothing, the shell offers files.
     ("train --data ", []),
     ("report ", []),
     ("run -np ", []),
@@ -79,7 +77,7 @@ SHELLS = {
 def test_completion(shell, tree):
     if not shutil.which(shell):
         pytest.skip(f"{shell} is missing")
-    # As in an interactive job, where starting MPI would be refused.
+    # This is the environment of an interactive job, in which starting MPI would be refused.
     env = {"PATH": f"{tree}/bin:{os.environ['PATH']}", "SLURM_STEP_NUM_TASKS": 2}
     for typed, offered in COMPLETIONS:
         line = [shell, "-c", SHELLS[shell], tree, *typed.split(" ")]
