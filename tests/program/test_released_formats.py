@@ -1,20 +1,27 @@
-"""What release 0.1 stored, in tests/fixtures/format-1. Every later version must go on from it.
+"""Today's program must open and resume what earlier releases stored in tests/fixtures.
 
-The fixtures are never written anew. `run` is a job of 2 ranks after step 7, and
-`unbroken-metrics.jsonl` is from the same job taken to step 14 in one go.
+The fixtures are never rewritten. In format-1, `run` is a job of 2 ranks that release 0.1 stopped
+after step 7, and `unbroken-metrics.jsonl` comes from the same job run to step 14 without a stop.
 
-format-1-readers has more from that release: runs of 2 ranks after step 4, on data that is read
-otherwise now, and a halving search. `expected.json` has what the release itself made of them.
+format-1-readers has more from that release: runs of 2 ranks after step 4, on data whose default
+reading has changed since, and a halving search. Its `expected.json` has the release's own results.
 format-2 has the same for a prepared table and a study.
+
+first-weights.json has checksums of the weights with which release 0.1 starts a model at a seed.
 """
 
+import hashlib
 import json
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
+from safetensors.numpy import load_file
 
 import rig
+
+FIRST_WEIGHTS = json.loads((rig.ROOT / "tests/fixtures/first-weights.json").read_text())
 
 
 @pytest.fixture
@@ -116,3 +123,28 @@ def test_a_run_and_a_study_of_format_2_go_on(tmp_path, monkeypatch):
     before = rig.contents(Path("search"))
     rig.halay("search", space="space.toml", out="search", steps=4, folds=2, **values)
     assert before.items() <= rig.contents(Path("search")).items()
+
+
+def first_weights_checksum(model, seed, folder):
+    """Returns the SHA-256 of the names and bytes of the trained tensors before any update."""
+    if model == "word-lstm":
+        data = folder / "words.txt"
+        data.write_text("one two three four five " * 20)
+    else:
+        data = folder / "images.npz"
+        images, labels = np.arange(6 * 8 * 8 * 3, dtype=np.uint8).reshape(6, 8, 8, 3), np.arange(6)
+        np.savez(data, x_train=images, y_train=labels, x_test=images, y_test=labels)
+    values = {"optimizer": "sgd", "lr": 0, "steps": 1, "no_eval": True}
+    rig.train(model=model, seed=seed, data=data, out=folder / "run", **values)
+
+    digest = hashlib.sha256()
+    for name, tensor in sorted(load_file(folder / "run/model.safetensors").items()):
+        # Batch norm's statistics move even at a rate of 0.
+        if not name.endswith(("running_mean", "running_var", "num_batches_tracked")):
+            digest.update(name.encode() + tensor.tobytes())
+    return digest.hexdigest()
+
+
+@pytest.mark.parametrize("case", FIRST_WEIGHTS, ids=lambda case: f"{case['model']}-{case['seed']}")
+def test_a_seed_gives_the_first_weights_of_the_release(case, tmp_path):
+    assert first_weights_checksum(case["model"], case["seed"], tmp_path) == case["sha256"]
