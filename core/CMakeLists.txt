@@ -27,6 +27,7 @@ halay_library(halay_base base
   device/device.cpp
   device/fusion.cpp
   device/gpu.cpp
+  device/operand_types.cpp
   device/ops.cpp)
 target_link_libraries(halay_base PRIVATE Threads::Threads hwloc::hwloc spdlog::spdlog xxHash::xxHash
                                          ${CMAKE_DL_LIBS})
@@ -55,6 +56,7 @@ halay_library(halay_core core
   checkpoint/weights.cpp
   data/augmentation.cpp
   data/dataset.cpp
+  data/dataset_views.cpp
   data/hold_out.cpp
   data/labels.cpp
   data/loader.cpp
@@ -89,14 +91,17 @@ halay_library(halay_core core
   data/weights_data.cpp
   data/words.cpp
   data/workers.cpp
+  graph/batch_binding.cpp
   graph/graph.cpp
   graph/layers/batch_norm.cpp
   graph/layers/elementwise.cpp
   graph/layers/linear.cpp
   graph/layers/lstm.cpp
   graph/layers/spatial.cpp
+  graph/losses.cpp
   graph/memory_planner.cpp
   graph/model.cpp
+  graph/model_impl.cpp
   graph/parameters.cpp
   graph/plan.cpp
   graph/program.cpp
@@ -106,30 +111,35 @@ halay_library(halay_core core
   io/encoding.cpp
   io/event_file.cpp
   io/folder_lock.cpp
+  io/folder_owner.cpp
   io/safetensors_read.cpp
   io/safetensors_write.cpp
   io/toml_file.cpp
   io/unicode.cpp
   optim/optimizers.cpp
   optim/rate_schedule.cpp
+  parallel/all_reduce.cpp
   parallel/buckets.cpp
   parallel/clipper.cpp
   parallel/distributed_optimizer.cpp
   parallel/gradient_guard.cpp
   parallel/gradient_reducer.cpp
-  parallel/periodic_sync.cpp
+  parallel/local_steps.cpp
+  parallel/local_update.cpp
   parallel/replicas.cpp
+  parallel/strategy.cpp
+  parallel/synchronous_strategy.cpp
   train/best_score.cpp
   train/evaluator.cpp
   train/metrics.cpp
   train/progress.cpp
   train/run_folder.cpp
   train/run_records.cpp
-  train/stepper.cpp
   train/stop_signals.cpp
-  train/time_split.cpp
+  train/time_log.cpp
   train/timeline.cpp
-  train/trainer.cpp)
+  train/trainer.cpp
+  train/training_loop.cpp)
 target_link_libraries(halay_core
   PUBLIC halay::base
   PRIVATE OpenMP::OpenMP_CXX Threads::Threads ZLIB::ZLIB hwy::hwy nlohmann_json::nlohmann_json

@@ -1,6 +1,8 @@
 halay_library(halay halay
   runtime/context.cpp
-  runtime/device_choice.cpp)
+  runtime/device_choice.cpp
+  runtime/load_model.cpp
+  runtime/saved_model.cpp)
 target_link_libraries(halay PUBLIC halay::collectives halay::core halay::models
                             PRIVATE spdlog::spdlog)
 
@@ -29,12 +31,15 @@ halay_executable(halay_program
   report/page.cpp
   report/run_record.cpp
   report/search_record.cpp
-  runtime/learner.cpp
+  runtime/job_options.cpp
   runtime/memory_need.cpp
   runtime/output_paths.cpp
-  runtime/start_log.cpp
+  runtime/print.cpp
   runtime/text_samples.cpp
+  runtime/timeline_callback.cpp
   runtime/trained_model.cpp
+  runtime/training_parts.cpp
+  runtime/training_run.cpp
   search/dispatch.cpp
   search/halving_scheduler.cpp
   search/journal.cpp
@@ -47,12 +52,11 @@ halay_executable(halay_program
   search/trials.cpp
   search/winner.cpp
   settings/config_file.cpp
-  settings/default_settings.cpp
   settings/flags.cpp
-  settings/job_flags.cpp
-  settings/model_flags.cpp
+  settings/model_choice.cpp
   settings/run_settings.cpp
-  settings/train_flags.cpp
+  settings/setting_list.cpp
+  settings/settings.cpp
   supervisor/attempt.cpp
   supervisor/host_pool.cpp
   supervisor/hosts.cpp

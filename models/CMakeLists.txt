@@ -7,6 +7,7 @@ halay_library(halay_models models
   file/model_file.cpp
   file/values.cpp
   plain_networks.cpp
-  resnet.cpp)
+  resnet.cpp
+  saved_definition.cpp)
 target_link_libraries(halay_models PUBLIC halay::core
                                    PRIVATE spdlog::spdlog tomlplusplus::tomlplusplus)

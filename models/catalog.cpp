@@ -3,7 +3,7 @@
 namespace halay::models {
 namespace {
 
-/// The rate is 0.1 for 256 samples (Goyal et al., 2017).
+/// The recipe's rate is 0.1 for 256 samples (Goyal et al., 2017).
 Definition large_resnet(std::string name, Graph (*build)(const Shape&, std::int64_t)) {
   return {.name = std::move(name),
           .build = build,

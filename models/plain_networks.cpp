@@ -4,7 +4,7 @@
 #include "halay/graph/layers.h"
 #include "halay/models/catalog.h"
 
-// The models that are one chain of layers.
+// Each model in this file is one chain of layers.
 namespace halay::models {
 namespace {
 
@@ -72,7 +72,7 @@ Graph cifar_vgg(const Shape& sample, std::int64_t classes) {
 }
 
 Graph mlp(const Shape& sample, std::int64_t classes) {
-  Graph graph("mlp", sample, classes == 0 ? Objective::kNumber : Objective::kClass);
+  Graph graph("mlp", sample, classes == 0 ? losses::mean_squared_error() : losses::cross_entropy());
   graph.add("flatten", layers::flatten());
   for (const std::string number : {"1", "2"}) {
     graph.add("fc" + number, layers::dense(128));
@@ -83,7 +83,8 @@ Graph mlp(const Shape& sample, std::int64_t classes) {
 }
 
 Graph word_lstm(const Shape& sample, std::int64_t classes) {
-  Graph graph("word-lstm", sample, Objective::kNextWord);
+  Graph graph("word-lstm", TensorSpec{TensorSpec::kInput, sample, DataType::kInt32},
+              losses::next_word());
   layers::LstmOptions options{
       .hidden = 128, .bidirectional = true, .input_dropout = 0.1, .recurrent_dropout = 0.5};
   graph.add("embedding", layers::embedding(classes, 64));

@@ -56,6 +56,8 @@ halay_test_program(unit_tests
   core/parsers_test.cpp
   core/safetensors_test.cpp
   core/sampling_test.cpp
+  core/task_test.cpp
+  core/trainer_test.cpp
   fuzz/parsers.cpp
   support/main.cpp
   ../collectives/named/wire.cpp
@@ -106,6 +108,8 @@ foreach(ranks 1 2 5 8)
   halay_test(mpi.${ranks}_ranks SLOW RANKS ${ranks} COMMAND mpi_tests)
 endforeach()
 halay_test(mpi.over_2^31_elements SLOW RANKS 3 COMMAND mpi_tests [huge])
+
+halay_test_program(tasks program/tasks.cpp)
 
 halay_test_program(saboteur faults/saboteur.cpp)
 halay_module(no_locks faults/no_locks.cpp)

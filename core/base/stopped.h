@@ -7,7 +7,7 @@ namespace halay {
 /// The job has saved and stopped because it was asked to. All ranks throw this.
 class Stopped : public Error {
  public:
-  explicit Stopped(const std::string& message) : Error(message) { mark_on_every_rank(); }
+  Stopped() : Error("stopped on a signal") { mark_on_every_rank(); }
 };
 
 }  // namespace halay

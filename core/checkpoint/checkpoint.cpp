@@ -2,7 +2,7 @@
 
 #include "core/checkpoint/snapshot.h"
 #include "core/checkpoint/weight_file.h"
-#include "core/io/folder_lock.h"
+#include "core/io/folder_owner.h"
 #include "halay/comm/agreement.h"
 #include "halay/parallel/replicas.h"
 
@@ -14,8 +14,8 @@ void save_checkpoint(const Path& run, const Model& model, DistributedOptimizer& 
   if (optimizer.has_score()) optimizer.score();
   require_identical_replicas(model, optimizer, group);
   optimizer.with_common_weights([&] {
-    scattered_state(model, optimizer, group).gather([&](NamedTensors scattered) {
-      Snapshot(model, optimizer, options, std::move(scattered)).write(run);
+    sharded_state(model, optimizer, group).gather([&](NamedTensors sharded) {
+      Snapshot(model, optimizer, options, std::move(sharded)).write(run);
     });
   });
 }

@@ -5,19 +5,20 @@
 
 #include "core/base/tensor_checks.h"
 #include "core/checkpoint/weight_file.h"
+#include "core/graph/model_impl.h"
 #include "halay/base/errors.h"
 #include "halay/comm/agreement.h"
 
 namespace halay {
 
 void ShardedTensors::add_split(const std::string& prefix, BufferView arena) {
-  for (const Parameter& parameter : model_.layout().parameters()) {
+  for (const Parameter& parameter : layout_of(model_).parameters()) {
     if (parameter.is_split()) entries_.push_back({prefix + parameter.name, &parameter, arena, -1});
   }
 }
 
 void ShardedTensors::add_of_rank(int rank, const std::string& prefix, BufferView arena) {
-  for (const Parameter& parameter : model_.layout().parameters()) {
+  for (const Parameter& parameter : layout_of(model_).parameters()) {
     if (parameter.range.end <= arena.elements)
       entries_.push_back({prefix + parameter.name, &parameter, arena, rank});
   }
@@ -25,7 +26,7 @@ void ShardedTensors::add_of_rank(int rank, const std::string& prefix, BufferView
 
 Range ShardedTensors::rows_on(int rank, const Entry& entry) const {
   const std::int64_t rows = entry.parameter->spec.shape[0];
-  const std::int64_t parts = model_.layout().parts();
+  const std::int64_t parts = layout_of(model_).parts();
   if (entry.owner < 0) return share_of(rows, parts, rank % parts);
   return {0, rank == entry.owner ? rows : 0};
 }
@@ -46,7 +47,7 @@ std::vector<float> ShardedTensors::collect(const Entry& entry, Range rows) const
 }
 
 void ShardedTensors::gather(const std::function<void(NamedTensors)>& task) const {
-  // An entry, or -1 for the end, and its rows.
+  // A request has an entry's index, or -1 for the end, and then a range of its rows.
   using Request = std::array<std::int64_t, 3>;
   const auto announce = [&](Request request) {
     group_.broadcast(view_of(request));

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "core/graph/parameters.h"
 #include "halay/graph/model.h"
 
 namespace halay {
@@ -32,12 +33,12 @@ class ShardedTensors {
     std::string name;
     const Parameter* parameter;
     BufferView arena;
-    /// Negative for a split one.
+    /// The rank that holds the tensor, or -1 if it is split.
     int owner;
   };
 
   Range rows_on(int rank, const Entry& entry) const;
-  /// Every rank gets them.
+  /// Returns these rows of a tensor on every rank.
   std::vector<float> collect(const Entry& entry, Range rows) const;
 
   const Model& model_;

@@ -4,9 +4,12 @@
 
 #include "core/base/log.h"
 #include "core/base/text.h"
+#include "core/checkpoint/run_files.h"
 #include "core/checkpoint/weight_file.h"
+#include "core/graph/model_impl.h"
 #include "core/io/atomic_file.h"
-#include "core/io/folder_lock.h"
+#include "core/io/folder_owner.h"
+#include "core/parallel/strategy.h"
 #include "halay/base/errors.h"
 #include "halay/comm/agreement.h"
 
@@ -17,23 +20,22 @@ constexpr const char* kFormatVersion = "2";
 constexpr const char* kFormatKey = "halay.format";
 constexpr const char* kStepKey = "halay.step";
 constexpr const char* kOptimizerKey = "halay.optimizer";
-constexpr const char* kSettingsKey = "halay.settings";
 constexpr std::string_view kNamePrefix = "step-";
 
-Path folder_of(const Path& run) { return run / "checkpoints"; }
+Path folder_of(const Path& run) { return run / run_files::kCheckpoints; }
 
 std::string name_for(std::int64_t step) {
   return fmt::format("{}{}.safetensors", kNamePrefix, step);
 }
 
-/// The number that `text` starts with, or -1.
+/// Returns the number that `text` starts with, or -1.
 std::int64_t leading_number(std::string_view text) {
   std::int64_t number = -1;
   std::from_chars(text.data(), text.data() + text.size(), number);
   return number;
 }
 
-/// By step, newest first.
+/// Returns the checkpoints by their step, newest first.
 std::map<std::int64_t, Path, std::greater<>> list_checkpoints(const Path& run) {
   std::map<std::int64_t, Path, std::greater<>> found;
   std::error_code error;
@@ -55,7 +57,22 @@ std::string prefix_of(const std::string& state, int rank) {
   return fmt::format("{}rank{}/{}{}", kOptimizerPrefix, rank, state, state.empty() ? "" : ".");
 }
 
-/// Rank 0's own part.
+/// Returns the arenas that a checkpoint holds once, beside the weights. Of state that differs
+/// between ranks it holds rank 0's, which a resume on another rank count gives to all.
+std::vector<StateArena> optimizer_state(const DistributedOptimizer& optimizer) {
+  std::vector<StateArena> arenas = optimizer.strategy().state();
+  std::erase_if(arenas, [](const StateArena& arena) { return arena.name.empty(); });
+  return arenas;
+}
+
+std::vector<StateArena> per_rank_state(const DistributedOptimizer& optimizer) {
+  std::vector<StateArena> arenas = optimizer.strategy().state();
+  std::erase_if(arenas,
+                [](const StateArena& arena) { return arena.scope != StateArena::Scope::kPerRank; });
+  return arenas;
+}
+
+/// Gives rank 0 its weights and state.
 void apply(Checkpoint& checkpoint, Model& model, DistributedOptimizer& optimizer) {
   const auto require = [&](std::string_view what, const std::string& saved,
                            const std::string& own) {
@@ -65,8 +82,8 @@ void apply(Checkpoint& checkpoint, Model& model, DistributedOptimizer& optimizer
   require("model", model_name_in(checkpoint.content), model.graph().name());
   require("optimizer", checkpoint.content.metadata[kOptimizerKey], optimizer.name());
   try {
-    for (const auto& [name, arena] : optimizer.state())
-      model.layout().write(model.device(), arena, checkpoint.content.tensors, prefix_of(name));
+    for (const auto& [name, arena, scope] : optimizer_state(optimizer))
+      layout_of(model).write(model.device(), arena, checkpoint.content.tensors, prefix_of(name));
   } catch (const InputError& error) {
     reject_file(checkpoint.path, error.what());
   }
@@ -74,22 +91,17 @@ void apply(Checkpoint& checkpoint, Model& model, DistributedOptimizer& optimizer
   optimizer.set_steps(checkpoint.step);
 }
 
-/// Whether it holds the own state of exactly so many ranks.
-bool has_state_of(const Checkpoint& checkpoint, const Model& model, int ranks) {
+/// Returns whether the checkpoint holds per-rank state for exactly this many ranks.
+bool has_state_of(const Checkpoint& checkpoint, int ranks) {
   const auto has_rank = [&](int rank) {
-    return checkpoint.content.tensors.contains(prefix_of("", rank) +
-                                               model.layout().parameters()[0].name);
+    const std::string prefix = prefix_of("", rank);
+    const auto first = checkpoint.content.tensors.lower_bound(prefix);
+    return first != checkpoint.content.tensors.end() && first->first.starts_with(prefix);
   };
   return has_rank(ranks - 1) && !has_rank(ranks);
 }
 
 }  // namespace
-
-Path weights_path(const Path& run) { return run / "model.safetensors"; }
-
-Path best_weights_path(const Path& run) { return run / "best.safetensors"; }
-
-Path unsaved_mark_path(const Path& run) { return run / ".unsaved"; }
 
 void prune_checkpoints(const Path& run, std::int64_t newest_step, std::int64_t keep) {
   std::error_code ignored;
@@ -100,27 +112,28 @@ void prune_checkpoints(const Path& run, std::int64_t newest_step, std::int64_t k
   remove_partial_files(folder_of(run));
 }
 
-ShardedTensors scattered_state(const Model& model, const DistributedOptimizer& optimizer,
-                               Communicator& group) {
-  ShardedTensors scattered(model, group);
-  scattered.add_split("", model.weights());
-  for (const auto& [name, arena] : optimizer.state()) scattered.add_split(prefix_of(name), arena);
-  for (const auto& [name, arena] : optimizer.own_state()) {
+ShardedTensors sharded_state(const Model& model, const DistributedOptimizer& optimizer,
+                             Communicator& group) {
+  ShardedTensors sharded(model, group);
+  sharded.add_split("", model.weights());
+  for (const auto& [name, arena, scope] : optimizer_state(optimizer))
+    sharded.add_split(prefix_of(name), arena);
+  for (const auto& [name, arena, scope] : per_rank_state(optimizer)) {
     for (int rank = 0; rank < group.size(); ++rank)
-      scattered.add_of_rank(rank, prefix_of(name, rank), arena);
+      sharded.add_of_rank(rank, prefix_of(name, rank), arena);
   }
-  return scattered;
+  return sharded;
 }
 
 Snapshot::Snapshot(const Model& model, const DistributedOptimizer& optimizer,
-                   CheckpointOptions options, NamedTensors scattered)
-    : file_(export_weights(model, scattered)),
+                   CheckpointOptions options, NamedTensors sharded)
+    : file_(export_weights(model, sharded)),
       weights_metadata_(file_.metadata),
       step_(optimizer.steps()),
       options_(std::move(options)) {
-  file_.tensors.merge(scattered);
-  for (const auto& [name, arena] : optimizer.state())
-    file_.tensors.merge(model.layout().read(model.device(), arena, prefix_of(name)));
+  file_.tensors.merge(sharded);
+  for (const auto& [name, arena, scope] : optimizer_state(optimizer))
+    file_.tensors.merge(layout_of(model).read(model.device(), arena, prefix_of(name)));
   file_.metadata.insert({{kFormatKey, kFormatVersion},
                          {kStepKey, std::to_string(step_)},
                          {kOptimizerKey, optimizer.name()},
@@ -136,13 +149,13 @@ TensorFile Snapshot::content() && {
 void Snapshot::write(const Path& run) && {
   refuse_to_save_non_finite(file_.tensors);
   make_folder(folder_of(run));
-  // Before the checkpoint, which says that they are the best.
-  if (options_.is_best) write_weights(best_weights_path(run));
+  // The best weights come first, since the checkpoint's metadata says that they exist.
+  if (options_.is_best) write_weights(run / run_files::kBestWeights);
   write_safetensors(folder_of(run) / name_for(step_), file_, Seal::kChecksum);
   report_saved(run);
   std::error_code ignored;
-  std::filesystem::remove(unsaved_mark_path(run), ignored);
-  write_weights(weights_path(run));
+  std::filesystem::remove(run / run_files::kUnsavedMark, ignored);
+  write_weights(run / run_files::kWeights);
   prune_checkpoints(run, step_, options_.keep);
 }
 
@@ -161,7 +174,7 @@ Checkpoint as_checkpoint(TensorFile content, const Path& path) {
     reject_file(path, fmt::format("has checkpoint format {}, but this halay reads formats up to {}",
                                   content.note(kFormatKey), kFormatVersion));
   }
-  Checkpoint checkpoint{path, leading_number(content.note(kStepKey)), content.note(kSettingsKey)};
+  Checkpoint checkpoint{path, leading_number(content.note(kStepKey))};
   checkpoint.content = std::move(content);
   return checkpoint;
 }
@@ -190,13 +203,13 @@ void restore_checkpoint(std::optional<Checkpoint> checkpoint, Model& model,
   run_on_root(group, [&] { apply(saved, model, optimizer); });
   broadcast_parameters(model, group);
   optimizer.broadcast_state();
-  if (!optimizer.own_state().empty() &&
-      broadcast_text(group, has_state_of(saved, model, group.size()) ? "yes" : "").empty()) {
+  if (!per_rank_state(optimizer).empty() &&
+      broadcast_text(group, has_state_of(saved, group.size()) ? "yes" : "").empty()) {
     return log::warning(
         "the rank count has changed, so all ranks go on from the mean weights and rank 0's "
         "optimizer state");
   }
-  scattered_state(model, optimizer, group).scatter(saved.content.tensors);
+  sharded_state(model, optimizer, group).scatter(saved.content.tensors);
 }
 
 }  // namespace halay

@@ -1,12 +1,15 @@
 #include "core/checkpoint/weight_file.h"
 
 #include <algorithm>
+#include <iomanip>
+#include <sstream>
 
 #include "core/base/files.h"
 #include "core/base/log.h"
 #include "core/base/tensor_checks.h"
 #include "core/base/text.h"
 #include "core/checkpoint/sharded_tensors.h"
+#include "core/graph/model_impl.h"
 #include "halay/base/errors.h"
 #include "halay/comm/agreement.h"
 #include "halay/parallel/distributed_optimizer.h"
@@ -14,11 +17,10 @@
 namespace halay {
 namespace {
 
-constexpr const char* kModelKey = "halay.model";
-
-/// A first convolution for colour sees in a grey image what the sum of its three planes does.
+/// Adapts a first convolution for colour to grey images. The sum of its three planes gives the same
+/// output on them.
 void fold_colours(const Model& model, NamedTensors& tensors) {
-  for (const Parameter& parameter : model.layout().parameters()) {
+  for (const Parameter& parameter : layout_of(model).parameters()) {
     const auto found = tensors.find(parameter.name);
     const Shape& grey = parameter.spec.shape;
     if (parameter.node != 1 || !parameter.spec.channels_last || grey[1] != 1 ||
@@ -39,18 +41,38 @@ void fold_colours(const Model& model, NamedTensors& tensors) {
 
 }  // namespace
 
-TensorFile export_weights(const Model& model, const NamedTensors& scattered) {
+std::string entry_of(const Metadata& metadata, const std::string& key) {
+  const auto found = metadata.find(key);
+  return found == metadata.end() ? "" : found->second;
+}
+
+Metadata broadcast_metadata(Communicator& group, const Metadata& metadata) {
+  std::ostringstream sent;
+  for (const auto& [key, value] : metadata) sent << std::quoted(key) << std::quoted(value);
+  std::istringstream text(broadcast_text(group, sent.str()));
+  Metadata received;
+  for (std::string key, value; text >> std::quoted(key) >> std::quoted(value);)
+    received[key] = value;
+  return received;
+}
+
+std::optional<Schema> schema_in(const Metadata& metadata, const Path& path) {
+  const std::string text = entry_of(metadata, kSchemaKey);
+  return text.empty() ? std::nullopt : std::optional(Schema::from_json(text, path));
+}
+
+TensorFile export_weights(const Model& model, const NamedTensors& sharded) {
   TensorFile file{.tensors = model.state(),
                   .metadata = {{"format", "pt"},
                                {kModelKey, model.graph().name()},
                                {"halay.input", shape_text(model.graph().sample_shape())}}};
   file.metadata.insert(model.metadata.begin(), model.metadata.end());
   refuse_to_save_non_finite(file.tensors);
-  for (const Parameter& parameter : model.layout().parameters()) {
+  for (const Parameter& parameter : layout_of(model).parameters()) {
     if (!parameter.is_split()) continue;
-    if (!scattered.contains(parameter.name))
+    if (!sharded.contains(parameter.name))
       throw InputError("a split model's weights can only be saved by all ranks together");
-    file.tensors[parameter.name] = scattered.at(parameter.name);
+    file.tensors[parameter.name] = sharded.at(parameter.name);
   }
   return file;
 }
@@ -64,7 +86,7 @@ void drop_optimizer_state(NamedTensors& tensors) {
 
 void import_weights(Model& model, TensorFile file, const Path& path) {
   drop_optimizer_state(file.tensors);
-  strip_wrapper_prefix(file.tensors, model.layout().parameters()[0].name);
+  strip_wrapper_prefix(file.tensors, layout_of(model).parameters()[0].name);
   fold_colours(model, file.tensors);
   try {
     model.load_state(std::move(file.tensors));
@@ -76,15 +98,15 @@ void import_weights(Model& model, TensorFile file, const Path& path) {
 void import_weights(Model& model, TensorFile file, const Path& path, Communicator& group) {
   NamedTensors split;
   run_on_root(group, [&] {
-    for (const Parameter& parameter : model.layout().parameters()) {
+    for (const Parameter& parameter : layout_of(model).parameters()) {
       if (parameter.is_split() && file.tensors.contains(parameter.name))
         split[parameter.name] = file.tensors[parameter.name];
     }
     import_weights(model, std::move(file), path);
   });
-  ShardedTensors scattered(model, group);
-  scattered.add_split("", model.weights());
-  scattered.scatter(split);
+  ShardedTensors sharded(model, group);
+  sharded.add_split("", model.weights());
+  sharded.scatter(split);
   broadcast_parameters(model, group);
 }
 
@@ -108,19 +130,19 @@ void strip_wrapper_prefix(NamedTensors& tensors, const std::string& name) {
 
 void inherit_metadata(Model& model, const TensorFile& file) {
   std::erase_if(model.metadata, [&](const auto& entry) {
-    const auto loaded = model.loaded_metadata.find(entry.first);
-    return loaded != model.loaded_metadata.end() && loaded->second == entry.second;
+    const auto loaded = model.impl().loaded_metadata.find(entry.first);
+    return loaded != model.impl().loaded_metadata.end() && loaded->second == entry.second;
   });
-  model.loaded_metadata.clear();
+  model.impl().loaded_metadata.clear();
   // Another model's file would describe other layers.
   const bool is_same_model = model_name_in(file) == model.graph().name();
   for (const auto& entry : file.metadata) {
     const std::string& key = entry.first;
     const bool describes_weights =
-        (!key.starts_with("halay.") && file.note("halay.step").empty()) || key == "halay.data" ||
+        (!key.starts_with("halay.") && file.note("halay.step").empty()) || key == kSchemaKey ||
         (is_same_model && key.starts_with("halay.model_"));
     if (describes_weights && key != "format" && model.metadata.insert(entry).second)
-      model.loaded_metadata.insert(entry);
+      model.impl().loaded_metadata.insert(entry);
   }
 }
 
@@ -142,7 +164,7 @@ void adapt_head(const Model& model, TensorFile& file, const std::vector<std::int
   if (found[1] != head.spec.parameters[0].shape.back() ||
       (found[0] == outputs && in_place == std::ssize(matches)))
     return;
-  NamedTensors fresh = model.layout().initial_values(model.options().seed);
+  NamedTensors fresh = layout_of(model).initial_values(model.options().seed);
   for (const ParameterSpec& spec : head.spec.parameters) {
     const std::string name = head.name + '.' + spec.name;
     std::vector<float> values = fresh[name].rows({0, outputs});

@@ -1,25 +1,43 @@
 #pragma once
 
+#include <optional>
+
 #include "core/io/safetensors.h"
+#include "halay/data/schema.h"
 #include "halay/graph/model.h"
 
-// Between a model and the content of its weights' file. Only what takes a group is collective.
+// These functions move weights between a model and a file's content. Only those that take a group
+// are collective.
+
 namespace halay {
+
+/// The metadata has the model's name, and the schema of its data, under these keys.
+inline constexpr const char* kModelKey = "halay.model";
+inline constexpr const char* kSchemaKey = "halay.data";
+
+/// Returns an entry of the metadata, or "" if there is none.
+std::string entry_of(const Metadata& metadata, const std::string& key);
+
+/// Returns rank 0's `metadata` on every rank.
+Metadata broadcast_metadata(Communicator& group, const Metadata& metadata);
+
+/// Returns the schema in the metadata of the file at `path`. A foreign file has none.
+std::optional<Schema> schema_in(const Metadata& metadata, const Path& path);
 
 /// In a checkpoint, the optimizer's tensors start with this.
 inline constexpr const char* kOptimizerPrefix = "optimizer/";
 void drop_optimizer_state(NamedTensors& tensors);
 
-/// The weights, with the model's name, input shape and own metadata. Throws if one is not finite.
-/// A split model's must be among `scattered`.
-TensorFile export_weights(const Model& model, const NamedTensors& scattered = {});
+/// Returns the weights, with the model's name, input shape and metadata. Throws if a weight is not
+/// finite. The weights of split layers must be in `sharded`.
+TensorFile export_weights(const Model& model, const NamedTensors& sharded = {});
 
-/// The model that `file` was written for, or empty for a foreign file.
+/// Returns the name of the model that `file` was written for, or "" for a foreign file.
 std::string model_name_in(const TensorFile& file);
 
 /// Sets the weights from `file`, which was read from `path` and may be a checkpoint.
 void import_weights(Model& model, TensorFile file, const Path& path);
-/// The same on all ranks, from rank 0's `file`.
+/// Sets the weights on all ranks from rank 0's `file`.
 void import_weights(Model& model, TensorFile file, const Path& path, Communicator& group);
 
 /// Removes what a wrapper has put before all names, such as DataParallel's "module.", if that turns
@@ -29,8 +47,8 @@ void strip_wrapper_prefix(NamedTensors& tensors, const std::string& name);
 /// Gives the model the metadata of `file` that it does not set itself, so that a save keeps it.
 void inherit_metadata(Model& model, const TensorFile& file);
 
-/// For fine-tuning: fits `file`'s last layer to the model's classes, and logs that. `matches` has
-/// each class's row in `file`, or -1 for a new one. If it is empty, the rows stay unless their
+/// Fits `file`'s last layer to the model's classes for fine-tuning, and logs the change. `matches`
+/// has each class's row in `file`, or -1 for a new one. If it is empty, the rows stay unless their
 /// count differs.
 void adapt_head(const Model& model, TensorFile& file, const std::vector<std::int64_t>& matches);
 

@@ -10,9 +10,9 @@ void save_weights(const Path& path, const Model& model) {
 }
 
 void save_weights(const Path& path, const Model& model, Communicator& group) {
-  ShardedTensors scattered(model, group);
-  scattered.add_split("", model.weights());
-  scattered.gather(
+  ShardedTensors sharded(model, group);
+  sharded.add_split("", model.weights());
+  sharded.gather(
       [&](const NamedTensors& split) { write_safetensors(path, export_weights(model, split)); });
 }
 

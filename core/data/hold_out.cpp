@@ -8,6 +8,7 @@
 
 #include "core/base/checksum.h"
 #include "core/base/text.h"
+#include "core/data/dataset_views.h"
 #include "halay/base/errors.h"
 #include "halay/base/random.h"
 
@@ -16,9 +17,9 @@ namespace {
 
 using Keys = std::vector<std::uint64_t>;
 
-/// Samples with one key share a side, and keys are uniform. A value that makes up a fiftieth of the
-/// data, as in a table of a few categories, is no copy: training must see it, so its repeats get
-/// keys of their own.
+/// Gives each sample a uniformly distributed key. Duplicates get the same key, and so the same
+/// split. A sample that makes up over a fiftieth of the data, as in a table of a few categories, is
+/// an exception: training must see it, so each of its repeats gets a key of its own.
 Keys keys_of(std::span<const std::uint64_t> digests) {
   constexpr std::int64_t kCommonShare = 50;
   constexpr std::int64_t kCommonCount = 5;
@@ -37,7 +38,7 @@ Keys keys_of(std::span<const std::uint64_t> digests) {
   return keys;
 }
 
-/// For each class, its samples' keys in rising order.
+/// Returns the sorted keys of each class's samples.
 std::map<double, Keys> keys_by_class(const Keys& keys, std::span<const double> classes,
                                      const Rows& rows) {
   std::map<double, Keys> by_class;
@@ -52,9 +53,10 @@ std::int64_t copies_of(std::uint64_t key, const Keys& sorted) {
   return last - first;
 }
 
-class Sides {
+/// Decides which keys are held out, and collects the exceptions that small classes need.
+class HoldOutChooser {
  public:
-  explicit Sides(const HoldOut& rule)
+  explicit HoldOutChooser(const HoldOut& rule)
       : share_(rule.share),
         always_(rule.always.begin(), rule.always.end()),
         never_(rule.never.begin(), rule.never.end()),
@@ -91,7 +93,7 @@ class Sides {
     }
   }
 
-  /// As a small class grows, `leave_enough` may have to give samples back, but then not these.
+  /// Pins a small class's held-out samples, so that `leave_enough` gives others back if it grows.
   void keep_held(const Keys& of_class) {
     constexpr std::size_t kSmallClass = 20;
     if (of_class.size() > kSmallClass) return;
@@ -110,7 +112,7 @@ class Sides {
     return std::count_if(keys.begin(), keys.end(), [&](std::uint64_t key) { return is_held(key); });
   }
 
-  /// Halfway between the share and all.
+  /// Returns the most samples that a class may lose, which is halfway between the share and all.
   std::int64_t spare(const Keys& of_class) const {
     return static_cast<std::int64_t>(static_cast<double>(of_class.size()) * (1 + share_) / 2);
   }
@@ -118,7 +120,7 @@ class Sides {
   double share_;
   std::set<std::uint64_t> always_;
   std::set<std::uint64_t> never_;
-  /// Those of `never_` that earlier weights were trained on.
+  /// The keys in `never_` that earlier weights were trained on.
   std::set<std::uint64_t> trained_;
 };
 
@@ -149,14 +151,14 @@ RowSplit hold_out(std::span<const std::uint64_t> digests, std::span<const double
                   HoldOut& rule) {
   const Keys keys = keys_of(digests);
   const std::map<double, Keys> by_class = keys_by_class(keys, classes, all_rows(std::ssize(keys)));
-  Sides sides(rule);
-  for (const auto& entry : by_class) sides.leave_enough(entry.second);
-  for (const auto& entry : by_class) sides.take_one(entry.second);
-  for (const auto& entry : by_class) sides.keep_held(entry.second);
-  sides.save(rule);
+  HoldOutChooser chooser(rule);
+  for (const auto& entry : by_class) chooser.leave_enough(entry.second);
+  for (const auto& entry : by_class) chooser.take_one(entry.second);
+  for (const auto& entry : by_class) chooser.keep_held(entry.second);
+  chooser.save(rule);
   RowSplit split;
   for (std::int64_t row = 0; row < std::ssize(keys); ++row)
-    (sides.is_held(keys[row]) ? split.validation : split.train).push_back(row);
+    (chooser.is_held(keys[row]) ? split.validation : split.train).push_back(row);
   return split;
 }
 

@@ -5,11 +5,11 @@
 
 #include "halay/data/dataset.h"
 
-// Choosing samples to validate with, by their content. `digests` has one hash for each sample,
-// equal for copies. `classes` has each one's class, and is empty for a regression.
+// These functions choose validation samples by their content. `digests` has one hash for each
+// sample. `classes` has each sample's class, and is empty for a regression.
 namespace halay {
 
-/// Indices of samples, rising.
+/// Indices of samples, in ascending order.
 using Rows = std::vector<std::int64_t>;
 
 struct RowSplit {
@@ -19,22 +19,22 @@ struct RowSplit {
 
 Rows all_rows(std::int64_t count);
 
-/// A hash of each sample's values.
+/// Returns a hash of each sample's values.
 std::vector<std::uint64_t> digests_of(const Dataset& samples);
 
-/// For `HoldOut::source`.
+/// Returns a text that identifies the samples in any order, for `HoldOut::source`.
 std::string identity_of(std::span<const std::uint64_t> digests);
 
-/// Follows `rule`, and adds to it the exceptions that this data needs. The validation part is empty
-/// if no class can spare a sample.
+/// Splits the samples by `rule`, and adds to the rule the exceptions that this data needs. The
+/// validation part is empty if no class can spare a sample.
 RowSplit hold_out(std::span<const std::uint64_t> digests, std::span<const double> classes,
                   HoldOut& rule);
 
-/// Part `fold` of `rows`, with copies together and each class spread evenly over the parts.
+/// Holds out part `fold` of `rows`. Duplicates stay together, and each class is spread evenly.
 RowSplit fold_by_content(const Rows& rows, std::span<const std::uint64_t> digests,
                          std::span<const double> classes, std::int64_t folds, std::int64_t fold);
 
-/// The last `share` of `count` samples, and at least one.
+/// Holds out the last `share` of `count` samples, and at least one.
 RowSplit hold_out_end(std::int64_t count, double share);
 
 }  // namespace halay

@@ -1,21 +1,106 @@
 #include "halay/data/loader.h"
 
 #include <algorithm>
+#include <cmath>
+#include <set>
 
 #include "core/base/in_threads.h"
 #include "core/base/text.h"
 #include "core/base/trace.h"
+#include "core/data/sample_values.h"
 #include "halay/base/errors.h"
 
 namespace halay {
 namespace {
 
-static_assert(sizeof(float) == sizeof(std::int32_t), "inputs and labels share one buffer");
+void check_specs(const std::vector<TensorSpec>& specs) {
+  if (specs.empty()) throw InputError("the data set lists no tensors");
+  std::set<std::string> names;
+  for (const TensorSpec& spec : specs) {
+    const auto reject = [&](std::string_view cause) {
+      throw InputError(fmt::format("the data set's tensor {} {}", spec.name, cause));
+    };
+    if (!names.insert(spec.name).second) reject("is listed twice");
+    if (std::any_of(spec.shape.begin(), spec.shape.end(), [](auto extent) { return extent < 1; }))
+      reject("cannot be " + shape_text(spec.shape));
+    if (spec.type != DataType::kUint8 && spec.type != DataType::kInt32 &&
+        spec.type != DataType::kInt64 && spec.type != DataType::kFloat32)
+      reject(fmt::format("is {}, but must be uint8, int32, int64 or float32", name_of(spec.type)));
+  }
+}
 
-BufferView labels_in(BufferView memory, const Batch& batch, std::int64_t samples) {
-  BufferView labels = memory.slice({batch.inputs.elements, batch.inputs.elements + samples});
-  if (batch.classes > 0) labels.type = DataType::kInt32;
-  return labels;
+void check_can_augment(const std::vector<TensorSpec>& specs) {
+  if (specs[0].shape.size() != 3 || specs[0].type != DataType::kFloat32) {
+    throw InputError(fmt::format("only images can be augmented, not {} samples of {}",
+                                 name_of(specs[0].type), shape_text(specs[0].shape)));
+  }
+  for (const TensorSpec& spec : std::span(specs).subspan(1)) {
+    if (spec.shape.size() < 2) continue;
+    throw InputError(fmt::format(
+        "augmentation crops and flips only the first tensor, so {} would no longer line up with it",
+        spec.name));
+  }
+}
+
+std::int64_t padded_bytes(const TensorSpec& spec, std::int64_t samples) {
+  return round_up(samples * element_count(spec.shape) * bytes_per_element(spec.type),
+                  Buffer::kAlignmentBytes);
+}
+
+std::int64_t batch_bytes(const std::vector<TensorSpec>& specs, std::int64_t samples) {
+  std::int64_t bytes = 0;
+  for (const TensorSpec& spec : specs) bytes += padded_bytes(spec, samples);
+  return bytes;
+}
+
+/// Cuts `memory` into one aligned view for each tensor of a batch.
+std::vector<BufferView> lay_out(BufferView memory, const std::vector<TensorSpec>& specs,
+                                std::int64_t samples) {
+  std::vector<BufferView> views;
+  for (const TensorSpec& spec : specs) {
+    views.push_back({memory.data, samples * element_count(spec.shape), spec.type, memory.memory});
+    memory.data += padded_bytes(spec, samples);
+  }
+  return views;
+}
+
+/// Sums the weights into `batch`, and refuses values that a kernel could not use safely.
+void check_values(Batch& batch, const std::vector<BufferView>& on_host,
+                  std::span<const std::int64_t> indices) {
+  const auto reject = [&](std::size_t tensor, std::int64_t element, const std::string& rule) {
+    const TensorSpec& spec = batch.tensors[tensor].spec;
+    throw InputError(fmt::format("sample {} has {:g} in its {}, but {}",
+                                 indices[element / element_count(spec.shape)],
+                                 value_at(on_host[tensor], element), spec.name, rule));
+  };
+  BufferView weights;
+  batch.weight_sum = 0;
+  batch.nonzero_weights = 0;
+  if (const BatchTensor* found = batch.find(TensorSpec::kWeight)) {
+    const std::size_t tensor = found - batch.tensors.data();
+    weights = on_host[tensor];
+    for (std::int64_t i = 0; i < weights.elements; ++i) {
+      const double weight = value_at(weights, i);
+      if (!std::isfinite(weight) || weight < 0)
+        reject(tensor, i, "weights are finite and not negative");
+      batch.weight_sum += weight;
+      batch.nonzero_weights += weight > 0 ? 1 : 0;
+    }
+  }
+  for (std::size_t tensor = 0; tensor < on_host.size(); ++tensor) {
+    const TensorSpec& spec = batch.tensors[tensor].spec;
+    const BufferView values = on_host[tensor];
+    // A masked target may hold anything, such as PyTorch's -100.
+    const bool can_be_masked = spec.name == TensorSpec::kTarget && weights.elements > 0 &&
+                               values.elements % weights.elements == 0;
+    for (std::int64_t i = 0; spec.classes > 0 && i < values.elements; ++i) {
+      const double value = value_at(values, i);
+      if (value >= 0 && value < static_cast<double>(spec.classes)) continue;
+      if (can_be_masked && value_at(weights, i / (values.elements / weights.elements)) == 0)
+        continue;
+      reject(tensor, i, fmt::format("its values run from 0 to {}", spec.classes - 1));
+    }
+  }
 }
 
 }  // namespace
@@ -25,22 +110,17 @@ Loader::Loader(DatasetPointer data, Sampler sampler, Device& device, const Loade
       sampler_(std::move(sampler)),
       device_(device),
       options_(options),
-      sample_elements_(element_count(data_->sample_shape())) {
-  if (options.augmentation.any() && data_->sample_shape().size() != 3) {
-    throw InputError(fmt::format("only images can be augmented, not samples of {}",
-                                 shape_text(data_->sample_shape())));
-  }
-  const std::int64_t most_samples =
-      std::max(sampler_.share_size(1), sampler_.share_size(sampler_.steps_per_epoch()));
-  const std::int64_t elements = most_samples * (sample_elements_ + 1);
+      specs_(data_->tensors()) {
+  check_specs(specs_);
+  if (options.augmentation.any()) check_can_augment(specs_);
+  const std::int64_t bytes = batch_bytes(
+      specs_, std::max(sampler_.share_size(1), sampler_.share_size(sampler_.steps_per_epoch())));
   for (Slot& slot : slots_) {
-    slot.staged = device.allocate_staging(elements, DataType::kFloat32);
-    if (device.memory() != Memory::kHost) {
-      slot.resident = device.allocate(elements, DataType::kFloat32);
-    }
+    slot.staged = device.allocate_staging(bytes, DataType::kUint8);
+    if (device.memory() != Memory::kHost) slot.resident = device.allocate(bytes, DataType::kUint8);
     slot.uploaded = device.make_event();
     slot.consumed = device.make_event();
-    slot.batch = {.sample_shape = data_->sample_shape(), .classes = data_->classes()};
+    for (const TensorSpec& spec : specs_) slot.batch.tensors.push_back({spec});
   }
 }
 
@@ -50,7 +130,21 @@ Loader::Loader(const DatasetPointer& data, const SamplerOptions& sampling,
 
 Loader::~Loader() { stop(); }
 
+std::string Loader::description() const {
+  const SamplerOptions& sampling = sampler_.options();
+  return fmt::format(
+      "{} an epoch of {}, {}, from {}", counted(steps_per_epoch(), "step"),
+      counted(sampling.global_batch, "sample"),
+      sampling.shuffle ? fmt::format("shuffled by seed {}", sampling.seed) : "in order",
+      data_->fingerprint());
+}
+
 Loader::Batches Loader::steps(Range steps) {
+  seek(steps);
+  return Batches(*this);
+}
+
+void Loader::seek(Range steps) {
   if (steps.begin < 1) throw InputError("steps and epochs count from 1");
   stop();
   // An earlier loop may have been left in the middle.
@@ -62,7 +156,6 @@ Loader::Batches Loader::steps(Range steps) {
   next_step_ = filled_end_ = released_end_ = steps.begin;
   stopping_ = false;
   reader_ = std::thread([this] { read_ahead(); });
-  return Batches(*this);
 }
 
 const Batch* Loader::next() {
@@ -86,7 +179,7 @@ const Batch* Loader::next() {
   Slot& slot = slot_of(step);
   if (slot.failure) std::rethrow_exception(slot.failure);
   if (device_.memory() != Memory::kHost) {
-    const Range used{0, slot.batch.inputs.elements + slot.batch.samples()};
+    const Range used{0, batch_bytes(specs_, slot.batch.samples())};
     slot.consumed->hold(Queue::kInput);
     device_.copy(slot.staged.view().slice(used), slot.resident.view().slice(used), Queue::kInput);
     slot.uploaded->record(Queue::kInput);
@@ -129,8 +222,10 @@ void Loader::fill(Slot& slot, std::int64_t step) {
   const std::int64_t samples = std::ssize(draw.indices);
   const BufferView memory =
       (device_.memory() == Memory::kHost ? slot.staged : slot.resident).view();
-  slot.batch.inputs = memory.slice({0, samples * sample_elements_});
-  slot.batch.labels = labels_in(memory, slot.batch, samples);
+  slot.on_host = lay_out(slot.staged.view(), specs_, samples);
+  const std::vector<BufferView> on_device = lay_out(memory, specs_, samples);
+  for (std::size_t tensor = 0; tensor < specs_.size(); ++tensor)
+    slot.batch.tensors[tensor].values = on_device[tensor];
   slot.batch.step = step;
   slot.batch.first_sample = draw.first_sample;
   slot.batch.global_samples = draw.global_samples;
@@ -138,32 +233,28 @@ void Loader::fill(Slot& slot, std::int64_t step) {
 
   // Starting a thread costs about as much as copying this many elements.
   constexpr std::int64_t kWorthAThread = 1 << 17;
-  const std::int64_t threads = std::clamp<std::int64_t>(slot.batch.inputs.elements / kWorthAThread,
-                                                        1, std::max(options_.threads, 1));
+  const std::int64_t threads = std::clamp<std::int64_t>(slot.on_host[0].elements / kWorthAThread, 1,
+                                                        std::max(options_.threads, 1));
   in_threads(samples, threads, [&](Range rows) { read_rows(slot, draw, rows); });
+  check_values(slot.batch, slot.on_host, draw.indices);
 }
 
 void Loader::read_rows(const Slot& slot, const Sampler::Draw& draw, Range rows) const {
-  const Batch& batch = slot.batch;
-  const BufferView labels = labels_in(slot.staged.view(), batch, batch.samples());
-  const Random random = Random(sampler_.seed(), RandomPurpose::kAugmentation).fork(batch.step);
-  std::vector<float> original(options_.augmentation.any() ? sample_elements_ : 0);
+  const Random random =
+      Random(sampler_.options().seed, RandomPurpose::kAugmentation).fork(slot.batch.step);
+  std::vector<float> original(options_.augmentation.any() ? element_count(specs_[0].shape) : 0);
+  std::vector<BufferView> sample(specs_.size());
   for (std::int64_t row = rows.begin; row < rows.end; ++row) {
-    const std::span sample =
-        slot.staged.view().as<float>().subspan(row * sample_elements_, sample_elements_);
-    const double label = data_->read(draw.indices[row], original.empty() ? sample : original);
-    if (!original.empty()) {
-      options_.augmentation.apply(original, batch.sample_shape, random.fork(draw.place_of(row)),
-                                  sample);
+    for (std::size_t tensor = 0; tensor < specs_.size(); ++tensor) {
+      const std::int64_t width = element_count(specs_[tensor].shape);
+      sample[tensor] = slot.on_host[tensor].slice({row * width, (row + 1) * width});
     }
-    if (batch.classes == 0) {
-      labels.as<float>()[row] = static_cast<float>(label);
-    } else if (label >= 0 && label < static_cast<double>(batch.classes)) {
-      labels.as<std::int32_t>()[row] = static_cast<std::int32_t>(label);
-    } else {
-      throw InputError(fmt::format("sample {} has label {:g}, but labels run from 0 to {}",
-                                   draw.indices[row], label, batch.classes - 1));
-    }
+    const BufferView image = sample[0];
+    if (!original.empty()) sample[0] = view_of(original);
+    data_->read_tensors(draw.indices[row], sample);
+    if (original.empty()) continue;
+    options_.augmentation.apply(original, specs_[0].shape, random.fork(draw.place_of(row)),
+                                image.as<float>());
   }
 }
 

@@ -17,7 +17,7 @@ std::vector<std::int64_t> in_order(std::int64_t count) {
 }  // namespace
 
 std::vector<std::int64_t> permutation(std::int64_t count, const Random& random) {
-  // Not std::shuffle, whose result differs between standard libraries.
+  // The result of std::shuffle would differ between standard libraries.
   std::vector<std::int64_t> order = in_order(count);
   for (std::int64_t last = count - 1; last > 0; --last) {
     std::swap(order[last], order[random.below(last, last + 1)]);

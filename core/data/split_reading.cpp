@@ -1,15 +1,20 @@
 #include "core/data/split_reading.h"
 
+#include <array>
+
 #include "core/base/checksum.h"
 #include "core/base/files.h"
 #include "core/base/log.h"
 #include "core/base/text.h"
+#include "core/data/dataset_views.h"
 #include "core/data/readers/table_source.h"
 #include "core/data/readers/text.h"
+#include "core/data/sample_values.h"
 
 namespace halay {
 namespace {
 
+/// Gives a reader's samples their labels.
 class Labelled final : public DatasetAdapter {
  public:
   Labelled(DatasetPointer samples, std::vector<double> labels, std::int64_t classes)
@@ -24,6 +29,16 @@ class Labelled final : public DatasetAdapter {
 
   double label_of(std::int64_t index) const override {
     return labels_.empty() ? 0 : labels_[index];
+  }
+
+  std::vector<TensorSpec> tensors() const override {
+    return {inner().tensors()[0], label_spec(classes_)};
+  }
+
+  void read_tensors(std::int64_t index, std::span<const BufferView> sample) const override {
+    std::array<float, 1> unused_label{};
+    inner().read_tensors(index, std::array{sample[0], view_of(unused_label)});
+    store_label(index, label_of(index), classes_, sample[1]);
   }
 
   std::string fingerprint() const override {

@@ -2,7 +2,7 @@
 
 #include "core/data/readers/readers.h"
 
-// The steps that opening data for training and for trained weights have in common.
+// Opening data for training and opening it for trained weights share these steps.
 namespace halay {
 
 /// Reads the files, and refuses ranks whose files differ. Collective.
@@ -16,7 +16,7 @@ void fit_inputs(const readers::RawSplit& split, const Rows& rows, const DataOpti
 /// Standardises a regression's target by `rows`, if the table's inputs are.
 void fit_target(const Labels& labels, const Rows& rows, const DataOptions& options, Schema& schema);
 
-/// All of `split`, with its labels if it has any.
+/// Returns all samples of `split`, with their labels if it has any.
 DatasetPointer read_split(const readers::RawSplit& split, const Schema& schema);
 
 void log_remarks(const readers::RawSplit& split, const Schema& schema);

@@ -4,6 +4,7 @@
 #include "core/base/files.h"
 #include "core/base/log.h"
 #include "core/base/text.h"
+#include "core/data/dataset_views.h"
 #include "core/data/split_reading.h"
 #include "halay/base/errors.h"
 

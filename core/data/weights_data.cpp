@@ -1,6 +1,7 @@
 #include "core/data/weights_data.h"
 
 #include "core/base/files.h"
+#include "core/data/dataset_views.h"
 #include "core/data/readers/text.h"
 #include "core/data/split_reading.h"
 

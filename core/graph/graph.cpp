@@ -1,6 +1,7 @@
 #include "halay/graph/graph.h"
 
 #include <algorithm>
+#include <set>
 
 #include "core/base/text.h"
 #include "halay/base/errors.h"
@@ -19,12 +20,24 @@ void require_sane_size(const Shape& shape) {
 
 }  // namespace
 
-Graph::Graph(std::string name, Shape sample, Objective objective)
-    : name_(std::move(name)), objective_(objective) {
-  if (sample.empty() || *std::min_element(sample.begin(), sample.end()) < 1) {
-    throw InputError(fmt::format("model {}: an input cannot be {}", name_, shape_text(sample)));
-  }
-  nodes_.push_back({.name = "input", .spec = {.output = std::move(sample), .kind = ""}});
+Graph::Graph(std::string name, Shape sample, LossPointer loss)
+    : Graph(std::move(name), TensorSpec{TensorSpec::kInput, std::move(sample)}, std::move(loss)) {}
+
+Graph::Graph(std::string name, TensorSpec input, LossPointer loss)
+    : name_(std::move(name)), loss_(std::move(loss)) {
+  add_input(std::move(input));
+}
+
+Graph::Value Graph::add_input(TensorSpec input) {
+  if (input.shape.empty() || *std::min_element(input.shape.begin(), input.shape.end()) < 1)
+    throw InputError(
+        fmt::format("model {}: an input cannot be {}", name_, shape_text(input.shape)));
+  if (input.type != DataType::kFloat32 && input.type != DataType::kInt32)
+    reject(input.name, "an input is float32 or int32, and the data is cast to that");
+  require_free_name(input.name);
+  nodes_.push_back({.name = input.name, .spec = {.output = input.shape, .kind = ""}});
+  inputs_.push_back(std::move(input));
+  return {nodes_.size() - 1};
 }
 
 Graph::Value Graph::add(std::string name, LayerPointer layer) {
@@ -32,9 +45,7 @@ Graph::Value Graph::add(std::string name, LayerPointer layer) {
 }
 
 Graph::Value Graph::add(std::string name, LayerPointer layer, std::vector<Value> inputs) {
-  for (const Node& node : nodes_) {
-    if (node.name == name) reject(name, "the name is taken");
-  }
+  require_free_name(name);
   std::vector<Shape> shapes;
   for (const Value input : inputs) {
     if (input.node >= nodes_.size()) reject(name, "an input belongs to another graph");
@@ -52,6 +63,37 @@ Graph::Value Graph::add(std::string name, LayerPointer layer, std::vector<Value>
   return {nodes_.size() - 1};
 }
 
+void Graph::tie(const std::string& parameter, const std::string& other) {
+  const auto owner_of = [&](const std::string& name) {
+    return ties_.contains(name) ? ties_.at(name) : name;
+  };
+  std::string owner = owner_of(other);
+  std::string alias = owner_of(parameter);
+  if (find_parameter(alias).first < find_parameter(owner).first) std::swap(alias, owner);
+  const auto [node, spec] = find_parameter(alias);
+  const ParameterSpec owners_spec = find_parameter(owner).second;
+  const auto refuse = [&, layer = nodes_[node].name](const std::string& cause) {
+    reject(layer, fmt::format("cannot tie {} to {}: {}", alias, owner, cause));
+  };
+  if (spec.shape != owners_spec.shape || spec.channels_last != owners_spec.channels_last)
+    refuse(
+        fmt::format("they are {} and {}", shape_text(spec.shape), shape_text(owners_spec.shape)));
+  if (spec.statistic || owners_spec.statistic || !spec.second_term.empty() ||
+      !owners_spec.second_term.empty())
+    refuse("statistics and an LSTM's biases cannot be tied");
+  if (alias == owner) return;
+
+  std::map<std::string, std::string> ties = ties_;
+  ties[alias] = owner;
+  std::set<std::size_t> users{find_parameter(owner).first};
+  for (auto& [name, target] : ties) {
+    if (target == alias) target = owner;
+    if (target == owner && !users.insert(find_parameter(name).first).second)
+      refuse("one layer would use the tensor twice");
+  }
+  ties_ = std::move(ties);
+}
+
 void Graph::check_complete() const {
   std::vector<bool> used(nodes_.size());
   bool has_parameters = false;
@@ -63,14 +105,16 @@ void Graph::check_complete() const {
   for (std::size_t index = 0; index + 1 < nodes_.size(); ++index) {
     if (!used[index]) reject(nodes_[index].name, "nothing uses its output");
   }
-  const Node& last = nodes_.back();
-  if (objective_ == Objective::kNumber && last.spec.output != Shape{1}) {
-    reject(last.name,
-           fmt::format("the last layer must give 1 number, not {}", shape_text(last.spec.output)));
-  }
-  if (last.spec.output.size() != 1) {
-    reject(last.name, fmt::format("the last layer must give one logit for each class, not {}",
-                                  shape_text(last.spec.output)));
+  if (!nodes_.back().layer || output_shape().empty())
+    reject(nodes_.back().name, "the model must end with a layer whose output has an axis");
+  loss_spec();
+}
+
+LossSpec Graph::loss_spec() const {
+  try {
+    return loss_->describe(output_shape());
+  } catch (const InputError& error) {
+    reject(nodes_.back().name, error.what());
   }
 }
 
@@ -87,11 +131,27 @@ std::vector<std::string> Graph::summary() const {
   for (const Node& node : nodes_) {
     std::int64_t count = 0;
     for (const ParameterSpec& spec : node.spec.parameters)
-      count += spec.statistic ? 0 : element_count(spec.shape);
+      if (!spec.statistic && !ties_.contains(node.name + '.' + spec.name))
+        count += element_count(spec.shape);
     lines.push_back(line(node.name, node.spec.kind, shape_text(node.spec.output),
                          count > 0 ? std::to_string(count) : ""));
   }
   return lines;
+}
+
+void Graph::require_free_name(const std::string& name) const {
+  for (const Node& node : nodes_) {
+    if (node.name == name) reject(name, "the name is taken");
+  }
+}
+
+std::pair<std::size_t, ParameterSpec> Graph::find_parameter(const std::string& name) const {
+  for (std::size_t node = 0; node < nodes_.size(); ++node) {
+    for (const ParameterSpec& spec : nodes_[node].spec.parameters) {
+      if (nodes_[node].name + '.' + spec.name == name) return {node, spec};
+    }
+  }
+  reject(nodes_.back().name, "no layer so far has a parameter named " + name);
 }
 
 void Graph::reject(const std::string& layer, const std::string& cause) const {

@@ -9,7 +9,7 @@
 namespace halay {
 
 MemoryPlan plan_memory(const std::vector<Lifetime>& tensors) {
-  // Largest first, each into the lowest gap that stays free all its life.
+  // The largest tensor goes first, and each takes the lowest gap that is free for its whole life.
   std::vector<std::size_t> order(tensors.size());
   std::iota(order.begin(), order.end(), 0);
   std::stable_sort(order.begin(), order.end(), [&](std::size_t left, std::size_t right) {

@@ -6,14 +6,14 @@
 
 namespace halay {
 
-/// A tensor's size, and the ops (by index) during which it must be kept.
+/// A tensor's size, and the range of ops during which it must be kept.
 struct Lifetime {
   std::int64_t bytes = 0;
   Range ops;
 };
 
 struct MemoryPlan {
-  /// One for each tensor, aligned as a Buffer is.
+  /// Each tensor has one offset, which is aligned as a Buffer is.
   std::vector<std::int64_t> offsets;
   std::int64_t bytes = 0;
 };

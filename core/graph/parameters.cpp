@@ -1,4 +1,4 @@
-#include "halay/graph/parameters.h"
+#include "core/graph/parameters.h"
 
 #include <algorithm>
 #include <cmath>
@@ -34,9 +34,19 @@ BufferView place_of(const Parameter& parameter, BufferView arena, Range rows) {
   return arena.slice({begin, begin + rows.size() * width});
 }
 
-bool is_worth_splitting(const LayerSpec& layer, std::int64_t parts) {
-  if (layer.parameters.empty()) return false;
-  const ParameterSpec& weight = layer.parameters[0];
+bool has_tied_parameter(const Graph& graph, const Graph::Node& node) {
+  for (const ParameterSpec& spec : node.spec.parameters) {
+    const std::string name = node.name + '.' + spec.name;
+    for (const auto& [alias, owner] : graph.ties()) {
+      if (name == alias || name == owner) return true;
+    }
+  }
+  return false;
+}
+
+bool is_worth_splitting(const Graph& graph, const Graph::Node& node, std::int64_t parts) {
+  if (node.spec.parameters.empty() || has_tied_parameter(graph, node)) return false;
+  const ParameterSpec& weight = node.spec.parameters[0];
   return weight.divisible && weight.shape[0] >= parts &&
          element_count(weight.shape) >= ParameterLayout::kSplitElements;
 }
@@ -85,8 +95,9 @@ ParameterLayout::ParameterLayout(const Graph& graph, std::int64_t parts, std::in
     for (std::size_t index = graph.nodes().size(); index-- > 0;) {
       const Graph::Node& node = graph.nodes()[index];
       for (const ParameterSpec& spec : node.spec.parameters) {
-        if (spec.statistic != statistics) continue;
-        const std::int64_t shares = is_worth_splitting(node.spec, parts) ? parts : 1;
+        if (spec.statistic != statistics || graph.ties().contains(node.name + '.' + spec.name))
+          continue;
+        const std::int64_t shares = is_worth_splitting(graph, node, parts) ? parts : 1;
         const Range range{elements_, elements_ + divide_up(spec.shape[0], shares) *
                                                      (element_count(spec.shape) / spec.shape[0])};
         parameters_.push_back({node.name + "." + spec.name, spec, index, range,

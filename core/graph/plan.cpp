@@ -1,9 +1,14 @@
 #include "core/graph/plan.h"
 
+#include <algorithm>
+#include <map>
 #include <optional>
+#include <set>
 #include <utility>
 
+#include "core/base/text.h"
 #include "core/device/fusion.h"
+#include "core/device/operand_types.h"
 #include "core/graph/memory_planner.h"
 
 namespace halay {
@@ -14,19 +19,18 @@ constexpr std::int64_t kFloatBytes = sizeof(float);
 class Planner final : public OpSink {
  public:
   Planner(const Graph& graph, const ParameterLayout& layout, const PassSpec& pass)
-      : nodes_(graph.nodes()),
-        objective_(graph.objective()),
-        layout_(layout),
-        pass_(pass),
-        calls_(nodes_.size()) {}
+      : graph_(graph), nodes_(graph.nodes()), layout_(layout), pass_(pass), calls_(nodes_.size()) {}
 
   Plan plan() && {
     place_parameters();
     forward();
-    const std::size_t loss_step = plan_.steps.size();
     plan_.output = calls_.back().output;
     use(plan_.output);
     if (pass_.goal != PassSpec::Goal::kOutputs) score();
+    // An evaluation reads the output afterwards, so the loss's ops must not reuse its memory.
+    if (!training()) use(plan_.output);
+    const std::size_t loss_step =
+        plan_.steps.size() - (pass_.goal == PassSpec::Goal::kOutputs ? 0 : 1);
     if (training()) backward();
     mark_ready_gradients(loss_step);
     fuse_steps();
@@ -35,21 +39,26 @@ class Planner final : public OpSink {
   }
 
   ops::Operand temporary(Shape shape, DataType type = DataType::kFloat32) override {
-    ops::Operand operand = slot({Arena::kActivations}, std::move(shape));
+    ops::Operand operand = slot({Arena::kActivations}, std::move(shape), type);
     lifetimes_.back().bytes = operand.elements() * bytes_per_element(type);
     return operand;
   }
 
   ops::Operand slice(const ops::Operand& tensor, Range rows) override {
     Plan::Slot place = plan_.slots.at(tensor.slot);
-    place.offset_bytes += rows.begin * tensor.row_elements() * kFloatBytes;
-    ops::Operand part = slot(place, tensor.shape);
+    place.offset_bytes += rows.begin * tensor.row_elements() * bytes_per_element(tensor.type);
+    ops::Operand part = slot(place, tensor.shape, tensor.type);
     part.shape[0] = rows.size();
     owners_.back() = owners_[tensor.slot];
     return part;
   }
 
   void emit(ops::Op op) override {
+    // Ids arrive as float32 from a table's columns, and from a data set that has only `read`.
+    if (auto* embed = std::get_if<ops::Embed>(&op)) embed->ids = cast(embed->ids, DataType::kInt32);
+    if (auto* embed = std::get_if<ops::EmbedGradient>(&op))
+      embed->ids = cast(embed->ids, DataType::kInt32);
+    ops::check_operand_types(op);
     if (!defers_ || !std::holds_alternative<ops::ConvolutionWeightGradient>(op))
       return append(std::move(op));
     append_deferred();
@@ -86,11 +95,36 @@ class Planner final : public OpSink {
 
   bool training() const { return pass_.goal == PassSpec::Goal::kGradients; }
 
-  ops::Operand slot(Plan::Slot place, Shape shape) {
+  ops::Operand slot(Plan::Slot place, Shape shape, DataType type = DataType::kFloat32) {
     owners_.push_back(static_cast<int>(plan_.slots.size()));
     plan_.slots.push_back(place);
     lifetimes_.emplace_back();
-    return {owners_.back(), std::move(shape)};
+    return {owners_.back(), std::move(shape), type};
+  }
+
+  ops::Operand cast(const ops::Operand& tensor, DataType type) {
+    if (tensor.type == type) return tensor;
+    ops::Operand result = temporary(tensor.shape, type);
+    emit(ops::Cast{.input = tensor, .output = result});
+    return result;
+  }
+
+  /// Returns a tensor of the batch as `type`. `tensor` is its index in `BatchTypes::tensors`.
+  ops::Operand take_from_batch(std::size_t tensor, const Shape& sample, DataType type) {
+    const std::vector<DataType>& given = pass_.types.tensors;
+    return cast(slot({Arena::kBatch, 0, tensor}, batched(pass_.rows, sample),
+                     given.empty() ? type : given[tensor]),
+                type);
+  }
+
+  /// Runs `task`, and names the layer in any InputError that it throws.
+  template <class Task>
+  auto at_layer(const Graph::Node& node, const Task& task) {
+    try {
+      return task();
+    } catch (const InputError& error) {
+      throw LayerError(graph_.name(), node.name, error.what());
+    }
   }
 
   /// Keeps `operand` alive through the next step.
@@ -100,28 +134,44 @@ class Planner final : public OpSink {
     alive = {alive.empty() ? now : alive.begin, now + 1};
   }
 
-  /// A layer gets its parameters in the order of its spec, but with statistics last.
+  /// Gives each layer its parameters in the order of its spec, but with statistics last.
   void place_parameters() {
+    struct Placed {
+      ops::Operand weight, gradient;
+      bool is_split = false;
+    };
+    std::map<std::string, Placed> by_name;
     for (const Parameter& parameter : layout_.parameters()) {
       const std::int64_t offset = parameter.range.begin * kFloatBytes;
-      LayerCall& call = calls_[parameter.node];
-      call.parameters.push_back(slot({Arena::kWeights, offset}, parameter.arena_shape()));
-      call.parameter_gradients.push_back(
-          slot({Arena::kGradients, offset}, parameter.arena_shape()));
-      if (parameter.is_split()) {
+      by_name[parameter.name] = {slot({Arena::kWeights, offset}, parameter.arena_shape()),
+                                 slot({Arena::kGradients, offset}, parameter.arena_shape()),
+                                 parameter.is_split()};
+      gradient_slots_.push_back(by_name[parameter.name].gradient.slot);
+    }
+    for (const auto& [alias, owner] : graph_.ties()) by_name[alias] = by_name.at(owner);
+
+    for (std::size_t index = 0; index < nodes_.size(); ++index) {
+      std::vector<ParameterSpec> specs = nodes_[index].spec.parameters;
+      std::stable_partition(specs.begin(), specs.end(), [](auto& spec) { return !spec.statistic; });
+      LayerCall& call = calls_[index];
+      for (const ParameterSpec& spec : specs) {
+        const Placed& placed = by_name.at(nodes_[index].name + '.' + spec.name);
+        call.parameters.push_back(placed.weight);
+        call.parameter_gradients.push_back(placed.gradient);
+        if (!placed.is_split) continue;
         call.parts = layout_.parts();
         call.part = layout_.part();
       }
-      gradient_slots_.push_back(call.parameter_gradients.back().slot);
     }
   }
 
-  /// Whether a parameter lies at or before this node, so that its output needs a gradient.
+  /// Returns whether a parameter lies at or before this node, so that its output needs a gradient.
   bool learns(std::size_t node) const {
     return calls_[node].needs_input_gradients || !calls_[node].parameters.empty();
   }
 
   void forward() {
+    std::size_t inputs_taken = 0;
     for (std::size_t index = 0; index < nodes_.size(); ++index) {
       const Graph::Node& node = nodes_[index];
       LayerCall& call = calls_[index];
@@ -136,20 +186,36 @@ class Planner final : public OpSink {
         call.inputs.push_back(calls_[input.node].output);
         call.needs_input_gradients = call.needs_input_gradients || learns(input.node);
       }
-      call.output =
-          node.layer ? node.layer->forward(call, *this) : slot({Arena::kInputs}, call.output_shape);
+      if (node.layer) {
+        call.output = at_layer(node, [&] { return node.layer->forward(call, *this); });
+      } else {
+        const TensorSpec& input = graph_.inputs()[inputs_taken];
+        call.output = take_from_batch(inputs_taken++, input.shape, input.type);
+      }
     }
   }
 
   void score() {
     LayerCall& last = calls_.back();
     if (training()) last.output_gradient = temporary(last.output_shape);
-    const ops::Operand labels = slot({Arena::kLabels}, {pass_.rows});
-    const ops::Operand totals = slot({Arena::kTotals}, {2});
-    if (objective_ == Objective::kNumber) {
-      emit(ops::SquaredError{last.output, labels, totals, last.output_gradient});
-    } else {
-      emit(ops::SoftmaxCrossEntropy{last.output, labels, totals, last.output_gradient});
+    LossCall call{.output = last.output,
+                  .totals = slot({Arena::kTotals}, {2}, DataType::kFloat64),
+                  .output_gradient = last.output_gradient};
+    std::size_t tensor = graph_.inputs().size();
+    for (const TensorSpec& target : graph_.loss_spec().targets)
+      call.targets.push_back(take_from_batch(tensor++, target.shape, target.type));
+    if (const std::int64_t weights = pass_.types.weights_per_sample; weights > 0)
+      call.weights = take_from_batch(tensor, {weights}, DataType::kFloat32);
+    const std::int64_t first_step = std::ssize(plan_.steps);
+    graph_.loss().emit(call, *this);
+
+    // A loss that passed over one of these would train on wrong gradients without any sign.
+    for (const auto& [name, operand] : {std::pair("totals", call.totals),
+                                        {"weights", call.weights},
+                                        {"output_gradient", call.output_gradient}}) {
+      if (!operand.present() || lifetimes_[operand.slot].ops.end > first_step) continue;
+      throw InputError(
+          fmt::format("the loss of model {} does not use LossCall::{}", graph_.name(), name));
     }
   }
 
@@ -158,13 +224,28 @@ class Planner final : public OpSink {
       if (!learns(index)) continue;
       const Graph::Node& node = nodes_[index];
       defers_ = sums_over_ranks_ && node.spec.kind == "convolution";
-      const ops::Operands gradients = node.layer->backward(calls_[index], *this);
+      accumulate_if_tied(calls_[index]);
+      const ops::Operands gradients =
+          at_layer(node, [&] { return node.layer->backward(calls_[index], *this); });
       for (std::size_t input = 0; input < node.inputs.size(); ++input) {
         const std::size_t source = node.inputs[input].node;
         if (learns(source)) add_gradient(calls_[source].output_gradient, gradients.at(input));
       }
     }
     append_deferred();
+  }
+
+  /// If a later layer has written the gradient of a tied parameter, this layer must add to it. A
+  /// layer writes all its gradients in one way, so its other gradients are zeroed first.
+  void accumulate_if_tied(LayerCall& call) {
+    ops::Operands unwritten;
+    for (const ops::Operand& gradient : call.parameter_gradients) {
+      if (written_gradients_.insert(gradient.slot).second) unwritten.push_back(gradient);
+    }
+    if (unwritten.size() == call.parameter_gradients.size()) return;
+    append_deferred();
+    if (std::exchange(call.write, ops::Write::kAdd) == ops::Write::kAdd) return;
+    for (const ops::Operand& gradient : unwritten) emit(ops::Fill{.output = gradient});
   }
 
   /// An output with several users gets the sum of their gradients. The sum is a new tensor, as
@@ -194,7 +275,7 @@ class Planner final : public OpSink {
     }
   }
 
-  /// Lifetimes keep counting the steps as they were.
+  /// Merges neighbouring ops that one kernel can compute. Lifetimes keep the old steps' numbers.
   void fuse_steps() {
     std::vector<Plan::Step> steps;
     for (std::int64_t index = 0; index < std::ssize(plan_.steps); ++index) {
@@ -223,17 +304,18 @@ class Planner final : public OpSink {
     }
   }
 
+  const Graph& graph_;
   const std::vector<Graph::Node>& nodes_;
-  Objective objective_;
   const ParameterLayout& layout_;
   PassSpec pass_;
   std::vector<LayerCall> calls_;
-  /// By slot. Only activations have bytes to place.
+  /// There is one for each slot. Only those of activations have bytes to place.
   std::vector<Lifetime> lifetimes_;
-  /// By slot: the tensor that a slice is cut from, or else the slot itself.
+  /// Each slot's entry is the slot that owns its memory, which differs only for a slice.
   std::vector<int> owners_;
-  /// In the layout's order.
+  /// The slots of the parameters' gradients, in the layout's order.
   std::vector<int> gradient_slots_;
+  std::set<int> written_gradients_;
   bool sums_over_ranks_ = false;
   bool defers_ = false;
   /// No op needs a convolution's weight gradient, so it waits for the next sum over ranks, and runs

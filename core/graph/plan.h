@@ -2,15 +2,27 @@
 
 #include <compare>
 
-#include "halay/graph/parameters.h"
+#include "core/graph/parameters.h"
 
 namespace halay {
 
-/// The blocks of memory that a plan's tensors lie in.
-enum class Arena : std::uint8_t { kInputs, kLabels, kWeights, kGradients, kTotals, kActivations };
-inline constexpr std::size_t kArenaCount = 6;
+/// The blocks of memory that a plan's tensors lie in. Each tensor of the batch is a block of its
+/// own.
+enum class Arena : std::uint8_t { kWeights, kGradients, kTotals, kActivations, kBatch };
 
-/// One pass over some rows of a batch.
+/// The form in which a batch holds the tensors that a graph takes.
+struct BatchTypes {
+  /// These are the types of the inputs, then of the targets, then of the weights if there are any.
+  /// The plan casts a tensor whose type is not the one that the graph asks for. If this is empty,
+  /// no tensor needs a cast.
+  std::vector<DataType> tensors;
+  /// This is 0 if the batch has no weights.
+  std::int64_t weights_per_sample = 0;
+
+  auto operator<=>(const BatchTypes&) const = default;  // NOLINT(modernize-use-nullptr)
+};
+
+/// Describes one pass over some rows of a batch.
 struct PassSpec {
   enum class Goal : std::uint8_t { kOutputs, kScore, kGradients };
 
@@ -18,10 +30,11 @@ struct PassSpec {
   Goal goal = Goal::kScore;
   bool dropout = false;
   bool sync_batch_norm = false;
-  /// For the parameters' gradients.
+  /// Whether the pass replaces the parameters' gradients, or adds to them.
   ops::Write write = ops::Write::kReplace;
+  BatchTypes types;
 
-  auto operator<=>(const PassSpec&) const = default;  // NOLINT: fools clang-tidy 14
+  auto operator<=>(const PassSpec&) const = default;  // NOLINT(modernize-use-nullptr)
 };
 
 /// A pass as plain data: which ops run, and where each tensor lies.
@@ -29,6 +42,8 @@ struct Plan {
   struct Slot {
     Arena arena = Arena::kActivations;
     std::int64_t offset_bytes = 0;
+    /// Within Arena::kBatch, this is the tensor's index in `BatchTypes::tensors`.
+    std::size_t tensor = 0;
   };
 
   /// One of the collectives that an OpSink offers.
@@ -47,11 +62,11 @@ struct Plan {
   struct Step {
     std::variant<ops::Op, Exchange> action;
     /// After this step, the totals and this many elements of the gradient arena are final.
-    /// Negative before the loss.
+    /// It is negative for the steps before the loss is known.
     std::int64_t gradients_ready = -1;
   };
 
-  /// By `Operand::slot`.
+  /// `Operand::slot` indexes these.
   std::vector<Slot> slots;
   std::vector<Step> steps;
   std::int64_t activation_bytes = 0;

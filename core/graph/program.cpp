@@ -18,7 +18,8 @@ void Program::run(const Bases& bases, std::optional<Frame> frame, BackwardListen
                   bool last) {
   for (std::size_t index = 0; index < addresses_.size(); ++index) {
     const Plan::Slot& slot = plan_.slots[index];
-    addresses_[index] = bases[static_cast<std::size_t>(slot.arena)] + slot.offset_bytes;
+    addresses_[index] =
+        bases[static_cast<std::size_t>(slot.arena) + slot.tensor] + slot.offset_bytes;
   }
   if (frame) frame->slots = addresses_;
   std::optional<trace::Span> span;
@@ -44,7 +45,7 @@ void Program::exchange(const Plan::Exchange& step, bool has_samples,
     if (listener != nullptr) listener->on_sum_start(values);
   } else if (step.kind == Kind::kFinishSumOverRanks) {
     if (listener != nullptr) listener->on_sum_finish();
-  } else if (has_samples) {  // The parts of a model all have the same ones.
+  } else if (has_samples) {  // All parts of a model have the same samples.
     const BufferView values = view_of(step.tensor, DataType::kFloat32);
     step.kind == Kind::kGatherParts ? parts_->allgather(values) : parts_->allreduce(values);
   }

@@ -3,17 +3,17 @@
 #include <array>
 #include <optional>
 
+#include "core/graph/backward_listener.h"
 #include "core/graph/plan.h"
 #include "halay/comm/communicator.h"
-#include "halay/graph/backward_listener.h"
 
 namespace halay {
 
 /// A plan compiled for one device.
 class Program {
  public:
-  /// The start of each arena, by `Arena`.
-  using Bases = std::array<std::byte*, kArenaCount>;
+  /// The start of each arena in the order of `Arena`, and then of each tensor of the batch.
+  using Bases = std::vector<std::byte*>;
 
   /// `parts` are the ranks that hold a split model, or null.
   Program(Plan plan, Device& device, Communicator* parts);
@@ -25,7 +25,7 @@ class Program {
   /// listener hears the same, as it must on a rank that has no samples.
   void run(const Bases& bases, std::optional<Frame> frame, BackwardListener* listener, bool last);
 
-  /// Where the latest run left the last layer's output.
+  /// Returns where the latest run left the last layer's output.
   BufferView output() const { return view_of(plan_.output, DataType::kFloat32); }
 
  private:
@@ -38,7 +38,7 @@ class Program {
   Plan plan_;
   Device& device_;
   Communicator* parts_;
-  /// By step; empty for an exchange.
+  /// There is one for each step. That of an exchange is empty.
   std::vector<Kernel> kernels_;
   std::vector<std::byte*> addresses_;
 };

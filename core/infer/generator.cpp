@@ -9,8 +9,8 @@
 namespace halay {
 namespace {
 
-/// For each text in turn, the log-probability of each next id. Id 0 is no word, and never a
-/// candidate.
+/// Returns the log-probability of each text with each next id, text by text. Id 0 is no word, and
+/// so is never a candidate.
 std::vector<double> next_word_scores(Model& model, const std::vector<Continuation>& texts) {
   const std::int64_t window = model.graph().sample_shape()[0];
   std::vector<float> windows;
@@ -58,7 +58,8 @@ Prompt read_prompt(std::string_view text, const Schema& schema) {
 
 Continuation generate(Model& model, const std::vector<float>& window,
                       const GenerationOptions& options) {
-  if (model.graph().objective() != Objective::kNextWord ||
+  if (!model.graph().loss_spec().traits.has_perplexity ||
+      model.graph().output_shape().size() != 1 ||
       model.graph().sample_shape() != Shape{std::ssize(window)}) {
     throw InputError("model " + model.graph().name() + " does not continue this window of words");
   }
@@ -73,7 +74,7 @@ Continuation generate(Model& model, const std::vector<float>& window,
     std::vector<Continuation> longer;
     for (const std::size_t choice :
          draws ? std::vector{draw(scores, options.temperature, random.uniform(word))}
-               : places_of_largest(scores, kept)) {
+               : indices_of_largest(scores, kept)) {
       longer.push_back({texts[choice / classes].ids, scores[choice]});
       longer.back().ids.push_back(static_cast<float>(choice % classes));
     }

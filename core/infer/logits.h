@@ -8,7 +8,7 @@
 
 #include "halay/base/errors.h"
 
-// What is made of one sample's outputs on the host.
+// These functions work on one sample's outputs on the host.
 namespace halay {
 
 inline std::vector<double> log_softmax(std::span<const float> logits) {
@@ -22,9 +22,10 @@ inline std::vector<double> log_softmax(std::span<const float> logits) {
   return result;
 }
 
-/// The places of the `count` largest values, largest first. Of equal ones, the earlier wins.
-inline std::vector<std::size_t> places_of_largest(std::span<const double> values,
-                                                  std::int64_t count) {
+/// Returns the indices of the `count` largest values, largest first. Of equal ones, the earlier
+/// wins.
+inline std::vector<std::size_t> indices_of_largest(std::span<const double> values,
+                                                   std::int64_t count) {
   std::vector<std::size_t> order(values.size());
   std::iota(order.begin(), order.end(), 0);
   const auto end = order.begin() + std::min(count, std::ssize(order));

@@ -2,12 +2,13 @@
 
 #include "core/base/text.h"
 #include "core/data/labels.h"
+#include "core/graph/model_impl.h"
 #include "core/infer/logits.h"
 #include "core/io/atomic_file.h"
 #include "core/io/csv_cell.h"
 #include "core/io/unicode.h"
 #include "halay/comm/agreement.h"
-#include "halay/train/evaluator.h"
+#include "halay/data/loader.h"
 
 namespace halay {
 namespace {
@@ -22,8 +23,8 @@ class Rows {
         has_words_(has_worded_classes(schema)) {}
 
   std::string header() const {
-    // Excel reads UTF-8 only after a byte-order mark, which other readers are spared if they can
-    // be.
+    // Excel reads UTF-8 only after a byte-order mark. Other readers may trip over the mark, so a
+    // file that is all ASCII has none.
     std::string line = all_names_are_ascii() ? "input,prediction" : "\uFEFFinput,prediction";
     if (schema_.classes > 0) line += ",probability";
     for (std::int64_t place = 2; place <= top_; ++place)
@@ -38,7 +39,7 @@ class Rows {
     std::string line = csv_cell(inputs_.name_of(index));
     if (schema_.classes == 0) {
       const double value = outputs[0] * schema_.target.deviation + schema_.target.mean;
-      // Beside a large mean, float32 would round away what the model has told apart.
+      // Added to a large mean, small differences between predictions would vanish in float32.
       return schema_.target == Scale() ? fmt::format("{},{}\n", line, outputs[0])
                                        : fmt::format("{},{:.12g}\n", line, value);
     }
@@ -46,7 +47,7 @@ class Rows {
     const auto probability = [&](std::size_t place) {
       return static_cast<float>(std::exp(scores[place]));
     };
-    for (const std::size_t place : places_of_largest(scores, std::max<std::int64_t>(top_, 1))) {
+    for (const std::size_t place : indices_of_largest(scores, std::max<std::int64_t>(top_, 1))) {
       const std::string name = schema_.class_name(static_cast<std::int64_t>(place));
       line += fmt::format(",{},{}", has_words_ ? csv_cell(name) : name, probability(place));
     }
@@ -69,7 +70,8 @@ class Rows {
   const Schema& schema_;
   std::int64_t top_;
   bool logits_;
-  /// If not, the classes are numbers, and -1 must stay one.
+  /// If this is false the classes are numbers, and a name such as -1 must not be escaped as a
+  /// formula.
   bool has_words_;
 };
 
@@ -77,6 +79,13 @@ class Rows {
 
 void write_predictions(const Path& path, const DatasetPointer& inputs, const Schema& schema,
                        Model& model, Communicator& group, const PredictionOptions& options) {
+  const Shape& output = model.graph().output_shape();
+  if (output.size() > 1 || (schema.classes == 0 && output[0] > 1)) {
+    throw_on_every_rank(InputError(fmt::format(
+        "a row of predictions holds one class or one number, but model {} gives {} for a sample; "
+        "use Model::outputs",
+        model.graph().name(), shape_text(output))));
+  }
   const Rows rows(*inputs, schema, options);
   std::optional<AtomicFile> file;
   run_on_root(group, [&] {
@@ -105,7 +114,7 @@ void write_predictions(const Path& path, const DatasetPointer& inputs, const Sch
       const Batch& batch = **batches;
       if (batch.samples() == 0) return;
       const std::vector<float> outputs = model.outputs(batch);
-      for (std::int64_t row = 0; model.layout().part() == 0 && row < batch.samples(); ++row) {
+      for (std::int64_t row = 0; layout_of(model).part() == 0 && row < batch.samples(); ++row) {
         text += rows.row(first + batch.first_sample + row,
                          std::span(outputs).subspan(row * width, width));
       }

@@ -7,9 +7,7 @@
 #include <sstream>
 
 #include "core/base/environment.h"
-#include "core/base/supervision.h"
 #include "core/base/text.h"
-#include "core/io/atomic_file.h"
 #include "halay/base/errors.h"
 
 namespace halay {
@@ -20,9 +18,8 @@ namespace fs = std::filesystem;
 constexpr Seconds kTouchInterval{1};
 /// An owner on another host is dead if it has not touched the file for so long.
 constexpr Seconds kLongestSilence{10};
-/// For the record of a job that started at the same moment to arrive.
+/// Without locks, a job waits this long to see whether another has signed at the same moment.
 constexpr Seconds kSettlingTime{0.25};
-constexpr const char* kJobName = ".job";
 
 std::string first_line(const Path& path) {
   std::string line;
@@ -30,14 +27,14 @@ std::string first_line(const Path& path) {
   return line;
 }
 
-/// Processes that give the same can see each other in /proc, and share the kernel's locks.
+/// Processes for which this is equal can see each other in /proc, and share the kernel's locks.
 std::string process_space() {
   std::error_code ignored;
   return fmt::format("{}/{}/{}", host_name(), first_line("/proc/sys/kernel/random/boot_id"),
                      fs::read_symlink("/proc/self/ns/pid", ignored).string());
 }
 
-/// Tells a process from a later one with its id. Empty if it has ended.
+/// Returns the time that tells a process from a later one with its id, or "" if it has ended.
 std::string start_time_of(const std::string& process) {
   constexpr std::size_t kStartField = 19;
   const std::string status = first_line("/proc/" + process + "/stat");
@@ -45,18 +42,12 @@ std::string start_time_of(const std::string& process) {
   return fields.size() > kStartField && fields[0] != "Z" ? fields[kStartField] : "";
 }
 
-std::string job_id() { return environment_text("HALAY_JOB_ID").value_or("-"); }
-
 File open_lock_file(const Path& path) {
   try {
     return File::open_to_append(path);
   } catch (const Error& error) {
     throw InputError(error.what());
   }
-}
-
-std::string event_for(std::string_view kind, const Path& folder) {
-  return supervision::about(kind, folder.lexically_normal().native());
 }
 
 }  // namespace
@@ -85,7 +76,7 @@ void FolderLock::require_held() const {
     throw Error(folder_.string() + ": another job has taken this --out, so this one saves nothing");
 }
 
-/// Opened anew each time, which makes a network file system ask its server.
+/// The file is opened anew each time, which makes a network file system ask its server.
 std::string FolderLock::owner() const { return first_line(path_); }
 
 bool FolderLock::owner_lives(bool locks_work) const {
@@ -141,35 +132,6 @@ void FolderLock::sign() {
   file_.write(own_record_ + '\n');
   file_.sync();
   is_signed_ = true;
-}
-
-void require_jobs_own_folder(const Path& folder, bool has_results) {
-  const auto happened = [&](std::string_view kind) {
-    return supervision::happened_earlier(event_for(kind, folder));
-  };
-  const bool lost =
-      !has_results && (happened(supervision::kSaved) || happened(supervision::kResumed));
-  const bool foreign =
-      has_results && happened(supervision::kClaimed) && first_line(folder / kJobName) != job_id();
-  if (!lost && !foreign) return;
-  reject_file(folder, fmt::format("on {}, this {}; put --out on a file system that all hosts share",
-                                  host_name(),
-                                  lost ? "lacks what the job has saved on another host"
-                                       : "holds another job's results, and not this one's"));
-}
-
-void claim_folder(const Path& folder) {
-  if (!environment_text(supervision::kMarkVariable)) return;
-  if (first_line(folder / kJobName) != job_id()) replace_file(folder / kJobName, job_id() + '\n');
-  supervision::report(event_for(supervision::kClaimed, folder));
-}
-
-void report_resumed(const Path& folder) {
-  supervision::report(event_for(supervision::kResumed, folder));
-}
-
-void report_saved(const Path& folder) {
-  supervision::report(event_for(supervision::kSaved, folder));
 }
 
 }  // namespace halay

@@ -22,7 +22,7 @@ class FolderLock {
   FolderLock& operator=(const FolderLock&) = delete;
   ~FolderLock();
 
-  /// Writes the owner's name, if a full disk has kept the constructor from it.
+  /// Writes the owner's name, in case a full disk kept the constructor from doing so.
   void sign();
 
   /// Throws Error if another job has taken the folder, as it may after this one was frozen.
@@ -41,17 +41,5 @@ class FolderLock {
   std::promise<void> released_;
   std::thread toucher_;
 };
-
-/// Under `halay run`, throws InputError unless `folder` is the one that the job's earlier launches
-/// wrote to, as it is not on a host with a disk of its own. `has_results` tells whether it holds
-/// anything to resume from.
-void require_jobs_own_folder(const Path& folder, bool has_results);
-
-/// Marks `folder` as this job's, for `require_jobs_own_folder`.
-void claim_folder(const Path& folder);
-
-/// These note that the folder holds something that the job must not lose: its own, or earlier work.
-void report_saved(const Path& folder);
-void report_resumed(const Path& folder);
 
 }  // namespace halay

@@ -5,7 +5,8 @@
 #include "core/device/workspace.h"
 #include "core/kernels/portable.h"
 
-// Batch norm as three passes: the channels' sums, a little work for each channel, and one sweep.
+// Batch norm takes three passes: it sums each channel, derives each channel's coefficients, and
+// applies them to every element.
 namespace halay::kernels {
 
 /// `sums` are laid out as ops::ChannelSums leaves them.
@@ -65,7 +66,7 @@ inline StatisticsShare bind(const ops::BatchNormShare& op, const Frame& frame) {
           frame.at<double>(op.sums),
           static_cast<double>(op.count),
           op.epsilon,
-          static_cast<double>(op.rows) * frame.loss_scale,
+          static_cast<double>(op.rows) * frame.sample_scale,
           op.write == ops::Write::kAdd,
           frame.at(op.mean_share),
           frame.at(op.variance_share)};
@@ -82,8 +83,8 @@ struct Normalize {
   float* output;
 };
 
-/// Fits a line to the output's gradient as a function of the centred input. Normalising hides
-/// that part of any change, so the input's gradient is what the line leaves over.
+/// Fits a line to the output's gradient as a function of the centred input. Normalisation cancels
+/// any change along that line, so the input's gradient is the residual of the fit.
 struct GradientTrend {
   std::int64_t elements;
   const double* sums;
@@ -128,7 +129,7 @@ concept BatchNormOp = std::same_as<Op, ops::BatchNorm> ||
 // Each `compose` makes a kernel from a back end's parts: `run` takes a flat kernel, and
 // `sum_channels(left, right, claim)` makes a callable that takes a frame and where the sums go.
 
-/// The op's own `sums`, or else those of `left` and its input.
+/// Returns a function that gives the op's `sums`, or computes them from `left` and the op's input.
 template <class Op, class SumChannels>
 auto sums_for(const Op& op, const ops::Operand& left, WorkspaceClaim& claim,
               const SumChannels& sum_channels) -> std::function<const double*(const Frame&)> {

@@ -2,6 +2,7 @@
 
 #include <variant>
 
+#include "core/kernels/arithmetic.h"
 #include "core/kernels/average_pool.h"
 #include "core/kernels/batch_norm.h"
 #include "core/kernels/elementwise.h"
@@ -11,22 +12,24 @@ namespace halay::kernels {
 
 /// A kernel that does the same for each of its `elements`, in any order. It is written once, and
 /// each back end has one function that runs them all.
-using Flat = std::variant<Add, Relu, ReluGradient, Dropout, Scale, SgdUpdate, RmsPropUpdate,
-                          AdamUpdate, Statistics, InverseDeviation, Normalize, GradientTrend,
-                          NormalizeGradient, StatisticsShare, MovingAverage, AveragePool,
-                          AveragePoolGradient, CopyRows, Embed, LstmCell, LstmCellGradient>;
+using Flat =
+    std::variant<Add, Relu, ReluGradient, Dropout, Scale, SgdUpdate, RmsPropUpdate, AdamUpdate,
+                 Statistics, InverseDeviation, Normalize, GradientTrend, NormalizeGradient,
+                 StatisticsShare, MovingAverage, AveragePool, AveragePoolGradient, CopyRows, Embed,
+                 LstmCell, LstmCellGradient, Cast, Fill, Arithmetic>;
 
-/// It is called with each index. The arithmetic of all others is in the files named *-inl.h.
+/// A scalar kernel is called with each index. All other flat kernels are vectorised, and their
+/// arithmetic is in the files named *-inl.h.
 template <class Args>
 concept Scalar = std::invocable<const Args, std::int64_t>;
 
-/// It works on a matrix, and no vector may straddle two rows.
+/// Such a kernel works on a matrix, and no vector may straddle two rows.
 template <class Args>
 concept ByRows = requires(const Args& args) {
   args.row_elements;
 };
 
-/// An op that is one flat kernel.
+/// An op that one flat kernel computes.
 template <class Op>
 concept FlatOp = requires(const Op& op, const Frame& frame) {
   kernels::bind(op, frame);

@@ -1,4 +1,4 @@
-// Included as elementwise-inl.h is, and after it.
+// Include this file in the same way as elementwise-inl.h, and after it.
 
 template <class D>
 HALAY_LANES void apply(D d, const kernels::CopyRows& args, std::int64_t row, std::int64_t c) {
@@ -15,9 +15,9 @@ HALAY_LANES void apply(D d, const kernels::CopyRows& args, std::int64_t row, std
 
 template <class D>
 HALAY_LANES void apply(D d, const kernels::Embed& args, std::int64_t row, std::int64_t c) {
-  const float id = args.ids[row];
+  const std::int32_t id = args.ids[row];
   hn::StoreU(kernels::in_table(id, args.table_rows)
-                 ? hn::LoadU(d, args.table + static_cast<std::int64_t>(id) * args.row_elements + c)
+                 ? hn::LoadU(d, args.table + id * args.row_elements + c)
                  : hn::Set(d, NAN),
              d, args.output + row * args.row_elements + c);
 }
@@ -29,8 +29,8 @@ HALAY_LANES V quartic(D d, V x, float first, float second, float third, float fo
   return hn::MulAdd(middle, x, hn::Set(d, 1.0F));
 }
 
-/// A minimax fit up to 9, beyond which tanh rounds to 1. Its relative error is below 4e-7, and it
-/// takes half the instructions of an exponential.
+/// This is a minimax fit up to 9, beyond which tanh rounds to 1. Its relative error is below 4e-7,
+/// and it takes half the instructions of an exponential.
 template <class D, class V>
 HALAY_LANES V hyperbolic_tangent(D d, V x) {
   const V near = hn::Max(hn::Min(x, hn::Set(d, 9.0F)), hn::Set(d, -9.0F));
@@ -70,7 +70,7 @@ HALAY_LANES void apply(D d, const kernels::LstmCell& args, std::int64_t row, std
     hn::StoreU(hn::Mul(hidden, hn::LoadU(d, args.mask + i)), d, args.carried + i);
 }
 
-/// `above` times the slope of a sigmoid that gave `y`.
+/// Returns `above` times the slope of the sigmoid at the point where it gave `y`.
 template <class D, class V>
 HALAY_LANES V through_sigmoid(D d, V above, V y) {
   return hn::Mul(hn::Mul(above, y), hn::Sub(hn::Set(d, 1.0F), y));

@@ -13,7 +13,7 @@ struct CopyRows {
   ops::CopyRows::Places to;
   const float* input;
   const float* factor;
-  /// Null to replace the output.
+  /// The values that the copy is added to, or null if it replaces the output.
   const float* base;
   float* output;
 };
@@ -31,22 +31,20 @@ inline CopyRows bind(const ops::CopyRows& op, const Frame& frame) {
           output};
 }
 
-constexpr bool in_table(float id, std::int64_t rows) {
-  return id >= 0 && id < static_cast<float>(rows);
-}
+constexpr bool in_table(std::int32_t id, std::int64_t rows) { return id >= 0 && id < rows; }
 
 struct Embed {
   std::int64_t elements;
   std::int64_t row_elements;
   std::int64_t table_rows;
-  const float* ids;
+  const std::int32_t* ids;
   const float* table;
   float* output;
 };
 
 inline Embed bind(const ops::Embed& op, const Frame& frame) {
-  return {op.output.elements(), op.table.channels(), op.table.rows(),
-          frame.at(op.ids),     frame.at(op.table),  frame.at(op.output)};
+  return {op.output.elements(),           op.table.channels(), op.table.rows(),
+          frame.at<std::int32_t>(op.ids), frame.at(op.table),  frame.at(op.output)};
 }
 
 struct LstmCell {

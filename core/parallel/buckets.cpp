@@ -13,7 +13,7 @@ std::vector<Range> gradient_buckets(const ParameterLayout& layout, std::int64_t 
     if (parameters[next].node != parameters[next - 1].node)
       ends.push_back(parameters[next].range.begin);
   }
-  // Statistics are never compressed, which takes a bucket of their own.
+  // Statistics are never compressed, so with compression they need a bucket of their own.
   ends.push_back(compression == Compression::kNone ? layout.elements() : layout.trained_elements());
   std::vector<Range> buckets =
       plan_buckets(ends, bucket_bytes / bytes_per_element(DataType::kFloat32));

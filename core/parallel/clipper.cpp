@@ -2,10 +2,12 @@
 
 #include <array>
 
+#include "core/graph/model_impl.h"
+
 namespace halay {
 
 Clipper::Clipper(const Model& model, double max_norm) : model_(model) {
-  const ParameterLayout& layout = model.layout();
+  const ParameterLayout& layout = layout_of(model);
   const Range trained{0, layout.trained_elements()};
   std::int64_t count = 0;
   for (const bool split : {false, true}) {
@@ -13,7 +15,7 @@ Clipper::Clipper(const Model& model, double max_norm) : model_(model) {
       const Range elements = run.overlap(trained);
       const Range sums{count, count + divide_up(elements.size(), ops::SumSquares::kBlockElements)};
       count = sums.end;
-      // What all parts hold alike must count once.
+      // Every part holds the unsplit layers, so only the first part counts them.
       if (elements.empty() || (!split && layout.part() > 0)) continue;
       const ops::SumSquares op{{0, {elements.size()}}, {1, {sums.size()}}};
       runs_.push_back({elements, sums, model.device().compile(op)});

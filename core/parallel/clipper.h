@@ -12,7 +12,7 @@ class Clipper {
  public:
   Clipper(const Model& model, double max_norm);
 
-  /// Collective over the parts.
+  /// This is collective over the parts of a split model.
   void clip() const;
 
  private:

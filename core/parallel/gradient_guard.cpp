@@ -1,9 +1,12 @@
 #include "core/parallel/gradient_guard.h"
 
+#include "core/graph/model_impl.h"
+
 namespace halay {
 namespace {
 
-/// A finding is this, plus the element's place among all ranks' arenas. float64 holds it exactly.
+/// A finding is this number plus the element's index in all ranks' arenas, taken one after another.
+/// float64 holds it exactly.
 constexpr std::int64_t kFirstFinding = -(std::int64_t{1} << 53);
 
 }  // namespace
@@ -11,7 +14,7 @@ constexpr std::int64_t kFirstFinding = -(std::int64_t{1} << 53);
 GradientGuard::GradientGuard(const Model& model, const std::vector<Range>& buckets, int rank)
     : model_(model), finding_(model.device().allocate(1, DataType::kFloat64)) {
   for (const Range bucket : buckets) {
-    const std::int64_t base = kFirstFinding + rank * model.layout().elements() + bucket.begin;
+    const std::int64_t base = kFirstFinding + rank * layout_of(model).elements() + bucket.begin;
     searches_.push_back(
         {bucket, model.device().compile(ops::FindNonFinite{{0, {bucket.size()}}, {1, {1}}, base})});
   }
@@ -24,11 +27,11 @@ void GradientGuard::search_through(std::int64_t elements) {
   }
 }
 
-std::pair<int, std::string> GradientGuard::culprit(double finding) const {
+std::pair<int, std::string> GradientGuard::locate(double finding) const {
   const std::int64_t place = static_cast<std::int64_t>(finding) - kFirstFinding;
-  const std::int64_t elements = model_.layout().elements();
+  const std::int64_t elements = layout_of(model_).elements();
   std::string name;
-  for (const Parameter& parameter : model_.layout().parameters()) {
+  for (const Parameter& parameter : layout_of(model_).parameters()) {
     if (parameter.range.begin <= place % elements) name = parameter.name;
   }
   return {static_cast<int>(place / elements), name};

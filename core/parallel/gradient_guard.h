@@ -13,15 +13,15 @@ class GradientGuard {
   /// Searches the buckets within the first `elements` that this step has not searched yet.
   void search_through(std::int64_t elements);
 
-  /// One float64 on the device, to be reduced by its minimum: 0, or below 0 for a find. It stays
-  /// so.
+  /// Returns one float64 on the device, which ranks reduce by its minimum. It is 0 until a bad
+  /// value is found, and negative from then on.
   BufferView finding() const { return finding_.view(); }
 
   /// Begins a new step.
   void rewind() { next_ = 0; }
 
-  /// The rank, and the tensor's name, of a `finding` below 0.
-  std::pair<int, std::string> culprit(double finding) const;
+  /// Returns the rank and the name of the tensor that a negative `finding` points to.
+  std::pair<int, std::string> locate(double finding) const;
 
  private:
   struct Search {

@@ -28,10 +28,10 @@ class GradientReducer {
 
   /// Reduces a buffer outside the arena along with this step's buckets.
   void add(BufferView buffer, ReduceOp op = ReduceOp::kSum);
-  /// Waits for those, but not for the buckets that were started after the last of them.
+  /// Waits for the added buffers, but not for buckets that were started after the last of them.
   void wait_for_added();
 
-  /// The first `elements` of the arena are final: starts every bucket that lies within them.
+  /// Starts every bucket that lies within the first `elements` of the arena, which are final.
   void mark_ready(std::int64_t elements);
 
   /// Starts what is left, waits for all, and begins a new step.
@@ -45,7 +45,7 @@ class GradientReducer {
   std::int64_t compressed_elements_;
   std::size_t next_bucket_ = 0;
   std::vector<Work> under_way_;
-  /// How many of those reach up to the last `add`.
+  /// The count of entries in `under_way_` up to and including the last `add`.
   std::int64_t through_added_ = 0;
 };
 

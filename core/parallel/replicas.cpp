@@ -5,6 +5,8 @@
 
 #include "core/base/checksum.h"
 #include "core/base/text.h"
+#include "core/graph/model_impl.h"
+#include "core/parallel/strategy.h"
 #include "halay/comm/agreement.h"
 
 namespace halay {
@@ -37,10 +39,15 @@ void compare(const std::vector<int>& ranks, const std::vector<std::int64_t>& sum
 
 void require_identical_replicas(const Model& model, const DistributedOptimizer& optimizer,
                                 Communicator& group) {
-  const auto parts = static_cast<int>(model.layout().parts());
+  const auto parts = static_cast<int>(layout_of(model).parts());
   if (group.size() == parts) return;
   Checksum checksum;
-  const BufferView weights = optimizer.replicated();
+  const std::vector<StateArena> state = optimizer.strategy().state();
+  const auto replicated = std::find_if(state.begin(), state.end(), [](const StateArena& arena) {
+    return arena.scope == StateArena::Scope::kReplicated;
+  });
+  if (replicated == state.end()) return;
+  const BufferView weights = replicated->values;
   for (const Range piece : pieces_of({weights.elements})) {
     std::vector<float> values(piece.size());
     model.device().copy_now(weights.slice(piece), view_of(values));

@@ -3,44 +3,90 @@
 #include <sstream>
 
 #include "core/base/text.h"
+#include "core/checkpoint/weight_file.h"
+#include "core/train/metrics.h"
 
 namespace halay {
+namespace {
 
-BestScore::BestScore(Metric metric, std::int64_t patience, const std::string& saved,
-                     std::int64_t format)
-    : metric_(metric), patience_(patience), breaks_ties_(format > 1) {
-  EvalReport report;
-  Score& score = report.score;
-  std::istringstream numbers(saved);
-  if (numbers >> report.step >> report.epoch >> score.loss_sum >> score.correct >> score.samples)
-    best_ = report;
-  if (std::int64_t epoch = 0; numbers >> epoch) scored_epoch_ = epoch;
+constexpr const char* kBestKey = "halay.best";
+/// The key has this name because format 1 chose by the test split.
+constexpr const char* kDataKey = "halay.test_data";
+constexpr const char* kMetricKey = "halay.metric";
+
+}  // namespace
+
+Metric choose_metric(std::optional<Metric> given, const LossTraits& traits,
+                     const std::string& model) {
+  if (given == Metric::kAccuracy && !traits.has_accuracy) {
+    throw InputError(
+        fmt::format("--metric accuracy needs classes, but {} predicts a number", model));
+  }
+  return given.value_or(traits.has_accuracy && !traits.has_perplexity ? Metric::kAccuracy
+                                                                      : Metric::kLoss);
 }
 
-bool BestScore::consider(const EvalReport& report) {
-  scored_epoch_ = report.epoch;
-  const Score& score = report.score;
-  if (best_) {
-    const bool is_tie = breaks_ties_ && score.by(metric_) == best_->score.by(metric_);
-    const Metric metric = is_tie ? Metric::kLoss : metric_;
-    if (!is_better(score.by(metric), best_->score.by(metric), metric)) return false;
+BestScore::BestScore(Rules rules, const Metadata& checkpoint) : rules_(std::move(rules)) {
+  const std::string saved = entry_of(checkpoint, kBestKey);
+  const std::string metric = entry_of(checkpoint, kMetricKey);
+  const bool compares = !rules_.data.empty() && entry_of(checkpoint, kDataKey) == rules_.data &&
+                        (metric.empty() || metric == name_of(rules_.metric));
+  discards_saved_score_ = !saved.empty() && !compares;
+
+  EvalReport report;
+  Score& score = report.score;
+  std::istringstream numbers(compares ? saved : "");
+  if (!(numbers >> report.step >> report.epoch >> score.loss_sum >> score.correct >> score.samples))
+    return;
+  if (std::int64_t epoch = 0; numbers >> epoch) scored_epoch_ = epoch;
+  if (!(numbers >> score.targets >> score.weight)) {
+    score.targets = score.samples;
+    score.weight = static_cast<double>(score.samples);
   }
   best_ = report;
-  return true;
+}
+
+bool BestScore::has_run_out(std::int64_t step) const {
+  const std::int64_t epoch = step / rules_.steps_per_epoch;
+  return step % rules_.steps_per_epoch == 0 && rules_.patience > 0 && best_ &&
+         epoch - best_->epoch >= rules_.patience && scored_epoch_.value_or(epoch) == epoch;
 }
 
 std::string BestScore::describe() const {
   const EvalReport& best = best_.value();
   return fmt::format(
       "the best {}, {:.4g}, was that of epoch {}, and best.safetensors has its weights",
-      name_of(metric_), best.score.by(metric_), best.epoch);
+      name_of(rules_.metric), best.score.by(rules_.metric), best.epoch);
 }
 
-std::string BestScore::to_text() const {
-  if (!best_) return "";
+bool BestScore::is_improved_by(const Score& score) const {
+  if (!best_ || rules_.data.empty()) return true;
+  const bool is_tie =
+      rules_.breaks_ties && score.by(rules_.metric) == best_->score.by(rules_.metric);
+  const Metric metric = is_tie ? Metric::kLoss : rules_.metric;
+  return is_better(score.by(metric), best_->score.by(metric), metric);
+}
+
+void BestScore::on_evaluation(const EvalReport& report, TrainerRequests& requests) {
+  scored_epoch_ = report.epoch;
+  if (is_improved_by(report.score)) {
+    best_ = report;
+    requests.save_as_best = true;
+  }
+  requests.stop = requests.stop || has_run_out(report.step);
+}
+
+void BestScore::on_save(Metadata& notes) {
+  if (rules_.data.empty()) return;
+  notes[kDataKey] = rules_.data;
+  notes[kMetricKey] = name_of(rules_.metric);
+  std::string& text = notes[kBestKey];
+  if (!best_) return;
   const Score& score = best_->score;
-  return fmt::format("{} {} {} {} {} {}", best_->step, best_->epoch, score.loss_sum, score.correct,
+  text = fmt::format("{} {} {} {} {} {}", best_->step, best_->epoch, score.loss_sum, score.correct,
                      score.samples, scored_epoch_.value_or(best_->epoch));
+  if (score.targets != score.samples || score.weight != static_cast<double>(score.samples))
+    text += fmt::format(" {} {}", score.targets, score.weight);
 }
 
 }  // namespace halay

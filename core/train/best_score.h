@@ -3,37 +3,52 @@
 #include <optional>
 #include <string>
 
-#include "core/train/metrics.h"
+#include "halay/train/callback.h"
 
 namespace halay {
 
-/// A run's best evaluation so far, and whether it is time to stop for want of a better one.
-class BestScore {
+/// Returns `given`, or else the usual metric for a model's loss. Throws InputError if that loss has
+/// no such metric.
+Metric choose_metric(std::optional<Metric> given, const LossTraits& traits,
+                     const std::string& model);
+
+/// Chooses the weights for best.safetensors, and stops a run whose score no longer improves.
+class BestScore final : public Callback {
  public:
-  static constexpr const char* kMetadataKey = "halay.best";
+  struct Rules {
+    /// The fingerprint of the data that chooses. If this is empty, the latest weights are the best.
+    std::string data;
+    Metric metric = Metric::kLoss;
+    /// The run stops after this many epochs without a better score. With 0 it never does.
+    std::int64_t patience = 0;
+    std::int64_t steps_per_epoch = 1;
+    /// Whether a tie goes to the lower loss. In a run of format 1 it goes to the earlier score.
+    bool breaks_ties = true;
+  };
 
-  /// `patience` is in epochs, and 0 for no end. `saved` is an earlier `to_text`, or empty. In a
-  /// run of format 1, a tie does not go to the lower loss.
-  BestScore(Metric metric, std::int64_t patience, const std::string& saved, std::int64_t format);
+  /// Recalls the best score from a checkpoint's metadata, which is empty for a new run.
+  BestScore(Rules rules, const Metadata& checkpoint);
 
-  /// Returns whether it is the best yet.
-  bool consider(const EvalReport& report);
-  /// Asked at the end of `epoch`. One that was not scored may yet be the best.
-  bool has_run_out(std::int64_t epoch) const {
-    return patience_ > 0 && best_ && epoch - best_->epoch >= patience_ &&
-           scored_epoch_.value_or(epoch) == epoch;
-  }
+  /// Returns whether the checkpoint's best score was on other data or by another metric.
+  bool discards_saved_score() const { return discards_saved_score_; }
 
-  /// "the best accuracy, 0.9123, was that of epoch 3, and best.safetensors has its weights".
+  /// Returns whether `step` ends an epoch that has used up the patience. An epoch that was not
+  /// scored has not, since it may yet be the best.
+  bool has_run_out(std::int64_t step) const;
+
+  /// Returns a sentence for the log that names the best score and its epoch.
   std::string describe() const;
-  std::string to_text() const;
+
+  void on_evaluation(const EvalReport& report, TrainerRequests& requests) override;
+  void on_save(Metadata& notes) override;
 
  private:
-  Metric metric_ = Metric::kLoss;
-  std::int64_t patience_ = 0;
-  bool breaks_ties_ = true;
+  bool is_improved_by(const Score& score) const;
+
+  Rules rules_;
+  bool discards_saved_score_ = false;
   std::optional<EvalReport> best_;
-  /// The latest. Format 1 has not saved it.
+  /// The latest epoch that was scored. Format 1 has not saved it.
   std::optional<std::int64_t> scored_epoch_;
 };
 

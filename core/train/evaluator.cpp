@@ -3,29 +3,41 @@
 #include <algorithm>
 #include <bit>
 
+#include "core/graph/model_impl.h"
+#include "halay/comm/agreement.h"
+
 namespace halay {
 
-std::int64_t evaluation_batch(const Graph& graph) {
-  constexpr std::int64_t kActivationElements = 4 << 20;
-  std::int64_t widest = 1;
-  for (const Graph::Node& node : graph.nodes()) {
-    widest = std::max(widest, element_count(node.spec.output));
-  }
-  const auto fitting = std::clamp<std::uint64_t>(kActivationElements / widest, 1, 256);
-  return static_cast<std::int64_t>(std::bit_floor(fitting));
+namespace {
+
+bool has_confusion_matrix(const Model& model, const Dataset& data) {
+  const LossTraits& traits = model.impl().loss().traits;
+  const std::vector<TensorSpec> tensors = data.tensors();
+  const auto is_label = [](const TensorSpec& spec) {
+    return spec.name == TensorSpec::kTarget && element_count(spec.shape) == 1 &&
+           spec.type == DataType::kInt32 && spec.classes > 0;
+  };
+  const auto is_weight = [](const TensorSpec& spec) { return spec.name == TensorSpec::kWeight; };
+  const std::int64_t outputs = element_count(model.graph().output_shape());
+  return traits.has_accuracy && !traits.has_perplexity && data.classes() <= outputs &&
+         outputs <= Evaluator::kConfusionClassLimit &&
+         std::any_of(tensors.begin(), tensors.end(), is_label) &&
+         std::none_of(tensors.begin(), tensors.end(), is_weight);
 }
+
+}  // namespace
 
 Evaluator::Evaluator(const DatasetPointer& data, Model& model, Communicator& group)
     : model_(model),
       group_(group),
-      samples_(data->size()),
+
       loader_(data,
-              Sampler(samples_, {.global_batch = evaluation_batch(model.graph()), .shuffle = false},
-                      0, 1),
+              Sampler(data->size(),
+                      {.global_batch = evaluation_batch(model.graph()), .shuffle = false}, 0, 1),
               model.device()),
-      totals_(model.device().allocate(Model::kTotals, DataType::kFloat64)) {
+      totals_(model.device().allocate(Model::Impl::kTotals, DataType::kFloat64)) {
   const Graph& graph = model.graph();
-  if (graph.objective() == Objective::kClass && graph.output_count() <= kConfusionClassLimit)
+  if (has_confusion_matrix(model, *data))
     confusion_.resize(graph.output_count() * graph.output_count());
   const Communicator& replicas = model.replicas_in(group);
   const Range share =
@@ -45,32 +57,42 @@ std::optional<Score> Evaluator::evaluate_unless(const std::function<bool()>& sho
   Device& device = model_.device();
   device.zero(totals_.view());
   std::fill(confusion_.begin(), confusion_.end(), 0);
-  // The parts of a split model all find the same, so only the first one's findings count.
-  const bool counts = model_.layout().part() == 0;
+  // The parts of a split model all get the same results, so only the first part's are counted.
+  const bool is_counted = layout_of(model_).part() == 0;
   const Split* split = model_.options().split;
   std::array<bool, 1> stops{};
+  std::array<double, 3> counts{};
   for (const Batch& batch : loader_.steps(own_batches_)) {
     stops[0] = should_stop();
     if (split != nullptr) split->holders().allreduce(view_of(stops), ReduceOp::kMax);
     if (stops[0]) break;
-    const BufferView outputs = model_.evaluate(batch, totals_.view());
-    if (counts && !confusion_.empty()) tally(batch, outputs);
+    const BufferView outputs = model_.impl().evaluate(batch, totals_.view());
+    if (!is_counted) continue;
+    const BatchCounts own = count_batch(model_.impl().loss(), batch);
+    counts[0] += static_cast<double>(own.samples);
+    counts[1] += static_cast<double>(own.targets);
+    counts[2] += own.weight;
+    if (!confusion_.empty()) tally(batch, outputs);
   }
   group_.allreduce(view_of(stops), ReduceOp::kMax);
   if (stops[0]) return std::nullopt;
-  std::array<double, Model::kTotals> totals{};
-  if (counts) device.copy_now(totals_.view(), view_of(totals));
+  std::array<double, Model::Impl::kTotals> totals{};
+  if (is_counted) device.copy_now(totals_.view(), view_of(totals));
   group_.allreduce(view_of(totals));
   group_.allreduce(view_of(confusion_));
-  return Score{totals[0] * model_.options().loss_unit, static_cast<std::int64_t>(totals[1]),
-               samples_, model_.graph().objective()};
+  group_.allreduce(view_of(counts));
+  // A loss of 0 over no targets would pass for the best score.
+  if (counts[1] == 0)
+    throw_on_every_rank(InputError("every target of the data to score is masked"));
+  return model_.impl().score_of(totals, {static_cast<std::int64_t>(counts[0]),
+                                         static_cast<std::int64_t>(counts[1]), counts[2]});
 }
 
 void Evaluator::tally(const Batch& batch, BufferView outputs) {
   std::vector<float> logits(outputs.elements);
   std::vector<std::int32_t> labels(batch.samples());
   model_.device().copy_now(outputs, view_of(logits));
-  model_.device().copy_now(batch.labels, view_of(labels));
+  model_.device().copy_now(batch.find(TensorSpec::kTarget)->values, view_of(labels));
   const std::int64_t width = model_.graph().output_count();
   auto row = logits.begin();
   for (const std::int64_t label : labels) {

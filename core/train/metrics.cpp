@@ -14,21 +14,22 @@ namespace {
 
 using Json = nlohmann::ordered_json;
 
-/// Null where there are no classes.
+/// Returns null if the loss has no accuracy.
 Json accuracy_of(const Score& score) {
-  return score.objective == Objective::kNumber ? Json() : Json(score.accuracy());
+  return score.traits.has_accuracy ? Json(score.accuracy()) : Json();
 }
 
 Json fields_of(const Score& score) {
   Json fields{{"loss", score.loss()},
               {"accuracy", accuracy_of(score)},
-              {"correct", score.objective == Objective::kNumber ? Json() : Json(score.correct)},
+              {"correct", score.traits.has_accuracy ? Json(score.correct) : Json()},
               {"samples", score.samples}};
-  if (score.objective == Objective::kNextWord) fields["perplexity"] = std::exp(score.loss());
+  if (score.targets != score.samples) fields["targets"] = score.targets;
+  if (score.traits.has_perplexity) fields["perplexity"] = std::exp(score.loss());
   return fields;
 }
 
-/// The size of the file up to its last whole line of `step` or earlier.
+/// Returns the size of the file up to its last whole line of `step` or earlier.
 std::uintmax_t bytes_through(const Path& path, std::int64_t step) {
   std::ifstream file(path, std::ios::binary);
   std::uintmax_t position = 0;
@@ -65,14 +66,12 @@ std::string to_json(const EvalReport& report) {
 std::string to_json(const Score& score) { return fields_of(score).dump(); }
 
 std::string to_text(const Score& score) {
-  if (score.objective == Objective::kNumber) {
-    return fmt::format("loss {:.6g} (mean squared error over {})", score.loss(), score.samples);
-  }
-  const std::string perplexity = score.objective == Objective::kNextWord
-                                     ? fmt::format(", perplexity {:.1f}", std::exp(score.loss()))
-                                     : "";
+  if (!score.traits.has_accuracy)
+    return fmt::format("loss {:.6g} ({} over {})", score.loss(), score.traits.name, score.targets);
+  const std::string perplexity =
+      score.traits.has_perplexity ? fmt::format(", perplexity {:.1f}", std::exp(score.loss())) : "";
   return fmt::format("loss {:.4f}{}, accuracy {:.4f} ({} of {})", score.loss(), perplexity,
-                     score.accuracy(), score.correct, score.samples);
+                     score.accuracy(), score.correct, score.targets);
 }
 
 std::string to_text(const EvalReport& report) {

@@ -1,33 +1,23 @@
 #pragma once
 
-#include <optional>
-
-#include "core/train/metrics.h"
 #include "halay/base/clock.h"
+#include "halay/train/callback.h"
 
 namespace halay {
 
-/// Tells the user how training goes: a bar on a terminal, plain lines in a log.
-class Progress {
+/// Tells the user how training goes, with a bar on a terminal and plain lines in a log.
+class Progress final : public Callback {
  public:
-  struct Options {
-    std::int64_t last_step = 0;
-    std::int64_t last_epoch = 0;
-    /// Plain lines come every so many steps. With 0, every ten seconds.
-    std::int64_t line_every = 0;
-    /// The terminal's width, or 0 for plain lines.
-    int columns = 0;
-  };
-
-  explicit Progress(const Options& options) : options_(options) {}
+  /// Plain lines come every `line_every` steps, or with 0 every ten seconds. `columns` is the
+  /// terminal's width, or 0 for plain lines.
+  Progress(std::int64_t line_every, int columns) : line_every_(line_every), columns_(columns) {}
   Progress(const Progress&) = delete;
   Progress& operator=(const Progress&) = delete;
-  ~Progress();
+  ~Progress() override;
 
-  void on_step(const StepReport& report);
-
-  /// Sums up the steps since the last call, at an epoch's end or the run's.
-  void on_pause(std::int64_t step, std::int64_t epoch, const std::optional<EvalReport>& evaluation);
+  void on_start(const StartReport& report) override;
+  void on_step(const StepReport& report, TrainerRequests& requests) override;
+  void on_epoch_end(const EpochReport& report) override;
 
  private:
   struct Tally {
@@ -41,7 +31,10 @@ class Progress {
 
   bool due(std::int64_t step) const;
 
-  Options options_;
+  std::int64_t line_every_;
+  int columns_;
+  std::int64_t last_step_ = 0;
+  std::int64_t last_epoch_ = 0;
   Tally launch_;
   Tally epoch_;
   Tally unshown_;

@@ -6,8 +6,10 @@
 
 #include "core/base/log.h"
 #include "core/base/text.h"
+#include "core/checkpoint/run_files.h"
 #include "core/checkpoint/weight_file.h"
 #include "core/io/atomic_file.h"
+#include "core/io/folder_owner.h"
 #include "core/io/json.h"
 #include "halay/base/errors.h"
 
@@ -16,9 +18,8 @@ namespace {
 
 using Json = nlohmann::ordered_json;
 
-constexpr const char* kRecordName = "run.json";
-constexpr std::array kResultNames{"best.safetensors", "metrics.jsonl", "history.jsonl",
-                                  "confusion.json", kRecordName};
+constexpr std::array kResultNames{run_files::kBestWeights, run_files::kMetrics, run_files::kHistory,
+                                  run_files::kConfusion, run_files::kSettings};
 
 bool present(const Path& path) {
   std::error_code ignored;
@@ -35,8 +36,7 @@ std::string recorded_model(const Path& path) {
 
 }  // namespace
 
-RunFolder::RunFolder(Path path, std::string model_name)
-    : path_(std::move(path)), model_name_(std::move(model_name)) {
+RunFolder::RunFolder(Path path) : path_(std::move(path)) {
   if (!present(path_)) {
     require_jobs_own_folder(path_, false);
     return;
@@ -45,16 +45,17 @@ RunFolder::RunFolder(Path path, std::string model_name)
   if (present(path_ / FolderLock::kName)) lock_.emplace(path_);
 
   if (present(path_ / "search.json")) reject_file(path_, "holds a search; choose another --out");
-  if (present(path_ / kRecordName)) require_model(recorded_model(path_ / kRecordName));
+  if (present(path_ / run_files::kSettings))
+    recorded_model_ = recorded_model(path_ / run_files::kSettings);
   checkpoint_ = read_latest_checkpoint(path_);
   require_jobs_own_folder(path_, checkpoint_.has_value());
-  if (checkpoint_) {
-    require_model(model_name_in(checkpoint_->content));
-  } else if (present(weights_path(path_))) {
-    reject_file(weights_path(path_),
+  if (checkpoint_) return;
+  if (present(path_ / run_files::kWeights)) {
+    reject_file(path_ / run_files::kWeights,
                 "would be overwritten, and has no checkpoint to resume from; choose another --out, "
                 "and give this file to --init");
-  } else if (!present(unsaved_mark_path(path_))) {
+  }
+  if (!present(path_ / run_files::kUnsavedMark)) {
     for (const char* name : kResultNames) {
       if (std::filesystem::is_regular_file(path_ / name))
         reject_file(path_ / name, "would be overwritten; choose another --out");
@@ -62,37 +63,38 @@ RunFolder::RunFolder(Path path, std::string model_name)
   }
 }
 
-RunRecords RunFolder::begin(const CheckpointOptions& options, std::int64_t step) {
+RunRecords& RunFolder::begin(const Launch& launch) {
+  const std::int64_t step = launch.step;
   try {
     make_folder(path_);
     if (!lock_) {
       lock_.emplace(path_);
-      if (step == 0 && present(weights_path(path_)))
+      if (step == 0 && present(path_ / run_files::kWeights))
         reject_file(path_, "another job has used this --out since this one started");
     }
-    // Before any write, since the disk may be full of them.
-    prune_checkpoints(path_, step, options.keep);
+    // Old checkpoints go before any write, since the disk may be full of them.
+    prune_checkpoints(path_, step, launch.keep);
     lock_->sign();
     claim_folder(path_);
     if (step > 0) {
       report_resumed(path_);
-      std::filesystem::remove(unsaved_mark_path(path_));
+      std::filesystem::remove(path_ / run_files::kUnsavedMark);
     } else {
-      File::create(unsaved_mark_path(path_));
+      File::create(path_ / run_files::kUnsavedMark);
     }
-    const Json record{{"model", model_name_}, {"settings", Json::parse(options.settings)}};
-    replace_file(path_ / kRecordName,
+    const Json record{{"model", launch.model}, {"settings", Json::parse(launch.settings)}};
+    replace_file(path_ / run_files::kSettings,
                  record.dump(2, ' ', false, Json::error_handler_t::replace) + '\n');
-    return {path_, step, *lock_};
+    return records_.emplace(path_, step, launch.log_every, *lock_);
   } catch (const Error& error) {
-    throw InputError(error.what());  // Nothing has run yet: the flag's value is what is wrong.
+    throw InputError(error.what());  // Nothing has run yet, so the path is at fault.
   }
 }
 
 std::string RunFolder::training_data_beside(const Path& weights) {
   for (const Path& run : {weights.parent_path(), weights.parent_path().parent_path()}) {
-    if (!present(run / kRecordName)) continue;
-    const nlohmann::json record = parse_json(read_file(run / kRecordName, 1 << 20));
+    if (!present(run / run_files::kSettings)) continue;
+    const nlohmann::json record = parse_json(read_file(run / run_files::kSettings, 1 << 20));
     const nlohmann::json::json_pointer place("/settings/training-data");
     if (record.contains(place) && record[place].is_string()) return record[place];
   }
@@ -101,16 +103,27 @@ std::string RunFolder::training_data_beside(const Path& weights) {
 
 void RunFolder::set_best_aside(std::int64_t step) const {
   const Path kept = path_ / fmt::format("best-until-step-{}.safetensors", step);
-  if (!present(best_weights_path(path_)) || present(kept)) return;
-  std::filesystem::rename(best_weights_path(path_), kept);
+  if (!present(path_ / run_files::kBestWeights) || present(kept)) return;
+  std::filesystem::rename(path_ / run_files::kBestWeights, kept);
   log::info("the validation data or the metric has changed, so the earlier best weights are now " +
             kept.string());
 }
 
-void RunFolder::require_model(const std::string& found) const {
-  if (found == model_name_) return;
-  reject_file(path_, fmt::format("holds a run of model {}, not {}; choose another --out", found,
-                                 model_name_));
+void RunFolder::write(Snapshot snapshot) {
+  // After a power cut, a checkpoint must not exist without the records of its own steps.
+  records_.value().sync();
+  std::move(snapshot).write(path_);
+}
+
+void RunFolder::require_model(const std::string& model) const {
+  if (!recorded_model_.empty()) require_run_of(path_, recorded_model_, model);
+  if (checkpoint_) require_run_of(path_, model_name_in(checkpoint_->content), model);
+}
+
+void require_run_of(const Path& run, const std::string& found, const std::string& model) {
+  if (found == model) return;
+  reject_file(run,
+              fmt::format("holds a run of model {}, not {}; choose another --out", found, model));
 }
 
 }  // namespace halay

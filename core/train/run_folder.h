@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <string>
 #include <utility>
 
 #include "core/checkpoint/snapshot.h"
@@ -11,30 +12,54 @@ namespace halay {
 /// A run folder, as rank 0 holds it for the length of a job. No other job can take it meanwhile.
 class RunFolder {
  public:
-  /// Changes no content. Throws InputError if training `model_name` here would overwrite
-  /// something else, or if another job is using the folder.
-  RunFolder(Path path, std::string model_name);
+  /// What a launch is about to train.
+  struct Launch {
+    std::string model;
+    /// This is a JSON object.
+    std::string settings;
+    /// The steps that are already taken.
+    std::int64_t step = 0;
+    std::int64_t keep = 1;
+    std::int64_t log_every = 0;
+  };
 
-  /// The fingerprint of the training data of the run whose folder holds `weights`, or empty.
+  /// Changes no content. Throws InputError if training here would overwrite something else, or if
+  /// another job is using the folder.
+  explicit RunFolder(Path path);
+
+  /// Returns the fingerprint of the training data of the run whose folder holds `weights`, or "".
   static std::string training_data_beside(const Path& weights);
 
-  /// Hands over the checkpoint to resume from, if there is one.
+  /// Throws InputError if the folder holds a run of another model.
+  void require_model(const std::string& model) const;
+
+  /// Returns the metadata of the checkpoint to resume from. It is empty if there is none.
+  Metadata checkpoint_metadata() const {
+    return checkpoint_ ? checkpoint_->content.metadata : Metadata();
+  }
+
   std::optional<Checkpoint> take_checkpoint() { return std::exchange(checkpoint_, std::nullopt); }
 
-  /// The first write: records the settings in run.json, and opens the records for
-  /// the steps after `step`. Throws InputError if the folder cannot be written.
-  RunRecords begin(const CheckpointOptions& options, std::int64_t step);
+  /// Makes the first write: it puts the settings in run.json, and opens the records. Throws
+  /// InputError if the folder cannot be written.
+  RunRecords& begin(const Launch& launch);
 
-  /// Keeps the best weights under another name, when their score no longer compares.
+  /// Saves a checkpoint. Any one thread may call it, once `begin` has returned.
+  void write(Snapshot snapshot);
+
+  /// Renames the best weights, for a resume whose scores cannot be compared with theirs.
   void set_best_aside(std::int64_t step) const;
 
  private:
-  void require_model(const std::string& found) const;
-
   Path path_;
-  std::string model_name_;
+  /// The model that run.json names, or "" if there is no such file.
+  std::string recorded_model_;
   std::optional<FolderLock> lock_;
   std::optional<Checkpoint> checkpoint_;
+  std::optional<RunRecords> records_;
 };
+
+/// Throws InputError if `found`, the model of the run in the folder `run`, is not `model`.
+void require_run_of(const Path& run, const std::string& found, const std::string& model);
 
 }  // namespace halay

@@ -5,6 +5,7 @@
 #include <ctime>
 
 #include "core/base/environment.h"
+#include "core/checkpoint/run_files.h"
 #include "core/io/atomic_file.h"
 
 namespace halay {
@@ -19,24 +20,27 @@ std::string text_of(const Json& record) {
 std::vector<std::pair<std::string, double>> scalars_of(const Score& score,
                                                        const std::string& section) {
   std::vector<std::pair<std::string, double>> scalars{{section + "/loss", score.loss()}};
-  if (score.objective != Objective::kNumber)
-    scalars.emplace_back(section + "/accuracy", score.accuracy());
+  if (score.traits.has_accuracy) scalars.emplace_back(section + "/accuracy", score.accuracy());
   return scalars;
 }
 
 }  // namespace
 
-RunRecords::RunRecords(const Path& run, std::int64_t step, const FolderLock& lock)
+RunRecords::RunRecords(const Path& run, std::int64_t step, std::int64_t log_every,
+                       const FolderLock& lock)
     : run_(run),
-      lock_(&lock),
-      metrics_(run / "metrics.jsonl", step),
-      history_(run / "history.jsonl", INT64_MAX),
-      events_(run / "tensorboard", step) {}
+      log_every_(log_every),
+      lock_(lock),
+      metrics_(run / run_files::kMetrics, step),
+      history_(run / run_files::kHistory, INT64_MAX),
+      events_(run / run_files::kTensorBoard, step) {}
 
-void RunRecords::note_launch(std::int64_t step, const std::vector<std::string>& hosts,
+void RunRecords::note_launch(std::int64_t step, const Communicator& group,
                              const std::string& device, Metric metric,
                              const std::vector<std::string>& class_names) {
   class_names_ = class_names;
+  std::vector<std::string> hosts(group.size());
+  for (int rank = 0; rank < group.size(); ++rank) hosts[rank] = group.host_of(rank);
   history_.append(text_of({{"event", "launch"},
                            {"step", step},
                            {"time", std::time(nullptr)},
@@ -46,9 +50,10 @@ void RunRecords::note_launch(std::int64_t step, const std::vector<std::string>& 
                            {"hosts", hosts}}));
 }
 
-void RunRecords::append(const StepReport& report) {
-  // Another job takes the folder only after this one has stood still for longer than this.
-  if (since_step_.restart() > Seconds(1)) lock_->require_held();
+void RunRecords::on_step(const StepReport& report, TrainerRequests& /*requests*/) {
+  if (log_every_ > 0 && report.step % log_every_ != 0) return;
+  // Another job can take the folder only while this one is frozen for much longer than a second.
+  if (since_step_.restart() > Seconds(1)) lock_.require_held();
   metrics_.append(to_json(report));
   auto scalars = scalars_of(report.score, "train");
   scalars.emplace_back("train/lr", report.learning_rate);
@@ -56,19 +61,19 @@ void RunRecords::append(const StepReport& report) {
   events_.append(report.step, scalars);
 }
 
-void RunRecords::append(const EvalReport& report, const std::vector<std::int64_t>& confusion) {
+void RunRecords::append(const EvalReport& report) {
   metrics_.append(to_json(report));
   events_.append(report.step, scalars_of(report.score, report.split));
-  if (confusion.empty()) return;
+  if (report.confusion.empty()) return;
   const Json record{{"step", report.step},
                     {"split", report.split},
                     {"classes", class_names_},
-                    {"counts", confusion}};
-  replace_file(run_ / "confusion.json", text_of(record) + '\n');
+                    {"counts", report.confusion}};
+  replace_file(run_ / run_files::kConfusion, text_of(record) + '\n');
 }
 
 void RunRecords::sync() {
-  lock_->require_held();
+  lock_.require_held();
   metrics_.sync();
 }
 

@@ -6,33 +6,51 @@
 #include "core/io/event_file.h"
 #include "core/io/folder_lock.h"
 #include "core/train/metrics.h"
-#include "core/train/time_split.h"
 #include "halay/base/clock.h"
+#include "halay/comm/communicator.h"
 
 namespace halay {
 
-/// All that rank 0 writes into a run folder as training goes, beside the weights.
-class RunRecords {
- public:
-  /// Continues them after `step`. `lock` outlives them.
-  RunRecords(const Path& run, std::int64_t step, const FolderLock& lock);
+/// Where a rank's time went during some steps, in seconds.
+struct TimeSplit {
+  double data = 0;
+  double compute = 0;
+  /// The time in collectives, which includes waiting for slower ranks.
+  double waiting = 0;
 
-  /// `hosts` are by rank.
-  void note_launch(std::int64_t step, const std::vector<std::string>& hosts,
-                   const std::string& device, Metric metric,
-                   const std::vector<std::string>& class_names);
-  void append(const StepReport& report);
-  /// `confusion` is as an Evaluator has it.
-  void append(const EvalReport& report, const std::vector<std::int64_t>& confusion);
-  /// `splits` are by rank, for the steps since the last such call.
+  TimeSplit operator+(const TimeSplit& other) const {
+    return {data + other.data, compute + other.compute, waiting + other.waiting};
+  }
+  double busy() const { return data + compute; }
+};
+
+/// Writes a run's metrics, history and TensorBoard events on rank 0.
+class RunRecords final : public Callback {
+ public:
+  /// Continues the records after `step`. If `log_every` is above 0, only every Nth step is
+  /// recorded. `lock` outlives this object.
+  RunRecords(const Path& run, std::int64_t step, std::int64_t log_every, const FolderLock& lock);
+
+  void note_launch(std::int64_t step, const Communicator& group, const std::string& device,
+                   Metric metric, const std::vector<std::string>& class_names);
+
+  /// `splits` has each rank's time since the last such call.
   void note_times(std::int64_t step, const std::vector<TimeSplit>& splits);
 
-  /// Before a save. Throws Error if the folder is no longer this job's.
+  void append(const EvalReport& report);
+
+  /// Puts the metrics on the disk. Throws Error if the folder is no longer this job's.
   void sync();
+
+  void on_step(const StepReport& report, TrainerRequests& requests) override;
+  void on_evaluation(const EvalReport& report, TrainerRequests& /*requests*/) override {
+    append(report);
+  }
 
  private:
   Path run_;
-  const FolderLock* lock_;
+  std::int64_t log_every_;
+  const FolderLock& lock_;
   Stopwatch since_step_;
   LineFile metrics_;
   LineFile history_;

@@ -49,7 +49,7 @@ File open_timeline_file(const Path& path) {
   return file;
 }
 
-/// Hosts' clocks are set by a barrier. The ranks of one host have one clock.
+/// Returns time zero on this rank's clock. A barrier aligns the hosts, and a host has one clock.
 std::int64_t common_start(Communicator& group) {
   group.barrier();
   const std::vector<std::int64_t> times = group.gather_sizes({trace::now()});

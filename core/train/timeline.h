@@ -29,9 +29,9 @@ class Timeline {
   Communicator& group_;
   std::int64_t start_nanoseconds_ = 0;
   std::unique_ptr<File> file_;
-  /// A pipe cannot be rewritten, so it is whole only at the end.
+  /// A pipe cannot be rewritten, so its content is valid only once the timeline ends.
   bool is_stream_ = false;
-  /// Where the closing bracket stands.
+  /// The offset of the closing bracket in the file.
   std::uintmax_t end_ = 0;
 };
 

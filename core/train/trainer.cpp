@@ -1,232 +1,287 @@
-#include "core/train/trainer.h"
-
-#include <cmath>
-#include <future>
-#include <utility>
+#include "halay/train/trainer.h"
 
 #include "core/base/log.h"
-#include "core/base/stopped.h"
 #include "core/base/terminal.h"
 #include "core/base/text.h"
-#include "core/base/trace.h"
+#include "core/checkpoint/run_files.h"
+#include "core/checkpoint/weight_file.h"
+#include "core/io/json.h"
+#include "core/train/best_score.h"
 #include "core/train/progress.h"
-#include "core/train/stepper.h"
-#include "core/train/time_split.h"
-#include "halay/base/errors.h"
+#include "core/train/time_log.h"
+#include "core/train/training_loop.h"
+#include "halay/checkpoint/weights.h"
 #include "halay/comm/agreement.h"
-#include "halay/parallel/replicas.h"
 #include "halay/train/stop_signals.h"
 
 namespace halay {
 namespace {
 
-constexpr Seconds kLongestUnsaved{600};
-constexpr Seconds kTimesInterval{10};
-constexpr std::int64_t kStepsBetweenChecks = 100;
-
-class Trainer {
- public:
-  Trainer(const TrainingPlan& plan, const TrainingParts& parts)
-      : plan_(plan),
-        parts_(parts),
-        sampler_(parts.loader.sampler()),
-        last_step_(plan.schedule.total_steps),
-        progress_({.last_step = last_step_,
-                   .last_epoch = sampler_.epoch_of(last_step_),
-                   .line_every = plan.log_every,
-                   .columns = parts.records != nullptr ? terminal_columns() : 0}),
-        stepper_(parts.model, parts.optimizer, std::bind_front(&Trainer::report, this)) {}
-
-  std::optional<EvalReport> run() {
-    const std::int64_t first = parts_.optimizer.steps();
-    if (plan_.evaluation_is_owed) after_step(first, {.save = true}, true);
-    if (plan_.evaluation_is_owed && (first >= last_step_ || stops_early(first))) {
-      finish_saving();
-      return last_evaluation_;
-    }
-    for (const Batch& batch : parts_.loader.steps({parts_.optimizer.steps() + 1, last_step_ + 1})) {
-      parts_.optimizer.set_learning_rate(plan_.schedule.at(batch.step));
-      stepper_.step(batch);
-      after_step(batch.step, agree_on_wishes());
-      if (batch.step < last_step_ && stops_early(batch.step)) {
-        log::info("stopping early: " + best_->describe());
-        break;
-      }
-    }
-    finish_saving();
-    return last_evaluation_;
-  }
-
- private:
-  /// What any rank wants after a step.
-  struct Wishes {
-    bool stop = false;
-    bool save = false;
-    bool see_to_last_save = false;
-  };
-
-  enum class Verdict : std::uint8_t { kOrdinary, kBest, kInterrupted };
-
-  bool stops_early(std::int64_t step) const {
-    return step % sampler_.steps_per_epoch() == 0 && best_ &&
-           best_->has_run_out(sampler_.epoch_of(step));
-  }
-
-  Wishes agree_on_wishes() {
-    const bool written =
-        writing_.valid() && writing_.wait_for(Seconds()) == std::future_status::ready;
-    Wishes wishes{stop_requested(),
-                  plan_.checkpoint_every == 0 && since_save_.elapsed() > kLongestUnsaved, written};
-    parts_.group.allreduce(view_of(std::as_writable_bytes(std::span(&wishes, 1))), ReduceOp::kMax);
-    return wishes;
-  }
-
-  void after_step(std::int64_t step, const Wishes& wishes, bool is_resumed = false) {
-    const auto every = [&](std::int64_t steps) { return steps > 0 && step % steps == 0; };
-    bool stops = wishes.stop && step < last_step_;
-    const bool milestone = every(sampler_.steps_per_epoch()) || step == last_step_ || is_resumed;
-    const bool saves = milestone || stops || wishes.save || every(plan_.checkpoint_every);
-    if (wishes.see_to_last_save) finish_saving();
-    if (!saves && !every(kStepsBetweenChecks) && !every(plan_.sample_every)) return;
-
-    stepper_.pause([&] {
-      const Excuse excuse(parts_.group);
-      require_identical_replicas(parts_.model, parts_.optimizer, parts_.group);
-      if (saves || every(plan_.sample_every)) {
-        parts_.optimizer.with_common_weights([&] {
-          if (every(plan_.sample_every) && !is_resumed) parts_.sample(step);
-          // The evaluation's line comes before the save, so that a resume from this step keeps it.
-          const Verdict verdict = milestone ? evaluate(step) : Verdict::kOrdinary;
-          if (milestone && verdict != Verdict::kInterrupted) log_pause(step, is_resumed);
-          stops = stops || verdict == Verdict::kInterrupted;
-          if (milestone && !is_resumed) log_times(step);
-          const bool is_saved_already = is_resumed && verdict == Verdict::kInterrupted;
-          if (saves && !is_saved_already) start_saving(verdict);
-        });
-      }
-      if (parts_.timeline != nullptr) parts_.timeline->flush();
-      // Rank 0 may have had the most to do, and the next collective may be a GPU's, which knows no
-      // excuse.
-      parts_.group.barrier();
-    });
-    if (!stops) return;
-    finish_saving();
-    throw Stopped(fmt::format(
-        "stopped on a signal after step {}, which is saved; run it again to go on", step));
-  }
-
-  void report(std::int64_t step, const Score& score, Seconds time) {
-    require_finite(score, "training", step);
-    stepping_ += time;
-    if (parts_.records == nullptr) return;
-    const StepReport report{step, sampler_.epoch_of(step), score, plan_.schedule.at(step),
-                            time.count()};
-    if (plan_.log_every == 0 || step % plan_.log_every == 0) parts_.records->append(report);
-    progress_.on_step(report);
-  }
-
-  /// A stop must not wait for it, since SLURM kills the job soon after.
-  Verdict evaluate(std::int64_t step) {
-    std::optional<Score> score;
-    if (parts_.evaluator != nullptr) {
-      const trace::Span span("evaluate");
-      score = parts_.evaluator->evaluate_unless(stop_requested);
-      if (!score) return Verdict::kInterrupted;
-      require_finite(*score, plan_.split, step);
-      last_evaluation_ = {step, sampler_.epoch_of(step), *score, plan_.split};
-      if (parts_.records != nullptr)
-        parts_.records->append(*last_evaluation_, parts_.evaluator->confusion());
-    }
-    return score && (!best_ || best_->consider(*last_evaluation_)) ? Verdict::kBest
-                                                                   : Verdict::kOrdinary;
-  }
-
-  void log_pause(std::int64_t step, bool is_resumed) {
-    if (is_resumed && last_evaluation_)
-      log::info(fmt::format("step {}: {}", step, to_text(*last_evaluation_)));
-    if (!is_resumed && parts_.records != nullptr)
-      progress_.on_pause(step, sampler_.epoch_of(step), last_evaluation_);
-  }
-
-  void log_times(std::int64_t step) {
-    // Short epochs get one line for several.
-    const bool is_due =
-        step == last_step_ || stops_early(step) || since_times_.elapsed() > kTimesInterval;
-    if (is_due) since_times_.restart();
-    if (parts_.optimizer.lag() > 0) return is_due ? log_gpu_times(step) : void();
-    const Seconds data = parts_.loader.waited();
-    const Seconds waiting = parts_.optimizer.waited();
-    const TimeSplit total{data.count(), (stepping_ - data - waiting).count(), waiting.count()};
-    const TimeSplit fresh{total.data - recorded_.data, total.compute - recorded_.compute,
-                          total.waiting - recorded_.waiting};
-    recorded_ = total;
-    const std::vector<TimeSplit> splits = gather_splits(parts_.group, fresh);
-    if (parts_.records != nullptr) parts_.records->note_times(step, splits);
-    unlogged_.resize(splits.size());
-    std::transform(splits.begin(), splits.end(), unlogged_.begin(), unlogged_.begin(), std::plus());
-    if (!is_due) return;
-    log::info(fmt::format("up to epoch {}, time: {}", sampler_.epoch_of(step),
-                          describe(std::exchange(unlogged_, {}), parts_.group)));
-  }
-
-  /// The host cannot tell a GPU's compute from its wait for NCCL.
-  void log_gpu_times(std::int64_t step) const {
-    log::info(fmt::format(
-        "epoch {}, time so far: data {:.0f}%, and the rest in compute or waiting on the GPU",
-        sampler_.epoch_of(step), 100 * parts_.loader.waited() / stepping_));
-  }
-
-  void start_saving(Verdict verdict) {
-    const trace::Span span("save");
-    CheckpointOptions options = plan_.checkpoints;
-    if (best_) options.notes[BestScore::kMetadataKey] = best_->to_text();
-    options.is_best = verdict == Verdict::kBest;
-    if (verdict == Verdict::kInterrupted) options.notes[TrainingPlan::kOwedKey] = "yes";
-    const auto write = [this](Snapshot snapshot) {
-      // A checkpoint must not outlast the lines of its own steps in a power cut.
-      if (parts_.records != nullptr) parts_.records->sync();
-      std::move(snapshot).write(plan_.run);
-    };
-    const ShardedTensors scattered = scattered_state(parts_.model, parts_.optimizer, parts_.group);
-    scattered.gather([&](NamedTensors tensors) {
-      if (writing_.valid()) writing_.get();
-      Snapshot snapshot(parts_.model, parts_.optimizer, options, std::move(tensors));
-      // Other ranks' tensors can be fetched only while training stands still.
-      if (!scattered.empty()) return write(std::move(snapshot));
-      writing_ = std::async(std::launch::async, write, std::move(snapshot));
-    });
-    since_save_.restart();
-  }
-
-  /// A failure is thrown on every rank.
-  void finish_saving() {
-    run_on_root(parts_.group, [&] {
-      if (writing_.valid()) writing_.get();
-    });
-  }
-
-  const TrainingPlan& plan_;
-  const TrainingParts& parts_;
-  const Sampler& sampler_;
-  std::int64_t last_step_;
-  Progress progress_;
-  Stepper stepper_;
-  std::optional<EvalReport> last_evaluation_;
-  std::optional<BestScore> best_ = plan_.best;
-  Seconds stepping_{};
-  TimeSplit recorded_;
-  /// By rank.
-  std::vector<TimeSplit> unlogged_;
-  Stopwatch since_times_;
-  Stopwatch since_save_;
-  /// On rank 0. Its destructor waits, so a save under way survives a failure of the job.
-  std::future<void> writing_;
-};
+/// A checkpoint's metadata has `BatchSource::description` under this key.
+constexpr const char* kBatchesKey = "halay.batches";
 
 }  // namespace
 
-std::optional<EvalReport> train(const TrainingPlan& plan, const TrainingParts& parts) {
-  return Trainer(plan, parts).run();
+struct Trainer::State {
+  Communicator& group;
+  Path out;
+  /// Only rank 0 has the folder.
+  std::optional<RunFolder> folder;
+  Metadata checkpoint;
+  std::vector<Callback*> callbacks;
+  bool is_fitted = false;
+};
+
+/// One call of `fit`. It checks all input on all ranks before it writes anything.
+class Trainer::Fit {
+ public:
+  Fit(State& state, LoopParts loop, const DataSplits& data, const TrainOptions& options)
+      : state_(state),
+        group_(state.group),
+        loop_(std::move(loop)),
+        options_(options),
+        validation_(data.validation),
+        // `open_data` gives the validation split as the test split too, if there is no other.
+        test_(data.test != data.validation ? data.test : nullptr),
+        schema_(data.schema) {}
+
+  TrainResult run() {
+    check_options();
+    plan_run();
+    set_weights();
+    plan_evaluation();
+
+    const std::int64_t step = loop_.optimizer.steps();
+    const bool is_complete = step >= loop_.last_step || best_->has_run_out(step);
+    TrainResult result = is_complete && !loop_.evaluation_is_owed ? finish_complete_run() : train();
+    if (result.status == TrainResult::Status::kInterrupted) {
+      log::info(
+          fmt::format("stopped on a signal after step {}, which is saved; run it again to go on",
+                      result.steps));
+    } else if (evaluator_ && validation_ && test_) {
+      result.evaluation = score_test_split();
+      if (!result.evaluation) result.status = TrainResult::Status::kInterrupted;
+    }
+    return result;
+  }
+
+ private:
+  /// Returns the split that is scored after each epoch, or null.
+  const DatasetPointer& watched() const { return validation_ ? validation_ : test_; }
+
+  bool resumes() const { return !state_.checkpoint.empty(); }
+
+  void check_options() {
+    // Ranks that differ in any of these would wait in different collectives, or compute apart.
+    const RateSchedule& schedule = options_.schedule;
+    require_same(group_, "the batches", loop_.batches.description());
+    require_same(group_, "TrainOptions",
+                 fmt::format("epochs {}, steps {}, rate {}, warm-up {}, decay {} over {}, evaluate "
+                             "{}, early_stop {}, checkpoint_every {}, quiet {}",
+                             options_.epochs, options_.steps, schedule.peak, schedule.warmup_steps,
+                             static_cast<int>(schedule.decay), schedule.total_steps,
+                             options_.evaluate && watched(), options_.early_stop,
+                             options_.checkpoint_every, options_.quiet));
+    run_together(group_, [&] {
+      if (options_.epochs <= 0 && options_.steps <= 0)
+        throw InputError("TrainOptions needs epochs or steps above 0");
+      if (options_.keep < 1) throw InputError("TrainOptions::keep must be at least 1");
+      if (!options_.settings.empty() && !parse_json(options_.settings).is_object())
+        throw InputError("TrainOptions::settings must be a JSON object");
+      if (options_.early_stop > 0 && (!options_.evaluate || !(validation_ || schema_.format == 1)))
+        throw InputError("TrainOptions::early_stop needs a validation split that is evaluated");
+      const Graph& graph = loop_.model.graph();
+      metric_ = choose_metric(options_.metric, graph.loss_spec().traits, graph.name());
+    });
+  }
+
+  void plan_run() {
+    const std::int64_t by_epochs = options_.epochs * loop_.batches.steps_per_epoch();
+    loop_.last_step = std::min(by_epochs > 0 ? by_epochs : INT64_MAX,
+                               options_.steps > 0 ? options_.steps : INT64_MAX);
+    loop_.schedule = options_.schedule;
+    if (loop_.schedule.peak == 0) loop_.schedule.peak = loop_.optimizer.learning_rate();
+    if (loop_.schedule.total_steps == 0) loop_.schedule.total_steps = loop_.last_step;
+
+    loop_.saves = !state_.out.empty();
+    loop_.folder = state_.folder ? &*state_.folder : nullptr;
+    loop_.checkpoints = {
+        options_.keep, options_.settings, {{kBatchesKey, loop_.batches.description()}}};
+    loop_.checkpoint_every = options_.checkpoint_every;
+    if (!schema_.sample.empty()) loop_.model.metadata[kSchemaKey] = schema_.to_json();
+  }
+
+  void set_weights() {
+    run_on_root(group_, [&] {
+      if (loop_.folder != nullptr) loop_.folder->require_model(loop_.model.graph().name());
+      const std::string saved = entry_of(state_.checkpoint, kBatchesKey);
+      if (saved.empty() || saved == loop_.batches.description()) return;
+      reject_file(state_.out,
+                  fmt::format("holds a run on {}, but these batches are {}; choose another folder",
+                              saved, loop_.batches.description()));
+    });
+    if (resumes()) {
+      restore_checkpoint(loop_.folder != nullptr ? loop_.folder->take_checkpoint() : std::nullopt,
+                         loop_.model, loop_.optimizer, group_);
+    } else if (loop_.optimizer.steps() == 0) {
+      broadcast_parameters(loop_.model, group_);
+    }
+  }
+
+  void plan_evaluation() {
+    loop_.split = validation_ ? "validation" : "test";
+    loop_.evaluation_is_owed = state_.checkpoint.contains(kEvaluationOwedKey);
+    // The test split chooses nothing, except in a run of format 1, which keeps that rule.
+    const DatasetPointer choosing = schema_.format == 1 ? watched() : validation_;
+    const std::string fingerprint = choosing ? choosing->fingerprint() : "";
+    require_same(group_, "the " + loop_.split + " data", fingerprint);
+    best_.emplace(BestScore::Rules{.data = fingerprint,
+                                   .metric = metric_,
+                                   .patience = options_.early_stop,
+                                   .steps_per_epoch = loop_.batches.steps_per_epoch(),
+                                   .breaks_ties = schema_.format > 1},
+                  state_.checkpoint);
+    run_together(group_, [&] {
+      if (options_.evaluate && watched())
+        loop_.evaluator = &evaluator_.emplace(watched(), loop_.model, group_);
+    });
+  }
+
+  TrainResult train() {
+    for (Callback* callback : state_.callbacks) callback->on_setup();
+    if (loop_.saves) catch_stop_signals();
+    run_on_root(group_, [&] { begin_records(); });
+
+    Progress progress(options_.log_every, group_.rank() == 0 ? terminal_columns() : 0);
+    TimeLog times(loop_.batches, loop_.optimizer, group_, records_);
+    if (records_ != nullptr) loop_.callbacks.push_back(records_);
+    loop_.callbacks.push_back(&*best_);
+    if (!options_.quiet && group_.rank() == 0) loop_.callbacks.push_back(&progress);
+    if (!options_.quiet) loop_.callbacks.push_back(&times);
+    loop_.callbacks.insert(loop_.callbacks.end(), state_.callbacks.begin(), state_.callbacks.end());
+
+    const StartReport start{loop_.optimizer.steps(), loop_.last_step,
+                            loop_.batches.steps_per_epoch(), state_.checkpoint};
+    for (Callback* callback : loop_.callbacks) callback->on_start(start);
+    TrainResult result = run_training_loop(loop_);
+    if (result.status == TrainResult::Status::kStoppedEarly && best_->has_run_out(result.steps))
+      log::info("stopping early: " + best_->describe());
+    return result;
+  }
+
+  /// Makes the first write to the run folder. Only rank 0 calls it.
+  void begin_records() {
+    if (loop_.folder == nullptr) return;
+    const std::int64_t step = loop_.optimizer.steps();
+    const nlohmann::json usual{{"batches", loop_.batches.description()},
+                               {"lr", loop_.schedule.peak},
+                               {"optimizer", loop_.optimizer.name()}};
+    records_ = &loop_.folder->begin(
+        {.model = loop_.model.graph().name(),
+         .settings = options_.settings.empty()
+                         ? usual.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace)
+                         : options_.settings,
+         .step = step,
+         .keep = options_.keep,
+         .log_every = options_.log_every});
+    if (best_->discards_saved_score()) loop_.folder->set_best_aside(step);
+    records_->note_launch(step, group_, loop_.model.device().description(), metric_,
+                          schema_.class_names);
+  }
+
+  TrainResult finish_complete_run() {
+    TrainResult result{.steps = loop_.optimizer.steps()};
+    if (result.steps < loop_.last_step) result.status = TrainResult::Status::kStoppedEarly;
+    if (loop_.saves) {
+      log::info(fmt::format(
+          "{} is already at step {}, and stays as it is; to go on, raise {}", state_.out.string(),
+          result.steps, best_->has_run_out(result.steps) ? "--early-stop" : "--epochs or --steps"));
+    }
+    loop_.optimizer.with_common_weights([&] {
+      // The last launch may have been killed between writing its checkpoint and its weights.
+      if (resumes()) save_weights(state_.out / run_files::kWeights, loop_.model, group_);
+      if (evaluator_) result.evaluation = report_of(evaluator_->evaluate(), loop_.split);
+    });
+    return result;
+  }
+
+  EvalReport report_of(const Score& score, const std::string& split) const {
+    const std::int64_t step = loop_.optimizer.steps();
+    return {step,  divide_up(step, loop_.batches.steps_per_epoch()),
+            score, split,
+            false, evaluator_->confusion()};
+  }
+
+  /// Scores the test split once all is saved. With early stopping, the run's result is its best
+  /// weights. Returns nothing if a signal cuts it short.
+  std::optional<EvalReport> score_test_split() {
+    const Path best = state_.out / run_files::kBestWeights;
+    TensorFile weights;
+    run_on_root(group_, [&] {
+      if (loop_.saves && options_.early_stop > 0 && std::filesystem::exists(best))
+        weights = open_safetensors(best);
+    });
+    const bool is_of_best = !broadcast_text(group_, weights.tensors.empty() ? "" : "yes").empty();
+    run_together(group_, [&] { evaluator_.emplace(test_, loop_.model, group_); });
+
+    if (is_of_best) import_weights(loop_.model, std::move(weights), best, group_);
+    std::optional<Score> score;
+    const auto evaluate = [&] {
+      score = evaluator_->evaluate_unless([&] { return loop_.saves && stop_requested(); });
+    };
+    is_of_best ? evaluate() : loop_.optimizer.with_common_weights(evaluate);
+    if (!score) {
+      log::info("stopped on a signal before the test score; run it again for that");
+      return std::nullopt;
+    }
+
+    require_finite(*score, "test", loop_.optimizer.steps());
+    EvalReport report = report_of(*score, "test");
+    report.is_of_best = is_of_best;
+    run_on_root(group_, [&] {
+      if (records_ == nullptr && loop_.saves &&
+          !ends_with_test_score(state_.out / run_files::kMetrics))
+        begin_records();
+      if (records_ != nullptr) records_->append(report);
+    });
+    return report;
+  }
+
+  State& state_;
+  Communicator& group_;
+  LoopParts loop_;
+  const TrainOptions& options_;
+  DatasetPointer validation_;
+  DatasetPointer test_;
+  const Schema& schema_;
+  Metric metric_ = Metric::kLoss;
+  std::optional<BestScore> best_;
+  std::optional<Evaluator> evaluator_;
+  /// This is null on every rank but 0, and until the first write.
+  RunRecords* records_ = nullptr;
+};
+
+Trainer::Trainer(Communicator& group, Path out)
+    : state_(new State{.group = group, .out = std::move(out)}) {
+  require_same(group, "the run folder", state_->out.empty() ? "none" : "one");
+  if (state_->out.empty()) return;
+  run_on_root(group, [&] {
+    state_->checkpoint = state_->folder.emplace(state_->out).checkpoint_metadata();
+  });
+  state_->checkpoint = broadcast_metadata(group, state_->checkpoint);
+}
+
+Trainer::~Trainer() = default;
+
+const Metadata& Trainer::checkpoint_metadata() const { return state_->checkpoint; }
+
+void Trainer::add(Callback& callback) { state_->callbacks.push_back(&callback); }
+
+TrainResult Trainer::fit(Model& model, DistributedOptimizer& optimizer, BatchSource& batches,
+                         const DataSplits& data, const TrainOptions& options) {
+  if (std::exchange(state_->is_fitted, true))
+    throw_on_every_rank(InputError("a Trainer can be fitted once; to go on, make a new one"));
+  return Fit(*state_, {model, optimizer, batches, state_->group}, data, options).run();
 }
 
 }  // namespace halay

@@ -5,18 +5,21 @@
 #include "halay/base/errors.h"
 #include "halay/comm/agreement.h"
 #include "launcher/cli/command.h"
-#include "launcher/settings/job_flags.h"
+#include "launcher/runtime/job_options.h"
+#include "launcher/runtime/print.h"
+#include "launcher/settings/settings.h"
 
 namespace halay::cli {
 namespace {
 
 /// Times halay's allreduce and MPI's in turn, on one buffer.
-class Race {
+class AllreduceBenchmark {
  public:
-  Race(const Session& session, std::span<float> values, Compression compression)
+  AllreduceBenchmark(const Session& session, std::span<float> values, Compression compression)
       : session_(session), world_(session.world()), values_(values), compression_(compression) {}
 
-  /// The median call of each, in microseconds. A call takes as long as its slowest rank.
+  /// Returns the median time of each allreduce, in microseconds. A call takes as long as its
+  /// slowest rank.
   std::array<double, 2> run(std::int64_t calls) {
     std::array<std::vector<double>, 2> times;
     for (std::int64_t call = -1; call < calls; ++call) {
@@ -35,8 +38,8 @@ class Race {
   }
 
  private:
-  /// Small whole numbers, which differ by call. The period divides no piece, so a misplaced one
-  /// shows.
+  /// The values are small whole numbers that differ between calls. Their period divides no
+  /// segment's size, so a misplaced segment gives a wrong sum.
   float pattern(std::size_t index) const {
     return static_cast<float>(static_cast<std::uint32_t>(index + calls_) % 13);
   }
@@ -78,7 +81,7 @@ class Race {
 void report(const Communicator& world, bool json, std::int64_t bytes, std::string_view buffers,
             const std::array<double, 2>& microseconds) {
   const auto [ours, theirs] = microseconds;
-  // What each rank's link must carry in a ring.
+  // The bus bandwidth counts what each rank's link must carry in a ring.
   const double gigabits =
       8e-3 * static_cast<double>(bytes) * 2 * (world.size() - 1) / world.size() / ours;
   const nlohmann::ordered_json record{{"bytes", bytes},
@@ -108,13 +111,15 @@ void run_bench_allreduce(const std::shared_ptr<Session>& session, const Flags& f
   for (std::int64_t elements = least / 4; 4 * elements <= most; elements *= 4) {
     const std::int64_t calls = flags.get<std::int64_t>("calls").value_or(
         std::clamp<std::int64_t>((32 << 20) / elements, 5, 1000));
-    const auto race = [&](std::span<float> values, std::string_view buffers) {
+    const auto benchmark = [&](std::span<float> values, std::string_view buffers) {
       report(world, json, 4 * elements, buffers,
-             Race(*session, values, compression_in(flags)).run(calls));
+             AllreduceBenchmark(*session, values,
+                                flags.enumerator("compression", Compression::kBfloat16))
+                 .run(calls));
     };
-    race(world.allocate(elements, DataType::kFloat32).view().as<float>(), "communicator");
+    benchmark(world.allocate(elements, DataType::kFloat32).view().as<float>(), "communicator");
     std::vector<float> ordinary(elements);
-    race(ordinary, "ordinary");
+    benchmark(ordinary, "ordinary");
   }
 }
 
@@ -130,7 +135,7 @@ Command bench_allreduce_command() {
                               "The first size; each next is four times as large. Default: 4.", 4e9),
                  integer_flag("max-bytes", 4, "The largest size. Default: 256 MiB.", 4e9),
                  integer_flag("calls", 1, "For each size. Default: 5 to 1000, by size.", 1e7),
-                 algorithm_flag(), compression_flag(), timeout_flag(),
+                 flag_of("algorithm"), flag_of("compression"), flag_of("timeout"),
                  switch_flag("json", "Print one JSON object for each size and kind of buffer.")}}},
           .examples = R"(
     mpirun -np 2 halay bench allreduce --json

@@ -7,14 +7,19 @@
 
 #include "core/base/median.h"
 #include "core/base/text.h"
+#include "core/data/sample_values.h"
 #include "core/device/gpu.h"
-#include "core/train/stepper.h"
+#include "halay/base/random.h"
+#include "halay/context.h"
 #include "halay/halay.h"
 #include "halay/models/model_file.h"
 #include "launcher/cli/command.h"
-#include "launcher/settings/job_flags.h"
-#include "launcher/settings/model_flags.h"
+#include "launcher/runtime/job_options.h"
+#include "launcher/runtime/print.h"
+#include "launcher/runtime/timeline_callback.h"
+#include "launcher/settings/model_choice.h"
 #include "launcher/settings/run_settings.h"
+#include "launcher/settings/settings.h"
 
 namespace halay::cli {
 namespace {
@@ -22,25 +27,63 @@ namespace {
 constexpr std::int64_t kWarmupSteps = 3;
 constexpr std::int64_t kDefaultSteps = 30;
 
-class RandomSamples final : public Dataset {
+class RandomSamples final : public TensorDataset {
  public:
-  RandomSamples(const models::Definition& model, std::int64_t size) : model_(model), size_(size) {}
+  RandomSamples(const Graph& graph, std::int64_t classes, std::int64_t size)
+      : input_(graph.inputs()[0]),
+        classes_(classes),
+        size_(size),
+        are_words_(graph.loss_spec().traits.has_perplexity) {}
 
   std::int64_t size() const override { return size_; }
-  Shape sample_shape() const override { return model_.workload.sample; }
-  std::int64_t classes() const override { return model_.workload.classes; }
+  std::vector<TensorSpec> tensors() const override { return {input_, label_spec(classes_)}; }
 
-  double read(std::int64_t index, std::span<float> sample) const override {
+  void read_tensors(std::int64_t index, std::span<const BufferView> sample) const override {
     const Random random = Random(0, RandomPurpose::kSyntheticData).fork(index);
-    const bool words = model_.input == InputKind::kWords;
-    for (std::size_t i = 0; i < sample.size(); ++i)
-      sample[i] = words ? static_cast<float>(random.below(i, classes())) : random.uniform(i);
-    return static_cast<double>(random.below(sample.size(), std::max<std::int64_t>(classes(), 2)));
+    for (std::int64_t i = 0; i < sample[0].elements; ++i) {
+      const float value =
+          are_words_ ? static_cast<float>(random.below(i, classes_)) : random.uniform(i);
+      if (input_.type == DataType::kInt32) {
+        sample[0].as<std::int32_t>()[i] = static_cast<std::int32_t>(value);
+      } else {
+        sample[0].as<float>()[i] = value;
+      }
+    }
+    const std::int64_t label =
+        random.below(sample[0].elements, std::max<std::int64_t>(classes_, 2));
+    store_label(index, static_cast<double>(label), classes_, sample[1]);
   }
 
  private:
-  const models::Definition& model_;
+  TensorSpec input_;
+  std::int64_t classes_;
   std::int64_t size_;
+  bool are_words_;
+};
+
+/// Gives every step the same batch, which stays on the device, so that no step waits for data.
+class RepeatedBatch final : public BatchSource {
+ public:
+  RepeatedBatch(Batch batch, std::int64_t steps) : batch_(std::move(batch)), steps_(steps) {}
+
+  std::int64_t steps_per_epoch() const override { return steps_; }
+  void seek(Range steps) override { batch_.step = steps.begin - 1; }
+  const Batch* next() override { return ++batch_.step <= steps_ ? &batch_ : nullptr; }
+  std::string description() const override {
+    return counted(batch_.global_samples, "random sample");
+  }
+
+ private:
+  Batch batch_;
+  std::int64_t steps_;
+};
+
+struct StepTimes final : Callback {
+  std::vector<double> seconds;
+
+  void on_step(const StepReport& report, TrainerRequests& /*requests*/) override {
+    if (report.step > kWarmupSteps) seconds.push_back(report.seconds);
+  }
 };
 
 Shape parse_shape(const std::string& text) {
@@ -84,31 +127,31 @@ struct Timing {
   std::int64_t gpu_bytes = 0;
 };
 
-/// Of `steps` steps on one batch that stays on the device.
 Timing time_steps(const Context& job, const models::Definition& definition,
                   const RunSettings& settings, const Flags& flags, std::int64_t steps) {
-  Model model(definition.build(definition.workload.sample, definition.workload.classes),
-              job.device(), settings.model_options(job.size()));
-  DistributedOptions options = settings.distributed_options();
-  options.compression = compression_in(flags);
-  DistributedOptimizer optimizer(settings.optimizer(), model, job.world(), options);
-  broadcast_parameters(model, job.world());
+  const models::Workload& workload = definition.workload;
+  Model model(definition.build(workload.sample, workload.classes), job.device(),
+              settings.model_options(job.size()));
+  DistributedOptimizer optimizer(settings.optimizer(), model, job.world(),
+                                 settings.distributed_options());
   const SamplerOptions sampling = settings.sampler_options();
-  Loader loader(std::make_shared<RandomSamples>(definition, sampling.global_batch), sampling,
-                job.world(), job.device());
+  Loader loader(
+      std::make_shared<RandomSamples>(model.graph(), workload.classes, sampling.global_batch),
+      sampling, job.world(), job.device());
 
-  std::vector<double> seconds;
-  Stepper stepper(model, optimizer, [&](std::int64_t step, const Score& /*score*/, Seconds time) {
-    if (step > kWarmupSteps) seconds.push_back(time.count());
-  });
-  const std::unique_ptr<Timeline> timeline = open_timeline(flags, job.world());
-  const RateSchedule schedule = settings.schedule(kWarmupSteps + steps);
-  for (Batch batch = *loader.epoch(1); std::ssize(seconds) < steps; ++batch.step) {
-    optimizer.set_learning_rate(schedule.at(batch.step));
-    stepper.step(batch);
-  }
-  job.device().drain(Queue::kCompute);
-  if (timeline) timeline->flush();
+  // A GPU reports its last steps all at once, so those are not timed.
+  TrainOptions options = settings.train_options(kWarmupSteps + steps + optimizer.lag());
+  options.quiet = true;
+  RepeatedBatch batches(*loader.epoch(1), options.steps);
+  StepTimes times;
+  TimelineCallback timeline(flags, job.world());
+  Trainer trainer(job.world());
+  trainer.add(times);
+  trainer.add(timeline);
+  trainer.fit(model, optimizer, batches, {}, options);
+
+  std::vector<double>& seconds = times.seconds;
+  seconds.resize(steps);
   const auto* gpu = dynamic_cast<const Gpu*>(&job.device());
   return {median(seconds), std::reduce(seconds.begin(), seconds.end()) / static_cast<double>(steps),
           gpu != nullptr ? gpu->used_bytes() : 0};
@@ -147,26 +190,25 @@ void run_bench_train(const std::shared_ptr<Session>& session, const Flags& flags
 }  // namespace
 
 Command bench_train_command() {
-  return {
-      .name = "bench train",
-      .summary = "Time whole training steps on random data.",
-      .usage = "--model MODEL [FLAGS]",
-      .groups = {{"Benchmark",
-                  {model_flag("The model"), set_flag(),
-                   integer_flag("steps", 1, "Steps to time, after 3 that warm up. Default: 30."),
-                   integer_flag("batch", 1, "Samples for each rank. Default: the model's.", 1e6),
-                   integer_flag("accumulate", 1, "Take a rank's batch in N passes."),
-                   text_flag("sample", "SHAPE",
-                             "One input, such as 32x32x3. Default: the model's."),
-                   integer_flag("classes", 2, "Default: the model's, or 10.", 1 << 20),
-                   sync_batch_norm_flag(), no_sync_batch_norm_flag(), compression_flag(),
-                   timeline_flag(), switch_flag("json", "Print the result as JSON.")}},
-                 job_flags()},
-      .examples = R"(
+  return {.name = "bench train",
+          .summary = "Time whole training steps on random data.",
+          .usage = "--model MODEL [FLAGS]",
+          .groups =
+              {{"Benchmark",
+                {text_flag("model", "MODEL", "The model: " + model_choices() + "."), flag_of("set"),
+                 integer_flag("steps", 1, "Steps to time, after 3 that warm up. Default: 30."),
+                 integer_flag("batch", 1, "Samples for each rank. Default: the model's.", 1e6),
+                 integer_flag("accumulate", 1, "Take a rank's batch in N passes."),
+                 text_flag("sample", "SHAPE", "One input, such as 32x32x3. Default: the model's."),
+                 integer_flag("classes", 2, "Default: the model's, or 10.", 1 << 20),
+                 flag_of("sync-batch-norm"), flag_of("no-sync-batch-norm"), flag_of("compression"),
+                 flag_of("timeline"), switch_flag("json", "Print the result as JSON.")}},
+               flag_group(kJobGroup)},
+          .examples = R"(
   Samples a second over all ranks, from the median step:
     mpirun -np 2 halay bench train --model mnist-cnn --json
 )",
-      .run = run_bench_train};
+          .run = run_bench_train};
 }
 
 }  // namespace halay::cli

@@ -8,21 +8,20 @@
 namespace halay::cli {
 
 struct Command {
-  /// One word or two: "bench train".
+  /// This is one word or two, such as "bench train".
   std::string name;
   std::string summary;
   /// What follows the name in the usage line.
   std::string usage;
   std::vector<FlagGroup> groups;
   std::string examples;
-  /// Flags that set one thing in different ways. If the command line has one of a set, the config
-  /// file's are all dropped.
-  std::vector<std::vector<std::string>> rivals;
+  /// If the command line has one flag of such a set, the config file's flags of it are dropped.
+  Alternatives alternatives;
   /// Whether words that are no flags are allowed, as `Flags::operands`.
   bool takes_operands = false;
-  /// For a command that needs no job: runs in place of `run`, in one process and without MPI.
+  /// A command that needs no job has this in place of `run`. It runs in one process, without MPI.
   void (*run_alone)(const Flags& flags) = nullptr;
-  /// Runs on every rank.
+  /// This runs on every rank.
   void (*run)(const std::shared_ptr<Session>& session, const Flags& flags) = nullptr;
 };
 
@@ -36,7 +35,8 @@ Command bench_allreduce_command();
 Command bench_train_command();
 Command doctor_command();
 
-/// Only for its help: `supervise_from` runs it, outside any job, and returns the exit status.
+/// This command only gives the flags and the help of `run`. `supervise_from` runs it, outside any
+/// job, and returns the exit status.
 Command run_command();
 int supervise_from(const std::vector<std::string>& arguments);
 

@@ -8,6 +8,7 @@
 
 #include "core/base/text.h"
 #include "halay/base/errors.h"
+#include "launcher/settings/settings.h"
 
 namespace halay::cli {
 namespace {
@@ -23,6 +24,7 @@ std::string overview(const std::vector<Command>& commands) {
   }
   return text + R"(
 `halay COMMAND --help` lists a command's flags, and `halay --version` gives the version.
+`halay help settings` tells what a resume, a recipe and a search may do with each flag of train.
 
 Example:
   mpirun -np 2 halay train --model mnist-cnn --data /usr/share/datasets/fashion-mnist \
@@ -133,6 +135,7 @@ Invocation parse_command_line(const std::vector<Command>& commands,
                               std::vector<std::string> arguments) {
   if (arguments.empty()) throw InputError("no command given; see `halay --help`");
   if (arguments[0] == "--version") return {.text = "halay " HALAY_VERSION "\n"};
+  if (arguments == std::vector<std::string>{"help", "settings"}) return {.text = settings_tables()};
   if (arguments[0] == "help") {
     arguments.erase(arguments.begin());
     arguments.emplace_back("--help");

@@ -11,7 +11,7 @@ struct Invocation {
   std::string text;
 };
 
-/// `arguments` come without the program's name. Also reads the file that --config names.
+/// `arguments` come without the program's name.
 /// Throws InputError.
 Invocation parse_command_line(const std::vector<Command>& commands,
                               std::vector<std::string> arguments);

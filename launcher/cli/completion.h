@@ -4,8 +4,8 @@
 
 namespace halay::cli {
 
-/// For a shell: what the last of `words` may become. They follow the program's name, and the last
-/// may be empty. Where nothing is offered, the shell offers files.
+/// Returns the shell's completions for the last of `words`, which may be empty. The words follow
+/// the program's name. Where nothing is offered, the shell offers files.
 std::vector<std::string> completions(const std::vector<Command>& commands,
                                      std::vector<std::string> words);
 

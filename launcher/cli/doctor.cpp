@@ -10,8 +10,11 @@
 #include "core/base/text.h"
 #include "core/device/gpu.h"
 #include "halay/comm/agreement.h"
+#include "halay/context.h"
 #include "launcher/cli/command.h"
-#include "launcher/settings/job_flags.h"
+#include "launcher/runtime/job_options.h"
+#include "launcher/runtime/print.h"
+#include "launcher/settings/settings.h"
 #include "launcher/supervisor/launch.h"
 
 namespace halay::cli {
@@ -56,7 +59,7 @@ class Doctor {
     if (!as_json_) print_result(world_, printable(line));
   }
 
-  /// Keeps each different text that a rank has.
+  /// Keeps each distinct text that the ranks report.
   void advise(const std::string& own) {
     for (const std::string& text : allgather_text(world_, own)) {
       if (!text.empty() && std::find(advice_.begin(), advice_.end(), text) == advice_.end())
@@ -163,7 +166,8 @@ Command doctor_command() {
   return {.name = "doctor",
           .summary = "Check the libraries, the ranks, their cores and GPUs, and a collective.",
           .usage = "[FLAGS]",
-          .groups = {{"Output", {switch_flag("json", "Print the findings as JSON.")}}, job_flags()},
+          .groups = {{"Output", {switch_flag("json", "Print the findings as JSON.")}},
+                     flag_group(kJobGroup)},
           .examples = R"(
   Under the launcher and the flags that you train with:
     mpirun -np 4 halay doctor --device cuda

@@ -2,10 +2,12 @@
 
 #include "core/base/log.h"
 #include "core/train/metrics.h"
+#include "halay/comm/agreement.h"
+#include "halay/train/evaluator.h"
 #include "launcher/cli/command.h"
+#include "launcher/runtime/print.h"
 #include "launcher/runtime/trained_model.h"
-#include "launcher/settings/job_flags.h"
-#include "launcher/settings/model_flags.h"
+#include "launcher/settings/settings.h"
 
 namespace halay::cli {
 namespace {
@@ -38,7 +40,7 @@ Command eval_command() {
       .usage = "--weights FILE --data PATH [FLAGS]",
       .groups = trained_model_flags(
           "Evaluation", {switch_flag("json", "Print loss, accuracy, correct and samples as JSON."),
-                         model_parallel_flag()}),
+                         flag_of("model-parallel")}),
       .examples = R"(
   A run's latest weights:
     halay eval --weights runs/first/model.safetensors --data DIR

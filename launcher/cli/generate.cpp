@@ -3,9 +3,11 @@
 
 #include "core/base/log.h"
 #include "core/base/text.h"
+#include "halay/comm/agreement.h"
+#include "halay/infer/generator.h"
 #include "launcher/cli/command.h"
+#include "launcher/runtime/print.h"
 #include "launcher/runtime/trained_model.h"
-#include "launcher/settings/job_flags.h"
 
 namespace halay::cli {
 namespace {

@@ -15,8 +15,8 @@
 #include "launcher/cli/command_line.h"
 #include "launcher/cli/completion.h"
 #include "launcher/exit_status.h"
+#include "launcher/runtime/job_options.h"
 #include "launcher/settings/config_file.h"
-#include "launcher/settings/job_flags.h"
 
 namespace halay::cli {
 namespace {
@@ -84,7 +84,8 @@ class Request {
  private:
   void add_config(const std::string& text) {
     const Command& command = *invocation_.command;
-    invocation_.flags.add_defaults(parse_config(text, config_, command.groups), command.rivals);
+    invocation_.flags.add_defaults(parse_config(text, config_, command.groups),
+                                   command.alternatives);
   }
 
   Invocation invocation_;
@@ -98,8 +99,7 @@ int run_and_close(const std::shared_ptr<Session>& session, Request& request) {
   int status = kExitDone;
   try {
     request.run(session);
-  } catch (const Stopped& stop) {
-    log::info(stop.what());
+  } catch (const Stopped&) {
     supervision::report(supervision::kStopping);
     status = kExitStopped;
   } catch (const Error& error) {
@@ -125,7 +125,7 @@ int run(const std::vector<std::string>& arguments) {
   try {
     const std::string first = arguments.empty() ? "" : arguments[0];
     restart_without_openmp_binding();
-    // These two are no ranks, also inside a SLURM allocation.
+    // These two commands never join a job, even inside a SLURM allocation.
     if (first == "run") return supervise_from(arguments);
     if (first == "--complete") return print_completions(arguments);
     if (first == "train" || first == "search") exit_on_stop_signals();
@@ -138,9 +138,9 @@ int run(const std::vector<std::string>& arguments) {
     session = std::make_shared<Session>(request.timeout());
     return run_and_close(session, request);
   } catch (const std::exception& error) {
-    // Only this rank knows. Leaving without closing makes the launcher end the others.
+    // Only this rank knows of the error. Leaving without closing makes the launcher end the others.
     std::string origin;
-    // A timeout names the guilty rank, which is not this one.
+    // A timeout's message already names the rank at fault, which is not this one.
     if (session && session->world().size() > 1 &&
         !std::string_view(error.what()).starts_with("no answer ")) {
       const Communicator& world = session->world();

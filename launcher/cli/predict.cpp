@@ -1,10 +1,12 @@
 #include "core/base/files.h"
 #include "core/base/log.h"
 #include "core/base/text.h"
+#include "halay/comm/agreement.h"
+#include "halay/infer/predictor.h"
 #include "launcher/cli/command.h"
 #include "launcher/runtime/output_paths.h"
 #include "launcher/runtime/trained_model.h"
-#include "launcher/settings/model_flags.h"
+#include "launcher/settings/settings.h"
 
 namespace halay::cli {
 namespace {
@@ -26,12 +28,12 @@ void run_predict(const std::shared_ptr<Session>& session, const Flags& flags) {
   TrainedModel trained(session, flags);
   DataSplits data = trained.open(false);
   Model& model = trained.load(data.schema);
-  if (model.graph().objective() != Objective::kNumber)
-    data.schema.classes = model.graph().output_count();
+  const LossTraits traits = model.graph().loss_spec().traits;
+  if (traits.has_accuracy) data.schema.classes = model.graph().output_count();
 
   PredictionOptions options{.logits = flags.on("logits")};
-  // A column for each word would be thousands.
-  if (model.graph().objective() == Objective::kNextWord && !options.logits) options.top = 5;
+  // A column for each word would make thousands of columns.
+  if (traits.has_perplexity && !options.logits) options.top = 5;
   flags.read("top", options.top);
   write_predictions(out, data.test, data.schema, model, trained.job().world(), options);
   log::info(fmt::format("wrote {} to {}", counted(data.test->size(), "prediction"), out.string()));
@@ -50,7 +52,7 @@ Command predict_command() {
           {text_flag("out", "FILE", "The CSV file, which rank 0 writes, or - for standard output."),
            integer_flag("top", 1, "Give only the N likeliest classes. Default: all, or 5 words."),
            switch_flag("logits", "Give each class's logit instead of its probability."),
-           model_parallel_flag()}),
+           flag_of("model-parallel")}),
       .examples = R"(
   A folder of photos, on four ranks:
     mpirun -np 4 halay predict --weights runs/pets/model.safetensors --data photos --out pets.csv

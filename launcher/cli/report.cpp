@@ -4,12 +4,12 @@
 #include "halay/base/errors.h"
 #include "launcher/cli/command.h"
 #include "launcher/report/page.h"
-#include "launcher/settings/job_flags.h"
+#include "launcher/runtime/print.h"
 
 namespace halay::cli {
 namespace {
 
-/// Each of `names` once, without a slash at its end.
+/// Returns each of `names` once, without a slash at its end.
 std::vector<Path> folders_of(const std::vector<std::string>& names) {
   if (names.empty()) throw InputError("report needs a folder: halay report DIR...");
   std::vector<Path> folders;

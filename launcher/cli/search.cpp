@@ -2,7 +2,7 @@
 
 #include "launcher/cli/command.h"
 #include "launcher/search/search_flags.h"
-#include "launcher/settings/train_flags.h"
+#include "launcher/settings/settings.h"
 
 namespace halay::cli {
 namespace {
@@ -33,7 +33,7 @@ Command search_command() {
     halay search --space space.toml --method halving --refit \
         --model mnist-cnn --data DIR --out runs/quick
 )",
-      .rivals = rival_train_flags(),
+      .alternatives = alternative_settings(),
       .run = search_and_refit};
 }
 

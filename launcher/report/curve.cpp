@@ -40,7 +40,7 @@ std::vector<Curve::Point> Curve::points() const {
 double Curve::median() const {
   std::vector<double> means;
   for (const auto& [key, point] : points_) means.push_back(point.mean);
-  return median(std::move(means));
+  return halay::median(std::move(means));
 }
 
 }  // namespace halay::report

@@ -10,13 +10,14 @@
 namespace halay {
 namespace {
 
-/// Whether the user can expect a GPU: there is a driver, and the GPUs were not hidden on purpose.
+/// Returns whether the user can expect a GPU: there is a driver, and the GPUs were not hidden on
+/// purpose.
 bool gpu_expected() {
   const char* visible = std::getenv("CUDA_VISIBLE_DEVICES");
   if (visible != nullptr) return *visible != '\0' && *visible != '-';
   std::error_code ignored;
   return std::filesystem::exists("/dev/nvidiactl", ignored) ||
-         std::filesystem::exists("/dev/dxg", ignored);  // The second is WSL's.
+         std::filesystem::exists("/dev/dxg", ignored);  // WSL has this device instead.
 }
 
 }  // namespace
@@ -26,7 +27,7 @@ DeviceChoice choose_device(const Session& session, const JobOptions& options) {
   DeviceChoice choice{.placement = placement};
   run_together(session.world(), [&] {
     try {
-      // Only to load NVIDIA's libraries would cost a CPU rank 150 MiB.
+      // Loading NVIDIA's libraries only to look for a GPU would cost a CPU rank 150 MiB.
       if (options.device == DeviceKind::kCuda ||
           (options.device == DeviceKind::kAuto && gpu_expected())) {
         choice.device = open_gpu(session.local_rank(), options.gpu);

@@ -4,13 +4,17 @@
 
 #include "core/base/files.h"
 #include "core/base/text.h"
+#include "core/checkpoint/run_files.h"
+#include "core/io/folder_lock.h"
+#include "core/io/folder_owner.h"
+#include "launcher/settings/settings.h"
 
 namespace halay {
 namespace {
 
 namespace fs = std::filesystem;
 
-/// Empty unless `path` lies within `folder`.
+/// Returns `path` relative to `folder`, or an empty path if it lies outside.
 Path place_within(const Path& path, const Path& folder) {
   std::error_code ignored;
   const Path place = fs::weakly_canonical(fs::absolute(path), ignored)
@@ -27,10 +31,8 @@ bool is_earlier_output(const Path& path) {
 
 bool belongs_to_run(const Path& path, const Path& run) {
   const Path place = place_within(path, run);
-  const std::vector<std::string> own = split_list(
-      ".,.job,.lock,.unsaved,best.safetensors,checkpoints,confusion.json,history.jsonl,metrics."
-      "jsonl,"
-      "model.safetensors,run.json,tensorboard");
+  std::vector<std::string> own{".", kFolderOwnerFile, FolderLock::kName};
+  own.insert(own.end(), run_files::kAll.begin(), run_files::kAll.end());
   return !place.empty() && std::find(own.begin(), own.end(), place.begin()->string()) != own.end();
 }
 
@@ -40,8 +42,11 @@ void refuse_harmful_output(const Flags& flags, const std::string& name) {
   if (!flags.has(name)) return;
   const Path path = flags.required_text(name);
   std::error_code ignored;
-  for (const std::string input :
-       {"data", "validation-data", "test-data", "weights", "init", "model", "config"}) {
+  std::vector<std::string> inputs{"weights"};
+  for (const Setting& setting : all_settings()) {
+    if (setting.is_input_path) inputs.push_back(setting.flag.name);
+  }
+  for (const std::string& input : inputs) {
     if (!flags.has(input) || !fs::is_regular_file(path, ignored)) continue;
     if (fs::equivalent(path, flags.required_text(input), ignored))
       reject_file(path, fmt::format("is also --{}, and would be overwritten", input));
@@ -54,7 +59,7 @@ void refuse_harmful_output(const Flags& flags, const std::string& name) {
     reject_file(path, fmt::format("belongs to the run in --out; choose another --{}", name));
   const Path parent = fs::weakly_canonical(fs::absolute(path), ignored).parent_path();
   for (const Path& folder : {parent, parent.parent_path()}) {
-    if (fs::exists(folder / "run.json", ignored) && belongs_to_run(path, folder))
+    if (fs::exists(folder / run_files::kSettings, ignored) && belongs_to_run(path, folder))
       reject_file(path, fmt::format("belongs to a run; choose another --{}", name));
   }
 }

@@ -4,27 +4,29 @@
 
 #include "core/base/log.h"
 #include "core/base/text.h"
+#include "core/graph/model_impl.h"
 #include "halay/infer/generator.h"
-#include "launcher/settings/job_flags.h"
+#include "launcher/runtime/print.h"
 
 namespace halay {
 
-void print_text_samples(const Communicator& world, Model& model, const Dataset& prompts,
-                        const Schema& schema, std::int64_t step, bool json) {
+void TextSamples::print(std::int64_t step) const {
   // The parts of a split model must all take part.
-  if (world.rank() >= model.layout().parts()) return;
+  if (world_.rank() >= layout_of(model_).parts()) return;
+  const Schema& schema = data_.schema;
+  const DatasetPointer& evaluated = data_.validation ? data_.validation : data_.test;
   std::vector<float> window(schema.sample[0]);
-  prompts.read(0, window);
+  (evaluated ? evaluated : data_.train)->read(0, window);
   log::set_status_line("");
   for (const double temperature : {0.5, 1.0, 1.5}) {
     const GenerationOptions options{
         .words = 30, .temperature = temperature, .seed = static_cast<std::uint64_t>(step)};
-    const std::string text = words_of(generate(model, window, options).ids, schema);
+    const std::string text = words_of(generate(model_, window, options).ids, schema);
     const nlohmann::ordered_json record{
         {"event", "sample"}, {"step", step}, {"temperature", temperature}, {"text", text}};
-    print_result(world, json ? record.dump()
-                             : fmt::format("step {}, temperature {:.1f}: {}", step, temperature,
-                                           printable(text)));
+    print_result(world_, json_ ? record.dump()
+                               : fmt::format("step {}, temperature {:.1f}: {}", step, temperature,
+                                             printable(text)));
   }
 }
 

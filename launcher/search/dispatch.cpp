@@ -4,6 +4,7 @@
 #include <future>
 #include <thread>
 
+#include "core/base/log.h"
 #include "core/base/stopped.h"
 #include "halay/comm/agreement.h"
 #include "halay/train/stop_signals.h"
@@ -50,13 +51,13 @@ class Dispatcher {
       std::array<bool, 2> any{!report.empty(), stop_requested()};
       world_.allreduce(view_of(any), ReduceOp::kMax);
       if (any[0]) return report;
-      if (any[1])
-        throw Stopped(
-            "stopped on a signal; the finished trials are saved, so run it again to go on");
+      if (!any[1]) continue;
+      log::info("stopped on a signal; the finished trials are saved, so run it again to go on");
+      throw Stopped();
     }
   }
 
-  /// Returns false at the end.
+  /// Hands in results and deals new tasks. Returns false once the search is over.
   bool exchange(std::string report) {
     std::vector<std::string> messages = gather_text(world_, std::move(report));
     run_on_root(world_, [&] {
@@ -65,7 +66,7 @@ class Dispatcher {
     });
     std::string order = scatter_text(world_, messages);
     if (order.empty()) return true;
-    // Its group's rank 0 may have finished a moment before this one.
+    // The group's rank 0 may have finished the last task a moment before this rank.
     if (running_.valid()) running_.get();
     if (order == kEnd) return false;
     auto [head, state] = unpack(std::move(order));
@@ -87,7 +88,7 @@ class Dispatcher {
     }
   }
 
-  /// By rank.
+  /// Returns the message for each rank.
   std::vector<std::string> give_orders() {
     std::vector<std::string> orders(world_.size());
     for (std::size_t group = 0; group < tasks_.size(); ++group) {
@@ -104,9 +105,9 @@ class Dispatcher {
 
   const DispatchParts& parts_;
   Communicator& world_;
-  /// On rank 0: what each group is running.
+  /// Rank 0 keeps the task that each group is running.
   std::vector<std::optional<FoldTask>> tasks_;
-  /// Its destructor waits.
+  /// This future's destructor waits for the task.
   std::future<std::optional<TrialRunner::Outcome>> running_;
 };
 

@@ -7,7 +7,7 @@
 
 namespace halay::search {
 
-/// One piece of work: a trial on one fold, up to the share 1 / `divisor` of its steps.
+/// One piece of work, which trains a trial on one fold for 1 / `divisor` of its steps.
 struct FoldTask {
   std::int64_t trial = 0;
   std::int64_t fold = 0;
@@ -16,12 +16,12 @@ struct FoldTask {
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(FoldTask, trial, fold, divisor)
 
 struct TaskResult {
-  /// Why it failed, if it did.
+  /// If the task has failed, this says why.
   std::string error;
-  /// On the fold's validation part.
+  /// These are the scores on the fold's validation part.
   double loss = 0;
   double accuracy = 0;
-  /// That it has trained on since the trial's start.
+  /// The samples trained on since the trial's start.
   std::int64_t samples = 0;
   double seconds = 0;
 };

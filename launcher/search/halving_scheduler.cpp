@@ -38,7 +38,7 @@ HalvingScheduler::HalvingScheduler(const Rules& rules, std::vector<double> costs
 void HalvingScheduler::begin_rung() {
   for (std::int64_t trial = 0; trial < std::ssize(admitted_); ++trial) {
     if (admitted_[trial] != divisor_) continue;
-    const TrialStatus so_far = standing_of(trial);
+    const TrialStatus so_far = status_of(trial);
     if (so_far.status == Status::kFailed || is_beyond(so_far, divisor_)) continue;
     for (std::int64_t fold = 0; fold < rules_.folds; ++fold) {
       const TaskResult* result = journal_.find({trial, fold, divisor_});
@@ -53,12 +53,12 @@ void HalvingScheduler::begin_rung() {
 
 void HalvingScheduler::promote() {
   const std::int64_t next_divisor = divisor_ / rules_.factor;
-  // By this rung's scores alone, so that a resume makes the same choice.
+  // Only this rung's scores count, so that a resume makes the same choice.
   std::vector<TrialStatus> rivals;
   for (std::int64_t trial = 0; trial < std::ssize(admitted_); ++trial) {
     if (admitted_[trial] != divisor_) continue;
-    TrialStatus status = standing_at(trial, divisor_);
-    if (is_beyond(standing_of(trial), divisor_)) admitted_[trial] = next_divisor;
+    TrialStatus status = status_at(trial, divisor_);
+    if (is_beyond(status_of(trial), divisor_)) admitted_[trial] = next_divisor;
     if (!status.scores.empty() || admitted_[trial] == divisor_) rivals.push_back(std::move(status));
   }
   sort(rivals);
@@ -92,7 +92,7 @@ void HalvingScheduler::finish(const FoldTask& task, const TaskResult& result,
     });
 }
 
-TrialStatus HalvingScheduler::standing_at(std::int64_t trial, std::int64_t divisor) const {
+TrialStatus HalvingScheduler::status_at(std::int64_t trial, std::int64_t divisor) const {
   TrialStatus status{.trial = trial, .divisor = divisor};
   std::vector<double> scores;
   for (std::int64_t fold = 0; fold < rules_.folds; ++fold) {
@@ -113,10 +113,10 @@ TrialStatus HalvingScheduler::standing_at(std::int64_t trial, std::int64_t divis
   return status;
 }
 
-TrialStatus HalvingScheduler::standing_of(std::int64_t trial) const {
+TrialStatus HalvingScheduler::status_of(std::int64_t trial) const {
   TrialStatus status{.trial = trial, .divisor = first_divisor_};
   for (const std::int64_t divisor : journal_.divisors_of(trial)) {
-    TrialStatus longer = standing_at(trial, divisor);
+    TrialStatus longer = status_at(trial, divisor);
     status.seconds += longer.seconds;
     longer.seconds = status.seconds;
     if (longer.status == Status::kFailed) {
@@ -146,7 +146,7 @@ void HalvingScheduler::sort(std::vector<TrialStatus>& statuses) const {
 std::vector<TrialStatus> HalvingScheduler::statuses() const {
   std::vector<TrialStatus> all;
   for (std::int64_t trial = 0; trial < trials_; ++trial) {
-    TrialStatus status = standing_of(trial);
+    TrialStatus status = status_of(trial);
     const bool has_run = !status.scores.empty() || status.status == Status::kFailed;
     if (has_run || trial < std::ssize(admitted_)) all.push_back(std::move(status));
   }

@@ -15,12 +15,12 @@ struct TrialStatus {
 
   std::int64_t trial = 0;
   Status status = Status::kWaiting;
-  /// The scores are those after the share 1 / `divisor` of its steps.
+  /// The scores are those after 1 / `divisor` of the trial's steps.
   std::int64_t divisor = 1;
-  /// By fold; empty until all have one.
+  /// There is one score for each fold, or none until all folds have one.
   std::vector<double> scores;
   double mean = 0;
-  /// For ties.
+  /// The mean loss breaks ties.
   double mean_loss = 0;
   /// The scores' sample standard deviation.
   double spread = 0;
@@ -29,38 +29,39 @@ struct TrialStatus {
   std::string error;
 };
 
-/// Says which tasks are to run. With one rung that is all of them. With more it is successive
-/// halving: a rung begins only when the one before is complete, so no choice depends on timing. A
+/// Decides which tasks run. With one rung, all of them do. With more rungs this is successive
+/// halving. A rung begins only when the one before is complete, so no choice depends on timing. A
 /// trial keeps the rung that any earlier launch gave it.
 class HalvingScheduler {
  public:
   struct Rules {
     std::int64_t folds = 1;
     std::int64_t rungs = 1;
-    /// Each rung has one in so many of the trials before, and is so many times as long.
+    /// Each rung keeps 1 / `factor` of the trials, and trains them `factor` times as long.
     std::int64_t factor = 3;
     Metric metric = Metric::kAccuracy;
-    /// By the loss. A search of format 1 leaves a tie to the earlier trial.
+    /// Whether a tie goes to the lower loss. A search of format 1 leaves a tie to the earlier
+    /// trial.
     bool breaks_ties = true;
   };
 
-  /// `costs` are those of the trials to run; the dearest go first, so that groups finish together.
-  /// The others, up to `trials`, are of earlier launches and keep their places. The journal
-  /// outlives it.
+  /// `costs` are those of the trials to run; the most costly go first, so that groups finish
+  /// together. The others, up to `trials`, are of earlier launches and keep their places. The
+  /// journal outlives it.
   HalvingScheduler(const Rules& rules, std::vector<double> costs, std::int64_t trials,
                    Journal& journal);
 
-  /// Nothing while there is none, or the next rung must wait.
+  /// Returns nothing if no task is left, or if the next rung must wait for running tasks.
   std::optional<FoldTask> next();
-  /// The checkpoint that `task` goes on from, or empty.
+  /// Returns the checkpoint that `task` goes on from, or empty.
   std::string state_for(const FoldTask& task) const { return journal_.state_after(before(task)); }
   void finish(const FoldTask& task, const TaskResult& result, const std::string& state);
-  /// Valid after `next` has given nothing.
+  /// Call this only after `next` has returned nothing.
   bool is_over() const { return running_ == 0 && queue_.empty(); }
-  /// Of this rung.
+  /// Returns the count of unfinished tasks in this rung.
   std::int64_t tasks_left() const { return running_ + std::ssize(queue_); }
 
-  /// Best first.
+  /// Returns all trials' statuses, best first.
   std::vector<TrialStatus> statuses() const;
 
  private:
@@ -69,10 +70,10 @@ class HalvingScheduler {
   }
   void begin_rung();
   void promote();
-  /// After the tasks of one length. It has no scores unless all folds have one.
-  TrialStatus standing_at(std::int64_t trial, std::int64_t divisor) const;
-  /// After the longest.
-  TrialStatus standing_of(std::int64_t trial) const;
+  /// Returns the status after the tasks of one length. It has no scores unless all folds have one.
+  TrialStatus status_at(std::int64_t trial, std::int64_t divisor) const;
+  /// Returns the status after the trial's longest tasks.
+  TrialStatus status_of(std::int64_t trial) const;
   void sort(std::vector<TrialStatus>& statuses) const;
 
   Rules rules_;
@@ -81,7 +82,7 @@ class HalvingScheduler {
   Journal& journal_;
   std::int64_t first_divisor_ = 1;
   std::int64_t divisor_ = 1;
-  /// By trial: the divisor of the last rung that it was admitted to.
+  /// Each trial's entry is the divisor of the last rung that it was admitted to.
   std::vector<std::int64_t> admitted_;
   std::deque<FoldTask> queue_;
   std::int64_t running_ = 0;

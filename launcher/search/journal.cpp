@@ -6,6 +6,7 @@
 #include "core/base/log.h"
 #include "core/base/text.h"
 #include "core/io/atomic_file.h"
+#include "core/io/folder_owner.h"
 #include "core/io/json.h"
 #include "core/io/safetensors.h"
 #include "halay/base/errors.h"
@@ -66,7 +67,7 @@ Journal::Journal(Path folder, const json& identity) : folder_(std::move(folder))
     claim(identity);
     read_results();
   } catch (const Error& error) {
-    throw InputError(error.what());  // Nothing has run yet: the flag's value is what is wrong.
+    throw InputError(error.what());  // Nothing has run yet, so the path is at fault.
   }
 }
 
@@ -101,7 +102,7 @@ void Journal::read_results() {
     try {
       const json record = parse_json(line);
       const auto result = record.at("result").get<TaskResult>();
-      // This launch may have more of it.
+      // A task that ran out of memory runs again, since this launch may have more memory.
       if (result.error.find("out of memory") == std::string::npos) keep(record.at("unit"), result);
     } catch (const json::exception&) {
       log::warning(

@@ -18,7 +18,8 @@ class Journal {
   /// What a launch takes over from the earlier ones.
   struct Start {
     std::int64_t format = 0;
-    /// That of the very first trial. The other columns decide every trial's splits.
+    /// The columns that the very first trial dropped. The remaining ones decide every trial's
+    /// splits.
     std::optional<std::string> drop_columns;
     std::optional<std::string> metric;
   };
@@ -28,19 +29,20 @@ class Journal {
   /// folder holds anything else.
   Journal(Path folder, const nlohmann::json& identity);
 
-  /// The settings of all trials that have results, by their first.
+  /// Returns the settings of all trials that have results, in the order of their first result.
   const std::vector<nlohmann::json>& recorded() const { return recorded_; }
-  /// Gives the settings that a task's `trial` stands for.
+  /// Sets the settings that a task's `trial` stands for.
   void set_trials(std::vector<nlohmann::json> trials) { trials_ = std::move(trials); }
-  /// Of the tasks that a trial has results for, the shortest first.
+  /// Returns the divisors of the tasks that a trial has results for, the shortest task first.
   std::vector<std::int64_t> divisors_of(std::int64_t trial) const;
 
-  /// Null if it has not run.
+  /// Returns null if the task has not run.
   const TaskResult* find(const FoldTask& task) const;
-  /// It is on the disk when this returns. `state` may be empty.
+  /// The result is on the disk when this returns. `state` may be empty.
   void record(const FoldTask& task, const TaskResult& result, const std::string& state);
 
-  /// Empty if there is none, or it is damaged. The task then starts afresh, to the same result.
+  /// Returns "" if the state is missing or damaged. The next task then starts afresh, and still
+  /// reaches the same result.
   std::string state_after(const FoldTask& task) const;
   void drop_state(const FoldTask& task) const;
   void drop_all_states() const;
@@ -58,7 +60,7 @@ class Journal {
   std::optional<File> lines_;
   std::map<std::string, TaskResult> results_;
   std::vector<nlohmann::json> recorded_;
-  /// By a trial's settings.
+  /// The keys are the trials' settings.
   std::map<std::string, std::set<std::int64_t>> divisors_;
 };
 

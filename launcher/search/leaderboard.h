@@ -9,27 +9,27 @@
 
 namespace halay::search {
 
-/// A search's statuses, in the forms that people and programs read. The study outlives it.
+/// Formats the trials' statuses as a table, as CSV and as JSON. The study outlives it.
 class Leaderboard {
  public:
   Leaderboard(const Study& study, const HalvingScheduler::Rules& rules);
 
-  /// "trial 3 (lr 0.01, width 64)".
+  /// Returns a text such as "trial 3 (lr 0.01, width 64)".
   std::string name_of(std::int64_t trial) const;
   const char* metric_name() const { return halay::name_of(rules_.metric); }
 
   nlohmann::ordered_json to_json(const TrialStatus& status) const;
   std::string to_csv(const std::vector<TrialStatus>& statuses) const;
-  /// The first of them, in columns.
+  /// Returns the best trials as a table for the terminal.
   std::string to_table(const std::vector<TrialStatus>& statuses) const;
 
  private:
-  /// For each of `keys_`, or null where the trial left it at its default.
+  /// Returns a value for each of `keys_`, which is null where the trial kept the default.
   std::vector<nlohmann::json> values_of(std::int64_t trial) const;
 
   const std::vector<Study::Entry>& trials_;
   HalvingScheduler::Rules rules_;
-  /// All that any launch has searched.
+  /// The keys that any launch has searched.
   std::vector<std::string> keys_;
 };
 

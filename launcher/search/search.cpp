@@ -3,18 +3,24 @@
 #include "core/base/checksum.h"
 #include "core/base/log.h"
 #include "core/base/text.h"
+#include "core/checkpoint/run_files.h"
+#include "core/checkpoint/weight_file.h"
+#include "core/graph/parameters.h"
 #include "core/io/atomic_file.h"
+#include "core/train/best_score.h"
 #include "halay/comm/agreement.h"
+#include "halay/context.h"
 #include "halay/models/model_file.h"
 #include "halay/train/stop_signals.h"
+#include "launcher/runtime/job_options.h"
+#include "launcher/runtime/print.h"
 #include "launcher/search/dispatch.h"
 #include "launcher/search/leaderboard.h"
 #include "launcher/search/search_flags.h"
 #include "launcher/search/winner.h"
 #include "launcher/settings/flags_json.h"
-#include "launcher/settings/job_flags.h"
-#include "launcher/settings/model_flags.h"
-#include "launcher/settings/train_flags.h"
+#include "launcher/settings/model_choice.h"
+#include "launcher/settings/settings.h"
 
 namespace halay::search {
 namespace {
@@ -56,13 +62,13 @@ class Search {
     group_->close();
     job_->world().close();
     Flags flags = flags_from_json(json::parse(winner), train_flags());
-    flags.add_defaults(without_recipe(base_), {});
+    flags.add_defaults(without_recipe(base_));
     flags.values["out"] = (out_ / "refit").string();
     return flags;
   }
 
  private:
-  /// What only rank 0 needs to see.
+  /// Reads the files that only rank 0 needs to see, and shares their content.
   void read_stored_input() {
     Journal::Start start;
     std::string path;
@@ -83,7 +89,7 @@ class Search {
     bytes = broadcast_text(world_, std::move(bytes));
     init_checksum_ = checksum_of(bytes);
     init_.file = from_safetensors(std::move(bytes));
-    init_.schema = WeightsNotes::share(world_, init_.file, init_.path).schema;
+    run_together(world_, [&] { init_.schema = schema_in(init_.file.metadata, init_.path); });
   }
 
   void read_input() {
@@ -122,7 +128,7 @@ class Search {
     return {std::move(flags), model, std::move(settings)};
   }
 
-  /// All that decides a trial's result, but for what all trials share.
+  /// Returns all that decides a trial's result, except what all trials share.
   json key_of(std::int64_t index) const {
     const Trial trial = trial_at(index);
     json key = json_of(recipe_part(trial.flags));
@@ -145,14 +151,15 @@ class Search {
             ranks_per_trial_,
             flags_.on("refit"),
             flags_.has("init"),
-            compression_in(flags_),
+            flags_.enumerator("compression", Compression::kBfloat16),
             flags_.has("folds"),
             flags_.has("test-data"),
             flags_.has("validation-data"),
             flags_.get<double>("validation").value_or(-1)};
   }
 
-  /// This launch's first, with the columns of the study's first.
+  /// Returns the trial that decides the splits. It is this launch's first trial, with the columns
+  /// of the study's first.
   Trial trial_that_splits() const {
     Trial trial = trial_at(0);
     if (!first_drop_columns_) return trial;
@@ -161,7 +168,7 @@ class Search {
     return trial;
   }
 
-  /// All that every trial depends on.
+  /// Returns the facts that every trial depends on.
   json identity_of(const TrainingData& data, const Trial& first) const {
     json identity{{"--folds", rules_.folds},
                   {"--ranks-per-trial", ranks_per_trial_},
@@ -197,11 +204,11 @@ class Search {
          study_.emplace(out_, std::move(wanted), models, journal_->recorded()).trials())
       all.push_back(entry.key);
     journal_->set_trials(std::move(all));
-    board_.emplace(*study_, rules_);
+    leaderboard_.emplace(*study_, rules_);
   }
 
-  /// A small vocabulary is often right by predicting the unknown word, and only the loss makes up
-  /// for that.
+  /// A model with a small vocabulary is often right just by predicting the unknown word. Only the
+  /// loss is corrected for that.
   void require_comparable_words(const std::vector<json>& keys) const {
     const auto differs = [&](const json& key) {
       return key.value("min-count", json(2)) != keys[0].value("min-count", json(2));
@@ -212,7 +219,7 @@ class Search {
   }
 
   void prepare() {
-    InitialWeights init{init_.path, std::exchange(init_.file, {}), init_.schema};
+    SavedWeights init{init_.path, std::exchange(init_.file, {}), init_.schema};
     if (group_->rank() > 0) init.file = {};
     runner_.emplace(*job_, *group_, flags_.has("folds") ? rules_.folds : 0, std::move(init));
 
@@ -221,7 +228,9 @@ class Search {
     const DataSplits& data = opened.splits();
     run_together(world_, [&] {
       runner_->fold_of(opened, 0);
-      rules_.metric = metric_for(base_, first.definition, data.schema);
+      const LossTraits traits{.has_accuracy = data.schema.classes > 0,
+                              .has_perplexity = first.definition.input == InputKind::kWords};
+      rules_.metric = choose_metric(first.settings.metric(), traits, first.definition.name);
       require_comparable_words(keys());
     });
     run_on_root(world_, [&] {
@@ -231,13 +240,13 @@ class Search {
       write_table();
       log::info(fmt::format(
           "{} by {}, on {} of {}: {} to train in the first of {}",
-          counted(std::ssize(candidates_), "trial"), board_->metric_name(),
+          counted(std::ssize(candidates_), "trial"), leaderboard_->metric_name(),
           counted(world_.size() / ranks_per_trial_, "group"), counted(ranks_per_trial_, "rank"),
           counted(scheduler_->tasks_left(), "fold"), counted(rules_.rungs, "rung")));
     });
   }
 
-  /// Samples times parameters.
+  /// Estimates each trial's cost as its samples times its parameters.
   std::vector<double> estimate_costs(const DataSplits& data) const {
     std::vector<double> costs(candidates_.size());
     for (std::int64_t index = 0; index < std::ssize(costs); ++index) {
@@ -252,18 +261,18 @@ class Search {
                        static_cast<double>(trial.settings.last_step(trial.definition.recipe,
                                                                     divide_up(size, batch)));
       } catch (const InputError&) {
-        costs[index] = 0;  // It fails at once, in its turn.
+        costs[index] = 0;  // This trial will fail as soon as it runs.
       }
     }
     return costs;
   }
 
   void note_result(const FoldTask& task, const TaskResult& result) {
-    std::string what = board_->name_of(task.trial);
+    std::string what = leaderboard_->name_of(task.trial);
     if (rules_.folds > 1) what += fmt::format(", fold {}", task.fold + 1);
     if (task.divisor > 1) what += fmt::format(", at 1/{}", task.divisor);
     if (result.error.empty()) {
-      log::info(fmt::format("{}: {} {:.4g} in {:.1f} s; {} left", what, board_->metric_name(),
+      log::info(fmt::format("{}: {} {:.4g} in {:.1f} s; {} left", what, leaderboard_->metric_name(),
                             rules_.metric == Metric::kLoss ? result.loss : result.accuracy,
                             result.seconds, scheduler_->tasks_left()));
     } else {
@@ -273,11 +282,12 @@ class Search {
   }
 
   void write_table() {
-    replace_file(out_ / "trials.csv", board_->to_csv(scheduler_->statuses()));
+    replace_file(out_ / "trials.csv", leaderboard_->to_csv(scheduler_->statuses()));
     since_table_.restart();
   }
 
-  /// With the batch and the rate that the trial had, so that any rank count trains it alike.
+  /// Returns a trial's flags with its batch and rate spelled out, so that any rank count trains it
+  /// alike.
   Flags recipe_of(std::int64_t index) const {
     const bool is_current = index < std::ssize(candidates_);
     Flags flags = is_current ? recipe_part(trial_at(index).flags) : study_->flags_of(index);
@@ -292,7 +302,7 @@ class Search {
                     {"prepare", "sync-batch-norm", "normalize", "warmup-steps", "weight-decay"});
       if (!flags.on("no-augment")) pinned.emplace_back("augment");
     }
-    for (const std::string& name : pinned) flags.values[name] = settings.values().values.at(name);
+    for (const std::string& name : pinned) flags.values[name] = settings.value_of(name);
     return flags;
   }
 
@@ -304,15 +314,15 @@ class Search {
     const TrialStatus& best = statuses[0];
     if (best.scores.empty()) throw Error("every trial has failed; the first: " + best.error);
     const Flags recipe = recipe_of(best.trial);
-    write_winner(out_, board_->to_json(best), recipe, base_);
+    write_winner(out_, leaderboard_->to_json(best), recipe, base_);
     if (flags_.on("json")) {
       for (const TrialStatus& status : statuses)
-        print_result(world_, json_text(board_->to_json(status)));
+        print_result(world_, json_text(leaderboard_->to_json(status)));
     } else {
-      print_result(world_, board_->to_table(statuses));
+      print_result(world_, leaderboard_->to_table(statuses));
     }
     log::info(fmt::format("the best is {}; `halay train --config {} --out DIR` trains it",
-                          board_->name_of(best.trial), (out_ / "best.toml").string()));
+                          leaderboard_->name_of(best.trial), (out_ / "best.toml").string()));
     return json_text(json_of(recipe));
   }
 
@@ -328,12 +338,12 @@ class Search {
   std::int64_t format_ = kDataFormat;
   std::string earlier_metric_;
   std::optional<std::string> first_drop_columns_;
-  InitialWeights init_;
+  SavedWeights init_;
   std::string init_checksum_;
-  // On rank 0 only.
+  // Only rank 0 has these.
   std::optional<Journal> journal_;
   std::optional<Study> study_;
-  std::optional<Leaderboard> board_;
+  std::optional<Leaderboard> leaderboard_;
   std::optional<HalvingScheduler> scheduler_;
   Stopwatch since_table_;
   // Each of these uses the ones above it.

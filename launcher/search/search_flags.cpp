@@ -2,6 +2,7 @@
 
 #include "core/base/text.h"
 #include "halay/base/errors.h"
+#include "launcher/settings/settings.h"
 
 namespace halay::search {
 namespace {
@@ -30,8 +31,9 @@ FlagGroup search_flags() {
 }
 
 Flags training_part(const Flags& flags) {
-  for (const std::string name : {"model-parallel", "sync-every"}) {
-    if (flags.has(name)) throw InputError(fmt::format("a search's trials cannot take --{}", name));
+  for (const Setting& setting : all_settings()) {
+    if (setting.search_role() == InSearch::kRefused && flags.has(setting.flag.name))
+      throw InputError(fmt::format("a search's trials cannot take --{}", setting.flag.name));
   }
   Flags training = flags;
   for (const Flag& flag : search_flags().flags) training.values.erase(flag.name);
@@ -42,9 +44,8 @@ Flags training_part(const Flags& flags) {
 Flags recipe_part(const Flags& training) {
   Flags recipe = training;
   std::erase_if(recipe.values, [](const auto& entry) {
-    const std::string& name = entry.first;
-    return !is_searchable(name) && name != "set" && name != "label" && name != "classes" &&
-           name != "target";
+    const InSearch role = find_setting(entry.first)->search_role();
+    return role != InSearch::kVaries && role != InSearch::kInTrial;
   });
   return recipe;
 }
@@ -75,7 +76,7 @@ HalvingScheduler::Rules choose_rules(const Flags& flags, std::int64_t trials) {
     return rules;
   }
   flags.read("halving-factor", rules.factor);
-  // Until the last rung has about one trial.
+  // Rungs are added until the last one has about one trial.
   for (std::int64_t reach = rules.factor; reach <= trials && rules.rungs < kMostUsualRungs;
        reach *= rules.factor)
     ++rules.rungs;

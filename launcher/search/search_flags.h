@@ -7,15 +7,16 @@
 
 namespace halay::search {
 
-/// Those that `train` does not have.
+/// Returns the flags of `search` that `train` does not have.
 FlagGroup search_flags();
 
-/// All the others. Throws InputError for one that trials cannot follow.
+/// Returns the given flags that belong to `train`. Throws InputError for one that trials cannot
+/// follow.
 Flags training_part(const Flags& flags);
 
-/// Those of `training` that say what is trained, and how, as opposed to where.
+/// Returns the flags of `training` that are part of a trial's identity.
 Flags recipe_part(const Flags& training);
-/// The rest.
+/// Returns the other flags of `training`.
 Flags without_recipe(Flags training);
 
 std::vector<Candidate> choose_candidates(const Space& space, const Flags& flags);

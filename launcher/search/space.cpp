@@ -10,22 +10,13 @@
 #include "core/base/text.h"
 #include "halay/base/errors.h"
 #include "halay/base/random.h"
-#include "launcher/settings/train_flags.h"
+#include "launcher/settings/settings.h"
 
 namespace halay::search {
 
 bool is_searchable(const std::string& flag) {
-  static const std::set<std::string> names{"accumulate",      "augment",      "batch",
-                                           "clip-norm",       "drop-columns", "epochs",
-                                           "global-batch",    "image-size",   "lr",
-                                           "lr-schedule",     "min-count",    "model",
-                                           "momentum",        "no-augment",   "no-dropout",
-                                           "no-shuffle",      "no-normalize", "no-sync-batch-norm",
-                                           "normalize",       "prepare",      "pixel-max",
-                                           "optimizer",       "seed",         "steps",
-                                           "sync-batch-norm", "warmup-steps", "weight-decay",
-                                           "window"};
-  return names.contains(flag);
+  const Setting* setting = find_setting(flag);
+  return setting != nullptr && setting->search_role() == InSearch::kVaries;
 }
 
 FlagValue Dimension::Interval::at(double share) const {
@@ -98,7 +89,7 @@ Flags Space::flags_of(const Candidate& candidate, Flags base) const {
   if (!values.empty()) own.values["set"] = fmt::to_string(fmt::join(values, ","));
   if (own.has("no-augment") && !own.on("no-augment") && base.has("augment"))
     own.values.emplace("augment", base.values.at("augment"));
-  own.add_defaults(std::move(base), rival_train_flags());
+  own.add_defaults(std::move(base), alternative_settings());
   return own;
 }
 

@@ -17,15 +17,15 @@ struct Dimension {
     bool logarithmic = false;
     bool whole = false;
 
-    /// The value so far along it, from 0 to 1.
+    /// Returns the value at a fraction from 0 to 1 of the way along the interval.
     FlagValue at(double share) const;
   };
 
-  /// As it is written.
+  /// The key as the file spells it.
   std::string key;
-  /// Empty for a value of the model file.
+  /// This is empty if the key is a value of the model file.
   std::optional<Flag> flag;
-  /// As they are written. For an interval, its points in a grid.
+  /// The values in the file, or an interval's points in a grid.
   std::vector<FlagValue> choices;
   std::optional<Interval> interval;
 };
@@ -43,17 +43,18 @@ class Space {
 
   /// Throws InputError if they are too many.
   std::vector<Candidate> grid() const;
-  /// All different, so perhaps fewer. A larger `count` gives the same ones first.
+  /// Draws distinct candidates, so there may be fewer than `count`. A larger `count` gives the same
+  /// ones first.
   std::vector<Candidate> draw(std::int64_t count, std::uint64_t seed) const;
 
-  /// The flags of `train` for a candidate: `base`, with its values in their places.
+  /// Returns the flags of `train` for a candidate, which are `base` with the candidate's values.
   Flags flags_of(const Candidate& candidate, Flags base) const;
 
  private:
   std::vector<Dimension> dimensions_;
 };
 
-/// Whether the flag can make a trial's result differ, and so may be a key of a space.
+/// Returns whether the flag may be a key of a space file.
 bool is_searchable(const std::string& flag);
 
 }  // namespace halay::search

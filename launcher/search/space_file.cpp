@@ -8,8 +8,8 @@
 #include "core/io/toml_file.h"
 #include "halay/base/errors.h"
 #include "launcher/search/space.h"
-#include "launcher/settings/model_flags.h"
-#include "launcher/settings/train_flags.h"
+#include "launcher/settings/model_choice.h"
+#include "launcher/settings/settings.h"
 #include "models/augmentation_choice.h"
 #include "models/file/values.h"
 

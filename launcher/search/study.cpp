@@ -11,7 +11,7 @@
 #include "core/io/json.h"
 #include "launcher/search/fold_task.h"
 #include "launcher/settings/flags_json.h"
-#include "launcher/settings/train_flags.h"
+#include "launcher/settings/settings.h"
 
 namespace halay::search {
 namespace {
@@ -104,7 +104,8 @@ std::string Study::key_of(const models::Definition& model) {
   return fmt::format("{} {}", model.fingerprint, model.recipe.epochs);
 }
 
-/// A model without a name of its own is named after its file, and any other name may be no file's.
+/// A model without a `name` key is named after its file, so its copy is named after the model.
+/// Other models' names are cut and cleaned, since they need not be valid file names.
 Path Study::model_copy(const json& key) const {
   const std::string content = key.value("model-file", "");
   std::string name = key.value("model", "").substr(0, 240);

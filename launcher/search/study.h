@@ -11,13 +11,13 @@
 namespace halay::search {
 
 /// Every trial that a search's folder has had, each under a number that lasts. The folder keeps
-/// copies of their model files, so that any of them can be trained again. For rank 0.
+/// copies of their model files, so that any of them can be trained again. Only rank 0 has one.
 class Study {
  public:
   struct Entry {
-    /// All that decides its result, but for what all trials share.
+    /// This has all that decides the trial's result, except what all trials share.
     nlohmann::json key;
-    /// The searched keys and its values, as they were written.
+    /// The searched keys and the trial's values, as the space file spells them.
     nlohmann::ordered_json settings;
     std::int64_t number = 0;
   };
@@ -27,13 +27,13 @@ class Study {
   Study(Path folder, std::vector<Entry> wanted, const std::vector<models::Definition>& models,
         const std::vector<nlohmann::json>& recorded);
 
-  /// This launch's trials in their order, and then the others.
+  /// Returns this launch's trials in their order, and then the others.
   const std::vector<Entry>& trials() const { return trials_; }
 
-  /// The flags that a trial's key stands for.
+  /// Returns the flags that a trial's key stands for.
   Flags flags_of(std::int64_t trial) const;
 
-  /// What stands for a model file in a key.
+  /// Returns the text that identifies a model file in a key.
   static std::string key_of(const models::Definition& model);
 
  private:

@@ -8,23 +8,27 @@
 #include "core/base/environment.h"
 #include "core/base/text.h"
 #include "core/checkpoint/snapshot.h"
-#include "core/train/stepper.h"
+#include "core/train/training_loop.h"
 #include "halay/comm/agreement.h"
 #include "halay/train/evaluator.h"
-#include "launcher/settings/model_flags.h"
 
 namespace halay::search {
 namespace {
 
-/// With one fold, the first of so many parts validates.
+/// With one fold, the data is cut into this many parts, and the first is the validation split.
 constexpr std::int64_t kPartsOfOneFold = 5;
 
-std::string describe(const DataOptions& options) {
-  return fmt::format("{} {} {} {} {} {} {} {} {} {}", static_cast<int>(options.input),
-                     options.regression, options.window, options.min_count, options.image_size,
-                     options.large_image_size, options.normalize, options.prepare,
-                     options.pixel_max, fmt::join(options.drop_columns, ","));
-}
+class StopIfCancelled final : public Callback {
+ public:
+  explicit StopIfCancelled(const std::atomic<bool>& cancelled) : cancelled_(cancelled) {}
+
+  void on_step(const StepReport& /*report*/, TrainerRequests& requests) override {
+    requests.stop = requests.stop || cancelled_;
+  }
+
+ private:
+  const std::atomic<bool>& cancelled_;
+};
 
 }  // namespace
 
@@ -36,13 +40,13 @@ TrainingData::Fold TrialRunner::fold_of(const TrainingData& data, std::int64_t f
 const TrainingData& TrialRunner::data_for(const Trial& trial, Communicator& ranks) {
   DataOptions options;
   run_together(ranks, [&] { options = trial.settings.reading(trial.definition); });
-  const std::string key = describe(options);
+  const std::string key = trial.settings.reading_key(trial.definition);
   for (const auto& [known, data] : data_) {
     if (known == key) return data;
   }
   options.needs_validation = false;  // --early-stop is for the refit.
-  const std::int64_t outputs = outputs_in(ranks, init_.file, trial.definition);
-  follow(init_, options.format > 1 ? outputs : 0, options);
+  const std::int64_t outputs = init_.outputs_for(trial.definition, ranks);
+  read_as_for(init_, options.format > 1 ? outputs : 0, options);
   if (data_.size() > 1) data_.pop_back();
   TrainingData data(trial.flags.required_text("data"), options, {&ranks, job_.threads()},
                     data_.empty() ? nullptr : &data_.front().second);
@@ -82,11 +86,11 @@ std::optional<TrialRunner::Outcome> TrialRunner::train(const Trial& trial, const
     fold = fold_of(all, task.fold);
   });
   const DataSplits& data = fold.data;
-  Learner learner({definition, trial.settings, data, all.can_mirror()}, job_, group_);
-  Model& model = learner.model();
-  DistributedOptimizer& optimizer = learner.optimizer();
+  TrainingParts parts({definition, trial.settings, data, all.can_mirror()}, job_, group_);
+  Model& model = parts.model();
+  DistributedOptimizer& optimizer = parts.optimizer();
   if (broadcast_text(group_, state.empty() ? "" : "yes").empty()) {
-    learner.start(init_);
+    parts.load_initial_weights(init_);
   } else {
     std::optional<Checkpoint> saved;
     run_on_root(group_,
@@ -94,22 +98,22 @@ std::optional<TrialRunner::Outcome> TrialRunner::train(const Trial& trial, const
     restore_checkpoint(std::move(saved), model, optimizer, group_);
   }
 
-  const std::int64_t last = divide_up(learner.schedule().total_steps, task.divisor);
-  Stepper stepper(model, optimizer, [](std::int64_t step, const Score& score, Seconds /*time*/) {
-    require_finite(score, "training", step);
-  });
-  for (const Batch& batch : learner.loader().steps({optimizer.steps() + 1, last + 1})) {
-    optimizer.set_learning_rate(learner.schedule().at(batch.step));
-    stepper.step(batch);
-    if (agree_to_cancel()) return std::nullopt;
-  }
-  stepper.pause();
+  // The schedule spans the whole trial, even if this task takes only its first steps.
+  const std::int64_t last = divide_up(parts.options().steps, task.divisor);
+  StopIfCancelled canceller(cancelled_);
+  Trainer trainer(group_);
+  trainer.add(canceller);
+  const TrainResult result =
+      trainer.fit(model, optimizer, parts.loader(), {},
+                  {.steps = last, .schedule = parts.options().schedule, .quiet = true});
+  if (result.status != TrainResult::Status::kFinished) return std::nullopt;
+
   std::optional<Evaluator> evaluator;
   run_together(group_, [&] { evaluator.emplace(data.validation, model, group_); });
   const Score score = evaluator->evaluate();
   require_finite(score, "validation", last);
 
-  const std::int64_t epoch_steps = learner.loader().sampler().steps_per_epoch();
+  const std::int64_t epoch_steps = parts.loader().steps_per_epoch();
   const std::int64_t samples = last / epoch_steps * data.train->size() +
                                last % epoch_steps * trial.settings.sampler_options().global_batch;
   Outcome outcome{{.loss = score.loss() + fold.unknown_word_loss,
@@ -119,12 +123,6 @@ std::optional<TrialRunner::Outcome> TrialRunner::train(const Trial& trial, const
     if (task.divisor > 1) outcome.state = to_safetensors(Snapshot(model, optimizer, {}).content());
   });
   return outcome;
-}
-
-bool TrialRunner::agree_to_cancel() {
-  std::array<bool, 1> any{cancelled_};
-  group_.allreduce(view_of(any), ReduceOp::kMax);
-  return any[0];
 }
 
 }  // namespace halay::search

@@ -5,15 +5,15 @@
 #include <optional>
 
 #include "core/data/training_data.h"
-#include "launcher/runtime/learner.h"
+#include "launcher/runtime/training_parts.h"
 #include "launcher/search/fold_task.h"
 
 namespace halay::search {
 
-/// What a trial's flags come to.
+/// A trial's flags, with the model and the settings that follow from them.
 struct Trial {
   Flags flags;
-  /// Without the values of --set, which may be impossible.
+  /// The values of --set are not yet applied, since a wrong one must fail only its own trial.
   models::Definition definition;
   RunSettings settings;
 };
@@ -23,17 +23,17 @@ class TrialRunner {
  public:
   struct Outcome {
     TaskResult result;
-    /// On the group's rank 0, for a task that stops short: a checkpoint to go on from.
+    /// If the task is not the whole trial, the group's rank 0 gets a checkpoint to go on from.
     std::string state;
   };
 
-  /// `init`'s file matters on the group's rank 0. With 0 `folds`, trials take the validation split
-  /// that is given, or else one fold. The job and the group outlive it.
-  TrialRunner(const Context& job, Communicator& group, std::int64_t folds, InitialWeights init)
+  /// Only the group's rank 0 needs the tensors of `init`. With 0 `folds`, trials take the
+  /// validation split that is given, or else one fold. The job and the group outlive it.
+  TrialRunner(const Context& job, Communicator& group, std::int64_t folds, SavedWeights init)
       : job_(job), group_(group), folds_(folds), init_(std::move(init)) {}
 
-  /// Opens the data as this trial reads it, and keeps it for all that do alike. The first call
-  /// settles the splits. Collective over `ranks`, which share their caches.
+  /// Opens the data as this trial reads it, and keeps it for trials that read it alike. The first
+  /// call settles the splits. Collective over `ranks`, which share their caches.
   const TrainingData& data_for(const Trial& trial, Communicator& ranks);
 
   bool takes_validation_split(const TrainingData& data) const {
@@ -42,21 +42,20 @@ class TrialRunner {
   /// Throws InputError if there are too few samples.
   TrainingData::Fold fold_of(const TrainingData& data, std::int64_t fold) const;
 
-  /// `state`, on the group's rank 0, is where to go on from, or empty. Gives nothing once `cancel`
-  /// has been called on any rank. Collective.
+  /// `state` on the group's rank 0 is the checkpoint to go on from, or empty. Returns nothing once
+  /// `cancel` has been called on any rank. Collective.
   std::optional<Outcome> run(const Trial& trial, const FoldTask& task, std::string state);
   /// Any thread may call it.
   void cancel() { cancelled_ = true; }
 
  private:
   std::optional<Outcome> train(const Trial& trial, const FoldTask& task, std::string state);
-  bool agree_to_cancel();
 
   const Context& job_;
   Communicator& group_;
   std::int64_t folds_;
-  InitialWeights init_;
-  /// The first way to read the data, and the latest.
+  SavedWeights init_;
+  /// This keeps the data as the first trial read it, and as the latest one did.
   std::list<std::pair<std::string, TrainingData>> data_;
   std::atomic<bool> cancelled_ = false;
 };

@@ -7,6 +7,7 @@
 #include "halay/models/catalog.h"
 #include "launcher/search/fold_task.h"
 #include "launcher/settings/config_file.h"
+#include "launcher/settings/settings.h"
 
 namespace halay::search {
 namespace {
@@ -14,11 +15,12 @@ namespace {
 namespace fs = std::filesystem;
 
 std::string config_of(Flags config, const Flags& base) {
-  for (const char* name : {"no-header", "encoding", "decimal-mark", "validation"}) {
-    if (base.has(name)) config.values[name] = base.values.at(name);
-  }
-  for (const char* name : {"data", "validation-data", "test-data", "init"}) {
-    if (base.has(name)) config.values[name] = fs::absolute(base.required_text(name)).string();
+  for (const Setting& setting : all_settings()) {
+    const std::string& name = setting.flag.name;
+    if (setting.search_role() != InSearch::kChoosesData || !base.has(name)) continue;
+    config.values[name] = base.values.at(name);
+    if (setting.is_input_path)
+      config.values[name] = fs::absolute(base.required_text(name)).string();
   }
   if (const std::string model = config.required_text("model"); models::find(model) == nullptr)
     config.values["model"] = fs::absolute(model).string();

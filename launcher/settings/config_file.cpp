@@ -11,7 +11,7 @@
 namespace halay {
 namespace {
 
-/// The value as it would stand on the command line, where one set of rules checks it.
+/// Returns the value as it would stand on the command line, so that the same rules check both.
 std::string spelled_out(const toml::node& node, char separator = 0) {
   if (const auto* items = node.as_array(); items != nullptr && separator != 0) {
     std::string list;

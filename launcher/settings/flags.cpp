@@ -119,8 +119,8 @@ std::string suggest_flag(const std::vector<FlagGroup>& groups, const std::string
   return suggestion;
 }
 
-void Flags::add_defaults(Flags defaults, const std::vector<std::vector<std::string>>& rivals) {
-  for (const std::vector<std::string>& names : rivals) {
+void Flags::add_defaults(Flags defaults, const Alternatives& alternatives) {
+  for (const std::vector<std::string>& names : alternatives) {
     if (std::none_of(names.begin(), names.end(), [&](const auto& name) { return has(name); }))
       continue;
     for (const std::string& name : names) defaults.values.erase(name);

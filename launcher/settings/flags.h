@@ -12,26 +12,26 @@ namespace halay {
 
 using FlagValue = std::variant<bool, std::int64_t, double, std::string>;
 
-/// As a user would write it.
+/// Returns the value as a user would write it.
 std::string to_text(const FlagValue& value);
 
-/// One flag: the single source for parsing, config files and help.
+/// Describes a flag for the parser, for config files and for the help.
 struct Flag {
   enum class Kind : std::uint8_t { kSwitch, kInteger, kNumber, kText };
 
   std::string name;
   Kind kind = Kind::kSwitch;
-  /// In the help: "N", "FILE".
+  /// The help shows this for the value, such as "N" or "FILE".
   std::string placeholder;
   std::string help;
   /// Numbers must lie between these, both included.
   double least = 0;
   double most = std::numeric_limits<double>::max();
-  /// If not empty, the only texts allowed.
+  /// If this is not empty, it lists the only texts that are allowed.
   std::vector<std::string> choices;
   /// Whether a text may be empty, or look like a flag.
   bool any_text = false;
-  /// For a list: what joins its values when it is given several times. Otherwise the last wins.
+  /// If a list flag is given several times, this joins its values. For other flags the last wins.
   char separator = 0;
 
   /// Throws an InputError that says what the flag takes; the caller adds where it stood.
@@ -50,12 +50,15 @@ struct FlagGroup {
   std::vector<Flag> flags;
 };
 
-/// Null if there is no such flag.
+/// Returns null if there is no such flag.
 const Flag* find_flag(const std::vector<FlagGroup>& groups, const std::string& name);
 
-/// "; did you mean <prefix>epochs?" if one flag is spelled nearly like `name`. Otherwise empty.
+/// Returns a text such as "; did you mean <prefix>epochs?" if a flag is spelled nearly like `name`.
 std::string suggest_flag(const std::vector<FlagGroup>& groups, const std::string& name,
                          const std::string& prefix);
+
+/// Each entry lists flags that decide one thing in different ways.
+using Alternatives = std::vector<std::vector<std::string>>;
 
 /// The flags that were given, by name.
 struct Flags {
@@ -77,8 +80,18 @@ struct Flags {
     target = get<T>(name).value_or(target);
   }
 
-  /// Takes those of `defaults` that are not given here, nor is a rival of theirs.
-  void add_defaults(Flags defaults, const std::vector<std::vector<std::string>>& rivals);
+  /// Returns the enumerator up to `last` whose `name_of` the flag gives, or else the first one.
+  template <class Enum>
+  Enum enumerator(const std::string& name, Enum last) const {
+    for (int value = 0; value <= static_cast<int>(last); ++value) {
+      if (get<std::string>(name) == name_of(static_cast<Enum>(value)))
+        return static_cast<Enum>(value);
+    }
+    return {};
+  }
+
+  /// Adds each of `defaults` unless it, or an alternative to it, is given here.
+  void add_defaults(Flags defaults, const Alternatives& alternatives = {});
 
   /// Throws InputError if the flag is missing.
   std::string required_text(const std::string& name) const;

@@ -4,7 +4,7 @@
 
 #include "launcher/settings/flags.h"
 
-// Flags as the records of runs and searches keep them.
+// The records of runs and searches keep flags as JSON.
 namespace halay {
 
 inline nlohmann::json json_of(const FlagValue& value) {
@@ -17,8 +17,8 @@ inline nlohmann::json json_of(const Flags& flags) {
   return object;
 }
 
-/// Those entries of `object` that are flags of `groups`. Throws nlohmann::json::exception for one
-/// of another type.
+/// Returns the entries of `object` that are flags of `groups`. Throws nlohmann::json::exception for
+/// one of another type.
 inline Flags flags_from_json(const nlohmann::json& object, const std::vector<FlagGroup>& groups) {
   Flags flags;
   for (const auto& [name, value] : object.items()) {

@@ -8,13 +8,14 @@
 #include "core/base/files.h"
 #include "core/base/log.h"
 #include "core/base/text.h"
+#include "core/checkpoint/run_files.h"
 #include "core/io/json.h"
 #include "halay/base/errors.h"
+#include "halay/comm/agreement.h"
 #include "halay/models/model_file.h"
-#include "launcher/settings/default_settings.h"
 #include "launcher/settings/flags_json.h"
-#include "launcher/settings/model_flags.h"
-#include "launcher/settings/train_flags.h"
+#include "launcher/settings/model_choice.h"
+#include "launcher/settings/settings.h"
 #include "models/augmentation_choice.h"
 
 namespace halay {
@@ -23,42 +24,64 @@ namespace {
 using nlohmann::json;
 using std::int64_t;
 
-// Not flags' names: --data and --model are paths, which may change while the content stays.
+// A run saves these facts beside its settings. --data, --model and --init are paths, which may
+// change while the content stays.
+constexpr const char* kFormatKey = "format";
 constexpr const char* kDataKey = "training-data";
 constexpr const char* kModelKey = "model-file";
 constexpr const char* kInitKey = "init-weights";
 constexpr const char* kInitPathKey = "init-path";
 
-constexpr std::array kAdjustable{
-    "epochs",           "steps",     "early-stop",   "metric",      "keep",
-    "checkpoint-every", "log-every", "sample-every", "compression", "validation",
-    "validation-data",  "test-data", "encoding",     "decimal-mark"};
+/// Whether a run always saves this setting's value.
+bool is_always_saved(const Setting& setting) {
+  return setting.on_resume == OnResume::kFixed && !setting.negates;
+}
 
-/// With each setting under one name.
-Flags canonical(Flags flags) {
-  for (const std::string name : {"sync-batch-norm", "normalize"}) {
-    if (const std::optional<bool> on = switch_in(flags, name)) flags.values[name] = *on;
-  }
+/// Returns the flags with each setting under one name.
+Flags canonical(const Flags& given) {
+  Flags flags = without_negations(given);
   const std::vector<std::string> augment =
       split_list(flags.get<std::string>("augment").value_or(""));
   if (std::count(augment.begin(), augment.end(), "normalize") > 0)
     flags.values.emplace("normalize", true);
+  if (flags.has("validation") && flags.has("validation-data"))
+    throw InputError("--validation and --validation-data both choose the split; give only one");
   return flags;
 }
 
-Flags adjustable_in(const Flags& flags) {
-  if (flags.has("validation") && flags.has("validation-data"))
-    throw InputError("--validation and --validation-data both choose the split; give only one");
-  Flags adjustable;
-  for (const char* name : kAdjustable) {
-    if (flags.has(name)) adjustable.values[name] = flags.values.at(name);
+void check_new_run(const Flags& flags) {
+  if (flags.has("batch") && flags.has("global-batch"))
+    throw InputError("--batch and --global-batch both set the batch; give only one");
+  for (const std::string name : {"sync", "sync-rate", "sync-momentum"}) {
+    if (flags.has(name) && !flags.has("sync-every"))
+      throw InputError(fmt::format("--{} needs --sync-every", name));
   }
-  // A resume may run in another working folder.
-  for (const char* name : {"validation-data", "test-data"}) {
-    if (flags.has(name))
-      adjustable.values[name] = std::filesystem::absolute(flags.required_text(name)).string();
+  const std::string method = flags.get<std::string>("sync").value_or("average");
+  if (flags.has("sync-momentum") && method != "momentum")
+    throw InputError("--sync-momentum needs --sync momentum");
+  if (flags.has("sync-rate") && method == "average")
+    throw InputError("--sync-rate needs --sync momentum or elastic");
+  if (flags.has("sync-every") && flags.on("sync-batch-norm"))
+    throw InputError(
+        "--sync-batch-norm exchanges in every step, which --sync-every avoids; drop one");
+}
+
+/// Returns the always-saved settings of a stored run. One that is newer than the run takes its
+/// `if_absent` value, and never today's default.
+Flags fixed_settings_of(const Flags& stored, const models::Recipe& recipe, int64_t format) {
+  Flags fixed;
+  for (const Setting& setting : all_settings()) {
+    const std::string& name = setting.flag.name;
+    if (!is_always_saved(setting)) continue;
+    if (!stored.has(name) && !setting.if_absent.value)
+      throw InputError(
+          fmt::format("--out holds a checkpoint without the setting {}; use it as --init", name));
+    fixed.values[name] =
+        stored.has(name)
+            ? stored.values.at(name)
+            : setting.if_absent.value({.given = stored, .recipe = recipe, .format = format});
   }
-  return adjustable;
+  return fixed;
 }
 
 [[noreturn]] void refuse_change(const std::string& name, const FlagValue& given,
@@ -80,18 +103,15 @@ Flags adjustable_in(const Flags& flags) {
 RunSettings RunSettings::resolve(const Flags& given, const models::Definition& model, int ranks,
                                  const std::optional<Schema>& initial, int64_t format) {
   const Flags flags = canonical(given);
+  check_new_run(flags);
   RunSettings settings;
-  settings.adjustable_ = adjustable_in(flags);
-  settings.values_ = default_settings(flags, model.recipe, ranks, initial, format);
-  settings.values_.values.insert({{kModelKey, model.fingerprint},
-                                  {kDataKey, std::string()},
-                                  {kInitKey, std::string()},
-                                  {kInitPathKey, std::string()}});
-  for (auto& [name, value] : settings.values_.values) {
-    if (flags.has(name)) value = flags.values.at(name);
-  }
-  if (format == 1 && !flags.has("normalize"))
-    settings.values_.values["normalize"] = settings.augmentation().normalize;
+  settings.values_ = {{{kFormatKey, format},
+                       {kModelKey, model.fingerprint},
+                       {kDataKey, ""},
+                       {kInitKey, ""},
+                       {kInitPathKey, ""}}};
+  settings.keep_given(flags);
+  settings.add_defaults({flags, model.recipe, ranks, initial ? &*initial : nullptr, format});
   settings.has_recipes_warmup_ = format > 1 && !flags.has("warmup-steps");
   settings.has_recipes_flip_ =
       format > 1 && !flags.has("augment") && model.recipe.flips_known_data_only;
@@ -101,53 +121,82 @@ RunSettings RunSettings::resolve(const Flags& given, const models::Definition& m
 RunSettings RunSettings::resume(const std::string& saved_json, const Flags& given,
                                 const models::Definition& model, int ranks) {
   const json saved = parse_json(saved_json);
-  if (!saved.is_object()) {
+  if (!saved.is_object() || !saved.contains(kDataKey))
     throw InputError("--out holds a checkpoint that `halay train` did not write; use it as --init");
-  }
-  // A setting that is newer than the checkpoint takes the default of the checkpoint's format.
-  RunSettings settings = resolve({}, model, 1, {}, saved.value("format", 1));
-  settings.has_recipes_warmup_ = settings.has_recipes_flip_ = false;
-  for (auto& entry : settings.values_.values) {
-    const std::string& name = entry.first;
-    if (saved.contains(name))
-      std::visit([&](auto& held) { saved[name].get_to(held); }, entry.second);
-  }
-  if (!saved.contains("normalize"))
-    settings.values_.values["normalize"] = settings.augmentation().normalize;
+  const Flags stored = flags_from_json(saved, train_flags());
+  const int64_t format = saved.value(kFormatKey, 1);
+  RunSettings settings;
+  settings.values_ = fixed_settings_of(stored, model.recipe, format);
 
-  const Flags flags = canonical(given);
+  Flags flags = canonical(given);
   for (auto& [name, value] : settings.values_.values) {
     if (!flags.has(name) || flags.values.at(name) == value || name == "batch") continue;
     // Like the rank count, accumulation changes only the rounding, unless there is batch norm.
     if (name != "accumulate") refuse_change(name, flags.values.at(name), value);
     settings.earlier_passes_ = std::exchange(value, flags.values.at(name));
   }
+  settings.values_.values[kFormatKey] = format;
+  for (const char* key : {kDataKey, kModelKey, kInitKey, kInitPathKey})
+    settings.values_.values[key] = saved.value(key, "");
   if (const auto batch = flags.get<int64_t>("batch")) settings.require_same_batch(*batch, ranks);
-  if (settings.at<std::string>(kModelKey) != model.fingerprint) {
+  if (settings.get<std::string>(kModelKey) != model.fingerprint) {
     throw InputError(
         "--model has other layers or another recipe than this run began with; choose another "
         "--out");
   }
-  settings.adjustable_ = adjustable_in(flags);
-  for (const std::string name : {"validation-data", "test-data"}) {
+
+  flags.add_defaults(stored, alternative_settings());
+  settings.keep_given(flags);
+  for (const auto& [name, value] : settings.kept_.values) {
     std::error_code ignored;
-    if (flags.has(name) || !saved.contains(name) ||
-        std::filesystem::exists(saved[name].get<std::string>(), ignored) ||
-        (name == "validation-data" && flags.has("validation")))
+    if (!find_setting(name)->is_input_path || given.has(name) ||
+        std::filesystem::exists(to_text(value), ignored))
       continue;
     throw InputError(fmt::format("this run's --{} was {}, which is gone; give its new place", name,
-                                 saved[name].get<std::string>()));
+                                 to_text(value)));
   }
-  settings.adjustable_.add_defaults(adjustable_in(flags_from_json(saved, train_flags())),
-                                    rival_train_flags());
+  settings.add_defaults({.given = flags, .recipe = model.recipe, .ranks = ranks, .format = format});
   return settings;
 }
 
+void RunSettings::keep_given(const Flags& flags) {
+  for (const Setting& setting : all_settings()) {
+    const std::string& name = setting.flag.name;
+    if (!flags.has(name)) continue;
+    FlagValue value = flags.values.at(name);
+    if (setting.on_resume == OnResume::kKept) {
+      // A resume may run in another working folder.
+      if (setting.is_input_path) value = std::filesystem::absolute(to_text(value)).string();
+      kept_.values[name] = value;
+    }
+    values_.values.emplace(name, std::move(value));
+  }
+}
+
+void RunSettings::add_defaults(const DefaultContext& context) {
+  for (const Setting& setting : all_settings()) {
+    if (!values_.has(setting.flag.name) && setting.by_default.value)
+      values_.values[setting.flag.name] = setting.by_default.value(context);
+  }
+}
+
+int64_t RunSettings::format() const { return get<int64_t>(kFormatKey); }
+
+void RunSettings::require_same_on_all_ranks(Communicator& world) const {
+  for (const Setting& setting : all_settings()) {
+    const std::string& name = setting.flag.name;
+    if (setting.may_differ_by_rank || setting.negates) continue;
+    std::string value = "no such flag";
+    if (values_.has(name)) value = setting.is_input_path ? "it" : to_text(value_of(name));
+    require_same(world, "--" + name, value);
+  }
+}
+
 void RunSettings::require_same_batch(int64_t batch, int ranks) const {
-  const int64_t global_batch = at<int64_t>("global-batch");
+  const int64_t global_batch = get<int64_t>("global-batch");
   // Format 1 has not saved the flag, so any that some rank count could have had will do.
   const bool is_as_it_began =
-      format() == 1 ? global_batch % batch == 0 : batch == at<int64_t>("batch");
+      format() == 1 ? global_batch % batch == 0 : batch == get<int64_t>("batch");
   if (is_as_it_began || batch * ranks == global_batch) return;
   throw InputError(
       fmt::format("--batch {} would change this run, which began with a global batch of {}; drop "
@@ -156,51 +205,59 @@ void RunSettings::require_same_batch(int64_t batch, int ranks) const {
 }
 
 void RunSettings::complete(int64_t total_steps, bool can_mirror) {
-  if (has_recipes_warmup_ && at<int64_t>("warmup-steps") >= total_steps)
+  if (has_recipes_warmup_ && get<int64_t>("warmup-steps") >= total_steps)
     values_.values["warmup-steps"] = total_steps / 2;
   if (has_recipes_flip_ && !can_mirror) {
-    std::vector<std::string> names = split_list(at<std::string>("augment"));
+    std::vector<std::string> names = split_list(get<std::string>("augment"));
     std::erase(names, "flip");
     values_.values["augment"] = fmt::to_string(fmt::join(names, ","));
   }
 }
 
-void RunSettings::bind_init(const Path& path, const std::string& checksum) {
+void RunSettings::bind_init(const Path& path) {
   values_.values[kInitPathKey] = std::filesystem::absolute(path).string();
-  values_.values[kInitKey] = checksum;
+  values_.values[kInitKey] = checksum_of_file(weights_file(path));
 }
 
 void RunSettings::require_same_init(const Path& path) const {
-  // The same command must go on when its starting weights have been tidied away.
+  // The same command must still resume after its starting weights have been deleted.
   if (std::error_code ignored; !std::filesystem::exists(path, ignored) &&
-                               std::filesystem::absolute(path) == at<std::string>(kInitPathKey))
+                               std::filesystem::absolute(path) == get<std::string>(kInitPathKey))
     return;
   const std::string checksum = checksum_of_file(weights_file(path));
   if (format() == 1)
     return log::warning(
         "--init is not read: this run resumes, and has not recorded what it began with");
-  if (checksum == at<std::string>(kInitKey)) return;
+  if (checksum == get<std::string>(kInitKey)) return;
   throw InputError(fmt::format(
       "--init {} would change this run, which began {}; drop the flag to resume, or choose another "
       "--out",
-      path.string(), at<std::string>(kInitKey).empty() ? "without it" : "with other weights"));
+      path.string(), get<std::string>(kInitKey).empty() ? "without it" : "with other weights"));
 }
 
 models::Definition RunSettings::applied_to(const models::Definition& model) const {
-  return models::with_values(model, at<std::string>("set"));
+  return models::with_values(model, get<std::string>("set"));
 }
 
 DataOptions RunSettings::reading(const models::Definition& model) const {
-  Flags all = adjustable_;
-  all.add_defaults(values_, {});
-  DataOptions options = data_options(model, all);
-  options.normalize = at<bool>("normalize");
+  DataOptions options = data_options(model, values_);
+  options.normalize = get<bool>("normalize");
   options.format = format();
-  options.test_data = adjustable_.get<std::string>("test-data");
-  options.validation_data = adjustable_.get<std::string>("validation-data");
-  options.validation_share = adjustable_.get<double>("validation");
-  options.needs_validation = adjustable_.get<int64_t>("early-stop") > 0;
+  options.test_data = values_.get<std::string>("test-data");
+  options.validation_data = values_.get<std::string>("validation-data");
+  options.validation_share = values_.get<double>("validation");
+  options.needs_validation = get<int64_t>("early-stop") > 0;
   return options;
+}
+
+std::string RunSettings::reading_key(const models::Definition& model) const {
+  std::string key =
+      fmt::format("{} {} {}", static_cast<int>(model.input), model.regression, model.image_size);
+  for (const Flag& flag : flag_group(kReadingGroup).flags) {
+    if (values_.has(flag.name))
+      key += fmt::format("\n{} {}", flag.name, to_text(value_of(flag.name)));
+  }
+  return key;
 }
 
 void RunSettings::require_same_passes() const {
@@ -209,7 +266,7 @@ void RunSettings::require_same_passes() const {
 }
 
 void RunSettings::bind_data(const std::string& fingerprint) {
-  if (const auto& began_on = at<std::string>(kDataKey);
+  if (const auto began_on = get<std::string>(kDataKey);
       !began_on.empty() && began_on != fingerprint) {
     throw InputError(fmt::format("--data holds {}, but this run began on {}; choose another --out",
                                  fingerprint, began_on));
@@ -218,50 +275,50 @@ void RunSettings::bind_data(const std::string& fingerprint) {
 }
 
 std::string RunSettings::to_json() const {
-  json object = json_of(values_);
-  object.update(json_of(adjustable_));
+  Flags saved = values_;
+  std::erase_if(saved.values, [&](const auto& entry) {
+    const Setting* setting = find_setting(entry.first);
+    return setting != nullptr && !is_always_saved(*setting) && !kept_.has(entry.first);
+  });
+  const json object = json_of(saved);
   return object.dump(-1, ' ', false, json::error_handler_t::replace);
 }
 
 std::string RunSettings::summary() const {
-  std::string text = fmt::format("global batch {}, {} at rate {:g}", at<int64_t>("global-batch"),
-                                 at<std::string>("optimizer"), at<double>("lr"));
-  if (const int64_t steps = at<int64_t>("warmup-steps"); steps > 1)
+  std::string text = fmt::format("global batch {}, {} at rate {:g}", get<int64_t>("global-batch"),
+                                 get<std::string>("optimizer"), get<double>("lr"));
+  if (const int64_t steps = get<int64_t>("warmup-steps"); steps > 1)
     text += fmt::format(" after a warm-up of {} steps", steps);
   if (const models::AugmentationChoice choice = augmentation(); choice.crop || choice.flip)
     text += choice.crop && choice.flip ? ", crops and flips" : choice.crop ? ", crops" : ", flips";
-  if (const int64_t period = at<int64_t>("sync-every"); period > 0)
-    text += fmt::format(", {} exchange every {}", at<std::string>("sync"), counted(period, "step"));
+  if (const int64_t period = get<int64_t>("sync-every"); period > 0)
+    text +=
+        fmt::format(", {} exchange every {}", get<std::string>("sync"), counted(period, "step"));
   return text;
 }
 
 ModelOptions RunSettings::model_options(int replicas) const {
-  return {.seed = static_cast<std::uint64_t>(at<int64_t>("seed")),
-          .dropout = !at<bool>("no-dropout"),
-          .passes = at<int64_t>("accumulate"),
-          .sync_batch_norm = at<bool>("sync-batch-norm") && replicas > 1};
+  return {.seed = static_cast<std::uint64_t>(get<int64_t>("seed")),
+          .dropout = !get<bool>("no-dropout"),
+          .passes = get<int64_t>("accumulate"),
+          .sync_batch_norm = get<bool>("sync-batch-norm") && replicas > 1};
 }
 
 SamplerOptions RunSettings::sampler_options() const {
-  return {.global_batch = at<int64_t>("global-batch"),
-          .shuffle = !at<bool>("no-shuffle"),
-          .seed = static_cast<std::uint64_t>(at<int64_t>("seed"))};
+  return {.global_batch = get<int64_t>("global-batch"),
+          .shuffle = !get<bool>("no-shuffle"),
+          .seed = static_cast<std::uint64_t>(get<int64_t>("seed"))};
 }
 
 models::AugmentationChoice RunSettings::augmentation() const {
-  try {
-    return models::AugmentationChoice::parse(at<bool>("no-augment") ? "none"
-                                                                    : at<std::string>("augment"));
-  } catch (const InputError& error) {
-    throw InputError(fmt::format("--augment {}", error.what()));
-  }
+  return augmentation_of(get<std::string>("augment"), get<bool>("no-augment"));
 }
 
 Optimizer RunSettings::optimizer() const {
-  const auto& name = at<std::string>("optimizer");
-  const double rate = at<double>("lr");
-  const double momentum = at<double>("momentum");
-  const double decay = at<double>("weight-decay");
+  const auto name = get<std::string>("optimizer");
+  const double rate = get<double>("lr");
+  const double momentum = get<double>("momentum");
+  const double decay = get<double>("weight-decay");
   if (name == Sgd::kName) return Sgd{.lr = rate, .momentum = momentum, .weight_decay = decay};
   if (name == RmsProp::kName) {
     return RmsProp{.lr = rate, .momentum = momentum, .weight_decay = decay};
@@ -272,30 +329,43 @@ Optimizer RunSettings::optimizer() const {
 }
 
 DistributedOptions RunSettings::distributed_options() const {
-  SyncOptions sync{.every = at<int64_t>("sync-every"),
-                   .rate = at<double>("sync-rate"),
-                   .momentum = at<double>("sync-momentum"),
+  SyncOptions sync{.every = get<int64_t>("sync-every"),
+                   .rate = get<double>("sync-rate"),
+                   .momentum = get<double>("sync-momentum"),
                    .scales_gradients = format() == 1};
-  if (at<std::string>("sync") == "momentum") sync.method = SyncOptions::Method::kMomentum;
-  if (at<std::string>("sync") == "elastic") sync.method = SyncOptions::Method::kElastic;
-  return {.clip_norm = at<double>("clip-norm"), .sync = sync};
+  if (get<std::string>("sync") == "momentum") sync.method = SyncOptions::Method::kMomentum;
+  if (get<std::string>("sync") == "elastic") sync.method = SyncOptions::Method::kElastic;
+  return {.clip_norm = get<double>("clip-norm"),
+          .compression = values_.enumerator("compression", Compression::kBfloat16),
+          .sync = sync};
+}
+
+std::optional<Metric> RunSettings::metric() const {
+  if (!values_.has("metric")) return std::nullopt;
+  return get<std::string>("metric") == "loss" ? Metric::kLoss : Metric::kAccuracy;
 }
 
 int64_t RunSettings::last_step(const models::Recipe& recipe, int64_t steps_per_epoch) const {
-  const int64_t steps = adjustable_.get<int64_t>("steps").value_or(INT64_MAX);
-  if (adjustable_.has("steps") && !adjustable_.has("epochs")) return steps;
-  return std::min(steps,
-                  adjustable_.get<int64_t>("epochs").value_or(recipe.epochs) * steps_per_epoch);
+  const int64_t steps = values_.get<int64_t>("steps").value_or(INT64_MAX);
+  if (values_.has("steps") && !values_.has("epochs")) return steps;
+  return std::min(steps, values_.get<int64_t>("epochs").value_or(recipe.epochs) * steps_per_epoch);
 }
 
-RateSchedule RunSettings::schedule(int64_t total_steps) const {
-  RateSchedule schedule{.peak = at<double>("lr"),
-                        .warmup_steps = at<int64_t>("warmup-steps"),
-                        .total_steps = total_steps};
-  const auto& decay = at<std::string>("lr-schedule");
-  if (decay == "step") schedule.decay = RateSchedule::Decay::kStep;
-  if (decay == "cosine") schedule.decay = RateSchedule::Decay::kCosine;
-  return schedule;
+TrainOptions RunSettings::train_options(int64_t last_step) const {
+  RateSchedule schedule{.peak = get<double>("lr"),
+                        .warmup_steps = get<int64_t>("warmup-steps"),
+                        .total_steps = last_step};
+  if (get<std::string>("lr-schedule") == "step") schedule.decay = RateSchedule::Decay::kStep;
+  if (get<std::string>("lr-schedule") == "cosine") schedule.decay = RateSchedule::Decay::kCosine;
+  return {.steps = last_step,
+          .schedule = schedule,
+          .evaluate = !get<bool>("no-eval"),
+          .metric = metric(),
+          .early_stop = get<int64_t>("early-stop"),
+          .checkpoint_every = get<int64_t>("checkpoint-every"),
+          .keep = get<int64_t>("keep"),
+          .log_every = get<int64_t>("log-every"),
+          .settings = to_json()};
 }
 
 }  // namespace halay

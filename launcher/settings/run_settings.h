@@ -1,28 +1,39 @@
 #pragma once
 
+#include <optional>
+#include <string>
+
 #include "halay/data/sampler.h"
-#include "halay/graph/model.h"
 #include "halay/models/definition.h"
-#include "halay/optim/rate_schedule.h"
-#include "halay/parallel/distributed_optimizer.h"
-#include "launcher/settings/flags.h"
+#include "halay/train/trainer.h"
+#include "launcher/settings/setting.h"
 #include "models/augmentation_choice.h"
 
 namespace halay {
 
-/// All that decides a run's result, with every default filled in. It is saved with the run, under
-/// the flags' names, and a resume keeps it.
+/// The settings of one run, with their defaults filled in, and the library's options that follow
+/// from them. A run saves them under the flags' names.
 class RunSettings {
  public:
-  /// For a new run: flags first, then the weights that it starts from, then the recipe. The trials
-  /// of a stored search take the defaults of its `format`.
+  /// Resolves the settings of a new run. `initial` is the schema of its starting weights. Throws
+  /// InputError for flags that cannot be combined.
   static RunSettings resolve(const Flags& given, const models::Definition& model, int ranks,
                              const std::optional<Schema>& initial = {},
                              std::int64_t format = kDataFormat);
 
-  /// For a resume. Throws an InputError that names any flag that would change the result.
+  /// Resolves the settings of a resume. Throws an InputError that names any flag that would change
+  /// the result.
   static RunSettings resume(const std::string& saved_json, const Flags& given,
                             const models::Definition& model, int ranks);
+
+  /// Returns a setting that is given, or that has a default value.
+  template <class T>
+  T get(const std::string& name) const {
+    return std::get<T>(value_of(name));
+  }
+
+  const FlagValue& value_of(const std::string& name) const { return values_.values.at(name); }
+  std::int64_t format() const;
 
   /// Settles the recipe's defaults that depend on the run's length and on the data.
   void complete(std::int64_t total_steps, bool can_mirror);
@@ -31,48 +42,56 @@ class RunSettings {
   void bind_data(const std::string& fingerprint);
 
   /// Records the weights that a new run starts from.
-  void bind_init(const Path& path, const std::string& checksum);
-  /// For a resume that is given --init: throws InputError unless the run began with those weights.
+  void bind_init(const Path& path);
+
+  /// Throws InputError unless the resumed run began with the weights at `path`.
   void require_same_init(const Path& path) const;
 
   /// Throws InputError if a resume has changed --accumulate.
   void require_same_passes() const;
 
-  /// `model` with this run's --set.
-  models::Definition applied_to(const models::Definition& model) const;
-  /// How the data is read for `model`.
-  DataOptions reading(const models::Definition& model) const;
+  /// Throws InputError if ranks differ in a setting that would make them compute apart, or wait in
+  /// different collectives. Collective.
+  void require_same_on_all_ranks(Communicator& world) const;
 
-  const Flags& values() const { return values_; }
-  /// The flags that a resume may change, and otherwise keeps: the length, evaluation and saving.
-  const Flags& adjustable() const { return adjustable_; }
-  std::int64_t format() const { return at<std::int64_t>("format"); }
   std::string to_json() const;
-  /// For the log: "global batch 200, rmsprop at rate 0.002".
+
+  /// Returns a line for the log, such as "global batch 200, rmsprop at rate 0.002".
   std::string summary() const;
 
-  /// For `replicas` ranks that share each batch.
+  /// Returns `model` with this run's --set.
+  models::Definition applied_to(const models::Definition& model) const;
+
+  DataOptions reading(const models::Definition& model) const;
+
+  /// Returns a text that differs between settings that would read the data differently.
+  std::string reading_key(const models::Definition& model) const;
+
+  /// `replicas` is the count of ranks that share each batch.
   ModelOptions model_options(int replicas) const;
   SamplerOptions sampler_options() const;
   models::AugmentationChoice augmentation() const;
   Optimizer optimizer() const;
   DistributedOptions distributed_options() const;
-  /// Where --epochs, --steps or the recipe end the run.
+  std::optional<Metric> metric() const;
+
+  /// Returns the step at which --epochs, --steps or the recipe end the run.
   std::int64_t last_step(const models::Recipe& recipe, std::int64_t steps_per_epoch) const;
-  RateSchedule schedule(std::int64_t total_steps) const;
+
+  TrainOptions train_options(std::int64_t last_step) const;
 
  private:
-  template <class T>
-  const T& at(const std::string& name) const {
-    return std::get<T>(values_.values.at(name));
-  }
-
+  /// Adds the defaults of the settings that have no value yet.
+  void add_defaults(const DefaultContext& context);
+  void keep_given(const Flags& flags);
   void require_same_batch(std::int64_t batch, int ranks) const;
 
+  /// This has all settings with a value, and the facts that a run saves beside them.
   Flags values_;
-  Flags adjustable_;
+  /// The OnResume::kKept settings that this launch or an earlier one was given.
+  Flags kept_;
   std::optional<FlagValue> earlier_passes_;
-  /// Whether `complete` may change these.
+  /// Whether the warm-up and the flips came from the recipe, so that `complete` may change them.
   bool has_recipes_warmup_ = false;
   bool has_recipes_flip_ = false;
 };

@@ -19,25 +19,25 @@ class Fields {
 
   void set_subject(std::string subject) { subject_ = std::move(subject); }
 
-  /// Null if the key is not there.
+  /// Returns null if the key is not there.
   const toml::node* find(const std::string& key);
 
   /// Without a default, the key is required.
   std::int64_t integer(const std::string& key, std::optional<std::int64_t> otherwise,
                        std::int64_t least = 1);
-  /// At least 0.
+  /// The number must be at least 0.
   std::optional<double> number(const std::string& key);
   bool truth(const std::string& key, bool otherwise);
   std::string text(const std::string& key, std::string otherwise);
   std::string choice(const std::string& key, const std::vector<std::string>& choices,
                      std::optional<std::string> otherwise);
-  /// One text, or a list of them.
+  /// The key may hold one text, or a list of them.
   std::vector<std::string> texts(const std::string& key);
 
   /// Throws for a key that nothing has asked for.
   void finish() const;
 
-  /// At `key`'s line, or at the table's if it is not there.
+  /// Throws an error with the line of `key`, or with that of the table if the key is not there.
   [[noreturn]] void reject(const std::string& key, std::string_view cause) const;
 
  private:

@@ -46,7 +46,7 @@ class LayerReader {
     }
   }
 
-  /// Its name stands for each round's input, and afterwards for its output.
+  /// A repeat's name stands for the input of each round, and afterwards for the repeat's output.
   void read_repeat(Fields& fields, const std::string& name) {
     const std::int64_t times = fields.integer("times", {}, 0);
     fields.find("layer");
@@ -73,6 +73,7 @@ class LayerReader {
     }
     if (entry.inputs.empty()) entry.inputs.push_back(latest());
     entry.draft = read_layer(type, fields);
+    if (type == "dense" || type == "convolution") entry.tied_to = fields.text("tie", "");
     entries_.push_back(std::move(entry));
     give_name(fields, entries_.back().name);
     if (!suffix.empty()) within_round_[name] = latest();

@@ -12,6 +12,8 @@ struct LayerEntry {
   std::string name;
   std::vector<Graph::Value> inputs;
   LayerDraft draft;
+  /// The name of the layer whose weight this layer shares, or "".
+  std::string tied_to;
   std::uint32_t line = 0;
 };
 

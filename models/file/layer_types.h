@@ -5,10 +5,10 @@
 
 namespace halay::models {
 
-/// A layer that may still wait for the data's class count.
+/// Makes a layer once the data's count of classes is known.
 struct LayerDraft {
   std::function<LayerPointer(std::int64_t classes)> make;
-  /// What the model's data must be, if this layer tells.
+  /// The kind of data that this layer needs the model to read.
   InputKind input = InputKind::kAny;
 };
 

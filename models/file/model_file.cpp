@@ -12,6 +12,7 @@
 #include "models/augmentation_choice.h"
 #include "models/file/layer_list.h"
 #include "models/file/values.h"
+#include "models/saved_definition.h"
 
 namespace halay::models {
 namespace {
@@ -47,11 +48,24 @@ Recipe read_recipe(Fields fields) {
 Graph build(Graph graph, const std::vector<LayerEntry>& entries, std::int64_t classes,
             const Path& path) {
   try {
-    for (const LayerEntry& entry : entries)
+    for (const LayerEntry& entry : entries) {
       graph.add(entry.name, entry.draft.make(std::max<std::int64_t>(classes, 1)), entry.inputs);
+      if (!entry.tied_to.empty()) graph.tie(entry.name + ".weight", entry.tied_to + ".weight");
+    }
     graph.check_complete();
+    // The readers give each sample one label.
+    const LossTraits traits = graph.loss_spec().traits;
+    const Shape& output = graph.output_shape();
+    if (traits.has_accuracy ? output.size() != 1 : output != Shape{1}) {
+      throw LayerError(
+          graph.name(), entries.back().name,
+          fmt::format("the last layer must give {}, not {}{}",
+                      traits.has_accuracy ? "one logit for each class" : "1 number",
+                      shape_text(output),
+                      output.size() > 1 ? "; add a flatten layer before the last dense one" : ""));
+    }
     if (graph.output_count() < classes ||
-        (graph.objective() == Objective::kNextWord && graph.output_count() > classes)) {
+        (traits.has_perplexity && graph.output_count() > classes)) {
       throw LayerError(
           graph.name(), entries.back().name,
           fmt::format("gives {} outputs, but the data has {} classes; write outputs = \"classes\"",
@@ -68,7 +82,19 @@ Graph build(Graph graph, const std::vector<LayerEntry>& entries, std::int64_t cl
   return graph;
 }
 
-/// Comments, spacing and the run's length do not count.
+/// The input is integer if only embeddings read it.
+DataType input_type(const std::vector<LayerEntry>& entries) {
+  for (const LayerEntry& entry : entries) {
+    const bool takes_ids =
+        entry.draft.input == InputKind::kIds || entry.draft.input == InputKind::kWords;
+    for (const Graph::Value source : entry.inputs) {
+      if (source.node == Graph::input().node && !takes_ids) return DataType::kFloat32;
+    }
+  }
+  return DataType::kInt32;
+}
+
+/// The fingerprint ignores comments, spacing and the run's length.
 std::string fingerprint_of(toml::table file) {
   if (toml::table* recipe = file["recipe"].as_table()) recipe->erase("epochs");
   std::ostringstream plain;
@@ -112,14 +138,17 @@ Definition parse_model_file(const std::string& text, const Path& path,
   fields.finish();
   const std::vector<LayerEntry> entries = read_layers(fields, values, path);
   for (const LayerEntry& entry : entries) model.input = std::max(model.input, entry.draft.input);
-  Objective objective = model.input == InputKind::kWords ? Objective::kNextWord : Objective::kClass;
-  if (model.regression) {
-    if (objective == Objective::kNextWord)
-      fields.reject("loss", "a model of words predicts the next one, by cross-entropy");
-    objective = Objective::kNumber;
-  }
-  model.build = [=, name = model.name](const Shape& sample, std::int64_t classes) {
-    return build(Graph(name, sample, objective), entries, classes, path);
+  const bool reads_words = model.input == InputKind::kWords;
+  if (model.regression && reads_words)
+    fields.reject("loss", "a model of words predicts the next one, by cross-entropy");
+  LossPointer loss = reads_words ? losses::next_word() : losses::cross_entropy();
+  if (model.regression) loss = losses::mean_squared_error();
+
+  model.build = [=, name = model.name, metadata = metadata_of(model)](const Shape& sample,
+                                                                      std::int64_t classes) {
+    Graph graph(name, TensorSpec{TensorSpec::kInput, sample, input_type(entries)}, loss);
+    graph.metadata = metadata;
+    return build(std::move(graph), entries, classes, path);
   };
   model.head = entries.back().name;
   model.workload.batch = model.recipe.batch;

@@ -7,7 +7,7 @@
 
 namespace halay::models {
 
-/// A model file's `[values]`, with the changes in `list`, such as "width=256,depth=3".
+/// Returns a model file's `[values]`, with the changes in `list`, such as "width=256,depth=3".
 toml::table read_values(Fields& file, const Path& path, const std::string& list);
 
 }  // namespace halay::models

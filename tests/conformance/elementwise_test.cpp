@@ -100,6 +100,49 @@ TEST_CASE("squared error") {
                                  backward ? trial.output({rows, 1}) : ops::Operand()}});
 }
 
+TEST_CASE(
+    "losses with a weight for each term or each sample, and a masked target that is invalid") {
+  const bool by_sample = GENERATE(false, true);
+  Trial trial;
+  const ops::Operand weights =
+      by_sample ? trial.exactly({3, 1}, {0.5, 0, 2}) : trial.exactly({3, 2}, {0.5, 1, 0, 0, 3, 0});
+  const auto totals = [&] { return trial.exactly({2}, {0.5, 2}, DataType::kFloat64); };
+  const std::vector<double> with_holes{1, 2, NAN, NAN, 0, 4};
+  trial.check(
+      {ops::SoftmaxCrossEntropy{trial.input({6, 5}),
+                                trial.exactly({6}, {1, 2, -100, 1e9, 0, 4}, DataType::kInt32),
+                                totals(), trial.output({6, 5}), weights},
+       ops::SquaredError{trial.input({3, 2}), trial.exactly({3, 2}, with_holes), totals(),
+                         trial.output({3, 2}), weights},
+       ops::ReduceLoss{trial.exactly({3, 2}, with_holes), totals(), trial.input({3, 2, 4}),
+                       weights},
+       ops::ReduceLoss{trial.input({3, 2}), totals()}});
+}
+
+TEST_CASE("casts") {
+  Trial trial;
+  const auto ids = [&] { return trial.whole_numbers({5}, 9); };
+  trial.check(
+      {ops::Cast{trial.exactly({5}, {7, 2.5, -0.5, 3e9, NAN}), ids()},
+       ops::Cast{trial.exactly({5}, {0, 16777217, -100, 0x1p32, 1}, DataType::kInt64), ids()},
+       ops::Cast{trial.exactly({5}, {0, 1, 2, 128, 255}, DataType::kUint8), ids()},
+       ops::Cast{trial.exactly({2}, {0, 255}, DataType::kUint8), trial.output({2})},
+       ops::Cast{trial.exactly({2}, {-3, 70000}, DataType::kInt32), trial.output({2})}},
+      0);
+}
+
+TEST_CASE("arithmetic, which passes a NaN on, and filling") {
+  const auto function = static_cast<ops::Arithmetic::Function>(GENERATE(range(0, 10)));
+  CAPTURE(function);
+  Trial trial;
+  const ops::Operand in_place = trial.input({67}, -3, 3);
+  trial.check({ops::Arithmetic{function, trial.input({5001}, -3, 3), trial.input({5001}, 0.5, 2),
+                               trial.output({5001})},
+               ops::Arithmetic{function, in_place, {}, in_place, 0.75F},
+               ops::Arithmetic{function, trial.exactly({2}, {NAN, 1}), {}, trial.input({2}), 2},
+               ops::Fill{trial.output({67}), 1.5F}});
+}
+
 TEST_CASE("finding the first value that is not finite") {
   const double planted = GENERATE(as<double>(), 3e38, NAN, -INFINITY);
   const std::int64_t place = GENERATE(0, 20'001, 40'002);

@@ -2,7 +2,8 @@
 #include <cmath>
 #include <map>
 
-#include "core/graph/plan.h"
+#include "core/data/dataset_views.h"
+#include "core/graph/model_impl.h"
 #include "halay/data/loader.h"
 #include "halay/graph/layers.h"
 #include "halay/graph/model.h"
@@ -29,17 +30,21 @@ std::vector<double> download(Device& device, BufferView view) {
 class ReferenceLoss {
  public:
   ReferenceLoss(const Model& model, const Batch& batch)
-      : plan_(make_plan(model.graph(), model.layout(),
+      : plan_(make_plan(model.graph(), layout_of(model),
                         {.rows = kRows, .goal = PassSpec::Goal::kGradients, .dropout = true})) {
-    arenas_[Arena::kInputs] = download<float>(model.device(), batch.inputs);
-    arenas_[Arena::kLabels] = (batch.classes > 0 ? download<std::int32_t>
-                                                 : download<float>)(model.device(), batch.labels);
+    for (const BatchTensor& tensor : batch.tensors) {
+      batch_.push_back((tensor.values.type == DataType::kInt32
+                            ? download<std::int32_t>
+                            : download<float>)(model.device(), tensor.values));
+    }
     arenas_[Arena::kWeights] = download<float>(model.device(), model.weights());
-    arenas_[Arena::kTotals].resize(Model::kTotals);
+    arenas_[Arena::kTotals].resize(Model::Impl::kTotals);
     arenas_[Arena::kActivations].resize(plan_.activation_bytes / sizeof(float) + 1);
-    arenas_[Arena::kGradients].resize(model.layout().elements());
+    arenas_[Arena::kGradients].resize(layout_of(model).elements());
     for (const Plan::Slot& slot : plan_.slots) {
-      tensors_.push_back(&arenas_[slot.arena].at(slot.offset_bytes / sizeof(float)));
+      std::vector<double>& values =
+          slot.arena == Arena::kBatch ? batch_[slot.tensor] : arenas_[slot.arena];
+      tensors_.push_back(&values.at(slot.offset_bytes / sizeof(float)));
     }
   }
 
@@ -67,6 +72,7 @@ class ReferenceLoss {
 
   Plan plan_;
   std::map<Arena, std::vector<double>> arenas_;
+  std::vector<std::vector<double>> batch_;
   reference::Tensors tensors_;
 };
 
@@ -82,9 +88,10 @@ class Ids final : public DatasetAdapter {
 };
 
 void check_gradients(const Graph& graph, const std::vector<std::int64_t>& pass_counts = {1, 2}) {
-  DatasetPointer data = std::make_shared<NumberedSamples>(
-      kRows, graph.sample_shape(), graph.objective() == Objective::kNumber ? 0 : kClasses);
-  if (graph.objective() == Objective::kNextWord) data = std::make_shared<Ids>(data);
+  const LossTraits traits = graph.loss_spec().traits;
+  DatasetPointer data = std::make_shared<NumberedSamples>(kRows, graph.sample_shape(),
+                                                          traits.has_accuracy ? kClasses : 0);
+  if (traits.has_perplexity) data = std::make_shared<Ids>(data);
   std::vector<double> expected;
   for_each_device([&](Device& device) {
     for (const std::int64_t passes : pass_counts) {
@@ -97,7 +104,7 @@ void check_gradients(const Graph& graph, const std::vector<std::int64_t>& pass_c
         ReferenceLoss loss(model, batch);
         for (std::int64_t i = 0; i < std::ssize(actual); ++i) expected.push_back(loss.slope(i));
       }
-      for (const Parameter& parameter : model.layout().parameters()) {
+      for (const Parameter& parameter : layout_of(model).parameters()) {
         if (parameter.spec.statistic) continue;
         CAPTURE(parameter.name, passes);
         const auto part = [&](const std::vector<double>& all) {
@@ -148,6 +155,26 @@ TEST_CASE("gradient check of dense layers") {
   check_gradients(graph);
 }
 
+TEST_CASE("gradient check of a dense layer on an image's channels") {
+  Graph graph = image_stem();
+  graph.add("mix", layers::dense(5));
+  add_head(graph);
+  check_gradients(graph);
+}
+
+TEST_CASE("gradient check of a weight that three layers share") {
+  Graph graph("test", {3}, losses::next_word());
+  graph.add("words", layers::embedding(kClasses, 5));
+  graph.add("middle", layers::dense(kClasses));
+  graph.add("last", layers::lstm({.hidden = 5, .last_only = true}));
+  graph.add("head", layers::dense(kClasses));
+  graph.tie("head.weight", "middle.weight");
+  graph.tie("words.weight", "head.weight");
+  CHECK(graph.ties() == std::map<std::string, std::string>{{"head.weight", "words.weight"},
+                                                           {"middle.weight", "words.weight"}});
+  check_gradients(graph);
+}
+
 TEST_CASE("gradient check of branches that meet again") {
   Graph graph = image_stem();
   const Graph::Value fork = graph.add("fork", layers::relu());
@@ -185,7 +212,7 @@ TEST_CASE("gradient check of batch norm") {
 }
 
 TEST_CASE("gradient check of regression") {
-  Graph graph("test", {5}, Objective::kNumber);
+  Graph graph("test", {5}, losses::mean_squared_error());
   graph.add("first", layers::dense(7));
   graph.add("second", layers::dense(1));
   check_gradients(graph);
@@ -195,7 +222,7 @@ TEST_CASE("gradient check of an embedding and LSTMs, with and without their drop
   const bool bidirectional = GENERATE(false, true);
   const double rate = GENERATE(0.0, 0.3);
   CAPTURE(bidirectional, rate);
-  Graph graph("test", {4}, Objective::kNextWord);
+  Graph graph("test", {4}, losses::next_word());
   graph.add("words", layers::embedding(kClasses, 5));
   graph.add("steps", layers::lstm({3, bidirectional, false, rate, rate}));
   graph.add("last", layers::lstm({4, bidirectional, true, rate, rate}));

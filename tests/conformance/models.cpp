@@ -10,6 +10,7 @@
 #include "core/base/cores.h"
 #include "core/base/text.h"
 #include "core/device/gpu.h"
+#include "core/graph/model_impl.h"
 #include "tests/support/fixtures.h"
 
 namespace halay::test {
@@ -51,15 +52,14 @@ NamedTensors one_pass(const models::Definition& definition, std::int64_t rows, D
   const Buffer labels = device.allocate(rows, DataType::kInt32);
   device.copy_now(view_of(samples), inputs.view());
   device.copy_now(view_of(classes), labels.view());
-  model.forward_backward({.inputs = inputs.view(),
-                          .labels = labels.view(),
-                          .sample_shape = work.sample,
-                          .classes = work.classes,
-                          .global_samples = rows});
+  model.forward_backward(
+      {.tensors = {{{TensorSpec::kInput, work.sample}, inputs.view()},
+                   {{TensorSpec::kTarget, {}, DataType::kInt32, work.classes}, labels.view()}},
+       .global_samples = rows});
 
-  NamedTensors results = model.layout().read(device, model.gradients());
-  std::array<double, Model::kTotals> totals{};
-  device.copy_now(model.totals(), view_of(totals));
+  NamedTensors results = layout_of(model).read(device, model.gradients());
+  std::array<double, Model::Impl::kTotals> totals{};
+  device.copy_now(model.impl().totals(), view_of(totals));
   results["loss"] = {{}, {static_cast<float>(totals[0])}};
   return results;
 }

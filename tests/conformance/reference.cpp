@@ -1,5 +1,6 @@
 #include "tests/conformance/reference.h"
 
+#include <array>
 #include <cmath>
 
 #include "halay/base/random.h"
@@ -83,12 +84,55 @@ static void compute(const ops::Dropout& op, const Call& call) {
   }
 }
 
+static void compute(const ops::Cast& op, const Call& call) {
+  for (Index i = 0; i < op.output.elements(); ++i) {
+    const double value = call[op.input][i];
+    const double id = value >= 0 && value < 0x1p31 ? std::trunc(value) : -1;
+    call[op.output][i] = op.output.type == DataType::kInt32 ? id : static_cast<float>(value);
+  }
+}
+
+static void compute(const ops::Fill& op, const Call& call) {
+  std::fill_n(call[op.output], op.output.elements(), op.value);
+}
+
+static void compute(const ops::Arithmetic& op, const Call& call) {
+  for (Index i = 0; i < op.result.elements(); ++i) {
+    const double x = call[op.left][i];
+    const double y = op.right.present() ? call[op.right][i] : op.constant;
+    const std::array results{
+        x + y,          x - y,          x * y,       x / y,
+        std::min(x, y), std::max(x, y), std::abs(x), x == 0 ? 0 : std::copysign(1.0, x),
+        std::exp(x),    std::log(x)};
+    call[op.result][i] =
+        std::isnan(x + y) ? NAN : results.at(static_cast<std::size_t>(op.function));
+  }
+}
+
+static double weight_of(Index term, Index terms, const ops::Operand& weights, const Call& call) {
+  return weights.present() ? call[weights][term * weights.elements() / terms] : 1;
+}
+
 static void compute(const ops::SquaredError& op, const Call& call) {
-  for (Index row = 0; row < op.outputs.rows(); ++row) {
-    const double error = call[op.outputs][row] - call[op.targets][row];
-    call[op.totals][0] += error * error;
-    if (op.outputs_gradient.present())
-      call[op.outputs_gradient][row] = 2 * error * call.frame.loss_scale;
+  double* gradient = call.result(op.outputs_gradient);
+  for (Index i = 0; i < op.outputs.elements(); ++i) {
+    const double weight = weight_of(i, op.outputs.elements(), op.weights, call);
+    if (weight == 0) continue;
+    const double error = call[op.outputs][i] - call[op.targets][i];
+    call[op.totals][0] += weight * error * error;
+    if (gradient != nullptr) gradient[i] = 2 * weight * error * call.frame.loss_scale;
+  }
+}
+
+static void compute(const ops::ReduceLoss& op, const Call& call) {
+  const Index terms = op.terms.elements();
+  for (Index i = 0; i < terms; ++i) {
+    if (const double weight = weight_of(i, terms, op.weights, call); weight != 0)
+      call[op.totals][0] += weight * call[op.terms][i];
+  }
+  for (Index i = 0; op.gradient.present() && i < op.gradient.elements(); ++i) {
+    const double weight = weight_of(i, op.gradient.elements(), op.weights, call);
+    call[op.gradient][i] = weight == 0 ? 0 : call[op.gradient][i] * weight * call.frame.loss_scale;
   }
 }
 
@@ -107,17 +151,21 @@ static void compute(const ops::MovingAverage& op, const Call& call) {
 
 static void compute(const ops::SoftmaxCrossEntropy& op, const Call& call) {
   const Index classes = op.logits.shape[1];
+  call.result(op.logits_gradient);
   for (Index row = 0; row < op.logits.rows(); ++row) {
+    const double weight = weight_of(row, op.logits.rows(), op.weights, call);
+    if (weight == 0) continue;
     const double* logits = call[op.logits] + row * classes;
     const auto label = static_cast<Index>(call[op.labels][row]);
     const double* largest = std::max_element(logits, logits + classes);
     double sum = 0;
     for (Index c = 0; c < classes; ++c) sum += std::exp(logits[c] - *largest);
-    call[op.totals][0] += std::log(sum) + *largest - logits[label];
+    call[op.totals][0] += weight * (std::log(sum) + *largest - logits[label]);
     call[op.totals][1] += largest == logits + label ? 1 : 0;
     for (Index c = 0; op.logits_gradient.present() && c < classes; ++c) {
       call[op.logits_gradient][row * classes + c] =
-          (std::exp(logits[c] - *largest) / sum - (c == label ? 1 : 0)) * call.frame.loss_scale;
+          (std::exp(logits[c] - *largest) / sum - (c == label ? 1 : 0)) * weight *
+          call.frame.loss_scale;
     }
   }
 }

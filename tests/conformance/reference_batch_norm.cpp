@@ -79,7 +79,7 @@ void compute(const ops::BatchNormShare& op, const Call& call) {
   const Index channels = op.mean.elements();
   const double count =
       op.sums.present() ? call[op.sums][2 * channels] : static_cast<double>(op.count);
-  const double share = static_cast<double>(op.rows) * call.frame.loss_scale;
+  const double share = static_cast<double>(op.rows) * call.frame.sample_scale;
   double* mean = call.result(op.mean_share, op.write);
   double* variance = call.result(op.variance_share, op.write);
   for (Index c = 0; c < channels; ++c) {

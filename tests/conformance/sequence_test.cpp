@@ -33,7 +33,7 @@ TEST_CASE("embedding, and its gradient") {
   const Write write = GENERATE(Write::kReplace, Write::kAdd);
   CAPTURE(words, width, write);
   Trial trial;
-  const Operand ids = trial.whole_numbers({9, 11}, words, DataType::kFloat32);
+  const Operand ids = trial.whole_numbers({9, 11}, words);
   trial.check({ops::Embed{ids, trial.input({words, width}), trial.output({9, 11, width})},
                ops::EmbedGradient{ids, trial.input({9, 11, width}),
                                   trial.output({words, width}, write), write}});
@@ -41,8 +41,8 @@ TEST_CASE("embedding, and its gradient") {
 
 TEST_CASE("an id outside the embedding gives NaN") {
   Trial trial;
-  trial.check(
-      {ops::Embed{trial.exactly({1, 3}, {-1, 3, 4}), trial.input({4, 5}), trial.input({1, 3, 5})}});
+  trial.check({ops::Embed{trial.exactly({1, 3}, {-1, 3, 4}, DataType::kInt32), trial.input({4, 5}),
+                          trial.input({1, 3, 5})}});
 }
 
 TEST_CASE("an LSTM's cell, and its gradient") {

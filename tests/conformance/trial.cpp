@@ -20,7 +20,7 @@ ops::Operand Trial::exactly(Shape shape, std::vector<double> values, DataType ty
     for (double& value : values) value = widen(narrow<T>(value));
   });
   tensors_.push_back({std::move(values), type});
-  return {static_cast<int>(tensors_.size() - 1), std::move(shape)};
+  return {static_cast<int>(tensors_.size() - 1), std::move(shape), type};
 }
 
 ops::Operand Trial::input(Shape shape, double low, double high) {
@@ -36,7 +36,7 @@ ops::Operand Trial::whole_numbers(Shape shape, std::int64_t bound, DataType type
   for (double& value : tensors_.back().values) {
     value = std::min(std::floor(value), static_cast<double>(bound - 1));
   }
-  tensors_.back().type = type;
+  tensors_.back().type = operand.type = type;
   return operand;
 }
 

@@ -9,12 +9,13 @@ namespace halay::test {
 /// The operands of some ops, and the comparison of each device with the reference on them.
 class Trial {
  public:
-  /// Random between `low` and `high`.
+  /// The values are random between `low` and `high`.
   ops::Operand input(Shape shape, double low = -1, double high = 1);
-  /// Random whole numbers from 0 up to, and without, `bound`.
+  /// The values are random whole numbers that are at least 0 and below `bound`.
   ops::Operand whole_numbers(Shape shape, std::int64_t bound, DataType type = DataType::kInt32);
   ops::Operand exactly(Shape shape, std::vector<double> values, DataType type = DataType::kFloat32);
-  /// NaN, so that a result shows if it is left unwritten or added to; but random for kAdd.
+  /// The values are NaN, which shows if an op leaves them or adds to them. For kAdd they are
+  /// random.
   ops::Operand output(Shape shape, ops::Write write = ops::Write::kReplace);
 
   /// Runs the ops in order. Then every tensor, input or result, must agree with the reference, to
@@ -22,10 +23,15 @@ class Trial {
   /// launch of the same kernels must give the same bits.
   void check(const std::vector<ops::Op>& ops, double tolerance = 2e-6) const;
 
-  /// What `device` leaves in each tensor, by slot.
+  /// Returns what `device` leaves in each tensor, by slot.
   std::vector<std::vector<double>> run(Device& device, const std::vector<ops::Op>& ops) const;
 
-  Frame frame{.seed = 7, .step = 3, .first_sample = 5, .loss_scale = 0.125F, .learning_rate = 0.01};
+  Frame frame{.seed = 7,
+              .step = 3,
+              .first_sample = 5,
+              .loss_scale = 0.125F,
+              .learning_rate = 0.01,
+              .sample_scale = 0.25F};
 
  private:
   struct Values {
@@ -36,7 +42,8 @@ class Trial {
   std::vector<Values> tensors_;
 };
 
-/// The largest difference, as a share of the largest expected value. Infinite if NaNs differ.
+/// Returns the largest difference relative to the largest expected value, or infinity if NaNs
+/// differ.
 double relative_error(std::span<const double> actual, std::span<const double> expected);
 
 }  // namespace halay::test

@@ -1,5 +1,6 @@
 #include <set>
 
+#include "core/data/dataset_views.h"
 #include "halay/data/dataset.h"
 #include "tests/support/catch.h"
 

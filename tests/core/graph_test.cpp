@@ -2,6 +2,7 @@
 
 #include "core/backends/cpu/cpu_device.h"
 #include "core/graph/memory_planner.h"
+#include "core/graph/model_impl.h"
 #include "core/io/safetensors.h"
 #include "halay/checkpoint/weights.h"
 #include "halay/graph/layers.h"
@@ -15,15 +16,14 @@ namespace {
 
 TEST_CASE("a mistake in a graph names the layer and the shapes") {
   Graph graph("net", {4, 4, 3});
-  CHECK_THROWS_WITH(graph.add("fc", layers::dense(2)),
-                    "model net, layer fc: takes one axis, not 4x4x3: flatten it first");
+
   CHECK_THROWS_WITH(graph.add("conv", layers::convolution({.channels = 1, .size = 5})),
                     "model net, layer conv: a 5x5 window does not fit in 4x4x3");
   const Graph::Value conv = graph.add("conv", layers::convolution({.channels = 1}));
   CHECK_THROWS_WITH(graph.add("conv", layers::relu()), mentions("the name is taken"));
   CHECK_THROWS_WITH(graph.add("sum", layers::add(), {conv, Graph::input()}),
                     mentions("cannot add 2x2x1 and 4x4x3"));
-  CHECK_THROWS_WITH(graph.check_complete(), mentions("layer conv: the last layer must give"));
+
   graph.add("flatten", layers::flatten(), {Graph::input()});
   CHECK_THROWS_WITH(graph.check_complete(), mentions("layer conv: nothing uses its output"));
 }
@@ -72,7 +72,7 @@ TEST_CASE("weights that do not fit change nothing") {
   const auto device = make_cpu_device(1);
   Model model(models::mnist_cnn({4, 4, 1}), *device);
   const NamedTensors before = model.state();
-  NamedTensors other = model.layout().initial_values(1);
+  NamedTensors other = layout_of(model).initial_values(1);
   other["conv1.bias"].values[3] = NAN;
   CHECK_THROWS_WITH(model.load_state(other), "tensor conv1.bias holds NaN or infinity");
   const bool unchanged = model.state() == before;

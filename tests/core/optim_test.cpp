@@ -1,5 +1,6 @@
 #include "collectives/transport/lone_transport.h"
 #include "core/backends/cpu/cpu_device.h"
+#include "core/graph/model_impl.h"
 #include "core/parallel/gradient_reducer.h"
 #include "halay/data/loader.h"
 #include "halay/models/catalog.h"
@@ -89,7 +90,7 @@ TEST_CASE("buckets are slices of the arena, and start when final but before back
     CHECK(bucket.begin == std::exchange(end, bucket.end));
     const auto settled = std::mismatch(arena.begin(), arena.end(), group.arena().begin()).first;
     CHECK(settled - arena.begin() >= bucket.end);
-    CHECK((settled == arena.end()) == (bucket.end == model.layout().elements()));
+    CHECK((settled == arena.end()) == (bucket.end == layout_of(model).elements()));
   }
 }
 

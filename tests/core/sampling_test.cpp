@@ -66,8 +66,9 @@ TEST_CASE("the loader gives the sampler's samples, also after a loop was left ea
     const Sampler::Draw draw = sampler.draw(step++);
     REQUIRE(batch.samples() == std::ssize(draw.indices));
     for (std::int64_t row = 0; row < batch.samples(); ++row) {
-      CHECK(NumberedSamples::index_of(batch.inputs.as<float>()[3 * row]) == draw.indices[row]);
-      CHECK(batch.labels.as<std::int32_t>()[row] == draw.indices[row] % 5);
+      CHECK(NumberedSamples::index_of(batch.tensors[0].values.as<float>()[3 * row]) ==
+            draw.indices[row]);
+      CHECK(batch.tensors[1].values.as<std::int32_t>()[row] == draw.indices[row] % 5);
     }
   }
   CHECK(step == 15);

@@ -24,7 +24,7 @@ void train(const std::string& harm, const Path& run) {
     if (now("throw")) throw std::runtime_error("planted");
     if (now("exit")) std::_Exit(0);
     if (now("skip")) std::this_thread::sleep_for(Seconds(120));
-    if (now("nan")) batch.inputs.as<float>()[3] = NAN;
+    if (now("nan")) batch.tensors[0].values.as<float>()[3] = NAN;
     if (now("flip")) model.weights().data[40] ^= std::byte{1};
     if (harm == "slow" && batch.step == 5)
       run_on_root(job.world(), [] { std::this_thread::sleep_for(Seconds(6)); });

@@ -3,7 +3,8 @@
 #include "core/device/workspace.h"
 #include "core/kernels/flat.h"
 
-// The CPU's kernel for each op. All of them are compiled and run inside a ComputeScope.
+// Each function makes the CPU's kernel for one op. All of them are compiled and run inside a
+// ComputeScope.
 namespace halay::cpu {
 
 void run(const kernels::Flat& kernel);
@@ -27,6 +28,7 @@ Kernel compile(const ops::Transpose& op, Workspace& workspace);
 Kernel compile(const ops::SumRows& op, Workspace& workspace);
 Kernel compile(const ops::EmbedGradient& op, Workspace& workspace);
 Kernel compile(const ops::SquaredError& op, Workspace& workspace);
+Kernel compile(const ops::ReduceLoss& op, Workspace& workspace);
 Kernel compile(const ops::FindNonFinite& op, Workspace& workspace);
 Kernel compile(const ops::SumSquares& op, Workspace& workspace);
 Kernel compile(const ops::ClipNorm& op, Workspace& workspace);

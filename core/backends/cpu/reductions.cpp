@@ -6,6 +6,7 @@
 
 #include "core/backends/cpu/compile.h"
 #include "core/backends/cpu/threads.h"
+#include "core/kernels/loss_terms.h"
 
 // Highway compiles this file once for each instruction set, and picks one at run time.
 #undef HWY_TARGET_INCLUDE
@@ -73,9 +74,9 @@ Kernel compile(const ops::EmbedGradient& op, Workspace& /*workspace*/) {
     float* table = frame.at(op.table_gradient);
     if (op.write == ops::Write::kReplace) std::fill_n(table, op.table_gradient.elements(), 0.0F);
     const float* above = frame.at(op.output_gradient);
-    for (const float id : std::span(frame.at(op.ids), op.ids.elements())) {
+    for (const std::int32_t id : std::span(frame.at<std::int32_t>(op.ids), op.ids.elements())) {
       if (kernels::in_table(id, op.table_gradient.rows())) {
-        float* row = table + static_cast<std::int64_t>(id) * width;
+        float* row = table + id * width;
         std::transform(row, row + width, above, row, std::plus());
       }
       above += width;
@@ -83,16 +84,18 @@ Kernel compile(const ops::EmbedGradient& op, Workspace& /*workspace*/) {
   };
 }
 
-Kernel compile(const ops::SquaredError& op, Workspace& /*workspace*/) {
-  return [op](const Frame& frame) {
-    float* gradient = frame.at(op.outputs_gradient);
-    for (std::int64_t row = 0; row < op.outputs.rows(); ++row) {
-      const float error = frame.at(op.outputs)[row] - frame.at(op.targets)[row];
-      frame.at<double>(op.totals)[0] += static_cast<double>(error) * error;
-      if (gradient != nullptr) gradient[row] = 2 * error * frame.loss_scale;
-    }
+template <class Op>
+static Kernel sum_loss_terms(const Op& op) {
+  return [op, count = kernels::term_count(op)](const Frame& frame) {
+    const auto weighted_term = kernels::bind_terms(op, frame);
+    double& total = frame.at<double>(op.totals)[0];
+    for (std::int64_t term = 0; term < count; ++term) total += weighted_term(term);
   };
 }
+
+Kernel compile(const ops::SquaredError& op, Workspace& /*workspace*/) { return sum_loss_terms(op); }
+
+Kernel compile(const ops::ReduceLoss& op, Workspace& /*workspace*/) { return sum_loss_terms(op); }
 
 Kernel compile(const ops::FindNonFinite& op, Workspace& /*workspace*/) {
   return [op](const Frame& frame) {

@@ -3,13 +3,14 @@
 
 #include "core/backends/cpu/compile.h"
 #include "core/backends/cpu/threads.h"
+#include "core/kernels/loss_terms.h"
 
 // Highway compiles this file once for each instruction set, and picks one at run time.
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "core/backends/cpu/softmax.cpp"
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
-// After highway.h, which it builds on.
+// This header must follow highway.h.
 #include <hwy/contrib/math/math-inl.h>
 
 HWY_BEFORE_NAMESPACE();
@@ -50,15 +51,22 @@ RowScore score_row(const ops::SoftmaxCrossEntropy& op, const Frame& frame, std::
   float* gradient =
       op.logits_gradient.present() ? frame.at(op.logits_gradient) + row * classes : nullptr;
 
+  const float weight = kernels::term_weights(op.weights, op.logits.rows(), frame)[row];
+  if (weight == 0) {
+    if (gradient != nullptr) std::fill_n(gradient, classes, 0.0F);
+    return {};
+  }
+
   const float* largest = std::max_element(logits, logits + classes);
   const double sum = HWY_DYNAMIC_DISPATCH(sum_exponentials)(logits, classes, *largest, gradient);
   if (gradient != nullptr) {
-    const auto factor = static_cast<float>(frame.loss_scale / sum);
-    const auto at_label = static_cast<float>((gradient[label] / sum - 1) * frame.loss_scale);
+    const float scale = frame.loss_scale * weight;
+    const auto factor = static_cast<float>(scale / sum);
+    const auto at_label = static_cast<float>((gradient[label] / sum - 1) * scale);
     for (std::int64_t i = 0; i < classes; ++i) gradient[i] *= factor;
     gradient[label] = at_label;
   }
-  return {std::log(sum) + (static_cast<double>(*largest) - logits[label]),
+  return {(std::log(sum) + (static_cast<double>(*largest) - logits[label])) * weight,
           largest == logits + label};
 }
 

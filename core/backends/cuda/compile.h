@@ -5,7 +5,7 @@
 #include "core/device/workspace.h"
 #include "core/kernels/flat.h"
 
-// The GPU's kernel for each op.
+// Each `compile` makes the GPU's kernel for one op.
 namespace halay::cuda {
 
 /// Throws a DeviceError that names `action`, unless all went well.
@@ -13,7 +13,7 @@ void check(cudaError_t status, std::string_view action);
 
 class Libraries;
 
-/// What kernels are made with. It outlives them.
+/// The resources that kernels use. They outlive the kernels.
 struct Backend {
   cudaStream_t stream;
   Workspace& workspace;
@@ -28,7 +28,7 @@ Kernel compile(const Op& op, const Backend& backend) {
       [op, stream = backend.stream](const Frame& frame) { run(kernels::bind(op, frame), stream); };
 }
 
-// On cuDNN and cuBLAS.
+// These ops run on cuDNN and cuBLAS.
 Kernel compile(const ops::Convolution& op, const Backend& backend);
 Kernel compile(const ops::ConvolutionInputGradient& op, const Backend& backend);
 Kernel compile(const ops::ConvolutionWeightGradient& op, const Backend& backend);
@@ -39,25 +39,26 @@ Kernel compile(const ops::BatchNormGradient& op, const Backend& backend);
 Kernel compile(const ops::BatchNormInference& op, const Backend& backend);
 Kernel compile(const ops::MatrixProduct& op, const Backend& backend);
 
-// Our own.
+// These ops have kernels of halay's own.
 Kernel compile(const ops::Transpose& op, const Backend& backend);
 Kernel compile(const ops::SumRows& op, const Backend& backend);
 Kernel compile(const ops::ChannelSums& op, const Backend& backend);
 Kernel compile(const ops::EmbedGradient& op, const Backend& backend);
 Kernel compile(const ops::SquaredError& op, const Backend& backend);
+Kernel compile(const ops::ReduceLoss& op, const Backend& backend);
 Kernel compile(const ops::FindNonFinite& op, const Backend& backend);
 Kernel compile(const ops::SumSquares& op, const Backend& backend);
 Kernel compile(const ops::ClipNorm& op, const Backend& backend);
 Kernel compile(const ops::SoftmaxCrossEntropy& op, const Backend& backend);
 
-/// Gpu::divide.
+/// Implements Gpu::divide.
 void divide(BufferView values, double divisor, cudaStream_t stream);
 
 /// Adds `bias` along the last axis of `values`, unless it is left out.
 void add_bias(const ops::Operand& bias, const ops::Operand& values, const Frame& frame,
               cudaStream_t stream);
 
-/// ops::ChannelSums, with the sums' address given at each launch.
+/// Computes ops::ChannelSums into an address that is given at each launch.
 std::function<void(const Frame&, double*)> sum_channels(const ops::Operand& left,
                                                         const ops::Operand& right,
                                                         WorkspaceClaim& claim, cudaStream_t stream);

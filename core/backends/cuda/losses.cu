@@ -1,11 +1,12 @@
 #include <cmath>
 
 #include "core/backends/cuda/team_reduce.h"
+#include "core/kernels/loss_terms.h"
 
 namespace halay::cuda {
 namespace {
 
-/// Adding two gives the larger, or the earlier of equals.
+/// A logit with its class. Adding two gives the larger one, or the earlier one of two equals.
 struct Candidate {
   float logit;
   std::int64_t index;
@@ -25,7 +26,7 @@ struct RowScore {
   }
 };
 
-/// One team for each row.
+/// Computes the cross-entropy of one row with one team.
 struct ScoreRow {
   struct Shared {
     Slots<Candidate> best;
@@ -35,6 +36,7 @@ struct ScoreRow {
   const float* all_logits;
   const std::int32_t* labels;
   std::int64_t classes;
+  kernels::TermWeights weights;
   float loss_scale;
   float* all_gradients;
   RowScore* scores;
@@ -60,31 +62,29 @@ struct ScoreRow {
       const Candidate best = shared.best[0];
       const float sum = shared.sum[0];
       const std::int32_t label = labels[row];
+      const float weight = weights[row];
       for (std::int64_t c = thread; all_gradients != nullptr && c < classes; c += Team::kThreads) {
         const float probability = expf(logits[c] - best.logit) / sum;
         all_gradients[row * classes + c] =
-            (c == label ? probability - 1 : probability) * loss_scale;
+            weight != 0 ? (c == label ? probability - 1 : probability) * (loss_scale * weight) : 0;
       }
       if (thread != 0) return;
+      scores[row] = {};
+      if (weight == 0) return;
       scores[row] = {
-          log(static_cast<double>(sum)) + (static_cast<double>(best.logit) - logits[label]),
+          (log(static_cast<double>(sum)) + (static_cast<double>(best.logit) - logits[label])) *
+              weight,
           best.index == label ? 1.0 : 0.0};
     });
   }
 };
 
-struct ScoreError {
-  const float* outputs;
-  const float* targets;
-  float loss_scale;
-  float* gradients;
+template <class WeightedTerm>
+struct ScoreTerm {
+  WeightedTerm weighted_term;
   RowScore* scores;
 
-  HALAY_DEVICE void operator()(std::int64_t row) const {
-    const float error = outputs[row] - targets[row];
-    scores[row] = {static_cast<double>(error) * error, 0};
-    if (gradients != nullptr) gradients[row] = 2 * error * loss_scale;
-  }
+  HALAY_DEVICE void operator()(std::int64_t term) const { scores[term] = {weighted_term(term), 0}; }
 };
 
 struct AddScores {
@@ -109,31 +109,38 @@ struct AddScores {
   }
 };
 
+template <class Op>
+Kernel sum_loss_terms(const Op& op, const Backend& backend) {
+  const std::int64_t count = kernels::term_count(op);
+  const Scratch<RowScore> scores = WorkspaceClaim(backend.workspace).take<RowScore>(count);
+  return [=, stream = backend.stream](const Frame& frame) {
+    using Terms = decltype(kernels::bind_terms(op, frame));
+    launch(count, ScoreTerm<Terms>{kernels::bind_terms(op, frame), scores.get()}, stream);
+    launch_teams(1, AddScores{scores.get(), count, frame.at<double>(op.totals)}, stream);
+  };
+}
+
 }  // namespace
 
 Kernel compile(const ops::SoftmaxCrossEntropy& op, const Backend& backend) {
   const std::int64_t rows = op.logits.rows();
   const Scratch<RowScore> scores = WorkspaceClaim(backend.workspace).take<RowScore>(rows);
   return [=, stream = backend.stream](const Frame& frame) {
-    launch_teams(
-        rows,
-        ScoreRow{frame.at(op.logits), frame.at<std::int32_t>(op.labels), op.logits.channels(),
-                 frame.loss_scale, frame.at(op.logits_gradient), scores.get()},
-        stream);
+    launch_teams(rows,
+                 ScoreRow{frame.at(op.logits), frame.at<std::int32_t>(op.labels),
+                          op.logits.channels(), kernels::term_weights(op.weights, rows, frame),
+                          frame.loss_scale, frame.at(op.logits_gradient), scores.get()},
+                 stream);
     launch_teams(1, AddScores{scores.get(), rows, frame.at<double>(op.totals)}, stream);
   };
 }
 
 Kernel compile(const ops::SquaredError& op, const Backend& backend) {
-  const std::int64_t rows = op.outputs.rows();
-  const Scratch<RowScore> scores = WorkspaceClaim(backend.workspace).take<RowScore>(rows);
-  return [=, stream = backend.stream](const Frame& frame) {
-    launch(rows,
-           ScoreError{frame.at(op.outputs), frame.at(op.targets), frame.loss_scale,
-                      frame.at(op.outputs_gradient), scores.get()},
-           stream);
-    launch_teams(1, AddScores{scores.get(), rows, frame.at<double>(op.totals)}, stream);
-  };
+  return sum_loss_terms(op, backend);
+}
+
+Kernel compile(const ops::ReduceLoss& op, const Backend& backend) {
+  return sum_loss_terms(op, backend);
 }
 
 }  // namespace halay::cuda

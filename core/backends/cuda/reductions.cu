@@ -131,7 +131,7 @@ struct Clear {
 /// The threads of an id's first use add up all of its uses, which needs no atomics. The work grows
 /// with the square of the ids in a batch, and not with the table.
 struct SumUses {
-  const float* ids;
+  const std::int32_t* ids;
   std::int64_t count;
   const float* above;
   std::int64_t table_rows;
@@ -140,7 +140,7 @@ struct SumUses {
 
   HALAY_DEVICE void operator()(std::int64_t i) const {
     const std::int64_t own = i / width;
-    const float id = ids[own];
+    const std::int32_t id = ids[own];
     if (!kernels::in_table(id, table_rows)) return;
     for (std::int64_t use = 0; use < own; ++use) {
       if (ids[use] == id) return;
@@ -149,7 +149,7 @@ struct SumUses {
     for (std::int64_t use = own; use < count; ++use) {
       if (ids[use] == id) sum += above[use * width + i % width];
     }
-    table[static_cast<std::int64_t>(id) * width + i % width] += sum;
+    table[id * width + i % width] += sum;
   }
 };
 
@@ -228,7 +228,7 @@ Kernel compile(const ops::EmbedGradient& op, const Backend& backend) {
     if (op.write == ops::Write::kReplace)
       launch(op.table_gradient.elements(), Clear{table}, stream);
     launch(op.output_gradient.elements(),
-           SumUses{frame.at(op.ids), op.ids.elements(), frame.at(op.output_gradient),
+           SumUses{frame.at<std::int32_t>(op.ids), op.ids.elements(), frame.at(op.output_gradient),
                    op.table_gradient.rows(), op.table_gradient.channels(), table},
            stream);
   };

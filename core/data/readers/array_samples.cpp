@@ -6,6 +6,7 @@
 #include "core/base/files.h"
 #include "core/base/text.h"
 #include "core/comm/host_memory.h"
+#include "core/data/dataset_views.h"
 #include "core/data/readers/readers.h"
 #include "halay/base/errors.h"
 

@@ -7,6 +7,7 @@
 
 #include "core/base/checksum.h"
 #include "core/base/text.h"
+#include "core/data/dataset_views.h"
 #include "core/data/readers/readers.h"
 #include "halay/base/errors.h"
 

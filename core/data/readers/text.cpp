@@ -16,25 +16,30 @@
 namespace halay::readers {
 namespace {
 
-/// Sample i is the ids from i on.
-class Windows final : public Dataset {
+/// Sample i is the window of ids that starts at word i.
+class Windows final : public TensorDataset {
  public:
-  Windows(std::vector<float> ids, std::int64_t window) : ids_(std::move(ids)), window_(window) {}
+  Windows(std::vector<std::int32_t> ids, std::int64_t window)
+      : ids_(std::move(ids)), window_(window) {}
 
   std::int64_t size() const override { return std::ssize(ids_) - window_; }
-  Shape sample_shape() const override { return {window_}; }
-  std::int64_t classes() const override { return 0; }
-  std::string fingerprint() const override {
-    return Checksum().add(std::as_bytes(std::span(ids_))).text();
+
+  std::vector<TensorSpec> tensors() const override {
+    return {{TensorSpec::kInput, {window_}, DataType::kInt32}};
   }
 
-  double read(std::int64_t index, std::span<float> sample) const override {
-    std::copy_n(&ids_[index], window_, sample.begin());
-    return 0;
+  void read_tensors(std::int64_t index, std::span<const BufferView> sample) const override {
+    std::copy_n(&ids_[index], window_, sample[0].as<std::int32_t>().begin());
+  }
+
+  std::string fingerprint() const override {
+    // Stored runs hold the checksum of the ids as float32.
+    const std::vector<float> floats(ids_.begin(), ids_.end());
+    return Checksum().add(std::as_bytes(std::span(floats))).text();
   }
 
  private:
-  std::vector<float> ids_;
+  std::vector<std::int32_t> ids_;
   std::int64_t window_;
 };
 
@@ -52,7 +57,7 @@ TextSource::TextSource(std::string_view text, const DataOptions& options, std::i
   const std::optional<Schema>& earlier = Request{options}.earlier();
   format_1_vocabulary_ =
       earlier ? earlier->class_names : vocabulary(all_rows(size()), options.min_count);
-  const std::vector<float> ids = ids_in(format_1_vocabulary_);
+  const std::vector<std::int32_t> ids = ids_in(format_1_vocabulary_);
   words_cut_ = static_cast<std::int64_t>(
       std::erase_if(text_, [&](std::int32_t place) { return ids[place] == 0; }));
 }
@@ -115,10 +120,10 @@ void TextSource::fit(const Rows& rows, const DataOptions& options, const Workers
   schema.sample = {window_};
 }
 
-std::vector<float> TextSource::ids_in(const std::vector<std::string>& vocabulary) const {
-  std::unordered_map<std::string_view, float> by_word;
+std::vector<std::int32_t> TextSource::ids_in(const std::vector<std::string>& vocabulary) const {
+  std::unordered_map<std::string_view, std::int32_t> by_word;
   for (std::size_t id = 1; id < vocabulary.size(); ++id) by_word.emplace(vocabulary[id], id);
-  std::vector<float> ids(words_.size());
+  std::vector<std::int32_t> ids(words_.size());
   for (std::size_t place = 0; place < words_.size(); ++place) {
     if (const auto found = by_word.find(words_[place]); found != by_word.end())
       ids[place] = found->second;
@@ -126,9 +131,9 @@ std::vector<float> TextSource::ids_in(const std::vector<std::string>& vocabulary
   return ids;
 }
 
-std::vector<float> TextSource::text_as_ids(const Schema& schema) const {
-  const std::vector<float> ids = ids_in(schema.class_names);
-  std::vector<float> text(text_.size());
+std::vector<std::int32_t> TextSource::text_as_ids(const Schema& schema) const {
+  const std::vector<std::int32_t> ids = ids_in(schema.class_names);
+  std::vector<std::int32_t> text(text_.size());
   std::transform(text_.begin(), text_.end(), text.begin(),
                  [&](std::int32_t place) { return ids[place]; });
   return text;
@@ -139,12 +144,12 @@ DatasetPointer TextSource::read_as(const Schema& schema) const {
 }
 
 std::vector<double> TextSource::labels(const Schema& schema) const {
-  const std::vector<float> text = text_as_ids(schema);
+  const std::vector<std::int32_t> text = text_as_ids(schema);
   return {text.begin() + window_, text.end()};
 }
 
 std::vector<std::string> TextSource::remarks(const Schema& schema) const {
-  const std::vector<float> text = text_as_ids(schema);
+  const std::vector<std::int32_t> text = text_as_ids(schema);
   const std::int64_t unknown = words_cut_ + std::count(text.begin(), text.end(), 0);
   const std::int64_t all = words_cut_ + std::ssize(text);
   if (unknown == 0) return {};
@@ -169,7 +174,7 @@ RowSplit TextSource::fold(double share, std::int64_t folds, std::int64_t fold) c
 }
 
 double TextSource::unknown_word_loss(const Rows& rows, const Schema& schema) const {
-  const std::vector<float> ids = ids_in(schema.class_names);
+  const std::vector<std::int32_t> ids = ids_in(schema.class_names);
   const auto targets = std::count_if(
       rows.begin(), rows.end(), [&](std::int64_t row) { return ids[text_[row + window_]] == 0; });
   if (targets == 0) return 0;

@@ -24,24 +24,25 @@ class TextSource final : public Source {
 
   std::vector<double> labels(const Schema& schema) const;
 
-  /// Part `fold` of the first `share` of the text, and the rest of that share but for the windows
-  /// that reach into the part. The part has the same targets for any window.
+  /// Holds out part `fold` of the first `share` of the text. Training gets the rest of that share,
+  /// without the windows that reach into the part. The part has the same targets for any window.
   RowSplit fold(double share, std::int64_t folds, std::int64_t fold) const;
 
-  /// What the mean loss over `rows` gains if the unknown word's probability is shared among all
-  /// words that it stands for. Without that, a smaller vocabulary would always score better.
+  /// Returns how much the mean loss over `rows` grows if the unknown word's probability is shared
+  /// among all words that it stands for. Without that, a smaller vocabulary would always score
+  /// better.
   double unknown_word_loss(const Rows& rows, const Schema& schema) const;
 
  private:
-  /// By id, from the words that `rows` cover.
+  /// Returns the vocabulary of the words that `rows` cover, indexed by id.
   std::vector<std::string> vocabulary(const Rows& rows, std::int64_t min_count) const;
-  /// For each of `words_`.
-  std::vector<float> ids_in(const std::vector<std::string>& vocabulary) const;
-  std::vector<float> text_as_ids(const Schema& schema) const;
+  /// Returns the id of each of `words_`.
+  std::vector<std::int32_t> ids_in(const std::vector<std::string>& vocabulary) const;
+  std::vector<std::int32_t> text_as_ids(const Schema& schema) const;
 
-  /// In order of first use.
+  /// The distinct words, in order of first use.
   std::vector<std::string> words_;
-  /// As places in `words_`.
+  /// The text, as indices into `words_`.
   std::vector<std::int32_t> text_;
   std::int64_t window_;
   /// Format 1 takes its vocabulary from the whole text, and cuts all other words out.
@@ -49,7 +50,7 @@ class TextSource final : public Source {
   std::int64_t words_cut_ = 0;
 };
 
-/// Null unless it is one.
+/// Returns null unless the source is a text.
 inline const TextSource* as_text(const Source& source) {
   return dynamic_cast<const TextSource*>(&source);
 }

@@ -67,7 +67,7 @@ class BatchNorm final : public Layer {
   }
 
  private:
-  /// Left out where each rank keeps to its own batch.
+  /// Returns the channels' sums over all ranks, or no operand if batch norm is not synchronised.
   static ops::Operand sums_over_ranks(const ops::Operand& left, const LayerCall& call,
                                       OpSink& sink) {
     if (!call.sync_batch_norm) return {};

@@ -6,7 +6,7 @@
 #include "halay/base/errors.h"
 #include "halay/graph/layer.h"
 
-// What the built-in layers share.
+// The built-in layers share these helpers.
 namespace halay::layers {
 
 inline void require(bool condition, std::string_view otherwise) {
@@ -23,14 +23,15 @@ inline void require_rate(double rate) {
           fmt::format("a dropout rate must be at least 0 and below 1, not {:g}", rate));
 }
 
-/// The copy that takes the same rows the other way, as a gradient goes.
+/// Returns the copy of the same rows in the opposite direction, which a gradient needs.
 inline ops::CopyRows reversed(ops::CopyRows copy) {
   std::swap(copy.input, copy.output);
   std::swap(copy.from, copy.to);
   return copy;
 }
 
-/// The backward pass of input x weight^T + bias. Returns the input's gradient, if `call` needs it.
+/// Emits the backward pass of input x weight^T + bias. Returns the input's gradient, if `call`
+/// needs it.
 ops::Operand linear_backward(const ops::Operand& input, const ops::Operand& weight,
                              const ops::Operand& above, const ops::Operand& weight_gradient,
                              const ops::Operand& bias_gradient, const LayerCall& call,

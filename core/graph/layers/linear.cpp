@@ -4,7 +4,12 @@
 namespace halay::layers {
 namespace {
 
-/// output = input x weight^T + bias, with the weight as outputs x inputs.
+/// Views a tensor as a matrix whose columns are its last axis.
+ops::Operand as_matrix(const ops::Operand& tensor) {
+  return tensor.reshaped({tensor.elements() / tensor.channels(), tensor.channels()});
+}
+
+/// Computes input x weight^T + bias over the last axis. The weight is outputs x inputs.
 class Dense final : public Layer {
  public:
   explicit Dense(std::int64_t outputs) : outputs_(outputs) {}
@@ -12,12 +17,13 @@ class Dense final : public Layer {
   LayerSpec describe(const std::vector<Shape>& inputs) const override {
     const Shape& input = only_input(inputs);
     require(outputs_ >= 1, "needs at least 1 output");
-    require(input.size() == 1,
-            fmt::format("takes one axis, not {}: flatten it first", shape_text(input)));
-    return {.output = {outputs_},
+    require(!input.empty(), "takes an input with an axis");
+    Shape output = input;
+    output.back() = outputs_;
+    return {.output = output,
             .parameters = {{.name = "weight",
-                            .shape = {outputs_, input[0]},
-                            .initial_bound = glorot_bound(input[0], outputs_),
+                            .shape = {outputs_, input.back()},
+                            .initial_bound = glorot_bound(input.back(), outputs_),
                             .divisible = true},
                            {.name = "bias", .shape = {outputs_}, .divisible = true}},
             .kind = "dense"};
@@ -26,11 +32,11 @@ class Dense final : public Layer {
   ops::Operand forward(const LayerCall& call, OpSink& sink) const override {
     ops::Operand output = sink.temporary(call.output_shape);
     if (call.parts == 1) {
-      multiply(call, output, sink);
+      multiply(call, as_matrix(output), sink);
       return output;
     }
     const ops::Operand all =
-        sink.temporary({call.parts, output.rows() * divide_up(outputs_, call.parts)});
+        sink.temporary({call.parts, as_matrix(output).rows() * divide_up(outputs_, call.parts)});
     const auto columns_of = [&](std::int64_t part) {
       return sink.slice(all, {part, part + 1}).reshaped(shape_of_part(call, part));
     };
@@ -42,21 +48,21 @@ class Dense final : public Layer {
   }
 
   ops::Operands backward(const LayerCall& call, OpSink& sink) const override {
-    ops::Operand above = call.output_gradient;
+    ops::Operand above = as_matrix(call.output_gradient);
     if (call.parts > 1) {
       above = sink.temporary(shape_of_part(call, call.part));
       sink.emit(take_columns(call.output_gradient, call, call.part, above));
     }
     const ops::Operand gradient =
-        linear_backward(call.inputs[0], call.parameters[0], above, call.parameter_gradients[0],
-                        call.parameter_gradients[1], call, sink);
+        linear_backward(as_matrix(call.inputs[0]), call.parameters[0], above,
+                        call.parameter_gradients[0], call.parameter_gradients[1], call, sink);
     if (call.parts > 1 && gradient.present()) sink.sum_over_parts(gradient);
-    return {gradient};
+    return {gradient.reshaped(call.inputs[0].shape)};
   }
 
  private:
   static void multiply(const LayerCall& call, const ops::Operand& product, OpSink& sink) {
-    sink.emit(ops::MatrixProduct{.left = call.inputs[0],
+    sink.emit(ops::MatrixProduct{.left = as_matrix(call.inputs[0]),
                                  .right = call.parameters[0],
                                  .bias = call.parameters[1],
                                  .product = product,
@@ -64,14 +70,15 @@ class Dense final : public Layer {
   }
 
   Shape shape_of_part(const LayerCall& call, std::int64_t part) const {
-    return {call.output_shape[0], share_of(outputs_, call.parts, part).size()};
+    return {element_count(call.output_shape) / outputs_,
+            share_of(outputs_, call.parts, part).size()};
   }
 
   ops::CopyRows take_columns(const ops::Operand& whole, const LayerCall& call, std::int64_t part,
                              const ops::Operand& columns) const {
     return {.input = whole,
             .output = columns,
-            .samples = whole.rows(),
+            .samples = columns.rows(),
             .width = columns.channels(),
             .from = {share_of(outputs_, call.parts, part).begin, outputs_},
             .to = {0, columns.channels()}};
@@ -86,10 +93,12 @@ class Embedding final : public Layer {
 
   LayerSpec describe(const std::vector<Shape>& inputs) const override {
     const Shape& ids = only_input(inputs);
-    require(ids.size() == 1, fmt::format("takes one axis of ids, not {}", shape_text(ids)));
+
     require(words_ >= 1 && words_ <= 1 << 24 && width_ >= 1,
             "needs 1 to 2^24 words, and a width of at least 1");
-    return {.output = {ids[0], width_},
+    Shape output = ids;
+    output.push_back(width_);
+    return {.output = output,
             .parameters = {{.name = "weight",
                             .shape = {words_, width_},
                             .initial_bound = std::sqrt(3.0F)}},
@@ -122,7 +131,8 @@ ops::Operand linear_backward(const ops::Operand& input, const ops::Operand& weig
                              const ops::Operand& above, const ops::Operand& weight_gradient,
                              const ops::Operand& bias_gradient, const LayerCall& call,
                              OpSink& sink) {
-  // Parameters first, so that their bucket travels while the input's gradient is computed.
+  // The parameters' gradients come first, so that their bucket travels while the input's gradient
+  // is computed.
   sink.emit(ops::MatrixProduct{.left = above,
                                .right = input,
                                .product = weight_gradient,

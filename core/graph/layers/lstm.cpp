@@ -9,7 +9,7 @@ namespace {
 
 using ops::Operand;
 
-/// What a direction keeps in `LayerCall::saved`, in this order.
+/// A direction keeps these tensors in `LayerCall::saved`, in this order.
 enum Saved : std::uint8_t {
   kInputMask,
   kStateMask,
@@ -19,7 +19,7 @@ enum Saved : std::uint8_t {
   kCarried,
   kSavedCount
 };
-/// A direction's parameters, in this order.
+/// A direction has these parameters, in this order.
 enum Own : std::uint8_t { kInputWeight, kStateWeight, kBias, kOwnCount };
 
 class Direction {
@@ -104,12 +104,12 @@ class Direction {
     return call_.parameter_gradients[index_ * kOwnCount + which];
   }
   const Operand& saved(Saved which) const { return call_.saved[index_ * kSavedCount + which]; }
-  /// Where this direction's part of the output starts.
+  /// Returns the column at which this direction's part of the output starts.
   std::int64_t column() const { return static_cast<std::int64_t>(index_) * options_.hidden; }
 
   Operand one_step() { return sink_.temporary({samples_, options_.hidden}); }
   Operand all_steps(std::int64_t width) { return sink_.temporary({steps_ * samples_, width}); }
-  /// Left out before the first step.
+  /// Returns no operand for a step before the first.
   Operand at(const Operand& tensor, std::int64_t step) {
     return step < 0 ? Operand() : sink_.slice(tensor, {step * samples_, (step + 1) * samples_});
   }
@@ -123,7 +123,7 @@ class Direction {
     return result;
   }
 
-  /// From the columns of a tensor that lies sample by sample, to one that lies step by step.
+  /// Returns a copy from some columns of a sample-major tensor to a step-major one.
   ops::CopyRows copy_in(const Operand& outer, std::int64_t first_column, const Operand& inner,
                         const Operand& factor = {}) const {
     const std::int64_t steps = inner.rows() / samples_;

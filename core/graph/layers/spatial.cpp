@@ -7,7 +7,7 @@
 namespace halay::layers {
 namespace {
 
-/// The shape that `window` makes of `image`.
+/// Returns the shape of the output when `window` slides over `image`.
 Shape slide(const ops::Window& window, const Shape& image) {
   require(image.size() == 3,
           fmt::format("takes height x width x channels, not {}", shape_text(image)));
@@ -107,7 +107,7 @@ class MaxPool final : public Layer {
 
 class AveragePool final : public Layer {
  public:
-  /// Without a window, over the whole image.
+  /// If there is no window, the layer averages over the whole image.
   explicit AveragePool(std::optional<ops::Window> window) : window_(window) {}
 
   LayerSpec describe(const std::vector<Shape>& inputs) const override {

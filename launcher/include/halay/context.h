@@ -19,14 +19,14 @@ class Context {
   int local_rank() const { return session_->local_rank(); }
   int local_size() const { return static_cast<int>(session_->local_ranks().size()); }
 
-  /// All ranks. It takes buffers on the host and on `device`.
+  /// Returns the group of all ranks. It takes buffers on the host and on `device`.
   Communicator& world() const { return gpu_world_ ? *gpu_world_ : session_->world(); }
   Device& device() const { return *device_; }
-  /// The host threads that this rank may keep busy.
+  /// Returns the count of host threads that this rank may keep busy.
   int threads() const { return threads_; }
-  /// The physical cores that it is bound to, each by its lowest hardware thread.
+  /// Returns the physical cores that this rank is bound to, each by its lowest hardware thread.
   const std::vector<int>& cores() const { return cores_; }
-  /// Internal. What wastes this host's cores, if anything.
+  /// Returns a warning if the job's binding leaves cores of this host idle, and otherwise "".
   const std::string& core_advice() const { return advice_; }
 
   /// Every rank calls it last. If one ends without it, the launcher ends the job as failed.
@@ -43,10 +43,5 @@ class Context {
 
 /// Joins the job that started this process, or makes a job of one rank. Collective.
 Context init(const JobOptions& options = {});
-
-/// The same, for programs that pass on `main`'s arguments as MPI's do. They are left unread.
-inline Context init(int /*argc*/, char** /*argv*/, const JobOptions& options = {}) {
-  return init(options);
-}
 
 }  // namespace halay

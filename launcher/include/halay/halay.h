@@ -1,6 +1,6 @@
 #pragma once
 
-// All that a training program needs. docs/library.md is the guide.
+// This header has all that a training program needs. docs/library.md is the guide.
 
 #include "halay/checkpoint/checkpoint.h"
 #include "halay/checkpoint/weights.h"
@@ -12,6 +12,7 @@
 #include "halay/graph/model.h"
 #include "halay/infer/generator.h"
 #include "halay/infer/predictor.h"
+#include "halay/load_model.h"
 #include "halay/models/catalog.h"
 #include "halay/models/model_file.h"
 #include "halay/optim/rate_schedule.h"
@@ -19,3 +20,4 @@
 #include "halay/parallel/replicas.h"
 #include "halay/train/evaluator.h"
 #include "halay/train/stop_signals.h"
+#include "halay/train/trainer.h"

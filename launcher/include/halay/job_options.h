@@ -11,7 +11,7 @@ enum class DeviceKind : std::uint8_t { kAuto, kCpu, kCuda };
 
 struct JobOptions {
   DeviceKind device = DeviceKind::kAuto;
-  /// For the CPU. With 0: OMP_NUM_THREADS if set, or else this rank's fair share of its cores.
+  /// The CPU threads of this rank. With 0 it takes OMP_NUM_THREADS, or else its share of its cores.
   int threads = 0;
   /// How long a collective may stand still before the job fails.
   Seconds timeout = Communicator::kDefaultTimeout;

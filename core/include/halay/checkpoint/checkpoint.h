@@ -12,9 +12,9 @@ namespace halay {
 struct CheckpointOptions {
   /// Older checkpoints beyond this many are removed.
   std::int64_t keep = 3;
-  /// Saved as it is, for whoever resumes.
+  /// This text is saved unchanged, for the program that resumes.
   std::string settings;
-  /// Added to the checkpoint's metadata.
+  /// These entries are added to the checkpoint's metadata.
   Metadata notes;
   /// Whether the weights are also written as best.safetensors.
   bool is_best = false;
@@ -26,7 +26,7 @@ void save_checkpoint(const Path& run, const Model& model, DistributedOptimizer& 
                      Communicator& group, const CheckpointOptions& options = {});
 
 /// Rank 0 reads the newest whole checkpoint and gives it to all ranks; `optimizer.steps()` then
-/// says where it stands. Returns false if there is none. Collective.
+/// gives its step. Returns false if there is none. Collective.
 bool load_checkpoint(const Path& run, Model& model, DistributedOptimizer& optimizer,
                      Communicator& group);
 

@@ -5,14 +5,14 @@
 
 namespace halay {
 
-// A model's weights as a safetensors file, in PyTorch's names and layouts.
+// A model's weights are saved as a safetensors file, in PyTorch's names and layouts.
 
 void save_weights(const Path& path, const Model& model);
-/// Rank 0 writes. A split model needs this form. Collective.
+/// Only rank 0 writes. A split model must be saved with this form. Collective.
 void save_weights(const Path& path, const Model& model, Communicator& group);
 
-/// Also takes a checkpoint. Throws InputError, and changes nothing, unless the tensors fit. The
-/// model gains the metadata that it does not set itself, such as the names of the classes.
+/// Loads a weights file or a checkpoint. Throws InputError, and changes nothing, unless the tensors
+/// fit. The model gains the metadata that it does not set itself, such as the names of the classes.
 void load_weights(const Path& path, Model& model);
 
 }  // namespace halay

@@ -18,15 +18,15 @@ namespace halay {
 
 struct LoaderOptions {
   Augmentation augmentation;
-  /// That read each batch together.
+  /// This many threads read each batch together.
   int threads = 1;
 };
 
 /// Reads a rank's batches on a thread of its own, ahead of the step, and puts them on a device.
 /// A batch is valid until the next is taken. One loop at a time may use a loader.
-class Loader {
+class Loader final : public BatchSource {
  public:
-  /// What a range-based `for` needs.
+  /// The range of batches that a range-based `for` loop takes.
   class Batches {
    public:
     Batches begin() const { return *this; }
@@ -49,33 +49,37 @@ class Loader {
          Device& device, const LoaderOptions& options = {});
   Loader(const Loader&) = delete;
   Loader& operator=(const Loader&) = delete;
-  ~Loader();
+  ~Loader() override;
 
-  /// For its const functions only: the loader's thread draws from it.
+  /// Call only the sampler's const functions, since the loader's thread draws from it.
   const Sampler& sampler() const { return sampler_; }
-
-  /// How long loops have waited for their batches so far.
-  Seconds waited() const { return waited_; }
 
   Batches epoch(std::int64_t epoch) { return steps(sampler_.steps_of(epoch)); }
   Batches steps(Range steps);
+
+  std::int64_t steps_per_epoch() const override { return sampler_.steps_per_epoch(); }
+  void seek(Range steps) override;
+  const Batch* next() override;
+  std::string description() const override;
+  Seconds waited() const override { return waited_; }
 
  private:
   static constexpr std::int64_t kSlots = 3;
 
   struct Slot {
-    /// Inputs, then labels.
+    /// The batch's tensors lie here on the host, one after another.
     Buffer staged;
-    /// Its copy on a device that cannot compute on host memory.
+    /// A device that cannot compute on host memory gets this copy.
     Buffer resident;
     std::unique_ptr<Event> uploaded;
     std::unique_ptr<Event> consumed;
     Batch batch;
+    /// The batch's tensors within `staged`.
+    std::vector<BufferView> on_host;
     std::exception_ptr failure;
   };
 
   Slot& slot_of(std::int64_t step) { return slots_[step % kSlots]; }
-  const Batch* next();
   void stop();
   void read_ahead();
   void fill(Slot& slot, std::int64_t step);
@@ -85,7 +89,7 @@ class Loader {
   Sampler sampler_;
   Device& device_;
   LoaderOptions options_;
-  std::int64_t sample_elements_;
+  std::vector<TensorSpec> specs_;
   std::array<Slot, kSlots> slots_;
   Range steps_;
   std::int64_t next_step_ = 0;

@@ -9,58 +9,59 @@
 
 namespace halay {
 
-/// 0 to `count` - 1 in random order.
+/// Returns the numbers from 0 to `count` - 1 in random order.
 std::vector<std::int64_t> permutation(std::int64_t count, const Random& random);
 
 struct SamplerOptions {
-  /// Over all ranks. It need not divide evenly.
+  /// The samples of one step, over all ranks. It need not divide evenly among them.
   std::int64_t global_batch = 1;
   bool shuffle = true;
   std::uint64_t seed = 0;
-  /// Internal. Leaves the last ranks empty in a short batch, so that no sample's company in a share
-  /// depends on the rank count.
+  /// In a short batch, this fills the first ranks' shares and leaves the last ranks empty.
+  /// Prediction uses it, so that the samples that are computed together do not depend on the rank
+  /// count.
   bool full_shares = false;
-  /// For a model with batch norm, which learns nothing from one sample: if an epoch's last batch
-  /// would have only one, it joins the batch before.
+  /// If an epoch's last batch would have one sample, this adds it to the batch before. Set it for a
+  /// model with batch norm, which learns nothing from one sample.
   bool no_lone_sample = false;
-  /// For such a model, its `ModelOptions::passes`. Each pass is then a run of the global batch that
-  /// all ranks share, so that its statistics do not depend on their count.
+  /// For a model with batch norm, set this to its `ModelOptions::passes`. Each pass is then a
+  /// contiguous part of the global batch, so that its statistics do not depend on the rank count.
   std::int64_t passes = 1;
 };
 
 /// Says which samples a rank takes in each step. The global batch is a function of the seed and
-/// the step alone; a rank takes one run of it. Steps and epochs count from 1.
+/// the step alone; a rank takes a contiguous part of it. Steps and epochs count from 1.
 class Sampler {
  public:
   struct Draw {
-    /// Valid until the next draw.
+    /// The samples' indices in the data set. They are valid until the next draw.
     std::span<const std::int64_t> indices;
-    /// The place of the first of them in the global batch.
+    /// The position of the first of these samples in the global batch.
     std::int64_t first_sample = 0;
     std::int64_t global_samples = 0;
-    /// Empty unless `SamplerOptions::passes` is above 1. Also valid until the next draw.
+    /// This is empty unless `SamplerOptions::passes` is above 1, and is valid until the next draw.
     std::span<const PassShare> passes;
 
-    /// The place of `indices[row]` in the global batch.
+    /// Returns the position of `indices[row]` in the global batch.
     std::int64_t place_of(std::int64_t row) const;
   };
 
   Sampler(std::int64_t samples, const SamplerOptions& options, int rank, int ranks);
 
-  std::uint64_t seed() const { return options_.seed; }
+  const SamplerOptions& options() const { return options_; }
   std::int64_t steps_per_epoch() const;
   std::int64_t epoch_of(std::int64_t step) const { return divide_up(step, steps_per_epoch()); }
   Range steps_of(std::int64_t epoch) const;
 
-  /// How many samples this rank takes in `step`. Only an epoch's last step differs from step 1.
+  /// Returns how many samples this rank takes in `step`. Only an epoch's last step can differ.
   std::int64_t share_size(std::int64_t step) const;
 
   Draw draw(std::int64_t step);
 
  private:
-  /// The step's places in its epoch's order.
+  /// Returns the positions of the step's samples in the epoch's order.
   Range global_batch(std::int64_t step) const;
-  /// This rank's part in each pass of the step.
+  /// Returns this rank's rows in each pass of the step.
   std::vector<PassShare> shares(std::int64_t step) const;
 
   std::int64_t samples_;

@@ -8,18 +8,18 @@
 
 namespace halay {
 
-/// value = (value - mean) / deviation, for each channel of an image. Empty for none.
+/// Each channel of an image becomes (value - mean) / deviation. Empty vectors leave it as it is.
 struct Normalization {
   std::vector<float> mean;
   std::vector<float> deviation;
 
-  /// The values that ImageNet models expect. For other than 3 channels, their averages.
+  /// Returns the values that ImageNet models expect, or their averages for other than 3 channels.
   static Normalization imagenet(std::int64_t channels);
 
   bool operator==(const Normalization&) const = default;
 };
 
-/// value = (value - mean) / deviation, for a table's column or target.
+/// A table's column or target becomes (value - mean) / deviation.
 struct Scale {
   double mean = 0;
   double deviation = 1;
@@ -29,9 +29,9 @@ struct Scale {
 
 /// How a table's column becomes inputs.
 struct ColumnEncoding {
-  /// For numbers. An empty cell counts as the mean.
+  /// This scales a column of numbers. An empty cell counts as the mean.
   Scale scale;
-  /// If not empty, each of these has an input, which is 1 where the cell holds it.
+  /// A column of words is one-hot encoded, with one input for each of these.
   std::vector<std::string> words;
 
   std::int64_t inputs() const { return words.empty() ? 1 : std::ssize(words); }
@@ -45,7 +45,7 @@ struct PixelFormat {
   double white = 0;
   /// Whether those values were whole numbers.
   bool whole = true;
-  /// The same value for 16-bit files. With 0, they are rounded to 8 bits.
+  /// The value in a 16-bit file that becomes 1. With 0, such files are rounded to 8 bits.
   std::int64_t deep_white = 0;
   /// The grey, from 0 to 255, that shows through transparent pixels; -1 if there were none.
   std::int64_t ground = -1;
@@ -53,11 +53,11 @@ struct PixelFormat {
   bool operator==(const PixelFormat&) const = default;
 };
 
-/// Which of the training data was held out for validation. A sample is, if a hash of its content
-/// falls within `share`, but for the exceptions that give each class some on either side.
+/// The rule that chose the validation samples. A sample is held out if a hash of its content falls
+/// within `share`. The exceptions `always` and `never` give each class samples in both splits.
 struct HoldOut {
   double share = 0;
-  /// Stands for all the samples that it was cut from, in any order.
+  /// This identifies the samples that the split was cut from, in any order.
   std::string source;
   std::vector<std::uint64_t> always;
   std::vector<std::uint64_t> never;
@@ -71,30 +71,30 @@ inline constexpr std::int64_t kDataFormat = 2;
 /// How a model's data was read. It is saved with the weights, so that later data is read alike.
 struct Schema {
   Shape sample;
-  /// 0 when the label is a number to predict.
+  /// This is 0 if the label is a number to predict.
   std::int64_t classes = 0;
-  /// By class, if classes have names. For a text, its words by id.
+  /// The names of the classes, if they have any. For a text, these are its words by id.
   std::vector<std::string> class_names;
-  /// A table's columns: the sample's in order, and the label's.
+  /// These name a table's input columns, in order, and its label's column.
   std::vector<std::string> columns;
   std::string label;
   Normalization normalization;
-  /// By column. Empty if the cells are used as they are.
+  /// There is one for each column, or none if the cells are used as they are.
   std::vector<ColumnEncoding> encodings;
   /// The model predicts the standardised label.
   Scale target;
   /// A table's count of columns, if it had no header.
   std::int64_t headerless_columns = 0;
-  /// "." or ",", if a table showed one.
+  /// This is "." or ",", or empty if the table had no decimal mark.
   std::string decimal_mark;
   PixelFormat pixels;
   HoldOut hold_out;
   std::int64_t format = kDataFormat;
 
-  /// Its name, or else its number.
+  /// Returns the class's name, or its number if it has none.
   std::string class_name(std::int64_t index) const;
 
-  /// For the log: the classes, and what is done to inputs and targets.
+  /// Returns lines for the log about the classes, and about how inputs and targets are scaled.
   std::vector<std::string> summary() const;
 
   std::string to_json() const;

@@ -5,24 +5,26 @@
 #include <variant>
 #include <vector>
 
+#include "halay/base/data_type.h"
 #include "halay/base/shape.h"
 
-// What a back end can be asked to compute, as plain data. Tensors are dense, row-major and float32
-// unless a comment says otherwise; images are N x H x W x C.
+// An op is plain data that tells a back end what to compute. Tensors are dense, row-major and
+// float32 unless a comment says otherwise. Images are N x H x W x C.
 namespace halay::ops {
 
 /// A tensor that an op reads or writes. Its address comes with each launch, in `Frame::slots`.
 struct Operand {
   int slot = -1;
   Shape shape;
+  DataType type = DataType::kFloat32;
 
-  /// False for an optional operand that is left out.
+  /// Returns false for an optional operand that is left out.
   bool present() const { return slot >= 0; }
   std::int64_t elements() const { return element_count(shape); }
   std::int64_t rows() const { return shape.front(); }
   std::int64_t row_elements() const { return elements() / rows(); }
   std::int64_t channels() const { return shape.back(); }
-  Operand reshaped(Shape new_shape) const { return {slot, std::move(new_shape)}; }
+  Operand reshaped(Shape new_shape) const { return {slot, std::move(new_shape), type}; }
 };
 
 using Operands = std::vector<Operand>;
@@ -36,13 +38,13 @@ struct Window {
   std::int64_t stride = 1;
   std::int64_t padding = 0;
 
-  /// How often it fits along `extent`, rounding down.
+  /// Returns how many positions the window has along an axis of `extent`, rounding down.
   std::int64_t positions(std::int64_t extent) const {
     return (extent + 2 * padding - size) / stride + 1;
   }
 };
 
-/// Cross-correlation. `weight` is K x size x size x C, and the optional `bias` is K.
+/// Computes a cross-correlation. `weight` is K x size x size x C, and the optional `bias` is K.
 struct Convolution {
   static constexpr std::string_view kName = "convolution";
   Operand input, weight, bias, output;
@@ -56,7 +58,8 @@ struct ConvolutionInputGradient {
   static constexpr std::string_view kName = "convolution_input_gradient";
   Operand output_gradient, weight, input_gradient;
   Window window;
-  /// Optional: the output of a Relu before the convolution, whose ReluGradient then follows.
+  /// If present, this is the output of a Relu before the convolution, and the op also applies
+  /// that Relu's gradient.
   Operand gate;
   Operands operands() const { return {output_gradient, weight, input_gradient, gate}; }
 };
@@ -85,7 +88,7 @@ struct MaxPoolGradient {
   Operands operands() const { return {input, output, output_gradient, input_gradient}; }
 };
 
-/// A window of any proportions. Padding counts towards the mean.
+/// A pooling window that need not be square. Padding counts towards the mean.
 struct AverageWindow {
   Window rows, columns;
 };
@@ -104,8 +107,8 @@ struct AveragePoolGradient {
   Operands operands() const { return {output_gradient, input_gradient}; }
 };
 
-/// For each channel c, the last axis: sums[c] adds up `left`, and sums[C + c] adds up `left` x
-/// `right`. sums[2C] is the count of terms in each. All are float64.
+/// Sums over all axes but the last, which has C channels. sums[c] is the sum of `left`, sums[C + c]
+/// is the sum of `left` x `right`, and sums[2C] is the count of terms in each. `sums` is float64.
 struct ChannelSums {
   static constexpr std::string_view kName = "channel_sums";
   Operand left, right, sums;
@@ -122,8 +125,8 @@ struct BatchNorm {
   Operands operands() const { return {input, scale, shift, sums, output, mean, inverse_deviation}; }
 };
 
-/// The optional `sums` are those of (output_gradient, input) over a larger batch. The parameters
-/// then get that batch's gradients times this one's share of its rows.
+/// The optional `sums` are the ChannelSums of (output_gradient, input) over a larger batch. The
+/// parameters then get the larger batch's gradients, times this batch's fraction of its rows.
 struct BatchNormGradient {
   static constexpr std::string_view kName = "batch_norm_gradient";
   Operand input, scale, mean, inverse_deviation, output_gradient, sums;
@@ -136,9 +139,9 @@ struct BatchNormGradient {
   }
 };
 
-/// Turns what BatchNorm left into the mean and the unbiased variance, each times `rows` x
-/// `Frame::loss_scale`: this pass's share in the global batch's. `count` values went into each,
-/// unless the optional `sums` say otherwise.
+/// Computes this pass's contribution to the global batch's mean and unbiased variance: BatchNorm's
+/// statistics, times `rows` x `Frame::sample_scale`. Each statistic was taken over `count` values,
+/// or over the count in `sums` if those are present.
 struct BatchNormShare {
   static constexpr std::string_view kName = "batch_norm_share";
   Operand mean, inverse_deviation, sums, mean_share, variance_share;
@@ -149,7 +152,7 @@ struct BatchNormShare {
   Operands operands() const { return {mean, inverse_deviation, sums, mean_share, variance_share}; }
 };
 
-/// Normalises by statistics that are given.
+/// Normalises each channel by the given statistics.
 struct BatchNormInference {
   static constexpr std::string_view kName = "batch_norm_inference";
   Operand input, scale, shift, mean, variance, output;
@@ -176,7 +179,7 @@ struct SumRows {
   Operands operands() const { return {input, sum}; }
 };
 
-/// N x A x B to N x B x A.
+/// Transposes N x A x B to N x B x A.
 struct Transpose {
   static constexpr std::string_view kName = "transpose";
   Operand input, output;
@@ -203,8 +206,8 @@ struct CopyRows {
   Operands operands() const { return {input, factor, output}; }
 };
 
-/// Looks up a row of `table` for each of `ids`, which are whole numbers held as floats. An id that
-/// is not in the table gives NaNs.
+/// Looks up a row of `table` for each of the int32 `ids`. An id outside the table gives NaNs. If a
+/// layer emits this op or its gradient with float32 ids, the planner casts them first.
 struct Embed {
   static constexpr std::string_view kName = "embed";
   Operand ids, table, output;
@@ -218,24 +221,65 @@ struct EmbedGradient {
   Operands operands() const { return {ids, output_gradient, table_gradient}; }
 };
 
-/// One step of an LSTM. `gates`, N x 4H in the order input, forget, candidate, output, come as sums
-/// and are left activated. `previous_cell` is left out at the first step. The optional `carried` is
-/// `hidden` times `mask`.
+/// Computes one step of an LSTM. `gates` is N x 4H, in the order input, forget, candidate, output,
+/// and the op applies the activations to it in place. `previous_cell` is left out at the first
+/// step. The optional `carried` is `hidden` times `mask`.
 struct LstmCell {
   static constexpr std::string_view kName = "lstm_cell";
   Operand gates, previous_cell, mask, cell, hidden, carried;
   Operands operands() const { return {gates, previous_cell, mask, cell, hidden, carried}; }
 };
 
-/// Replaces the activated `gates` with their sums' gradients, and `cell_gradient` with the previous
-/// cell's. `hidden_gradient` and `mask` are optional. Without `carried_gradient` this is the last
-/// step, and `cell_gradient` is not read.
+/// Replaces the activated `gates` with the gradients before the activations, and `cell_gradient`
+/// with the gradient of the previous cell. `hidden_gradient` and `mask` are optional. Without
+/// `carried_gradient` this is the last step, and `cell_gradient` is not read.
 struct LstmCellGradient {
   static constexpr std::string_view kName = "lstm_cell_gradient";
   Operand gates, previous_cell, cell, mask, hidden_gradient, carried_gradient, cell_gradient;
   Operands operands() const {
     return {gates, previous_cell, cell, mask, hidden_gradient, carried_gradient, cell_gradient};
   }
+};
+
+/// Converts `input`, which is uint8, int32, int64 or float32, to the type of `output`, which is
+/// float32 or int32. NaN and values outside 0 to 2^31 - 1 become -1 in int32, so that they are no
+/// valid id.
+struct Cast {
+  static constexpr std::string_view kName = "cast";
+  Operand input, output;
+  Operands operands() const { return {input, output}; }
+};
+
+struct Fill {
+  static constexpr std::string_view kName = "fill";
+  Operand output;
+  float value = 0;
+  Operands operands() const { return {output}; }
+};
+
+/// Applies `function` element by element, for losses and layers that have no op of their own.
+/// `result` may be one of the arguments.
+struct Arithmetic {
+  enum class Function : std::uint8_t {
+    // These take `left` and `right`, or `left` and `constant` if `right` is left out.
+    kAdd,
+    kSubtract,
+    kMultiply,
+    kDivide,
+    kMinimum,
+    kMaximum,
+    // These take `left` alone.
+    kAbs,
+    kSign,
+    kExp,
+    kLog
+  };
+
+  static constexpr std::string_view kName = "arithmetic";
+  Function function = Function::kAdd;
+  Operand left, right, result;
+  float constant = 0;
+  Operands operands() const { return {left, right, result}; }
 };
 
 /// `sum` may be one of the terms.
@@ -257,7 +301,7 @@ struct ReluGradient {
   Operands operands() const { return {output, output_gradient, input_gradient}; }
 };
 
-/// Zeroes a share `rate` of the elements and scales up the rest. The mask is a function of the
+/// Zeroes a fraction `rate` of the elements and scales up the rest. The mask is a function of the
 /// seed, the step, `stream` and the row's place in the global batch, so none is stored: the same
 /// op on the output's gradient is the backward pass. Without an `input`, it gives the mask itself.
 struct Dropout {
@@ -268,20 +312,31 @@ struct Dropout {
   Operands operands() const { return {input, output}; }
 };
 
-/// Scores N x C `logits` against N int32 `labels`. Adds the sum of the losses and the count of
-/// right answers to `totals`, two float64. The optional gradient is of that sum times
-/// `Frame::loss_scale`.
+// A loss op has one loss term for each target. It adds the terms' weighted sum to totals[0], and
+// the count of right answers to totals[1]; both are float64. The optional gradient is that of the
+// weighted sum, times `Frame::loss_scale`. The optional `weights` have one value for each term, or
+// one for each equally long run of terms. A term of weight 0 is skipped, whatever its target holds.
+
+/// Scores N x C `logits` against N int32 `labels`.
 struct SoftmaxCrossEntropy {
   static constexpr std::string_view kName = "softmax_cross_entropy";
-  Operand logits, labels, totals, logits_gradient;
-  Operands operands() const { return {logits, labels, totals, logits_gradient}; }
+  Operand logits, labels, totals, logits_gradient, weights;
+  Operands operands() const { return {logits, labels, totals, logits_gradient, weights}; }
 };
 
-/// The same for N x 1 `outputs` against N `targets`. It counts no answer as right.
+/// Scores each element of `outputs` against that of `targets`. It counts no answer as right.
 struct SquaredError {
   static constexpr std::string_view kName = "squared_error";
-  Operand outputs, targets, totals, outputs_gradient;
-  Operands operands() const { return {outputs, targets, totals, outputs_gradient}; }
+  Operand outputs, targets, totals, outputs_gradient, weights;
+  Operands operands() const { return {outputs, targets, totals, outputs_gradient, weights}; }
+};
+
+/// Completes a loss whose `terms` other ops have computed. `gradient` arrives with each term's
+/// derivatives, in one equally long run for each term, and is scaled in place.
+struct ReduceLoss {
+  static constexpr std::string_view kName = "reduce_loss";
+  Operand terms, totals, gradient, weights;
+  Operands operands() const { return {terms, totals, gradient, weights}; }
 };
 
 /// average = decay x average + (1 - decay) x values.
@@ -300,7 +355,7 @@ struct FindNonFinite {
   Operands operands() const { return {values, first}; }
 };
 
-/// `sums` are float64, one for each block of `values`. All devices give the same bits.
+/// Writes one float64 sum of squares for each block of `values`. All devices give the same bits.
 struct SumSquares {
   static constexpr std::string_view kName = "sum_squares";
   static constexpr std::int64_t kBlockElements = 1 << 12;
@@ -308,7 +363,8 @@ struct SumSquares {
   Operands operands() const { return {values, sums}; }
 };
 
-/// Scales `values` down, in place, if the norm whose square `sums` add up to is over `max_norm`.
+/// Scales `values` down in place if their norm is over `max_norm`. The norm is the square root of
+/// the total of `sums`.
 struct ClipNorm {
   static constexpr std::string_view kName = "clip_norm";
   Operand values, sums;
@@ -347,17 +403,17 @@ struct AdamUpdate {
   Operands operands() const { return {weights, gradients, mean, mean_square}; }
 };
 
-using Op =
-    std::variant<Convolution, ConvolutionInputGradient, ConvolutionWeightGradient, MaxPool,
-                 MaxPoolGradient, AveragePool, AveragePoolGradient, ChannelSums, BatchNorm,
-                 BatchNormGradient, BatchNormShare, BatchNormInference, MatrixProduct, SumRows,
-                 Transpose, CopyRows, Embed, EmbedGradient, LstmCell, LstmCellGradient, Add, Relu,
-                 ReluGradient, Dropout, SoftmaxCrossEntropy, SquaredError, MovingAverage,
-                 FindNonFinite, SumSquares, ClipNorm, SgdUpdate, RmsPropUpdate, AdamUpdate>;
+using Op = std::variant<Convolution, ConvolutionInputGradient, ConvolutionWeightGradient, MaxPool,
+                        MaxPoolGradient, AveragePool, AveragePoolGradient, ChannelSums, BatchNorm,
+                        BatchNormGradient, BatchNormShare, BatchNormInference, MatrixProduct,
+                        SumRows, Transpose, CopyRows, Embed, EmbedGradient, LstmCell,
+                        LstmCellGradient, Add, Relu, ReluGradient, Dropout, Cast, Fill, Arithmetic,
+                        SoftmaxCrossEntropy, SquaredError, ReduceLoss, MovingAverage, FindNonFinite,
+                        SumSquares, ClipNorm, SgdUpdate, RmsPropUpdate, AdamUpdate>;
 
 std::string_view name_of(const Op& op);
 
-/// The operands that are present.
+/// Returns the operands that are present.
 Operands operands_of(const Op& op);
 
 }  // namespace halay::ops

@@ -1,11 +1,14 @@
 #pragma once
 
+#include <map>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "halay/base/errors.h"
+#include "halay/base/tensor.h"
 #include "halay/graph/layer.h"
-#include "halay/graph/score.h"
+#include "halay/graph/loss.h"
 
 namespace halay {
 
@@ -25,31 +28,43 @@ class LayerError : public InputError {
   std::string cause_;
 };
 
-/// A network as a directed acyclic graph of layers, whose last layer's output the objective scores.
+/// A network as a directed acyclic graph of layers, with a loss on the last layer's output.
 /// Mistakes throw a LayerError.
 class Graph {
  public:
-  /// The input, or a layer's output.
+  /// Refers to an input, or to a layer's output.
   struct Value {
     std::size_t node = 0;
   };
 
   struct Node {
     std::string name;
-    /// Null for node 0, which stands for the input.
+    /// This is null if the node is one of the graph's inputs.
     LayerPointer layer;
     std::vector<Value> inputs;
     LayerSpec spec;
   };
 
-  /// `sample` is the shape of one input: height x width x channels for an image.
-  Graph(std::string name, Shape sample, Objective objective = Objective::kClass);
+  /// Starts a graph with one float32 input, named "input". `sample` is its shape for one sample,
+  /// which is height x width x channels for an image.
+  Graph(std::string name, Shape sample, LossPointer loss = losses::cross_entropy());
 
+  /// Starts a graph whose first input has another name, or is int32.
+  Graph(std::string name, TensorSpec input, LossPointer loss = losses::cross_entropy());
+
+  /// Returns the first input.
   static Value input() { return {}; }
 
-  /// Adds a layer on the previous one's output. Its tensors are saved as "<name>.weight" and so on.
+  /// Adds a further input, which the model takes from each batch by its name.
+  Value add_input(TensorSpec input);
+
+  /// Adds a layer on whatever was added last. Its tensors are saved as "<name>.weight" and so on.
   Value add(std::string name, LayerPointer layer);
   Value add(std::string name, LayerPointer layer, std::vector<Value> inputs);
+
+  /// Makes two parameters of one shape, such as "head.weight" and "embedding.weight", one tensor.
+  /// It has the name and the initial values of the earlier layer's, and is saved once.
+  void tie(const std::string& parameter, const std::string& other);
 
   /// Throws unless the graph can be trained.
   void check_complete() const;
@@ -57,19 +72,33 @@ class Graph {
   const std::string& name() const { return name_; }
   /// Each node comes after its inputs.
   const std::vector<Node>& nodes() const { return nodes_; }
-  const Shape& sample_shape() const { return nodes_.front().spec.output; }
-  Objective objective() const { return objective_; }
-  std::int64_t output_count() const { return nodes_.back().spec.output.back(); }
+  const std::vector<TensorSpec>& inputs() const { return inputs_; }
+  const Shape& sample_shape() const { return inputs_.front().shape; }
+  const Shape& output_shape() const { return nodes_.back().spec.output; }
+  /// Returns the extent of the output's last axis, which for a classifier counts the classes.
+  std::int64_t output_count() const { return output_shape().back(); }
+  const Loss& loss() const { return *loss_; }
+  LossSpec loss_spec() const;
+  /// Maps each parameter that is tied to an earlier one to the name of that one.
+  const std::map<std::string, std::string>& ties() const { return ties_; }
 
-  /// A table of the layers, their shapes and their parameter counts, line by line.
+  /// Returns the lines of a table of the layers, their shapes and their parameter counts.
   std::vector<std::string> summary() const;
+
+  /// Every Model of this graph starts with this metadata, and saves it with its weights.
+  Metadata metadata;
 
  private:
   [[noreturn]] void reject(const std::string& layer, const std::string& cause) const;
+  void require_free_name(const std::string& name) const;
+  /// Returns the node and the description of the parameter called `name`.
+  std::pair<std::size_t, ParameterSpec> find_parameter(const std::string& name) const;
 
   std::string name_;
-  Objective objective_;
+  LossPointer loss_;
+  std::vector<TensorSpec> inputs_;
   std::vector<Node> nodes_;
+  std::map<std::string, std::string> ties_;
 };
 
 }  // namespace halay

@@ -10,11 +10,11 @@
 
 namespace halay {
 
-/// A saved tensor, as a layer asks for it.
+/// Describes a parameter that a layer needs.
 struct ParameterSpec {
-  /// Within the layer: "weight".
+  /// The name within the layer, such as "weight".
   std::string name;
-  /// As PyTorch and saved files have it.
+  /// The shape in PyTorch and in saved files.
   Shape shape;
   /// Initial values are uniform between minus this and this.
   float initial_bound = 0;
@@ -22,37 +22,39 @@ struct ParameterSpec {
   Range ones;
   /// Whether ops see the second axis moved to the end, as convolution wants its weights.
   bool channels_last = false;
-  /// A statistic is not trained. In place of a gradient, backward writes this pass's share of the
-  /// batch's value, and each step moves the statistic a tenth of the way to their sum.
+  /// A statistic, such as a running mean, is not trained. In place of a gradient, backward writes
+  /// this pass's contribution to the batch's value. Each step then moves the statistic a tenth of
+  /// the way to that value.
   bool statistic = false;
-  /// If set, PyTorch has a second term of this name. It is saved as zeros, and added on load.
+  /// PyTorch may hold this parameter as the sum of two tensors, as it does an LSTM's bias. This
+  /// names the second one, which halay saves as zeros and adds to the first when it loads.
   std::string second_term;
   /// Whether the layer can work with its outermost axis divided among ranks.
   bool divisible = false;
 };
 
-/// What a layer makes of inputs of given shapes. Shapes here are those of one sample.
+/// A layer's output and parameters for given inputs. The shapes are those of one sample.
 struct LayerSpec {
   Shape output;
   std::vector<ParameterSpec> parameters;
-  /// For the summary: "convolution".
+  /// The summary shows this as the layer's type, such as "convolution".
   std::string kind = "own layer";
 };
 
-/// Where a layer puts its ops.
+/// Collects the ops that layers and losses emit, and plans the memory of their tensors.
 class OpSink {
  public:
   virtual ~OpSink() = default;
-  /// A new tensor. Its memory is reused after the last op that names it.
+  /// Returns a new tensor. Its memory is reused after the last op that names it.
   virtual ops::Operand temporary(Shape shape, DataType type = DataType::kFloat32) = 0;
-  /// Some of a float32 tensor's outermost axis.
+  /// Returns a view of some rows of a tensor's axis 0.
   virtual ops::Operand slice(const ops::Operand& tensor, Range rows) = 0;
   virtual void emit(ops::Op op) = 0;
-  /// Replaces a float64 tensor with its sum over all ranks. Only while training.
+  /// Replaces a float64 tensor with its sum over all ranks. Call it only while training.
   virtual void sum_over_ranks(const ops::Operand& tensor) = 0;
-  /// For a split layer: replaces a tensor with its sum over the parts.
+  /// Replaces a tensor with its sum over the ranks that hold the parts of a split layer.
   virtual void sum_over_parts(const ops::Operand& tensor) = 0;
-  /// For a split layer: each part has written its own row of `tensor`, and gets all of them.
+  /// Gives every part of a split layer all rows of `tensor`, of which each has written its own.
   virtual void gather_parts(const ops::Operand& tensor) = 0;
 };
 
@@ -65,21 +67,22 @@ struct LayerCall {
   bool dropout = false;
   /// Whether batch norm takes its statistics over all ranks.
   bool sync_batch_norm = false;
-  /// Differs between the layers of a graph.
+  /// Each layer of a graph has its own stream of random numbers.
   std::uint64_t random_stream = 0;
 
-  /// With more than one part, `parameters` have only this part's `share_of` their rows.
+  /// If the layer is split into several parts, `parameters` hold only the rows that `share_of`
+  /// gives this part.
   std::int64_t parts = 1;
   std::int64_t part = 0;
-  /// Whatever `forward` wants `backward` to have.
+  /// `forward` can leave operands here for `backward`.
   mutable ops::Operands saved;
 
-  // For the backward pass only.
+  // The fields below are set only for `backward`.
   ops::Operand output;
   ops::Operand output_gradient;
   ops::Operands parameter_gradients;
   ops::Write write = ops::Write::kReplace;
-  /// False when no parameter lies before this layer.
+  /// This is false if no parameter lies before this layer.
   bool needs_input_gradients = true;
 };
 
@@ -91,7 +94,7 @@ class Layer {
   /// Throws InputError if the inputs do not fit.
   virtual LayerSpec describe(const std::vector<Shape>& inputs) const = 0;
 
-  /// Returns the output, which may be an input as it is.
+  /// Returns the output, which may be one of the inputs unchanged.
   virtual ops::Operand forward(const LayerCall& call, OpSink& sink) const = 0;
 
   /// Writes every parameter's gradient. Returns a gradient for each input, if they are needed.

@@ -1,20 +1,21 @@
 #pragma once
 
 #include <cstdint>
+#include <string>
 
 namespace halay {
 
-/// What a model is to tell from a sample.
-enum class Objective : std::uint8_t {
-  /// One logit for each class, scored by softmax cross-entropy.
-  kClass,
-  /// The same with words for classes. Scores also give the perplexity.
-  kNextWord,
-  /// One number, scored by the mean squared error.
-  kNumber,
+/// Says which figures a loss gives beside its own value.
+struct LossTraits {
+  /// The log prints this name for a loss without an accuracy.
+  std::string name = "loss";
+  /// Whether the loss counts right answers.
+  bool has_accuracy = false;
+  /// Whether the classes are words, so that the exponential of the loss is a perplexity.
+  bool has_perplexity = false;
 };
 
-/// What decides which of two scores is the better.
+/// The figure that decides which of two scores is better.
 enum class Metric : std::uint8_t { kLoss, kAccuracy };
 
 inline bool is_better(double value, double other, Metric metric) {
@@ -23,13 +24,21 @@ inline bool is_better(double value, double other, Metric metric) {
 
 /// How a model did on some samples.
 struct Score {
+  /// The weighted sum of the loss's terms.
   double loss_sum = 0;
   std::int64_t correct = 0;
   std::int64_t samples = 0;
-  Objective objective = Objective::kClass;
+  /// The count of targets that are not masked. With one label for each sample, it is `samples`.
+  std::int64_t targets = 0;
+  /// The sum of the targets' weights. Without weights, it is `targets`.
+  double weight = 0;
+  LossTraits traits;
 
-  double loss() const { return loss_sum / static_cast<double>(samples); }
-  double accuracy() const { return static_cast<double>(correct) / static_cast<double>(samples); }
+  // Both are 0 if every target is masked.
+  double loss() const { return targets > 0 ? loss_sum / weight : 0; }
+  double accuracy() const {
+    return targets > 0 ? static_cast<double>(correct) / static_cast<double>(targets) : 0;
+  }
 
   double by(Metric metric) const { return metric == Metric::kLoss ? loss() : accuracy(); }
 
@@ -37,6 +46,8 @@ struct Score {
     loss_sum += other.loss_sum;
     correct += other.correct;
     samples += other.samples;
+    targets += other.targets;
+    weight += other.weight;
     return *this;
   }
 };

@@ -13,15 +13,16 @@ struct GenerationOptions {
   std::int64_t words = 50;
   /// Divides the logits before a word is drawn. 0 takes the likeliest word.
   double temperature = 1;
-  /// Above 0, searches with this many beams for the likeliest text, and draws nothing.
+  /// If this is above 0, a beam search of this width finds the likeliest text, and nothing is
+  /// drawn.
   std::int64_t beams = 0;
   std::uint64_t seed = 0;
 };
 
 struct Prompt {
-  /// One window of ids: the last words, after as much padding as they need.
+  /// The ids of the prompt's last words, padded in front to the length of a window.
   std::vector<float> window;
-  /// Words that the model does not know, which are read as in its training.
+  /// The words that the model does not know. They are treated as they were in its training.
   std::vector<std::string> unknown;
 };
 
@@ -29,7 +30,7 @@ Prompt read_prompt(std::string_view text, const Schema& schema);
 
 struct Continuation {
   std::vector<float> ids;
-  /// By the model itself, at a temperature of 1.
+  /// The model's own log-probability of these ids, at a temperature of 1.
   double log_probability = 0;
 };
 
@@ -37,7 +38,7 @@ struct Continuation {
 Continuation generate(Model& model, const std::vector<float>& window,
                       const GenerationOptions& options);
 
-/// The words of `ids`, with a space between them and without padding.
+/// Returns the words of `ids`, with a space between them and without padding.
 std::string words_of(const std::vector<float>& ids, const Schema& schema);
 
 }  // namespace halay

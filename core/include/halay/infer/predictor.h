@@ -8,9 +8,10 @@
 namespace halay {
 
 struct PredictionOptions {
-  /// Above 0, only this many of the likeliest classes get columns. With 0, every class has one.
+  /// If this is above 0, only this many of the likeliest classes get columns. With 0, every class
+  /// has one.
   std::int64_t top = 0;
-  /// Each class's own column holds its logit instead of its probability.
+  /// Whether each class's column holds its logit instead of its probability.
   bool logits = false;
 };
 

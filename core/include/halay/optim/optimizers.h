@@ -7,10 +7,11 @@
 
 #include "halay/device/device.h"
 
-// Local optimizers, with PyTorch's formulas and defaults, except that RMSprop's decay is 0.9.
+// The local optimizers have PyTorch's formulas and defaults, except that RMSprop's decay is 0.9.
 namespace halay {
 
-/// Flat arenas of one size. `state` has one for each of the optimizer's state names, zero at first.
+/// These are flat arenas of one size. `state` has one for each of the optimizer's state names, and
+/// starts as zeros.
 struct UpdateOperands {
   ops::Operand weights;
   ops::Operand gradients;

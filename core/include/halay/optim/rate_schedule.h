@@ -8,17 +8,19 @@ namespace halay {
 struct RateSchedule {
   enum class Decay : std::uint8_t {
     kConstant,
-    /// A tenth after half of the steps, a hundredth after three quarters.
+    /// The rate falls to a tenth after half of the steps, and a hundredth after three quarters.
     kStep,
-    /// Half a cosine from the end of the warm-up, reaching zero just past the last step.
+    /// The rate follows half a cosine from the warm-up's end, to zero just past the last step.
     kCosine,
   };
 
+  /// If this is 0, a Trainer takes the optimizer's rate.
   double peak = 0;
   /// Step s of the warm-up takes s / warmup_steps of the rate.
   std::int64_t warmup_steps = 0;
   Decay decay = Decay::kConstant;
-  std::int64_t total_steps = 1;
+  /// The steps that the decay spans. If this is 0, a Trainer takes the length of the run.
+  std::int64_t total_steps = 0;
 
   /// Steps count from 1.
   double at(std::int64_t step) const;

@@ -16,16 +16,16 @@ struct SyncOptions {
     kElastic
   };
 
-  /// Ranks take so many steps on their own between exchanges. With 0, gradients are summed in
+  /// Ranks take this many steps on their own between exchanges. With 0, gradients are summed in
   /// every step instead.
   std::int64_t every = 0;
   Method method = Method::kAverage;
   /// The outer step's rate, or how far the centre moves towards the ranks' mean.
   double rate = 1;
   double momentum = 0.5;
-  /// This rank's weight in the means: its share of a batch, over an even share.
+  /// This rank's weight in the means, which is its share of a batch divided by an even share.
   double weight = 1;
-  /// Internal. As in runs of format 1, a rank's share scales its gradient, and not its weight.
+  /// Runs of format 1 set this. A rank's share then scales its gradient, and not its weight.
   bool scales_gradients = false;
 };
 

@@ -9,9 +9,6 @@
 
 namespace halay {
 
-/// As many samples as keep the largest activation to about 16 MiB.
-std::int64_t evaluation_batch(const Graph& graph);
-
 /// Scores a model on a data set, each sample once. The model and the group outlive it.
 ///
 /// Ranks take whole batches, whose size depends only on the model. Each sample thus meets the same
@@ -23,13 +20,13 @@ class Evaluator {
   /// `group` has all ranks, also for a split model.
   Evaluator(const DatasetPointer& data, Model& model, Communicator& group);
 
-  /// Collective. Every rank gets the whole score.
+  /// Returns the score of the whole data set on every rank. Collective.
   Score evaluate();
-  /// The same, but gives up once `should_stop` is true on any rank.
+  /// Evaluates, but returns nothing once `should_stop` is true on any rank. Collective.
   std::optional<Score> evaluate_unless(const std::function<bool()>& should_stop);
 
-  /// Of the latest evaluation: at label x outputs + prediction, how often the two came together.
-  /// Empty unless the model tells up to `kConfusionClassLimit` classes apart.
+  /// Returns the latest evaluation's confusion matrix, with a row for each label. It is empty
+  /// unless each sample has one unweighted label out of at most `kConfusionClassLimit` classes.
   const std::vector<std::int64_t>& confusion() const { return confusion_; }
 
  private:
@@ -37,7 +34,6 @@ class Evaluator {
 
   Model& model_;
   Communicator& group_;
-  std::int64_t samples_;
   Loader loader_;
   Range own_batches_;
   Buffer totals_;

@@ -10,8 +10,8 @@ void catch_stop_signals();
 /// `catch_stop_signals`, in which reading may take long and there is nothing to save.
 void exit_on_stop_signals();
 
-/// On this rank. Others see a signal at another step, or never, so they must agree before they
-/// stop.
+/// Returns whether this rank has had such a signal. Other ranks see it at another step, or never,
+/// so they must agree before they stop.
 bool stop_requested();
 
 }  // namespace halay

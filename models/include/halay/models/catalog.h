@@ -9,7 +9,7 @@ namespace halay::models {
 
 const std::vector<Definition>& catalog();
 
-/// Null if there is no such model.
+/// Returns null if there is no such model.
 const Definition* find(std::string_view name);
 
 /// Two 5x5 convolutions with pooling, then a dense layer of 1024 with dropout.
@@ -28,10 +28,10 @@ Graph word_lstm(const Shape& sample, std::int64_t classes);
 /// Two dense layers of 128, for tables. With 0 classes it predicts a number.
 Graph mlp(const Shape& sample, std::int64_t classes);
 
-// With torchvision's names.
+// These two have torchvision's layers and tensor names.
 Graph resnet18(const Shape& sample = {224, 224, 3}, std::int64_t classes = 1000);
 Graph resnet50(const Shape& sample = {224, 224, 3}, std::int64_t classes = 1000);
-/// For small images: a 3x3 stem, then three stages of 16, 32 and 64 channels.
+/// A ResNet for small images, with a 3x3 stem and three stages of 16, 32 and 64 channels.
 Graph resnet20(const Shape& sample = {32, 32, 3}, std::int64_t classes = 10);
 
 }  // namespace halay::models

@@ -11,37 +11,38 @@ namespace halay::models {
 /// How a model is trained unless flags say otherwise.
 struct Recipe {
   std::string optimizer = "adam";
-  /// At a global batch of `batch`. By default, the optimizer's usual one. The rate, the momentum
-  /// and the decay go with `optimizer`, and not with one that a flag chooses.
+  /// The rate at a global batch of `batch`. If it is empty, the optimizer's usual rate is used. The
+  /// rate, the momentum and the decay apply only to `optimizer`, and not to one that a flag
+  /// chooses.
   std::optional<double> learning_rate;
   /// Whether the rate grows in step with the global batch.
   bool scale_rate = false;
   double momentum = 0;
-  /// By default, the optimizer's own.
+  /// If this is empty, the optimizer's usual decay is used.
   std::optional<double> weight_decay;
   double clip_norm = 0;
-  /// For all ranks together.
+  /// The global batch, over all ranks.
   std::int64_t batch = 64;
-  /// Internal. Whether a search of format 1 takes `batch` for each rank.
+  /// Whether a search of format 1 takes `batch` for each rank.
   bool batch_per_rank = false;
   std::int64_t warmup_steps = 0;
   std::string schedule = "constant";
-  /// As `--augment` takes it.
+  /// This is a list in the form that `--augment` takes.
   std::string augment = "none";
   std::int64_t epochs = 10;
-  /// Whether a flip in `augment` is only for data that is known to allow it.
+  /// Whether a flip in `augment` applies only to data sets that are known to allow it.
   bool flips_known_data_only = false;
 };
 
-/// Internal. What `bench train` runs.
+/// The sizes at which `bench train` times a model.
 struct Workload {
   Shape sample;
   std::int64_t classes = 10;
-  /// For each rank.
+  /// The batch of each rank.
   std::int64_t batch = 64;
 };
 
-/// A model before it has met its data: built in, or from a model file.
+/// A built-in model or a model file. It builds a graph once the data's shape is known.
 struct Definition {
   std::string name;
   std::function<Graph(const Shape& sample, std::int64_t classes)> build;
@@ -53,16 +54,15 @@ struct Definition {
   /// The side that large image files are scaled to.
   std::int64_t image_size = 32;
   Recipe recipe;
-  /// Internal.
   Workload workload;
-  /// Internal. A model file's text, and where it came from.
+  /// A model file's text and its path.
   std::string source;
   Path file;
   /// The names of the values that a model file exposes.
   std::vector<std::string> values;
-  /// Internal. Those that are set otherwise than in the file, as `with_values` takes them.
+  /// The values that differ from the file's, in the form that `with_values` takes.
   std::string changed_values;
-  /// Internal. Differs between model files that would train differently.
+  /// This differs between model files that would train differently.
   std::string fingerprint;
 };
 

@@ -9,11 +9,11 @@ namespace halay::models {
 /// InputError that names the line: here, or from `build` if they depend on the data's shape.
 Definition read_model_file(const Path& path);
 
-/// The same for a text. `path` stands in messages, and names a model that has no name.
+/// Parses a model file's text. `path` appears in messages, and names a model that has no name.
 Definition parse_model_file(const std::string& text, const Path& path,
                             const std::string& changed_values = "");
 
-/// The model with some of its values changed: "width=256,depth=3". Throws InputError.
+/// Returns the model with the changes in a list such as "width=256,depth=3". Throws InputError.
 Definition with_values(const Definition& model, const std::string& list);
 
 }  // namespace halay::models

@@ -1,0 +1,127 @@
+#include "core/data/dataset_views.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "core/base/text.h"
+#include "halay/base/errors.h"
+#include "halay/base/range.h"
+#include "halay/data/sampler.h"
+
+namespace halay {
+namespace {
+
+class Normalized final : public DatasetAdapter {
+ public:
+  Normalized(DatasetPointer images, const Normalization& by_channel)
+      : DatasetAdapter(std::move(images)) {
+    const Shape shape = sample_shape();
+    for (std::int64_t i = 0; i < element_count(shape) / shape[0]; ++i) {
+      by_column_.mean.push_back(by_channel.mean[i % shape.back()]);
+      by_column_.deviation.push_back(by_channel.deviation[i % shape.back()]);
+    }
+  }
+
+  double read(std::int64_t index, std::span<float> sample) const override {
+    const double label = DatasetAdapter::read(index, sample);
+    const std::size_t width = by_column_.mean.size();
+    for (std::size_t row = 0; row < sample.size(); row += width) {
+      for (std::size_t i = 0; i < width; ++i)
+        sample[row + i] = (sample[row + i] - by_column_.mean[i]) / by_column_.deviation[i];
+    }
+    return label;
+  }
+
+  double label_of(std::int64_t index) const override { return inner().label_of(index); }
+
+ private:
+  /// The channels' values are repeated across an image's row, which lets the loop vectorise.
+  Normalization by_column_;
+};
+
+class Subset final : public DatasetAdapter {
+ public:
+  Subset(DatasetPointer whole, std::span<const std::int64_t> indices)
+      : DatasetAdapter(std::move(whole)), indices_(indices.begin(), indices.end()) {
+    std::sort(indices_.begin(), indices_.end());
+  }
+
+  std::int64_t size() const override { return std::ssize(indices_); }
+  double read(std::int64_t index, std::span<float> sample) const override {
+    return DatasetAdapter::read(indices_[index], sample);
+  }
+  double label_of(std::int64_t index) const override { return inner().label_of(indices_[index]); }
+  std::vector<TensorSpec> tensors() const override { return inner().tensors(); }
+  void read_tensors(std::int64_t index, std::span<const BufferView> sample) const override {
+    inner().read_tensors(indices_[index], sample);
+  }
+  std::string fingerprint() const override {
+    return fmt::format("{} out of {}", size(), DatasetAdapter::fingerprint());
+  }
+  std::string name_of(std::int64_t index) const override {
+    return DatasetAdapter::name_of(indices_[index]);
+  }
+
+ private:
+  std::vector<std::int64_t> indices_;
+};
+
+DataSplits fold_of(const DatasetPointer& all, std::int64_t folds,
+                   const std::vector<std::int64_t>& train, const std::vector<std::int64_t>& test) {
+  if (train.empty() || all->size() < folds) {
+    throw InputError(fmt::format("{} are too few to train on and to validate with, in {} parts",
+                                 counted(all->size(), "sample"), folds));
+  }
+  return {std::make_shared<Subset>(all, train), std::make_shared<Subset>(all, test), true};
+}
+
+}  // namespace
+
+DataSplits stratified_fold(const DatasetPointer& all, std::int64_t folds, std::int64_t fold) {
+  std::vector<std::int64_t> order = permutation(all->size(), Random(0, RandomPurpose::kFolds));
+  std::vector<double> labels(order.size());
+  for (std::int64_t index = 0; all->classes() > 0 && index < all->size(); ++index)
+    labels[index] = all->label_of(index);
+  std::stable_sort(order.begin(), order.end(), [&](std::int64_t left, std::int64_t right) {
+    return labels[left] < labels[right];
+  });
+  std::vector<std::int64_t> train;
+  std::vector<std::int64_t> test;
+  for (std::int64_t place = 0; place < all->size(); ++place)
+    (place % folds == fold ? test : train).push_back(order[place]);
+  return fold_of(all, folds, train, test);
+}
+
+DataSplits contiguous_fold(const DatasetPointer& all, std::int64_t folds, std::int64_t fold,
+                           std::int64_t overlap) {
+  const Range part = share_of(all->size(), folds, fold);
+  std::vector<std::int64_t> train;
+  std::vector<std::int64_t> test;
+  for (std::int64_t index = 0; index < all->size(); ++index) {
+    if (index >= part.begin && index < part.end) test.push_back(index);
+    if (index < part.begin - overlap || index >= part.end + overlap) train.push_back(index);
+  }
+  return fold_of(all, folds, train, test);
+}
+
+DatasetPointer normalized(DatasetPointer images, const Normalization& normalization) {
+  if (!images || normalization.mean.empty()) return images;
+  return std::make_shared<Normalized>(std::move(images), normalization);
+}
+
+DatasetPointer subset(DatasetPointer whole, std::span<const std::int64_t> indices) {
+  if (std::ssize(indices) == whole->size()) return whole;
+  return std::make_shared<Subset>(std::move(whole), indices);
+}
+
+DataSplits hold_out_by_place(const DatasetPointer& all, bool shuffle) {
+  std::vector<std::int64_t> order = permutation(all->size(), Random(0, RandomPurpose::kHoldOut));
+  if (!shuffle) std::iota(order.begin(), order.end(), 0);
+  const std::size_t test_samples = std::max<std::size_t>(order.size() / 10, 1);
+  return {
+      .train = std::make_shared<Subset>(all, std::span(order).first(order.size() - test_samples)),
+      .test = std::make_shared<Subset>(all, std::span(order).last(test_samples)),
+      .held_out = true};
+}
+
+}  // namespace halay

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "core/parallel/clipper.h"
+#include "core/parallel/strategy.h"
+
+namespace halay {
+
+/// Applies an optimizer to the gradients that a rank holds: it clips them, updates the weights, and
+/// moves batch norm's running statistics. The model outlives it, and keeps its arenas in place.
+class LocalUpdate {
+ public:
+  /// Collective, so that a rank without room for the state fails on all ranks.
+  LocalUpdate(const Optimizer& optimizer, const Model& model, Communicator& group,
+              double clip_norm);
+
+  void apply(std::int64_t step, double learning_rate) const;
+
+  /// Appends the optimizer's arenas to `arenas`.
+  void list_state(StateArena::Scope scope, std::vector<StateArena>& arenas) const;
+
+ private:
+  std::vector<std::string> state_names_;
+  std::vector<Buffer> state_;
+  std::vector<std::byte*> slots_;
+  std::vector<Kernel> kernels_;
+  std::optional<Clipper> clipper_;
+};
+
+}  // namespace halay

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <vector>
+
+#include "core/train/run_records.h"
+#include "halay/data/batch.h"
+#include "halay/parallel/distributed_optimizer.h"
+
+namespace halay {
+
+/// Records and logs where the ranks' time goes, and names a straggler. Every rank must have one.
+class TimeLog final : public Callback {
+ public:
+  /// `records` may be null. All arguments outlive this object.
+  TimeLog(const BatchSource& batches, const DistributedOptimizer& optimizer, Communicator& group,
+          RunRecords* records)
+      : batches_(batches), optimizer_(optimizer), group_(group), records_(records) {}
+
+  void on_step(const StepReport& report, TrainerRequests& /*requests*/) override {
+    stepping_ += Seconds(report.seconds);
+  }
+
+  void on_epoch_end(const EpochReport& report) override;
+
+ private:
+  const BatchSource& batches_;
+  const DistributedOptimizer& optimizer_;
+  Communicator& group_;
+  RunRecords* records_;
+  Seconds stepping_{};
+  TimeSplit recorded_;
+  /// Each rank's time since the last line of the log.
+  std::vector<TimeSplit> unlogged_;
+  Stopwatch since_logged_;
+};
+
+}  // namespace halay

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <vector>
+
+#include "core/train/run_folder.h"
+#include "halay/train/evaluator.h"
+#include "halay/train/trainer.h"
+
+namespace halay {
+
+/// This key is in the metadata of a checkpoint whose evaluation a signal has cut short.
+inline constexpr const char* kEvaluationOwedKey = "halay.evaluation_owed";
+
+/// What the loop works on, once a Trainer has set it all up.
+struct LoopParts {
+  Model& model;
+  DistributedOptimizer& optimizer;
+  BatchSource& batches;
+  Communicator& group;
+  std::vector<Callback*> callbacks;
+  RateSchedule schedule;
+  std::int64_t last_step = 0;
+
+  /// This is null if nothing is evaluated.
+  Evaluator* evaluator = nullptr;
+  /// The name of the split that the evaluator scores.
+  std::string split;
+  /// Whether the step that the loop starts from has yet to be evaluated.
+  bool evaluation_is_owed = false;
+
+  /// Whether the run has a folder. Without one, the loop neither saves nor looks for signals.
+  bool saves = false;
+  /// This is null on every rank but 0.
+  RunFolder* folder = nullptr;
+  CheckpointOptions checkpoints;
+  /// See TrainOptions.
+  std::int64_t checkpoint_every = 0;
+};
+
+/// Trains from the optimizer's step to the last, and evaluates and saves at the end of each epoch
+/// and of the run. Collective.
+TrainResult run_training_loop(const LoopParts& parts);
+
+/// Throws unless the loss is finite. All ranks hold the same score, so all of them throw together.
+void require_finite(const Score& score, std::string_view split, std::int64_t step);
+
+}  // namespace halay

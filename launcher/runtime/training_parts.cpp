@@ -1,0 +1,108 @@
+#include "launcher/runtime/training_parts.h"
+
+#include "core/base/text.h"
+#include "core/checkpoint/weight_file.h"
+#include "core/data/labels.h"
+#include "core/graph/model_impl.h"
+#include "halay/comm/agreement.h"
+#include "launcher/runtime/memory_need.h"
+
+namespace halay {
+namespace {
+
+/// Batch norm over one value outputs its shift whatever the input was, and so learns nothing.
+void require_batch_for_statistics(const Graph& graph, std::int64_t global_batch,
+                                  const ModelOptions& options, int replicas) {
+  const std::int64_t pass = global_batch / options.passes;
+  for (const Graph::Node& node : graph.nodes()) {
+    if (node.spec.kind != "batch-norm") continue;
+    if (pass < 2) {
+      throw InputError(
+          fmt::format("batch norm, as in layer {}, cannot learn from a pass of one sample; raise "
+                      "--global-batch{}",
+                      node.name, options.passes > 1 ? ", or lower --accumulate" : ""));
+    }
+    if (!options.sync_batch_norm && node.spec.output.size() == 1 && pass / replicas < 2) {
+      throw InputError(fmt::format(
+          "batch norm, as in layer {}, cannot learn from a pass of one sample on a rank; raise the "
+          "batch, or do without --no-sync-batch-norm and --sync-every",
+          node.name));
+    }
+  }
+}
+
+}  // namespace
+
+TrainingParts::TrainingParts(const Inputs& inputs, const Context& job, Communicator& group,
+                             const Split* split)
+    : group_(group), settings_(inputs.settings), schema_(inputs.data.schema) {
+  const Optimizer local = settings_.optimizer();
+  const int parts = split != nullptr ? split->parts() : 1;
+  const int replicas = group.size() / parts;
+  const std::int64_t samples = inputs.data.train->size();
+  ModelOptions model_options = settings_.model_options(replicas);
+  model_options.split = split;
+  model_options.loss_unit = loss_unit_of(schema_);
+  SamplerOptions sampling = settings_.sampler_options();
+  const std::int64_t batch = std::min(sampling.global_batch, samples);
+  std::optional<Graph> graph;
+  MemoryNeed need;
+  run_together(group, [&] {
+    graph = build_for(inputs.definition, schema_);
+    const ParameterLayout layout(*graph, parts);
+    if (split != nullptr && layout.runs(true).empty()) {
+      throw InputError(
+          fmt::format("--model-parallel splits dense layers of {} weights or more, but {} has none",
+                      ParameterLayout::kSplitElements, graph->name()));
+    }
+    const bool has_statistics = layout.trained_elements() < layout.elements();
+    if (has_statistics) settings_.require_same_passes();
+    if (has_statistics && settings_.format() > 1) {
+      require_batch_for_statistics(*graph, batch, model_options, replicas);
+      sampling.no_lone_sample = true;
+      if (settings_.get<bool>("sync-batch-norm")) sampling.passes = model_options.passes;
+    }
+    if (job.device().memory() == Memory::kDevice) return;
+    need = memory_need(*graph, layout, local, model_options, divide_up(batch, replicas),
+                       group.rank() == 0 && split == nullptr);
+  });
+  require_memory(group, need, split != nullptr);
+  DistributedOptions options = settings_.distributed_options();
+  run_together(group, [&] {
+    model_.emplace(std::move(*graph), job.device(), model_options);
+
+    Sampler sampler(samples, sampling, model_->replicas_in(group).rank(), replicas);
+    const std::int64_t last_step =
+        settings_.last_step(inputs.definition.recipe, sampler.steps_per_epoch());
+    settings_.complete(last_step, inputs.can_mirror);
+    options_ = settings_.train_options(last_step);
+    model_->prepare_training(sampler.share_size(1));
+    model_->prepare_training(sampler.share_size(sampler.steps_per_epoch()));
+    options.sync.weight = static_cast<double>(sampler.share_size(1) * replicas) /
+                          static_cast<double>(sampler.steps_per_epoch() == 1 ? samples : batch);
+    const models::AugmentationChoice augmentation = settings_.augmentation();
+    loader_.emplace(inputs.data.train, std::move(sampler), job.device(),
+                    LoaderOptions{{augmentation.crop, augmentation.flip}, job.threads()});
+  });
+
+  optimizer_.emplace(local, *model_, group, options);
+}
+
+void TrainingParts::load_initial_weights(SavedWeights init) {
+  if (init.path.empty()) return;
+  run_on_root(group_, [&] {
+    drop_optimizer_state(init.file.tensors);
+    strip_wrapper_prefix(init.file.tensors, layout_of(*model_).parameters()[0].name);
+    adapt_head(*model_, init.file,
+               init.schema ? match_classes(schema_, *init.schema) : std::vector<std::int64_t>());
+  });
+  import_weights(*model_, std::move(init.file), init.path, group_);
+}
+
+void read_as_for(const SavedWeights& init, std::int64_t outputs, DataOptions& options) {
+  // A word's id means something only in the vocabulary that the weights were trained with.
+  if (options.format > 1 || options.input == InputKind::kWords) options.initial = init.schema;
+  if (!init.schema || init.schema->class_names.empty()) options.likely_classes = outputs;
+}
+
+}  // namespace halay

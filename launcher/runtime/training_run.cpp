@@ -1,0 +1,225 @@
+#include "launcher/runtime/training_run.h"
+
+#include "core/base/environment.h"
+#include "core/base/log.h"
+#include "core/base/stopped.h"
+#include "core/base/text.h"
+#include "core/checkpoint/weight_file.h"
+#include "core/data/training_data.h"
+#include "core/graph/model_impl.h"
+#include "core/train/run_folder.h"
+#include "halay/comm/agreement.h"
+#include "halay/train/trainer.h"
+#include "launcher/runtime/job_options.h"
+#include "launcher/runtime/text_samples.h"
+#include "launcher/runtime/timeline_callback.h"
+#include "launcher/runtime/training_parts.h"
+#include "launcher/settings/model_choice.h"
+
+namespace halay {
+namespace {
+
+/// Returns a text such as "900 training and 100 validation samples of 28x28x1".
+std::string describe_splits(const DataSplits& data) {
+  std::string text = fmt::format("{} training", data.train->size());
+  if (data.validation)
+    text += fmt::format("{} {} validation", data.test ? "," : " and", data.validation->size());
+  if (data.test) text += fmt::format(" and {} test", data.test->size());
+  return fmt::format("{} samples of {}", text, shape_text(data.train->sample_shape()));
+}
+
+void log_split(const Split& split, const ParameterLayout& layout) {
+  std::vector<std::string> names;
+  for (const Parameter& parameter : layout.parameters()) {
+    if (parameter.is_split()) names.push_back(parameter.name);
+  }
+  log::info(fmt::format("{} of {} ranks, each of which holds a part of {}",
+                        counted(split.replicas().size(), "group"), split.parts(),
+                        fmt::join(names, ", ")));
+}
+
+/// Says where --compression does not work as one may expect.
+void log_compression(Algorithm algorithm, const Context& job) {
+  if (algorithm == Algorithm::kDoubling) {
+    log::info("--compression has no effect with --algorithm doubling");
+  } else if (job.local_size() == job.size() && algorithm != Algorithm::kRing) {
+    log::info("--compression has no effect: on one host, gradients travel through no wire");
+  }
+  if (job.device().memory() == Memory::kDevice)
+    log::info(
+        "compressed gradients are staged through host memory, where they are added in float32");
+}
+
+/// Turns the flags of `train` into a model, an optimizer and data for a Trainer. Each stage ends
+/// with all ranks agreeing that it went well, and nothing is written before all input is checked.
+class TrainingRun final : private Callback {
+ public:
+  TrainingRun(const std::shared_ptr<Session>& session, const Flags& flags)
+      : flags_(flags), world_(session->world()) {
+    run_together(world_, [&] {
+      definition_ = find_model(flags.required_text("model"));
+      data_path_ = flags.required_text("data");
+      out_ = flags.required_text("out");
+    });
+    job_.emplace(session, job_options(flags));
+  }
+
+  std::optional<EvalReport> run() {
+    open_folder();
+    resolve_settings();
+    open_splits();
+    split_ = split_for(flags_, job_->world());
+    TrainingParts& parts =
+        parts_.emplace(TrainingParts::Inputs{definition_, settings_, data_, can_mirror_}, *job_,
+                       job_->world(), split_.get());
+    parts.load_initial_weights(std::move(init_));
+
+    TimelineCallback timeline(flags_, world_);
+    TextSamples samples(parts.model(), parts.optimizer(), data_, world_,
+                        settings_.get<std::int64_t>("sample-every"), flags_.on("json"));
+    trainer_->add(*this);
+    trainer_->add(samples);
+    trainer_->add(timeline);
+    const TrainResult result =
+        trainer_->fit(parts.model(), parts.optimizer(), parts.loader(), data_, parts.options());
+    if (result.status == TrainResult::Status::kInterrupted) throw Stopped();
+
+    if (split_) split_->close();
+    job_->close();
+    return result.evaluation;
+  }
+
+ private:
+  const Metadata& checkpoint() const { return trainer_->checkpoint_metadata(); }
+  bool resumes() const { return !checkpoint().empty(); }
+
+  void open_folder() {
+    require_same(world_, "--model", definition_.name);
+    require_same(world_, "the checksum of --model", definition_.fingerprint);
+    trainer_.emplace(job_->world(), out_);
+    if (resumes()) {
+      run_on_root(world_, [&] {
+        require_run_of(out_, entry_of(checkpoint(), kModelKey), definition_.name);
+      });
+      return;
+    }
+    // Only rank 0 needs to have been given the file.
+    const std::string init = broadcast_text(world_, flags_.get<std::string>("init").value_or(""));
+    if (!init.empty()) init_ = SavedWeights::open(init, world_);
+  }
+
+  void resolve_settings() {
+    run_together(world_, [&] {
+      settings_ = resumes()
+                      ? RunSettings::resume(entry_of(checkpoint(), kSettingsKey), flags_,
+                                            definition_, world_.size())
+                      : RunSettings::resolve(flags_, definition_, world_.size(), init_.schema);
+      definition_ = settings_.applied_to(definition_);
+      reading_ = settings_.reading(definition_);
+      refuse_impossible_pairs();
+    });
+    settings_.require_same_on_all_ranks(world_);
+    run_on_root(world_, [&] {
+      if (!flags_.has("init")) return;
+      const Path init = flags_.required_text("init");
+      resumes() ? settings_.require_same_init(init) : settings_.bind_init(init);
+    });
+  }
+
+  void refuse_impossible_pairs() const {
+    if (settings_.get<std::int64_t>("early-stop") > 0 && settings_.get<bool>("no-eval")) {
+      throw InputError(
+          "--early-stop goes by the evaluations, which --no-eval leaves out; drop one, or give "
+          "--early-stop 0");
+    }
+    if (settings_.get<std::int64_t>("model-parallel") > 1 &&
+        settings_.get<std::int64_t>("sync-every") > 0)
+      throw InputError("--model-parallel and --sync-every cannot be combined");
+    if (settings_.get<std::int64_t>("sample-every") > 0 && definition_.input != InputKind::kWords) {
+      throw InputError(
+          fmt::format("--sample-every prints text, but {} is no model of words", definition_.name));
+    }
+  }
+
+  void open_splits() {
+    read_as_for(init_, init_.outputs_for(definition_, world_), reading_);
+    if (resumes()) run_together(world_, [&] { reading_.known = schema_in(checkpoint(), out_); });
+    const TrainingData opened(data_path_, reading_, {&world_, job_->threads()});
+    data_ = opened.splits();
+    can_mirror_ = opened.can_mirror();
+    const std::string fingerprint = data_.train->fingerprint();
+    require_same(world_, "the training data", fingerprint);
+    run_together(world_, [&] { settings_.bind_data(fingerprint); });
+
+    // A run of format 1 chooses its best weights by the test split.
+    const bool can_choose = data_.validation || (settings_.format() == 1 && data_.test);
+    if (can_choose || settings_.get<std::int64_t>("early-stop") == 0) return;
+    throw_on_every_rank(InputError(
+        fmt::format("--early-stop needs a validation split, but {}; give --validation-data{}",
+                    resumes() ? "this run has trained on all its data" : "no sample is held out",
+                    resumes() ? ", or start a new run" : "")));
+  }
+
+  /// Caches the data, which a run that is already complete has no need to do.
+  void on_setup() override {
+    const std::optional<std::int64_t> mib = flags_.get<std::int64_t>("cache-mib");
+    const std::int64_t limit_bytes = mib ? *mib << 20 : free_memory_bytes() / 2;
+    DatasetPointer evaluated = data_.validation ? data_.validation : data_.test;
+    if (settings_.get<bool>("no-eval")) evaluated = nullptr;
+    data_.train->cache(world_, limit_bytes);
+    if (evaluated) evaluated->cache(world_, limit_bytes - data_.train->cached_bytes());
+    // A resume decodes each image on first use, since the first launch has found them all whole.
+    if (resumes()) return;
+    data_.train->fill_cache(world_, job_->threads());
+    if (evaluated) evaluated->fill_cache(world_, job_->threads());
+  }
+
+  void on_start(const StartReport& report) override {
+    const Model& model = parts_->model();
+    for (const std::string& line : model.graph().summary()) log::info(line);
+    log::info(fmt::format("{}: {} parameters; {}", definition_.name,
+                          layout_of(model).parameter_count(), describe_splits(data_)));
+    for (const std::string& line : data_.schema.summary()) log::info(line);
+    if (split_) log_split(*split_, layout_of(model));
+    if (data_.held_out) log::info("the validation samples are held out of the training data");
+    if (!data_.validation && !data_.test)
+      log::info("no sample is held out, so nothing is evaluated");
+    if (reading_.initial && definition_.input == InputKind::kWords && flags_.has("min-count"))
+      log::warning("--min-count has no effect: the vocabulary is that of --init");
+    if (settings_.distributed_options().compression != Compression::kNone)
+      log_compression(job_options(flags_).algorithm, *job_);
+    if (resumes()) {
+      log::info(fmt::format(
+          "resuming after step {}: weights, global batch and rate come from the checkpoint",
+          report.step));
+    }
+    log::info(fmt::format("{}; {} an epoch, until step {}", parts_->settings().summary(),
+                          counted(report.steps_per_epoch, "step"), report.last_step));
+  }
+
+  const Flags& flags_;
+  Communicator& world_;
+  models::Definition definition_;
+  Path data_path_;
+  Path out_;
+  DataSplits data_;
+  RunSettings settings_;
+  DataOptions reading_;
+  bool can_mirror_ = false;
+  SavedWeights init_;
+
+  // Each of these uses the ones above it.
+  std::optional<Context> job_;
+  std::optional<Trainer> trainer_;
+  std::unique_ptr<Split> split_;
+  std::optional<TrainingParts> parts_;
+};
+
+}  // namespace
+
+std::optional<EvalReport> run_training(const std::shared_ptr<Session>& session,
+                                       const Flags& flags) {
+  return TrainingRun(session, flags).run();
+}
+
+}  // namespace halay

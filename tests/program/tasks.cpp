@@ -1,0 +1,125 @@
+// Trains tasks that only the library can express, for test_tasks.py to repeat in PyTorch.
+//   tasks tags|curves|own-loss FOLDER [accumulate|split|local-steps]
+// FOLDER/data.safetensors has the data. The first weights go to FOLDER/first.safetensors.
+#include <halay/halay.h>
+
+#include <iostream>
+
+#include "core/io/safetensors.h"
+#include "tests/support/fixtures.h"
+
+namespace halay::test {
+namespace {
+
+constexpr std::int64_t kWords = 11;
+
+class FileTensors final : public TensorDataset {
+ public:
+  FileTensors(const Path& path, std::vector<TensorSpec> specs)
+      : tensors_(read_safetensors(path).tensors), specs_(std::move(specs)) {
+    for (TensorSpec& spec : specs_) {
+      const Shape& all = tensors_.at(spec.name).shape;
+      spec.shape.assign(all.begin() + 1, all.end());
+    }
+  }
+
+  std::int64_t size() const override { return tensors_.begin()->second.shape[0]; }
+  std::vector<TensorSpec> tensors() const override { return specs_; }
+
+  void read_tensors(std::int64_t index, std::span<const BufferView> sample) const override {
+    for (std::size_t i = 0; i < sample.size(); ++i) {
+      const std::vector<float> values = tensors_.at(specs_[i].name).rows({index, index + 1});
+      visit_type(sample[i].type, [&]<class T>(T /*zero*/) {
+        std::transform(values.begin(), values.end(), sample[i].as<T>().begin(), narrow<T>);
+      });
+    }
+  }
+
+ private:
+  NamedTensors tensors_;
+  std::vector<TensorSpec> specs_;
+};
+
+/// The negative log-likelihood of counts, whose log-rate is the output: exp(output) - count x
+/// output.
+class Poisson final : public Loss {
+ public:
+  LossSpec describe(const Shape& output) const override {
+    return {.targets = {{"count", output}}, .terms = output};
+  }
+
+  void emit(const LossCall& call, OpSink& sink) const override {
+    using enum ops::Arithmetic::Function;
+    const ops::Operand rate = sink.temporary(call.output.shape);
+    const ops::Operand terms = sink.temporary(call.output.shape);
+    sink.emit(ops::Arithmetic{kExp, call.output, {}, rate});
+    sink.emit(ops::Arithmetic{kMultiply, call.targets[0], call.output, terms});
+    sink.emit(ops::Arithmetic{kSubtract, rate, terms, terms});
+    if (call.output_gradient.present())
+      sink.emit(ops::Arithmetic{kSubtract, rate, call.targets[0], call.output_gradient});
+    sink.emit(ops::ReduceLoss{terms, call.totals, call.output_gradient, call.weights});
+  }
+};
+
+Graph tagger() {
+  Graph graph("tags", TensorSpec{"ids", {5}, DataType::kInt32});
+  const Graph::Value words = graph.add("words", layers::embedding(kWords, 6));
+  graph.add_input({"input", {5, 3}});
+  const Graph::Value features = graph.add("features", layers::dense(6));
+  graph.add("sum", layers::add(), {words, features});
+  graph.add("head", layers::dense(kWords));
+  graph.tie("head.weight", "words.weight");
+  return graph;
+}
+
+/// The middle layer is large enough to be split over ranks.
+Graph curves(LossPointer loss) {
+  Graph graph("curves", {5, 3}, std::move(loss));
+  graph.add("first", layers::dense(256));
+  graph.add("norm", layers::batch_norm());
+  graph.add("middle", layers::dense(257));
+  graph.add("head", layers::dense(2));
+  return graph;
+}
+
+void train(const std::string& task, const Path& folder, const std::string& variant) {
+  Context job = init();
+  std::vector<TensorSpec> specs{{"weight"}, {"input"}, {task == "curves" ? "target" : "count"}};
+  if (task == "tags") {
+    specs = {{"input"},
+             {"ids", {}, DataType::kInt64, kWords},
+             {"target", {}, DataType::kInt64, kWords},
+             {"weight", {}, DataType::kUint8}};
+  }
+  const auto data = std::make_shared<FileTensors>(folder / "data.safetensors", specs);
+  const LossPointer loss =
+      task == "curves" ? losses::mean_squared_error() : std::make_shared<Poisson>();
+
+  std::optional<Split> split;
+  if (variant == "split") split.emplace(job.world(), job.size());
+  Model model(task == "tags" ? tagger() : curves(loss), job.device(),
+              {.passes = variant == "accumulate" ? 2 : 1, .split = split ? &*split : nullptr});
+  save_weights(folder / "first.safetensors", model, job.world());
+  DistributedOptimizer optimizer(Sgd{.lr = 0.01}, model, job.world(),
+                                 {.sync = {.every = variant == "local-steps" ? 1 : 0}});
+  Loader loader(data, {.global_batch = 7, .shuffle = false}, model.replicas_in(job.world()),
+                job.device());
+  Trainer(job.world(), folder / "run")
+      .fit(model, optimizer, loader, {.validation = data}, {.epochs = 2});
+  if (split) split->close();
+  job.close();
+}
+
+}  // namespace
+}  // namespace halay::test
+
+int main(int argc, char** argv) {
+  try {
+    if (argc < 3) return 2;
+    halay::test::train(argv[1], argv[2], argc > 3 ? argv[3] : "");
+    return 0;
+  } catch (const std::exception& error) {
+    std::cerr << error.what() << '\n';
+    return 1;
+  }
+}
