@@ -13,10 +13,10 @@ constexpr double kGaps = 6;
 std::string label_of(double value) {
   if (value >= 1e6 && value < 1e9) return fmt::format("{:g}M", value / 1e6);
   if (value >= 1e4 && value < 1e6) return fmt::format("{:g}k", value / 1e3);
-  return fmt::format("{:g}", value + 0.0);  // The sum turns -0 into 0.
+  return fmt::format("{:g}", value + 0.0);  // Adding 0 turns -0 into 0.
 }
 
-/// The next 1, 2 or 5 times a power of ten.
+/// Rounds `gap` up to 1, 2 or 5 times a power of ten.
 double round_gap(double gap) {
   const double power = std::pow(10, std::floor(std::log10(gap)));
   for (const double factor : {1, 2, 5}) {
@@ -29,7 +29,7 @@ double round_gap(double gap) {
 
 Axis Axis::linear(double least, double most, double least_gap) {
   const double size = std::max(std::abs(least), std::abs(most));
-  // A constant still needs a range, and labels have six digits.
+  // A constant curve still needs a range, wide enough for its six-digit labels to differ.
   const double span = std::max(most - least, size > 1e-150 ? size / 1e4 : 1);
   const double gap = round_gap(std::max(span / kGaps, least_gap));
   const auto first = static_cast<std::int64_t>(std::floor(least / gap + 1e-9));

@@ -5,7 +5,7 @@
 
 namespace halay::report {
 
-/// A range of values, widened to round numbers.
+/// A chart's axis. Its range is widened so that it starts and ends at round numbers.
 class Axis {
  public:
   struct Tick {
@@ -13,12 +13,12 @@ class Axis {
     std::string label;
   };
 
-  /// Its ticks are at least `least_gap` apart.
+  /// The ticks are at least `least_gap` apart.
   static Axis linear(double least, double most, double least_gap = 0);
-  /// `least` is above 0.
+  /// `least` must be above 0.
   static Axis logarithmic(double least, double most);
 
-  /// From 0 at the first tick to 1 at the last. Values beyond them are put there.
+  /// Maps `value` to a position from 0 at the first tick to 1 at the last, clamping if needed.
   double place(double value) const;
   const std::vector<Tick>& ticks() const { return ticks_; }
 

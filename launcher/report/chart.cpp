@@ -50,7 +50,7 @@ class Plot {
     return html;
   }
 
-  Html mark(const Chart::Mark& mark) const {
+  Html mark(const Chart::RestartMark& mark) const {
     return Html().add(
         "<path class='mark {}' d='M{:.1f} {}V{}'><title>launched again after step "
         "{}</title></path>",
@@ -99,7 +99,7 @@ Html draw(const Chart& chart) {
                               : Axis::linear(least, extent.most));
 
   Html drawing = plot.grid();
-  for (const Chart::Mark& mark : chart.marks) drawing.add("{}", plot.mark(mark));
+  for (const Chart::RestartMark& mark : chart.marks) drawing.add("{}", plot.mark(mark));
   for (const Chart::Line& line : chart.lines) {
     if (!line.curve->empty()) drawing.add("{}", plot.line(line));
   }

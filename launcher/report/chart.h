@@ -8,20 +8,20 @@
 
 namespace halay::report {
 
-/// Curves by step.
+/// A line chart whose x axis is the training step.
 struct Chart {
   enum class Scale : std::uint8_t { kFitted, kFromZero, kLogarithmicIfWide };
 
   struct Line {
     const Curve* curve;
-    /// The style class that colours it.
+    /// The CSS class that gives the line its colour.
     std::string colour;
     std::string name;
-    /// Evaluations are dots; training is a line in a band of its extremes.
+    /// Evaluation curves are drawn with a dot at each point, and training curves without.
     bool dotted = false;
   };
-  /// A step after which a run was launched again.
-  struct Mark {
+  /// A vertical line at a step after which a run was resumed or restarted.
+  struct RestartMark {
     std::int64_t step;
     std::string colour;
   };
@@ -29,10 +29,10 @@ struct Chart {
   std::string title;
   Scale scale = Scale::kFitted;
   std::vector<Line> lines;
-  std::vector<Mark> marks;
+  std::vector<RestartMark> marks;
 };
 
-/// A figure with an SVG drawing. Empty if all the curves are.
+/// Returns a <figure> with the chart as SVG, or empty HTML if all its curves are empty.
 Html draw(const Chart& chart);
 
 }  // namespace halay::report

@@ -31,7 +31,7 @@ Html chart_of(const std::vector<RunRecord>& runs, Chart chart, Curve RunRecord::
       if (launch.step > 0) chart.marks.push_back({launch.step, colour_of(index)});
     }
   }
-  // Last, so that no line covers a dot.
+  // Evaluation curves are drawn last, so that no training curve covers their dots.
   for (std::size_t index = 0; test != nullptr && index < runs.size(); ++index)
     chart.lines.push_back({&(runs[index].*test), colour_of(index), runs[index].name, true});
   return draw(chart);

@@ -6,7 +6,8 @@
 
 namespace halay::report {
 
-/// A value by step, in bounded memory: neighbouring steps merge, and keep their extremes.
+/// A series of values over training steps. To bound its memory, neighbouring steps are merged into
+/// points that keep their mean, minimum and maximum.
 class Curve {
  public:
   static constexpr std::size_t kMostPoints = 400;
@@ -19,17 +20,17 @@ class Curve {
     double count = 0;
   };
 
-  /// `step` is not negative.
+  /// `step` must not be negative.
   void add(std::int64_t step, double value);
 
   bool empty() const { return points_.empty(); }
-  /// By rising step.
+  /// Returns the points in order of step.
   std::vector<Point> points() const;
-  /// Of the points' means. Not for an empty curve.
+  /// Returns the median of the points' means. The curve must not be empty.
   double median() const;
 
  private:
-  /// By step / `width_`.
+  /// Each point covers `width_` steps, and its key is step / `width_`.
   std::map<std::int64_t, Point> points_;
   std::int64_t width_ = 1;
 };

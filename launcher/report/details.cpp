@@ -11,12 +11,12 @@
 namespace halay::report {
 namespace {
 
-/// Beyond this, a matrix is only colours, with each count in a tooltip.
+/// With more classes, a confusion matrix shows only colours, and puts each count in a tooltip.
 constexpr std::size_t kMostNumberedClasses = 20;
 
 Html times_of(const RunRecord& run) {
   if (run.times.empty()) {
-    return Html().add("<p>They are recorded after each epoch, and not on a GPU.</p>");
+    return Html().add("<p>Times are recorded after each epoch, but not on a GPU.</p>");
   }
   Html rows;
   for (std::size_t rank = 0; rank < run.times.size(); ++rank) {
@@ -39,7 +39,7 @@ Html times_of(const RunRecord& run) {
           "<i class='chip waiting'></i>waiting for other ranks</p>");
 }
 
-/// "a ×4, b ×2".
+/// Lists each host with its number of ranks, as in "a ×4, b ×2".
 std::string hosts_text(const std::vector<std::string>& hosts) {
   std::map<std::string, int> ranks;
   for (const std::string& host : hosts) ++ranks[host];
@@ -74,11 +74,11 @@ Html confusion_of(const RunRecord::Confusion& confusion) {
     const auto counts = std::span(confusion.counts).subspan(label * classes.size(), classes.size());
     const double samples = std::max(std::accumulate(counts.begin(), counts.end(), 0.0), 1.0);
     Html cells;
-    for (std::size_t guess = 0; guess < classes.size(); ++guess) {
-      // The root keeps rare mistakes visible.
+    for (std::size_t predicted = 0; predicted < classes.size(); ++predicted) {
+      // The square root keeps rare mistakes visible.
       cells.add("<td style='--share:{:.2f}' title='{} taken for {}: {}'>{}</td>",
-                std::sqrt(counts[guess] / samples), classes[label], classes[guess], counts[guess],
-                numbered ? Html().add("{}", counts[guess]) : Html());
+                std::sqrt(counts[predicted] / samples), classes[label], classes[predicted],
+                counts[predicted], numbered ? Html().add("{}", counts[predicted]) : Html());
     }
     head.add("<th><span>{}</span></th>", classes[label]);
     rows.add("<tr><th>{}</th>{}</tr>\n", classes[label], cells);

@@ -4,7 +4,7 @@
 
 namespace halay::report {
 
-std::string Html::safe(std::string_view text) {
+std::string Html::escape(std::string_view text) {
   std::string escaped;
   for (const char letter : printable(text)) {
     if (std::string_view("<>&\"'").find(letter) == std::string_view::npos) {

@@ -9,14 +9,14 @@
 
 namespace halay::report {
 
-/// A piece of a page. Markup comes only from the literal given to `add`, and every text that fills
-/// it in is escaped, so a user's text cannot become markup by an oversight.
+/// An HTML fragment. Markup comes only from the string literals given to `add`, and all text that
+/// fills their placeholders is escaped, so a user's text cannot become markup by accident.
 class Html {
  public:
-  /// `values` are numbers, texts or other pieces, for fmt's placeholders.
+  /// Appends `pattern`, formatted by fmt. `values` may be numbers, strings or other fragments.
   template <std::size_t kSize, class... Values>
   Html& add(const char (&pattern)[kSize], const Values&... values) {  // NOLINT(*-avoid-c-arrays)
-    markup_ += fmt::format(fmt::runtime(pattern), safe(values)...);
+    markup_ += fmt::format(fmt::runtime(pattern), escape(values)...);
     return *this;
   }
 
@@ -24,16 +24,16 @@ class Html {
   const std::string& markup() const { return markup_; }
 
  private:
-  static std::string safe(std::string_view text);
-  static const std::string& safe(const Html& piece) { return piece.markup_; }
+  static std::string escape(std::string_view text);
+  static const std::string& escape(const Html& piece) { return piece.markup_; }
   template <class Number>
   requires std::is_arithmetic_v<Number>
-  static Number safe(Number number) { return number; }
+  static Number escape(Number number) { return number; }
 
   std::string markup_;
 };
 
-/// A table under these headings, which scrolls if it is too large. `rows` are its <tr> elements.
+/// Returns a table that scrolls if it is too large. `rows` holds its <tr> elements.
 Html table(const std::vector<std::string>& headings, const Html& rows);
 
 }  // namespace halay::report

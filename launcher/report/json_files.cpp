@@ -14,9 +14,9 @@ using nlohmann::json;
 
 constexpr std::int64_t kLargestRecordBytes = 64 << 20;
 
-bool offer(std::string_view text, const RecordTaker& take) {
+bool try_handle(std::string_view text, const RecordHandler& handle) {
   try {
-    take(parse_json(text));
+    handle(parse_json(text));
     return true;
   } catch (const json::exception&) {
     return false;
@@ -25,7 +25,7 @@ bool offer(std::string_view text, const RecordTaker& take) {
   }
 }
 
-/// Small enough that a chart's sums and differences stay finite.
+/// Accepts only numbers that are small enough for a chart's sums and differences to stay finite.
 double bounded(const json& value) {
   if (!value.is_number() || std::abs(value.get<double>()) > 1e150) throw DamagedRecord();
   return value.get<double>();
@@ -33,18 +33,18 @@ double bounded(const json& value) {
 
 }  // namespace
 
-bool is_there(const Path& path) {
+bool path_exists(const Path& path) {
   std::error_code ignored;
   return std::filesystem::exists(path, ignored);
 }
 
-void read_record(const Path& path, const RecordTaker& take) {
-  if (is_there(path) && !offer(read_file(path, kLargestRecordBytes), take))
+void read_record(const Path& path, const RecordHandler& handle) {
+  if (path_exists(path) && !try_handle(read_file(path, kLargestRecordBytes), handle))
     log::warning(path.string() + ": is damaged, and is left out");
 }
 
-void read_lines(const Path& path, const RecordTaker& take) {
-  if (!is_there(path)) return;
+void read_lines(const Path& path, const RecordHandler& handle) {
+  if (!path_exists(path)) return;
   File file = File::open_to_read(path);
   std::vector<char> block(1 << 20);
   std::string unread;
@@ -57,12 +57,13 @@ void read_lines(const Path& path, const RecordTaker& take) {
     for (std::size_t end = 0; (end = rest.find('\n')) != std::string_view::npos;) {
       ++lines;
       const bool blank = rest.find_first_not_of(" \t\r") == end;
-      if (!blank && !offer(rest.substr(0, end), take) && damaged++ == 0) first_damaged = lines;
+      if (!blank && !try_handle(rest.substr(0, end), handle) && damaged++ == 0)
+        first_damaged = lines;
       rest.remove_prefix(end + 1);
     }
     unread.erase(0, unread.size() - rest.size());
   }
-  offer(unread, take);
+  try_handle(unread, handle);
   if (damaged > 0) {
     log::warning(fmt::format("{}: {} left out, from line {} on", path.string(),
                              counted(damaged, "damaged line"), first_damaged));
@@ -81,7 +82,7 @@ std::int64_t count_in(const json& record, const char* key) {
   return static_cast<std::int64_t>(number);
 }
 
-double amount_of(const json& value) { return std::max(bounded(value), 0.0); }
+double at_least_zero(const json& value) { return std::max(bounded(value), 0.0); }
 
 std::map<std::string, std::string> texts_of(const json& object) {
   if (!object.is_object()) throw DamagedRecord();

@@ -8,29 +8,30 @@
 
 #include "halay/base/path.h"
 
-// Reading for a report, which shows what it can: a missing file is empty, and a damaged record is
-// passed over with a warning.
+// These JSON readers are lenient, so that a report shows whatever it can: a missing file counts as
+// empty, and a damaged record is skipped with a warning.
 namespace halay::report {
 
 struct DamagedRecord : std::exception {};
 
-/// Throws DamagedRecord, or one of nlohmann's exceptions, to pass its record over.
-using RecordTaker = std::function<void(const nlohmann::json&)>;
+/// A handler marks its record as damaged by throwing DamagedRecord or one of nlohmann's exceptions.
+using RecordHandler = std::function<void(const nlohmann::json&)>;
 
-bool is_there(const Path& path);
+bool path_exists(const Path& path);
 
-/// A file of one object.
-void read_record(const Path& path, const RecordTaker& take);
-/// A file of one object a line. The last line may be in the middle of being written.
-void read_lines(const Path& path, const RecordTaker& take);
+/// Reads a file that holds one JSON object.
+void read_record(const Path& path, const RecordHandler& handle);
+/// Reads a file with one JSON object on each line. An incomplete last line is skipped without a
+/// warning, since the run may still be writing it.
+void read_lines(const Path& path, const RecordHandler& handle);
 
-/// Nothing where it is missing or null.
+/// Returns the number at `key`, or nothing if the key is missing or null.
 std::optional<double> number_in(const nlohmann::json& record, const char* key);
-/// A whole number from 0 up.
+/// Returns the number at `key`, which must be a non-negative integer.
 std::int64_t count_in(const nlohmann::json& record, const char* key);
-/// A number, taken as 0 if it is below that.
-double amount_of(const nlohmann::json& value);
-/// An object's values as a user would write them.
+/// Returns `value` as a number, or 0 if it is negative.
+double at_least_zero(const nlohmann::json& value);
+/// Returns an object's values as text, with no quotes around strings.
 std::map<std::string, std::string> texts_of(const nlohmann::json& object);
 
 }  // namespace halay::report

@@ -7,7 +7,7 @@ namespace {
 
 constexpr std::size_t kMostTrials = 1000;
 
-/// The table's fractions have all their digits; a tooltip keeps those.
+/// Rounds a long fraction from trials.csv to four digits, and puts the full value in a tooltip.
 Html cell_of(const std::string& text) {
   const std::optional<double> number = readers::parse_number(text, '.');
   if (!number || text.size() < 8 || text.find('.') == std::string::npos)

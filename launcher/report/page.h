@@ -8,7 +8,8 @@
 
 namespace halay::report {
 
-/// A whole HTML page, which has no script and loads nothing. There is at least one run or search.
+/// Returns a complete HTML page that has no scripts and loads no other files. There must be at
+/// least one run or search.
 std::string page_of(const std::vector<RunRecord>& runs, const std::vector<SearchRecord>& searches);
 
 }  // namespace halay::report

@@ -16,10 +16,10 @@ bool is_best_yet(const RunRecord::Evaluation& score, const RunRecord& run) {
   return score.loss && (!run.best.loss || score.loss < run.best.loss);
 }
 
-void take_metrics(RunRecord& run, const json& record) {
+void add_metrics(RunRecord& run, const json& record) {
   const auto& event = record.at("event").get_ref<const std::string&>();
   if (event != "step" && event != "eval") return;
-  // All is read first, so that a damaged record changes nothing.
+  // All fields are read before `run` is changed, so that a damaged record has no effect.
   const RunRecord::Evaluation score{count_in(record, "step"), number_in(record, "loss"),
                                     number_in(record, "accuracy")};
   const std::optional<double> throughput = number_in(record, "samples_per_second");
@@ -44,27 +44,27 @@ void take_metrics(RunRecord& run, const json& record) {
     add(run.test_loss, score.loss);
     add(run.test_accuracy, score.accuracy);
     run.latest = score;
-    // A test split chooses nothing. Scores of format 1 name no split, and did.
+    // A test score never counts as the best. Format-1 records name no split, and do count.
     if (split != "test" && is_best_yet(score, run)) run.best = score;
   }
 }
 
-void take_times(RunRecord& run, const json& record) {
+void add_times(RunRecord& run, const json& record) {
   if (run.launches.empty()) return;
   const std::vector<std::string>& hosts = run.launches.back().hosts;
   std::vector<TimeSplit> sums =
       hosts == run.timed_hosts ? run.times : std::vector<TimeSplit>(hosts.size());
   for (std::size_t rank = 0; rank < sums.size(); ++rank) {
-    sums[rank].data += amount_of(record.at("data").at(rank));
-    sums[rank].compute += amount_of(record.at("compute").at(rank));
-    sums[rank].waiting += amount_of(record.at("waiting").at(rank));
+    sums[rank].data += at_least_zero(record.at("data").at(rank));
+    sums[rank].compute += at_least_zero(record.at("compute").at(rank));
+    sums[rank].waiting += at_least_zero(record.at("waiting").at(rank));
   }
   run.times = std::move(sums);
   run.timed_hosts = hosts;
 }
 
-void take_history(RunRecord& run, const json& record) {
-  if (record.at("event") == "times") return take_times(run, record);
+void add_history(RunRecord& run, const json& record) {
+  if (record.at("event") == "times") return add_times(run, record);
   if (record.at("event") != "launch") return;
   run.metric = record.value("metric", "");
   run.launches.push_back({count_in(record, "step"), count_in(record, "time"),
@@ -72,10 +72,10 @@ void take_history(RunRecord& run, const json& record) {
                           record.at("hosts").get<std::vector<std::string>>()});
 }
 
-void take_confusion(RunRecord& run, const json& record) {
+void add_confusion(RunRecord& run, const json& record) {
   RunRecord::Confusion confusion{count_in(record, "step"),
                                  record.at("classes").get<std::vector<std::string>>()};
-  for (const json& count : record.at("counts")) confusion.counts.push_back(amount_of(count));
+  for (const json& count : record.at("counts")) confusion.counts.push_back(at_least_zero(count));
   const auto side = static_cast<std::size_t>(std::sqrt(confusion.counts.size()));
   if (side * side != confusion.counts.size()) throw DamagedRecord();
   while (confusion.classes.size() < side)
@@ -87,7 +87,7 @@ void take_confusion(RunRecord& run, const json& record) {
 }  // namespace
 
 bool holds_run(const Path& folder) {
-  return is_there(folder / "run.json") || is_there(folder / "metrics.jsonl");
+  return path_exists(folder / "run.json") || path_exists(folder / "metrics.jsonl");
 }
 
 RunRecord read_run(const Path& folder) {
@@ -96,9 +96,9 @@ RunRecord read_run(const Path& folder) {
     run.model = record.at("model").get<std::string>();
     run.settings = texts_of(record.at("settings"));
   });
-  read_lines(folder / "history.jsonl", [&](const json& record) { take_history(run, record); });
-  read_lines(folder / "metrics.jsonl", [&](const json& record) { take_metrics(run, record); });
-  read_record(folder / "confusion.json", [&](const json& record) { take_confusion(run, record); });
+  read_lines(folder / "history.jsonl", [&](const json& record) { add_history(run, record); });
+  read_lines(folder / "metrics.jsonl", [&](const json& record) { add_metrics(run, record); });
+  read_record(folder / "confusion.json", [&](const json& record) { add_confusion(run, record); });
   return run;
 }
 

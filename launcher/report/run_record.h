@@ -11,7 +11,7 @@
 
 namespace halay::report {
 
-/// What a run folder says, in the form that a report shows it.
+/// The contents of a run folder, in the form that a report shows.
 struct RunRecord {
   struct Evaluation {
     std::int64_t step = 0;
@@ -19,19 +19,19 @@ struct RunRecord {
     std::optional<double> accuracy;
   };
   struct Launch {
-    /// The last one before it.
+    /// The last step that was finished before this launch.
     std::int64_t step = 0;
     std::int64_t unix_time = 0;
-    /// Which of `halay run`'s restarts it was, or 0.
+    /// The number of this restart under `halay run`, or 0 if the launch was not a restart.
     std::int64_t restart = 0;
     std::string device;
-    /// By rank.
+    /// The host of each rank.
     std::vector<std::string> hosts;
   };
   struct Confusion {
     std::int64_t step = 0;
     std::vector<std::string> classes;
-    /// By label, then by prediction.
+    /// A row-major matrix, with a row for each label and a column for each prediction.
     std::vector<double> counts;
   };
 
@@ -43,21 +43,22 @@ struct RunRecord {
   std::int64_t epoch = 0;
   Curve loss;
   Curve accuracy;
-  /// Of the split that is scored after each epoch.
+  /// These two curves follow the split that is evaluated after each epoch: the validation split if
+  /// there is one, and otherwise the test split.
   Curve test_loss;
   Curve test_accuracy;
   bool has_validation = false;
   Curve throughput;
   Curve rate;
   Evaluation latest;
-  /// Beside a validation split: the one score at the end.
+  /// The test score at the end of a run that also has a validation split.
   std::optional<Evaluation> final_test;
-  /// As the latest launch had it, or empty.
+  /// The latest launch's --metric, or empty if it recorded none.
   std::string metric;
   Evaluation best;
 
   std::vector<Launch> launches;
-  /// By rank, over the latest launches that had one layout of hosts, which `timed_hosts` gives.
+  /// Each rank's times, summed over the latest launches whose hosts were `timed_hosts`.
   std::vector<TimeSplit> times;
   std::vector<std::string> timed_hosts;
   Confusion confusion;
@@ -69,7 +70,7 @@ struct RunRecord {
 
 bool holds_run(const Path& folder);
 
-/// Takes no lock, and the run may still be going. What is damaged is passed over with a warning.
+/// Reads without a lock, so the run may still be going. Damaged records are skipped with a warning.
 RunRecord read_run(const Path& folder);
 
 }  // namespace halay::report

@@ -11,7 +11,7 @@ namespace halay::report {
 namespace {
 
 void read_trials(std::string_view text, SearchRecord& search) {
-  // A spreadsheet that saved the table may have put this in front.
+  // A spreadsheet program may have saved the file with a byte-order mark.
   constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
   if (text.starts_with(kByteOrderMark)) text.remove_prefix(kByteOrderMark.size());
   readers::CsvRows rows(text, ',');
@@ -32,7 +32,7 @@ void read_trials(std::string_view text, SearchRecord& search) {
 
 }  // namespace
 
-bool holds_search(const Path& folder) { return is_there(folder / "search.json"); }
+bool holds_search(const Path& folder) { return path_exists(folder / "search.json"); }
 
 SearchRecord read_search(const Path& folder) {
   SearchRecord search{.name = folder.string()};
@@ -40,7 +40,7 @@ SearchRecord read_search(const Path& folder) {
     search.metric = best.at("metric").get<std::string>();
   });
   const Path path = folder / "trials.csv";
-  if (!is_there(path)) return search;
+  if (!path_exists(path)) return search;
   const std::string text = read_file(path, 1 << 30);
   try {
     read_trials(text, search);

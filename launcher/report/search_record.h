@@ -8,19 +8,19 @@
 
 namespace halay::report {
 
-/// What a search's folder says.
+/// The contents of a search folder, in the form that a report shows.
 struct SearchRecord {
   std::string name;
-  /// Known once the search has ended.
+  /// The metric's name is known only once the search has ended.
   std::string metric = "score";
   std::vector<std::string> columns;
-  /// The best first. Each has a cell for each column.
+  /// One row for each trial, best first, with a cell for each of `columns`.
   std::vector<std::vector<std::string>> trials;
 };
 
 bool holds_search(const Path& folder);
 
-/// The search may still be going. Throws InputError if its table is damaged.
+/// The search may still be going. Throws InputError if its trials.csv is damaged.
 SearchRecord read_search(const Path& folder);
 
 }  // namespace halay::report
