@@ -1,5 +1,5 @@
-// What resnet18 loses by sharing batch norm's statistics. Two models take their steps in turn,
-// since a machine's speed drifts by more than that between two runs of `halay bench train`.
+// Measures how much speed resnet18 loses to synchronised batch norm. Two models step alternately,
+// since a machine's speed varies by more than that cost between two runs of `halay bench train`.
 //   cmake --build build --target batch_norm_cost && mpirun -np 2 build/bin/batch_norm_cost
 #include <halay/halay.h>
 
@@ -64,8 +64,8 @@ void compare(Context& job) {
   }
   std::sort(ratios.begin(), ratios.end());
   if (job.rank() > 0) return;
-  std::cout << "share of the speed without: " << ratios[kSteps / 2] << " in the median pair, "
-            << own_total / shared_total << " over all\n";
+  std::cout << "speed with synchronised batch norm, relative to without: " << ratios[kSteps / 2]
+            << " in the median pair, " << own_total / shared_total << " over all\n";
 }
 
 }  // namespace

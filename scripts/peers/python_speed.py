@@ -1,6 +1,7 @@
 """Times allreduce and training from Python, on one of several back ends. Start it with mpirun.
 
-It prints a JSON object of median seconds: for each size in bytes, or for the model's step.
+It prints a JSON object of median times in seconds. The keys are the allreduce sizes in bytes, or
+the name of the model whose step was timed.
 """
 
 import argparse
@@ -20,7 +21,7 @@ import twins
 
 
 def large_mlp() -> nn.Module:
-    """25 million parameters, so that a small batch's step is mostly communication."""
+    """With 25 million parameters and a small batch, this model's step is mostly communication."""
     return nn.Sequential(
         nn.Linear(2048, 4096), nn.ReLU(), nn.Linear(4096, 4096), nn.ReLU(), nn.Linear(4096, 10)
     )

@@ -9,7 +9,8 @@
 #SBATCH --signal=B:USR1@300
 #SBATCH --requeue
 #SBATCH --open-mode=append
-# `sbatch --export=NONE` leaves no PATH of yours. Installing puts halay's folder here.
+# `sbatch --export=NONE` drops your PATH, so installing halay adds its folder to the next line.
 export PATH=$PATH
-# The signal above reaches only this shell, hence exec. Drop --srun to start through mpirun.
+# SLURM sends the --signal above only to this shell, so exec is needed for `halay run` to get it.
+# Remove --srun to start the ranks with mpirun instead.
 exec halay run --srun --requeue --max-restarts 3 -- halay train --device cuda "$@"
