@@ -3,12 +3,12 @@ set(engine_sources
   engine/codec.cpp
   engine/engine.cpp
   engine/executor.cpp
-  engine/opening.cpp
+  engine/handshake.cpp
   engine/reduce.cpp
-  engine/roll_call.cpp
   engine/runner.cpp
   engine/signature.cpp
-  engine/vigil.cpp
+  engine/stall_probe.cpp
+  engine/stall_timer.cpp
   engine/widening.cpp
   schedule/algorithms.cpp
   schedule/pipeline.cpp
@@ -40,11 +40,11 @@ target_link_libraries(halay_collectives PUBLIC halay::base PRIVATE halay_engine 
 # Operations matched by name, for the Python package. The trainer does not link it.
 add_library(halay_named STATIC EXCLUDE_FROM_ALL
   named/adasum.cpp
-  named/gpu_turn.cpp
-  named/ledger.cpp
+  named/gpu_lock.cpp
+  named/header_codec.cpp
   named/negotiator.cpp
-  named/performer.cpp
-  named/wire.cpp)
+  named/request_executor.cpp
+  named/request_table.cpp)
 halay_configure(halay_named)
 set_target_properties(halay_named PROPERTIES POSITION_INDEPENDENT_CODE ON)
 target_link_libraries(halay_named PUBLIC halay::collectives

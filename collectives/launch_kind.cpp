@@ -50,7 +50,7 @@ void mark_rank_as_taken() {
   setenv(kTakenVariable, fmt::format("{} {}", getpid(), rank_name()).c_str(), 1);
 }
 
-void refuse_scattered_processes(int ranks) {
+void refuse_unconnected_processes(int ranks) {
   if (ranks > 1 || is_child_of_rank()) return;
   const auto count = [](const char* name) { return environment_integer(name).value_or(1); };
   for (const auto& [launcher, rank, size] :

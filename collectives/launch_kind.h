@@ -13,7 +13,7 @@ bool is_child_of_rank();
 
 /// Throws InputError if a launcher has started several processes that cannot find each other. Each
 /// would train alone, and all would write one run folder. `ranks` is how many have met.
-void refuse_scattered_processes(int ranks);
+void refuse_unconnected_processes(int ranks);
 
 /// Whether this is a rank other than the first, without starting MPI.
 bool is_later_rank();

@@ -23,14 +23,14 @@ Session::Session(Seconds timeout) {
   }
   std::unique_ptr<Transport> transport =
       mpi_ ? mpi_->connect_world() : std::make_unique<LoneTransport>();
-  local_ranks_ = Layout(transport->host_ids(), transport->rank()).own_host.ranks;
+  local_ranks_ = HostTopology(transport->host_ids(), transport->rank()).own_host.ranks;
   if (transport->rank() != 0) log::mute();
   auto engine = std::make_unique<Engine>(
       std::move(transport),
       EngineOptions{.background_thread = mpi_ && mpi_->allows_threads(), .timeout = timeout});
   shares_memory_ = engine->shares_memory();
   world_ = std::move(engine);
-  refuse_scattered_processes(world_->size());
+  refuse_unconnected_processes(world_->size());
 }
 
 Session::Session(Session&& other) noexcept = default;

@@ -56,7 +56,7 @@ halay_executable(halay_program
   supervisor/attempt.cpp
   supervisor/host_pool.cpp
   supervisor/hosts.cpp
-  supervisor/job_memory.cpp
+  supervisor/job_history.cpp
   supervisor/launch.cpp
   supervisor/process.cpp
   supervisor/rank_script.cpp

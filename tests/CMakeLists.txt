@@ -42,9 +42,9 @@ set(engine_tests collectives/compression_test.cpp collectives/engine_test.cpp)
 halay_test_program(unit_tests
   ${engine_tests}
   collectives/checker.cpp
+  collectives/header_codec_test.cpp
   collectives/schedule_test.cpp
   collectives/stall_inquiry_test.cpp
-  collectives/wire_test.cpp
   core/agreement_test.cpp
   core/base_test.cpp
   core/control_groups_test.cpp
@@ -58,7 +58,7 @@ halay_test_program(unit_tests
   core/sampling_test.cpp
   fuzz/parsers.cpp
   support/main.cpp
-  ../collectives/named/wire.cpp
+  ../collectives/named/header_codec.cpp
   ../collectives/nccl/stall_inquiry.cpp)
 target_link_libraries(unit_tests PRIVATE nlohmann_json::nlohmann_json)
 halay_test(unit COMMAND unit_tests)
@@ -107,7 +107,7 @@ foreach(ranks 1 2 5 8)
 endforeach()
 halay_test(mpi.over_2^31_elements SLOW RANKS 3 COMMAND mpi_tests [huge])
 
-halay_test_program(saboteur faults/saboteur.cpp)
+halay_test_program(inject_fault faults/inject_fault.cpp)
 halay_module(no_locks faults/no_locks.cpp)
 target_link_libraries(no_locks PRIVATE ${CMAKE_DL_LIBS})
 set_target_properties(no_locks PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}")

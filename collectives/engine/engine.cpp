@@ -3,7 +3,7 @@
 #include <cstdlib>
 #include <utility>
 
-#include "collectives/engine/vigil.h"
+#include "collectives/engine/stall_timer.h"
 #include "core/base/log.h"
 #include "core/base/text.h"
 #include "halay/base/errors.h"
@@ -12,8 +12,8 @@ namespace halay::collectives {
 namespace {
 
 // Each wake-up takes a few microseconds from the compute thread.
-constexpr Seconds kShortestNap{100e-6};
-constexpr Seconds kLongestNap{1e-3};
+constexpr Seconds kShortestPollInterval{100e-6};
+constexpr Seconds kLongestPollInterval{1e-3};
 constexpr Seconds kLongestSleep{0.05};
 constexpr std::int64_t kLargestPageBytes = 64 << 10;
 
@@ -23,11 +23,11 @@ Engine::Engine(std::unique_ptr<Transport> transport, EngineOptions options)
     : transport_(std::move(transport)),
       options_(options),
       runner_(*transport_, options.segment_bytes),
-      roll_call_(*transport_, size()) {
-  if (options.shared_memory && std::ssize(runner_.layout().hosts) < size()) {
+      stall_probe_(*transport_, size()) {
+  if (options.shared_memory && std::ssize(runner_.topology().hosts) < size()) {
     if (const auto window =
-            open_window(Board::kBytesEach, "the ranks of a host exchange messages instead"))
-      runner_.use_board(*window);
+            open_window(SharedSlots::kBytesEach, "the ranks of a host exchange messages instead"))
+      runner_.use_shared_memory(*window);
   }
   if (options.background_thread && size() > 1)
     thread_ = std::thread([this] { run_in_background(); });
@@ -64,7 +64,7 @@ void Engine::finish(std::int64_t ticket) {
 
 std::optional<std::shared_ptr<std::byte>> Engine::open_window(std::int64_t bytes_each,
                                                               std::string_view otherwise) {
-  const int neighbours = runner_.layout().own_host.size();
+  const int neighbours = runner_.topology().own_host.size();
   const auto first_without = [&](bool has) {
     std::array<std::int32_t, 1> first{has || neighbours == 1 ? size() : rank()};
     allreduce(view_of(first), ReduceOp::kMin);
@@ -93,15 +93,15 @@ Buffer Engine::allocate(std::int64_t elements, DataType type) {
   BufferView view{nullptr, elements, type};
   const std::int64_t bytes = round_up(view.bytes() + 1, kLargestPageBytes);
   run({.kind = Collective::Kind::kAllreduce, .buffer = view, .check_only = true});
-  const Layout& layout = runner_.layout();
+  const HostTopology& topology = runner_.topology();
   const auto window =
-      layout.shares_memory
+      topology.shares_memory
           ? open_window(bytes, "that buffer is reduced through a smaller one").value_or(nullptr)
           : nullptr;
   if (window) {
     const std::lock_guard lock(mutex_);
-    runner_.windows().add(window, layout.own_host.size() * bytes);
-    view.data = window.get() + layout.own_host.place * bytes;
+    runner_.windows().add(window, topology.own_host.size() * bytes);
+    view.data = window.get() + topology.own_host.position * bytes;
     return {view, [window](std::byte* /*own_part*/) {}};
   }
   view.data = static_cast<std::byte*>(std::aligned_alloc(Buffer::kAlignmentBytes, bytes));
@@ -111,16 +111,16 @@ Buffer Engine::allocate(std::int64_t elements, DataType type) {
 }
 
 std::unique_ptr<Communicator> Engine::split(int color, int key) {
-  const std::vector<std::int64_t> wishes = gather_sizes({color, key});
+  const std::vector<std::int64_t> colors_and_keys = gather_sizes({color, key});
   if (color < 0) return nullptr;
   std::vector<int> members;
-  for (std::size_t peer = 0; 2 * peer < wishes.size(); ++peer) {
-    if (wishes[2 * peer] == color) members.push_back(static_cast<int>(peer));
+  for (std::size_t peer = 0; 2 * peer < colors_and_keys.size(); ++peer) {
+    if (colors_and_keys[2 * peer] == color) members.push_back(static_cast<int>(peer));
   }
   std::stable_sort(members.begin(), members.end(), [&](std::size_t left, std::size_t right) {
-    return wishes[2 * left + 1] < wishes[2 * right + 1];
+    return colors_and_keys[2 * left + 1] < colors_and_keys[2 * right + 1];
   });
-  return std::make_unique<Engine>(transport_->among(members, options_.timeout), options_);
+  return std::make_unique<Engine>(transport_->subgroup(members, options_.timeout), options_);
 }
 
 void Engine::set_timeout(Seconds timeout) {
@@ -149,47 +149,48 @@ std::int64_t Engine::enqueue(const Collective& collective) {
 }
 
 void Engine::await(std::int64_t ticket) {
-  std::optional<Vigil> vigil;
+  std::optional<StallTimer> stall_timer;
   for (int polls = 0; finished_ < ticket; ++polls) {
     if (failure_) std::rethrow_exception(failure_);
     if (advance()) {
       polls = 0;
-      vigil.reset();
+      stall_timer.reset();
       continue;
     }
     if (polls < options_.polls_before_pausing) continue;
     polls = options_.polls_before_pausing;
-    if (!vigil) vigil.emplace(*transport_, roll_call_, options_.timeout);
+    if (!stall_timer) stall_timer.emplace(*transport_, stall_probe_, options_.timeout);
     try {
-      vigil->check(own_note(), finished_ + 1,
-                   name_of((head_ ? *head_ : queue_[next_]).collective.kind),
-                   head_ ? runner_.awaited_peer() : rank());
+      stall_timer->check(own_state(), finished_ + 1,
+                         name_of((head_ ? *head_ : queue_[next_]).collective.kind),
+                         head_ ? runner_.awaited_peer() : rank());
     } catch (const CommunicationError&) {
       fail(std::current_exception());
       throw;
     }
-    transport_->pause(vigil->elapsed());
+    transport_->pause(stall_timer->elapsed());
   }
   if (const auto mismatch = mismatches_.extract(ticket)) throw MismatchError(mismatch.mapped());
 }
 
 void Engine::run_in_background() {
   std::unique_lock lock(mutex_);
-  Seconds nap = kShortestNap;
+  Seconds poll_interval = kShortestPollInterval;
   Stopwatch since_listening;
   while (!closing_) {
     if (since_listening.elapsed() > kLongestSleep / 2) {
-      roll_call_.listen(own_note());
+      stall_probe_.listen(own_state());
       since_listening.restart();
     }
     if (idle()) {
       asleep_ = true;
       wake_.wait_for(lock, kLongestSleep);
       asleep_ = false;
-      nap = kShortestNap;
+      poll_interval = kShortestPollInterval;
     } else {
-      nap = advance() ? kShortestNap : std::min(2 * nap, kLongestNap);
-      wake_.wait_for(lock, nap);
+      poll_interval =
+          advance() ? kShortestPollInterval : std::min(2 * poll_interval, kLongestPollInterval);
+      wake_.wait_for(lock, poll_interval);
     }
   }
 }

@@ -6,8 +6,8 @@
 #include <mutex>
 #include <thread>
 
-#include "collectives/engine/roll_call.h"
 #include "collectives/engine/runner.h"
+#include "collectives/engine/stall_probe.h"
 #include "halay/comm/communicator.h"
 
 namespace halay::collectives {
@@ -38,10 +38,10 @@ class Engine final : public Communicator {
   explicit Engine(std::unique_ptr<Transport> transport, EngineOptions options = {});
   ~Engine() override;
 
-  int rank() const override { return runner_.layout().rank; }
-  int size() const override { return runner_.layout().all.size(); }
+  int rank() const override { return runner_.topology().rank; }
+  int size() const override { return runner_.topology().all.size(); }
   std::string host_of(int rank) const override { return transport_->host_of(rank); }
-  bool shares_memory() const { return runner_.layout().shares_memory; }
+  bool shares_memory() const { return runner_.topology().shares_memory; }
   bool allows_threads() const override { return options_.background_thread; }
 
   Work start(const Collective& collective) override;
@@ -67,7 +67,7 @@ class Engine final : public Communicator {
 
   // These need `mutex_`.
   bool idle() const { return finished_ == started_ || failure_; }
-  Note own_note() const { return {.excused = excused_, .started = started_}; }
+  ProbeMessage own_state() const { return {.excused = excused_, .started = started_}; }
   std::int64_t enqueue(const Collective& collective);
   void await(std::int64_t ticket);
   bool advance() noexcept;
@@ -77,7 +77,7 @@ class Engine final : public Communicator {
   std::unique_ptr<Transport> transport_;
   EngineOptions options_;
   Runner runner_;
-  RollCall roll_call_;
+  StallProbe stall_probe_;
   std::atomic<bool> excused_ = false;
 
   std::mutex mutex_;

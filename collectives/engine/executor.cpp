@@ -54,7 +54,7 @@ std::span<std::byte> Executor::scratch_for(int lane, const BufferView& part) con
   return {scratch_.get() + lane * segment_bytes_, static_cast<std::size_t>(bytes)};
 }
 
-void Executor::take_in(const Segment& segment, const std::byte* message) {
+void Executor::merge_received(const Segment& segment, const std::byte* message) {
   const BufferView part = part_of(segment);
   if (segment.arrival == Arrival::kCopy) return decode(compression_, message, part.as<float>());
   if (compression_ != Compression::kNone) {
@@ -102,7 +102,8 @@ bool Executor::finish_receive() {
   if (index == receives_.started) return false;
   const Segment& segment = pipeline_->receives[index];
   if (!may_touch(segment) || !transport_.finished(receive_lane(index))) return false;
-  if (!lands_in_place(segment)) take_in(segment, scratch_for(receive_lane(index), {}).data());
+  if (!lands_in_place(segment))
+    merge_received(segment, scratch_for(receive_lane(index), {}).data());
   ++receives_.finished;
   return true;
 }

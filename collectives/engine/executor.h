@@ -42,7 +42,7 @@ class Executor final : public Phase {
   }
   /// The lane's own memory, as much of it as `part` takes on the wire.
   std::span<std::byte> scratch_for(int lane, const BufferView& part) const;
-  void take_in(const Segment& segment, const std::byte* message);
+  void merge_received(const Segment& segment, const std::byte* message);
 
   bool start_receive();
   bool start_send();

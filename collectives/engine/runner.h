@@ -5,8 +5,8 @@
 
 #include "collectives/engine/executor.h"
 #include "collectives/engine/widening.h"
-#include "collectives/shared/board_opening.h"
 #include "collectives/shared/shared_executor.h"
+#include "collectives/shared/shared_handshake.h"
 #include "core/base/trace.h"
 
 namespace halay::collectives {
@@ -16,12 +16,12 @@ class Runner final : public Phase {
  public:
   Runner(Transport& transport, std::int64_t segment_bytes);
 
-  const Layout& layout() const { return layout_; }
+  const HostTopology& topology() const { return topology_; }
   Windows& windows() { return windows_; }
 
   /// From now on, hosts work in shared memory. `window` is null for a rank that has its host to
   /// itself.
-  void use_board(std::shared_ptr<std::byte> window);
+  void use_shared_memory(std::shared_ptr<std::byte> window);
 
   /// `collective` must stay until `finished`.
   void begin(const Collective& collective, Algorithm algorithm);
@@ -42,18 +42,18 @@ class Runner final : public Phase {
   };
 
   const Plan& plan_for(const Signature& signature);
-  void open(const Signature& signature);
+  void begin_handshake(const Signature& signature);
   Phase* next_phase();
   void complete();
 
   Transport& transport_;
   std::int64_t segment_bytes_;
-  Layout layout_;
+  HostTopology topology_;
   Windows windows_;
-  MessageOpening message_opening_;
+  MessageHandshake message_handshake_;
   Executor executor_;
-  std::optional<Board> board_;
-  std::optional<BoardOpening> board_opening_;
+  std::optional<SharedSlots> slots_;
+  std::optional<SharedHandshake> shared_handshake_;
   std::optional<SharedExecutor> shared_executor_;
   std::map<Signature, Plan> plans_;
 
@@ -61,7 +61,7 @@ class Runner final : public Phase {
   bool is_widened_ = false;
   const Collective* collective_ = nullptr;
   const Plan* plan_ = nullptr;
-  Opening* opening_ = nullptr;
+  Handshake* handshake_ = nullptr;
   Phase* phase_ = nullptr;
   std::size_t next_stage_ = 0;
   /// What the result has yet to be divided by.

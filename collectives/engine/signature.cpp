@@ -43,24 +43,25 @@ Signature Signature::of(const Collective& collective, Algorithm algorithm) {
   return signature;
 }
 
-void Verdict::merge(const Verdict& other) {
-  const std::array votes{first_, dissent_, other.first_, other.dissent_};
-  dissent_ = first_ = first_.rank < other.first_.rank ? first_ : other.first_;
-  for (const Vote& vote : votes) {
-    if (vote.signature != first_.signature && (unanimous() || vote.rank < dissent_.rank))
-      dissent_ = vote;
+void SignatureCheck::merge(const SignatureCheck& other) {
+  const std::array candidates{first_, differing_, other.first_, other.differing_};
+  differing_ = first_ = first_.rank < other.first_.rank ? first_ : other.first_;
+  for (const RankSignature& candidate : candidates) {
+    if (candidate.signature != first_.signature &&
+        (all_match() || candidate.rank < differing_.rank))
+      differing_ = candidate;
   }
 }
 
-std::string Verdict::describe(const Transport& transport) const {
+std::string SignatureCheck::describe(const Transport& transport) const {
   const auto ours = fields_of(first_.signature);
-  const auto theirs = fields_of(dissent_.signature);
+  const auto theirs = fields_of(differing_.signature);
   const auto [own, other] = std::mismatch(ours.begin(), ours.end(), theirs.begin());
   return fmt::format(
       "ranks disagree on the {} of {}: rank {} on {} has {}, but rank {} on {} has {}", own->first,
       own == ours.begin() ? "a collective" : "this " + ours[0].second, first_.rank,
-      transport.host_of(first_.rank), own->second, dissent_.rank, transport.host_of(dissent_.rank),
-      other->second);
+      transport.host_of(first_.rank), own->second, differing_.rank,
+      transport.host_of(differing_.rank), other->second);
 }
 
 }  // namespace halay::collectives

@@ -25,26 +25,27 @@ struct Signature {
 
 /// What is known of some ranks' signatures: the lowest rank's, and the lowest that differs from it.
 /// Merging in any order gives the same verdict, so all ranks report the same.
-class Verdict {
+class SignatureCheck {
  public:
-  Verdict() = default;
-  Verdict(const Signature& signature, int rank) : first_{signature, rank}, dissent_(first_) {}
+  SignatureCheck() = default;
+  SignatureCheck(const Signature& signature, int rank)
+      : first_{signature, rank}, differing_(first_) {}
 
-  void merge(const Verdict& other);
+  void merge(const SignatureCheck& other);
 
-  bool unanimous() const { return first_.rank == dissent_.rank; }
+  bool all_match() const { return first_.rank == differing_.rank; }
 
   /// Names both ranks and both values.
   std::string describe(const Transport& transport) const;
 
  private:
-  struct Vote {
+  struct RankSignature {
     Signature signature;
     int rank = 0;
   };
 
-  Vote first_;
-  Vote dissent_;
+  RankSignature first_;
+  RankSignature differing_;
 };
 
 }  // namespace halay::collectives

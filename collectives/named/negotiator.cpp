@@ -11,7 +11,7 @@
 namespace halay::collectives {
 namespace {
 
-using Type = Notice::Type;
+using Type = RequestHeader::Type;
 
 constexpr Seconds kHeartbeat{1};
 /// Ranks that all wait, for different things, would otherwise spin.
@@ -39,21 +39,21 @@ Negotiator::Negotiator(std::unique_ptr<Communicator> group, std::vector<std::str
                        const NegotiatorOptions& options)
     : group_(std::move(group)),
       options_(options),
-      ledger_(std::move(ranks)),
-      performer_(*group_, options.default_gpu, options.silence) {
+      table_(std::move(ranks)),
+      executor_(*group_, options.default_gpu, options.silence) {
   group_->set_timeout(options.silence);
   thread_ = std::thread([this] { run_rounds(); });
 }
 
 Negotiator::~Negotiator() {
-  submit({.notice = {.type = Type::kLeave}});
+  submit({.header = {.type = Type::kLeave}});
   thread_.join();
 }
 
 std::shared_future<Outcome> Negotiator::submit(Request request) {
   std::promise<Outcome> outcome;
   std::shared_future<Outcome> future = outcome.get_future();
-  Key key{request.notice.type, request.notice.name};
+  Key key{request.header.type, request.header.name};
   {
     const std::lock_guard lock(mutex_);
     if (refusal_) {
@@ -75,15 +75,15 @@ std::shared_future<Outcome> Negotiator::submit(Request request) {
 void Negotiator::run_rounds() {
   std::string failure;
   try {
-    for (Seconds pause{}; !ledger_.all_have_left();) {
-      pause = exchange(await_turn(pause)) ? Seconds() : kPauseAfterEmptyRound;
-      const Ledger::Round round = ledger_.decide();
-      for (const Ledger::Decision& decision : round.decisions) carry_out(decision);
+    for (Seconds pause{}; !table_.all_have_left();) {
+      pause = exchange(collect_headers(pause)) ? Seconds() : kPauseAfterEmptyRound;
+      const RequestTable::Round round = table_.decide();
+      for (const RequestTable::Decision& decision : round.decisions) execute_decision(decision);
       if (round.last_to_join >= 0)
         finish({Type::kJoin, ""},
                {.failure = round.join_failure, .last_to_join = round.last_to_join});
     }
-    performer_.close();
+    executor_.close();
   } catch (const std::exception& error) {
     failure = error.what();
     log::error(failure);
@@ -95,62 +95,62 @@ void Negotiator::run_rounds() {
   waiting_.clear();
 }
 
-std::vector<Notice> Negotiator::await_turn(Seconds pause) {
+std::vector<RequestHeader> Negotiator::collect_headers(Seconds pause) {
   std::unique_lock lock(mutex_);
   if (waiting_.empty()) pause = std::min(kHeartbeat, options_.silence / 4);
   if (pause > Seconds()) wake_.wait_for(lock, pause, [&] { return !unannounced_.empty(); });
 
-  std::vector<Notice> notices;
-  if (since_overdue_check_.elapsed() > kOverdueInterval) notices = give_up_on_overdue();
+  std::vector<RequestHeader> headers;
+  if (since_overdue_check_.elapsed() > kOverdueInterval) headers = give_up_on_overdue();
   for (const Key& key : std::exchange(unannounced_, {})) {
     Waiting& waiting = waiting_.at(key);
     waiting.announced = true;
-    notices.push_back(waiting.request.notice);
+    headers.push_back(waiting.request.header);
   }
-  return notices;
+  return headers;
 }
 
-std::vector<Notice> Negotiator::give_up_on_overdue() {
-  std::vector<Notice> notices;
+std::vector<RequestHeader> Negotiator::give_up_on_overdue() {
+  std::vector<RequestHeader> headers;
   for (auto& [key, waiting] : waiting_) {
     if (key.first != Type::kOperation || !waiting.announced) continue;
-    const auto complaint = [&, &name = key.second](Seconds time) {
-      return fmt::format("after {:g} s, {}", time.count(), ledger_.holdup(name));
+    const auto message_after = [&, &name = key.second](Seconds time) {
+      return fmt::format("after {:g} s, {}", time.count(), table_.describe_stall(name));
     };
     const Seconds waited = waiting.clock.read();
     if (waited > options_.timeout) {
-      notices.push_back({Type::kGiveUp, key.second, complaint(options_.timeout)});
+      headers.push_back({Type::kGiveUp, key.second, message_after(options_.timeout)});
     } else if (waited > options_.warning && !std::exchange(waiting.warned, true) &&
-               ledger_.first_to_wait(key.second) == group_->rank()) {
-      log::alert(complaint(options_.warning) + "; still waiting");
+               table_.first_to_wait(key.second) == group_->rank()) {
+      log::alert(message_after(options_.warning) + "; still waiting");
     }
   }
   since_overdue_check_.restart();
-  return notices;
+  return headers;
 }
 
-bool Negotiator::exchange(const std::vector<Notice>& notices) {
-  const std::vector<std::string> messages = gather_messages(*group_, wire_.encode(notices));
+bool Negotiator::exchange(const std::vector<RequestHeader>& headers) {
+  const std::vector<std::string> messages = gather_messages(*group_, codec_.encode(headers));
   bool any = false;
-  std::vector<SharedNotice> decoded;
+  std::vector<SharedHeader> decoded;
   for (int rank = 0; rank < group_->size(); ++rank) {
     // Mostly all ranks say the same.
-    if (rank == 0 || messages[rank] != messages[rank - 1]) decoded = wire_.decode(messages[rank]);
-    for (const SharedNotice& notice : decoded) ledger_.enter(rank, notice);
+    if (rank == 0 || messages[rank] != messages[rank - 1]) decoded = codec_.decode(messages[rank]);
+    for (const SharedHeader& header : decoded) table_.enter(rank, header);
     any = any || !decoded.empty();
   }
   return any;
 }
 
-void Negotiator::carry_out(const Ledger::Decision& decision) {
+void Negotiator::execute_decision(const RequestTable::Decision& decision) {
   const Key key{Type::kOperation, decision.name};
   const Request* own = nullptr;
-  if (decision.notices[group_->rank()]) {
+  if (decision.headers[group_->rank()]) {
     const std::lock_guard lock(mutex_);
     own = &waiting_.at(key).request;
   }
   Outcome outcome{.failure = decision.failure, .matched_nanoseconds = trace::now()};
-  if (decision.failure.empty()) outcome.received = performer_.perform(decision.notices, own);
+  if (decision.failure.empty()) outcome.received = executor_.execute(decision.headers, own);
   if (own != nullptr) finish(key, std::move(outcome));
 }
 

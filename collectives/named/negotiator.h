@@ -7,9 +7,9 @@
 #include <optional>
 #include <thread>
 
-#include "collectives/named/ledger.h"
-#include "collectives/named/performer.h"
-#include "collectives/named/wire.h"
+#include "collectives/named/header_codec.h"
+#include "collectives/named/request_executor.h"
+#include "collectives/named/request_table.h"
 #include "core/base/wait_clock.h"
 
 namespace halay::collectives {
@@ -56,8 +56,8 @@ class Negotiator {
   /// ends when all ranks have left.
   std::shared_future<Outcome> submit(Request request);
 
-  Gpu& gpu(int number) { return performer_.gpu(number); }
-  void prefer_gpu(int number) { performer_.prefer_gpu(number); }
+  Gpu& gpu(int number) { return executor_.gpu(number); }
+  void prefer_gpu(int number) { executor_.prefer_gpu(number); }
 
  private:
   struct Waiting {
@@ -68,23 +68,23 @@ class Negotiator {
     bool announced = false;
     bool warned = false;
   };
-  using Key = std::pair<Notice::Type, std::string>;
+  using Key = std::pair<RequestHeader::Type, std::string>;
 
   void run_rounds();
-  std::vector<Notice> await_turn(Seconds pause);
+  std::vector<RequestHeader> collect_headers(Seconds pause);
   /// Needs `mutex_`. It also warns of those that are slow.
-  std::vector<Notice> give_up_on_overdue();
+  std::vector<RequestHeader> give_up_on_overdue();
   /// Returns whether any rank had anything to say.
-  bool exchange(const std::vector<Notice>& notices);
-  void carry_out(const Ledger::Decision& decision);
+  bool exchange(const std::vector<RequestHeader>& headers);
+  void execute_decision(const RequestTable::Decision& decision);
   /// Does nothing if this rank is not waiting for it.
   void finish(const Key& key, Outcome outcome);
 
   std::unique_ptr<Communicator> group_;
   NegotiatorOptions options_;
-  Ledger ledger_;
-  Performer performer_;
-  Wire wire_;
+  RequestTable table_;
+  RequestExecutor executor_;
+  HeaderCodec codec_;
   Stopwatch since_overdue_check_;
 
   std::mutex mutex_;

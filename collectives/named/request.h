@@ -19,7 +19,7 @@ struct Extent {
 };
 
 /// What a rank tells the others in a round.
-struct Notice {
+struct RequestHeader {
   enum class Type : std::uint8_t {
     kOperation,
     /// It gives zeros to every allreduce, until all ranks have joined.
@@ -33,7 +33,7 @@ struct Notice {
   Type type = Type::kOperation;
   std::string name;
   /// All that must be the same on every rank, in words.
-  std::string terms;
+  std::string signature;
   Collective::Kind kind = Collective::Kind::kBarrier;
   ReduceOp op = ReduceOp::kSum;
   /// In place of `op`, on host memory.
@@ -44,7 +44,7 @@ struct Notice {
 };
 
 struct Request {
-  Notice notice;
+  RequestHeader header;
   /// One for each extent. They belong to the operation until it has ended.
   std::vector<BufferView> buffers;
   /// For buffers on a GPU: when they may be touched.

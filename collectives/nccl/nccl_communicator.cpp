@@ -42,7 +42,7 @@ class NcclCommunicator final : public DeviceCommunicator {
         link_(host, timeout, std::bind_front(&NcclCommunicator::explain_stall, this)),
         staged_(host, gpu),
         watchdog_([this] { watch(); }) {
-    gpu_.set_wait_guard(this, [this] { healthy_lock(); });
+    gpu_.set_wait_guard(this, [this] { lock_or_throw(); });
   }
 
   ~NcclCommunicator() override {
@@ -72,7 +72,7 @@ class NcclCommunicator final : public DeviceCommunicator {
     gpu_.drain(Queue::kExchange);
     host().barrier();
     stop_watching();
-    const auto lock = healthy_lock();
+    const auto lock = lock_or_throw();
     link_.close(timeout_);
   }
 
@@ -84,7 +84,7 @@ class NcclCommunicator final : public DeviceCommunicator {
   };
 
   /// Throws the failure, if there has been one.
-  std::unique_lock<std::mutex> healthy_lock() {
+  std::unique_lock<std::mutex> lock_or_throw() {
     std::unique_lock lock(mutex_);
     if (failure_) std::rethrow_exception(failure_);
     return lock;
@@ -111,7 +111,7 @@ class NcclCommunicator final : public DeviceCommunicator {
     if (is_new || collective.kind != Collective::Kind::kAllreduce) comparison.wait();
     checks_.push_back(comparison);
 
-    const auto lock = healthy_lock();
+    const auto lock = lock_or_throw();
     if (started_ - finished_ == std::ssize(pending_))
       pending_.push_back({gpu_.make_event(), gpu_.make_event()});
     Pending& pending = pending_[started_ - finished_];
@@ -155,7 +155,7 @@ class NcclCommunicator final : public DeviceCommunicator {
       const std::lock_guard lock(mutex_);
       fail(std::current_exception());
     }
-    const auto lock = healthy_lock();
+    const auto lock = lock_or_throw();
     if (ticket > finished_) pending_[ticket - finished_ - 1].done->hold(Queue::kCompute);
   }
 

@@ -53,7 +53,7 @@ Link::Link(Communicator& host, Seconds timeout, Explainer explain_stall)
   config.blocking = 0;
   try {
     check(ncclCommInitRankConfig(&communicator_, size_, id, rank_, &config), "start-up");
-    settle("start-up", timeout);
+    wait_until_ready("start-up", timeout);
   } catch (...) {
     abort();
     throw;
@@ -80,7 +80,7 @@ void Link::enqueue(const Collective& collective, cudaStream_t stream, Seconds ti
     throw;
   }
   check(ncclGroupEnd(), name);
-  settle(name, timeout);
+  wait_until_ready(name, timeout);
 }
 
 void Link::issue(const Collective& collective, cudaStream_t stream) {
@@ -140,7 +140,7 @@ void Link::poll() {
   check(state, "a collective");
 }
 
-void Link::settle(std::string_view action, Seconds timeout) {
+void Link::wait_until_ready(std::string_view action, Seconds timeout) {
   for (WaitClock waiting;; back_off(waiting.read())) {
     ncclResult_t state = ncclSuccess;
     check(ncclCommGetAsyncError(communicator_, &state), action);
@@ -152,7 +152,7 @@ void Link::settle(std::string_view action, Seconds timeout) {
 
 void Link::close(Seconds timeout) {
   check(ncclCommFinalize(communicator_), "closing");
-  settle("closing", timeout);
+  wait_until_ready("closing", timeout);
   check(ncclCommDestroy(std::exchange(communicator_, nullptr)), "closing");
 }
 

@@ -37,7 +37,7 @@ class Link {
   void issue(const Collective& collective, cudaStream_t stream);
   void issue_alltoall(const Collective& collective, cudaStream_t stream);
   /// Waits until the last call has taken effect.
-  void settle(std::string_view action, Seconds timeout);
+  void wait_until_ready(std::string_view action, Seconds timeout);
 
   ncclComm_t communicator_ = nullptr;
   Explainer explain_stall_;

@@ -6,56 +6,56 @@ namespace halay::collectives {
 namespace {
 
 /// One lap: each round passes on the shard that the round before brought in.
-Schedule ring_lap(const Team& team, const std::vector<Range>& shards, int first_shard_offset,
-                  Arrival arrival) {
+Schedule ring_pass(const RankRing& ring, const std::vector<Range>& shards, int first_shard_offset,
+                   Arrival arrival) {
   Schedule schedule;
-  for (int round = 0; round < team.size() - 1; ++round) {
-    schedule.push_back(
-        {.send = {team.ranks[team.along(1)], shards[team.along(first_shard_offset - round)]},
-         .receive = {team.ranks[team.along(-1)],
-                     shards[team.along(first_shard_offset - round - 1)]},
-         .arrival = arrival});
+  for (int round = 0; round < ring.size() - 1; ++round) {
+    schedule.push_back({.send = {ring.ranks[ring.position_at(1)],
+                                 shards[ring.position_at(first_shard_offset - round)]},
+                        .receive = {ring.ranks[ring.position_at(-1)],
+                                    shards[ring.position_at(first_shard_offset - round - 1)]},
+                        .arrival = arrival});
   }
   return schedule;
 }
 
 }  // namespace
 
-Schedule ring_reduce_scatter(const Team& team, const std::vector<Range>& shards) {
-  return ring_lap(team, shards, -1, Arrival::kReduce);
+Schedule ring_reduce_scatter(const RankRing& ring, const std::vector<Range>& shards) {
+  return ring_pass(ring, shards, -1, Arrival::kReduce);
 }
 
-Schedule ring_allgather(const Team& team, const std::vector<Range>& shards) {
-  return ring_lap(team, shards, 0, Arrival::kCopy);
+Schedule ring_allgather(const RankRing& ring, const std::vector<Range>& shards) {
+  return ring_pass(ring, shards, 0, Arrival::kCopy);
 }
 
-Schedule recursive_doubling(const Team& team, Range range) {
-  const auto with = [&](int place) { return Transfer{team.ranks[place], range}; };
-  const auto active = static_cast<int>(std::bit_floor(team.ranks.size()));
-  const int pairs = team.size() - active;
-  const bool paired = team.place < 2 * pairs;
-  if (paired && team.place % 2 == 1)
-    return {{.send = with(team.place - 1)}, {.receive = with(team.place - 1)}};
+Schedule recursive_doubling(const RankRing& ring, Range range) {
+  const auto with = [&](int position) { return Transfer{ring.ranks[position], range}; };
+  const auto active = static_cast<int>(std::bit_floor(ring.ranks.size()));
+  const int pairs = ring.size() - active;
+  const bool paired = ring.position < 2 * pairs;
+  if (paired && ring.position % 2 == 1)
+    return {{.send = with(ring.position - 1)}, {.receive = with(ring.position - 1)}};
 
   Schedule schedule;
-  if (paired) schedule.push_back({.receive = with(team.place + 1), .arrival = Arrival::kReduce});
-  const int number = paired ? team.place / 2 : team.place - pairs;
+  if (paired) schedule.push_back({.receive = with(ring.position + 1), .arrival = Arrival::kReduce});
+  const int number = paired ? ring.position / 2 : ring.position - pairs;
   for (int bit = 1; bit < active; bit *= 2) {
     const int other = number ^ bit;
     const Transfer swap = with(other < pairs ? 2 * other : other + pairs);
     schedule.push_back({swap, swap, Arrival::kReduce});
   }
-  if (paired) schedule.push_back({.send = with(team.place + 1)});
+  if (paired) schedule.push_back({.send = with(ring.position + 1)});
   return schedule;
 }
 
-Schedule pairwise_exchange(const Team& team, const std::vector<Range>& outgoing,
+Schedule pairwise_exchange(const RankRing& ring, const std::vector<Range>& outgoing,
                            const std::vector<Range>& incoming) {
   Schedule schedule;
-  for (int distance = 1; distance < team.size(); ++distance) {
-    const int to = team.along(distance);
-    const int from = team.along(-distance);
-    schedule.push_back({{team.ranks[to], outgoing[to]}, {team.ranks[from], incoming[from]}});
+  for (int distance = 1; distance < ring.size(); ++distance) {
+    const int to = ring.position_at(distance);
+    const int from = ring.position_at(-distance);
+    schedule.push_back({{ring.ranks[to], outgoing[to]}, {ring.ranks[from], incoming[from]}});
   }
   return schedule;
 }

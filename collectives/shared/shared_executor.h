@@ -14,18 +14,18 @@ namespace halay::collectives {
 /// shards, reduces piece k - 1 of its own, and collects piece k - 2 of theirs.
 class SharedExecutor final : public Phase {
  public:
-  SharedExecutor(Board& board, const Windows& windows) : board_(board), windows_(windows) {}
+  SharedExecutor(SharedSlots& slots, const Windows& windows) : slots_(slots), windows_(windows) {}
 
   /// `stage` and `buffer` must stay until `finished`.
   void begin(const Stage& stage, BufferView buffer, const Reduction& reduction);
 
   bool advance() override;
   bool finished() const override { return round_ > last_round_; }
-  int awaited_peer() const override { return board_.awaited_peer(); }
+  int awaited_peer() const override { return slots_.awaited_peer(); }
 
  private:
-  int own() const { return board_.host().place; }
-  int places() const { return board_.host().size(); }
+  int own() const { return slots_.host().position; }
+  int ring_size() const { return slots_.host().size(); }
 
   /// Reduces what lies at each place's address into this rank's, or into all if the stage gathers.
   template <class Address>
@@ -36,15 +36,16 @@ class SharedExecutor final : public Phase {
 
   /// A slot has a cell for each place, with what its rank offers to that one. The result comes back
   /// in the same cell, which halves the cache lines that change cores.
-  std::int64_t cell(int place) const {
-    return Board::kAlignedPayloadOffset + place * piece_elements_ * bytes_per_element(buffer_.type);
+  std::int64_t cell(int position) const {
+    return SharedSlots::kAlignedPayloadOffset +
+           position * piece_elements_ * bytes_per_element(buffer_.type);
   }
-  BufferView piece(int place, std::int64_t index) const;
-  void offer(std::int64_t index);
-  void produce(std::int64_t index);
-  void collect(std::int64_t index);
+  BufferView piece(int position, std::int64_t index) const;
+  void post_for_peers(std::int64_t index);
+  void prepare_own_piece(std::int64_t index);
+  void copy_from_peers(std::int64_t index);
 
-  Board& board_;
+  SharedSlots& slots_;
   const Windows& windows_;
   const Stage* stage_ = nullptr;
   BufferView buffer_;

@@ -2,7 +2,7 @@
 
 #include <map>
 
-#include "collectives/shared/board.h"
+#include "collectives/shared/shared_slots.h"
 
 namespace halay::collectives {
 
@@ -15,7 +15,7 @@ class Windows {
     windows_[++added_] = {memory, memory.get(), bytes};
   }
 
-  Board::Whereabouts find(const BufferView& buffer) const {
+  SharedSlots::WindowOffset find(const BufferView& buffer) const {
     for (const auto& [number, window] : windows_) {
       const auto offset = reinterpret_cast<std::uintptr_t>(buffer.data) -
                           reinterpret_cast<std::uintptr_t>(window.start);
@@ -25,8 +25,8 @@ class Windows {
     return {};
   }
 
-  std::byte* address_of(const Board::Whereabouts& place) const {
-    return windows_.at(place.window).start + place.offset;
+  std::byte* address_of(const SharedSlots::WindowOffset& location) const {
+    return windows_.at(location.window).start + location.offset;
   }
 
  private:

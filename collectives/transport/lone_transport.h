@@ -22,11 +22,11 @@ class LoneTransport final : public Transport {
   }
   bool finished(int /*lane*/) override { return true; }
   void cancel() noexcept override {}
-  void send_note(int /*peer*/, const Note& /*note*/) override {}
-  std::optional<std::pair<int, Note>> take_note() override { return std::nullopt; }
+  void send_probe(int /*peer*/, const ProbeMessage& /*probe*/) override {}
+  std::optional<std::pair<int, ProbeMessage>> receive_probe() override { return std::nullopt; }
 
-  std::unique_ptr<Transport> among(const std::vector<int>& /*members*/,
-                                   Seconds /*timeout*/) override {
+  std::unique_ptr<Transport> subgroup(const std::vector<int>& /*members*/,
+                                      Seconds /*timeout*/) override {
     return std::make_unique<LoneTransport>();
   }
 };

@@ -23,9 +23,9 @@ bool mpi_started() {
 }
 
 /// MPI_Finalize begins by deleting the attributes of MPI_COMM_SELF.
-void stop_notes_when_mpi_ends() {
+void stop_probes_when_mpi_ends() {
   const auto stop = [](MPI_Comm /*self*/, int /*key*/, void* /*value*/, void* /*state*/) {
-    stop_all_notes();
+    stop_all_probes();
     return MPI_SUCCESS;
   };
   int key = MPI_KEYVAL_INVALID;
@@ -78,7 +78,7 @@ MpiRuntime::MpiRuntime(Seconds timeout) : timeout_(timeout), started_here_(!mpi_
                           : MPI_Query_thread(&level),
             "starting");
   allows_threads_ = level == MPI_THREAD_MULTIPLE;
-  if (!started_here_) stop_notes_when_mpi_ends();
+  if (!started_here_) stop_probes_when_mpi_ends();
   report_failure_at_exit();
 }
 
@@ -97,7 +97,7 @@ void MpiRuntime::allreduce(std::span<float> values) {
 }
 
 void MpiRuntime::finalize() const {
-  stop_all_notes();
+  stop_all_probes();
   if (!started_here_) return;
   const Deadline deadline(timeout_, no_answer(timeout_, "ending MPI"));
   MPI_Finalize();

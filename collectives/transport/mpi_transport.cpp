@@ -15,19 +15,19 @@ namespace {
 constexpr int kTag = 0;
 // Open MPI makes a group by messages on the parent communicator.
 constexpr int kGroupTag = 1;
-constexpr int kNoteTag = 2;
+constexpr int kProbeTag = 2;
 
-struct NoteSwitch {
+struct ProbeSwitch {
   std::mutex mutex;
   bool on = true;
 };
 
-NoteSwitch& note_switch() {
-  static auto* const instance = new NoteSwitch;  // Threads may outlive static objects.
+ProbeSwitch& probe_switch() {
+  static auto* const instance = new ProbeSwitch;  // Threads may outlive static objects.
   return *instance;
 }
 
-struct Place {
+struct HostInfo {
   std::array<char, MPI_MAX_PROCESSOR_NAME> host{};
   int lowest_rank_on_host = 0;
 };
@@ -42,9 +42,9 @@ void check_mpi(int status, std::string_view action) {
   throw CommunicationError(fmt::format("MPI failed while {}: {}", action, text.data()));
 }
 
-void stop_all_notes() {
-  const std::lock_guard lock(note_switch().mutex);
-  note_switch().on = false;
+void stop_all_probes() {
+  const std::lock_guard lock(probe_switch().mutex);
+  probe_switch().on = false;
 }
 
 MpiTransport::MpiTransport(MPI_Comm communicator) : communicator_(communicator) {
@@ -56,17 +56,17 @@ MpiTransport::MpiTransport(MPI_Comm communicator) : communicator_(communicator) 
   check_mpi(
       MPI_Comm_split_type(communicator, MPI_COMM_TYPE_SHARED, rank_, MPI_INFO_NULL, &own_host_),
       kAction);
-  Place own{.lowest_rank_on_host = rank_};
+  HostInfo own{.lowest_rank_on_host = rank_};
   host_name().copy(own.host.data(), own.host.size() - 1);
   check_mpi(MPI_Bcast(&own.lowest_rank_on_host, 1, MPI_INT, 0, own_host_), kAction);
-  notes_.resize(size);
-  std::vector<Place> places(size);
+  probes_.resize(size);
+  std::vector<HostInfo> infos(size);
   check_mpi(
-      MPI_Allgather(&own, sizeof own, MPI_BYTE, places.data(), sizeof own, MPI_BYTE, communicator),
+      MPI_Allgather(&own, sizeof own, MPI_BYTE, infos.data(), sizeof own, MPI_BYTE, communicator),
       kAction);
-  for (const Place& place : places) {
-    hosts_.emplace_back(place.host.data());
-    host_ids_.push_back(place.lowest_rank_on_host);
+  for (const HostInfo& info : infos) {
+    hosts_.emplace_back(info.host.data());
+    host_ids_.push_back(info.lowest_rank_on_host);
   }
 }
 
@@ -101,27 +101,27 @@ bool MpiTransport::finished(int lane) {
   return done != 0;
 }
 
-void MpiTransport::send_note(int peer, const Note& note) {
-  const Note& kept = notes_.at(peer).at(static_cast<std::size_t>(note.kind)) = note;
+void MpiTransport::send_probe(int peer, const ProbeMessage& probe) {
+  const ProbeMessage& kept = probes_.at(peer).at(static_cast<std::size_t>(probe.kind)) = probe;
   MPI_Request request = MPI_REQUEST_NULL;
   // A note that cannot be sent is the silence that the roll call looks for.
-  if (MPI_Isend(&kept, sizeof kept, MPI_BYTE, peer, kNoteTag, communicator_, &request) ==
+  if (MPI_Isend(&kept, sizeof kept, MPI_BYTE, peer, kProbeTag, communicator_, &request) ==
       MPI_SUCCESS)
     MPI_Request_free(&request);
 }
 
-std::optional<std::pair<int, Note>> MpiTransport::take_note() {
-  const std::lock_guard lock(note_switch().mutex);
+std::optional<std::pair<int, ProbeMessage>> MpiTransport::receive_probe() {
+  const std::lock_guard lock(probe_switch().mutex);
   int found = 0;
   MPI_Message message = MPI_MESSAGE_NULL;
   MPI_Status status;
-  if (note_switch().on)
-    MPI_Improbe(MPI_ANY_SOURCE, kNoteTag, communicator_, &found, &message, &status);
-  Note note;
+  if (probe_switch().on)
+    MPI_Improbe(MPI_ANY_SOURCE, kProbeTag, communicator_, &found, &message, &status);
+  ProbeMessage probe;
   if (found == 0 ||
-      MPI_Mrecv(&note, sizeof note, MPI_BYTE, &message, MPI_STATUS_IGNORE) != MPI_SUCCESS)
+      MPI_Mrecv(&probe, sizeof probe, MPI_BYTE, &message, MPI_STATUS_IGNORE) != MPI_SUCCESS)
     return std::nullopt;
-  return std::pair(status.MPI_SOURCE, note);
+  return std::pair(status.MPI_SOURCE, probe);
 }
 
 void MpiTransport::wait_for_any() {
@@ -141,7 +141,8 @@ std::shared_ptr<std::byte> MpiTransport::open_window(std::int64_t bytes_each, Se
   return map_window(own_host_, bytes_each);
 }
 
-std::unique_ptr<Transport> MpiTransport::among(const std::vector<int>& members, Seconds timeout) {
+std::unique_ptr<Transport> MpiTransport::subgroup(const std::vector<int>& members,
+                                                  Seconds timeout) {
   constexpr std::string_view kAction = "making a group";
   const Deadline deadline(
       timeout, fmt::format("rank {} on {} had no answer while {}", rank_, host_name(), kAction));

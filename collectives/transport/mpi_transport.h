@@ -13,7 +13,7 @@ namespace halay::collectives {
 void check_mpi(int status, std::string_view action);
 
 /// From now on no transport looks for notes, so that MPI can end while a group is still open.
-void stop_all_notes();
+void stop_all_probes();
 
 /// Point-to-point MPI on a communicator of its own.
 class MpiTransport : public Transport {
@@ -32,12 +32,12 @@ class MpiTransport : public Transport {
   void start_receive(int lane, int peer, std::span<std::byte> bytes) override;
   bool finished(int lane) override;
   void cancel() noexcept override;
-  void send_note(int peer, const Note& note) override;
-  std::optional<std::pair<int, Note>> take_note() override;
+  void send_probe(int peer, const ProbeMessage& probe) override;
+  std::optional<std::pair<int, ProbeMessage>> receive_probe() override;
 
   std::int64_t shareable_bytes() const override;
   std::shared_ptr<std::byte> open_window(std::int64_t bytes_each, Seconds timeout) override;
-  std::unique_ptr<Transport> among(const std::vector<int>& members, Seconds timeout) override;
+  std::unique_ptr<Transport> subgroup(const std::vector<int>& members, Seconds timeout) override;
 
  protected:
   /// Blocks, with no deadline, until some message in flight has finished.
@@ -59,7 +59,7 @@ class MpiTransport : public Transport {
   std::vector<int> host_ids_;
   std::array<Message, kLanes> lanes_;
   /// For each peer, the latest note of each kind, which MPI may still be reading.
-  std::vector<std::array<Note, Note::kKinds>> notes_;
+  std::vector<std::array<ProbeMessage, ProbeMessage::kKinds>> probes_;
 };
 
 }  // namespace halay::collectives

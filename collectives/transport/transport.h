@@ -14,9 +14,9 @@
 namespace halay::collectives {
 
 /// A small message beside the collectives, by which ranks find out who is holding them up.
-struct Note {
+struct ProbeMessage {
   /// A farewell says that the sender has given up its wait, and reports why.
-  enum class Kind : std::uint8_t { kQuestion, kAnswer, kFarewell };
+  enum class Kind : std::uint8_t { kQuestion, kAnswer, kGiveUp };
   static constexpr int kKinds = 3;
 
   Kind kind = Kind::kQuestion;
@@ -54,9 +54,9 @@ class Transport {
   virtual void cancel() noexcept = 0;
 
   /// Never blocks. A rank has at most one note of each kind on the way to each peer.
-  virtual void send_note(int peer, const Note& note) = 0;
+  virtual void send_probe(int peer, const ProbeMessage& probe) = 0;
   /// The sender and its note, if one has come.
-  virtual std::optional<std::pair<int, Note>> take_note() = 0;
+  virtual std::optional<std::pair<int, ProbeMessage>> receive_probe() = 0;
 
   /// Called when nothing has moved for `idle`.
   virtual void pause(Seconds idle) { back_off(idle); }
@@ -70,7 +70,7 @@ class Transport {
   }
 
   /// A transport between `members`, in that order. It blocks until they all call it.
-  virtual std::unique_ptr<Transport> among(const std::vector<int>& members, Seconds timeout) = 0;
+  virtual std::unique_ptr<Transport> subgroup(const std::vector<int>& members, Seconds timeout) = 0;
 };
 
 }  // namespace halay::collectives

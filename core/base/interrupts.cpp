@@ -15,7 +15,7 @@ namespace {
 using Clock = std::chrono::steady_clock;
 
 /// `timeout` and other wrappers send one interrupt both to their child and to its group.
-constexpr std::chrono::milliseconds kEcho{500};
+constexpr std::chrono::milliseconds kDuplicateWindow{500};
 
 }  // namespace
 
@@ -23,7 +23,7 @@ bool note_interrupt() {
   static constinit std::atomic<Clock::time_point> first;
   const Clock::time_point now = Clock::now();
   Clock::time_point earlier;
-  if (!first.compare_exchange_strong(earlier, now)) return now - earlier > kEcho;
+  if (!first.compare_exchange_strong(earlier, now)) return now - earlier > kDuplicateWindow;
   constexpr std::string_view kNotice = "\nsaving, then stopping; Ctrl-C again stops at once\n";
   const int saved_errno = errno;
   // The same Ctrl-C has ended a `tee` that reads the log, which must not cost the save.

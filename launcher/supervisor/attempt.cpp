@@ -30,9 +30,9 @@ std::optional<int> leading_number(std::string_view text) {
 
 }  // namespace
 
-Attempt::Attempt(const Launch& launch, const Options& options, JobMemory& memory)
+Attempt::Attempt(const Launch& launch, const Options& options, JobHistory& history)
     : options_(options),
-      memory_(memory),
+      history_(history),
       mark_(launch.mark.empty() ? "" : supervision::kMarkStart + launch.mark),
       launcher_(launch.line, Process::Capture::kErrors, launch.input) {
   if (mark_.empty()) started_.emplace();
@@ -109,7 +109,7 @@ void Attempt::take_event(const std::string& event) {
   if (event == supervision::kStopping) reports_saves_ = true;
   if (event.starts_with(supervision::kSaved)) has_saved_ = true;
   for (const auto kind : {supervision::kClaimed, supervision::kResumed, supervision::kSaved}) {
-    if (event.starts_with(kind)) memory_.add_event(event);
+    if (event.starts_with(kind)) history_.add_event(event);
   }
   if (event.starts_with(supervision::kFailed) && !failed_) {
     failed_.emplace();

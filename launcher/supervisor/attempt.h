@@ -1,7 +1,7 @@
 #pragma once
 
 #include "core/base/wait_clock.h"
-#include "launcher/supervisor/job_memory.h"
+#include "launcher/supervisor/job_history.h"
 #include "launcher/supervisor/launch.h"
 
 namespace halay::supervisor {
@@ -21,7 +21,7 @@ class Attempt {
   };
 
   /// `memory` takes the events that later launches need, and outlives it.
-  Attempt(const Launch& launch, const Options& options, JobMemory& memory);
+  Attempt(const Launch& launch, const Options& options, JobHistory& history);
 
   /// Waits a moment, and gives the ending once there is one.
   std::optional<Ending> poll(bool should_stop);
@@ -41,7 +41,7 @@ class Attempt {
   Ending ending_of(int status) const;
 
   const Options& options_;
-  JobMemory& memory_;
+  JobHistory& history_;
   std::string mark_;
   Process launcher_;
   /// What may be the start of an event.

@@ -68,7 +68,7 @@ void HostPool::poll_host(const std::string& name) {
   if (status == 0 || over) record.probe.reset();
 }
 
-void HostPool::doubt_all() {
+void HostPool::recheck_all() {
   listing_is_fresh_ = false;
   std::erase_if(records_, [](const auto& entry) { return entry.second.health == Health::kGood; });
 }

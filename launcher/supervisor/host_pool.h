@@ -18,7 +18,7 @@ class HostPool {
   void poll();
 
   /// After a failure: every host must be tried again.
-  void doubt_all();
+  void recheck_all();
 
   /// Whether each listed host has had its try.
   bool settled() const;

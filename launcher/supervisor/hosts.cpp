@@ -22,7 +22,7 @@ bool is_host_name(const std::string& name) {
          });
 }
 
-Host parse_host(const std::string& entry, const std::string& place) {
+Host parse_host(const std::string& entry, const std::string& location) {
   std::istringstream words(entry);
   Host host;
   words >> host.name;
@@ -41,7 +41,7 @@ Host parse_host(const std::string& entry, const std::string& place) {
   if (understood && error == std::errc() && end == slots.data() + slots.size() && host.slots >= 1 &&
       host.slots <= 4096)
     return host;
-  throw InputError(fmt::format("{}: {} is not a host, such as node1:4 or node1 slots=4", place,
+  throw InputError(fmt::format("{}: {} is not a host, such as node1:4 or node1 slots=4", location,
                                quoted_start(entry)));
 }
 
@@ -53,12 +53,12 @@ Hosts parse_hosts(const std::string& text, const std::string& source) {
   const char line_end = text.find('\n') == std::string::npos ? '\r' : '\n';
   int number = 0;
   for (std::string line; std::getline(lines, line, line_end);) {
-    const std::string place = text.find(line_end) == std::string::npos
-                                  ? source
-                                  : fmt::format("{}: line {}", source, ++number);
+    const std::string location = text.find(line_end) == std::string::npos
+                                     ? source
+                                     : fmt::format("{}: line {}", source, ++number);
     for (const std::string& entry : split_list(line.substr(0, line.find('#')))) {
       if (trimmed(entry).empty()) continue;
-      const Host host = parse_host(std::string(trimmed(entry)), place);
+      const Host host = parse_host(std::string(trimmed(entry)), location);
       const auto same = std::find_if(hosts.begin(), hosts.end(),
                                      [&](const Host& other) { return other.name == host.name; });
       (same == hosts.end() ? hosts.emplace_back(Host{host.name, 0}) : *same).slots += host.slots;

@@ -26,7 +26,7 @@ std::array<int, 2> make_pipe() {
 
 /// mpirun aborts its job after ten SIGPIPEs, as when Ctrl-C has ended a `tee`. It sets a handler of
 /// its own, so the signal is blocked, not ignored.
-void outlive_reader() {
+void block_sigpipe() {
   sigset_t signals;
   sigemptyset(&signals);
   sigaddset(&signals, SIGPIPE);
@@ -34,22 +34,22 @@ void outlive_reader() {
 }
 
 /// In the child. If it cannot start, it writes errno to `failures`.
-[[noreturn]] void become(std::vector<char*> words, Process::Capture capture, Process::Input input,
-                         int output, int failures) {
+[[noreturn]] void exec_child(std::vector<char*> words, Process::Capture capture,
+                             Process::Input input, int output, int failures) {
   setpgid(0, 0);
   prctl(PR_SET_PDEATHSIG, SIGTERM);
   // A background group that touches the terminal would be stopped.
   (void)std::signal(SIGTTOU, SIG_IGN);
   if (input != Process::Input::kShared) {
-    const off_t place = lseek(STDIN_FILENO, 0, SEEK_CUR);
+    const off_t position = lseek(STDIN_FILENO, 0, SEEK_CUR);
     const char* path = input == Process::Input::kSameFile ? "/proc/self/fd/0" : "/dev/null";
     if (dup2(open(path, O_RDONLY | O_CLOEXEC), STDIN_FILENO) >= 0)
-      lseek(STDIN_FILENO, place, SEEK_SET);
+      lseek(STDIN_FILENO, position, SEEK_SET);
   }
   if (capture == Process::Capture::kOutput || capture == Process::Capture::kBoth) {
     dup2(output, STDOUT_FILENO);
   } else {
-    outlive_reader();
+    block_sigpipe();
   }
   if (capture == Process::Capture::kErrors || capture == Process::Capture::kBoth)
     dup2(output, STDERR_FILENO);
@@ -69,7 +69,7 @@ Process::Process(const Words& command, Capture capture, Input input) {
   const auto [output, child_output] = make_pipe();
   const auto [failures, child_failures] = make_pipe();
   id_ = fork();
-  if (id_ == 0) become(std::move(words), capture, input, child_output, child_failures);
+  if (id_ == 0) exec_child(std::move(words), capture, input, child_output, child_failures);
   int cause = errno;
   close(child_output);
   close(child_failures);

@@ -13,7 +13,7 @@ namespace {
 constexpr std::string_view kRank = "${OMPI_COMM_WORLD_RANK:-$SLURM_PROCID}";
 
 /// On another host the input is left unreadable, which is an error to a reader and not an end.
-std::string opening_of_shared_pipe() {
+std::string open_shared_pipe_script() {
   const std::string pipe = fmt::format("/proc/{}/fd/0", getpid());
   return fmt::format(
       R"sh(if [ {0} != 0 ]; then :; elif [ "$(readlink {1})" = {2} ]; then exec <{1}; )sh"
@@ -23,7 +23,7 @@ std::string opening_of_shared_pipe() {
 
 /// Each rank's own copy of both streams, which still reach the launcher too. A folder that is full
 /// or cannot be made costs the copy, and not the job.
-std::string copying_to_log(const std::string& folder, int attempt) {
+std::string copy_to_log_script(const std::string& folder, int attempt) {
   constexpr std::string_view kCopy = R"(trap "" USR1 TERM; tee -a "$log")";
   // The events go to the launcher alone.
   constexpr std::string_view kCopyErrors =
@@ -41,8 +41,8 @@ std::string rank_script(const Options& options, const Words& variables, Input in
   for (const std::string& setting : variables) script += "export " + shell_quoted(setting) + '\n';
   script += fmt::format("[ -z \"${0}\" ] || printf '{1}%s{2}\\n' \"${0}\" >&2\n",
                         supervision::kMarkVariable, supervision::kMarkStart, supervision::kStarted);
-  if (input == Input::kSharedPipe) script += opening_of_shared_pipe();
-  if (!options.log_folder.empty()) script += copying_to_log(options.log_folder, attempt);
+  if (input == Input::kSharedPipe) script += open_shared_pipe_script();
+  if (!options.log_folder.empty()) script += copy_to_log_script(options.log_folder, attempt);
   script += "exec";
   for (const std::string& word : options.command) script += ' ' + shell_quoted(word);
   return script;

@@ -48,7 +48,7 @@ void catch_signals() {
 class Supervisor {
  public:
   explicit Supervisor(const Options& options)
-      : options_(options), memory_(options), hosts_(options.hosts), ranks_(options.ranks) {
+      : options_(options), history_(options), hosts_(options.hosts), ranks_(options.ranks) {
     prepare_environment(options);
     if (options.min_ranks > 0) pool_.emplace(options);
   }
@@ -70,7 +70,7 @@ class Supervisor {
       if (last_signal != 0) return kExitFailure;
       if (restarts++ == options_.max_restarts) return ended(kExitFailure);
       pause_before_restart(restarts);
-      if (pool_) pool_->doubt_all();
+      if (pool_) pool_->recheck_all();
     }
   }
 
@@ -79,7 +79,7 @@ class Supervisor {
 
   Ending launch() {
     hosts_changed_ = false;
-    Attempt attempt(prepare_launch(options_, hosts_, ranks_, ++attempts_), options_, memory_);
+    Attempt attempt(prepare_launch(options_, hosts_, ranks_, ++attempts_), options_, history_);
     Stopwatch since_signal;
     std::optional<Ending> ending;
     while (!(ending = attempt.poll(last_signal != 0 || hosts_changed_))) {
@@ -148,7 +148,7 @@ class Supervisor {
   }
 
   int ended(int status) const {
-    memory_.forget();
+    history_.remove_files();
     return status;
   }
 
@@ -163,7 +163,7 @@ class Supervisor {
     // SIGTERM is how SLURM cancels a job, and one that it pre-empts it requeues itself.
     const std::optional<std::string> job = slurm_job();
     if (!options_.requeue || !job || (last_signal != 0 && last_signal != SIGUSR1)) return status;
-    if (memory_.count_stop(has_saved_) == kMostUnsavedStops) {
+    if (history_.count_stop(has_saved_) == kMostUnsavedStops) {
       log::error(fmt::format("the job has saved nothing in {} turns, so it is not requeued again",
                              kMostUnsavedStops));
       return ended(kExitFailure);
@@ -177,7 +177,7 @@ class Supervisor {
   }
 
   const Options& options_;
-  JobMemory memory_;
+  JobHistory history_;
   std::optional<HostPool> pool_;
   Hosts hosts_;
   int ranks_;

@@ -23,8 +23,10 @@ class SimulatedTransport final : public collectives::MpiTransport {
   void pause(Seconds /*idle*/) override { wait_for_any(); }
 
   // No rank can fail here, so there is no roll call.
-  void send_note(int /*peer*/, const collectives::Note& /*note*/) override {}
-  std::optional<std::pair<int, collectives::Note>> take_note() override { return std::nullopt; }
+  void send_probe(int /*peer*/, const collectives::ProbeMessage& /*probe*/) override {}
+  std::optional<std::pair<int, collectives::ProbeMessage>> receive_probe() override {
+    return std::nullopt;
+  }
 };
 
 /// The multiply-adds of one sample's forward pass, by node.

@@ -8,14 +8,14 @@ namespace {
 
 using collectives::Segment;
 
-class Player {
+class RankSimulator {
  public:
-  Player(SymbolicRank& state, int rank) : state_(state), rank_(rank) {}
+  RankSimulator(SymbolicRank& state, int rank) : state_(state), rank_(rank) {}
 
   bool done() const { return stage_ == state_.pipelines.size(); }
 
   /// Returns whether anything happened.
-  bool step(std::vector<Player>& all) {
+  bool step(std::vector<RankSimulator>& all) {
     if (done()) return false;
     const collectives::Pipeline& pipeline = state_.pipelines[stage_];
     if (sends_ == std::ssize(pipeline.sends) && receives_ == std::ssize(pipeline.receives)) {
@@ -24,7 +24,7 @@ class Player {
       return true;
     }
     if (landed_ && may_touch(pipeline.receives[receives_])) {
-      take_in(pipeline.receives[receives_++], *landed_);
+      merge_received(pipeline.receives[receives_++], *landed_);
       landed_.reset();
       return true;
     }
@@ -51,7 +51,7 @@ class Player {
            (receive.arrival == collectives::Arrival::kReduce || may_touch(receive));
   }
 
-  void take_in(const Segment& segment, const std::vector<Symbol>& message) {
+  void merge_received(const Segment& segment, const std::vector<Symbol>& message) {
     if (std::ssize(message) != segment.range.size())
       throw std::logic_error("a message has the wrong size");
     for (std::int64_t i = 0; i < segment.range.size(); ++i) {
@@ -77,19 +77,19 @@ class Player {
 }  // namespace
 
 void run_symbolically(std::vector<SymbolicRank>& ranks) {
-  std::vector<Player> players;
+  std::vector<RankSimulator> simulators;
   for (SymbolicRank& rank : ranks) {
     rank.sent.assign(ranks.size(), 0);
-    players.emplace_back(rank, static_cast<int>(players.size()));
+    simulators.emplace_back(rank, static_cast<int>(simulators.size()));
   }
   for (bool moved = true; moved;) {
     moved = false;
-    for (Player& player : players) {
-      while (player.step(players)) moved = true;
+    for (RankSimulator& simulator : simulators) {
+      while (simulator.step(simulators)) moved = true;
     }
   }
-  for (const Player& player : players) {
-    if (!player.done()) throw std::logic_error("deadlock");
+  for (const RankSimulator& simulator : simulators) {
+    if (!simulator.done()) throw std::logic_error("deadlock");
   }
 }
 

@@ -16,7 +16,7 @@ using Values = std::vector<std::int64_t>;
 using Kind = Collective::Kind;
 using Names = std::vector<std::string>;
 
-std::vector<std::vector<int>> layouts() {
+std::vector<std::vector<int>> topologies() {
   return {{0}, {0, 0}, {0, 0, 0}, {0, 1}, {0, 1, 2}, {0, 0, 1, 1, 2}, {1, 0, 1, 0, 0, 1, 0}};
 }
 
@@ -51,8 +51,8 @@ void check_exercise(const Job& job, DataType type, std::int64_t elements) {
   CHECK(wrong == std::vector<Names>(job.ranks()));
 }
 
-TEST_CASE("every collective, for any layout, algorithm and length") {
-  Job job(GENERATE(from_range(layouts())));
+TEST_CASE("every collective, for any host topology, algorithm and length") {
+  Job job(GENERATE(from_range(topologies())));
   job.engine.algorithm =
       GENERATE(Algorithm::kAuto, Algorithm::kRing, Algorithm::kHierarchy, Algorithm::kDoubling);
   CAPTURE(job.hosts, name_of(job.engine.algorithm));
@@ -76,7 +76,7 @@ TEST_CASE("every collective, for every type") {
 }
 
 TEST_CASE("sums that round have the same bits on all ranks, wherever their buffers lie") {
-  Job job(GENERATE(from_range(layouts())));
+  Job job(GENERATE(from_range(topologies())));
   job.engine.algorithm = GENERATE(Algorithm::kAuto, Algorithm::kRing, Algorithm::kDoubling);
   const std::int64_t elements = GENERATE(100, 20'000);
   const auto sums = [&](int shared_ranks) {
@@ -94,7 +94,7 @@ TEST_CASE("sums that round have the same bits on all ranks, wherever their buffe
   for (const int shared_ranks : {0, 1, job.ranks()}) CHECK((sums(shared_ranks) == everywhere));
 }
 
-TEST_CASE("a NaN wins a minimum and a maximum, and zeros keep one sign") {
+TEST_CASE("a minimum and a maximum propagate NaN, and zeros keep one sign") {
   const ReduceOp op = GENERATE(ReduceOp::kMin, ReduceOp::kMax);
   const auto results = gather_ranks(4, [&](Communicator& group) {
     std::vector<float> values{group.rank() == 2 ? NAN : 1, group.rank() % 2 == 0 ? 0.0F : -0.0F};

@@ -12,15 +12,15 @@ using namespace collectives;  // NOLINT(google-build-using-namespace)
 using Kind = Collective::Kind;
 
 /// One host, a host for each rank, hosts of four, and uneven hosts whose ranks are interleaved.
-std::vector<std::vector<int>> layouts_of(int ranks) {
-  std::vector<std::vector<int>> layouts(4);
+std::vector<std::vector<int>> topologies_of(int ranks) {
+  std::vector<std::vector<int>> topologies(4);
   for (int rank = 0; rank < ranks; ++rank) {
-    layouts[0].push_back(0);
-    layouts[1].push_back(rank);
-    layouts[2].push_back(rank / 4);
-    layouts[3].push_back(rank % 7 % 3);
+    topologies[0].push_back(0);
+    topologies[1].push_back(rank);
+    topologies[2].push_back(rank / 4);
+    topologies[3].push_back(rank % 7 % 3);
   }
-  return layouts;
+  return topologies;
 }
 
 SymbolicRank symbolic_rank(int rank, std::int64_t elements) {
@@ -40,7 +40,7 @@ std::vector<SymbolicRank> run_route(const Collective& collective, const std::vec
         rank,
         collective.buffer.elements +
             (collective.kind == Kind::kAlltoall ? collective.incoming(rank, size).back().end : 0)));
-    for (const Stage& stage : plan_route(collective, Layout(hosts, rank), algorithm).stages) {
+    for (const Stage& stage : plan_route(collective, HostTopology(hosts, rank), algorithm).stages) {
       ranks.back().pipelines.push_back(make_pipeline(stage.schedule(), 2));
     }
   }
@@ -88,8 +88,8 @@ std::int64_t elements_sent(const std::vector<SymbolicRank>& ranks, const std::ve
 TEST_CASE(
     "every route, for 1 to 64 ranks: no deadlock, each contribution once, the expected bytes") {
   const int size = GENERATE(range(1, 65));
-  const std::vector<int> each_alone = layouts_of(size)[1];
-  for (const std::vector<int>& hosts : layouts_of(size)) {
+  const std::vector<int> each_alone = topologies_of(size)[1];
+  for (const std::vector<int>& hosts : topologies_of(size)) {
     for (const std::int64_t elements : {size - 1, 3 * size + 2}) {
       CAPTURE(hosts, elements);
       const auto check = [&](Collective collective, Algorithm algorithm, std::int64_t buffers_sent,
@@ -138,26 +138,26 @@ TEST_CASE("the checker finds a deadlock, and a rank that is counted twice") {
                     "a sum counts a rank twice");
 }
 
-TEST_CASE("the choice of algorithm follows size and layout") {
-  const auto ways = [](const std::vector<int>& hosts, std::int64_t bytes) {
-    Layout layout(hosts, 0);
-    layout.shares_memory = true;
-    std::vector<Stage::Way> found;
+TEST_CASE("the choice of algorithm follows size and host topology") {
+  const auto methods = [](const std::vector<int>& hosts, std::int64_t bytes) {
+    HostTopology topology(hosts, 0);
+    topology.shares_memory = true;
+    std::vector<Stage::Method> found;
     for (const Stage& stage :
-         plan_route({Kind::kAllreduce, {nullptr, bytes}}, layout, Algorithm::kAuto).stages)
-      found.push_back(stage.way);
+         plan_route({Kind::kAllreduce, {nullptr, bytes}}, topology, Algorithm::kAuto).stages)
+      found.push_back(stage.method);
     return found;
   };
-  using enum Stage::Way;
-  CHECK(ways({0, 1, 2}, 8192).empty());
-  CHECK(ways({0, 1, 2}, 8193) == std::vector{kRing});
-  CHECK(ways({0, 1, 2, 3, 4}, 8193) == std::vector{kDoubling});
-  CHECK(ways({0, 0, 0}, 8193) == std::vector{kSharedMemory});
-  CHECK(ways({0, 0, 1}, 8193) == std::vector{kSharedMemory, kRing, kSharedMemory});
+  using enum Stage::Method;
+  CHECK(methods({0, 1, 2}, 8192).empty());
+  CHECK(methods({0, 1, 2}, 8193) == std::vector{kRing});
+  CHECK(methods({0, 1, 2, 3, 4}, 8193) == std::vector{kDoubling});
+  CHECK(methods({0, 0, 0}, 8193) == std::vector{kSharedMemory});
+  CHECK(methods({0, 0, 1}, 8193) == std::vector{kSharedMemory, kRing, kSharedMemory});
 }
 
 TEST_CASE("a ring goes host by host") {
-  CHECK(Layout({7, 3, 7, 3, 5}, 2).all.ranks == std::vector{0, 2, 1, 3, 4});
+  CHECK(HostTopology({7, 3, 7, 3, 5}, 2).all.ranks == std::vector{0, 2, 1, 3, 4});
 }
 
 TEST_CASE("the ring of three, worked by hand") {
@@ -166,7 +166,7 @@ TEST_CASE("the ring of three, worked by hand") {
                           {{2, {5, 7}}, {0, {3, 5}}, Arrival::kReduce},
                           {{2, {3, 5}}, {0, {0, 3}}, Arrival::kCopy},
                           {{2, {0, 3}}, {0, {5, 7}}, Arrival::kCopy}};
-  CHECK(plan_route({Kind::kAllreduce, {nullptr, 7}}, Layout({0, 1, 2}, 1), Algorithm::kRing)
+  CHECK(plan_route({Kind::kAllreduce, {nullptr, 7}}, HostTopology({0, 1, 2}, 1), Algorithm::kRing)
             .stages[0]
             .schedule() == expected);
 }

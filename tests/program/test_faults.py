@@ -15,7 +15,7 @@ HOST = socket.gethostname()
 
 
 def sabotaged(harm, out):
-    with Job([*rig.launcher(3), rig.BUILD / "tests/saboteur", harm, out], out.parent) as job:
+    with Job([*rig.launcher(3), rig.BUILD / "tests/inject_fault", harm, out], out.parent) as job:
         return job.finish()
 
 

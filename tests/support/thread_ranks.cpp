@@ -44,7 +44,7 @@ struct Network {
   Job job;
   std::mutex mutex;
   std::map<std::pair<int, int>, Link> links;
-  std::multimap<int, std::pair<int, collectives::Note>> notes;
+  std::multimap<int, std::pair<int, collectives::ProbeMessage>> probes;
   /// Whichever rank comes first makes these: by host or by members, and by how many came before.
   std::map<std::pair<int, int>, std::shared_ptr<std::byte>> windows;
   std::map<std::pair<std::vector<int>, int>, std::unique_ptr<Network>> parts;
@@ -70,7 +70,8 @@ class ThreadTransport final : public Transport {
     return window;
   }
 
-  std::unique_ptr<Transport> among(const std::vector<int>& members, Seconds /*timeout*/) override {
+  std::unique_ptr<Transport> subgroup(const std::vector<int>& members,
+                                      Seconds /*timeout*/) override {
     const std::lock_guard lock(network_.mutex);
     std::unique_ptr<Network>& part = network_.parts[{members, parts_[members]++}];
     if (!part) {
@@ -104,15 +105,15 @@ class ThreadTransport final : public Transport {
     return lanes_.at(lane).finished;
   }
 
-  void send_note(int peer, const collectives::Note& note) override {
+  void send_probe(int peer, const collectives::ProbeMessage& probe) override {
     const std::lock_guard lock(network_.mutex);
-    network_.notes.emplace(peer, std::pair(rank_, note));
+    network_.probes.emplace(peer, std::pair(rank_, probe));
   }
 
-  std::optional<std::pair<int, collectives::Note>> take_note() override {
+  std::optional<std::pair<int, collectives::ProbeMessage>> receive_probe() override {
     const std::lock_guard lock(network_.mutex);
-    const auto note = network_.notes.extract(rank_);
-    return note ? std::optional(note.mapped()) : std::nullopt;
+    const auto probe = network_.probes.extract(rank_);
+    return probe ? std::optional(probe.mapped()) : std::nullopt;
   }
 
   void cancel() noexcept override {

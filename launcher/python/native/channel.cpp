@@ -11,7 +11,7 @@ namespace nb = nanobind;
 
 constexpr Seconds kSignalInterval{0.05};
 /// Not the compute queue, where a later tensor would hold up an earlier one's collective.
-constexpr Queue kLanding = Queue::kInput;
+constexpr Queue kInputQueue = Queue::kInput;
 
 }  // namespace
 
@@ -40,9 +40,9 @@ std::vector<std::pair<nb::ndarray<nb::array_api>, std::vector<std::int64_t>>> Op
   return results;
 }
 
-Operation submit(collectives::Negotiator& channel, collectives::Notice notice,
+Operation submit(collectives::Negotiator& channel, collectives::RequestHeader header,
                  const std::vector<Part>& parts) {
-  collectives::Request request{std::move(notice)};
+  collectives::Request request{std::move(header)};
   std::vector<Array> arrays;
   for (const auto& [array, rows, row_elements] : parts) {
     const BufferView buffer = view_of_array(array);
@@ -50,20 +50,20 @@ Operation submit(collectives::Negotiator& channel, collectives::Notice notice,
       throw InputError("a tensor's rows do not add up to its size");
     if (!arrays.empty() && buffer.memory != request.buffers[0].memory)
       throw InputError("the tensors of a group must lie on one device");
-    request.notice.extents.push_back({buffer.type, row_elements, rows});
+    request.header.extents.push_back({buffer.type, row_elements, rows});
     request.buffers.push_back(buffer);
     arrays.push_back(array);
   }
   if (!arrays.empty() && request.buffers[0].memory == Memory::kDevice) {
-    request.notice.on_gpu = true;
+    request.header.on_gpu = true;
     request.ready = channel.gpu(arrays[0].device_id()).make_event();
-    request.ready->record(kLanding);
+    request.ready->record(kInputQueue);
   }
   return Operation(channel.submit(std::move(request)), std::move(arrays));
 }
 
-std::uintptr_t landing_stream(collectives::Negotiator& channel, int gpu) {
-  return reinterpret_cast<std::uintptr_t>(channel.gpu(gpu).stream(kLanding));
+std::uintptr_t input_stream(collectives::Negotiator& channel, int gpu) {
+  return reinterpret_cast<std::uintptr_t>(channel.gpu(gpu).stream(kInputQueue));
 }
 
 }  // namespace halay::python

@@ -38,10 +38,10 @@ class Operation {
 using Part = std::tuple<Array, std::vector<std::int64_t>, std::int64_t>;
 
 /// Gives `notice` the extents of `parts`, and submits it.
-Operation submit(collectives::Negotiator& channel, collectives::Notice notice,
+Operation submit(collectives::Negotiator& channel, collectives::RequestHeader header,
                  const std::vector<Part>& parts);
 
 /// The stream that a producer of tensors on this GPU must make wait for them.
-std::uintptr_t landing_stream(collectives::Negotiator& channel, int gpu);
+std::uintptr_t input_stream(collectives::Negotiator& channel, int gpu);
 
 }  // namespace halay::python

@@ -23,8 +23,8 @@ namespace {
 
 namespace nb = nanobind;
 using collectives::Negotiator;
-using collectives::Notice;
 using collectives::Outcome;
+using collectives::RequestHeader;
 using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
 
 void bind_enums(const nb::module_& module) {
@@ -42,10 +42,10 @@ void bind_enums(const nb::module_& module) {
       .value("Max", ReduceOp::kMax)
       .value("Average", ReduceOp::kAverage)
       .value("Product", ReduceOp::kProduct);
-  nb::enum_<Notice::Adasum>(module, "Adasum")
-      .value("no", Notice::Adasum::kNo)
-      .value("over_ranks", Notice::Adasum::kOverRanks)
-      .value("over_hosts", Notice::Adasum::kOverHosts);
+  nb::enum_<RequestHeader::Adasum>(module, "Adasum")
+      .value("no", RequestHeader::Adasum::kNo)
+      .value("over_ranks", RequestHeader::Adasum::kOverRanks)
+      .value("over_hosts", RequestHeader::Adasum::kOverHosts);
 }
 
 int place(const Session& session) {
@@ -99,23 +99,23 @@ void bind_operations(const nb::module_& module) {
       .def("wait", &Operation::wait, nb::rv_policy::reference_internal)
       .def("received", &Operation::received);
 
-  const auto announce = [](Notice::Type type) {
-    return [type](Negotiator& self) { return Operation(self.submit({.notice = {.type = type}})); };
+  const auto announce = [](RequestHeader::Type type) {
+    return [type](Negotiator& self) { return Operation(self.submit({.header = {.type = type}})); };
   };
   nb::class_<Negotiator>(module, "Channel")
       .def("__init__", &open_channel)
       .def("submit",
-           [](Negotiator& self, std::string name, std::string terms, Collective::Kind kind,
-              ReduceOp op, Notice::Adasum adasum, int root, const std::vector<Part>& parts) {
+           [](Negotiator& self, std::string name, std::string signature, Collective::Kind kind,
+              ReduceOp op, RequestHeader::Adasum adasum, int root, const std::vector<Part>& parts) {
              return submit(self,
-                           {Notice::Type::kOperation, std::move(name), std::move(terms), kind, op,
-                            adasum, root},
+                           {RequestHeader::Type::kOperation, std::move(name), std::move(signature),
+                            kind, op, adasum, root},
                            parts);
            })
-      .def("join", announce(Notice::Type::kJoin))
-      .def("leave", announce(Notice::Type::kLeave))
+      .def("join", announce(RequestHeader::Type::kJoin))
+      .def("leave", announce(RequestHeader::Type::kLeave))
       .def("prefer_gpu", &Negotiator::prefer_gpu)
-      .def("stream", &landing_stream);
+      .def("stream", &input_stream);
 }
 
 void translate_errors(const nb::module_& module) {

@@ -23,58 +23,60 @@ namespace {
 
 using collectives::Negotiator;
 
-struct Departure {
+struct ExitState {
   Session* session;
   std::vector<Negotiator*> channels;
   /// The job's ranks, if this one has not shut down.
   Communicator* job;
   Seconds silence;
-  std::vector<std::string> leftovers;
+  std::vector<std::string> files_to_remove;
 };
 
 void leave(const std::vector<Negotiator*>& channels) {
   std::vector<std::shared_future<collectives::Outcome>> leaves;
   leaves.reserve(channels.size());
   for (Negotiator* channel : channels)
-    leaves.push_back(channel->submit({.notice = {.type = collectives::Notice::Type::kLeave}}));
+    leaves.push_back(
+        channel->submit({.header = {.type = collectives::RequestHeader::Type::kLeave}}));
   for (const auto& left : leaves) {
     if (!left.get().failure.empty()) throw CommunicationError(left.get().failure);
   }
 }
 
-void depart(const Departure& departure) {
-  leave(departure.channels);
-  if (Communicator* job = departure.job) {
+void shut_down(const ExitState& state) {
+  leave(state.channels);
+  if (Communicator* job = state.job) {
     // As `shutdown` does, which other ranks may have called instead of exiting.
-    Negotiator lobby(job->split(0, job->rank()), std::vector<std::string>(job->size()),
-                     {.silence = departure.silence});
-    leave({&lobby});
+    Negotiator whole_job(job->split(0, job->rank()), std::vector<std::string>(job->size()),
+                         {.silence = state.silence});
+    leave({&whole_job});
   }
-  departure.session->close();
+  state.session->close();
 }
 
 /// Python's own exit handlers are not told the status. One that is registered last runs before the
 /// libraries are taken down.
 void close_at_exit(Session* session, std::vector<Negotiator*> channels, Communicator* job,
-                   double silence, std::vector<std::string> leftovers) {
+                   double silence, std::vector<std::string> files_to_remove) {
   on_exit(
       [](int status, void* given) {
         // After a failure it does not wait, so that the launcher ends the job with this status.
         if (status != 0 && status != EX_TEMPFAIL) return;
-        const auto& departure = *static_cast<Departure*>(given);
+        const auto& state = *static_cast<ExitState*>(given);
         try {
-          depart(departure);
+          shut_down(state);
         } catch (const std::exception& error) {
           log::error(error.what());
           supervision::report(std::string(supervision::kFailed) + '1');
           std::_Exit(1);
         }
         std::error_code ignored;
-        for (const std::string& path : departure.leftovers) {
+        for (const std::string& path : state.files_to_remove) {
           if (status == 0) std::filesystem::remove(path, ignored);
         }
       },
-      new Departure{session, std::move(channels), job, Seconds(silence), std::move(leftovers)});
+      new ExitState{session, std::move(channels), job, Seconds(silence),
+                    std::move(files_to_remove)});
 }
 
 void obey_stop_signals_only_from(pid_t parent) {

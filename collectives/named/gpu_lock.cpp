@@ -1,12 +1,12 @@
-#include "collectives/named/gpu_turn.h"
+#include "collectives/named/gpu_lock.h"
 
 #include <array>
 
 namespace halay::collectives {
 
-std::unique_lock<std::mutex> take_gpu_turn(Communicator& group) {
-  static auto* const turn = new std::mutex;  // Threads may outlive static objects.
-  std::unique_lock held(*turn, std::try_to_lock);
+std::unique_lock<std::mutex> lock_gpu(Communicator& group) {
+  static auto* const mutex = new std::mutex;  // Threads may outlive static objects.
+  std::unique_lock held(*mutex, std::try_to_lock);
   for (;;) {
     std::array<std::int32_t, 1> first_without{held ? group.size() : group.rank()};
     group.allreduce(view_of(first_without), ReduceOp::kMin);

@@ -8,9 +8,9 @@ namespace halay::collectives {
 /// Finds who holds up a collective. The peer that a rank waits for may be waiting too, so a rank
 /// that has waited long asks all others where they are. The guilty one does not answer, or has not
 /// started the collective.
-class RollCall {
+class StallProbe {
  public:
-  struct Finding {
+  struct Diagnosis {
     std::vector<int> silent;
     std::vector<int> behind;
     /// Ranks that are behind for a good reason.
@@ -20,27 +20,27 @@ class RollCall {
     bool first_to_wait = true;
   };
 
-  RollCall(Transport& transport, int ranks) : transport_(transport), peers_(ranks) {}
+  StallProbe(Transport& transport, int ranks) : transport_(transport), peers_(ranks) {}
 
   /// Answers questions with `own`, and takes in answers.
-  void listen(const Note& own);
+  void listen(const ProbeMessage& own);
 
   /// These pass over a rank that owes an answer already.
   void ask(int rank);
   void ask_all();
 
   /// Its latest, unless it has owed one for `patience` or has given up.
-  std::optional<Note> answer_of(int rank, Seconds patience) const;
+  std::optional<ProbeMessage> answer_of(int rank, Seconds answer_timeout) const;
 
   /// Tells all others that this rank gives up, so that they do not blame it for its silence.
-  void say_farewell();
+  void announce_give_up();
 
   /// For the collective with this ticket. A rank is silent if it has owed an answer for `patience`.
-  Finding find(std::int64_t ticket, Seconds patience) const;
+  Diagnosis diagnose(std::int64_t ticket, Seconds answer_timeout) const;
 
  private:
   struct Peer {
-    Note latest;
+    ProbeMessage latest;
     std::optional<Seconds> asked_at;
     bool given_up = false;
   };

@@ -10,16 +10,16 @@
 
 namespace halay::collectives {
 
-using SharedNotice = std::shared_ptr<const Notice>;
+using SharedHeader = std::shared_ptr<const RequestHeader>;
 
 /// Who has submitted what. Every rank keeps a copy and enters the same notices in the same order,
 /// so all come to the same decisions without a coordinator.
-class Ledger {
+class RequestTable {
  public:
   struct Decision {
     std::string name;
     /// By rank; null for one that has not submitted it.
-    std::vector<SharedNotice> notices;
+    std::vector<SharedHeader> headers;
     /// Empty if the operation is to run.
     std::string failure;
   };
@@ -33,9 +33,9 @@ class Ledger {
   };
 
   /// `ranks` names each for messages: "rank 2 on node7".
-  explicit Ledger(std::vector<std::string> ranks);
+  explicit RequestTable(std::vector<std::string> ranks);
 
-  void enter(int rank, const SharedNotice& notice);
+  void enter(int rank, const SharedHeader& header);
   /// Takes out what can be decided by now, oldest first.
   Round decide();
 
@@ -43,21 +43,21 @@ class Ledger {
   /// The lowest rank that waits for this open operation.
   int first_to_wait(const std::string& name) const;
   /// Whom this open operation waits for, and what they wait for instead.
-  std::string holdup(const std::string& name) const;
+  std::string describe_stall(const std::string& name) const;
 
  private:
   enum class State : std::uint8_t { kActive, kJoined, kLeft };
 
   struct Entry {
     std::int64_t order = 0;
-    std::vector<SharedNotice> notices;
+    std::vector<SharedHeader> headers;
     /// Why a rank has given up on it.
     std::string failure;
   };
 
   /// Those in this state that have not submitted it.
   std::vector<int> absent(const Entry& entry, State state) const;
-  std::string objection_to(const std::string& name, const Entry& entry) const;
+  std::string find_error(const std::string& name, const Entry& entry) const;
 
   std::vector<std::string> ranks_;
   std::vector<State> states_;

@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "collectives/named/ledger.h"
+#include "collectives/named/request_table.h"
 
 namespace halay::collectives {
 
@@ -11,16 +11,16 @@ namespace halay::collectives {
 ///
 /// Training repeats its notices at every step, so one that has been heard before goes as a number.
 /// All ranks decode the same messages in the same order, and so give it the same number.
-class Wire {
+class HeaderCodec {
  public:
   /// Begins a round.
-  std::string encode(const std::vector<Notice>& notices);
-  std::vector<SharedNotice> decode(const std::string& message);
+  std::string encode(const std::vector<RequestHeader>& headers);
+  std::vector<SharedHeader> decode(const std::string& message);
 
  private:
   /// By their encoded form.
   std::map<std::string, std::size_t> numbers_;
-  std::vector<SharedNotice> heard_;
+  std::vector<SharedHeader> cached_;
 };
 
 }  // namespace halay::collectives

@@ -3,17 +3,17 @@
 #include <memory>
 #include <mutex>
 
-#include "collectives/named/ledger.h"
+#include "collectives/named/request_table.h"
 #include "core/device/gpu.h"
 #include "halay/comm/communicator.h"
 
 namespace halay::collectives {
 
 /// Runs operations that all ranks have agreed on, one at a time and each to its end.
-class Performer {
+class RequestExecutor {
  public:
   /// `group` outlives it. Unless `gpu` is called first, it takes GPU `default_gpu` if it needs one.
-  Performer(Communicator& group, int default_gpu, Seconds timeout)
+  RequestExecutor(Communicator& group, int default_gpu, Seconds timeout)
       : group_(group), number_(default_gpu), timeout_(timeout) {}
 
   /// Opens the GPU of this number. Throws InputError if another one is open. Any thread may call
@@ -23,19 +23,19 @@ class Performer {
   void prefer_gpu(int number);
 
   /// `own` is null on a rank that has joined. Collective.
-  std::vector<Received> perform(const std::vector<SharedNotice>& notices, const Request* own);
+  std::vector<Received> execute(const std::vector<SharedHeader>& headers, const Request* own);
 
   /// Collective.
   void close();
 
  private:
-  Received perform_part(const std::vector<SharedNotice>& notices, const Notice& notice,
+  Received execute_part(const std::vector<SharedHeader>& headers, const RequestHeader& header,
                         std::size_t part, BufferView buffer);
   void connect_gpu();
   std::shared_ptr<Buffer> allocate(std::int64_t elements, DataType type, bool on_gpu);
 
   Communicator& group_;
-  std::mutex opening_;
+  std::mutex gpu_mutex_;
   int number_;
   Seconds timeout_;
   /// Shared with the results on it.

@@ -11,7 +11,7 @@
 namespace halay::test {
 namespace {
 
-void train(const std::string& harm, const Path& run) {
+void train(const std::string& fault, const Path& run) {
   Context job = init({.device = DeviceKind::kCpu, .timeout = Seconds(4)});
   Model model(models::mnist_cnn({8, 8, 1}), job.device());
   DistributedOptimizer optimizer(Adam{}, model, job.world());
@@ -19,14 +19,14 @@ void train(const std::string& harm, const Path& run) {
                 job.world(), job.device());
   for (const Batch& batch : loader.epoch(1)) {
     const auto now = [&](std::string_view name) {
-      return harm == name && batch.step == 5 && job.rank() == 1;
+      return fault == name && batch.step == 5 && job.rank() == 1;
     };
     if (now("throw")) throw std::runtime_error("planted");
     if (now("exit")) std::_Exit(0);
     if (now("skip")) std::this_thread::sleep_for(Seconds(120));
     if (now("nan")) batch.inputs.as<float>()[3] = NAN;
     if (now("flip")) model.weights().data[40] ^= std::byte{1};
-    if (harm == "slow" && batch.step == 5)
+    if (fault == "slow" && batch.step == 5)
       run_on_root(job.world(), [] { std::this_thread::sleep_for(Seconds(6)); });
     model.forward_backward(batch);
     const NamedTensors before = model.state();

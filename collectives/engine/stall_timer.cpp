@@ -1,4 +1,4 @@
-#include "collectives/engine/vigil.h"
+#include "collectives/engine/stall_timer.h"
 
 #include <algorithm>
 #include <cmath>
@@ -14,65 +14,65 @@ constexpr Seconds kLatestWarning{60};
 /// Even a save that hangs on its file system ends the job in time.
 constexpr Seconds kLongestExcuse{3600};
 /// Other ranks leave the report to the lowest, whose exit ends them.
-constexpr Seconds kHeadStart{3};
+constexpr Seconds kReportDelay{3};
 
 }  // namespace
 
-void Vigil::check(const Note& own, std::int64_t ticket, std::string_view operation,
-                  int awaited_peer) {
+void StallTimer::check(const ProbeMessage& own, std::int64_t ticket, std::string_view operation,
+                       int awaited_peer) {
   const Seconds now = elapsed();
   const Seconds warning = std::min(timeout_ / 2, kLatestWarning);
-  const Seconds patience = warning / 2;
+  const Seconds answer_timeout = warning / 2;
   if (now < Seconds(0.01)) return;
-  Note answer = own;
+  ProbeMessage answer = own;
   answer.waiting = true;
   answer.waiting_for_excused = is_for_excused_;
-  roll_call_.listen(answer);
-  asks_all_ = asks_all_ || !leaves_it_to_parent(now, patience);
-  if (asks_all_ && now - asked_at_ > patience / 2) {
-    roll_call_.ask_all();
+  stall_probe_.listen(answer);
+  asks_all_ = asks_all_ || !defers_to_parent(now, answer_timeout);
+  if (asks_all_ && now - asked_at_ > answer_timeout / 2) {
+    stall_probe_.ask_all();
     asked_at_ = now;
   }
   if (!asks_all_ || asked_at_ == Seconds()) return;
 
-  const RollCall::Finding finding = roll_call_.find(ticket, patience);
-  is_for_excused_ = finding.silent.empty() && !finding.excused.empty() && now < kLongestExcuse;
+  const StallProbe::Diagnosis diagnosis = stall_probe_.diagnose(ticket, answer_timeout);
+  is_for_excused_ = diagnosis.silent.empty() && !diagnosis.excused.empty() && now < kLongestExcuse;
   if (now < warning) return;
   if (is_for_excused_) excused_at_ = now;
-  defers_ = defers_ || !finding.first_to_wait;
+  defers_ = defers_ || !diagnosis.first_to_wait;
   const Seconds silence = now - excused_at_;
   if (!warned_ && !defers_ && (silence >= warning || now >= kLatestWarning)) {
-    log::alert(
-        complaint(finding, Seconds(std::round(now.count() * 10) / 10), operation, awaited_peer) +
-        "; still waiting");
+    log::alert(describe_stall(diagnosis, Seconds(std::round(now.count() * 10) / 10), operation,
+                              awaited_peer) +
+               "; still waiting");
     warned_ = true;
   }
-  if (silence > timeout_ + (defers_ ? kHeadStart : Seconds())) {
-    roll_call_.say_farewell();
-    throw CommunicationError(complaint(finding, timeout_, operation, awaited_peer));
+  if (silence > timeout_ + (defers_ ? kReportDelay : Seconds())) {
+    stall_probe_.announce_give_up();
+    throw CommunicationError(describe_stall(diagnosis, timeout_, operation, awaited_peer));
   }
 }
 
-bool Vigil::leaves_it_to_parent(Seconds now, Seconds patience) {
+bool StallTimer::defers_to_parent(Seconds now, Seconds answer_timeout) {
   const int rank = transport_.rank();
   if (rank == 0) return false;
   const int parent = rank & (rank - 1);
-  if (now - parent_asked_at_ > patience / 8) {
-    roll_call_.ask(parent);
+  if (now - parent_asked_at_ > answer_timeout / 8) {
+    stall_probe_.ask(parent);
     parent_asked_at_ = now;
   }
-  if (now < patience / 2) return true;
-  const std::optional<Note> answer = roll_call_.answer_of(parent, patience / 3);
+  if (now < answer_timeout / 2) return true;
+  const std::optional<ProbeMessage> answer = stall_probe_.answer_of(parent, answer_timeout / 3);
   if (!answer || !answer->waiting) return false;
   defers_ = true;
   is_for_excused_ = answer->waiting_for_excused;
   if (is_for_excused_) excused_at_ = now;
   // Near the deadline it needs a finding of its own, in case the parent does not end the job.
-  return now - excused_at_ < timeout_ - 1.5 * patience;
+  return now - excused_at_ < timeout_ - 1.5 * answer_timeout;
 }
 
-std::string Vigil::complaint(const RollCall::Finding& finding, Seconds time,
-                             std::string_view operation, int awaited_peer) const {
+std::string StallTimer::describe_stall(const StallProbe::Diagnosis& diagnosis, Seconds time,
+                                       std::string_view operation, int awaited_peer) const {
   const auto about = [&](const std::vector<int>& ranks, std::string_view cause) {
     const std::string others =
         ranks.size() > 1
@@ -81,16 +81,16 @@ std::string Vigil::complaint(const RollCall::Finding& finding, Seconds time,
     return fmt::format("no answer from rank {} on {}{} for {:g} s during {}: {}", ranks[0],
                        transport_.host_of(ranks[0]), others, time.count(), operation, cause);
   };
-  if (!finding.silent.empty()) return about(finding.silent, "it is frozen, dead or cut off");
+  if (!diagnosis.silent.empty()) return about(diagnosis.silent, "it is frozen, dead or cut off");
   // Ranks that are behind may only be waiting for the one that has left.
-  if (const std::vector<int>& ranks = finding.given_up; !ranks.empty()) {
+  if (const std::vector<int>& ranks = diagnosis.given_up; !ranks.empty()) {
     return fmt::format("{} cannot finish, since rank {} on {} has given up waiting", operation,
                        ranks[0], transport_.host_of(ranks[0]));
   }
-  if (!finding.excused.empty())
-    return about(finding.excused, "it is still reading, saving or evaluating");
-  if (!finding.behind.empty())
-    return about(finding.behind, "it is running, but has not started this collective");
+  if (!diagnosis.excused.empty())
+    return about(diagnosis.excused, "it is still reading, saving or evaluating");
+  if (!diagnosis.behind.empty())
+    return about(diagnosis.behind, "it is running, but has not started this collective");
   return about({awaited_peer}, "it has started this collective, but no data comes");
 }
 

@@ -1,4 +1,4 @@
-#include "launcher/supervisor/job_memory.h"
+#include "launcher/supervisor/job_history.h"
 
 #include <spdlog/fmt/ranges.h>
 
@@ -19,7 +19,7 @@ constexpr const char* kFileName = "launches";
 
 }  // namespace
 
-JobMemory::JobMemory(const Options& options) {
+JobHistory::JobHistory(const Options& options) {
   std::string id = random_name();
   if (const std::optional<std::string> job = slurm_job(); job && options.requeue) {
     // A batch script may run several commands.
@@ -34,26 +34,26 @@ JobMemory::JobMemory(const Options& options) {
   setenv(supervision::kEarlierVariable, fmt::to_string(fmt::join(events_, " ")).c_str(), 1);
 }
 
-void JobMemory::add_event(const std::string& event) {
+void JobHistory::add_event(const std::string& event) {
   // A program may save each checkpoint in a new folder, and a variable's size is limited.
   constexpr std::size_t kMostEvents = 256;
   if (events_.size() < kMostEvents && events_.insert(event).second) publish();
 }
 
-int JobMemory::count_stop(bool has_saved) {
+int JobHistory::count_stop(bool has_saved) {
   unsaved_stops_ = has_saved ? 0 : unsaved_stops_ + 1;
   publish();
   return unsaved_stops_;
 }
 
-void JobMemory::forget() const {
+void JobHistory::remove_files() const {
   std::error_code ignored;
   if (folder_.empty()) return;
   std::filesystem::remove(folder_ / kFileName, ignored);
   std::filesystem::remove(folder_, ignored);
 }
 
-void JobMemory::publish() const {
+void JobHistory::publish() const {
   const std::string events = fmt::to_string(fmt::join(events_, " "));
   setenv(supervision::kEarlierVariable, events.c_str(), 1);
   if (folder_.empty()) return;

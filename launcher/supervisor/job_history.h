@@ -9,9 +9,9 @@ namespace halay::supervisor {
 
 /// What a job's launches must know of the ones before. It puts that in this process's environment.
 /// A job that SLURM may requeue also keeps it in a folder, which lasts until the job has ended.
-class JobMemory {
+class JobHistory {
  public:
-  explicit JobMemory(const Options& options);
+  explicit JobHistory(const Options& options);
 
   /// Takes a rank's event about a folder.
   void add_event(const std::string& event);
@@ -20,7 +20,7 @@ class JobMemory {
   int count_stop(bool has_saved);
 
   /// For a job that will not be requeued.
-  void forget() const;
+  void remove_files() const;
 
  private:
   void publish() const;

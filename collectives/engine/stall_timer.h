@@ -1,30 +1,31 @@
 #pragma once
 
-#include "collectives/engine/roll_call.h"
+#include "collectives/engine/stall_probe.h"
 
 namespace halay::collectives {
 
 /// One wait in which nothing moves, from its start to the warning and the deadline.
-class Vigil {
+class StallTimer {
  public:
-  Vigil(const Transport& transport, RollCall& roll_call, Seconds timeout)
-      : transport_(transport), roll_call_(roll_call), timeout_(timeout) {}
+  StallTimer(const Transport& transport, StallProbe& stall_probe, Seconds timeout)
+      : transport_(transport), stall_probe_(stall_probe), timeout_(timeout) {}
 
   Seconds elapsed() { return waiting_.read(); }
 
   /// Call it now and then while waiting for `ticket`. Throws CommunicationError once time is up,
   /// which names `awaited_peer` only if the roll call finds no one else.
-  void check(const Note& own, std::int64_t ticket, std::string_view operation, int awaited_peer);
+  void check(const ProbeMessage& own, std::int64_t ticket, std::string_view operation,
+             int awaited_peer);
 
  private:
   /// Whether its parent in a binomial tree waits too. If all ranks asked all others, MPI would open
   /// a connection between each pair.
-  bool leaves_it_to_parent(Seconds now, Seconds patience);
-  std::string complaint(const RollCall::Finding& finding, Seconds time, std::string_view operation,
-                        int awaited_peer) const;
+  bool defers_to_parent(Seconds now, Seconds answer_timeout);
+  std::string describe_stall(const StallProbe::Diagnosis& diagnosis, Seconds time,
+                             std::string_view operation, int awaited_peer) const;
 
   const Transport& transport_;
-  RollCall& roll_call_;
+  StallProbe& stall_probe_;
   Seconds timeout_;
   WaitClock waiting_;
   Seconds asked_at_{};

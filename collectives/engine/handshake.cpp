@@ -1,4 +1,4 @@
-#include "collectives/engine/opening.h"
+#include "collectives/engine/handshake.h"
 
 namespace halay::collectives {
 namespace {
@@ -8,19 +8,19 @@ constexpr int kReceiveLane = 1;
 
 }  // namespace
 
-MessageOpening::MessageOpening(Transport& transport, const Team& all)
+MessageHandshake::MessageHandshake(Transport& transport, const RankRing& all)
     : transport_(transport), rounds_(recursive_doubling(all, {0, 1})) {}
 
-void MessageOpening::begin(const Signature& signature, const Reduction& reduction,
-                           std::int64_t elements) {
-  own_->verdict = {signature, transport_.rank()};
+void MessageHandshake::begin(const Signature& signature, const Reduction& reduction,
+                             std::int64_t elements) {
+  own_->signature_check = {signature, transport_.rank()};
   reduction_ = reduction;
   elements_ = elements;
   round_ = 0;
   start_round();
 }
 
-void MessageOpening::start_round() {
+void MessageHandshake::start_round() {
   if (finished()) return;
   const Round& round = rounds_[round_];
   receiving_ = !round.receive.range.empty();
@@ -35,27 +35,27 @@ void MessageOpening::start_round() {
   }
 }
 
-bool MessageOpening::advance() {
+bool MessageHandshake::advance() {
   const std::size_t before = round_;
   while (!finished()) {
     sending_ = sending_ && !transport_.finished(kSendLane);
     receiving_ = receiving_ && !transport_.finished(kReceiveLane);
     if (sending_ || receiving_) break;
     if (const Round& round = rounds_[round_++]; !round.receive.range.empty())
-      take_in(round.arrival);
+      merge_received(round.arrival);
     start_round();
   }
   return round_ != before;
 }
 
-void MessageOpening::take_in(Arrival arrival) {
+void MessageHandshake::merge_received(Arrival arrival) {
   if (arrival == Arrival::kCopy) return own_.swap(incoming_);
-  own_->verdict.merge(incoming_->verdict);
-  if (own_->verdict.unanimous())
+  own_->signature_check.merge(incoming_->signature_check);
+  if (own_->signature_check.all_match())
     reduction_.into(own_->payload.data(), incoming_->payload.data(), elements_);
 }
 
-void MessageOpening::write_result(std::byte* result) {
+void MessageHandshake::write_result(std::byte* result) {
   std::copy_n(own_->payload.data(), payload_bytes(), result);
 }
 

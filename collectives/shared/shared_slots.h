@@ -11,14 +11,14 @@ namespace halay::collectives {
 /// Where the ranks of a host go through rounds in step. In each, a rank fills a slot, posts it, and
 /// reads the others' once all have posted. Two slots take turns: when all have posted a round, none
 /// still reads the one before it.
-class Board {
+class SharedSlots {
  public:
   static constexpr std::int64_t kPayloadBytes = 512 << 10;
   /// What each rank needs of a window.
   static constexpr std::int64_t kBytesEach = 2 * kPayloadBytes + (64 << 10);
 
   /// Where a rank's buffer lies: in the group's window of this number, or with 0 in private memory.
-  struct Whereabouts {
+  struct WindowOffset {
     std::int64_t window = 0;
     std::int64_t offset = 0;
   };
@@ -28,7 +28,7 @@ class Board {
     std::atomic<std::int64_t> round;
     union {
       Signature signature;
-      Whereabouts whereabouts;
+      WindowOffset window_offset;
     };
     std::array<std::byte, kPayloadBytes + 64> payload;
   };
@@ -37,13 +37,13 @@ class Board {
   static constexpr std::int64_t kAlignedPayloadOffset =
       64 - sizeof(std::int64_t) - sizeof(Signature);
 
-  Board(std::shared_ptr<std::byte> window, Team host)
+  SharedSlots(std::shared_ptr<std::byte> window, RankRing host)
       : window_(std::move(window)), host_(std::move(host)) {}
 
-  const Team& host() const { return host_; }
+  const RankRing& host() const { return host_; }
 
   /// This rank's, to fill for the next round.
-  Slot& next() const { return slot(host_.place, round_ + 1); }
+  Slot& next() const { return slot(host_.position, round_ + 1); }
 
   void post() {
     next().round.store(round_ + 1, std::memory_order_release);
@@ -59,18 +59,18 @@ class Board {
   }
 
   /// Valid from `all_posted` until the next `post`.
-  Slot& posted(int place) const { return slot(place, round_); }
+  Slot& posted(int position) const { return slot(position, round_); }
 
   int awaited_peer() const { return host_.ranks[posted_ % host_.size()]; }
 
  private:
-  Slot& slot(int place, std::int64_t round) const {
-    return *reinterpret_cast<Slot*>(window_.get() + place * kBytesEach +
+  Slot& slot(int position, std::int64_t round) const {
+    return *reinterpret_cast<Slot*>(window_.get() + position * kBytesEach +
                                     round % 2 * (kBytesEach / 2));
   }
 
   std::shared_ptr<std::byte> window_;
-  Team host_;
+  RankRing host_;
   std::int64_t round_ = 0;
   /// The places before this have posted the current round.
   int posted_ = 0;

@@ -1,4 +1,4 @@
-#include "collectives/named/wire.h"
+#include "collectives/named/header_codec.h"
 
 #include <nlohmann/json.hpp>
 
@@ -14,10 +14,10 @@ auto extent_fields(SomeExtent& extent) {
   return std::tie(extent.type, extent.row_elements, extent.rows);
 }
 
-template <class SomeNotice>
-auto notice_fields(SomeNotice& notice) {
-  return std::tie(notice.type, notice.name, notice.terms, notice.kind, notice.op, notice.adasum,
-                  notice.root, notice.on_gpu, notice.extents);
+template <class SomeHeader>
+auto header_fields(SomeHeader& header) {
+  return std::tie(header.type, header.name, header.signature, header.kind, header.op, header.adasum,
+                  header.root, header.on_gpu, header.extents);
 }
 
 template <class... Field>
@@ -36,34 +36,34 @@ std::string packed(const Json& json) {
 void to_json(Json& json, const Extent& extent) { json = extent_fields(extent); }
 void from_json(const Json& json, Extent& extent) { read(json, extent_fields(extent)); }
 
-std::string Wire::encode(const std::vector<Notice>& notices) {
+std::string HeaderCodec::encode(const std::vector<RequestHeader>& headers) {
   // Unnamed operations never come again.
-  constexpr std::size_t kMostRemembered = 4096;
-  if (heard_.size() > kMostRemembered) *this = {};
-  if (notices.empty()) return "";
+  constexpr std::size_t kMostCached = 4096;
+  if (cached_.size() > kMostCached) *this = {};
+  if (headers.empty()) return "";
   Json all = Json::array();
-  for (const Notice& notice : notices) {
-    Json fields = notice_fields(notice);
+  for (const RequestHeader& header : headers) {
+    Json fields = header_fields(header);
     const auto known = numbers_.find(packed(fields));
     all.push_back(known != numbers_.end() ? Json(known->second) : std::move(fields));
   }
   return packed(all);
 }
 
-std::vector<SharedNotice> Wire::decode(const std::string& message) {
-  std::vector<SharedNotice> notices;
-  if (message.empty()) return notices;
+std::vector<SharedHeader> HeaderCodec::decode(const std::string& message) {
+  std::vector<SharedHeader> headers;
+  if (message.empty()) return headers;
   for (const Json& fields : Json::from_msgpack(message)) {
     if (fields.is_number()) {
-      notices.push_back(heard_.at(fields.get<std::size_t>()));
+      headers.push_back(cached_.at(fields.get<std::size_t>()));
       continue;
     }
-    auto notice = std::make_shared<Notice>();
-    read(fields, notice_fields(*notice));
-    if (numbers_.emplace(packed(fields), heard_.size()).second) heard_.push_back(notice);
-    notices.push_back(std::move(notice));
+    auto header = std::make_shared<RequestHeader>();
+    read(fields, header_fields(*header));
+    if (numbers_.emplace(packed(fields), cached_.size()).second) cached_.push_back(header);
+    headers.push_back(std::move(header));
   }
-  return notices;
+  return headers;
 }
 
 }  // namespace halay::collectives

@@ -9,7 +9,7 @@ namespace halay::collectives {
 
 /// The exchange that every collective begins with. Its pattern depends on nothing that ranks could
 /// disagree on, so it ends even when they do. It reduces a small payload on the way.
-class Opening : public Phase {
+class Handshake : public Phase {
  public:
   /// Where the next payload goes, up to `Route::kMostOpeningBytes`.
   virtual std::byte* next_payload() = 0;
@@ -18,15 +18,15 @@ class Opening : public Phase {
                      std::int64_t elements) = 0;
 
   /// Once finished.
-  virtual const Verdict& verdict() const = 0;
+  virtual const SignatureCheck& signature_check() const = 0;
   /// Once finished, and unanimous.
   virtual void write_result(std::byte* result) = 0;
 };
 
 /// By recursive doubling.
-class MessageOpening final : public Opening {
+class MessageHandshake final : public Handshake {
  public:
-  MessageOpening(Transport& transport, const Team& all);
+  MessageHandshake(Transport& transport, const RankRing& all);
 
   std::byte* next_payload() override { return own_->payload.data(); }
   void begin(const Signature& signature, const Reduction& reduction,
@@ -36,18 +36,18 @@ class MessageOpening final : public Opening {
   int awaited_peer() const override {
     return receiving_ ? rounds_[round_].receive.peer : rounds_[round_].send.peer;
   }
-  const Verdict& verdict() const override { return own_->verdict; }
+  const SignatureCheck& signature_check() const override { return own_->signature_check; }
   void write_result(std::byte* result) override;
 
  private:
   struct Message {
-    Verdict verdict;
-    alignas(8) std::array<std::byte, Route::kMostOpeningBytes> payload;
+    SignatureCheck signature_check;
+    alignas(8) std::array<std::byte, Route::kMostHandshakeBytes> payload;
   };
 
   std::int64_t payload_bytes() const { return elements_ * bytes_per_element(reduction_.type); }
   void start_round();
-  void take_in(Arrival arrival);
+  void merge_received(Arrival arrival);
 
   Transport& transport_;
   Schedule rounds_;

@@ -11,6 +11,6 @@ namespace halay::collectives {
 /// NCCL deadlocks if two ranks start the operations of two communicators in different orders. Each
 /// process set has its own thread, so they take turns. The ranks of all groups must be in one
 /// order.
-std::unique_lock<std::mutex> take_gpu_turn(Communicator& group);
+std::unique_lock<std::mutex> lock_gpu(Communicator& group);
 
 }  // namespace halay::collectives
