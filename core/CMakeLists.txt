@@ -28,8 +28,8 @@ halay_library(halay_base base
   device/fusion.cpp
   device/gpu.cpp
   device/ops.cpp)
-target_link_libraries(halay_base PRIVATE Threads::Threads hwloc::hwloc spdlog::spdlog xxHash::xxHash
-                                         ${CMAKE_DL_LIBS})
+target_link_libraries(halay_base PRIVATE Threads::Threads hwloc::hwloc spdlog::spdlog utf8proc::utf8proc
+                                         xxHash::xxHash ${CMAKE_DL_LIBS})
 
 halay_library(halay_core core
   backends/cpu/batch_norm.cpp

@@ -1,8 +1,8 @@
 #include "core/base/text.h"
 
 #include <spdlog/fmt/ranges.h>
+#include <utf8proc.h>
 
-#include <bit>
 #include <cmath>
 #include <span>
 
@@ -11,15 +11,10 @@ namespace {
 
 /// The length of the printable UTF-8 character that starts `text`, or 0.
 std::size_t printable_length(std::string_view text) {
-  const auto byte = [&](std::size_t index) { return static_cast<unsigned char>(text[index]); };
-  if (byte(0) < 0x80) return byte(0) >= 0x20 && byte(0) != 0x7F ? 1 : 0;
-  const auto length = static_cast<std::size_t>(std::countl_one(byte(0)));
-  if (byte(0) < 0xC2 || byte(0) > 0xF4 || length > text.size()) return 0;
-  for (std::size_t index = 1; index < length; ++index) {
-    if (std::countl_one(byte(index)) != 1) return 0;
-  }
-  const bool is_control = byte(0) == 0xC2 && byte(1) < 0xA0;
-  return is_control ? 0 : length;
+  utf8proc_int32_t character = 0;
+  const utf8proc_ssize_t length = utf8proc_iterate(
+      reinterpret_cast<const utf8proc_uint8_t*>(text.data()), std::ssize(text), &character);
+  return length > 0 && utf8proc_category(character) != UTF8PROC_CATEGORY_CC ? length : 0;
 }
 
 }  // namespace

@@ -49,6 +49,14 @@ TEST_CASE("users' text cannot break a line or drive a terminal") {
   CHECK(printable("\xC2\x9B \xFF \xE2\x82") == "\\xc2\\x9b \\xff \\xe2\\x82");
 }
 
+TEST_CASE("surrogates, overlong forms and values beyond Unicode are not printable") {
+  CHECK(printable("\xED\xA0\x80") == "\\xed\\xa0\\x80");
+  CHECK(printable("\xE0\x80\x9B") == "\\xe0\\x80\\x9b");
+  CHECK(printable("\xF4\x90\x80\x80") == "\\xf4\\x90\\x80\\x80");
+  CHECK(printable(std::string_view("\0\x7F", 2)) == "\\x00\\x7f");
+  CHECK(printable("\U0001F600") == "\U0001F600");
+}
+
 TEST_CASE("durations read like a clock") {
   CHECK(duration_text(Seconds(59.6)) == "1:00");
   CHECK(duration_text(Seconds(3723)) == "1:02:03");
