@@ -1,3 +1,5 @@
+#include <wordexp.h>
+
 #include <algorithm>
 #include <iostream>
 #include <sstream>
@@ -81,6 +83,24 @@ Words variables_in(const std::string& lists) {
   return variables;
 }
 
+/// Splits the value of --mpi-args as a shell would, but runs no command.
+Words launcher_arguments_in(const std::string& text) {
+  wordexp_t expansion{};
+  const int status = wordexp(text.c_str(), &expansion, WRDE_NOCMD | WRDE_UNDEF);
+  if (status != 0) {
+    std::string_view cause = "a quote or a bracket is not closed";
+    if (status == WRDE_BADCHAR)
+      cause = "put quotes around line breaks and any of | & ; < > ( ) { }";
+    if (status == WRDE_BADVAL) cause = "it uses a variable that is not set";
+    if (status == WRDE_CMDSUB) cause = "command substitution is not allowed";
+    throw InputError(
+        fmt::format("--mpi-args: cannot split {} into words: {}", quoted_start(text), cause));
+  }
+  Words words(expansion.we_wordv, expansion.we_wordv + expansion.we_wordc);
+  wordfree(&expansion);
+  return words;
+}
+
 void check(const supervisor::Options& options) {
   const bool listed = !options.hosts.empty() || !options.discovery_script.empty();
   const bool in_slurm = environment_text("SLURM_JOB_ID").has_value();
@@ -110,7 +130,7 @@ supervisor::Options options_of(const Flags& flags, Words command) {
                               .ranks = count("np", 0),
                               .hosts = hosts_in(flags),
                               .through_srun = flags.on("srun"),
-                              .launcher_arguments = split_list(text("mpi-args"), ' '),
+                              .launcher_arguments = launcher_arguments_in(text("mpi-args")),
                               .exported_variables = variables_in(text("export")),
                               .log_folder = text("log-dir"),
                               .max_ranks = count("max-np", 0),
@@ -140,7 +160,7 @@ int supervise_from(const std::vector<std::string>& arguments) {
 
 Command run_command() {
   Flag arguments =
-      text_flag("mpi-args", "TEXT", "More arguments for mpirun or srun, with spaces between.");
+      text_flag("mpi-args", "TEXT", "More arguments for mpirun or srun, quoted as in a shell.");
   arguments.any_text = true;
   arguments.separator = ' ';
   return {

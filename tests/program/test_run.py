@@ -73,6 +73,29 @@ def test_a_launchers_option_replaces_ours():
     assert rig.run([*RUN, "-H", "localhost:3", *own, "echo", "here"]).out == "here\n" * 3
 
 
+def test_the_launchers_arguments_are_split_as_in_a_shell():
+    flags = ["--mpi-args", '-x "A=b c"', "--mpi-args", "-x 'B=$C;' -x D=$C"]
+    show = ["sh", "-c", 'echo "$A/$B/$D"']
+    assert rig.run([*RUN, "-np", 1, *flags, *show], env={"C": "e"}).out == "b c/$C;/e\n"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "expected"),
+    [
+        ('-x "A=b', "is not closed"),
+        ("-x A=b;c", "put quotes around"),
+        ("-x A=$HALAY_TEST_UNSET", "a variable that is not set"),
+        ("-x A=$(touch ran)", "command substitution is not allowed"),
+    ],
+)
+def test_launcher_arguments_that_cannot_be_split_are_refused(arguments, expected, tmp_path):
+    line = [*RUN, "-np", 1, "--mpi-args", arguments, "true"]
+    [error] = rig.run(line, status=2, cwd=tmp_path).errors
+    assert error.startswith("--mpi-args: ")
+    assert expected in error
+    assert not (tmp_path / "ran").exists()
+
+
 @pytest.mark.parametrize("line_end", ["\r\n", "\r"])
 def test_a_host_file_as_other_systems_save_it(line_end, tmp_path):
     (tmp_path / "hosts").write_bytes(
