@@ -6,6 +6,7 @@
 #include "collectives/engine/stall_timer.h"
 #include "core/base/log.h"
 #include "core/base/text.h"
+#include "core/comm/collective_traits.h"
 #include "halay/base/errors.h"
 
 namespace halay::collectives {
@@ -142,7 +143,7 @@ void Engine::abandon() noexcept {
 std::int64_t Engine::enqueue(const Collective& collective) {
   if (collective.buffer.memory != Memory::kHost && !collective.check_only)
     throw InputError("this communicator takes host memory only");
-  collective.check(rank(), size());
+  check_collective(collective, rank(), size());
   if (failure_) std::rethrow_exception(failure_);
   queue_.push_back({collective, options_.algorithm});
   return ++started_;

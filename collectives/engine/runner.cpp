@@ -2,6 +2,8 @@
 
 #include <utility>
 
+#include "core/comm/collective_traits.h"
+
 namespace halay::collectives {
 namespace {
 
@@ -36,7 +38,8 @@ void Runner::begin(const Collective& collective, Algorithm algorithm) {
   is_widened_ = topology_.all.size() > 1 && Widening::is_needed(collective, sums_at_once);
   collective_ = is_widened_ ? &widening_.begin(collective) : &collective;
   next_stage_ = 0;
-  divisor_ = collective.reduces() && collective.op == ReduceOp::kAverage ? topology_.all.size() : 1;
+  divisor_ =
+      is_reduction(collective) && collective.op == ReduceOp::kAverage ? topology_.all.size() : 1;
   plan_ = &plan_for(Signature::of(*collective_, algorithm));
   begin_handshake(Signature::of(collective, algorithm));
 }
@@ -51,7 +54,7 @@ const Runner::Plan& Runner::plan_for(const Signature& signature) {
                                            segment_bytes_ / bytes_per_element(signature.type)));
   }
   if (signature.kind != Collective::Kind::kAlltoall)
-    plan.own_shard = collective_->shards(topology_.all.size())[topology_.rank];
+    plan.own_shard = shards_of(*collective_, topology_.all.size())[topology_.rank];
   return plans_[signature] = std::move(plan);
 }
 
@@ -62,7 +65,7 @@ void Runner::begin_handshake(const Signature& signature) {
   if (!plan_->route.ends_with_handshake) return handshake_->begin(signature, {}, 0);
   const BufferView& buffer = collective_->buffer;
   std::byte* payload = handshake_->next_payload();
-  if (collective_->reduces()) {
+  if (is_reduction(*collective_)) {
     std::copy_n(buffer.data, buffer.bytes(), payload);
     const int divisor = plan_->route.handshake_in_shared_memory ? std::exchange(divisor_, 1) : 1;
     return handshake_->begin(signature, {buffer.type, collective_->op, divisor}, buffer.elements);
@@ -112,10 +115,12 @@ void Runner::complete() {
   if (is_widened_) widening_.end();
   if (collective_->kind == Collective::Kind::kAlltoall) {
     const int rank = topology_.rank;
-    const BufferView own = buffer.slice(collective_->outgoing(rank, topology_.all.size())[rank]);
+    const BufferView own =
+        buffer.slice(send_ranges(*collective_, rank, topology_.all.size())[rank]);
     std::copy_n(
         own.data, own.bytes(),
-        collective_->result.slice(collective_->incoming(rank, topology_.all.size())[rank]).data);
+        collective_->result.slice(receive_ranges(*collective_, rank, topology_.all.size())[rank])
+            .data);
   }
 }
 

@@ -4,6 +4,7 @@
 
 #include "core/base/checksum.h"
 #include "core/base/text.h"
+#include "core/comm/collective_traits.h"
 
 namespace halay::collectives {
 namespace {
@@ -35,7 +36,7 @@ Signature Signature::of(const Collective& collective, Algorithm algorithm) {
     signature.sizes = Checksum().add(std::as_bytes(std::span(collective.sizes))).value();
   }
   if (collective.kind == Collective::Kind::kBroadcast) signature.root = collective.root;
-  if (collective.reduces()) signature.op = collective.op;
+  if (is_reduction(collective)) signature.op = collective.op;
   signature.type = collective.buffer.type;
   signature.compression = collective.compression;
   signature.algorithm = algorithm;

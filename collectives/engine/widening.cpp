@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "core/comm/collective_traits.h"
+
 namespace halay::collectives {
 namespace {
 
@@ -19,7 +21,7 @@ void convert(BufferView from, BufferView to) {
 }  // namespace
 
 bool Widening::is_needed(const Collective& collective, bool sums_at_once) {
-  if (!collective.may_overflow_on_the_way() || collective.check_only) return false;
+  if (!sum_may_overflow(collective) || collective.check_only) return false;
   return collective.buffer.type != DataType::kFloat16 || !sums_at_once;
 }
 

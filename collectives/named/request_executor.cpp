@@ -8,6 +8,7 @@
 #include "collectives/named/adasum.h"
 #include "collectives/named/gpu_lock.h"
 #include "core/base/text.h"
+#include "core/comm/collective_traits.h"
 #include "halay/base/errors.h"
 
 namespace halay::collectives {
@@ -92,7 +93,7 @@ Received RequestExecutor::execute_part(const std::vector<SharedHeader>& headers,
         received.memory->view();
   }
   if (header.kind == Kind::kAllgather) {
-    const BufferView shard = collective.buffer.slice(collective.shards(group_.size())[rank]);
+    const BufferView shard = collective.buffer.slice(shards_of(collective, group_.size())[rank]);
     if (header.on_gpu) {
       gpu_->copy(buffer, shard, Queue::kCompute);
     } else {

@@ -12,6 +12,7 @@
 #include "core/base/deadline.h"
 #include "core/base/text.h"
 #include "core/base/wait_clock.h"
+#include "core/comm/collective_traits.h"
 #include "core/comm/staged_communicator.h"
 
 namespace halay::nccl {
@@ -133,13 +134,13 @@ class NcclCommunicator final : public DeviceCommunicator {
     const BufferView& buffer = collective.buffer;
     // To divide by a power of two first keeps a sum of float16 finite, and changes no digit.
     const double early =
-        collective.may_overflow_on_the_way() ? std::bit_ceil(static_cast<unsigned>(size())) : 1;
+        sum_may_overflow(collective) ? std::bit_ceil(static_cast<unsigned>(size())) : 1;
     if (early != 1) gpu_.divide(buffer, early, Queue::kExchange);
     link_.enqueue(collective, stream_, timeout_);
-    if (!collective.reduces() || collective.op != ReduceOp::kAverage || early == size()) return;
+    if (!is_reduction(collective) || collective.op != ReduceOp::kAverage || early == size()) return;
     const bool is_whole = collective.kind == Collective::Kind::kAllreduce;
-    gpu_.divide(is_whole ? buffer : buffer.slice(collective.shards(size())[rank()]), size() / early,
-                Queue::kExchange);
+    gpu_.divide(is_whole ? buffer : buffer.slice(shards_of(collective, size())[rank()]),
+                size() / early, Queue::kExchange);
   }
 
   /// Needs `mutex_`, once the watchdog runs.

@@ -6,6 +6,7 @@
 #include "core/base/log.h"
 #include "core/base/text.h"
 #include "core/base/wait_clock.h"
+#include "core/comm/collective_traits.h"
 #include "halay/base/errors.h"
 #include "halay/comm/agreement.h"
 
@@ -64,9 +65,9 @@ Link::Link(Communicator& host, Seconds timeout, Explainer explain_stall)
 bool Link::can_run(const Collective& collective) {
   const DataType type = collective.buffer.type;
   const bool short_integers = type == DataType::kUint16 || type == DataType::kInt16;
-  const bool needs_wider = collective.may_overflow_on_the_way() && type != DataType::kFloat16;
+  const bool needs_wider = sum_may_overflow(collective) && type != DataType::kFloat16;
   return collective.compression == Compression::kNone &&
-         !(collective.reduces() && short_integers) && !needs_wider;
+         !(is_reduction(collective) && short_integers) && !needs_wider;
 }
 
 void Link::enqueue(const Collective& collective, cudaStream_t stream, Seconds timeout) {
@@ -87,7 +88,7 @@ void Link::issue(const Collective& collective, cudaStream_t stream) {
   const BufferView& all = collective.buffer;
   const ncclDataType_t type = type_of(all.type);
   const ncclRedOp_t op = op_of(collective.op);
-  const auto shard = [&](int rank) { return all.slice(collective.shards(size_)[rank]); };
+  const auto shard = [&](int rank) { return all.slice(shards_of(collective, size_)[rank]); };
   const auto issued = [&](ncclResult_t result) { check(result, name_of(collective.kind)); };
   const auto broadcast = [&](BufferView part, int root) {
     issued(ncclBroadcast(part.data, part.data, part.elements, type, root, communicator_, stream));
@@ -120,8 +121,8 @@ void Link::issue(const Collective& collective, cudaStream_t stream) {
 }
 
 void Link::issue_alltoall(const Collective& collective, cudaStream_t stream) {
-  const std::vector<Range> outgoing = collective.outgoing(rank_, size_);
-  const std::vector<Range> incoming = collective.incoming(rank_, size_);
+  const std::vector<Range> outgoing = send_ranges(collective, rank_, size_);
+  const std::vector<Range> incoming = receive_ranges(collective, rank_, size_);
   for (int peer = 0; peer < size_; ++peer) {
     const BufferView out = collective.buffer.slice(outgoing[peer]);
     const BufferView in = collective.result.slice(incoming[peer]);

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <map>
 
+#include "core/comm/collective_traits.h"
+
 namespace halay::collectives {
 namespace {
 
@@ -63,15 +65,15 @@ std::vector<Stage> stages_for(const Collective& collective, const HostTopology& 
   const RankRing& all = topology.all;
   const std::int64_t elements = collective.buffer.elements;
   if (collective.kind == Kind::kAlltoall) {
-    return {
-        {.method = Method::kPairwise,
-         .ring = all,
-         .shards = by_position(collective.outgoing(topology.rank, all.size()), all),
-         .incoming = by_position(collective.incoming(topology.rank, all.size()), all, elements)}};
+    return {{.method = Method::kPairwise,
+             .ring = all,
+             .shards = by_position(send_ranges(collective, topology.rank, all.size()), all),
+             .incoming = by_position(receive_ranges(collective, topology.rank, all.size()), all,
+                                     elements)}};
   }
   Stage stage{.ring = all,
-              .shards = by_position(collective.shards(all.size()), all),
-              .reduces = collective.reduces(),
+              .shards = by_position(shards_of(collective, all.size()), all),
+              .reduces = is_reduction(collective),
               .gathers = collective.kind != Kind::kReduceScatter,
               .compressed = collective.compression != Compression::kNone};
   if (algorithm == Algorithm::kRing) return {stage};

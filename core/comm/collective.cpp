@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/base/text.h"
+#include "core/comm/collective_traits.h"
 #include "halay/base/errors.h"
 
 namespace halay {
@@ -35,43 +36,48 @@ std::string_view pick(Enum value, std::initializer_list<std::string_view> names)
 
 }  // namespace
 
-std::vector<Range> Collective::shards(int ranks) const {
-  return one_after_another(ranks, [&](std::int64_t rank) {
-    if (kind == Kind::kBroadcast) return rank == root ? buffer.elements : 0;
-    return sizes.empty() ? share_of(buffer.elements, ranks, rank).size() : sizes[rank];
-  });
-}
-
-std::vector<Range> Collective::outgoing(int rank, int ranks) const {
-  if (sizes.empty()) return shards(ranks);
-  return one_after_another(
-      ranks, [&](std::int64_t peer) { return sizes[std::int64_t{rank} * ranks + peer]; });
-}
-
-std::vector<Range> Collective::incoming(int rank, int ranks) const {
-  return one_after_another(ranks, [&](std::int64_t peer) {
-    return sizes.empty() ? share_of(buffer.elements, ranks, rank).size()
-                         : sizes[peer * ranks + rank];
-  });
-}
-
-bool Collective::may_overflow_on_the_way() const {
-  const bool is_narrow = visit_type(buffer.type, []<class T>(T /*zero*/) {
+bool sum_may_overflow(const Collective& collective) {
+  const bool is_narrow = visit_type(collective.buffer.type, []<class T>(T /*zero*/) {
     return std::is_same_v<T, Float16> || (std::is_integral_v<T> && sizeof(T) < 8);
   });
-  return reduces() && op == ReduceOp::kAverage && is_narrow;
+  return is_reduction(collective) && collective.op == ReduceOp::kAverage && is_narrow;
 }
 
-void Collective::check(int rank, int ranks) const {
-  if (root < 0 || root >= ranks) {
-    throw InputError(
-        fmt::format("root {} is not among the {} of this group", root, counted(ranks, "rank")));
+std::vector<Range> shards_of(const Collective& collective, int ranks) {
+  const std::int64_t elements = collective.buffer.elements;
+  return one_after_another(ranks, [&](std::int64_t rank) {
+    if (collective.kind == Kind::kBroadcast) return rank == collective.root ? elements : 0;
+    return collective.sizes.empty() ? share_of(elements, ranks, rank).size()
+                                    : collective.sizes[rank];
+  });
+}
+
+std::vector<Range> send_ranges(const Collective& collective, int rank, int ranks) {
+  if (collective.sizes.empty()) return shards_of(collective, ranks);
+  return one_after_another(ranks, [&](std::int64_t peer) {
+    return collective.sizes[std::int64_t{rank} * ranks + peer];
+  });
+}
+
+std::vector<Range> receive_ranges(const Collective& collective, int rank, int ranks) {
+  return one_after_another(ranks, [&](std::int64_t peer) {
+    return collective.sizes.empty() ? share_of(collective.buffer.elements, ranks, rank).size()
+                                    : collective.sizes[peer * ranks + rank];
+  });
+}
+
+void check_collective(const Collective& collective, int rank, int ranks) {
+  const Kind kind = collective.kind;
+  const BufferView& buffer = collective.buffer;
+  if (collective.root < 0 || collective.root >= ranks) {
+    throw InputError(fmt::format("root {} is not among the {} of this group", collective.root,
+                                 counted(ranks, "rank")));
   }
-  if (compression != Compression::kNone &&
+  if (collective.compression != Compression::kNone &&
       (kind != Kind::kAllreduce || buffer.type != DataType::kFloat32)) {
     throw InputError("only an allreduce of float32 can be compressed");
   }
-  if (!sizes.empty()) {
+  if (const std::vector<std::int64_t>& sizes = collective.sizes; !sizes.empty()) {
     const bool sharded = kind == Kind::kReduceScatter || kind == Kind::kAllgather;
     const std::int64_t due =
         kind == Kind::kAlltoall ? std::int64_t{ranks} * ranks : (sharded ? ranks : 0);
@@ -79,12 +85,13 @@ void Collective::check(int rank, int ranks) const {
       throw InputError(fmt::format("{} on {} takes {} sizes, none of them negative", name_of(kind),
                                    counted(ranks, "rank"), due));
     }
-    require_filled("buffer", buffer, sharded ? shards(ranks) : outgoing(rank, ranks));
+    require_filled("buffer", buffer,
+                   sharded ? shards_of(collective, ranks) : send_ranges(collective, rank, ranks));
   }
   if (kind != Kind::kAlltoall) return;
-  if (result.type != buffer.type || result.memory != buffer.memory)
+  if (collective.result.type != buffer.type || collective.result.memory != buffer.memory)
     throw InputError("alltoall needs a result of the buffer's type and memory");
-  require_filled("result", result, incoming(rank, ranks));
+  require_filled("result", collective.result, receive_ranges(collective, rank, ranks));
 }
 
 std::string_view name_of(Kind kind) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "core/comm/collective_traits.h"
 #include "halay/comm/communicator.h"
 #include "halay/device/device.h"
 
@@ -18,7 +19,7 @@ class DeviceCommunicator : public Communicator {
   Work start(const Collective& collective) final {
     if (collective.buffer.memory == Memory::kHost || collective.kind == Collective::Kind::kBarrier)
       return host_.start(collective);
-    collective.check(rank(), size());
+    check_collective(collective, rank(), size());
     if (size() > 1) return start_on_device(collective);
     if (collective.kind == Collective::Kind::kAlltoall)
       device_.copy(collective.buffer, collective.result, Queue::kCompute);

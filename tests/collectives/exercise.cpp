@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "core/base/text.h"
+#include "core/comm/collective_traits.h"
 #include "tests/support/fixtures.h"
 
 namespace halay::test {
@@ -64,8 +65,8 @@ Values expected_of(const Collective& collective, const Table& table, int rank) {
     for (std::int64_t i = 0; i < table[0][owner]; ++i) {
       const std::int64_t index = std::ssize(expected);
       const int source = collective.kind == Kind::kBroadcast ? collective.root : owner;
-      const double value = collective.reduces() ? reduced(index, collective, ranks)
-                                                : value_at(source, index, collective);
+      const double value = is_reduction(collective) ? reduced(index, collective, ranks)
+                                                    : value_at(source, index, collective);
       expected.push_back(collective.kind == Kind::kReduceScatter && owner != rank ? NAN : value);
     }
   }

@@ -2,6 +2,7 @@
 #include <numeric>
 
 #include "collectives/schedule/route.h"
+#include "core/comm/collective_traits.h"
 #include "tests/collectives/checker.h"
 #include "tests/support/catch.h"
 
@@ -37,9 +38,9 @@ std::vector<SymbolicRank> run_route(const Collective& collective, const std::vec
   std::vector<SymbolicRank> ranks;
   for (int rank = 0; rank < size; ++rank) {
     ranks.push_back(symbolic_rank(
-        rank,
-        collective.buffer.elements +
-            (collective.kind == Kind::kAlltoall ? collective.incoming(rank, size).back().end : 0)));
+        rank, collective.buffer.elements + (collective.kind == Kind::kAlltoall
+                                                ? receive_ranges(collective, rank, size).back().end
+                                                : 0)));
     for (const Stage& stage : plan_route(collective, HostTopology(hosts, rank), algorithm).stages) {
       ranks.back().pipelines.push_back(make_pipeline(stage.schedule(), 2));
     }
@@ -49,12 +50,12 @@ std::vector<SymbolicRank> run_route(const Collective& collective, const std::vec
 }
 
 Symbol due_at(const Collective& collective, int owner, std::int64_t index, int size) {
-  return {collective.reduces() ? UINT64_MAX >> (64 - size) : std::uint64_t{1} << owner, index};
+  return {is_reduction(collective) ? UINT64_MAX >> (64 - size) : std::uint64_t{1} << owner, index};
 }
 
 bool holds_the_result(const std::vector<SymbolicRank>& ranks, const Collective& collective) {
   const auto size = static_cast<int>(ranks.size());
-  const std::vector<Range> shards = collective.shards(size);
+  const std::vector<Range> shards = shards_of(collective, size);
   bool right = true;
   for (int rank = 0; rank < size; ++rank) {
     for (int owner = 0; owner < size; ++owner) {

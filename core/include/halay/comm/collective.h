@@ -48,23 +48,6 @@ struct Collective {
   bool check_only = false;
   /// Internal. Names it in a timeline, if not negative.
   std::int64_t bucket = -1;
-
-  // Internal, from here on.
-
-  bool reduces() const { return kind == Kind::kAllreduce || kind == Kind::kReduceScatter; }
-
-  /// Whether it is an average whose sum may be too large for the buffer's type.
-  bool may_overflow_on_the_way() const;
-
-  /// Each rank's part of the buffer. A broadcast's root has all of it.
-  std::vector<Range> shards(int ranks) const;
-
-  /// For kAlltoall: where in `rank`'s buffer each peer's part lies, and where in its result.
-  std::vector<Range> outgoing(int rank, int ranks) const;
-  std::vector<Range> incoming(int rank, int ranks) const;
-
-  /// Throws InputError unless it can run on this rank of such a group.
-  void check(int rank, int ranks) const;
 };
 
 /// Each is a literal.
