@@ -1,4 +1,4 @@
-# What runs without MPI. The tests build it again under sanitizers, and the simulator links it alone.
+# These sources need no MPI. The tests rebuild them under sanitizers, and the simulator links them.
 set(engine_sources
   engine/codec.cpp
   engine/engine.cpp
@@ -37,7 +37,7 @@ halay_library(halay_collectives collectives
 target_link_libraries(halay_collectives PUBLIC halay::base PRIVATE halay_engine MPI::MPI_CXX spdlog::spdlog
                       ${CMAKE_DL_LIBS})
 
-# Operations matched by name, for the Python package. The trainer does not link it.
+# This library matches operations by name for the Python package. The trainer does not link it.
 add_library(halay_named STATIC EXCLUDE_FROM_ALL
   named/adasum.cpp
   named/gpu_lock.cpp
@@ -51,7 +51,7 @@ target_link_libraries(halay_named PUBLIC halay::collectives
                       PRIVATE Threads::Threads nlohmann_json::nlohmann_json spdlog::spdlog)
 
 if(NCCL_FOUND)
-  # The objects stand apart from the module, since the tests link them to stand-ins too.
+  # The objects are a separate target, since the tests also link them to a stand-in for NCCL.
   halay_objects(halay_nccl_host nccl/nccl_communicator.cpp nccl/nccl_link.cpp
                 nccl/stall_inquiry.cpp)
   target_link_libraries(halay_nccl_host PUBLIC halay::base spdlog::spdlog Threads::Threads)

@@ -16,7 +16,8 @@ namespace {
 
 constexpr const char* kTakenVariable = "HALAY_RANK_TAKEN";
 
-/// Differs for the ranks of a job that a rank starts.
+/// Identifies this rank by its launcher's variables. If a rank launches another job, that job's
+/// ranks get different names.
 std::string rank_name() {
   std::string name;
   for (const char* variable : {"PMIX_NAMESPACE", "PMIX_RANK", "PMI_RANK", "SLURM_STEP_ID"})
@@ -24,7 +25,8 @@ std::string rank_name() {
   return name;
 }
 
-/// A later srun's tasks inherit the variable too, but not the terminal.
+/// Returns whether this process was started from the shell of `srun --pty`. The tasks of an srun
+/// typed into that shell inherit SLURM_PTY_PORT too, but have no terminal.
 bool is_in_interactive_step() {
   if (!environment_text("SLURM_PTY_PORT") || environment_text("OMPI_COMM_WORLD_SIZE") ||
       environment_integer("SLURM_TASK_PID") == getpid())

@@ -61,7 +61,7 @@ void Session::mpi_allreduce(std::span<float> values) const {
 
 void Session::close() {
   if (!mpi_) return;
-  // MPI_Finalize would wait for a lost rank for ever; this barrier has a deadline.
+  // MPI_Finalize would wait forever for a lost rank, whereas this barrier has a timeout.
   world_->barrier();
   mpi_->finalize();
   mpi_.reset();

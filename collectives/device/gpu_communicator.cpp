@@ -16,7 +16,8 @@ auto nccl_entry() {
       module_symbol("nccl", "halay_connect_nccl"));
 }
 
-/// Why these ranks cannot use NCCL, or "". All ranks get the same answer.
+/// Returns the reason why these ranks cannot use NCCL, or "" if they can. All ranks get the same
+/// answer.
 std::string obstacle_to_nccl(Communicator& host, const std::vector<std::string>& gpus) {
   for (auto gpu = gpus.begin(); gpu != gpus.end(); ++gpu) {
     const auto rank = gpu - gpus.begin();
@@ -37,7 +38,8 @@ std::string obstacle_to_nccl(Communicator& host, const std::vector<std::string>&
 }  // namespace
 
 std::unique_ptr<Communicator> connect_gpus(Communicator& host, Gpu* gpu, Seconds timeout) {
-  // NCCL takes processes with different NCCL_HOSTIDs for different hosts, whatever their GPU.
+  // NCCL treats processes with different NCCL_HOSTIDs as being on different hosts, even if they
+  // share a GPU.
   const std::vector<std::string> gpus = allgather_text(
       host, gpu != nullptr ? gpu->uuid() + environment_text("NCCL_HOSTID").value_or("") : "");
   const bool none =

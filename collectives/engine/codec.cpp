@@ -12,14 +12,16 @@
 HWY_BEFORE_NAMESPACE();
 namespace halay::collectives::HWY_NAMESPACE {
 
-/// A block is its exponent as int16, then its values.
+/// An fp16 block is stored as its int16 exponent, followed by up to this many values.
 constexpr std::int64_t kBlock = 512;
 
-/// The power of two that puts the largest value, once rounded, between 2^14 and 2^15.
+/// Returns the power of two that scales the block's largest value, after rounding, to between 2^14
+/// and 2^15.
 int exponent_for(std::span<const float> block) {
   std::uint32_t largest = 0;
   for (const float value : block) {
-    // An infinity or a NaN passes at any scale, and must not cost its neighbours their digits.
+    // Infinities and NaNs survive any scale, so they are ignored here. Otherwise they would cost
+    // the other values their precision.
     const std::uint32_t magnitude = std::bit_cast<std::uint32_t>(value) & 0x7FFFFFFFU;
     largest = std::max(largest, magnitude < 0x7F800000U ? magnitude : 0);
   }

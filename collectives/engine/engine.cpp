@@ -12,7 +12,7 @@
 namespace halay::collectives {
 namespace {
 
-// Each wake-up takes a few microseconds from the compute thread.
+// Each wake-up of the background thread takes a few microseconds from the compute thread.
 constexpr Seconds kShortestPollInterval{100e-6};
 constexpr Seconds kLongestPollInterval{1e-3};
 constexpr Seconds kLongestSleep{0.05};
@@ -58,7 +58,7 @@ void Engine::run(const Collective& collective) {
 }
 
 void Engine::finish(std::int64_t ticket) {
-  // Holding the lock throughout parks the background thread at no cost.
+  // The lock is held for the whole wait, so the background thread blocks and uses no CPU time.
   const std::lock_guard lock(mutex_);
   await(ticket);
 }
@@ -79,7 +79,7 @@ std::optional<std::shared_ptr<std::byte>> Engine::open_window(std::int64_t bytes
   if (short_rank == size()) {
     if (neighbours > 1) window = transport_->open_window(bytes_each, options_.timeout);
     short_rank = first_without(window != nullptr);
-    obstacle = "cannot be had from MPI";
+    obstacle = "could not be allocated through MPI";
     remedy = "Open MPI needs the component sm among those of its setting osc";
   }
   if (short_rank == size()) return window;
@@ -212,7 +212,8 @@ bool Engine::advance_head() {
     if (const Event* after = queue_[next_].collective.after; after != nullptr && !after->reached())
       return false;
     head_ = std::move(queue_[next_]);
-    // Dropping the used half at once keeps the queue's memory, so a step allocates none.
+    // Erasing the consumed half of the queue keeps its capacity, so a training step does not
+    // allocate.
     if (2 * ++next_ >= queue_.size())
       queue_.erase(queue_.begin(),
                    queue_.begin() + static_cast<std::ptrdiff_t>(std::exchange(next_, 0)));

@@ -12,26 +12,28 @@
 
 namespace halay::collectives {
 
-/// The same on all ranks.
+/// All ranks must use the same options.
 struct EngineOptions {
-  /// The largest message. Open MPI sends up to 64 KiB over TCP without a handshake, which would
-  /// queue behind the data; and the kernel then moves it while the rank computes.
+  /// The size of the largest message. Over TCP, Open MPI sends up to 64 KiB eagerly, and the kernel
+  /// then moves the data while the rank computes. A larger message needs a rendezvous, which would
+  /// queue behind earlier data.
   std::int64_t segment_bytes = std::int64_t{60} << 10;
-  /// Without it, collectives advance only inside `start` and `wait`.
+  /// Without the background thread, collectives advance only inside `start` and `wait`.
   bool background_thread = true;
   bool shared_memory = true;
-  /// A peer on another core answers sooner than the kernel returns from a yield.
+  /// A waiting rank polls this often before it yields, since a peer on another core answers faster
+  /// than a yield returns.
   int polls_before_pausing = 128;
   Seconds timeout = Communicator::kDefaultTimeout;
   Algorithm algorithm = Algorithm::kAuto;
 };
 
-/// A communicator for host memory, which runs our own schedules on a transport.
+/// A communicator for host memory that runs halay's own schedules on a transport.
 ///
-/// MPI moves data only while a thread is inside it. A caller that waits does that work itself.
-/// While the caller computes, a background thread does; since the two may share one core, that
-/// thread naps whenever it finds nothing to do, and while nothing is queued wakes only to answer
-/// roll calls.
+/// MPI moves data only while a thread is inside an MPI call. A caller that waits drives that
+/// progress itself, and a background thread drives it while the caller computes. The two may share
+/// one core, so the background thread sleeps briefly whenever nothing moves. While the queue is
+/// empty, it wakes only to answer stall probes.
 class Engine final : public Communicator {
  public:
   /// Collective.
@@ -59,13 +61,15 @@ class Engine final : public Communicator {
     Algorithm algorithm;
   };
 
-  /// Gives nothing unless it works on all hosts, and null to a rank that has its host to itself.
+  /// Opens a shared window on every host. Returns nullopt on all ranks if that fails on any host,
+  /// and a null pointer to a rank that is alone on its host. `otherwise` describes the fallback in
+  /// the warning.
   std::optional<std::shared_ptr<std::byte>> open_window(std::int64_t bytes_each,
                                                         std::string_view otherwise);
   void finish(std::int64_t ticket) override;
   void run_in_background();
 
-  // These need `mutex_`.
+  // The caller of these functions must hold `mutex_`.
   bool idle() const { return finished_ == started_ || failure_; }
   ProbeMessage own_state() const { return {.excused = excused_, .started = started_}; }
   std::int64_t enqueue(const Collective& collective);
@@ -82,13 +86,14 @@ class Engine final : public Communicator {
 
   std::mutex mutex_;
   std::condition_variable wake_;
-  /// The collective under way has left the queue, which may move its entries.
+  /// The running collective. It is kept outside `queue_`, whose entries may move.
   std::optional<Entry> head_;
   std::vector<Entry> queue_;
   std::size_t next_ = 0;
   std::int64_t started_ = 0;
   std::int64_t finished_ = 0;
-  /// By ticket, until they are waited for.
+  /// Maps the ticket of a mismatched collective to its error message, until the caller waits for
+  /// it.
   std::map<std::int64_t, std::string> mismatches_;
   std::exception_ptr failure_;
   bool asleep_ = false;

@@ -19,7 +19,7 @@ void Executor::begin(const Pipeline& pipeline, const Collective& collective,
 }
 
 bool Executor::advance() {
-  // Starting comes first, so that peers have work before this rank spends time reducing.
+  // Messages are started first, so that peers have work before this rank spends time reducing.
   bool moved = false;
   while (start_receive() || start_send() || finish_send() || finish_receive()) moved = true;
   return moved;
@@ -71,7 +71,8 @@ bool Executor::start_receive() {
     return false;
   }
   const Segment& segment = pipeline_->receives[index];
-  // A segment that lands in scratch memory can arrive early.
+  // A segment that is received into scratch memory need not wait for the segments that it depends
+  // on.
   if (lands_in_place(segment) && !may_touch(segment)) return false;
   const int lane = receive_lane(index);
   const BufferView part = part_of(segment);

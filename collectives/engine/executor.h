@@ -15,7 +15,7 @@ class Executor final : public Phase {
   /// No segment of a pipeline may be larger than `segment_bytes`.
   Executor(Transport& transport, std::int64_t segment_bytes);
 
-  /// `pipeline` and `collective` must stay until `finished`.
+  /// `pipeline` and `collective` must stay alive until `finished` is true.
   void begin(const Pipeline& pipeline, const Collective& collective, Compression compression);
 
   bool advance() override;
@@ -23,7 +23,7 @@ class Executor final : public Phase {
   int awaited_peer() const override;
 
  private:
-  /// Messages in flight in each direction.
+  /// At most this many messages are in flight in each direction.
   static constexpr int kWindow = 16;
   static_assert(2 * kWindow <= Transport::kLanes);
 
@@ -40,7 +40,7 @@ class Executor final : public Phase {
   bool lands_in_place(const Segment& segment) const {
     return segment.arrival == Arrival::kCopy && compression_ == Compression::kNone;
   }
-  /// The lane's own memory, as much of it as `part` takes on the wire.
+  /// Returns the lane's scratch memory, cut to the size that `part` has in a message.
   std::span<std::byte> scratch_for(int lane, const BufferView& part) const;
   void merge_received(const Segment& segment, const std::byte* message);
 
@@ -51,7 +51,8 @@ class Executor final : public Phase {
 
   Transport& transport_;
   std::int64_t segment_bytes_;
-  /// A segment for each lane, and one to decode into. What is never used takes no pages.
+  /// Holds one segment for each lane, and one to decode into. It is left uninitialised, so unused
+  /// parts take no physical memory.
   std::unique_ptr<std::byte[]> scratch_;  // NOLINT(*-avoid-c-arrays)
 
   const Pipeline* pipeline_ = nullptr;

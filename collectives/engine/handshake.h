@@ -7,23 +7,25 @@
 
 namespace halay::collectives {
 
-/// The exchange that every collective begins with. Its pattern depends on nothing that ranks could
-/// disagree on, so it ends even when they do. It reduces a small payload on the way.
+/// The exchange that begins every collective, in which the ranks compare their signatures. Its
+/// message pattern does not depend on the collective's arguments, so it finishes even if ranks
+/// disagree on them. It also reduces a small payload.
 class Handshake : public Phase {
  public:
-  /// Where the next payload goes, up to `Route::kMostOpeningBytes`.
+  /// Returns the memory to fill with the payload before `begin`. It holds
+  /// `Route::kMostHandshakeBytes`.
   virtual std::byte* next_payload() = 0;
 
   virtual void begin(const Signature& signature, const Reduction& reduction,
                      std::int64_t elements) = 0;
 
-  /// Once finished.
+  /// Valid once the handshake has finished.
   virtual const SignatureCheck& signature_check() const = 0;
-  /// Once finished, and unanimous.
+  /// Writes the reduced payload. The handshake must have finished, with all signatures matching.
   virtual void write_result(std::byte* result) = 0;
 };
 
-/// By recursive doubling.
+/// A handshake that sends messages by recursive doubling.
 class MessageHandshake final : public Handshake {
  public:
   MessageHandshake(Transport& transport, const RankRing& all);

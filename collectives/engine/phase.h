@@ -2,15 +2,15 @@
 
 namespace halay::collectives {
 
-/// A part of a collective, once it has begun. It never blocks.
+/// A running part of a collective. No method blocks.
 class Phase {
  public:
   virtual ~Phase() = default;
 
-  /// Does all that can be done without waiting. Returns whether anything happened.
+  /// Makes all the progress that is possible without waiting. Returns whether it made any.
   virtual bool advance() = 0;
   virtual bool finished() const = 0;
-  /// The rank that it is waiting for.
+  /// Returns the rank that this phase is waiting for.
   virtual int awaited_peer() const = 0;
 };
 

@@ -15,7 +15,8 @@ namespace halay::collectives::HWY_NAMESPACE {
 using Sources = std::span<const std::byte* const>;
 using Targets = std::span<std::byte* const>;
 
-/// Or-ing both orders keeps a NaN, and settles which zero it is.
+/// Returns the minimum. The bitwise OR of both operand orders propagates a NaN, and prefers -0 to
+/// +0 in either order.
 template <class T>
 HWY_INLINE T least(T a, T b) {
   using Bits = hwy::MakeUnsigned<T>;

@@ -7,7 +7,7 @@
 namespace halay::collectives {
 namespace {
 
-// Training repeats a few sizes for ever; other callers must not grow the cache without end.
+// Training repeats a few sizes, but other callers could grow the cache without bound.
 constexpr std::size_t kCachedPlans = 1024;
 
 }  // namespace
@@ -70,7 +70,8 @@ void Runner::begin_handshake(const Signature& signature) {
     const int divisor = plan_->route.handshake_in_shared_memory ? std::exchange(divisor_, 1) : 1;
     return handshake_->begin(signature, {buffer.type, collective_->op, divisor}, buffer.elements);
   }
-  // To gather is to add up bytes, each of which only one rank gives.
+  // An allgather or a broadcast is done as a sum of bytes, in which only the owner of each byte
+  // gives a nonzero value.
   const BufferView shard = buffer.slice(plan_->own_shard);
   std::fill_n(payload, buffer.bytes(), std::byte{});
   std::copy_n(shard.data, shard.bytes(), payload + (shard.data - buffer.data));

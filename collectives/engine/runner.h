@@ -11,7 +11,7 @@
 
 namespace halay::collectives {
 
-/// Takes one collective at a time through its opening and its stages.
+/// Runs one collective at a time: first its handshake, and then its stages.
 class Runner final : public Phase {
  public:
   Runner(Transport& transport, std::int64_t segment_bytes);
@@ -19,24 +19,25 @@ class Runner final : public Phase {
   const HostTopology& topology() const { return topology_; }
   Windows& windows() { return windows_; }
 
-  /// From now on, hosts work in shared memory. `window` is null for a rank that has its host to
-  /// itself.
+  /// Makes the ranks of each host communicate through shared memory from now on. `window` is null
+  /// for a rank that is alone on its host.
   void use_shared_memory(std::shared_ptr<std::byte> window);
 
-  /// `collective` must stay until `finished`.
+  /// `collective` must stay alive until `finished` is true.
   void begin(const Collective& collective, Algorithm algorithm);
 
   bool advance() override;
   bool finished() const override { return phase_ == nullptr; }
   int awaited_peer() const override { return phase_->awaited_peer(); }
 
-  /// Once finished: what the ranks disagreed on, if anything.
+  /// Returns a message that says how the ranks' collectives differed, if they did. Valid once
+  /// `finished` is true.
   std::optional<std::string> mismatch() const;
 
  private:
   struct Plan {
     Route route;
-    /// By stage.
+    /// Holds one pipeline for each stage of the route.
     std::vector<Pipeline> pipelines;
     Range own_shard;
   };
@@ -64,7 +65,7 @@ class Runner final : public Phase {
   Handshake* handshake_ = nullptr;
   Phase* phase_ = nullptr;
   std::size_t next_stage_ = 0;
-  /// What the result has yet to be divided by.
+  /// The division that remains to be applied to the result.
   int divisor_ = 1;
   std::optional<trace::Span> span_;
 };

@@ -16,11 +16,11 @@ std::vector<std::pair<std::string_view, std::string>> fields_of(const Signature&
       {"count", std::to_string(signature.elements)},
       {"root", std::to_string(signature.root)},
       {"reduction", std::string(name_of(signature.op))},
-      {"sizes", signature.sizes == 0 ? "even ones"
-                                     : fmt::format("ones with checksum {:016x}", signature.sizes)},
+      {"sizes", signature.sizes == 0 ? "equal sizes"
+                                     : fmt::format("sizes with checksum {:016x}", signature.sizes)},
       {"compression", std::string(name_of(signature.compression))},
       {"algorithm", std::string(name_of(signature.algorithm))},
-      {"route", signature.check_only ? "a device's own" : "the host's"}};
+      {"route", signature.check_only ? "a device's own transport" : "the host's transport"}};
 }
 
 }  // namespace
@@ -30,7 +30,7 @@ Signature Signature::of(const Collective& collective, Algorithm algorithm) {
   if (collective.kind == Collective::Kind::kBarrier) return signature;
   signature.elements = collective.buffer.elements;
   if (!collective.sizes.empty()) {
-    // An alltoall's buffers differ between ranks.
+    // The total of the sizes is compared, since an alltoall's buffer size differs between ranks.
     signature.elements =
         std::accumulate(collective.sizes.begin(), collective.sizes.end(), std::int64_t{0});
     signature.sizes = Checksum().add(std::as_bytes(std::span(collective.sizes))).value();

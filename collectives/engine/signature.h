@@ -5,10 +5,10 @@
 
 namespace halay::collectives {
 
-/// All about a collective that its ranks must agree on. It travels as bytes.
+/// The arguments of a collective that all its ranks must agree on. The struct is sent as raw bytes.
 struct Signature {
   std::int64_t elements = 0;
-  /// A hash of the uneven sizes, or 0.
+  /// A hash of `Collective::sizes`, or 0 if those are empty.
   std::uint64_t sizes = 0;
   int root = 0;
   Collective::Kind kind{};
@@ -23,8 +23,9 @@ struct Signature {
   auto operator<=>(const Signature&) const = default;  // NOLINT: fools clang-tidy 14
 };
 
-/// What is known of some ranks' signatures: the lowest rank's, and the lowest that differs from it.
-/// Merging in any order gives the same verdict, so all ranks report the same.
+/// Compares the signatures of some ranks. It keeps the lowest rank's signature, and that of the
+/// lowest rank that differs from it. Merging in any order gives the same result, so all ranks
+/// report the same mismatch.
 class SignatureCheck {
  public:
   SignatureCheck() = default;
@@ -35,7 +36,7 @@ class SignatureCheck {
 
   bool all_match() const { return first_.rank == differing_.rank; }
 
-  /// Names both ranks and both values.
+  /// Returns a message that names both ranks and both values of the field that differs.
   std::string describe(const Transport& transport) const;
 
  private:

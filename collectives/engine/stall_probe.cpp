@@ -65,7 +65,8 @@ StallProbe::Diagnosis StallProbe::diagnose(std::int64_t ticket, Seconds answer_t
       diagnosis.first_to_wait = false;
     }
   }
-  // A rank whose farewell was lost falls silent too, but later.
+  // The rank that has been silent longest comes first. A rank whose kGiveUp message was lost is
+  // silent too, but for a shorter time.
   std::stable_sort(diagnosis.silent.begin(), diagnosis.silent.end(), [&](int left, int right) {
     return unanswered_for[left] > unanswered_for[right];
   });

@@ -5,37 +5,43 @@
 
 namespace halay::collectives {
 
-/// Finds who holds up a collective. The peer that a rank waits for may be waiting too, so a rank
-/// that has waited long asks all others where they are. The guilty one does not answer, or has not
-/// started the collective.
+/// Finds the rank that stalls a collective. The peer that a rank waits for may itself be waiting,
+/// so a rank that has waited long asks all others for their state. The rank at fault either does
+/// not answer or has not started the collective.
 class StallProbe {
  public:
   struct Diagnosis {
+    /// The ranks that have not answered in time.
     std::vector<int> silent;
+    /// The ranks that have not started the collective.
     std::vector<int> behind;
-    /// Ranks that are behind for a good reason.
+    /// The ranks that have not started the collective, but hold an Excuse.
     std::vector<int> excused;
     std::vector<int> given_up;
-    /// Whether no lower rank is waiting too and would say the same, and no rank has said it.
+    /// Whether this rank should report the stall: no lower rank is waiting too, and no rank has
+    /// given up and reported it.
     bool first_to_wait = true;
   };
 
   StallProbe(Transport& transport, int ranks) : transport_(transport), peers_(ranks) {}
 
-  /// Answers questions with `own`, and takes in answers.
+  /// Answers the questions that have arrived with `own`, and records the answers that have arrived.
   void listen(const ProbeMessage& own);
 
-  /// These pass over a rank that owes an answer already.
+  /// `ask` and `ask_all` skip a rank that has not answered the previous question.
   void ask(int rank);
   void ask_all();
 
-  /// Its latest, unless it has owed one for `patience` or has given up.
+  /// Returns the rank's latest answer, or nullopt if the rank has given up or has left a question
+  /// unanswered for `answer_timeout`.
   std::optional<ProbeMessage> answer_of(int rank, Seconds answer_timeout) const;
 
-  /// Tells all others that this rank gives up, so that they do not blame it for its silence.
+  /// Tells all other ranks that this rank stops waiting, so that they do not blame it for its
+  /// silence.
   void announce_give_up();
 
-  /// For the collective with this ticket. A rank is silent if it has owed an answer for `patience`.
+  /// Classifies the other ranks for the collective with this ticket. A rank is silent if it has
+  /// left a question unanswered for `answer_timeout`.
   Diagnosis diagnose(std::int64_t ticket, Seconds answer_timeout) const;
 
  private:

@@ -11,9 +11,11 @@ namespace halay::collectives {
 namespace {
 
 constexpr Seconds kLatestWarning{60};
-/// Even a save that hangs on its file system ends the job in time.
+/// An Excuse holds for at most this long, so that even a save that hangs on its file system ends
+/// the job.
 constexpr Seconds kLongestExcuse{3600};
-/// Other ranks leave the report to the lowest, whose exit ends them.
+/// Other ranks wait this much longer than the lowest waiting rank, so that it alone reports the
+/// stall and its exit ends them.
 constexpr Seconds kReportDelay{3};
 
 }  // namespace
@@ -67,7 +69,7 @@ bool StallTimer::defers_to_parent(Seconds now, Seconds answer_timeout) {
   defers_ = true;
   is_for_excused_ = answer->waiting_for_excused;
   if (is_for_excused_) excused_at_ = now;
-  // Near the deadline it needs a finding of its own, in case the parent does not end the job.
+  // Near the deadline this rank needs its own diagnosis, in case the parent does not end the job.
   return now - excused_at_ < timeout_ - 1.5 * answer_timeout;
 }
 
@@ -82,7 +84,8 @@ std::string StallTimer::describe_stall(const StallProbe::Diagnosis& diagnosis, S
                        transport_.host_of(ranks[0]), others, time.count(), operation, cause);
   };
   if (!diagnosis.silent.empty()) return about(diagnosis.silent, "it is frozen, dead or cut off");
-  // Ranks that are behind may only be waiting for the one that has left.
+  // This case comes before the next two, since ranks that are behind may only be waiting for the
+  // rank that has given up.
   if (const std::vector<int>& ranks = diagnosis.given_up; !ranks.empty()) {
     return fmt::format("{} cannot finish, since rank {} on {} has given up waiting", operation,
                        ranks[0], transport_.host_of(ranks[0]));

@@ -4,7 +4,8 @@
 
 namespace halay::collectives {
 
-/// One wait in which nothing moves, from its start to the warning and the deadline.
+/// Times one wait in which a collective makes no progress. It first logs a warning, and throws at
+/// the timeout.
 class StallTimer {
  public:
   StallTimer(const Transport& transport, StallProbe& stall_probe, Seconds timeout)
@@ -12,14 +13,15 @@ class StallTimer {
 
   Seconds elapsed() { return waiting_.read(); }
 
-  /// Call it now and then while waiting for `ticket`. Throws CommunicationError once time is up,
-  /// which names `awaited_peer` only if the roll call finds no one else.
+  /// Call this periodically while waiting for `ticket`. Throws CommunicationError at the timeout.
+  /// The error names `awaited_peer` only if the probe finds no other rank at fault.
   void check(const ProbeMessage& own, std::int64_t ticket, std::string_view operation,
              int awaited_peer);
 
  private:
-  /// Whether its parent in a binomial tree waits too. If all ranks asked all others, MPI would open
-  /// a connection between each pair.
+  /// Returns whether this rank can leave the probing to its parent in a binomial tree, because the
+  /// parent is waiting too. If every rank probed every other, MPI would open a connection between
+  /// each pair.
   bool defers_to_parent(Seconds now, Seconds answer_timeout);
   std::string describe_stall(const StallProbe::Diagnosis& diagnosis, Seconds time,
                              std::string_view operation, int awaited_peer) const;
@@ -32,10 +34,10 @@ class StallTimer {
   Seconds parent_asked_at_{};
   bool asks_all_ = false;
   bool is_for_excused_ = false;
-  /// When a rank was last known to be at a task that may take long.
+  /// The last time at which this wait was known to be for an excused rank.
   Seconds excused_at_{};
   bool warned_ = false;
-  /// Whether another rank reports first.
+  /// Whether another rank is expected to report the stall first.
   bool defers_ = false;
 };
 

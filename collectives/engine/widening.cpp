@@ -34,7 +34,8 @@ const Collective& Widening::begin(const Collective& narrow) {
                     data_type_of<Wide<T>>()};
     convert<Wide<T>, T>(narrow_, wide_.buffer);
   });
-  // The compressed form has an exponent for each block, so it is as small and does not overflow.
+  // The float32 copy is sent compressed. That keeps the messages as small as float16, and cannot
+  // overflow since each block has its own exponent.
   if (narrow_.type == DataType::kFloat16 && narrow.kind == Collective::Kind::kAllreduce)
     wide_.compression = Compression::kFloat16;
   return wide_;

@@ -6,15 +6,17 @@
 
 namespace halay::collectives {
 
-/// Runs an average in a wider type, where the sum could overflow although the average fits.
+/// Runs an average in a wider type, for types in which the sum could overflow although the average
+/// fits.
 class Widening {
  public:
-  /// `sums_at_once` tells that no partial sum would be stored.
+  /// `sums_at_once` means that all terms are added in one pass, so that no partial sum is stored in
+  /// the narrow type.
   static bool is_needed(const Collective& collective, bool sums_at_once);
 
-  /// The collective to run in its place. `narrow` must stay until `end`.
+  /// Returns the collective to run in place of `narrow`, whose buffer must stay alive until `end`.
   const Collective& begin(const Collective& narrow);
-  /// Gives the narrow buffer the result.
+  /// Converts the result back into the original buffer.
   void end();
 
  private:

@@ -4,8 +4,8 @@
 #include <map>
 #include <numeric>
 
-// Each rank takes one shard of every rank's vector and walks the whole tree on it. Only the dot
-// products then need to be exchanged, once for each level.
+// Each rank receives one shard of every rank's vector, and combines those shards through the whole
+// tree. After that, the ranks exchange only dot products, once for each level of the tree.
 namespace halay::collectives {
 namespace {
 

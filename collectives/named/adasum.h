@@ -4,10 +4,10 @@
 
 namespace halay::collectives {
 
-/// Adaptive summation (Maleki et al., 2020) of floating-point host memory, in place. Two vectors
-/// are added where they are orthogonal and averaged where they are parallel; ranks pair up in a
-/// tree, in which an odd one moves up unchanged. With `over_hosts`, a host's ranks are averaged
-/// first. Collective.
+/// Reduces floating-point host memory in place by adaptive summation (Maleki et al., 2020), which
+/// adds orthogonal vectors and averages parallel ones. The vectors are combined pairwise in a
+/// binary tree, and one without a partner moves up a level unchanged. With `over_hosts`, the ranks
+/// of each host are averaged first. Collective.
 void adasum(Communicator& group, BufferView buffer, bool over_hosts);
 
 }  // namespace halay::collectives

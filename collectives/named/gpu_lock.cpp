@@ -11,8 +11,8 @@ std::unique_lock<std::mutex> lock_gpu(Communicator& group) {
     std::array<std::int32_t, 1> first_without{held ? group.size() : group.rank()};
     group.allreduce(view_of(first_without), ReduceOp::kMin);
     if (first_without[0] == group.size()) return held;
-    // A group waits only while it holds lower ranks' turns, so no two groups wait for each other.
-    // Each pass therefore gains a rank.
+    // A group blocks on a rank's lock only while it holds just the locks of lower ranks, so two
+    // groups cannot deadlock. Each pass of the loop gains at least one rank's lock.
     if (group.rank() > first_without[0] && held) held.unlock();
     if (group.rank() == first_without[0]) {
       const Excuse excuse(group);

@@ -37,7 +37,8 @@ void to_json(Json& json, const Extent& extent) { json = extent_fields(extent); }
 void from_json(const Json& json, Extent& extent) { read(json, extent_fields(extent)); }
 
 std::string HeaderCodec::encode(const std::vector<RequestHeader>& headers) {
-  // Unnamed operations never come again.
+  // The cache is cleared when it is full, since unnamed operations never repeat and would grow it
+  // without bound.
   constexpr std::size_t kMostCached = 4096;
   if (cached_.size() > kMostCached) *this = {};
   if (headers.empty()) return "";

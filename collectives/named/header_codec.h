@@ -7,18 +7,19 @@
 
 namespace halay::collectives {
 
-/// Turns a rank's notices of one round into a message, which is empty for none.
+/// Encodes a rank's headers of one round as a message. No headers give an empty message.
 ///
-/// Training repeats its notices at every step, so one that has been heard before goes as a number.
-/// All ranks decode the same messages in the same order, and so give it the same number.
+/// Training repeats its headers at every step, so a header that has been decoded before is sent as
+/// its index in a cache. All ranks decode the same messages in the same order, so their caches
+/// agree.
 class HeaderCodec {
  public:
-  /// Begins a round.
+  /// Every rank must call this once at the start of each round, since it may clear the cache.
   std::string encode(const std::vector<RequestHeader>& headers);
   std::vector<SharedHeader> decode(const std::string& message);
 
  private:
-  /// By their encoded form.
+  /// Maps an encoded header to its index in `cached_`.
   std::map<std::string, std::size_t> numbers_;
   std::vector<SharedHeader> cached_;
 };

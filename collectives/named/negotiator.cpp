@@ -14,12 +14,13 @@ namespace {
 using Type = RequestHeader::Type;
 
 constexpr Seconds kHeartbeat{1};
-/// Ranks that all wait, for different things, would otherwise spin.
+/// Without this pause, ranks that wait for different operations would spin.
 constexpr Seconds kPauseAfterEmptyRound{1e-3};
 constexpr Seconds kOverdueInterval{0.1};
 
-/// As an allreduce, in which each byte has one giver. That goes by doubling or by hosts, where an
-/// allgather would take a hop for each rank.
+/// Gathers every rank's message with an allreduce in which only one rank gives each byte. An
+/// allreduce can use recursive doubling or the hierarchy, whereas an allgather takes one hop for
+/// each rank.
 std::vector<std::string> gather_messages(Communicator& group, const std::string& own) {
   const std::vector<std::int64_t> lengths = group.gather_sizes({std::ssize(own)});
   std::vector<std::int64_t> starts(lengths.size() + 1);
@@ -134,7 +135,7 @@ bool Negotiator::exchange(const std::vector<RequestHeader>& headers) {
   bool any = false;
   std::vector<SharedHeader> decoded;
   for (int rank = 0; rank < group_->size(); ++rank) {
-    // Mostly all ranks say the same.
+    // Ranks usually send the same message, so a repeat is not decoded again.
     if (rank == 0 || messages[rank] != messages[rank - 1]) decoded = codec_.decode(messages[rank]);
     for (const SharedHeader& header : decoded) table_.enter(rank, header);
     any = any || !decoded.empty();

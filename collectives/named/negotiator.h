@@ -15,45 +15,46 @@
 namespace halay::collectives {
 
 struct NegotiatorOptions {
-  /// How long an operation may wait for a living rank to submit it.
+  /// How long an operation may wait for a live rank to submit it.
   Seconds timeout{1800};
-  /// When to warn of that.
+  /// How long an operation waits before a warning is logged.
   Seconds warning{60};
-  /// How long a rank may be frozen, dead or cut off.
+  /// How long to wait for a rank that is frozen, dead or cut off.
   Seconds silence = Communicator::kDefaultTimeout;
   int default_gpu = 0;
 };
 
 struct Outcome {
-  /// Empty for success.
+  /// The error message, or empty on success.
   std::string failure;
-  /// One for each extent.
+  /// Holds one entry for each tensor of the operation.
   std::vector<Received> received;
-  /// Of a join.
+  /// For a join, the rank that joined last.
   int last_to_join = -1;
-  /// On the clock of `trace::now`.
+  /// These two times are on the clock of `trace::now`.
   std::int64_t matched_nanoseconds = 0;
   std::int64_t ended_nanoseconds = 0;
 };
 
-/// Matches a group's operations by name and runs them, on a thread of its own.
+/// Matches a group's operations by name and runs them, on its own thread.
 ///
-/// In a round, all ranks exchange what they have submitted since the last. A rank enters one as
-/// soon as it waits for anything, so there is no cycle time; an idle rank enters one each second,
-/// which tells a rank that is busy from one that is lost. Operations are never fused, since that
-/// would depend on timing and so change the order of sums.
+/// In each round, all ranks exchange the headers that they have submitted since the previous round.
+/// A rank starts a round as soon as it has a pending operation, so there is no cycle time as in
+/// Horovod. An idle rank starts a round each second, so that its peers can tell a busy rank from a
+/// lost one. Operations are never fused, since fusion would depend on timing and so change the
+/// order of sums.
 class Negotiator {
  public:
-  /// `ranks` names each for messages. Any thread may call the other functions.
+  /// `ranks` holds each rank's name for messages. Any thread may call the other methods.
   Negotiator(std::unique_ptr<Communicator> group, std::vector<std::string> ranks,
              const NegotiatorOptions& options);
   Negotiator(const Negotiator&) = delete;
   Negotiator& operator=(const Negotiator&) = delete;
-  /// Leaves, and waits until all ranks have.
+  /// Leaves the group, and waits until all ranks have left.
   ~Negotiator();
 
-  /// Takes an operation, a join or a leave. Throws InputError if its name is still in use. A leave
-  /// ends when all ranks have left.
+  /// Submits an operation, a join or a leave. Throws InputError if a pending request has the same
+  /// name. A leave completes when all ranks have left.
   std::shared_future<Outcome> submit(Request request);
 
   Gpu& gpu(int number) { return executor_.gpu(number); }
@@ -63,7 +64,8 @@ class Negotiator {
   struct Waiting {
     Request request;
     std::promise<Outcome> outcome;
-    /// It is read once a round, and a round may wait for an idle rank and run operations.
+    /// This clock allows long gaps, since it is read only once a round, and a round may wait for an
+    /// idle rank and run operations.
     WaitClock clock{Seconds(10)};
     bool announced = false;
     bool warned = false;
@@ -72,12 +74,13 @@ class Negotiator {
 
   void run_rounds();
   std::vector<RequestHeader> collect_headers(Seconds pause);
-  /// Needs `mutex_`. It also warns of those that are slow.
+  /// Returns a kGiveUp header for each operation that has timed out, and warns about slow ones. The
+  /// caller must hold `mutex_`.
   std::vector<RequestHeader> give_up_on_overdue();
-  /// Returns whether any rank had anything to say.
+  /// Exchanges this round's headers. Returns whether any rank sent one.
   bool exchange(const std::vector<RequestHeader>& headers);
   void execute_decision(const RequestTable::Decision& decision);
-  /// Does nothing if this rank is not waiting for it.
+  /// Completes the request's future. Does nothing if this rank has announced no such request.
   void finish(const Key& key, Outcome outcome);
 
   std::unique_ptr<Communicator> group_;
@@ -91,7 +94,7 @@ class Negotiator {
   std::condition_variable wake_;
   std::map<Key, Waiting> waiting_;
   std::vector<Key> unannounced_;
-  /// Once set, why nothing more is taken.
+  /// Once this is set, new requests fail with it as their message.
   std::optional<std::string> refusal_;
   std::thread thread_;
 };

@@ -7,36 +7,38 @@
 
 #include "halay/comm/collective.h"
 
-// Operations that ranks match by name, and may therefore submit in any order.
+// Ranks match these requests by name, so they may submit them in any order.
 namespace halay::collectives {
 
-/// What a rank tells the others of one tensor.
+/// The type and size of one tensor on one rank.
 struct Extent {
   DataType type = DataType::kUint8;
   std::int64_t row_elements = 1;
-  /// For an alltoall or a reduce-scatter, how many rows go to each rank. Otherwise one count.
+  /// For an alltoall or a reduce-scatter, the number of rows that go to each rank. For other
+  /// operations, a single entry with the tensor's row count.
   std::vector<std::int64_t> rows;
 };
 
-/// What a rank tells the others in a round.
+/// The part of a request that is sent to the other ranks.
 struct RequestHeader {
   enum class Type : std::uint8_t {
     kOperation,
-    /// It gives zeros to every allreduce, until all ranks have joined.
+    /// The sender contributes zeros to every allreduce until all ranks have joined.
     kJoin,
-    /// It submits nothing more.
+    /// The sender will submit nothing more.
     kLeave,
-    /// It has waited too long for the operation of this name.
+    /// The sender has timed out on the operation with this name.
     kGiveUp
   };
 
   Type type = Type::kOperation;
   std::string name;
-  /// All that must be the same on every rank, in words.
+  /// A readable description of the arguments that must match on every rank. For kGiveUp, it holds
+  /// the error message.
   std::string signature;
   Collective::Kind kind = Collective::Kind::kBarrier;
   ReduceOp op = ReduceOp::kSum;
-  /// In place of `op`, on host memory.
+  /// Unless this is kNo, Adasum replaces `op`. It works only on host memory.
   enum class Adasum : std::uint8_t { kNo, kOverRanks, kOverHosts } adasum = Adasum::kNo;
   int root = 0;
   bool on_gpu = false;
@@ -45,16 +47,17 @@ struct RequestHeader {
 
 struct Request {
   RequestHeader header;
-  /// One for each extent. They belong to the operation until it has ended.
+  /// Holds one buffer for each extent. The caller must not touch them until the operation has
+  /// ended.
   std::vector<BufferView> buffers;
-  /// For buffers on a GPU: when they may be touched.
+  /// For buffers on a GPU, the event after which the operation may use them.
   std::unique_ptr<Event> ready;
 };
 
-/// What an allgather or an alltoall gives for one tensor.
+/// The result of an allgather or an alltoall for one tensor.
 struct Received {
   std::shared_ptr<Buffer> memory;
-  /// From each rank.
+  /// The number of rows that came from each rank.
   std::vector<std::int64_t> rows;
 };
 

@@ -9,20 +9,22 @@
 
 namespace halay::collectives {
 
-/// Runs operations that all ranks have agreed on, one at a time and each to its end.
+/// Runs the operations that all ranks have agreed on, one at a time and each to completion.
 class RequestExecutor {
  public:
-  /// `group` outlives it. Unless `gpu` is called first, it takes GPU `default_gpu` if it needs one.
+  /// `group` must outlive this object. An operation that needs a GPU opens `default_gpu`, unless
+  /// `gpu` has opened one before.
   RequestExecutor(Communicator& group, int default_gpu, Seconds timeout)
       : group_(group), number_(default_gpu), timeout_(timeout) {}
 
-  /// Opens the GPU of this number. Throws InputError if another one is open. Any thread may call
+  /// Opens the GPU with this number. Throws InputError if another GPU is open. Any thread may call
   /// it.
   Gpu& gpu(int number);
   /// Replaces `default_gpu`. Any thread may call it.
   void prefer_gpu(int number);
 
-  /// `own` is null on a rank that has joined. Collective.
+  /// `headers` holds each rank's header. `own` is null on a rank that has joined, which contributes
+  /// zeros. Collective.
   std::vector<Received> execute(const std::vector<SharedHeader>& headers, const Request* own);
 
   /// Collective.
@@ -38,7 +40,7 @@ class RequestExecutor {
   std::mutex gpu_mutex_;
   int number_;
   Seconds timeout_;
-  /// Shared with the results on it.
+  /// Result buffers on the GPU share ownership of it, since they may outlive this object.
   std::shared_ptr<Gpu> gpu_;
   std::unique_ptr<Communicator> gpu_group_;
 };

@@ -12,37 +12,38 @@ namespace halay::collectives {
 
 using SharedHeader = std::shared_ptr<const RequestHeader>;
 
-/// Who has submitted what. Every rank keeps a copy and enters the same notices in the same order,
-/// so all come to the same decisions without a coordinator.
+/// Records which ranks have submitted which operations. Every rank keeps a copy and enters the same
+/// headers in the same order, so all ranks reach the same decisions without a coordinator.
 class RequestTable {
  public:
   struct Decision {
     std::string name;
-    /// By rank; null for one that has not submitted it.
+    /// Holds each rank's header, or null for a rank that has not submitted the operation.
     std::vector<SharedHeader> headers;
-    /// Empty if the operation is to run.
+    /// The error message, or empty if the operation is to run.
     std::string failure;
   };
 
   struct Round {
     std::vector<Decision> decisions;
-    /// Once all ranks have joined, the last of them. Otherwise negative.
+    /// The rank that joined last, once all ranks have joined. Until then it is negative.
     int last_to_join = -1;
-    /// Set if a rank has left instead.
+    /// The error message if a rank has left without joining.
     std::string join_failure;
   };
 
-  /// `ranks` names each for messages: "rank 2 on node7".
+  /// `ranks` holds each rank's name for messages, such as "rank 2 on node7".
   explicit RequestTable(std::vector<std::string> ranks);
 
   void enter(int rank, const SharedHeader& header);
-  /// Takes out what can be decided by now, oldest first.
+  /// Removes and returns the operations that can now run or must fail, oldest first.
   Round decide();
 
   bool all_have_left() const;
-  /// The lowest rank that waits for this open operation.
+  /// Returns the lowest rank that has submitted this pending operation.
   int first_to_wait(const std::string& name) const;
-  /// Whom this open operation waits for, and what they wait for instead.
+  /// Returns a message that names a rank that has not submitted this pending operation, and what
+  /// that rank waits for instead.
   std::string describe_stall(const std::string& name) const;
 
  private:
@@ -51,18 +52,19 @@ class RequestTable {
   struct Entry {
     std::int64_t order = 0;
     std::vector<SharedHeader> headers;
-    /// Why a rank has given up on it.
+    /// The message of a rank that has timed out on this operation.
     std::string failure;
   };
 
-  /// Those in this state that have not submitted it.
+  /// Returns the ranks in `state` that have not submitted the operation.
   std::vector<int> absent(const Entry& entry, State state) const;
   std::string find_error(const std::string& name, const Entry& entry) const;
 
   std::vector<std::string> ranks_;
   std::vector<State> states_;
   std::map<std::string, Entry> open_;
-  /// Only these open operations can have become decidable, unless a rank's state has changed.
+  /// The pending operations that have changed since the last `decide`. Only they need checking,
+  /// unless a rank's state has changed.
   std::set<std::string> changed_;
   bool states_have_changed_ = false;
   std::int64_t entries_ = 0;

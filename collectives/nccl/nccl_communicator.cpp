@@ -29,9 +29,9 @@ std::string what_of(const std::exception_ptr& failure) {
   }
 }
 
-/// Runs collectives on the exchange queue, ordered with compute by events alone: the host waits for
-/// none of them. A thread keeps their deadline, since the host may be blocked inside CUDA, behind
-/// the very collective that is stuck.
+/// Runs collectives on the exchange queue. Only events order them with compute, so the host never
+/// waits for one. A watchdog thread enforces the timeout, since the host may be blocked inside CUDA
+/// behind the collective that is stuck.
 class NcclCommunicator final : public DeviceCommunicator {
  public:
   NcclCommunicator(Communicator& host, Gpu& gpu, Seconds timeout)
@@ -48,7 +48,8 @@ class NcclCommunicator final : public DeviceCommunicator {
 
   ~NcclCommunicator() override {
     try {
-      // Aborting would spoil results that the caller has waited for only on the device.
+      // The queue is drained first, since an abort would corrupt results that the caller has waited
+      // for only on the device.
       if (std::uncaught_exceptions() == 0 && watchdog_.joinable()) gpu_.drain(Queue::kExchange);
     } catch (const Error&) {  // NOLINT(bugprone-empty-catch): it has been aborted already
     }
@@ -84,7 +85,7 @@ class NcclCommunicator final : public DeviceCommunicator {
     Collective::Kind kind{};
   };
 
-  /// Throws the failure, if there has been one.
+  /// Locks `mutex_`, or rethrows the stored failure if there is one.
   std::unique_lock<std::mutex> lock_or_throw() {
     std::unique_lock lock(mutex_);
     if (failure_) std::rethrow_exception(failure_);
@@ -92,18 +93,20 @@ class NcclCommunicator final : public DeviceCommunicator {
   }
 
   std::unique_ptr<DeviceCommunicator> extend(Communicator& part) override {
-    gpu_.stream(Queue::kExchange);  // Makes the GPU this thread's, for NCCL to find.
+    gpu_.stream(Queue::kExchange);  // NCCL uses the thread's current GPU, which this call sets.
     return std::make_unique<NcclCommunicator>(part, gpu_, timeout_);
   }
 
   Work start_on_device(const Collective& collective) override {
     if (!Link::can_run(collective)) return staged_.start(collective);
-    // NCCL would hang or give junk if ranks differ, so the hosts compare in the meantime.
+    // NCCL hangs or gives wrong results if the ranks' arguments differ, so the host communicator
+    // compares them while NCCL runs.
     Collective check = collective;
     check.after = nullptr;
     check.check_only = true;
     const Work comparison = host().start(check);
-    // For something new NCCL first connects, which would wait for ever for a rank that differs.
+    // For a new kind or size of collective, NCCL first sets up connections, and would wait forever
+    // for a rank that differs. The comparison must then finish first.
     const bool is_new =
         seen_
             .emplace(collective.kind,
@@ -132,7 +135,8 @@ class NcclCommunicator final : public DeviceCommunicator {
 
   void enqueue(const Collective& collective) {
     const BufferView& buffer = collective.buffer;
-    // To divide by a power of two first keeps a sum of float16 finite, and changes no digit.
+    // Dividing by a power of two before the sum keeps a float16 sum finite, and leaves the
+    // mantissas unchanged.
     const double early =
         sum_may_overflow(collective) ? std::bit_ceil(static_cast<unsigned>(size())) : 1;
     if (early != 1) gpu_.divide(buffer, early, Queue::kExchange);
@@ -143,7 +147,7 @@ class NcclCommunicator final : public DeviceCommunicator {
                 size() / early, Queue::kExchange);
   }
 
-  /// Needs `mutex_`, once the watchdog runs.
+  /// Once the watchdog runs, the caller must hold `mutex_`.
   std::string explain_stall(std::string_view action, Seconds timeout) {
     const bool is_at_next = started_ > finished_ && pending_.front().ready->reached();
     return inquiry_.explain(action, timeout, finished_ + (is_at_next ? 1 : 0));
@@ -209,7 +213,7 @@ class NcclCommunicator final : public DeviceCommunicator {
   std::mutex mutex_;
   std::condition_variable wake_;
   Seconds timeout_;
-  /// The collectives after `finished_` in order, then spare entries.
+  /// Holds the unfinished collectives in order, followed by spare entries.
   std::vector<Pending> pending_;
   std::int64_t started_ = 0;
   std::int64_t finished_ = 0;
@@ -219,10 +223,10 @@ class NcclCommunicator final : public DeviceCommunicator {
   StallInquiry inquiry_;
   Link link_;
   StagedCommunicator staged_;
-  /// Of the collectives after `checked_`.
+  /// Holds the argument comparisons of the collectives after ticket `checked_`.
   std::vector<Work> checks_;
   std::int64_t checked_ = 0;
-  /// Kinds, each with the order of magnitude of its size.
+  /// Holds the kind and the log2 of the byte count of each collective so far.
   std::set<std::pair<Collective::Kind, int>> seen_;
   std::thread watchdog_;
 };

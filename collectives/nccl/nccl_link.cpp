@@ -22,7 +22,8 @@ void check(ncclResult_t result, std::string_view action) {
                                        ncclGetLastError(nullptr)));
 }
 
-/// By DataType. What only moves a 16-bit integer may call it a float.
+/// NCCL has no 16-bit integers. They are only copied and never reduced, so they are sent as
+/// float16.
 ncclDataType_t type_of(DataType type) {
   constexpr std::array kTypes{ncclUint8,   ncclInt8,     ncclFloat16, ncclFloat16,
                               ncclUint32,  ncclInt32,    ncclUint64,  ncclInt64,
@@ -30,7 +31,8 @@ ncclDataType_t type_of(DataType type) {
   return kTypes.at(static_cast<std::size_t>(type));
 }
 
-/// By ReduceOp. ncclAvg scales each term, and so rounds differently from a sum that is divided.
+/// kAverage maps to ncclSum, since ncclAvg scales each term and so rounds differently from a sum
+/// that is divided afterwards.
 ncclRedOp_t op_of(ReduceOp op) {
   constexpr std::array kOps{ncclSum, ncclMin, ncclMax, ncclSum, ncclProd};
   return kOps.at(static_cast<std::size_t>(op));
@@ -76,7 +78,8 @@ void Link::enqueue(const Collective& collective, cudaStream_t stream, Seconds ti
   try {
     issue(collective, stream);
   } catch (...) {
-    // In an open group, NCCL would put off the abort's clean-up and all else of this thread.
+    // The group must be ended, or NCCL would defer the abort's clean-up and every later call of
+    // this thread.
     ncclGroupEnd();
     throw;
   }
@@ -107,7 +110,7 @@ void Link::issue(const Collective& collective, cudaStream_t stream) {
             ? ncclAllGather(own.data, all.data, own.elements, type, communicator_, stream)
             : ncclReduceScatter(all.data, own.data, own.elements, type, op, communicator_, stream));
   } else {
-    // NCCL's own forms need equal shards.
+    // ncclAllGather and ncclReduceScatter need equal shards, so uneven ones take one call each.
     for (int owner = 0; owner < size_; ++owner) {
       const BufferView part = shard(owner);
       if (collective.kind == Kind::kAllgather) {

@@ -9,34 +9,36 @@
 
 namespace halay::nccl {
 
-/// One NCCL communicator in non-blocking mode, the only mode in which an abort is safe. One thread
-/// at a time may use it. Failures throw CommunicationError.
+/// Owns one NCCL communicator in non-blocking mode, the only mode in which an abort is safe. Only
+/// one thread at a time may use it. Failures throw CommunicationError.
 class Link {
  public:
-  /// Gives the message for an action that has stood still for so long.
+  /// Returns the error message for an action that has made no progress for the given time.
   using Explainer = std::function<std::string(std::string_view, Seconds)>;
 
-  /// On the calling thread's current GPU. Collective over `host`.
+  /// Connects on the calling thread's current GPU. Collective over `host`.
   Link(Communicator& host, Seconds timeout, Explainer explain_stall);
   Link(const Link&) = delete;
   Link& operator=(const Link&) = delete;
   ~Link() { abort(); }
 
-  /// NCCL cannot reduce 16-bit integers, nor add in a wider type than it sends.
+  /// Returns false for compression, for reductions of 16-bit integers, and for averages that must
+  /// be summed in a wider type, since NCCL can do none of these.
   static bool can_run(const Collective& collective);
 
-  /// Returns once the collective is on `stream`. An average is only summed.
+  /// Returns once the collective is queued on `stream`. An average is only summed, and the caller
+  /// divides.
   void enqueue(const Collective& collective, cudaStream_t stream, Seconds timeout);
   /// Throws if NCCL has met an error in the background.
   void poll();
   void close(Seconds timeout);
-  /// Ends all operations, whose results are then junk.
+  /// Aborts all operations, and leaves their results undefined.
   void abort() noexcept;
 
  private:
   void issue(const Collective& collective, cudaStream_t stream);
   void issue_alltoall(const Collective& collective, cudaStream_t stream);
-  /// Waits until the last call has taken effect.
+  /// Waits until the last non-blocking NCCL call has completed.
   void wait_until_ready(std::string_view action, Seconds timeout);
 
   ncclComm_t communicator_ = nullptr;

@@ -7,7 +7,7 @@
 namespace halay::nccl {
 namespace {
 
-/// The ranks' waits began within a step of each other.
+/// The inquiry can be short, since all ranks began to wait within one step of each other.
 constexpr Seconds kLongestInquiry{20};
 
 }  // namespace
@@ -25,14 +25,14 @@ std::string StallInquiry::explain(std::string_view action, Seconds timeout, std:
     group_->set_timeout(std::min(timeout, kLongestInquiry));
     counts = group_->gather_sizes({reached});
   } catch (const CommunicationError& silence) {
-    return fmt::format("{}; asked why, there was {}", stall, silence.what());
+    return fmt::format("{}; asking the other ranks failed too: {}", stall, silence.what());
   }
 
   if (const auto [least, most] = std::minmax_element(counts.begin(), counts.end());
       *least < *most) {
     const auto rank = static_cast<int>(least - counts.begin());
-    return fmt::format("{}: the GPU of rank {} on {} is still at earlier work", stall, rank,
-                       group_->host_of(rank));
+    return fmt::format("{}: the GPU of rank {} on {} has not finished its earlier work", stall,
+                       rank, group_->host_of(rank));
   }
   return stall +
          ": every rank has come to it, so look at the links; `ncclras` shows NCCL's own view";

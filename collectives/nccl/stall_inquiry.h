@@ -7,19 +7,20 @@
 
 namespace halay::nccl {
 
-/// Finds who holds up NCCL, which does not say. The ranks that have waited too long compare their
-/// progress, on a group of their own since the caller's thread may be anywhere.
+/// Finds the rank that stalls an NCCL collective, which NCCL does not report. The ranks that have
+/// timed out compare their progress. They use a separate group, since the caller's thread may be
+/// using the host communicator.
 class StallInquiry {
  public:
   /// Collective.
   explicit StallInquiry(Communicator& host);
 
-  /// The message for a stall of `timeout` during `action`. `reached` counts the collectives that
-  /// this rank's GPU has come to.
+  /// Returns the error message for a stall of `timeout` during `action`. `reached` is the number of
+  /// collectives that this rank's GPU has started.
   std::string explain(std::string_view action, Seconds timeout, std::int64_t reached);
 
  private:
-  /// Null where MPI allows no second thread.
+  /// This is null if MPI allows no second thread.
   std::unique_ptr<Communicator> group_;
 };
 

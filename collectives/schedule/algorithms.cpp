@@ -5,7 +5,8 @@
 namespace halay::collectives {
 namespace {
 
-/// One lap: each round passes on the shard that the round before brought in.
+/// Returns one pass around the ring, in which each round forwards the shard that the previous round
+/// received.
 Schedule ring_pass(const RankRing& ring, const std::vector<Range>& shards, int first_shard_offset,
                    Arrival arrival) {
   Schedule schedule;

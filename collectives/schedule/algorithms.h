@@ -2,33 +2,36 @@
 
 #include "collectives/schedule/schedule.h"
 
-// Each algorithm is a pure function: no MPI, no memory, no state.
+// Each algorithm is a pure function that returns one rank's schedule. It calls no MPI and touches
+// no buffer.
 namespace halay::collectives {
 
-/// Some ranks in a circle, as one of them sees it.
+/// Some ranks in ring order, with this rank's position in the ring.
 struct RankRing {
   std::vector<int> ranks;
   /// This rank's index in `ranks`.
   int position = 0;
 
   int size() const { return static_cast<int>(ranks.size()); }
-  /// The place `steps` further round, in either direction.
+  /// Returns the position `steps` after this rank's, wrapping around. `steps` may be negative.
   int position_at(int steps) const { return ((position + steps) % size() + size()) % size(); }
 };
 
-/// Shards, given by place, travel round the ring, gather one rank's values at each stop, and end
-/// on their owner.
+/// Each shard travels around the ring, accumulates each rank's values, and ends on its owner.
+/// `shards` is indexed by position in the ring.
 Schedule ring_reduce_scatter(const RankRing& ring, const std::vector<Range>& shards);
 
-/// Each shard travels round the ring from its owner. Cut into segments, even a single shard keeps
-/// all links busy, so this is also the broadcast.
+/// Each shard travels around the ring from its owner. This also serves as the broadcast, since even
+/// a single shard keeps all links busy once it is cut into segments.
 Schedule ring_allgather(const RankRing& ring, const std::vector<Range>& shards);
 
-/// An allreduce in log2(P) rounds, each of which swaps and reduces all of `range`. Beyond a power
-/// of two, a rank hands its values to a neighbour, and gets the result back.
+/// Returns an allreduce in log2(P) rounds, each of which swaps and reduces all of `range`. If P is
+/// not a power of two, each extra rank sends its values to a neighbour and receives the result from
+/// it.
 Schedule recursive_doubling(const RankRing& ring, Range range);
 
-/// In round k a rank sends to the one k places on, and receives from the one k places back.
+/// In round k, a rank sends to the rank k positions ahead, and receives from the rank k positions
+/// behind.
 Schedule pairwise_exchange(const RankRing& ring, const std::vector<Range>& outgoing,
                            const std::vector<Range>& incoming);
 

@@ -5,7 +5,8 @@
 namespace halay::collectives {
 namespace {
 
-/// The transfers of one direction so far, and how they were cut.
+/// Records the sends, or the receives, that have been added to a pipeline, and how they were cut
+/// into segments.
 class History {
  public:
   explicit History(std::int64_t segment_elements) : segment_elements_(segment_elements) {}
@@ -24,7 +25,7 @@ class History {
     segments_ += divide_up(range.size(), segment_elements_);
   }
 
-  /// How many segments must have finished before none is left that touches `range`.
+  /// Returns how many segments must have finished before no unfinished one touches `range`.
   std::int64_t needed_before(Range range) const {
     for (auto past = transfers_.rbegin(); past != transfers_.rend(); ++past) {
       if (!past->range.overlaps(range)) continue;

@@ -8,16 +8,17 @@ namespace halay::collectives {
 struct Segment {
   int peer = 0;
   Range range;
-  /// It may touch the buffer once this many of the rank's receives and sends have finished.
+  /// The segment may touch the buffer once this many of the rank's receives and sends have
+  /// finished.
   std::int64_t after_receives = 0;
   std::int64_t after_sends = 0;
-  /// For a receive.
+  /// Only receives use this field.
   Arrival arrival = Arrival::kCopy;
 };
 
-/// A schedule without the walls between its rounds. Each list starts and finishes in order, and a
-/// segment waits only for those that touch its own range: one can be passed on while the next
-/// is still arriving.
+/// A schedule cut into segments, with no barrier between its rounds. The segments of each list
+/// start and finish in order, and each waits only for those that touch its own range. One segment
+/// can therefore be forwarded while the next is still arriving.
 struct Pipeline {
   std::vector<Segment> sends;
   std::vector<Segment> receives;

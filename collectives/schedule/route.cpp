@@ -16,7 +16,7 @@ RankRing ring_of(std::vector<int> ranks, int own_rank) {
   return {std::move(ranks), static_cast<int>(position)};
 }
 
-/// `range` in `parts` even shards, then empty ones up to `count`.
+/// Cuts `range` into `parts` even shards, and pads the list to `count` with empty ones.
 std::vector<Range> cut(Range range, int parts, int count) {
   std::vector<Range> shards(count);
   for (int part = 0; part < parts; ++part) {
@@ -34,8 +34,9 @@ std::vector<Range> by_position(const std::vector<Range>& by_rank, const RankRing
   return ranges;
 }
 
-/// Each host reduces the buffer into as many lanes as the smallest host has ranks. Each lane is
-/// then a ring across the hosts, and each host gathers the lanes again.
+/// Returns a hierarchical allreduce. Each host reduce-scatters the buffer into as many shards,
+/// called lanes, as the smallest host has ranks. Each lane is then allreduced by a ring across the
+/// hosts, and each host allgathers the lanes.
 std::vector<Stage> hierarchy(const Collective& collective, const HostTopology& topology) {
   int lanes = topology.own_host.size();
   for (const std::vector<int>& host : topology.hosts)
@@ -77,7 +78,8 @@ std::vector<Stage> stages_for(const Collective& collective, const HostTopology& 
               .gathers = collective.kind != Kind::kReduceScatter,
               .compressed = collective.compression != Compression::kNone};
   if (algorithm == Algorithm::kRing) return {stage};
-  // A ring's rounds grow with the hosts, so with more of them doubling stays ahead for longer.
+  // A ring needs more rounds as hosts are added, so the size up to which recursive doubling is
+  // faster grows with the host count.
   const std::int64_t few_bytes =
       std::min<std::int64_t>(std::ssize(topology.hosts), 128) * (2 << 10);
   const bool small = algorithm == Algorithm::kAuto && topology.hosts.size() > 1 &&
@@ -85,7 +87,8 @@ std::vector<Stage> stages_for(const Collective& collective, const HostTopology& 
   if (collective.kind == Kind::kAllreduce && (small || algorithm == Algorithm::kDoubling)) {
     stage.method = Method::kDoubling;
     stage.shards = {{0, elements}};
-    // Ranks that are handed the result would get it rounded, and the others not.
+    // Compression would give a rounded result to the extra ranks that only receive it, and an
+    // unrounded one to the others.
     stage.compressed = false;
   } else if (topology.hosts.size() == 1) {
     stage.method = topology.shares_memory ? Method::kSharedMemory : Method::kRing;
@@ -122,7 +125,8 @@ Schedule Stage::schedule() const {
 Route plan_route(const Collective& collective, const HostTopology& topology, Algorithm algorithm) {
   Route route{.handshake_in_shared_memory = topology.shares_memory && topology.hosts.size() == 1};
   if (collective.check_only || collective.kind == Kind::kBarrier) return route;
-  // In shared memory every rank reads every other's data, so the sum of them counts.
+  // In shared memory each rank reads every other rank's payload, so the cost grows with the rank
+  // count.
   const std::int64_t bytes =
       collective.buffer.bytes() * (route.handshake_in_shared_memory ? topology.all.size() / 2 : 1);
   route.ends_with_handshake = algorithm == Algorithm::kAuto && collective.kind != Kind::kAlltoall &&

@@ -3,46 +3,49 @@
 #include "collectives/schedule/algorithms.h"
 #include "halay/comm/collective.h"
 
-// Which algorithms carry a collective. It is a fixed function of size and layout, so results
-// repeat.
+// A route says which algorithms run a collective. It depends only on the collective and the host
+// topology, so results are reproducible.
 namespace halay::collectives {
 
-/// Which ranks share a host, as one of them sees it.
+/// Describes which ranks share a host, from the view of one rank.
 struct HostTopology {
-  /// `host_ids` has one for each rank, equal for ranks on one host.
+  /// `host_ids` has one id for each rank. Ranks on the same host have equal ids.
   HostTopology(const std::vector<int>& host_ids, int own_rank);
 
   int rank;
-  /// Each host's ranks, ascending.
+  /// Lists the ranks of each host, in ascending order.
   std::vector<std::vector<int>> hosts;
-  /// All ranks, host by host, so that a ring enters and leaves each host once.
+  /// Holds all ranks, ordered by host so that the ring enters and leaves each host once.
   RankRing all;
   RankRing own_host;
-  /// Whether each host's ranks have memory in common.
+  /// Whether the ranks of each host communicate through shared memory.
   bool shares_memory = false;
 };
 
-/// A part of a collective, among some of its ranks.
+/// One step of a collective, which runs on some or all of its ranks.
 struct Stage {
   enum class Method : std::uint8_t { kSharedMemory, kRing, kDoubling, kPairwise };
 
   Method method = Method::kRing;
   RankRing ring;
-  /// By place. For kDoubling just one, the whole; for kPairwise, what goes out.
+  /// Holds the shard of each position in the ring. For kDoubling it holds only the whole buffer,
+  /// and for kPairwise the ranges to send.
   std::vector<Range> shards;
-  /// Whether shards are reduced onto their owners, and whether they are then copied to all.
+  /// `reduces` reduces each shard onto its owner, and `gathers` then copies it to all ranks.
   bool reduces = false;
   bool gathers = false;
-  /// For kPairwise. Ranges beyond the buffer's end go on into the result.
+  /// For kPairwise, the ranges to receive. Indices past the end of the buffer refer to
+  /// `Collective::result`.
   std::vector<Range> incoming;
   bool compressed = false;
 
-  /// As messages. For kSharedMemory, a ring to the same effect.
+  /// Returns the stage as rounds of messages. For kSharedMemory it returns the equivalent ring.
   Schedule schedule() const;
 };
 
-/// Every collective begins with all ranks comparing what they were asked for: in shared memory on
-/// one host, and otherwise by recursive doubling. A small one takes its data along.
+/// Every collective begins with a handshake, in which the ranks compare their arguments: in shared
+/// memory on one host, and otherwise by recursive doubling. A small collective sends its data with
+/// the handshake and needs no stages.
 struct Route {
   static constexpr std::int64_t kMostHandshakeBytes = 8 << 10;
 
@@ -51,9 +54,10 @@ struct Route {
   std::vector<Stage> stages;
 };
 
-/// With kAuto: the opening alone, if the data fits; else shared memory on one host; else for an
-/// allreduce doubling up to 2 KiB a host, and beyond that the hierarchy, which on hosts of one rank
-/// is the ring; else the ring.
+/// With kAuto, the handshake carries the data if it fits. Otherwise one host uses shared memory.
+/// Between hosts, an allreduce uses recursive doubling up to 2 KiB for each host, and beyond that
+/// the hierarchy, which is a plain ring if each host has one rank. Other collectives between hosts
+/// use the ring.
 Route plan_route(const Collective& collective, const HostTopology& topology, Algorithm algorithm);
 
 }  // namespace halay::collectives

@@ -15,11 +15,11 @@ struct Transfer {
   bool operator==(const Transfer&) const = default;
 };
 
-/// What becomes of received elements.
+/// Says whether received elements overwrite the buffer or are reduced into it.
 enum class Arrival : std::uint8_t { kCopy, kReduce };
 
-/// The send carries the values from before this round. It may overlap the receive only if that
-/// one reduces.
+/// One send and one receive. The send carries the values from before this round. Its range may
+/// overlap the receive's only if the receive reduces.
 struct Round {
   Transfer send;
   Transfer receive;
@@ -28,7 +28,7 @@ struct Round {
   bool operator==(const Round&) const = default;
 };
 
-/// One rank's part in a collective.
+/// The rounds that one rank runs in a collective.
 using Schedule = std::vector<Round>;
 
 }  // namespace halay::collectives

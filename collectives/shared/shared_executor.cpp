@@ -6,8 +6,8 @@ namespace halay::collectives {
 
 namespace {
 
-/// Not memcpy, which on some AMD processors is ten times slower when the target lies a few bytes
-/// further into its page than the source.
+/// Avoids memcpy, which is ten times slower on some AMD processors when the target's offset in its
+/// page is a few bytes above the source's.
 void copy(const std::byte* from, std::int64_t bytes, std::byte* to) {
   Reduction{DataType::kUint8}.apply({&from, 1}, {&to, 1}, bytes);
 }
@@ -15,7 +15,7 @@ void copy(const std::byte* from, std::int64_t bytes, std::byte* to) {
 }  // namespace
 
 void SharedExecutor::begin(const Stage& stage, BufferView buffer, const Reduction& reduction) {
-  // A piece stays in the second-level cache from one round to the next.
+  // A piece of this size stays in the L2 cache from one round to the next.
   constexpr std::int64_t kLargestPieceBytes = 64 << 10;
   stage_ = &stage;
   buffer_ = buffer;

@@ -9,14 +9,15 @@ namespace halay::collectives {
 
 /// Runs a stage among the ranks of one host. Each rank reduces its own shard, in rank order.
 ///
-/// If all buffers lie in one window, it reads and writes its peers' buffers directly. Otherwise
-/// pieces go through the board, in a pipeline: in one round a rank offers piece k of the others'
-/// shards, reduces piece k - 1 of its own, and collects piece k - 2 of theirs.
+/// If all buffers lie in one shared window, a rank reads and writes its peers' buffers directly.
+/// Otherwise the shards go through the slots in pipelined pieces: in one round a rank posts piece k
+/// of the other ranks' shards, reduces piece k - 1 of its own shard, and copies back piece k - 2 of
+/// theirs.
 class SharedExecutor final : public Phase {
  public:
   SharedExecutor(SharedSlots& slots, const Windows& windows) : slots_(slots), windows_(windows) {}
 
-  /// `stage` and `buffer` must stay until `finished`.
+  /// `stage` and `buffer` must stay alive until `finished` is true.
   void begin(const Stage& stage, BufferView buffer, const Reduction& reduction);
 
   bool advance() override;
@@ -27,15 +28,17 @@ class SharedExecutor final : public Phase {
   int own() const { return slots_.host().position; }
   int ring_size() const { return slots_.host().size(); }
 
-  /// Reduces what lies at each place's address into this rank's, or into all if the stage gathers.
+  /// Reduces the data at `address_of(position)` over all positions. It writes the result to this
+  /// rank's address, or to all addresses if the stage gathers.
   template <class Address>
   void reduce(std::int64_t elements, const Address& address_of);
 
   bool all_in_one_window() const;
   void work_in_place();
 
-  /// A slot has a cell for each place, with what its rank offers to that one. The result comes back
-  /// in the same cell, which halves the cache lines that change cores.
+  /// Returns the offset, in any slot's payload, of the cell that holds data for the rank at
+  /// `position`. That rank writes its result back into the same cell, which halves the cache lines
+  /// that move between cores.
   std::int64_t cell(int position) const {
     return SharedSlots::kAlignedPayloadOffset +
            position * piece_elements_ * bytes_per_element(buffer_.type);

@@ -5,7 +5,8 @@
 
 namespace halay::collectives {
 
-/// An opening in one round: each rank reads all the others' slots, and reduces them in rank order.
+/// A handshake in one round of shared memory. Each rank reads all slots, and reduces their payloads
+/// in rank order.
 class SharedHandshake final : public Handshake {
  public:
   explicit SharedHandshake(SharedSlots& slots) : slots_(slots), payloads_(slots.host().size()) {}

@@ -8,22 +8,25 @@
 
 namespace halay::collectives {
 
-/// Where the ranks of a host go through rounds in step. In each, a rank fills a slot, posts it, and
-/// reads the others' once all have posted. Two slots take turns: when all have posted a round, none
-/// still reads the one before it.
+/// Double-buffered slots in shared memory, through which the ranks of a host exchange data in
+/// lockstep rounds. In each round a rank fills its slot, posts it, and reads the others' slots once
+/// all have posted. Two slots for each rank are enough: once all ranks have posted a round, none is
+/// still reading the previous one.
 class SharedSlots {
  public:
   static constexpr std::int64_t kPayloadBytes = 512 << 10;
-  /// What each rank needs of a window.
+  /// The bytes of the shared window that each rank needs.
   static constexpr std::int64_t kBytesEach = 2 * kPayloadBytes + (64 << 10);
 
-  /// Where a rank's buffer lies: in the group's window of this number, or with 0 in private memory.
+  /// Locates a rank's buffer by the number of one of the group's windows and an offset into it.
+  /// Window 0 means private memory.
   struct WindowOffset {
     std::int64_t window = 0;
     std::int64_t offset = 0;
   };
 
-  /// A few values of payload share the note's cache line.
+  /// The payload starts in the same cache line as the round and the signature, so a few values cost
+  /// no second line.
   struct Slot {
     std::atomic<std::int64_t> round;
     union {
@@ -33,7 +36,7 @@ class SharedSlots {
     std::array<std::byte, kPayloadBytes + 64> payload;
   };
 
-  /// From here on the payload is aligned to cache lines.
+  /// The payload is aligned to a cache line at this offset.
   static constexpr std::int64_t kAlignedPayloadOffset =
       64 - sizeof(std::int64_t) - sizeof(Signature);
 
@@ -42,7 +45,7 @@ class SharedSlots {
 
   const RankRing& host() const { return host_; }
 
-  /// This rank's, to fill for the next round.
+  /// Returns the slot that this rank fills for the next round.
   Slot& next() const { return slot(host_.position, round_ + 1); }
 
   void post() {
@@ -58,7 +61,8 @@ class SharedSlots {
     return posted_ == host_.size();
   }
 
-  /// Valid from `all_posted` until the next `post`.
+  /// Returns a rank's slot of the current round. It is valid from when `all_posted` is true until
+  /// the next `post`.
   Slot& posted(int position) const { return slot(position, round_); }
 
   int awaited_peer() const { return host_.ranks[posted_ % host_.size()]; }
@@ -72,7 +76,7 @@ class SharedSlots {
   std::shared_ptr<std::byte> window_;
   RankRing host_;
   std::int64_t round_ = 0;
-  /// The places before this have posted the current round.
+  /// The ranks at positions below this are known to have posted the current round.
   int posted_ = 0;
 };
 

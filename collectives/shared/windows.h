@@ -6,10 +6,10 @@
 
 namespace halay::collectives {
 
-/// The shared windows that a group has handed out as buffers, as long as this rank holds them.
+/// Tracks the shared windows that a group has allocated as buffers, until this rank frees them.
 class Windows {
  public:
-  /// All ranks of the host add the same windows in the same order.
+  /// All ranks of the host must add the same windows in the same order.
   void add(const std::shared_ptr<std::byte>& memory, std::int64_t bytes) {
     std::erase_if(windows_, [](const auto& entry) { return entry.second.owner.expired(); });
     windows_[++added_] = {memory, memory.get(), bytes};

@@ -7,7 +7,7 @@
 
 namespace halay::collectives {
 
-/// A group of one. Its schedules are empty, so no message is ever started.
+/// The transport of a group with one rank. Its schedules are empty, so it never starts a message.
 class LoneTransport final : public Transport {
  public:
   int rank() const override { return 0; }

@@ -15,8 +15,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// The adapter's name, or empty. RoCE ports count only if `ethernet_too`: many are plain network
-/// cards, on switches that were never set up for it.
+/// Returns the name of an InfiniBand adapter with an active port, or "". RoCE ports count only with
+/// `ethernet_too`, since many are plain network cards on switches that were never set up for RoCE.
 std::string active_adapter(bool ethernet_too) {
   std::error_code ignored;
   for (const auto& adapter : fs::directory_iterator("/sys/class/infiniband", ignored)) {
@@ -33,7 +33,7 @@ std::string active_adapter(bool ethernet_too) {
   return "";
 }
 
-/// The value that a file of Open MPI's settings gives `pml`.
+/// Returns the value of `pml` in one of Open MPI's parameter files, or "".
 std::string pml_in(const Path& file) {
   std::ifstream lines(file);
   std::string value;
@@ -44,8 +44,9 @@ std::string pml_in(const Path& file) {
   return value;
 }
 
-/// Open MPI closes the components that it has not chosen, and forgets their settings. MPI's own
-/// tool interface would open them all again.
+/// Returns whether Open MPI has chosen the component that owns `setting`. Open MPI closes the other
+/// components and unregisters their settings. MPI's tool interface is avoided, since it would open
+/// them all again.
 bool is_chosen(const char* setting) {
   const auto find = reinterpret_cast<int (*)(const char*, int*)>(
       dlsym(RTLD_DEFAULT, "mca_base_var_find_by_name"));
@@ -61,7 +62,7 @@ void prepare_open_mpi() {
       pml_in("/etc/openmpi/openmpi-mca-params.conf") == "^ucx")
     setenv("OMPI_MCA_pml", "ucx,cm,ob1", 0);
 
-  // UCX has no part in a shared window, but when asked for one it starts up and may print errors.
+  // Shared windows do not use UCX, but creating one would start UCX, which may print errors.
   const std::string given = environment_text("OMPI_MCA_osc").value_or("^ucx");
   const std::vector<std::string> listed = split_list(given);
   const bool lacks_sm =

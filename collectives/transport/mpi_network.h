@@ -2,17 +2,18 @@
 
 #include <string>
 
-// Which network Open MPI takes between hosts.
+// These functions choose and report the network that Open MPI uses between hosts.
 namespace halay::collectives {
 
-/// Before MPI starts: lets it use a host's InfiniBand port where only Debian's stock
-/// settings forbid that, and lets it make shared windows.
+/// Lets Open MPI create shared windows, and use an InfiniBand port if only Debian's default
+/// settings forbid that. Call it before MPI starts.
 void prepare_open_mpi();
 
-/// Once MPI has started: "TCP", "UCX" and so on.
+/// Returns the network in use, such as "TCP" or "UCX". MPI must have started.
 std::string network_name();
 
-/// Once MPI has started: what to do if this host has an active fast port that MPI does not use.
+/// Returns advice if this host has an active InfiniBand or RoCE port that MPI does not use, and
+/// otherwise "". MPI must have started.
 std::string unused_network_advice();
 
 }  // namespace halay::collectives

@@ -22,7 +22,8 @@ bool mpi_started() {
   return started != 0;
 }
 
-/// MPI_Finalize begins by deleting the attributes of MPI_COMM_SELF.
+/// MPI_Finalize begins by deleting the attributes of MPI_COMM_SELF, so an attribute's delete
+/// callback runs before MPI shuts down.
 void stop_probes_when_mpi_ends() {
   const auto stop = [](MPI_Comm /*self*/, int /*key*/, void* /*value*/, void* /*state*/) {
     stop_all_probes();
@@ -33,11 +34,12 @@ void stop_probes_when_mpi_ends() {
   check_mpi(MPI_Comm_set_attr(MPI_COMM_SELF, key, nullptr), "starting");
 }
 
-/// A launcher may wait for ever for a lost host, or give a killed peer's status for the job's.
+/// Tells `halay run` the status of a rank that fails. The MPI launcher may wait forever for a lost
+/// host, or report the status of a peer that it killed.
 void report_failure_at_exit() {
   int size = 0;
   MPI_Comm_size(MPI_COMM_WORLD, &size);
-  // Nobody waits for a lone rank, and a script around it may have more to do.
+  // No peer waits for a single rank, and a script that started it may have more to do.
   if (size == 1) return;
   static const pid_t rank = getpid();
   on_exit(
@@ -84,7 +86,7 @@ MpiRuntime::MpiRuntime(Seconds timeout) : timeout_(timeout), started_here_(!mpi_
 
 std::unique_ptr<Transport> MpiRuntime::connect_world() const {
   const Deadline deadline(timeout_, no_answer(timeout_, "connecting"));
-  // A private copy keeps our messages apart from the program's own.
+  // A duplicate communicator keeps halay's messages apart from the program's own.
   MPI_Comm world = MPI_COMM_NULL;
   check_mpi(MPI_Comm_dup(MPI_COMM_WORLD, &world), "connecting");
   return std::make_unique<MpiTransport>(world);

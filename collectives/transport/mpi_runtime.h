@@ -6,13 +6,13 @@
 
 namespace halay::collectives {
 
-/// MPI from start to end. If the program has started MPI itself, it also ends it itself.
+/// Initialises and finalises MPI. A program that has initialised MPI itself must also finalise it.
 class MpiRuntime {
  public:
   /// Whether an MPI launcher started this process, or the program has started MPI.
   static bool wanted();
 
-  /// "Open MPI v4.1.4". MPI need not have been started.
+  /// Returns the library's name and version, such as "Open MPI v4.1.4". MPI need not have started.
   static std::string library();
 
   /// Collective.
@@ -21,10 +21,10 @@ class MpiRuntime {
   /// Whether a second thread may call MPI.
   bool allows_threads() const { return allows_threads_; }
 
-  /// A transport between all ranks, valid until `finalize`. Collective.
+  /// Returns a transport between all ranks, which is valid until `finalize`. Collective.
   std::unique_ptr<Transport> connect_world() const;
 
-  /// MPI's own sum over all ranks, in place: the baseline of the benchmark.
+  /// Sums in place over all ranks with MPI_Allreduce, as the baseline of the benchmark.
   static void allreduce(std::span<float> values);
 
   /// Collective.

@@ -13,7 +13,8 @@ namespace {
 
 // Ranks start messages in the same order, and MPI keeps that order, so one tag is enough.
 constexpr int kTag = 0;
-// Open MPI makes a group by messages on the parent communicator.
+// Open MPI creates a group by sending messages on the parent communicator, so those need their own
+// tag.
 constexpr int kGroupTag = 1;
 constexpr int kProbeTag = 2;
 
@@ -74,7 +75,7 @@ MpiTransport::~MpiTransport() {
   int ended = 0;
   MPI_Finalized(&ended);
   if (ended != 0) return;
-  // Collective in name only: MPI frees a communicator without a word to its peers.
+  // MPI_Comm_free is formally collective, but it does not communicate, so a destructor may call it.
   MPI_Comm_free(&own_host_);
   MPI_Comm_free(&communicator_);
 }
@@ -104,7 +105,7 @@ bool MpiTransport::finished(int lane) {
 void MpiTransport::send_probe(int peer, const ProbeMessage& probe) {
   const ProbeMessage& kept = probes_.at(peer).at(static_cast<std::size_t>(probe.kind)) = probe;
   MPI_Request request = MPI_REQUEST_NULL;
-  // A note that cannot be sent is the silence that the roll call looks for.
+  // A failed send is ignored. The peer sees it as silence, which is what the stall probe looks for.
   if (MPI_Isend(&kept, sizeof kept, MPI_BYTE, peer, kProbeTag, communicator_, &request) ==
       MPI_SUCCESS)
     MPI_Request_free(&request);

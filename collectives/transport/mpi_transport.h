@@ -12,13 +12,14 @@ namespace halay::collectives {
 /// Throws a CommunicationError that names `action`, unless `status` is MPI_SUCCESS.
 void check_mpi(int status, std::string_view action);
 
-/// From now on no transport looks for notes, so that MPI can end while a group is still open.
+/// Stops all transports from polling for probe messages, so that MPI can be finalised while a group
+/// is still open.
 void stop_all_probes();
 
-/// Point-to-point MPI on a communicator of its own.
+/// A transport that uses MPI's point-to-point calls on its own communicator.
 class MpiTransport : public Transport {
  public:
-  /// Takes over `communicator`. Collective.
+  /// Takes ownership of `communicator`. Collective.
   explicit MpiTransport(MPI_Comm communicator);
   MpiTransport(const MpiTransport&) = delete;
   MpiTransport& operator=(const MpiTransport&) = delete;
@@ -58,7 +59,7 @@ class MpiTransport : public Transport {
   std::vector<std::string> hosts_;
   std::vector<int> host_ids_;
   std::array<Message, kLanes> lanes_;
-  /// For each peer, the latest note of each kind, which MPI may still be reading.
+  /// Keeps the latest probe message of each kind for each peer, since MPI may still be sending it.
   std::vector<std::array<ProbeMessage, ProbeMessage::kKinds>> probes_;
 };
 

@@ -13,8 +13,8 @@
 namespace halay::collectives {
 namespace {
 
-/// Takes the pages now: on a full file system a later touch would be a crash, not an error. It also
-/// puts them near this rank.
+/// Faults the pages in now, since on a full file system a later access would crash the process
+/// instead of returning an error. This also places the pages on this rank's NUMA node.
 bool reserve(std::byte* pages, std::int64_t bytes) {
   constexpr int kPopulateWrite = 23;  // MADV_POPULATE_WRITE, which Linux has since 5.14.
   return madvise(pages, bytes, kPopulateWrite) == 0 || errno == EINVAL;
@@ -23,7 +23,8 @@ bool reserve(std::byte* pages, std::int64_t bytes) {
 }  // namespace
 
 std::int64_t free_window_bytes(MPI_Comm host) {
-  // MPI's own segments lie there too, and fill up only with use.
+  // MPI's own shared segments are on the same file system, and take their space only as they are
+  // used.
   constexpr std::int64_t kMpiBytesPerRank = 5 << 20;
   int ranks = 0;
   MPI_Comm_size(host, &ranks);
@@ -33,7 +34,7 @@ std::int64_t free_window_bytes(MPI_Comm host) {
   if (access(folder.c_str(), W_OK) != 0 || statvfs(folder.c_str(), &status) != 0) return 0;
   const std::int64_t room = static_cast<std::int64_t>(status.f_bavail * status.f_frsize / 20 * 19) -
                             ranks * kMpiBytesPerRank;
-  // A window is a file, with a header of MPI's own.
+  // A window is a file with a header that MPI adds, so the limit on file sizes applies to it.
   constexpr std::int64_t kHeaderBytes = 256 << 10;
   rlimit file_size{};
   if (getrlimit(RLIMIT_FSIZE, &file_size) != 0 || file_size.rlim_cur == RLIM_INFINITY) return room;
@@ -56,8 +57,8 @@ std::shared_ptr<std::byte> map_window(MPI_Comm host, std::int64_t bytes_each) {
   int unit = 0;
   MPI_Win_shared_query(window, 0, &size, &unit, static_cast<void*>(&start));
 
-  // Freeing a window is collective, which no destructor may be. So the pages are mapped a second
-  // time, and the window is freed at once.
+  // MPI_Win_free is collective, so a destructor cannot call it. Instead, the pages are mapped a
+  // second time and the window is freed at once.
   start += (page - reinterpret_cast<std::uintptr_t>(start) % page) % page;
   void* again = mremap(start, 0, bytes, MREMAP_MAYMOVE);
   MPI_Win_free(&window);

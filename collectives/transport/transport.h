@@ -13,63 +13,67 @@
 
 namespace halay::collectives {
 
-/// A small message beside the collectives, by which ranks find out who is holding them up.
+/// A small out-of-band message with which ranks find out which rank stalls a collective.
 struct ProbeMessage {
-  /// A farewell says that the sender has given up its wait, and reports why.
+  /// kGiveUp says that the sender has timed out and reports the error itself.
   enum class Kind : std::uint8_t { kQuestion, kAnswer, kGiveUp };
   static constexpr int kKinds = 3;
 
   Kind kind = Kind::kQuestion;
-  /// Whether the sender is at a task that may take long.
+  /// Whether the sender holds an Excuse.
   bool excused = false;
   /// How many collectives the sender has started.
   std::int64_t started = 0;
-  /// Whether the sender has waited long too, and whether that is for a rank that is excused.
+  /// Whether the sender is stalled too, and whether the rank that it waits for is excused.
   bool waiting = false;
   bool waiting_for_excused = false;
 };
 
-/// Non-blocking messages between the ranks of a group, and memory that a host's ranks share.
-/// Messages between two ranks arrive in the order they were started. Nothing is buffered for
-/// certain: a send may stay unfinished until its receive has started. Used by one thread at a time;
-/// failures throw CommunicationError.
+/// Provides non-blocking messages between the ranks of a group, and shared memory within a host.
+/// Messages between two ranks arrive in the order in which they were started. Buffering is not
+/// guaranteed, so a send may not finish until its receive has started. Only one thread at a time
+/// may use a transport. Failures throw CommunicationError.
 class Transport {
  public:
-  /// Each message in flight takes one lane, numbered from 0, until it has finished.
+  /// A lane is a slot for one request, numbered from 0. A message occupies its lane until it has
+  /// finished.
   static constexpr int kLanes = 32;
 
   virtual ~Transport() = default;
 
   virtual int rank() const = 0;
   virtual std::string host_of(int rank) const = 0;
-  /// One for each rank, equal for ranks that can share memory.
+  /// Returns one id for each rank. Ranks that can share memory have equal ids.
   virtual std::vector<int> host_ids() const = 0;
 
   virtual void start_send(int lane, int peer, std::span<const std::byte> bytes) = 0;
   /// The message may be shorter than `bytes`.
   virtual void start_receive(int lane, int peer, std::span<std::byte> bytes) = 0;
-  /// Moves messages along, and says whether this lane's has finished, which frees the lane.
+  /// Makes progress on all messages, and returns whether the one in `lane` has finished, which
+  /// frees the lane.
   virtual bool finished(int lane) = 0;
-  /// Withdraws what it can of the messages in flight.
+  /// Cancels as many of the messages in flight as it can.
   virtual void cancel() noexcept = 0;
 
-  /// Never blocks. A rank has at most one note of each kind on the way to each peer.
+  /// Never blocks. A rank has at most one probe message of each kind in flight to each peer.
   virtual void send_probe(int peer, const ProbeMessage& probe) = 0;
-  /// The sender and its note, if one has come.
+  /// Returns the sender's rank and its message, if one has arrived.
   virtual std::optional<std::pair<int, ProbeMessage>> receive_probe() = 0;
 
-  /// Called when nothing has moved for `idle`.
+  /// Pauses a polling loop in which nothing has moved for `idle`.
   virtual void pause(Seconds idle) { back_off(idle); }
 
-  /// How much more this host's ranks could share.
+  /// Returns how many more bytes of shared memory this host's ranks can allocate.
   virtual std::int64_t shareable_bytes() const { return 0; }
-  /// Zeroed memory with `bytes_each`, a multiple of the page size, for each rank of this host in
-  /// turn. Null if that failed. It blocks until they all call it.
+  /// Returns zeroed shared memory with `bytes_each` for each rank of this host, in rank order, or
+  /// null on failure. `bytes_each` must be a multiple of the page size. Blocks until all ranks of
+  /// the host have called it.
   virtual std::shared_ptr<std::byte> open_window(std::int64_t /*bytes_each*/, Seconds /*timeout*/) {
     return nullptr;
   }
 
-  /// A transport between `members`, in that order. It blocks until they all call it.
+  /// Returns a transport between `members`, which are ranked in that order. Blocks until all
+  /// members have called it.
   virtual std::unique_ptr<Transport> subgroup(const std::vector<int>& members, Seconds timeout) = 0;
 };
 

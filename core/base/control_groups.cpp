@@ -13,7 +13,7 @@ struct Group {
   bool is_unified = false;
 };
 
-/// The process's own groups for this controller, and all their parents.
+/// Returns the process's groups for this controller, and all their ancestors.
 std::vector<Group> groups_for(const std::string& controller, const Path& root) {
   std::vector<Group> groups;
   std::ifstream table(root / "proc/self/cgroup");

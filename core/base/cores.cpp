@@ -36,7 +36,7 @@ hwloc_topology_t topology() {
   return loaded;
 }
 
-/// In hwloc's order, in which neighbours share the most.
+/// Returns the cores in hwloc's order, in which adjacent cores share the most caches.
 std::vector<hwloc_const_cpuset_t> all_cores() {
   const int depth = hwloc_get_type_or_below_depth(topology(), HWLOC_OBJ_CORE);
   std::vector<hwloc_const_cpuset_t> cores;
@@ -54,7 +54,8 @@ Cores cores_in(hwloc_const_cpuset_t threads) {
   return cores;
 }
 
-/// Looked up, since the OpenMP in use may be PyTorch's, or there may be none.
+/// Adds the hardware threads of all OpenMP places. The functions are looked up at run time, since
+/// the process may use PyTorch's OpenMP, or none.
 void add_openmp_places(hwloc_cpuset_t threads) {
   const auto places = reinterpret_cast<int (*)()>(dlsym(RTLD_DEFAULT, "omp_get_num_places"));
   const auto size_of =
@@ -68,7 +69,8 @@ void add_openmp_places(hwloc_cpuset_t threads) {
   }
 }
 
-/// As at the first call, before halay has bound anything.
+/// Returns the hardware threads that this process had at the first call, before halay bound
+/// anything.
 hwloc_const_cpuset_t given_threads() {
   static const Bitmap given = [] {
     Bitmap threads = empty_bitmap();
@@ -80,7 +82,8 @@ hwloc_const_cpuset_t given_threads() {
   return given.get();
 }
 
-/// Unless the user has set a policy, as with numactl. Other nodes still serve when these are full.
+/// Prefers the NUMA node of `threads` for new pages, unless the user has set a policy, as with
+/// numactl. Other nodes are still used when that node is full.
 void prefer_memory_near(hwloc_const_cpuset_t threads) {
   const Bitmap nodes = empty_bitmap();
   hwloc_membind_policy_t policy{};
@@ -97,8 +100,9 @@ void prefer_memory_near(hwloc_const_cpuset_t threads) {
 /// LLVM's and Intel's OpenMP give each new thread all the cores that the process had at first.
 bool openmp_resets_binding() { return dlsym(RTLD_DEFAULT, "kmp_set_affinity") != nullptr; }
 
-/// OpenMP binds each thread that it starts later as it chooses, and by now cannot be told not to.
-/// This moves them back. Where OpenMP only resets them, any other binding is the program's own.
+/// Starts a thread that keeps restoring the binding. OpenMP rebinds each thread that it starts
+/// later, and it is too late to turn that off. If OpenMP only resets threads to the original cores,
+/// any other binding is the program's own and is left alone.
 void keep_binding(const Bitmap& threads) {
   const Bitmap given(hwloc_bitmap_dup(given_threads()), hwloc_bitmap_free);
   std::thread([threads, given, always = openmp_binds(), host = topology()] {
@@ -153,7 +157,8 @@ bool openmp_binds() {
 void restart_without_openmp_binding() {
   if (!openmp_binds()) return;
   hwloc_set_cpubind(topology(), given_threads(), HWLOC_CPUBIND_THREAD);
-  // These two also hold if the program was started through the dynamic loader.
+  // /proc/self/exe and /proc/self/cmdline also match each other if the program was started through
+  // the dynamic loader.
   std::error_code unknown;
   const Path program = std::filesystem::read_symlink("/proc/self/exe", unknown);
   std::ifstream line("/proc/self/cmdline");

@@ -37,7 +37,7 @@ std::int64_t free_host_memory_bytes() {
 
 std::int64_t free_memory_bytes() {
   std::int64_t bytes = free_host_memory_bytes();
-  std::array<std::int64_t, 6> pages{};  // The first is all that is mapped, the last its data.
+  std::array<std::int64_t, 6> pages{};  // Entry 0 is the total size, and 5 the data size.
   std::ifstream usage("/proc/self/statm");
   for (std::int64_t& count : pages) usage >> count;
   for (const auto& [resource, used] : {std::pair(RLIMIT_AS, pages[0]), {RLIMIT_DATA, pages[5]}}) {

@@ -53,11 +53,13 @@ File File::create(const Path& path) { return open_to_write(path, O_TRUNC, path);
 File File::create_to_replace(const Path& path, const Path& target) {
   struct stat old {};
   if (::stat(target.c_str(), &old) != 0) return open_to_write(path, O_EXCL, target);
-  // Private at first, so that nobody can open it before it has the old file's permissions.
+  // The file starts out private, so that nobody can open it before it has the old file's
+  // permissions.
   File file = open_to_write(path, O_EXCL, target, S_IRUSR | S_IWUSR);
   const bool has_group = ::fchown(file.descriptor_, old.st_uid, old.st_gid) == 0 ||
                          ::fchown(file.descriptor_, -1, old.st_gid) == 0;
-  // Another group must not gain what the old one had.
+  // If the old group could not be kept, the new group gets no more permissions than other users
+  // had.
   const mode_t others_as_group = (old.st_mode & S_IRWXO) << 3U;
   ::fchmod(file.descriptor_, has_group ? old.st_mode & ALLPERMS
                                        : old.st_mode & (S_IRWXU | S_IRWXO | others_as_group));
@@ -105,14 +107,15 @@ void File::seek(std::int64_t offset) {
 }
 
 void File::sync() {
-  // EINVAL: the file system cannot sync this kind of file, so there is nothing to wait for.
+  // EINVAL means that the file system cannot sync this kind of file, so there is nothing to wait
+  // for.
   if (::fsync(descriptor_) != 0 && errno != EINVAL) fail_to_write(path_);
 }
 
 void File::touch() const { ::futimens(descriptor_, nullptr); }
 
 File::Lock File::try_lock() const {
-  // Cluster file systems spread fcntl's locks to all hosts more often than flock's.
+  // More cluster file systems enforce fcntl's locks across hosts than enforce flock's.
   struct flock whole {};
   whole.l_type = F_WRLCK;
   if (::fcntl(descriptor_, F_OFD_SETLK, &whole) == 0) return Lock::kTaken;
@@ -121,7 +124,7 @@ File::Lock File::try_lock() const {
 
 std::string read_file(const Path& path, std::int64_t limit_bytes) {
   File file = File::open_to_read(path);
-  // A pipe has no size; a regular file is then read in one piece.
+  // A regular file is read in one piece. A pipe has no size, so it is read in growing pieces.
   std::error_code no_size;
   const std::uintmax_t size = std::filesystem::file_size(path, no_size);
   const auto limit = static_cast<std::uintmax_t>(limit_bytes);
@@ -131,7 +134,8 @@ std::string read_file(const Path& path, std::int64_t limit_bytes) {
       reject_file(path, fmt::format("is larger than the limit of {} bytes", limit));
     }
     const std::size_t held = content.size();
-    // Past its limit, a control group would have the process killed without a word.
+    // Memory is checked first, since a control group kills a process that exceeds its limit without
+    // a message.
     if (wanted > kSurelyFitsBytes && std::cmp_greater(held + wanted, free_memory_bytes()))
       reject_too_large(path);
     content.resize(held + wanted);

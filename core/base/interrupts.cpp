@@ -14,7 +14,8 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
-/// `timeout` and other wrappers send one interrupt both to their child and to its group.
+/// Interrupts within this time count as one, since `timeout` and other wrappers send the same
+/// interrupt both to their child and to its process group.
 constexpr std::chrono::milliseconds kDuplicateWindow{500};
 
 }  // namespace
@@ -26,7 +27,8 @@ bool note_interrupt() {
   if (!first.compare_exchange_strong(earlier, now)) return now - earlier > kDuplicateWindow;
   constexpr std::string_view kNotice = "\nsaving, then stopping; Ctrl-C again stops at once\n";
   const int saved_errno = errno;
-  // The same Ctrl-C has ended a `tee` that reads the log, which must not cost the save.
+  // The same Ctrl-C may have ended a `tee` that reads the log, and SIGPIPE must not prevent the
+  // save.
   (void)std::signal(SIGPIPE, SIG_IGN);
   [[maybe_unused]] const ssize_t written = write(STDERR_FILENO, kNotice.data(), kNotice.size());
   errno = saved_errno;

@@ -38,7 +38,7 @@ class Console {
     (void)std::fputs(line.c_str(), stderr);
   }
 
-  // Not in spdlog's registry, so a user's own loggers are left alone.
+  // This logger is not in spdlog's registry, so it does not affect a user's own loggers.
   spdlog::logger logger_{"halay", std::make_shared<spdlog::sinks::stderr_sink_st>()};
   std::mutex mutex_;
   std::string status_;

@@ -17,7 +17,7 @@ std::string about(std::string_view kind, std::string_view subject) {
 }
 
 void report(std::string_view event) {
-  // Never freed, since a process also reports as it exits.
+  // The string is never freed, since a process also reports events while it exits.
   static const std::string& mark = *new std::string(
       environment_text(kMarkVariable) ? kMarkStart + *environment_text(kMarkVariable) : "");
   if (mark.empty() || event.empty()) return;

@@ -9,7 +9,8 @@
 namespace halay {
 namespace {
 
-/// The length of the printable UTF-8 character that starts `text`, or 0.
+/// Returns the byte length of the first character of `text`, or 0 if that is a control character or
+/// invalid UTF-8.
 std::size_t printable_length(std::string_view text) {
   utf8proc_int32_t character = 0;
   const utf8proc_ssize_t length = utf8proc_iterate(

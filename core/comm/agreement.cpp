@@ -12,7 +12,8 @@
 namespace halay {
 namespace {
 
-// An outcome is empty for success, or one of these letters and then the message.
+// A task's outcome is a string. It is empty on success, and otherwise one of these letters followed
+// by the error message.
 constexpr char kBadInput = 'i';
 constexpr char kFailure = 'f';
 
@@ -24,7 +25,7 @@ std::string outcome_of(Communicator& group, const std::function<void()>& task) {
   } catch (const InputError& error) {
     return kBadInput + std::string(error.what());
   } catch (const CommunicationError&) {
-    throw;  // Nothing can be agreed any more.
+    throw;  // The communicator is unusable, so the ranks cannot share this error.
   } catch (const std::bad_alloc&) {
     return kFailure + std::string("out of memory");
   } catch (const std::exception& error) {

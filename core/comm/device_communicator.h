@@ -6,8 +6,9 @@
 
 namespace halay {
 
-/// A communicator for a device's memory, beside the `host` communicator of the same ranks, which
-/// outlives it. Collectives on host memory go to that one, and keep no order with the others.
+/// A communicator for a device's memory. It wraps the `host` communicator of the same ranks, which
+/// must outlive it. Collectives on host memory are forwarded to `host`, and are not ordered with
+/// those on device memory.
 class DeviceCommunicator : public Communicator {
  public:
   DeviceCommunicator(Communicator& host, Device& device) : host_(host), device_(device) {}
@@ -51,10 +52,11 @@ class DeviceCommunicator : public Communicator {
   void abandon() noexcept override { host_.abandon(); }
 
  protected:
-  /// The collective follows all that the compute queue holds now.
+  /// Starts a collective that runs after all work now on the compute queue.
   virtual Work start_on_device(const Collective& collective) = 0;
 
-  /// One of the same kind for a part of the ranks. Collective over that part.
+  /// Returns a communicator of the same kind that wraps the subgroup `part`. Collective over
+  /// `part`.
   virtual std::unique_ptr<DeviceCommunicator> extend(Communicator& part) = 0;
 
   Communicator& host() const { return host_; }

@@ -14,7 +14,7 @@
 namespace halay {
 namespace {
 
-/// Private memory for a descriptor of -1.
+/// Maps the file, or anonymous private memory if `descriptor` is -1.
 std::shared_ptr<std::byte> map(int descriptor, std::int64_t bytes) {
   const int flags = descriptor < 0 ? MAP_PRIVATE | MAP_ANONYMOUS : MAP_SHARED;
   void* data = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, flags, descriptor, 0);
@@ -27,7 +27,8 @@ ino_t inode_of(const std::string& path) {
   return stat(path.c_str(), &status) == 0 ? status.st_ino : 0;
 }
 
-/// `offer` is a path and its inode, which tells it from another file in another process namespace.
+/// Maps the file that another rank has offered. `offer` holds a path and an inode, since in another
+/// PID namespace the same path may name a different file.
 std::shared_ptr<std::byte> accept(const std::string& offer, std::int64_t bytes) {
   std::string path;
   ino_t inode = 0;

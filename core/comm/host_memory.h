@@ -7,12 +7,13 @@
 
 namespace halay {
 
-/// Zeroed memory that the ranks of one host share. It has no name, so nothing is left behind, and
-/// the size of /dev/shm does not limit it.
+/// Zeroed memory that the ranks of one host share. It is an anonymous file, so nothing is left
+/// behind, and the size of /dev/shm does not limit it.
 struct HostMemory {
-  /// Null if it did not fit.
+  /// This is null if the memory would exceed the limit.
   std::shared_ptr<std::byte> data;
-  /// This rank's place among those that share it. A rank that cannot reach the others' has its own.
+  /// This rank's index among the ranks that share the memory. A rank that cannot map the shared
+  /// memory gets private memory, and is its only sharer.
   int index = 0;
   int sharers = 1;
 };

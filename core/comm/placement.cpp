@@ -37,7 +37,8 @@ std::string binding_advice(const std::vector<Cores>& host) {
       idle, permitted.size(), host_name(), cores_per_rank);
 }
 
-/// A site without SLURM's affinity plug-in leaves a task all cores, which other jobs use too.
+/// Limits `threads` to SLURM_CPUS_PER_TASK. Without SLURM's affinity plug-in a task may run on all
+/// cores, including those of other jobs.
 int within_slurm_task(int threads) {
   if (!environment_text("SLURM_STEP_ID") || environment_text("OMPI_COMM_WORLD_SIZE"))
     return threads;
@@ -45,7 +46,8 @@ int within_slurm_task(int threads) {
       environment_integer("SLURM_CPUS_PER_TASK").value_or(threads), 1, threads));
 }
 
-/// All of its cores, if the parts would be too small for its threads.
+/// Returns this rank's part of the cores that it shares with other ranks, or all of those cores if
+/// the part would be too small for its threads.
 Cores own_part(const std::vector<Cores>& host, std::ptrdiff_t local_rank, int threads) {
   const Cores& given = host[local_rank];
   const auto sharers = static_cast<int>(std::count(host.begin(), host.end(), given));

@@ -7,20 +7,21 @@
 
 namespace halay {
 
-/// Where a rank runs on its host.
+/// The thread count and the cores of one rank.
 struct Placement {
   int threads = 1;
   Cores cores;
-  /// What wastes cores on this host, if anything, and how to mend it.
+  /// If this host's cores are badly used, a message that says why and how to fix it.
   std::string advice;
 };
 
-/// Ranks that were given the same cores divide them, and each binds itself to its part, unless
-/// HALAY_BIND is "none". `requested` is a count of threads, or 0 to have it chosen. `local_ranks`
-/// are those of this host. Collective.
+/// Binds this rank to cores. Ranks that were given the same cores divide them, unless HALAY_BIND is
+/// "none". `requested` is a thread count, or 0 to have one chosen. `local_ranks` are the ranks on
+/// this host. Collective.
 Placement place_rank(Communicator& world, const std::vector<int>& local_ranks, int requested);
 
-/// Logs one line for each run of ranks that differ only in their cores. Collective.
+/// Logs one line for each sequence of consecutive ranks that differ only in their cores.
+/// Collective.
 void log_placements(Communicator& world, const std::string& device, const Cores& cores,
                     const std::string& transport);
 

@@ -11,8 +11,8 @@ StagedCommunicator::~StagedCommunicator() {
 Work StagedCommunicator::start_on_device(const Collective& collective) {
   if (started_ - finished_ == std::ssize(stages_))
     stages_.push_back({.downloaded = device().make_event()});
-  // The smallest spare stage that is large enough, or else the largest: after one step none has to
-  // grow.
+  // The collective takes the smallest spare stage that is large enough, or else the largest one.
+  // After one training step, no stage has to grow.
   const std::int64_t bytes = collective.buffer.bytes() + collective.result.bytes();
   const auto misfit = [bytes](const Stage& spare) {
     const std::int64_t room = spare.memory.view().bytes();
@@ -50,7 +50,7 @@ Work StagedCommunicator::start_on_device(const Collective& collective) {
 
 void StagedCommunicator::finish(std::int64_t ticket) {
   while (finished_ < ticket) {
-    device().wait(*stages_.front().downloaded);  // Our own GPU's time is no peer's silence.
+    device().wait(*stages_.front().downloaded);  // This wait must not count as a peer's silence.
     std::rotate(stages_.begin(), stages_.begin() + 1, stages_.end());
     ++finished_;
     const Stage& stage = stages_.back();

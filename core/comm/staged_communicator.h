@@ -7,8 +7,8 @@
 
 namespace halay {
 
-/// Takes device memory through pinned host memory and the host's communicator. Its peers may
-/// therefore be ranks on a CPU.
+/// Runs collectives on device memory by copying it to pinned host memory and using the host
+/// communicator. Its peers may therefore be ranks on a CPU.
 class StagedCommunicator final : public DeviceCommunicator {
  public:
   StagedCommunicator(Communicator& host, Device& device)
@@ -19,7 +19,7 @@ class StagedCommunicator final : public DeviceCommunicator {
   struct Stage {
     Buffer memory;
     std::unique_ptr<Event> downloaded;
-    /// Of the result.
+    /// These two views hold the collective's result on the device and on the host.
     BufferView on_device;
     BufferView on_host;
     Work work;
@@ -32,7 +32,7 @@ class StagedCommunicator final : public DeviceCommunicator {
   }
 
   std::unique_ptr<Event> mark_;
-  /// Those of the collectives after `finished_` in order, then spare ones.
+  /// Holds the stages of the unfinished collectives in order, followed by spare ones.
   std::vector<Stage> stages_;
   std::int64_t started_ = 0;
   std::int64_t finished_ = 0;

@@ -8,7 +8,8 @@ void Device::wait(const Event& event) const {
   const Stopwatch waiting;
   for (bool reached = false; !reached;) {
     reached = event.reached();
-    // Also after the wait: an aborted collective lets the queue go on, with junk.
+    // The guards also run once the event is reached, since an aborted collective lets the queue
+    // continue with undefined data.
     for (const auto& [owner, guard] : wait_guards_) guard();
     if (!reached) back_off(waiting.elapsed());
   }
@@ -26,7 +27,8 @@ void Device::drain(Queue queue) {
 }
 
 void Device::copy_now(BufferView from, BufferView to) {
-  // A copy of ordinary host memory may block inside the driver, where no guard can end the wait.
+  // The queue is drained first, since a copy of pageable host memory may block inside the driver,
+  // where no guard can end the wait.
   drain(Queue::kCompute);
   copy(from, to, Queue::kCompute);
   drain(Queue::kCompute);

@@ -19,11 +19,11 @@ namespace {
 
 using supervisor::Words;
 
-/// ASCII's unit separator, since a value may hold commas.
+/// Repeated -x flags are joined with ASCII's unit separator, since a value may contain commas.
 constexpr char kBetweenExports = '\x1F';
 
-/// Splits `arguments` at "--", or else where the flags end, and spells horovodrun's short flags
-/// out.
+/// Splits `arguments` into halay's flags and the user's command, at "--" or else after the last
+/// flag. It also expands horovodrun's short flags.
 std::pair<Words, Words> own_and_command(const Words& arguments) {
   const std::map<std::string, std::string> spellings{{"-np", "--np"},
                                                      {"-n", "--np"},
@@ -59,8 +59,8 @@ supervisor::Hosts hosts_in(const Flags& flags) {
   return hosts;
 }
 
-/// Each is a name, or a name with a value. A comma within a value, as in CUDA_VISIBLE_DEVICES=0,1,
-/// stays unless another variable follows it.
+/// Parses the values of -x into entries of the form NAME or NAME=value. A comma within a value, as
+/// in CUDA_VISIBLE_DEVICES=0,1, stays in the value unless a variable's name follows it.
 Words variables_in(const std::string& lists) {
   Words variables;
   for (const std::string& list : split_list(lists, kBetweenExports)) {
@@ -75,7 +75,8 @@ Words variables_in(const std::string& lists) {
         variables.back() += ',' + item;
         continue;
       }
-      if (!is_name) throw InputError(fmt::format("-x: {} is no variable", quoted_start(item)));
+      if (!is_name)
+        throw InputError(fmt::format("-x: {} is not a variable name", quoted_start(item)));
       variables.push_back(name + (has_value ? item.substr(item.find('=')) : ""));
       is_in_value = has_value;
     }
@@ -180,10 +181,10 @@ Command run_command() {
              arguments}},
            {"Restarts",
             {integer_flag("max-restarts", 0,
-                          "Launch again after so many failures. Default: 0, or 10 with --min-np.",
+                          "The most restarts after failures. Default: 0, or 10 with --min-np.",
                           1e6),
-             integer_flag("min-np", 1, "Go on without lost hosts, down to so many ranks.", 1e6),
-             integer_flag("max-np", 1, "Take in new hosts up to so many ranks. Default: all.", 1e6),
+             integer_flag("min-np", 1, "Go on without lost hosts, down to this many ranks.", 1e6),
+             integer_flag("max-np", 1, "Add new hosts, up to this many ranks. Default: all.", 1e6),
              text_flag("host-discovery-script", "FILE",
                        "Prints the hosts to use now, one a line: a:4."),
              number_flag("start-timeout",

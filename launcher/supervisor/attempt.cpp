@@ -14,11 +14,11 @@ namespace halay::supervisor {
 namespace {
 
 constexpr Seconds kTick{0.02};
-/// A request is repeated, since a launcher may lose one. The first waits as long after the start,
-/// for the ranks to set their handlers.
+/// A stop request is repeated at this interval, since a launcher may lose a signal. The first
+/// request also waits this long after the start, so that the ranks can install their handlers.
 constexpr Seconds kRequestInterval{1};
-/// After a failure, mpirun waits for ever for a host that has lost its link, and srun waits long
-/// for ranks that are stuck.
+/// How long the launcher gets to exit after a failure. mpirun would wait forever for a host that
+/// has lost its link, and srun waits long for ranks that are stuck.
 constexpr Seconds kExitLimit{3};
 constexpr Seconds kShortestHealthyRun{60};
 
@@ -71,7 +71,7 @@ void Attempt::cancel() {
 }
 
 bool Attempt::has_saved(Ending ending) const {
-  // Of another command, status 75 is all that is known.
+  // A command other than halay's reports no saves, so its status 75 counts as a save.
   return has_saved_ || (ending == Ending::kStopped && !reports_saves_ && !stopped_while_launching_);
 }
 
@@ -80,7 +80,7 @@ bool Attempt::has_made_progress() const {
 }
 
 void Attempt::relay_errors() {
-  // Bounded, so that ranks which never stop writing cannot keep a request from being sent.
+  // The reads are bounded, so that ranks that never stop writing cannot delay a stop request.
   for (int reads = 0; reads < 32; ++reads) {
     const std::string text = launcher_.take_output();
     if (text.empty()) return;
@@ -129,7 +129,8 @@ void Attempt::scan_lines(std::string_view text) {
 }
 
 void Attempt::take_launcher_line(const std::string& line) {
-  // A command that is not halay's reports nothing, but srun names each status as it comes.
+  // A command other than halay's reports no status, but srun logs each task's status when the task
+  // exits.
   constexpr std::string_view kExit = ": Exited with exit code ";
   const std::size_t at = line.find(kExit);
   if (options_.through_srun && !own_status_ && line.starts_with("srun: error: ") &&
@@ -140,8 +141,8 @@ void Attempt::take_launcher_line(const std::string& line) {
 
 Attempt::Ending Attempt::ending_of(int status) const {
   if (stopped_while_launching_) return Ending::kStopped;
-  // mpirun ends with 0 if a signal comes before its ranks are up, and in Open MPI 5 also if it
-  // loses a host.
+  // Status 0 cannot always be trusted. mpirun exits with 0 if a signal arrives before its ranks
+  // have started, and in Open MPI 5 also if it loses a host.
   const bool is_doubtful =
       !started_ || cancelled_ || has_lost_host_ || (mark_.empty() && requested_);
   if (status != kExitDone || is_doubtful) status = own_status_.value_or(status);
@@ -150,10 +151,10 @@ Attempt::Ending Attempt::ending_of(int status) const {
   if (status == kExitBadInput) return Ending::kBadInput;
   if (requested_ && (was_interrupted_ || status == 128 + SIGUSR1)) return Ending::kInterrupted;
   if (status == kExitDone && !started_ && !cancelled_)
-    log::error("the launcher has ended, but no rank's standard error has come through it");
+    log::error("the launcher has ended without passing on any rank's standard error");
   if (status == kExitDone && is_doubtful)
     return requested_ ? Ending::kInterrupted : Ending::kFailed;
-  // A shell's answers when it cannot start the command.
+  // A shell exits with 126 or 127 when it cannot start the command.
   if (started_ && (status == 126 || status == 127)) return Ending::kCommandNotFound;
   return status == kExitDone ? Ending::kDone : Ending::kFailed;
 }

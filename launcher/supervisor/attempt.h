@@ -6,31 +6,33 @@
 
 namespace halay::supervisor {
 
-/// One run of the launcher. It passes the launcher's standard error on, less the ranks' events.
+/// One run of mpirun or srun. It forwards the launcher's standard error, after removing the ranks'
+/// events from it.
 class Attempt {
  public:
   enum class Ending : std::uint8_t {
     kDone,
     kBadInput,
-    /// With its work saved, or before it had done any.
+    /// The job stopped on request, either after saving or before doing any work.
     kStopped,
-    /// On request, but without a save.
+    /// The job stopped on request, but did not save.
     kInterrupted,
     kFailed,
     kCommandNotFound
   };
 
-  /// `memory` takes the events that later launches need, and outlives it.
+  /// `history` records the events that later launches need. It must outlive this object.
   Attempt(const Launch& launch, const Options& options, JobHistory& history);
 
-  /// Waits a moment, and gives the ending once there is one.
+  /// Waits briefly, and returns the ending once the launcher has exited.
   std::optional<Ending> poll(bool should_stop);
 
-  /// Ends it without a save.
+  /// Terminates the job without asking it to save.
   void cancel();
 
   bool has_saved(Ending ending) const;
-  /// Whether it has saved, or has run so long that a failure is not one of its start.
+  /// Returns whether the job has saved, or has run so long that a failure is not a start-up
+  /// failure.
   bool has_made_progress() const;
 
  private:
@@ -44,16 +46,16 @@ class Attempt {
   JobHistory& history_;
   std::string mark_;
   Process launcher_;
-  /// What may be the start of an event.
+  /// Output that is held back because it may be the start of an event.
   std::string held_;
-  /// The start of the line that is being scanned.
+  /// The part of the current line that has arrived so far.
   std::string line_;
   WaitClock launching_;
   std::optional<Stopwatch> started_;
   std::optional<Stopwatch> requested_;
   std::optional<Stopwatch> failed_;
   std::optional<Stopwatch> cancelled_;
-  /// Of the first rank to fail, which a launcher may not give.
+  /// The exit status of the first rank that failed, which the launcher's own status may hide.
   std::optional<int> own_status_;
   bool stopped_while_launching_ = false;
   bool has_lost_host_ = false;

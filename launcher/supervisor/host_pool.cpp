@@ -13,7 +13,7 @@ namespace {
 
 constexpr Seconds kScriptInterval{1};
 constexpr Seconds kScriptLimit{60};
-/// Also how often a lost host is tried again.
+/// How long a probe may take. A lost host is also probed again at this interval.
 constexpr Seconds kProbeLimit{10};
 
 }  // namespace
@@ -25,8 +25,8 @@ void HostPool::poll() {
 
 void HostPool::poll_script() {
   if (!script_ || (!script_is_new_ && (script_->age() > kScriptInterval || !listing_is_fresh_))) {
-    // Through a shell, as horovodrun does, so that it may have arguments; a file's name stays one
-    // word.
+    // The script runs through a shell, as in horovodrun, so that it may have arguments. The name of
+    // an existing file is quoted, so that it stays one word.
     const std::string& script = options_.discovery_script;
     const bool is_file = std::filesystem::is_regular_file(script);
     script_ = std::make_unique<Process>(

@@ -7,23 +7,24 @@
 
 namespace halay::supervisor {
 
-/// The hosts that an elastic job may use now: those that are listed, and on which a rank can be
-/// started. A script may go on listing a host that has lost its link, so each is tried.
+/// Tracks the hosts that an elastic job may use: those that are listed and on which a rank can be
+/// started. Each host is probed, since the discovery script may still list a host that has lost its
+/// link.
 class HostPool {
  public:
   explicit HostPool(const Options& options) : options_(options), listed_(options.hosts) {}
 
-  /// Moves the discovery script and the tries along. Never blocks. Throws InputError if the
+  /// Advances the discovery script and the probes without blocking. Throws InputError if the
   /// script's first run fails.
   void poll();
 
-  /// After a failure: every host must be tried again.
+  /// Makes the pool list and probe the hosts again. Call it after the job has failed.
   void recheck_all();
 
-  /// Whether each listed host has had its try.
+  /// Returns whether the listing is up to date and every listed host has been probed.
   bool settled() const;
 
-  /// In the order of their listing.
+  /// Returns the hosts that passed their probe, in the order in which they are listed.
   Hosts usable() const;
 
  private:

@@ -11,8 +11,8 @@
 namespace halay::supervisor {
 namespace {
 
-/// The name goes on ssh's command line, where anything else could be taken for an option or a
-/// command.
+/// The check is strict because the name goes on ssh's command line, where other characters could be
+/// read as an option or a command.
 bool is_host_name(const std::string& name) {
   return !name.empty() && name[0] != '-' && name.find("@-") == std::string::npos &&
          std::all_of(name.begin(), name.end(), [](unsigned char letter) {

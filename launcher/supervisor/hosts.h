@@ -14,13 +14,13 @@ struct Host {
 
 using Hosts = std::vector<Host>;
 
-/// Reads hosts that commas or line ends separate, each as "name", "name:4" or "name slots=4". A #
-/// starts a comment. Throws an InputError that starts with `source`.
+/// Parses hosts separated by commas or line breaks, each as "name", "name:4" or "name slots=4". A #
+/// starts a comment. Throws an InputError whose message starts with `source`.
 Hosts parse_hosts(const std::string& text, const std::string& source);
 
 int slots_of(const Hosts& hosts);
 
-/// "a:4,b:2".
+/// Formats the hosts as "a:4,b:2".
 std::string host_list(const Hosts& hosts);
 
 }  // namespace halay::supervisor

@@ -22,7 +22,7 @@ constexpr const char* kFileName = "launches";
 JobHistory::JobHistory(const Options& options) {
   std::string id = random_name();
   if (const std::optional<std::string> job = slurm_job(); job && options.requeue) {
-    // A batch script may run several commands.
+    // The id includes the command, since one batch script may run several commands.
     id = supervision::about(*job + '-', fmt::to_string(fmt::join(options.command, " ")));
     folder_ = std::filesystem::absolute(".halay-" + id);
     if (std::ifstream file(folder_ / kFileName); environment_integer("SLURM_RESTART_COUNT") > 0) {
@@ -35,7 +35,8 @@ JobHistory::JobHistory(const Options& options) {
 }
 
 void JobHistory::add_event(const std::string& event) {
-  // A program may save each checkpoint in a new folder, and a variable's size is limited.
+  // The events are capped, since a program may save each checkpoint in a new folder and an
+  // environment variable's size is limited.
   constexpr std::size_t kMostEvents = 256;
   if (events_.size() < kMostEvents && events_.insert(event).second) publish();
 }

@@ -7,31 +7,33 @@
 
 namespace halay::supervisor {
 
-/// What a job's launches must know of the ones before. It puts that in this process's environment.
-/// A job that SLURM may requeue also keeps it in a folder, which lasts until the job has ended.
+/// Records what each launch of a job must know about the earlier ones, and passes it to the ranks
+/// through this process's environment. If SLURM may requeue the job, the history is also kept in a
+/// folder until the job has ended.
 class JobHistory {
  public:
   explicit JobHistory(const Options& options);
 
-  /// Takes a rank's event about a folder.
+  /// Records an event that a rank has reported about a folder.
   void add_event(const std::string& event);
 
-  /// Returns how many stops in a row have saved nothing, this one included.
+  /// Records a stop, and returns how many consecutive stops have saved nothing, including this one.
   int count_stop(bool has_saved);
 
-  /// For a job that will not be requeued.
+  /// Deletes the stored history. Call it when the job will not be requeued.
   void remove_files() const;
 
  private:
   void publish() const;
 
-  /// Empty outside SLURM.
+  /// This is empty unless the job runs under SLURM with --requeue.
   Path folder_;
   std::set<std::string> events_;
   int unsaved_stops_ = 0;
 };
 
-/// As scontrol takes it. An array's own id would mean all of its tasks.
+/// Returns the SLURM job's id in the form that scontrol takes. In an array it names only this task,
+/// since the array's own id would mean all tasks.
 std::optional<std::string> slurm_job();
 
 }  // namespace halay::supervisor

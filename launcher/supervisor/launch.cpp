@@ -20,20 +20,22 @@
 namespace halay::supervisor {
 namespace {
 
-/// Open MPI gives all ranks the variables that start so. Its flag -x cannot be combined with the
-/// setting mca_base_env_list, and mpirun would take a ":" or a "--mca" in an argument for its own.
+/// This variable carries the rank script, because Open MPI passes every variable that starts with
+/// OMPI_ to all ranks. The flag -x cannot be combined with the setting mca_base_env_list, and on
+/// the command line mpirun would take a ":" or a "--mca" of the user's for its own.
 constexpr const char* kScriptVariable = "OMPI_HALAY_RANK_SCRIPT";
 
-/// Only where the user has not chosen otherwise.
+/// Sets Open MPI's variables, except those that the user has set.
 void set_open_mpi_defaults() {
   for (const auto& [name, value] : std::initializer_list<std::pair<const char*, const char*>>{
            {"OMPI_ALLOW_RUN_AS_ROOT", "1"},
            {"OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1"},
-           // Each rank then takes its fair share of the host's cores, instead of just one.
+           // Without mpirun's binding, each rank takes its fair share of the host's cores instead
+           // of one core.
            {"OMPI_MCA_hwloc_base_binding_policy", "none"},
            {"PRTE_MCA_hwloc_default_binding_policy", "none"},
-           // A stop goes by SIGUSR1. When mpirun ends ranks the job has failed, and waiting saves
-           // nothing.
+           // A stop is requested with SIGUSR1. When mpirun itself ends the ranks, the job has
+           // failed and a grace period would save nothing.
            {"OMPI_MCA_odls_base_sigkill_timeout", "0"}}) {
     setenv(name, value, 0);
   }
@@ -47,7 +49,8 @@ void shorten_keep_alive() {
   }
 }
 
-/// Open MPI keeps its sockets there, and fails with errors that do not say so.
+/// Throws InputError if the temporary folder is full. Open MPI keeps its sockets there, and its own
+/// errors do not name the cause.
 void require_temporary_room() {
   const std::string folder = environment_text("TMPDIR").value_or("/tmp");
   std::error_code unknown;
@@ -56,7 +59,7 @@ void require_temporary_room() {
     throw InputError(folder + " is full, but MPI needs it; make room, or set TMPDIR");
 }
 
-/// So that `halay` in the command is found, also in a batch job that was given no PATH.
+/// Lets the ranks find `halay`, even in a batch job that was given no PATH.
 void append_own_folder_to_path() {
   std::error_code ignored;
   const std::string own = std::filesystem::read_symlink("/proc/self/exe", ignored).parent_path();
@@ -78,7 +81,8 @@ bool has_variable(std::initializer_list<const char*> names) {
                      [](const char* name) { return environment_text(name).has_value(); });
 }
 
-/// As NAME=value. mpirun gives ranks on other hosts only the variables that it is told to.
+/// Returns the variables to set in each rank, as NAME=value. mpirun does not pass its whole
+/// environment to ranks on other hosts.
 Words variables_to_export(const Options& options) {
   const std::string listed = environment_text("OMPI_MCA_mca_base_env_list").value_or("");
   const bool is_scheduled = has_variable({"SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID"});
@@ -92,7 +96,8 @@ Words variables_to_export(const Options& options) {
     const bool is_usual = name == "PATH" || name == "LD_LIBRARY_PATH" || name == "PYTHONPATH" ||
                           std::any_of(starts.begin(), starts.end(),
                                       [&](auto start) { return name.starts_with(start); });
-    // A scheduler names each node's own GPUs, and the user may have given mpirun another value.
+    // A scheduler sets CUDA_VISIBLE_DEVICES separately on each node, and the user may have given
+    // mpirun another value for any variable.
     const bool is_set_there = (name == "CUDA_VISIBLE_DEVICES" && is_scheduled) ||
                               has_argument(options, {name + '='}) ||
                               (';' + listed).find(';' + name + '=') != std::string::npos;
@@ -108,7 +113,7 @@ void append(Words& words, const Words& more) {
   words.insert(words.end(), more.begin(), more.end());
 }
 
-/// Open MPI 5 refuses an option that comes twice.
+/// Open MPI 5 refuses an option that is given twice.
 void append_unless_given(Words& words, const Words& option) {
   const auto is_same = [&](const std::string& word) {
     return word.substr(0, word.find('=')) == option[0];
@@ -124,9 +129,10 @@ Words mpirun_of(const Options& options) {
 }
 
 Words srun_of(const Options& options) {
-  // A step would otherwise inherit sbatch's --export, and lose the command with the rest.
+  // Without --export=ALL, a step would inherit sbatch's --export, and could lose the variable that
+  // carries the command.
   Words words{"srun", "--mpi=pmix", "--kill-on-bad-exit=1", "--export=ALL"};
-  // From 22.05 to 23.11, srun does not inherit this from sbatch.
+  // From SLURM 22.05 to 23.11, srun does not inherit --cpus-per-task from sbatch.
   if (const auto cpus = environment_text("SLURM_CPUS_PER_TASK"))
     words.push_back("--cpus-per-task=" + *cpus);
   append(words, options.launcher_arguments);
@@ -166,7 +172,8 @@ std::pair<Input, Process::Input> choose_input(const Options& options) {
     return {Input::kForwarded, Process::Input::kShared};
   if (Path(options.command[0]).filename() == "halay")
     return {Input::kNone, Process::Input::kNothing};
-  // To open a named pipe again would wait for a writer, and another user's pipe is refused.
+  // Rank 0 reopens only an anonymous pipe that it may read. Reopening a named pipe would wait for a
+  // writer, and another user's pipe cannot be opened.
   std::error_code ignored;
   if (std::filesystem::read_symlink("/proc/self/fd/0", ignored).native().starts_with("pipe:") &&
       access("/proc/self/fd/0", R_OK) == 0)
@@ -182,7 +189,8 @@ void prepare_environment(const Options& options) {
          std::to_string(options.log_folder.empty() ? terminal_columns() : 0).c_str(), 1);
   if (options.through_srun) return;
   set_open_mpi_defaults();
-  // If the only host vanishes, no rank is left to time out. An elastic job may shrink to one.
+  // If a job's only host vanishes, no rank is left to time out, so mpirun must notice. An elastic
+  // job may shrink to one host.
   if (options.hosts.size() == 1 || options.min_ranks > 0) shorten_keep_alive();
   require_temporary_room();
   if (const std::string version = mpirun_version();

@@ -6,23 +6,24 @@ namespace halay::supervisor {
 
 struct Launch {
   Words line;
-  /// What starts the ranks' events on the launcher's standard error. Empty if the user sends that
-  /// elsewhere.
+  /// The marker that precedes each of the ranks' events on the launcher's standard error. It is
+  /// empty if the user redirects the ranks' standard error.
   std::string mark;
   Process::Input input;
 };
 
-/// Throws InputError for a launcher or a surrounding that no launch could work with. Sets what all
-/// launches need in this process's environment.
+/// Sets the variables that all launches need in this process's environment. Throws InputError if no
+/// launch could work, as with the wrong mpirun or a full temporary folder.
 void prepare_environment(const Options& options);
 
-/// The mpirun or srun line that starts `ranks` on `hosts`. Sets this process's environment for it.
+/// Returns the mpirun or srun command that starts `ranks` on `hosts`, and sets its variables in
+/// this process's environment.
 Launch prepare_launch(const Options& options, const Hosts& hosts, int ranks, int attempt);
 
-/// A line that ends with 0 if a rank can be started on `host`.
+/// Returns a command that exits with 0 if a rank can be started on `host`.
 Words probe_of(const Options& options, const std::string& host);
 
-/// The first line of `mpirun --version`, or empty if there is none.
+/// Returns the first line of `mpirun --version`, or "" if mpirun cannot be run.
 std::string mpirun_version();
 
 std::string random_name();

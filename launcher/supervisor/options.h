@@ -7,18 +7,19 @@ namespace halay::supervisor {
 
 struct Options {
   Words command;
-  /// With 0: one for each slot.
+  /// The number of ranks, or 0 for one rank in each slot.
   int ranks = 0;
-  /// Empty for this host, or for those of a SLURM allocation.
+  /// If this is empty, the job runs on this host, or on the hosts of the SLURM allocation.
   Hosts hosts;
   bool through_srun = false;
   Words launcher_arguments;
-  /// Beside the usual ones: each a name, or a name, = and a value.
+  /// The variables to pass to the ranks besides the usual ones, each as NAME or NAME=value.
   Words exported_variables;
   std::string log_folder;
 
   int max_restarts = 0;
-  /// Above 0, the job runs on whichever hosts there are, from so many ranks to `max_ranks`.
+  /// If this is above 0, the job is elastic: it runs on the hosts that are available, with between
+  /// `min_ranks` and `max_ranks` ranks.
   int min_ranks = 0;
   int max_ranks = 0;
   std::string discovery_script;

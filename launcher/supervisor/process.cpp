@@ -24,8 +24,8 @@ std::array<int, 2> make_pipe() {
   return ends;
 }
 
-/// mpirun aborts its job after ten SIGPIPEs, as when Ctrl-C has ended a `tee`. It sets a handler of
-/// its own, so the signal is blocked, not ignored.
+/// mpirun aborts its job after ten SIGPIPEs, as when Ctrl-C has ended a `tee` that reads its
+/// output. The signal is blocked rather than ignored, since mpirun installs its own handler.
 void block_sigpipe() {
   sigset_t signals;
   sigemptyset(&signals);
@@ -33,12 +33,13 @@ void block_sigpipe() {
   pthread_sigmask(SIG_BLOCK, &signals, nullptr);
 }
 
-/// In the child. If it cannot start, it writes errno to `failures`.
+/// Runs in the forked child, and executes the command. If that fails, it writes errno to
+/// `failures`.
 [[noreturn]] void exec_child(std::vector<char*> words, Process::Capture capture,
                              Process::Input input, int output, int failures) {
   setpgid(0, 0);
   prctl(PR_SET_PDEATHSIG, SIGTERM);
-  // A background group that touches the terminal would be stopped.
+  // Otherwise a background process group that uses the terminal would be stopped.
   (void)std::signal(SIGTTOU, SIG_IGN);
   if (input != Process::Input::kShared) {
     const off_t position = lseek(STDIN_FILENO, 0, SEEK_CUR);
@@ -103,7 +104,7 @@ std::string Process::take_output() const {
 void Process::await_output(Seconds limit) const {
   pollfd output{.fd = output_, .events = POLLIN};
   const auto milliseconds = static_cast<int>(limit.count() * 1e3);
-  // A pipe whose writers have gone is always ready.
+  // A pipe with no writers is always ready, so a short sleep keeps the caller from spinning.
   if (poll(&output, 1, milliseconds) > 0 && (output.revents & POLLIN) == 0) poll(nullptr, 0, 1);
 }
 

@@ -12,40 +12,43 @@ namespace halay::supervisor {
 
 using Words = std::vector<std::string>;
 
-/// A child, in a process group of its own so that a terminal's Ctrl-C reaches only the supervisor.
-/// It gets SIGTERM if the supervisor dies.
+/// A child process. It has its own process group, so that a terminal's Ctrl-C reaches only the
+/// supervisor. It gets SIGTERM if the supervisor dies.
 class Process {
  public:
-  /// Which of the child's streams come to `take_output`. The others are the supervisor's own.
+  /// Selects the child's streams that `take_output` returns. The child inherits the other streams
+  /// from the supervisor.
   enum class Capture : std::uint8_t { kNothing, kOutput, kErrors, kBoth };
 
   enum class Input : std::uint8_t {
     kNothing,
-    /// The supervisor's own.
+    /// The child inherits the supervisor's standard input.
     kShared,
-    /// The same file from the same place, but the supervisor's own place in it stays.
+    /// The child reopens the supervisor's input file at the same offset, so the supervisor's offset
+    /// does not move.
     kSameFile
   };
 
-  /// Throws InputError if it cannot be started.
+  /// Throws InputError if the command cannot be started.
   explicit Process(const Words& command, Capture capture = Capture::kNothing,
                    Input input = Input::kNothing);
   Process(const Process&) = delete;
   Process& operator=(const Process&) = delete;
   ~Process();
 
-  /// As a shell gives it, once it has ended.
+  /// Returns the exit status once the child has ended. As in a shell, death by a signal gives 128
+  /// plus the signal's number.
   std::optional<int> status();
   Seconds age() const { return started_.elapsed(); }
 
-  /// What it has written since the last call. Never blocks.
+  /// Returns the output that the child has written since the last call. Never blocks.
   std::string take_output() const;
 
   /// Returns when there is output, or after `limit`.
   void await_output(Seconds limit) const;
 
   void signal(int number) const;
-  /// Kills it and its group, and waits for it.
+  /// Kills the child's process group, and waits for the child.
   void kill();
 
  private:
@@ -57,7 +60,7 @@ class Process {
 
 bool is_variable_name(std::string_view text);
 
-/// As one word for a POSIX shell.
+/// Quotes `text` as one word for a POSIX shell.
 std::string shell_quoted(const std::string& text);
 
 }  // namespace halay::supervisor

@@ -12,7 +12,8 @@ namespace {
 
 constexpr std::string_view kRank = "${OMPI_COMM_WORLD_RANK:-$SLURM_PROCID}";
 
-/// On another host the input is left unreadable, which is an error to a reader and not an end.
+/// Returns shell code with which rank 0 opens the supervisor's input pipe. On another host it makes
+/// the input unreadable, so that a reader gets an error instead of an empty input.
 std::string open_shared_pipe_script() {
   const std::string pipe = fmt::format("/proc/{}/fd/0", getpid());
   return fmt::format(
@@ -21,11 +22,12 @@ std::string open_shared_pipe_script() {
       kRank, pipe, shell_quoted(std::filesystem::read_symlink(pipe)));
 }
 
-/// Each rank's own copy of both streams, which still reach the launcher too. A folder that is full
-/// or cannot be made costs the copy, and not the job.
+/// Returns shell code that copies a rank's standard output and error to its log file. Both streams
+/// still reach the launcher. If the folder is full or cannot be created, the job runs on without
+/// the copy.
 std::string copy_to_log_script(const std::string& folder, int attempt) {
   constexpr std::string_view kCopy = R"(trap "" USR1 TERM; tee -a "$log")";
-  // The events go to the launcher alone.
+  // The events are filtered out of the log file.
   constexpr std::string_view kCopyErrors =
       R"(trap "" USR1 TERM; tee -p >(sed -u '/^\x1E/d' >>"$log"))";
   return fmt::format(

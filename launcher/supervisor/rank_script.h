@@ -4,18 +4,19 @@
 
 namespace halay::supervisor {
 
-/// How the supervisor's standard input reaches rank 0. A launcher reads all of it at once, which
-/// would take it from a shell loop that only starts jobs.
+/// Selects how the supervisor's standard input reaches rank 0. A launcher that forwards the input
+/// reads all of it at once, which would steal it from a shell loop that starts one job for each
+/// line.
 enum class Input : std::uint8_t {
-  /// The launcher forwards it.
+  /// The launcher forwards the input.
   kForwarded,
-  /// Rank 0 opens the supervisor's pipe itself, and so takes only what it reads.
+  /// Rank 0 opens the supervisor's pipe itself, and so consumes only what it reads.
   kSharedPipe,
   kNone
 };
 
-/// The shell text that each rank runs. It sets `variables`, reports the start, and becomes the
-/// command.
+/// Returns the shell script that each rank runs. The script sets `variables`, reports that the rank
+/// has started, and execs the command.
 std::string rank_script(const Options& options, const Words& variables, Input input, int attempt);
 
 }  // namespace halay::supervisor

@@ -20,7 +20,8 @@ namespace {
 constexpr Seconds kTick{0.02};
 constexpr Seconds kLongestPause{60};
 constexpr int kMostUnsavedStops = 3;
-/// The batch scripts have SLURM warn 300 s before the time limit, after which no job can requeue.
+/// How long a job gets to stop before it is cancelled and requeued. The batch scripts have SLURM
+/// signal 300 s before the time limit, and past that limit a job cannot requeue itself.
 constexpr Seconds kRequeueLimit{240};
 
 std::atomic<int> last_signal = 0;
@@ -36,11 +37,13 @@ void catch_signals() {
   for (const int number : {SIGUSR1, SIGTERM, SIGINT, SIGHUP}) {
     struct sigaction before {};
     sigaction(number, nullptr, &before);
-    // Under nohup a hang-up is to be ignored, and in a script's background job Ctrl-C.
+    // An ignored SIGHUP or SIGINT stays ignored: nohup ignores the first, and a script's background
+    // job the second.
     if (number == SIGUSR1 || number == SIGTERM || before.sa_handler != SIG_IGN)
       sigaction(number, &action, nullptr);
   }
-  // The job outlives the reader of its log. Unlike an ignored signal, a handler is not inherited.
+  // The job must survive if the reader of its log exits. An empty handler is used, since children
+  // would inherit an ignored signal.
   action.sa_handler = [](int /*number*/) {};
   sigaction(SIGPIPE, &action, nullptr);
 }
@@ -94,7 +97,7 @@ class Supervisor {
     return *ending;
   }
 
-  /// Doubles while launches get nowhere, which gives a host the time to reboot.
+  /// The pause doubles while launches make no progress, which gives a host time to reboot.
   void pause_before_restart(int restart) {
     if (made_progress_) pause_ = {};
     log::warning(fmt::format("the job has failed; restart {} of {}{}", restart,
@@ -117,7 +120,7 @@ class Supervisor {
     for (const Stopwatch waiting; last_signal == 0; std::this_thread::sleep_for(kTick)) {
       pool_->poll();
       hosts_ = pool_->usable();
-      // Rank 0 stays where it was, since the run folder may be nowhere else.
+      // Rank 0 stays on its host if it can, since the run folder may exist only there.
       std::stable_partition(hosts_.begin(), hosts_.end(),
                             [&](const Host& host) { return host.name == root_host; });
       ranks_ = ranks_on(hosts_);
@@ -144,7 +147,8 @@ class Supervisor {
     });
     hosts_changed_ = withdrawn || ranks_on(usable) > ranks_;
     if (hosts_changed_)
-      log::info(fmt::format("the hosts are now {}; saving, to go on with them", host_list(usable)));
+      log::info(
+          fmt::format("the hosts are now {}; saving, then restarting on them", host_list(usable)));
   }
 
   int ended(int status) const {
@@ -160,7 +164,8 @@ class Supervisor {
     }
     const int status =
         nothing_is_lost ? kExitStopped : 128 + (last_signal != 0 ? +last_signal : SIGUSR1);
-    // SIGTERM is how SLURM cancels a job, and one that it pre-empts it requeues itself.
+    // The job is not requeued after SIGTERM. SLURM sends that signal to cancel a job, and requeues
+    // a pre-empted job itself.
     const std::optional<std::string> job = slurm_job();
     if (!options_.requeue || !job || (last_signal != 0 && last_signal != SIGUSR1)) return status;
     if (history_.count_stop(has_saved_) == kMostUnsavedStops) {
@@ -183,7 +188,7 @@ class Supervisor {
   int ranks_;
   int attempts_ = 0;
   bool hosts_changed_ = false;
-  // Of the last launch.
+  // These three describe the last launch.
   bool made_progress_ = false;
   bool has_saved_ = false;
   bool has_failed_ = false;

@@ -4,7 +4,7 @@
 
 namespace halay::supervisor {
 
-/// Runs the job to its end, launching it again as `options` allow, and returns its exit status.
+/// Runs the job to its end, restarts it as far as `options` allow, and returns its exit status.
 /// SIGUSR1, SIGTERM, SIGINT and SIGHUP ask the job to save and stop.
 int supervise(const Options& options);
 

@@ -16,20 +16,20 @@ namespace {
 
 using namespace halay;  // NOLINT(google-build-using-namespace)
 
-/// Waits in simulated time, where polling would cost minutes of real time.
+/// A transport that blocks in simulated time, since polling would cost minutes of real time.
 class SimulatedTransport final : public collectives::MpiTransport {
  public:
   using MpiTransport::MpiTransport;
   void pause(Seconds /*idle*/) override { wait_for_any(); }
 
-  // No rank can fail here, so there is no roll call.
+  // No rank can fail in a simulation, so stall probes are dropped.
   void send_probe(int /*peer*/, const collectives::ProbeMessage& /*probe*/) override {}
   std::optional<std::pair<int, collectives::ProbeMessage>> receive_probe() override {
     return std::nullopt;
   }
 };
 
-/// The multiply-adds of one sample's forward pass, by node.
+/// Returns each node's multiply-adds in the forward pass of one sample.
 std::vector<double> work_of(const Graph& graph) {
   std::vector<double> work;
   for (const Graph::Node& node : graph.nodes()) {
@@ -43,8 +43,8 @@ std::vector<double> work_of(const Graph& graph) {
   return work;
 }
 
-/// An allreduce's time, as the line through two simulated sizes. To simulate each bucket of each
-/// model on 512 ranks would take hours.
+/// Models an allreduce's time as a straight line through two simulated sizes. Simulating each
+/// bucket of each model on 512 ranks would take hours.
 class Network {
  public:
   explicit Network(Communicator& world)
@@ -59,7 +59,7 @@ class Network {
   static constexpr std::int64_t kLarge = 1 << 22;
 
   static double simulated(Communicator& world, std::int64_t elements) {
-    // All ranks' buffers are folded onto the same few pages, so their values mean nothing.
+    // SimGrid maps all ranks' buffers onto the same few pages, so their values are meaningless.
     const BufferView buffer{static_cast<std::byte*>(SMPI_SHARED_MALLOC(4 * elements)), elements,
                             DataType::kFloat32};
     world.barrier();
@@ -74,7 +74,8 @@ class Network {
   double large_;
 };
 
-/// Each bucket starts once backward has passed its layers, and the bucket before it has ended.
+/// Predicts one training step. A bucket's allreduce starts once the backward pass has passed the
+/// bucket's layers and the previous allreduce has ended.
 std::string predict(const models::Definition& model, double seconds_per_multiply_add,
                     const Network& network) {
   const Graph graph = model.build(model.workload.sample, model.workload.classes);
@@ -101,7 +102,7 @@ std::string predict(const models::Definition& model, double seconds_per_multiply
                      4 * layout.elements(), exchange, seconds_until(0) / end);
 }
 
-/// On real memory.
+/// Checks the result of one allreduce on ordinary memory, which SimGrid does not alias.
 void check_sums(Communicator& world) {
   std::vector<std::int64_t> values(2000);
   for (std::int64_t index = 0; index < 2000; ++index) values[index] = index * world.rank();

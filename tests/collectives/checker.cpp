@@ -14,7 +14,7 @@ class RankSimulator {
 
   bool done() const { return stage_ == state_.pipelines.size(); }
 
-  /// Returns whether anything happened.
+  /// Returns whether this rank made progress.
   bool step(std::vector<RankSimulator>& all) {
     if (done()) return false;
     const collectives::Pipeline& pipeline = state_.pipelines[stage_];

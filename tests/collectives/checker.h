@@ -7,7 +7,8 @@
 
 namespace halay::test {
 
-/// What an element holds: the sum, over a set of ranks, of their elements at one index.
+/// The symbolic value of an element: the sum of the elements at `index` on the ranks in the bit
+/// mask `ranks`.
 struct Symbol {
   std::uint64_t ranks = 0;
   std::int64_t index = 0;
@@ -17,9 +18,9 @@ struct Symbol {
 
 struct SymbolicRank {
   std::vector<Symbol> buffer;
-  /// Run one after another.
+  /// The rank runs these pipelines in order.
   std::vector<collectives::Pipeline> pipelines;
-  /// The elements that it has sent to each rank.
+  /// The number of elements that this rank has sent to each rank.
   std::vector<std::int64_t> sent;
 };
 

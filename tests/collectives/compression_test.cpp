@@ -8,7 +8,7 @@
 namespace halay::test {
 namespace {
 
-/// From the definition of a float with so many bits of fraction.
+/// Computes the value of a positive 16-bit float from the definition of the format.
 double value_of(unsigned bits, unsigned fraction_bits) {
   const int bias = (1 << (14 - fraction_bits)) - 1;
   const auto exponent = static_cast<int>(bits >> fraction_bits);
@@ -66,7 +66,7 @@ TEST_CASE(
     bytes = 0;
     return gather_ranks(job, [&](Communicator& group) {
       std::vector<float> values(kElements);
-      // Neighbours differ by up to 2^24.
+      // The values within one block differ by a factor of up to 2^24.
       for (int i = 0; i < kElements; ++i)
         values[i] = std::ldexp(scale, -i % 25) * (1 + test_random(group.rank()).uniform(i));
       group.run({.kind = Collective::Kind::kAllreduce,
@@ -83,7 +83,7 @@ TEST_CASE(
   double error = 0;
   for (std::int64_t i = 0; i < kElements; ++i)
     error = std::max<double>(error, std::abs(compressed[0][i] / exact[i] - 1));
-  // At most one rounding for each rank.
+  // Each rank rounds a value at most once.
   CHECK(error <= job.ranks() * (format == Compression::kFloat16 ? 0x1p-11 : 0x1p-8));
 }
 

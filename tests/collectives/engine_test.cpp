@@ -40,7 +40,7 @@ Values sum_of(int ranks, std::int64_t elements) {
   return result;
 }
 
-/// With buffers from the group and with private ones.
+/// Runs every collective, both on private memory and on buffers that the group allocates.
 void check_exercise(const Job& job, DataType type, std::int64_t elements) {
   const auto wrong = gather_ranks(job, [&](Communicator& group) {
     Names names = exercise(group, in_private_memory(), type, elements);

@@ -15,7 +15,7 @@ namespace {
 using Kind = Collective::Kind;
 using Values = std::vector<double>;
 
-/// So small that every type holds every partial result exactly, in any order.
+/// The values are so small that every type holds every partial result exactly, in any order.
 double value_at(int rank, std::int64_t index, const Collective& collective) {
   const Random random = test_random(rank);
   if (collective.op == ReduceOp::kProduct)
@@ -36,7 +36,8 @@ double reduced(std::int64_t index, const Collective& collective, int ranks) {
   return collective.op == ReduceOp::kAverage ? result / ranks : result;
 }
 
-/// `table[i][j]` elements go from rank i to rank j; the other collectives use row 0 as shards.
+/// In an alltoall, `table[i][j]` elements go from rank i to rank j. The other collectives use row 0
+/// as their shard sizes.
 using Table = std::vector<std::vector<std::int64_t>>;
 
 Table table_of(std::int64_t elements, int ranks, bool even) {
@@ -50,7 +51,7 @@ Table table_of(std::int64_t elements, int ranks, bool even) {
   return table;
 }
 
-/// NaN where any value will do.
+/// Returns the expected buffer, with NaN where the result is unspecified.
 Values expected_of(const Collective& collective, const Table& table, int rank) {
   const auto ranks = static_cast<int>(table.size());
   Values expected;
@@ -83,7 +84,7 @@ bool gives_the_right_result(Communicator& group, const Placement& placement, Col
   const std::vector<std::int64_t>& own_row = table[alltoall ? group.rank() : 0];
   std::vector<T> values(std::accumulate(own_row.begin(), own_row.end(), std::int64_t{0}));
 
-  // Ranks' buffers start at different places of what they allocated.
+  // Each rank's buffer starts at a different offset in its allocation.
   const std::int64_t room = 2 * (elements + group.size());
   const Buffer memory = placement.allocate(2 * room + group.size(), data_type_of<T>());
   collective.buffer = memory.view().slice({group.rank(), group.rank() + std::ssize(values)});
@@ -103,7 +104,7 @@ bool gives_the_right_result(Communicator& group, const Placement& placement, Col
   });
 }
 
-/// Each rank gives a value whose sum the type cannot hold.
+/// Averages values whose sum would overflow the type.
 template <class T>
 bool averages_without_overflow(Communicator& group, const Placement& placement,
                                std::int64_t elements) {

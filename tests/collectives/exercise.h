@@ -8,7 +8,7 @@
 
 namespace halay::test {
 
-/// Where a collective's buffers lie.
+/// Allocates and copies a test's buffers in one kind of memory.
 struct Placement {
   std::function<Buffer(std::int64_t elements, DataType type)> allocate;
   std::function<void(BufferView from, BufferView to)> copy;
@@ -18,11 +18,11 @@ Placement in_private_memory();
 Placement in_memory_of(Communicator& group);
 
 /// Runs every collective, with even and uneven parts, on `elements` of `type`, and compares each
-/// result with one that is worked out serially. Returns the names of those that differ.
+/// result with a serial computation. Returns the names of the collectives that were wrong.
 std::vector<std::string> exercise(Communicator& group, const Placement& placement, DataType type,
                                   std::int64_t elements);
 
-/// To compare with, so that a failure shows the names.
+/// Tests compare the result of `exercise` with this, so that a failure prints the names.
 inline const std::vector<std::string> kNoneWrong;
 
 }  // namespace halay::test

@@ -1,4 +1,4 @@
-// Collectives on GPU memory against serial results. Runs under mpirun.
+// Compares collectives on GPU memory with serial results. It runs under mpirun.
 #include "core/device/gpu.h"
 
 #include "halay/comm/agreement.h"
@@ -16,7 +16,8 @@ std::unique_ptr<Context>& job() {
   return joined;
 }
 
-/// Only a copy back waits on the host, so the collective must order itself with both copies.
+/// The host waits only for the copy back from the GPU, so the collective must order itself with
+/// both copies.
 Placement on_gpu() {
   Device& device = job()->device();
   const auto staging = std::make_shared<Buffer>(device.allocate_staging(1 << 20, DataType::kUint8));

@@ -1,4 +1,4 @@
-// Runs under the real mpirun, with MPI's own collectives as the oracle.
+// These tests run under the real mpirun, and compare halay's collectives with MPI's own.
 #include <mpi.h>
 #include <unistd.h>
 
@@ -35,7 +35,7 @@ MPI_Datatype mpi_type() {
       .at(static_cast<std::size_t>(data_type_of<T>()));
 }
 
-/// Small whole numbers, whose sums are exact in any order.
+/// Returns small whole numbers, whose sums are exact in any order.
 template <class T>
 std::vector<T> own_values(std::int64_t elements) {
   const Random random = test_random(world().rank());
@@ -128,7 +128,7 @@ TEST_CASE("rank, size and local rank are MPI's") {
 }
 
 TEST_CASE("replicas hold identical bits after every step") {
-  // Ranks differ in their first weights and their thread counts, as they might in life.
+  // The ranks differ in their initial weights and their thread counts, as they might in a real job.
   const std::unique_ptr<Device> device = make_cpu_device(1 + world().rank() % 2);
   Model model(models::mnist_cnn({12, 12, 1}), *device,
               {.seed = static_cast<std::uint64_t>(world().rank())});
@@ -150,7 +150,7 @@ constexpr std::int64_t kHugeElements = (std::int64_t{1} << 31) + 12'345;
 
 TEST_CASE("allreduce takes more than 2^31 elements", "[.huge]") {
   world().set_algorithm(GENERATE(Algorithm::kRing, Algorithm::kAuto));
-  // A prime period, so that a piece in the wrong place shows.
+  // The period is prime, so that a misplaced piece changes the result.
   constexpr std::int64_t kPeriod = 1'000'003;
   const std::vector<std::uint8_t> pattern = own_values<std::uint8_t>(kPeriod);
   std::vector<std::uint8_t> sum(kPeriod);

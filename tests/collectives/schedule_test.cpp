@@ -12,7 +12,8 @@ namespace {
 using namespace collectives;  // NOLINT(google-build-using-namespace)
 using Kind = Collective::Kind;
 
-/// One host, a host for each rank, hosts of four, and uneven hosts whose ranks are interleaved.
+/// Returns four topologies: a single host, a host for each rank, hosts of four ranks, and uneven
+/// hosts whose ranks are interleaved.
 std::vector<std::vector<int>> topologies_of(int ranks) {
   std::vector<std::vector<int>> topologies(4);
   for (int rank = 0; rank < ranks; ++rank) {
@@ -31,7 +32,8 @@ SymbolicRank symbolic_rank(int rank, std::int64_t elements) {
   return state;
 }
 
-/// With segments of 2 elements. An alltoall's result follows its buffer.
+/// Runs the collective symbolically, in segments of 2 elements. An alltoall's result is stored
+/// after its buffer.
 std::vector<SymbolicRank> run_route(const Collective& collective, const std::vector<int>& hosts,
                                     Algorithm algorithm) {
   const auto size = static_cast<int>(hosts.size());
@@ -76,7 +78,7 @@ bool holds_the_result(const std::vector<SymbolicRank>& ranks, const Collective& 
   return right;
 }
 
-/// Counts only what goes between different `places`.
+/// Counts the elements sent between ranks whose entries in `places` differ.
 std::int64_t elements_sent(const std::vector<SymbolicRank>& ranks, const std::vector<int>& places) {
   std::int64_t sent = 0;
   for (std::size_t from = 0; from < ranks.size(); ++from) {
@@ -162,7 +164,7 @@ TEST_CASE("a ring goes host by host") {
 }
 
 TEST_CASE("the ring of three, worked by hand") {
-  // Shards of 7 elements: [0, 3), [3, 5), [5, 7).
+  // The shards of 7 elements are [0, 3), [3, 5) and [5, 7).
   const Schedule expected{{{2, {0, 3}}, {0, {5, 7}}, Arrival::kReduce},
                           {{2, {5, 7}}, {0, {3, 5}}, Arrival::kReduce},
                           {{2, {3, 5}}, {0, {0, 3}}, Arrival::kCopy},

@@ -1,4 +1,4 @@
-// Trains under mpirun, and at step 5 rank 1 does the harm that is named:  saboteur HARM RUN_FOLDER
+// Trains under mpirun, and injects the named fault at step 5:  inject_fault FAULT RUN_FOLDER
 #include <halay/halay.h>
 
 #include <cmath>

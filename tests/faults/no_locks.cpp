@@ -1,5 +1,5 @@
-// Preloaded, it makes every file system answer as Lustre does when mounted with noflock. With
-// HALAY_TEST_LOCKS=local, every lock is granted, as it is to two hosts under localflock.
+// When this library is preloaded, file locks fail as they do on Lustre mounted with noflock. With
+// HALAY_TEST_LOCKS=local every lock is granted, as it is to two hosts under localflock.
 #include <dlfcn.h>
 #include <fcntl.h>
 

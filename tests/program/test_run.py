@@ -1,4 +1,4 @@
-"""`halay run`."""
+"""Tests of `halay run`: its arguments, signals, restarts and elastic jobs."""
 
 import json
 import os
@@ -150,7 +150,7 @@ def test_a_job_outlives_its_logs_reader(tiny_data, out):
     process, log = start_into_pipe("run", tiny_data, out)
     with log:
         assert any(" step 3/" in text for text in log)
-    # Open MPI 4 bears ten lines that it cannot write.
+    # Open MPI 4 aborts only after ten lines that it cannot write, so wait for more than that.
     steps = steps_in(out)
     eventually(lambda: process.poll() is not None or steps_in(out) > steps + 50)
     process.send_signal(signal.SIGINT)
@@ -160,7 +160,7 @@ def test_a_job_outlives_its_logs_reader(tiny_data, out):
 
 def test_ctrl_c_again_ends_a_job_that_is_stuck(tiny_data, out, tmp_path):
     out.mkdir()
-    os.mkfifo(out / "history.jsonl")  # Opening it waits for a reader.
+    os.mkfifo(out / "history.jsonl")  # Opening a FIFO blocks until it has a reader.
     line = [*FOREGROUND, *train_line(tiny_data, out)]
     with Job(line, tmp_path) as job:
         job.wait_for((out / "metrics.jsonl").exists)

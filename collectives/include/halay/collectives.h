@@ -1,7 +1,7 @@
 #pragma once
 
-// The collectives alone, for programs that link halay::collectives. docs/collectives.md is the
-// guide.
+// Include this header to use only the collectives, and link halay::collectives. docs/collectives.md
+// is the guide.
 
 #include "halay/base/errors.h"
 #include "halay/comm/agreement.h"

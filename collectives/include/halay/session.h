@@ -11,34 +11,37 @@ namespace collectives {
 class MpiRuntime;
 }
 
-/// This process's membership of a job. Under mpirun or srun it joins the other ranks. Otherwise
-/// it is a job of one rank, and MPI is never started.
+/// Connects this process to its job. Under mpirun or srun it joins the other ranks. Otherwise the
+/// job has one rank, and MPI is never started.
 class Session {
  public:
-  /// Collective. `timeout` is the longest wait for a silent rank, from now on.
+  /// `timeout` is the longest wait for a silent rank, both here and in later collectives.
+  /// Collective.
   explicit Session(Seconds timeout = Communicator::kDefaultTimeout);
   Session(Session&& other) noexcept;
   Session& operator=(Session&& other) noexcept;
   /// Runs no collective. A process that ends without `close` makes its launcher end the job.
   ~Session();
 
-  /// All ranks, for host memory.
+  /// Returns the communicator of all ranks. It works on host memory.
   Communicator& world() const { return *world_; }
 
-  /// The ranks on this host, ascending.
+  /// Returns the ranks on this host, in ascending order.
   const std::vector<int>& local_ranks() const { return local_ranks_; }
-  /// This rank's place among them.
+  /// Returns this rank's index in `local_ranks`.
   int local_rank() const;
 
-  /// The name and version of the MPI that halay runs on.
+  /// Returns the name and version of the MPI library that halay runs on.
   static std::string mpi_library();
 
-  /// How this rank's data reaches the others, such as "shared memory and TCP".
+  /// Describes how this rank's data reaches the others, such as "shared memory and TCP".
   std::string transport() const;
-  /// Internal. Empty unless this host has a faster network than the one in use.
+  /// Returns advice if this host has a faster network than the one that MPI uses, and otherwise "".
+  /// halay logs it at start-up and in `halay doctor`.
   std::string network_advice() const;
 
-  /// Internal. MPI's own sum over all ranks, as a baseline. Collective.
+  /// Sums over all ranks with MPI_Allreduce. `halay bench allreduce` uses it as its baseline.
+  /// Collective.
   void mpi_allreduce(std::span<float> values) const;
 
   /// Waits for all ranks, then leaves the job. No collective may follow.

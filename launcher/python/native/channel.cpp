@@ -10,13 +10,14 @@ namespace {
 namespace nb = nanobind;
 
 constexpr Seconds kSignalInterval{0.05};
-/// Not the compute queue, where a later tensor would hold up an earlier one's collective.
+/// Producers signal their tensors on this queue. On the compute queue, a later tensor would delay
+/// an earlier tensor's collective.
 constexpr Queue kInputQueue = Queue::kInput;
 
 }  // namespace
 
 Operation::~Operation() {
-  // The negotiator may still write to them, so they must never be freed.
+  // The arrays of an unfinished operation are leaked, since the negotiator may still write to them.
   if (outcome_.valid() && !done()) new (std::nothrow) std::vector(std::move(arrays_));
 }
 

@@ -9,7 +9,7 @@
 
 namespace halay::python {
 
-/// Something submitted, with the arrays that it works on.
+/// A handle to a submitted request. It keeps the request's arrays alive.
 class Operation {
  public:
   explicit Operation(std::shared_future<collectives::Outcome> outcome,
@@ -19,9 +19,11 @@ class Operation {
   ~Operation();
 
   bool done() const { return ends_within(Seconds()); }
-  /// Lets other threads run, and signal handlers raise.
+  /// Waits for the outcome with the GIL released. Python's signal handlers still run, and may
+  /// raise.
   const collectives::Outcome& wait() const;
-  /// For each tensor of an allgather or an alltoall: the result, and the rows from each rank.
+  /// Returns, for each tensor of an allgather or an alltoall, the result and the number of rows
+  /// from each rank.
   std::vector<std::pair<nanobind::ndarray<nanobind::array_api>, std::vector<std::int64_t>>>
   received() const;
 
@@ -34,14 +36,15 @@ class Operation {
   std::vector<Array> arrays_;
 };
 
-/// An array, with the `rows` and `row_elements` of its extent.
+/// An array, followed by the `rows` and `row_elements` of its Extent.
 using Part = std::tuple<Array, std::vector<std::int64_t>, std::int64_t>;
 
-/// Gives `notice` the extents of `parts`, and submits it.
+/// Adds the extents of `parts` to `header`, and submits the request.
 Operation submit(collectives::Negotiator& channel, collectives::RequestHeader header,
                  const std::vector<Part>& parts);
 
-/// The stream that a producer of tensors on this GPU must make wait for them.
+/// Returns the CUDA stream on which halay receives this GPU's tensors. Their producer must make
+/// that stream wait until they are ready.
 std::uintptr_t input_stream(collectives::Negotiator& channel, int gpu);
 
 }  // namespace halay::python

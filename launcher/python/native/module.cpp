@@ -1,4 +1,4 @@
-// halay._native. Its documentation is halay/_native.pyi.
+// Defines the module halay._native, which halay/_native.pyi documents.
 
 #include <nanobind/nanobind.h>
 #include <nanobind/stl/pair.h>
@@ -134,7 +134,8 @@ void translate_errors(const nb::module_& module) {
 
 NB_MODULE(_native, module) {      // NOLINT(performance-unnecessary-value-param)
   using namespace halay::python;  // NOLINT(google-build-using-namespace)
-  // A rank that fails ends without closing, and keeps what other threads are using.
+  // Leaks are expected, since a failing rank exits without closing or freeing what other threads
+  // are using.
   nanobind::set_leak_warnings(false);
   translate_errors(module);
   bind_enums(module);

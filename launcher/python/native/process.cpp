@@ -26,7 +26,7 @@ using collectives::Negotiator;
 struct ExitState {
   Session* session;
   std::vector<Negotiator*> channels;
-  /// The job's ranks, if this one has not shut down.
+  /// The communicator of all ranks, or null if this rank has already called `shutdown`.
   Communicator* job;
   Seconds silence;
   std::vector<std::string> files_to_remove;
@@ -46,7 +46,8 @@ void leave(const std::vector<Negotiator*>& channels) {
 void shut_down(const ExitState& state) {
   leave(state.channels);
   if (Communicator* job = state.job) {
-    // As `shutdown` does, which other ranks may have called instead of exiting.
+    // This runs the same collectives as `shutdown`, which other ranks may have called instead of
+    // exiting.
     Negotiator whole_job(job->split(0, job->rank()), std::vector<std::string>(job->size()),
                          {.silence = state.silence});
     leave({&whole_job});
@@ -54,13 +55,14 @@ void shut_down(const ExitState& state) {
   state.session->close();
 }
 
-/// Python's own exit handlers are not told the status. One that is registered last runs before the
-/// libraries are taken down.
+/// Closes the job when the process exits. It uses on_exit, since Python's exit handlers are not
+/// told the status. Handlers run in reverse order, so this one runs before the libraries shut down.
 void close_at_exit(Session* session, std::vector<Negotiator*> channels, Communicator* job,
                    double silence, std::vector<std::string> files_to_remove) {
   on_exit(
       [](int status, void* given) {
-        // After a failure it does not wait, so that the launcher ends the job with this status.
+        // A failing rank does not wait for its peers, so that the launcher ends the job with this
+        // status.
         if (status != 0 && status != EX_TEMPFAIL) return;
         const auto& state = *static_cast<ExitState*>(given);
         try {

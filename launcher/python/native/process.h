@@ -4,7 +4,7 @@
 
 namespace halay::python {
 
-/// What concerns the whole process: its launcher, its signals and its exit.
+/// Binds the functions that concern the whole process: its launcher, its signals and its exit.
 void bind_process(nanobind::module_& module);
 
 }  // namespace halay::python

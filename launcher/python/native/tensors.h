@@ -7,7 +7,8 @@
 
 #include "halay/device/buffer.h"
 
-// Tensors cross between Python and halay as flat arrays, by DLPack or the buffer protocol.
+// Tensors pass between Python and halay as contiguous arrays, through DLPack or the buffer
+// protocol.
 namespace halay::python {
 
 using Array = nanobind::ndarray<nanobind::c_contig>;
@@ -15,7 +16,7 @@ using Array = nanobind::ndarray<nanobind::c_contig>;
 /// Throws InputError for a type or a device that halay does not know.
 BufferView view_of_array(const Array& array);
 
-/// An array that keeps `buffer` alive. `gpu` counts only for device memory.
+/// Returns an array that keeps `buffer` alive. `gpu` is used only for device memory.
 nanobind::ndarray<nanobind::array_api> array_of(const std::shared_ptr<Buffer>& buffer, int gpu);
 
 }  // namespace halay::python
