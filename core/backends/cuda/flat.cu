@@ -7,6 +7,7 @@ namespace {
 #define HALAY_LANES HALAY_DEVICE inline
 #include "core/kernels/elementwise-inl.h"
 // These build on it.
+#include "core/base/widened.h"
 #include "core/kernels/average_pool-inl.h"
 #include "core/kernels/sequence-inl.h"
 
