@@ -1,14 +1,14 @@
-# What runs without MPI. The tests build it again under sanitizers, and the simulator links it alone.
+# These sources need no MPI. The tests rebuild them under sanitizers, and the simulator links them.
 set(engine_sources
   engine/codec.cpp
   engine/engine.cpp
   engine/executor.cpp
-  engine/opening.cpp
+  engine/handshake.cpp
   engine/reduce.cpp
-  engine/roll_call.cpp
   engine/runner.cpp
   engine/signature.cpp
-  engine/vigil.cpp
+  engine/stall_probe.cpp
+  engine/stall_timer.cpp
   engine/widening.cpp
   schedule/algorithms.cpp
   schedule/pipeline.cpp
@@ -37,21 +37,21 @@ halay_library(halay_collectives collectives
 target_link_libraries(halay_collectives PUBLIC halay::base PRIVATE halay_engine MPI::MPI_CXX spdlog::spdlog
                       ${CMAKE_DL_LIBS})
 
-# Operations matched by name, for the Python package. The trainer does not link it.
+# This library matches operations by name for the Python package. The trainer does not link it.
 add_library(halay_named STATIC EXCLUDE_FROM_ALL
   named/adasum.cpp
-  named/gpu_turn.cpp
-  named/ledger.cpp
+  named/gpu_lock.cpp
+  named/header_codec.cpp
   named/negotiator.cpp
-  named/performer.cpp
-  named/wire.cpp)
+  named/request_executor.cpp
+  named/request_table.cpp)
 halay_configure(halay_named)
 set_target_properties(halay_named PROPERTIES POSITION_INDEPENDENT_CODE ON)
 target_link_libraries(halay_named PUBLIC halay::collectives
                       PRIVATE Threads::Threads nlohmann_json::nlohmann_json spdlog::spdlog)
 
 if(NCCL_FOUND)
-  # The objects stand apart from the module, since the tests link them to stand-ins too.
+  # The objects are a separate target, since the tests also link them to a stand-in for NCCL.
   halay_objects(halay_nccl_host nccl/nccl_communicator.cpp nccl/nccl_link.cpp
                 nccl/stall_inquiry.cpp)
   target_link_libraries(halay_nccl_host PUBLIC halay::base spdlog::spdlog Threads::Threads)

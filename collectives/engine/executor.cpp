@@ -19,7 +19,7 @@ void Executor::begin(const Pipeline& pipeline, const Collective& collective,
 }
 
 bool Executor::advance() {
-  // Starting comes first, so that peers have work before this rank spends time reducing.
+  // Messages are started first, so that peers have work before this rank spends time reducing.
   bool moved = false;
   while (start_receive() || start_send() || finish_send() || finish_receive()) moved = true;
   return moved;
@@ -54,7 +54,7 @@ std::span<std::byte> Executor::scratch_for(int lane, const BufferView& part) con
   return {scratch_.get() + lane * segment_bytes_, static_cast<std::size_t>(bytes)};
 }
 
-void Executor::take_in(const Segment& segment, const std::byte* message) {
+void Executor::merge_received(const Segment& segment, const std::byte* message) {
   const BufferView part = part_of(segment);
   if (segment.arrival == Arrival::kCopy) return decode(compression_, message, part.as<float>());
   if (compression_ != Compression::kNone) {
@@ -71,7 +71,8 @@ bool Executor::start_receive() {
     return false;
   }
   const Segment& segment = pipeline_->receives[index];
-  // A segment that lands in scratch memory can arrive early.
+  // A segment that is received into scratch memory need not wait for the segments that it depends
+  // on.
   if (lands_in_place(segment) && !may_touch(segment)) return false;
   const int lane = receive_lane(index);
   const BufferView part = part_of(segment);
@@ -102,7 +103,8 @@ bool Executor::finish_receive() {
   if (index == receives_.started) return false;
   const Segment& segment = pipeline_->receives[index];
   if (!may_touch(segment) || !transport_.finished(receive_lane(index))) return false;
-  if (!lands_in_place(segment)) take_in(segment, scratch_for(receive_lane(index), {}).data());
+  if (!lands_in_place(segment))
+    merge_received(segment, scratch_for(receive_lane(index), {}).data());
   ++receives_.finished;
   return true;
 }

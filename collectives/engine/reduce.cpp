@@ -2,6 +2,8 @@
 
 #include <cstring>
 
+#include "core/base/widened.h"
+
 // Highway compiles this file once for each instruction set, and picks one at run time. The loops
 // have fixed lengths, so the compiler vectorises them for every type.
 #undef HWY_TARGET_INCLUDE
@@ -15,7 +17,8 @@ namespace halay::collectives::HWY_NAMESPACE {
 using Sources = std::span<const std::byte* const>;
 using Targets = std::span<std::byte* const>;
 
-/// Or-ing both orders keeps a NaN, and settles which zero it is.
+/// Returns the minimum. The bitwise OR of both operand orders propagates a NaN, and prefers -0 to
+/// +0 in either order.
 template <class T>
 HWY_INLINE T least(T a, T b) {
   using Bits = hwy::MakeUnsigned<T>;

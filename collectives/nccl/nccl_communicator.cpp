@@ -12,6 +12,7 @@
 #include "core/base/deadline.h"
 #include "core/base/text.h"
 #include "core/base/wait_clock.h"
+#include "core/comm/collective_traits.h"
 #include "core/comm/staged_communicator.h"
 
 namespace halay::nccl {
@@ -28,9 +29,9 @@ std::string what_of(const std::exception_ptr& failure) {
   }
 }
 
-/// Runs collectives on the exchange queue, ordered with compute by events alone: the host waits for
-/// none of them. A thread keeps their deadline, since the host may be blocked inside CUDA, behind
-/// the very collective that is stuck.
+/// Runs collectives on the exchange queue. Only events order them with compute, so the host never
+/// waits for one. A watchdog thread enforces the timeout, since the host may be blocked inside CUDA
+/// behind the collective that is stuck.
 class NcclCommunicator final : public DeviceCommunicator {
  public:
   NcclCommunicator(Communicator& host, Gpu& gpu, Seconds timeout)
@@ -42,12 +43,13 @@ class NcclCommunicator final : public DeviceCommunicator {
         link_(host, timeout, std::bind_front(&NcclCommunicator::explain_stall, this)),
         staged_(host, gpu),
         watchdog_([this] { watch(); }) {
-    gpu_.set_wait_guard(this, [this] { healthy_lock(); });
+    gpu_.set_wait_guard(this, [this] { lock_or_throw(); });
   }
 
   ~NcclCommunicator() override {
     try {
-      // Aborting would spoil results that the caller has waited for only on the device.
+      // The queue is drained first, since an abort would corrupt results that the caller has waited
+      // for only on the device.
       if (std::uncaught_exceptions() == 0 && watchdog_.joinable()) gpu_.drain(Queue::kExchange);
     } catch (const Error&) {  // NOLINT(bugprone-empty-catch): it has been aborted already
     }
@@ -72,7 +74,7 @@ class NcclCommunicator final : public DeviceCommunicator {
     gpu_.drain(Queue::kExchange);
     host().barrier();
     stop_watching();
-    const auto lock = healthy_lock();
+    const auto lock = lock_or_throw();
     link_.close(timeout_);
   }
 
@@ -83,26 +85,28 @@ class NcclCommunicator final : public DeviceCommunicator {
     Collective::Kind kind{};
   };
 
-  /// Throws the failure, if there has been one.
-  std::unique_lock<std::mutex> healthy_lock() {
+  /// Locks `mutex_`, or rethrows the stored failure if there is one.
+  std::unique_lock<std::mutex> lock_or_throw() {
     std::unique_lock lock(mutex_);
     if (failure_) std::rethrow_exception(failure_);
     return lock;
   }
 
   std::unique_ptr<DeviceCommunicator> extend(Communicator& part) override {
-    gpu_.stream(Queue::kExchange);  // Makes the GPU this thread's, for NCCL to find.
+    gpu_.stream(Queue::kExchange);  // NCCL uses the thread's current GPU, which this call sets.
     return std::make_unique<NcclCommunicator>(part, gpu_, timeout_);
   }
 
   Work start_on_device(const Collective& collective) override {
     if (!Link::can_run(collective)) return staged_.start(collective);
-    // NCCL would hang or give junk if ranks differ, so the hosts compare in the meantime.
+    // NCCL hangs or gives wrong results if the ranks' arguments differ, so the host communicator
+    // compares them while NCCL runs.
     Collective check = collective;
     check.after = nullptr;
     check.check_only = true;
     const Work comparison = host().start(check);
-    // For something new NCCL first connects, which would wait for ever for a rank that differs.
+    // For a new kind or size of collective, NCCL first sets up connections, and would wait forever
+    // for a rank that differs. The comparison must then finish first.
     const bool is_new =
         seen_
             .emplace(collective.kind,
@@ -111,7 +115,7 @@ class NcclCommunicator final : public DeviceCommunicator {
     if (is_new || collective.kind != Collective::Kind::kAllreduce) comparison.wait();
     checks_.push_back(comparison);
 
-    const auto lock = healthy_lock();
+    const auto lock = lock_or_throw();
     if (started_ - finished_ == std::ssize(pending_))
       pending_.push_back({gpu_.make_event(), gpu_.make_event()});
     Pending& pending = pending_[started_ - finished_];
@@ -131,18 +135,19 @@ class NcclCommunicator final : public DeviceCommunicator {
 
   void enqueue(const Collective& collective) {
     const BufferView& buffer = collective.buffer;
-    // To divide by a power of two first keeps a sum of float16 finite, and changes no digit.
+    // Dividing by a power of two before the sum keeps a float16 sum finite, and leaves the
+    // mantissas unchanged.
     const double early =
-        collective.may_overflow_on_the_way() ? std::bit_ceil(static_cast<unsigned>(size())) : 1;
+        sum_may_overflow(collective) ? std::bit_ceil(static_cast<unsigned>(size())) : 1;
     if (early != 1) gpu_.divide(buffer, early, Queue::kExchange);
     link_.enqueue(collective, stream_, timeout_);
-    if (!collective.reduces() || collective.op != ReduceOp::kAverage || early == size()) return;
+    if (!is_reduction(collective) || collective.op != ReduceOp::kAverage || early == size()) return;
     const bool is_whole = collective.kind == Collective::Kind::kAllreduce;
-    gpu_.divide(is_whole ? buffer : buffer.slice(collective.shards(size())[rank()]), size() / early,
-                Queue::kExchange);
+    gpu_.divide(is_whole ? buffer : buffer.slice(shards_of(collective, size())[rank()]),
+                size() / early, Queue::kExchange);
   }
 
-  /// Needs `mutex_`, once the watchdog runs.
+  /// Once the watchdog runs, the caller must hold `mutex_`.
   std::string explain_stall(std::string_view action, Seconds timeout) {
     const bool is_at_next = started_ > finished_ && pending_.front().ready->reached();
     return inquiry_.explain(action, timeout, finished_ + (is_at_next ? 1 : 0));
@@ -155,7 +160,7 @@ class NcclCommunicator final : public DeviceCommunicator {
       const std::lock_guard lock(mutex_);
       fail(std::current_exception());
     }
-    const auto lock = healthy_lock();
+    const auto lock = lock_or_throw();
     if (ticket > finished_) pending_[ticket - finished_ - 1].done->hold(Queue::kCompute);
   }
 
@@ -208,7 +213,7 @@ class NcclCommunicator final : public DeviceCommunicator {
   std::mutex mutex_;
   std::condition_variable wake_;
   Seconds timeout_;
-  /// The collectives after `finished_` in order, then spare entries.
+  /// Holds the unfinished collectives in order, followed by spare entries.
   std::vector<Pending> pending_;
   std::int64_t started_ = 0;
   std::int64_t finished_ = 0;
@@ -218,10 +223,10 @@ class NcclCommunicator final : public DeviceCommunicator {
   StallInquiry inquiry_;
   Link link_;
   StagedCommunicator staged_;
-  /// Of the collectives after `checked_`.
+  /// Holds the argument comparisons of the collectives after ticket `checked_`.
   std::vector<Work> checks_;
   std::int64_t checked_ = 0;
-  /// Kinds, each with the order of magnitude of its size.
+  /// Holds the kind and the log2 of the byte count of each collective so far.
   std::set<std::pair<Collective::Kind, int>> seen_;
   std::thread watchdog_;
 };

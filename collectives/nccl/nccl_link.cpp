@@ -6,6 +6,7 @@
 #include "core/base/log.h"
 #include "core/base/text.h"
 #include "core/base/wait_clock.h"
+#include "core/comm/collective_traits.h"
 #include "halay/base/errors.h"
 #include "halay/comm/agreement.h"
 
@@ -21,7 +22,8 @@ void check(ncclResult_t result, std::string_view action) {
                                        ncclGetLastError(nullptr)));
 }
 
-/// By DataType. What only moves a 16-bit integer may call it a float.
+/// NCCL has no 16-bit integers. They are only copied and never reduced, so they are sent as
+/// float16.
 ncclDataType_t type_of(DataType type) {
   constexpr std::array kTypes{ncclUint8,   ncclInt8,     ncclFloat16, ncclFloat16,
                               ncclUint32,  ncclInt32,    ncclUint64,  ncclInt64,
@@ -29,7 +31,8 @@ ncclDataType_t type_of(DataType type) {
   return kTypes.at(static_cast<std::size_t>(type));
 }
 
-/// By ReduceOp. ncclAvg scales each term, and so rounds differently from a sum that is divided.
+/// kAverage maps to ncclSum, since ncclAvg scales each term and so rounds differently from a sum
+/// that is divided afterwards.
 ncclRedOp_t op_of(ReduceOp op) {
   constexpr std::array kOps{ncclSum, ncclMin, ncclMax, ncclSum, ncclProd};
   return kOps.at(static_cast<std::size_t>(op));
@@ -53,7 +56,7 @@ Link::Link(Communicator& host, Seconds timeout, Explainer explain_stall)
   config.blocking = 0;
   try {
     check(ncclCommInitRankConfig(&communicator_, size_, id, rank_, &config), "start-up");
-    settle("start-up", timeout);
+    wait_until_ready("start-up", timeout);
   } catch (...) {
     abort();
     throw;
@@ -64,9 +67,9 @@ Link::Link(Communicator& host, Seconds timeout, Explainer explain_stall)
 bool Link::can_run(const Collective& collective) {
   const DataType type = collective.buffer.type;
   const bool short_integers = type == DataType::kUint16 || type == DataType::kInt16;
-  const bool needs_wider = collective.may_overflow_on_the_way() && type != DataType::kFloat16;
+  const bool needs_wider = sum_may_overflow(collective) && type != DataType::kFloat16;
   return collective.compression == Compression::kNone &&
-         !(collective.reduces() && short_integers) && !needs_wider;
+         !(is_reduction(collective) && short_integers) && !needs_wider;
 }
 
 void Link::enqueue(const Collective& collective, cudaStream_t stream, Seconds timeout) {
@@ -75,19 +78,20 @@ void Link::enqueue(const Collective& collective, cudaStream_t stream, Seconds ti
   try {
     issue(collective, stream);
   } catch (...) {
-    // In an open group, NCCL would put off the abort's clean-up and all else of this thread.
+    // The group must be ended, or NCCL would defer the abort's clean-up and every later call of
+    // this thread.
     ncclGroupEnd();
     throw;
   }
   check(ncclGroupEnd(), name);
-  settle(name, timeout);
+  wait_until_ready(name, timeout);
 }
 
 void Link::issue(const Collective& collective, cudaStream_t stream) {
   const BufferView& all = collective.buffer;
   const ncclDataType_t type = type_of(all.type);
   const ncclRedOp_t op = op_of(collective.op);
-  const auto shard = [&](int rank) { return all.slice(collective.shards(size_)[rank]); };
+  const auto shard = [&](int rank) { return all.slice(shards_of(collective, size_)[rank]); };
   const auto issued = [&](ncclResult_t result) { check(result, name_of(collective.kind)); };
   const auto broadcast = [&](BufferView part, int root) {
     issued(ncclBroadcast(part.data, part.data, part.elements, type, root, communicator_, stream));
@@ -106,7 +110,7 @@ void Link::issue(const Collective& collective, cudaStream_t stream) {
             ? ncclAllGather(own.data, all.data, own.elements, type, communicator_, stream)
             : ncclReduceScatter(all.data, own.data, own.elements, type, op, communicator_, stream));
   } else {
-    // NCCL's own forms need equal shards.
+    // ncclAllGather and ncclReduceScatter need equal shards, so uneven ones take one call each.
     for (int owner = 0; owner < size_; ++owner) {
       const BufferView part = shard(owner);
       if (collective.kind == Kind::kAllgather) {
@@ -120,8 +124,8 @@ void Link::issue(const Collective& collective, cudaStream_t stream) {
 }
 
 void Link::issue_alltoall(const Collective& collective, cudaStream_t stream) {
-  const std::vector<Range> outgoing = collective.outgoing(rank_, size_);
-  const std::vector<Range> incoming = collective.incoming(rank_, size_);
+  const std::vector<Range> outgoing = send_ranges(collective, rank_, size_);
+  const std::vector<Range> incoming = receive_ranges(collective, rank_, size_);
   for (int peer = 0; peer < size_; ++peer) {
     const BufferView out = collective.buffer.slice(outgoing[peer]);
     const BufferView in = collective.result.slice(incoming[peer]);
@@ -140,7 +144,7 @@ void Link::poll() {
   check(state, "a collective");
 }
 
-void Link::settle(std::string_view action, Seconds timeout) {
+void Link::wait_until_ready(std::string_view action, Seconds timeout) {
   for (WaitClock waiting;; back_off(waiting.read())) {
     ncclResult_t state = ncclSuccess;
     check(ncclCommGetAsyncError(communicator_, &state), action);
@@ -152,7 +156,7 @@ void Link::settle(std::string_view action, Seconds timeout) {
 
 void Link::close(Seconds timeout) {
   check(ncclCommFinalize(communicator_), "closing");
-  settle("closing", timeout);
+  wait_until_ready("closing", timeout);
   check(ncclCommDestroy(std::exchange(communicator_, nullptr)), "closing");
 }
 

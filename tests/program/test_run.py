@@ -1,4 +1,4 @@
-"""`halay run`."""
+"""Tests of `halay run`: its arguments, signals, restarts and elastic jobs."""
 
 import json
 import os
@@ -73,6 +73,29 @@ def test_a_launchers_option_replaces_ours():
     assert rig.run([*RUN, "-H", "localhost:3", *own, "echo", "here"]).out == "here\n" * 3
 
 
+def test_the_launchers_arguments_are_split_as_in_a_shell():
+    flags = ["--mpi-args", '-x "A=b c"', "--mpi-args", "-x 'B=$C;' -x D=$C"]
+    show = ["sh", "-c", 'echo "$A/$B/$D"']
+    assert rig.run([*RUN, "-np", 1, *flags, *show], env={"C": "e"}).out == "b c/$C;/e\n"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "expected"),
+    [
+        ('-x "A=b', "is not closed"),
+        ("-x A=b;c", "put quotes around"),
+        ("-x A=$HALAY_TEST_UNSET", "a variable that is not set"),
+        ("-x A=$(touch ran)", "command substitution is not allowed"),
+    ],
+)
+def test_launcher_arguments_that_cannot_be_split_are_refused(arguments, expected, tmp_path):
+    line = [*RUN, "-np", 1, "--mpi-args", arguments, "true"]
+    [error] = rig.run(line, status=2, cwd=tmp_path).errors
+    assert error.startswith("--mpi-args: ")
+    assert expected in error
+    assert not (tmp_path / "ran").exists()
+
+
 @pytest.mark.parametrize("line_end", ["\r\n", "\r"])
 def test_a_host_file_as_other_systems_save_it(line_end, tmp_path):
     (tmp_path / "hosts").write_bytes(
@@ -127,7 +150,7 @@ def test_a_job_outlives_its_logs_reader(tiny_data, out):
     process, log = start_into_pipe("run", tiny_data, out)
     with log:
         assert any(" step 3/" in text for text in log)
-    # Open MPI 4 bears ten lines that it cannot write.
+    # Open MPI 4 aborts only after ten lines that it cannot write, so wait for more than that.
     steps = steps_in(out)
     eventually(lambda: process.poll() is not None or steps_in(out) > steps + 50)
     process.send_signal(signal.SIGINT)
@@ -137,7 +160,7 @@ def test_a_job_outlives_its_logs_reader(tiny_data, out):
 
 def test_ctrl_c_again_ends_a_job_that_is_stuck(tiny_data, out, tmp_path):
     out.mkdir()
-    os.mkfifo(out / "history.jsonl")  # Opening it waits for a reader.
+    os.mkfifo(out / "history.jsonl")  # Opening a FIFO blocks until it has a reader.
     line = [*FOREGROUND, *train_line(tiny_data, out)]
     with Job(line, tmp_path) as job:
         job.wait_for((out / "metrics.jsonl").exists)
