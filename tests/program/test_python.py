@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 import sys
 import textwrap
 
@@ -250,6 +251,20 @@ def test_a_stopped_job_resumes_on_other_ranks_past_a_damaged_commit(unbroken_wei
     newest.write_bytes(newest.read_bytes()[:-1])
     assert f"{newest} is damaged" in rig.run(elastic(tmp_path), 2, env).log
     assert_result(tmp_path, unbroken_weights, [2])
+
+
+def test_a_commit_that_the_release_stored_resumes(tmp_path):
+    """The Python package of release e1afaca wrote the fixture, which must never be regenerated.
+
+    It ran `train.py 8` on 2 ranks, and `expected.json` is what it printed when it resumed.
+    """
+    stored = shutil.copytree(rig.ROOT / "tests/fixtures/elastic-e1afaca", tmp_path / "stored")
+    outcome = rig.run(
+        [sys.executable, stored / "train.py"], 3, {"HALAY_STATE_DIR": stored / "state"}
+    )
+    assert "from commit 8" in outcome.log
+    expected = json.loads((stored / "expected.json").read_text())
+    assert outcome.json() == expected | {"weights": pytest.approx(expected["weights"], rel=1e-9)}
 
 
 @pytest.mark.slow
