@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from halay._kit import kit_of
+from halay._tensor_adapter import adapter_of
 
 
 class Compressor(Protocol):
@@ -20,12 +20,12 @@ class Cast:
     def compress(self, tensor: Any) -> tuple[Any, Any]:
         if self.type_name is None:
             return tensor, None
-        kit = kit_of(tensor)
-        is_float = kit.nature(tensor) == "float"
-        return kit.narrowed(tensor, self.type_name) if is_float else tensor, tensor.dtype
+        adapter = adapter_of(tensor)
+        is_float = adapter.dtype_kind(tensor) == "float"
+        return adapter.cast_by_name(tensor, self.type_name) if is_float else tensor, tensor.dtype
 
     def decompress(self, tensor: Any, ctx: Any) -> Any:
-        return tensor if ctx is None else kit_of(tensor).converted(tensor, ctx)
+        return tensor if ctx is None else adapter_of(tensor).cast(tensor, ctx)
 
 
 class Compression:

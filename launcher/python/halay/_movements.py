@@ -9,15 +9,15 @@ from typing import Any, TypeVar
 from halay import _native, _operations
 from halay._handles import Pending, handle_of
 from halay._job import current_job
-from halay._kit import kit_of
 from halay._operations import Reduction, rows_of
 from halay._process_set import Membership, ProcessSet, global_process_set, membership_in
+from halay._tensor_adapter import adapter_of
 
 T = TypeVar("T")
 
 
 def _averaged(member: Membership, gradients: Sequence[Any]) -> list[Any]:
-    return kit_of(gradients[0]).tracked(
+    return adapter_of(gradients[0]).with_gradient(
         lambda given: _operations.allreduce(member, given, None, Reduction(), False).result(),
         lambda given: _averaged(member, given),
         gradients,
@@ -41,7 +41,7 @@ def grouped_allgather(
         pairs = zip(_averaged(member, gradients), places, strict=True)
         return [gradient[rows].reshape(shape) for gradient, (rows, shape) in pairs]
 
-    return _operations.kit_of_all(tensors).tracked(forward, backward, tensors)
+    return _operations.adapter_of_group(tensors).with_gradient(forward, backward, tensors)
 
 
 def allgather(
@@ -75,7 +75,7 @@ def broadcast(
     """Returns the tensor of `root_rank`, which counts in the whole job, not in the process set."""
     member = membership_in(process_set)
     is_root = current_job().rank == root_rank
-    results: list[T] = kit_of(tensor).tracked(
+    results: list[T] = adapter_of(tensor).with_gradient(
         lambda given: [_operations.broadcast(member, given[0], root_rank, name, False).result()],
         lambda gradients: [mean * is_root for mean in _averaged(member, gradients)],
         [tensor],
@@ -124,17 +124,17 @@ def alltoall(
     With `splits`, it returns a pair: that tensor, and how many rows came from each rank.
     """
     member = membership_in(process_set)
-    kit = kit_of(tensor)
+    adapter = adapter_of(tensor)
     rows: list[int] = []
 
     def forward(given: Sequence[Any]) -> list[Any]:
         [(result, rows[:])] = _operations.alltoall(member, given[0], splits, name, list).result()
         return [result]
 
-    [result] = kit.tracked(
+    [result] = adapter.with_gradient(
         forward, lambda gradients: alltoall(gradients[0], rows, None, process_set)[:1], [tensor]
     )
-    return result if splits is None else (result, kit.counts(rows))
+    return result if splits is None else (result, adapter.int32_tensor(rows))
 
 
 def alltoall_async(
@@ -145,10 +145,10 @@ def alltoall_async(
 ) -> int:
     """Starts an `alltoall`, whose result is always the pair."""
     member = membership_in(process_set)
-    counts = kit_of(tensor).counts
+    int32_tensor = adapter_of(tensor).int32_tensor
     return handle_of(
         _operations.alltoall(
-            member, tensor, splits, name, lambda got: (got[0][0], counts(got[0][1]))
+            member, tensor, splits, name, lambda got: (got[0][0], int32_tensor(got[0][1]))
         )
     )
 

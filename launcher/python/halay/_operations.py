@@ -6,14 +6,19 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from halay import _native
+import numpy as np
+
+from halay import _native, _numpy_adapter
 from halay._handles import Pending
-from halay._kit import Kit, Nature, kit_of
 from halay._native import Kind
 from halay._process_set import Membership
+from halay._tensor_adapter import DtypeKind, TensorAdapter, adapter_of, register_adapter
 
 #: Makes the caller's result from a list with one for each tensor.
 Wrap = Callable[[list[Any]], Any]
+
+# Every front end needs NumPy's adapter, since halay sends objects and flags as arrays.
+register_adapter(np.ndarray, _numpy_adapter)
 
 
 class ReduceOp(enum.IntEnum):
@@ -36,46 +41,46 @@ class Reduction:
         scales = f", scaled by {float(self.prescale)} and {float(self.postscale)}" if scaled else ""
         return f"({self.op.name}{scales})"
 
-    def native(self, natures: set[Nature], ranks: int) -> tuple[_native.Reduction, float]:
+    def native(self, dtype_kinds: set[DtypeKind], ranks: int) -> tuple[_native.Reduction, float]:
         """What to run, and what to multiply its result by."""
         op = self.op
         if op == ReduceOp.Adasum:
-            if natures != {"float"}:
+            if dtype_kinds != {"float"}:
                 raise ValueError("Adasum takes floating-point tensors")
             return _native.Reduction.Sum, self.postscale
-        if "complex" in natures and op not in (ReduceOp.Sum, ReduceOp.Average):
+        if "complex" in dtype_kinds and op not in (ReduceOp.Sum, ReduceOp.Average):
             raise ValueError(f"{op.name} is not defined for complex tensors")
-        if "bool" in natures:
-            if op == ReduceOp.Average or natures != {"bool"}:
+        if "bool" in dtype_kinds:
+            if op == ReduceOp.Average or dtype_kinds != {"bool"}:
                 raise ValueError("bool tensors cannot be averaged, nor grouped with other types")
             op = ReduceOp.Max if op == ReduceOp.Sum else op
-        if op == ReduceOp.Average and self.postscale != 1 and "integer" in natures:
+        if op == ReduceOp.Average and self.postscale != 1 and "integer" in dtype_kinds:
             return _native.Reduction.Sum, self.postscale / ranks  # So that it is rounded once.
         return _native.Reduction[op.name], self.postscale
 
 
-def kit_of_all(tensors: Sequence[Any]) -> Kit:
+def adapter_of_group(tensors: Sequence[Any]) -> TensorAdapter:
     if len(tensors) == 0:
         raise ValueError("a group needs at least one tensor")
-    kit = kit_of(tensors[0])
-    if any(kit_of(tensor) is not kit for tensor in tensors[1:]):
+    adapter = adapter_of(tensors[0])
+    if any(adapter_of(tensor) is not adapter for tensor in tensors[1:]):
         raise TypeError("a group cannot mix tensors and arrays")
-    return kit
+    return adapter
 
 
-def _describe(kit: Kit, tensors: Sequence[Any], any_rows: bool = False) -> str:
+def _describe(adapter: TensorAdapter, tensors: Sequence[Any], any_rows: bool = False) -> str:
     def one(tensor: Any) -> str:
         shape = ["any", *tensor.shape[1:]] if any_rows else tensor.shape
-        return f"{str(tensor.dtype).removeprefix('torch.')} [{', '.join(map(str, shape))}]"
+        return f"{adapter.dtype_name(tensor)} [{', '.join(map(str, shape))}]"
 
-    place = "the CPU" if kit.gpu_of(tensors[0]) is None else "a GPU"
+    place = "the CPU" if adapter.gpu_of(tensors[0]) is None else "a GPU"
     return f"of {' and '.join(map(one, tensors))} on {place}"
 
 
-def _scaled(kit: Kit, works: list[Any], factor: float) -> list[Any]:
+def _scaled(adapter: TensorAdapter, works: list[Any], factor: float) -> list[Any]:
     if factor != 1:
         for work in works:
-            kit.scale(work, factor)
+            adapter.scale(work, factor)
     return works
 
 
@@ -89,57 +94,59 @@ def allreduce(
     note: str = "",
 ) -> Pending:
     """`note` must be the same on all ranks too."""
-    kit = kit_of_all(tensors)
+    adapter = adapter_of_group(tensors)
     adasum = _native.Adasum.no
     if reduction.op == ReduceOp.Adasum:
-        on_gpu = kit.gpu_of(tensors[0]) is not None
+        on_gpu = adapter.gpu_of(tensors[0]) is not None
         adasum = _native.Adasum.over_hosts if on_gpu else _native.Adasum.over_ranks
     # Scaling the caller's own tensor would spoil it if the ranks turn out to disagree.
     copy = not in_place or reduction.prescale != 1
-    works = [kit.dense(tensor, copy, adasum is not _native.Adasum.no) for tensor in tensors]
-    op, postscale = reduction.native({kit.nature(work) for work in works}, member.size)
+    works = [
+        adapter.contiguous(tensor, copy, adasum is not _native.Adasum.no) for tensor in tensors
+    ]
+    op, postscale = reduction.native({adapter.dtype_kind(work) for work in works}, member.size)
     parts = [
-        (kit.export(work, member.channel, False), [1], _reals(kit, work, work.shape))
-        for work in _scaled(kit, works, reduction.prescale)
+        (adapter.export(work, member.channel, False), [1], _reals(adapter, work, work.shape))
+        for work in _scaled(adapter, works, reduction.prescale)
     ]
 
     def finish(_: _native.Operation) -> Any:
-        pairs = zip(_scaled(kit, works, postscale), tensors, strict=True)
-        return wrap([kit.give_back(work, tensor, in_place) for work, tensor in pairs])
+        pairs = zip(_scaled(adapter, works, postscale), tensors, strict=True)
+        return wrap([adapter.as_result(work, tensor, in_place) for work, tensor in pairs])
 
-    terms = f"{reduction} {_describe(kit, tensors)}{note}"
+    terms = f"{reduction} {_describe(adapter, tensors)}{note}"
     return Pending(member, Kind.allreduce, name, terms, parts, finish, op, adasum)
 
 
-def _reals(kit: Kit, work: Any, shape: Sequence[int]) -> int:
-    return math.prod(shape) * (2 if kit.nature(work) == "complex" else 1)
+def _reals(adapter: TensorAdapter, work: Any, shape: Sequence[int]) -> int:
+    return math.prod(shape) * (2 if adapter.dtype_kind(work) == "complex" else 1)
 
 
 def reducescatter(
     member: Membership, tensors: Sequence[Any], name: str | None, reduction: Reduction, wrap: Wrap
 ) -> Pending:
-    kit = kit_of_all(tensors)
+    adapter = adapter_of_group(tensors)
     if reduction.op == ReduceOp.Adasum:
         raise _native.HorovodInternalError("reducescatter does not take Adasum")
     if any(tensor.ndim == 0 for tensor in tensors):
         raise ValueError("reducescatter cannot split a scalar")
-    works = [kit.dense(tensor, True) for tensor in tensors]
-    op, postscale = reduction.native({kit.nature(work) for work in works}, member.size)
+    works = [adapter.contiguous(tensor, True) for tensor in tensors]
+    op, postscale = reduction.native({adapter.dtype_kind(work) for work in works}, member.size)
     shares = [
         [(len(work) + member.size - 1 - rank) // member.size for rank in range(member.size)]
         for work in works
     ]
     parts = [
-        (kit.export(work, member.channel, False), rows, _reals(kit, work, work.shape[1:]))
-        for work, rows in zip(_scaled(kit, works, reduction.prescale), shares, strict=True)
+        (adapter.export(work, member.channel, False), rows, _reals(adapter, work, work.shape[1:]))
+        for work, rows in zip(_scaled(adapter, works, reduction.prescale), shares, strict=True)
     ]
 
     def finish(_: _native.Operation) -> Any:
         pairs = zip(works, shares, strict=True)
-        own = [kit.dense(work[rows_of(member.rank, rows)], True) for work, rows in pairs]
-        return wrap(_scaled(kit, own, postscale))
+        own = [adapter.contiguous(work[rows_of(member.rank, rows)], True) for work, rows in pairs]
+        return wrap(_scaled(adapter, own, postscale))
 
-    terms = f"{reduction} {_describe(kit, tensors)}"
+    terms = f"{reduction} {_describe(adapter, tensors)}"
     return Pending(member, Kind.reducescatter, name, terms, parts, finish, op)
 
 
@@ -152,16 +159,16 @@ def broadcast(
 ) -> Pending:
     if root_rank not in member.ranks:
         raise ValueError(f"root_rank {root_rank} is not among the ranks of this process set")
-    kit = kit_of(tensor)
-    work = kit.dense(tensor, not in_place)
-    size = math.prod(work.shape) * kit.element_bytes(work)
+    adapter = adapter_of(tensor)
+    work = adapter.contiguous(tensor, not in_place)
+    size = math.prod(work.shape) * adapter.element_bytes(work)
     return Pending(
         member,
         Kind.broadcast,
         name,
-        f"from rank {int(root_rank)} {_describe(kit, [tensor])}",
-        [(kit.export(work, member.channel, True), [1], size)],
-        lambda _: kit.give_back(work, tensor, in_place),
+        f"from rank {int(root_rank)} {_describe(adapter, [tensor])}",
+        [(adapter.export(work, member.channel, True), [1], size)],
+        lambda _: adapter.as_result(work, tensor, in_place),
         root=member.ranks.index(root_rank),
     )
 
@@ -175,13 +182,13 @@ def _deal_rows(
     wrap: Wrap,
 ) -> Pending:
     """Each result is a tensor, with the count of its rows from each rank."""
-    kit = kit_of_all(tensors)
-    works = [kit.dense(tensor, False) for tensor in tensors]
+    adapter = adapter_of_group(tensors)
+    works = [adapter.contiguous(tensor, False) for tensor in tensors]
     parts = [
         (
-            kit.export(work, member.channel, True),
+            adapter.export(work, member.channel, True),
             counts,
-            math.prod(work.shape[1:]) * kit.element_bytes(work),
+            math.prod(work.shape[1:]) * adapter.element_bytes(work),
         )
         for work, counts in zip(works, rows, strict=True)
     ]
@@ -189,22 +196,22 @@ def _deal_rows(
     def finish(operation: _native.Operation) -> Any:
         return wrap(
             [
-                (kit.adopt(array, work, [sum(counts), *work.shape[1:]]), counts)
+                (adapter.from_received(array, work, [sum(counts), *work.shape[1:]]), counts)
                 for work, (array, counts) in zip(works, operation.received(), strict=True)
             ]
         )
 
-    return Pending(member, kind, name, _describe(kit, tensors, any_rows=True), parts, finish)
+    return Pending(member, kind, name, _describe(adapter, tensors, any_rows=True), parts, finish)
 
 
 def allgather(member: Membership, tensors: Sequence[Any], name: str | None, wrap: Wrap) -> Pending:
-    kit_of_all(tensors)
+    adapter_of_group(tensors)
     rows = [[len(tensor) if tensor.ndim else 1] for tensor in tensors]
     return _deal_rows(member, Kind.allgather, tensors, rows, name, wrap)
 
 
 def alltoall(member: Membership, tensor: Any, splits: Any, name: str | None, wrap: Wrap) -> Pending:
-    kit_of(tensor)
+    adapter_of(tensor)
     if tensor.ndim == 0:
         raise ValueError("alltoall cannot split a scalar")
     even = splits is None

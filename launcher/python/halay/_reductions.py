@@ -11,10 +11,10 @@ from typing import Any, TypeVar
 from halay import _operations
 from halay._compression import Compression, Compressor
 from halay._handles import handle_of
-from halay._kit import Transform
 from halay._movements import grouped_allgather
 from halay._operations import ReduceOp, Reduction
 from halay._process_set import ProcessSet, global_process_set, membership_in
+from halay._tensor_adapter import Transform
 
 T = TypeVar("T")
 _only = itemgetter(0)
@@ -34,11 +34,11 @@ def _compressed(
 ) -> list[T]:
     pairs = [compression.compress(tensor) for tensor in tensors]
     sent = [tensor for tensor, _ in pairs]
-    results = _operations.kit_of_all(sent).tracked(forward, backward, sent)
+    results = _operations.adapter_of_group(sent).with_gradient(forward, backward, sent)
     return [compression.decompress(got, ctx) for got, (_, ctx) in zip(results, pairs, strict=True)]
 
 
-def _tracked_allreduce(
+def _differentiable_allreduce(
     tensors: Sequence[T],
     name: str | None,
     reduction: Reduction,
@@ -48,7 +48,7 @@ def _tracked_allreduce(
     member = membership_in(process_set)
     return _compressed(
         lambda given: _operations.allreduce(member, given, name, reduction, False).result(),
-        lambda gradients: _tracked_allreduce(gradients, None, reduction, process_set),
+        lambda gradients: _differentiable_allreduce(gradients, None, reduction, process_set),
         tensors,
         compression,
     )
@@ -66,7 +66,7 @@ def allreduce(
 ) -> T:
     """Returns the average over the ranks, or what `op` asks for."""
     reduction = _reduction(average, op, prescale_factor, postscale_factor)
-    return _tracked_allreduce([tensor], name, reduction, process_set, compression)[0]
+    return _differentiable_allreduce([tensor], name, reduction, process_set, compression)[0]
 
 
 def allreduce_(
@@ -126,7 +126,7 @@ def grouped_allreduce(
 ) -> list[T]:
     """`allreduce` of several tensors under one name."""
     reduction = _reduction(average, op, prescale_factor, postscale_factor)
-    return _tracked_allreduce(tensors, name, reduction, process_set, compression)
+    return _differentiable_allreduce(tensors, name, reduction, process_set, compression)
 
 
 def grouped_allreduce_(

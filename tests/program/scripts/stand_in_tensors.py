@@ -1,4 +1,4 @@
-"""Collectives on a pretend GPU, through a kit whose tensors lie in the stand-ins' memory."""
+"""Runs collectives on the CUDA stand-ins, with a TensorAdapter for arrays in their memory."""
 
 import ctypes
 import sys
@@ -7,7 +7,7 @@ import types
 import numpy as np
 
 import halay.numpy as hvd
-from halay import _kit, _numpy_kit
+from halay import _numpy_adapter, _tensor_adapter
 
 cuda = ctypes.CDLL(sys.argv[1])
 hvd.init()
@@ -64,25 +64,25 @@ class GpuArray:
 def export(work, channel, as_bytes):
     cuda.cudaEventRecord(event, stream)
     cuda.cudaStreamWaitEvent(ctypes.c_void_p(channel.stream(RANK)), event, 0)
-    capsule = _numpy_kit.export(work.values, channel, as_bytes).__dlpack__()
+    capsule = _numpy_adapter.export(work.values, channel, as_bytes).__dlpack__()
     header = Header.from_address(capsule_pointer(capsule, b"dltensor"))
     header.data, header.device, header.number = work.address, DLPACK_CUDA, RANK
     return capsule
 
 
-def adopt(array, like, shape):
+def from_received(array, like, shape):
     assert array.__dlpack_device__() == (DLPACK_CUDA, RANK)
     capsule = array.__dlpack__()
     address = Header.from_address(capsule_pointer(capsule, b"dltensor")).data
     return GpuArray(np.empty(shape, like.dtype), address, capsule)
 
 
-kit = types.SimpleNamespace(**vars(_numpy_kit))
-kit.export, kit.adopt = export, adopt
-kit.gpu_of = lambda _: RANK
-kit.dense = lambda tensor, *_: tensor
-kit.element_bytes = lambda tensor: tensor.dtype.itemsize
-_kit._kit_for = lambda kind: kit if kind is GpuArray else _numpy_kit
+adapter = types.SimpleNamespace(**vars(_numpy_adapter))
+adapter.export, adapter.from_received = export, from_received
+adapter.gpu_of = lambda _: RANK
+adapter.contiguous = lambda tensor, *_: tensor
+adapter.element_bytes = lambda tensor: tensor.dtype.itemsize
+_tensor_adapter.register_adapter(GpuArray, adapter)
 
 
 def on_gpu(values):

@@ -6,8 +6,9 @@ import torch
 from torch import Tensor
 from torch.utils import dlpack
 
-from halay import _native, _torch_kit
+from halay import _native
 from halay._process_set import Membership
+from halay.torch import _adapter
 from halay.torch._rounds import TOP, largest
 
 #: A prime, so that no tensor's own rows line up with it.
@@ -25,7 +26,7 @@ def condensed(data: Tensor) -> Tensor:
 def _bytes_of(tensor: Tensor) -> Tensor:
     if tensor.is_sparse:
         return torch.cat([_bytes_of(tensor._indices()), _bytes_of(tensor._values())])
-    work = _torch_kit.dense(tensor, copy=False)
+    work = _adapter.contiguous(tensor, copy=False)
     return work.as_strided([work.numel()], [1]).view(torch.uint8)
 
 

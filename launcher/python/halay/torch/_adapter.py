@@ -1,4 +1,4 @@
-"""The Kit for PyTorch's tensors. They cross by DLPack, so no part of halay links libtorch."""
+"""The TensorAdapter for PyTorch. Tensors reach C++ by DLPack, so halay does not link libtorch."""
 
 import math
 from collections.abc import Sequence
@@ -9,15 +9,19 @@ from torch import Tensor
 from torch.utils import dlpack
 
 from halay import _native
-from halay._kit import Nature, Transform
+from halay._tensor_adapter import DtypeKind, Transform
 
 
-def nature(tensor: Tensor) -> Nature:
+def dtype_kind(tensor: Tensor) -> DtypeKind:
     if tensor.is_floating_point():
         return "float"
     if tensor.is_complex():
         return "complex"
     return "bool" if tensor.dtype == torch.bool else "integer"
+
+
+def dtype_name(tensor: Tensor) -> str:
+    return str(tensor.dtype).removeprefix("torch.")
 
 
 def gpu_of(tensor: Tensor) -> int | None:
@@ -28,7 +32,7 @@ def element_bytes(tensor: Tensor) -> int:
     return tensor.element_size()
 
 
-def dense(tensor: Tensor, copy: bool, on_host: bool = False) -> Tensor:
+def contiguous(tensor: Tensor, copy: bool, on_host: bool = False) -> Tensor:
     if tensor.layout != torch.strided or tensor.is_quantized:
         raise ValueError(
             "only dense tensors can be sent; for a sparse one, see sparse_allreduce_async"
@@ -41,7 +45,7 @@ def dense(tensor: Tensor, copy: bool, on_host: bool = False) -> Tensor:
     return work
 
 
-def give_back(work: Tensor, tensor: Tensor, in_place: bool) -> Tensor:
+def as_result(work: Tensor, tensor: Tensor, in_place: bool) -> Tensor:
     if not in_place:
         return work.to(tensor.device)
     if work.data_ptr() != tensor.data_ptr():
@@ -50,7 +54,7 @@ def give_back(work: Tensor, tensor: Tensor, in_place: bool) -> Tensor:
 
 
 def scale(work: Tensor, factor: float) -> None:
-    if nature(work) in ("float", "complex"):
+    if dtype_kind(work) in ("float", "complex"):
         work.mul_(factor)
     else:
         work.copy_(work.double() * factor)
@@ -69,21 +73,21 @@ def export(work: Tensor, channel: _native.Channel, as_bytes: bool) -> object:
         return flat.__dlpack__(stream=channel.stream(work.get_device()))
 
 
-def adopt(array: object, like: Tensor, shape: Sequence[int]) -> Tensor:
+def from_received(array: object, like: Tensor, shape: Sequence[int]) -> Tensor:
     if math.prod(shape) == 0:
         return like.new_empty(tuple(shape))
     return dlpack.from_dlpack(array).view(like.dtype).view(tuple(shape)).detach()
 
 
-def counts(values: list[int]) -> Tensor:
+def int32_tensor(values: list[int]) -> Tensor:
     return torch.tensor(values, dtype=torch.int32, device="cpu")
 
 
-def narrowed(tensor: Tensor, type_name: str) -> Tensor:
+def cast_by_name(tensor: Tensor, type_name: str) -> Tensor:
     return tensor.to(getattr(torch, type_name))
 
 
-def converted(tensor: Tensor, dtype: Any) -> Tensor:
+def cast(tensor: Tensor, dtype: Any) -> Tensor:
     return tensor.to(dtype=dtype)
 
 
@@ -98,7 +102,7 @@ class _Collective(torch.autograd.Function):
         return None, None, *ctx.reverse(gradients)
 
 
-def tracked(forward: Transform, backward: Transform, tensors: Sequence[Any]) -> list[Any]:
+def with_gradient(forward: Transform, backward: Transform, tensors: Sequence[Any]) -> list[Any]:
     if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors):
         function: Any = _Collective
         return list(function.apply(forward, backward, *tensors))

@@ -1,0 +1,82 @@
+"""The interface between the collectives and a framework's tensors, and its registry.
+
+Each front end registers the adapter for its tensor class when it is imported, so the collectives
+import no framework.
+"""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, Literal, Protocol
+
+from halay import _native
+
+DtypeKind = Literal["bool", "integer", "float", "complex"]
+Transform = Callable[[Sequence[Any]], Sequence[Any]]
+
+
+class TensorAdapter(Protocol):
+    """The tensor operations that the collectives need. A module with these functions will do.
+
+    `tensor` is always the caller's tensor, and `work` is what `contiguous` has returned for it.
+    """
+
+    def dtype_kind(self, tensor: Any) -> DtypeKind: ...
+
+    def dtype_name(self, tensor: Any) -> str:
+        """Returns a name without the framework's prefix, such as "float32". Ranks compare it."""
+
+    def gpu_of(self, tensor: Any) -> int | None: ...
+
+    def element_bytes(self, tensor: Any) -> int: ...
+
+    def contiguous(self, tensor: Any, copy: bool, on_host: bool = False) -> Any:
+        """Returns the values in row-major order. It copies them if it must, or if `copy` is set."""
+
+    def as_result(self, work: Any, tensor: Any, in_place: bool) -> Any:
+        """Returns `work` on the device of `tensor`, or with `in_place` writes it into `tensor`."""
+
+    def scale(self, work: Any, factor: float) -> None: ...
+
+    def export(self, work: Any, channel: _native.Channel, as_bytes: bool) -> object:
+        """Returns a flat view of `work` for the native module, as real numbers or as bytes."""
+
+    def from_received(self, array: object, like: Any, shape: Sequence[int]) -> Any:
+        """Views the bytes that an operation has received as a tensor with the dtype of `like`."""
+
+    def int32_tensor(self, values: list[int]) -> Any:
+        """Returns the values as a tensor on the CPU."""
+
+    def cast_by_name(self, tensor: Any, type_name: str) -> Any: ...
+
+    def cast(self, tensor: Any, dtype: Any) -> Any: ...
+
+    def with_gradient(
+        self, forward: Transform, backward: Transform, tensors: Sequence[Any]
+    ) -> list[Any]:
+        """Returns `forward(tensors)`. If autograd is recording, `backward` gives the gradient."""
+
+
+_adapters: dict[type, TensorAdapter] = {}
+
+
+def register_adapter(tensor_class: type, adapter: TensorAdapter) -> None:
+    """Makes the collectives accept instances of `tensor_class` and of its subclasses."""
+    _adapters[tensor_class] = adapter
+    _adapter_for_class.cache_clear()
+
+
+@functools.cache
+def _adapter_for_class(tensor_class: type) -> TensorAdapter:
+    for base in tensor_class.__mro__:
+        if base in _adapters:
+            return _adapters[base]
+    known = " or a ".join(f"{each.__module__}.{each.__name__}" for each in _adapters)
+    raise TypeError(
+        f"expected a {known}, not {tensor_class.__name__}; the tensors of a framework are accepted "
+        "once its front end, such as halay.torch, is imported"
+    )
+
+
+def adapter_of(tensor: object) -> TensorAdapter:
+    tensor_class: type = type(tensor)
+    return _adapter_for_class(tensor_class)
