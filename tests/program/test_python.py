@@ -267,6 +267,29 @@ def test_a_stopped_job_resumes_on_other_ranks_past_a_damaged_commit(unbroken_wei
     assert_result(tmp_path, unbroken_weights, [2])
 
 
+def test_the_base_state_commits_and_resumes_without_pytorch(tmp_path):
+    text = """
+        from halay._elastic.run import run
+        from halay._elastic.state import State
+
+        @run
+        def train(state):
+            while len(state.draws) < 4:
+                state.draws.append(np.random.randint(1000))
+                if len(state.draws) == 2:
+                    signal.raise_signal(signal.SIGUSR1)
+                state.commit()
+
+        np.random.seed(0)
+        train(state := State({"draws": []}))
+        assert "torch" not in sys.modules
+        np.random.seed(0)
+        assert state.draws == [np.random.randint(1000) for _ in range(4)]"""
+    env = {"HALAY_STATE_DIR": tmp_path}
+    rig.run(script(text), 2, env, status=75)
+    assert "from commit 2" in rig.run(script(text), 2, env).log
+
+
 def test_a_commit_that_the_release_stored_resumes(tmp_path):
     """The Python package of release e1afaca wrote the fixture, which must never be regenerated.
 

@@ -1,6 +1,6 @@
 """Training that goes on from its last commit when `halay run` restarts the job."""
 
-from halay.torch.elastic._run import run
+from halay._elastic.run import run
 from halay.torch.elastic._sampler import ElasticSampler
 from halay.torch.elastic._state import TorchState
 

@@ -8,7 +8,7 @@ import zlib
 from pathlib import Path
 
 from halay import _native
-from halay.torch.elastic._folder import OWNER
+from halay._elastic.default_folder import OWNER
 
 #: A mark with the format's version, the commit's number, and the CRC-32 of what follows.
 _HEADER = struct.Struct("<8sQI")

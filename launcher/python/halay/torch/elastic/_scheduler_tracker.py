@@ -1,12 +1,9 @@
 """What a commit keeps although the script has not named it."""
 
-import random
 import time
 import weakref
 from typing import Any
 
-import numpy as np
-import torch
 from torch.optim import Optimizer
 
 from halay import _native
@@ -16,24 +13,11 @@ from halay.torch._replica import settings_of
 from halay.torch._schedulers import Schedulers, schedulers_of
 
 
-def random_state() -> tuple[Any, ...]:
-    on_gpu = torch.cuda.get_rng_state() if torch.cuda.is_initialized() else None
-    return random.getstate(), np.random.get_state(), torch.get_rng_state(), on_gpu
-
-
-def set_random_state(state: tuple[Any, ...]) -> None:
-    random.setstate(state[0])
-    np.random.set_state(state[1])
-    torch.set_rng_state(state[2])
-    if state[3] is not None and torch.cuda.is_available():
-        torch.cuda.set_rng_state(state[3])
-
-
 def _position(scheduler: Any) -> int:
     return int(getattr(scheduler, "last_epoch", 0))
 
 
-class Schedules:
+class SchedulerTracker:
     """The progress of one optimizer's schedulers, but for those in `named`."""
 
     def __init__(self, optimizer: Optimizer, named: list[Any]) -> None:
@@ -45,7 +29,7 @@ class Schedules:
         self._uses = 0
         self._searched_at = 0.0
 
-    def state_dict(self) -> dict[str, list[Any]]:
+    def save(self) -> dict[str, list[Any]]:
         # A script may commit at every step, and a search takes longer than a small one.
         self._uses += 1
         is_due = self._uses & -self._uses == self._uses or time.monotonic() > self._searched_at + 1
@@ -53,7 +37,8 @@ class Schedules:
         found = self._search() if is_due or None in members else Schedulers(members)
         return found.state_dict() | {name: [] for name in self._remade}
 
-    def load_state_dict(self, states: dict[str, list[Any]]) -> None:
+    # With a method named load_state_dict, `schedulers_of` would take this class for a scheduler.
+    def load(self, states: dict[str, list[Any]]) -> None:
         self._remade |= {name for name, state in states.items() if not state}
         self._search().load_state_dict(states)
 

@@ -10,14 +10,14 @@ from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 from halay import _native
+from halay._elastic.state import EXIT_STOPPED, State
 from halay._job import process
-from halay.torch.elastic._state import EXIT_STOPPED, TorchState
 
 T = TypeVar("T")
 
 
 @contextlib.contextmanager
-def _catching_stops(state: TorchState) -> Iterator[None]:
+def _catching_stops(state: State) -> Iterator[None]:
     owner = os.getpid()
 
     def request_stop(number: int, _: object) -> None:
@@ -46,7 +46,7 @@ def run(func: Callable[..., T]) -> Callable[..., T]:
     """
 
     @functools.wraps(func)
-    def resuming(state: TorchState, *arguments: Any, **options: Any) -> T:
+    def resuming(state: State, *arguments: Any, **options: Any) -> T:
         state._resume()
         store = state._store
         if store:

@@ -4,19 +4,16 @@ import math
 import os
 from typing import Any
 
-from torch.optim import Optimizer
-
 from halay._basics import size
-from halay.torch._replica import settings_of
 
 
-def origin_of(values: list[Any]) -> dict[str, Any]:
-    """What a run begins with. It is plain data, since commits keep it."""
-    optimizers = [value for value in values if isinstance(value, Optimizer)]
+def run_identity(groups: list[dict[str, Any]]) -> dict[str, Any]:
+    """Returns the rank count and the settings of the optimizers' parameter groups.
+
+    Commits store the result, so it is plain data and its keys must not change.
+    """
     settings = {
-        (index, name): value
-        for index, group in enumerate(group for each in optimizers for group in settings_of(each))
-        for name, value in group.items()
+        (index, name): value for index, group in enumerate(groups) for name, value in group.items()
     }
     return {"ranks": size(), "settings": settings}
 

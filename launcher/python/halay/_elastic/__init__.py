@@ -1,0 +1,1 @@
+"""The parts of elastic training that do not depend on a framework."""
