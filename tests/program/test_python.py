@@ -43,7 +43,7 @@ def test_each_name_of_horovod_torch(ranks):
     assert reasons <= {"needs PyTorch 2.4"}
 
 
-def test_what_needs_a_current_pytorch():
+def test_features_that_need_a_current_pytorch():
     if torch.__version__ < "2.4":
         pytest.skip("GradScaler on CPUs and torch.compile need PyTorch 2.4, as environment.yml has")
     suite = [sys.executable, "-m", "pytest", "-p", "no:cacheprovider", "-k", "compile or scaler"]
@@ -201,7 +201,7 @@ def test_ranks_across_hosts():
 
 
 @pytest.mark.parametrize(("gpus", "route"), [("0,1,2", "through NCCL"), ("0,0,0", "pinned host")])
-def test_tensors_on_pretend_gpus(gpus, route):
+def test_tensors_on_stand_in_gpus(gpus, route):
     library = rig.BUILD / "tests/stand_ins/libstand_ins.so"
     command = [sys.executable, SCRIPTS / "stand_in_tensors.py", library]
     outcome = rig.run(command, 3, rig.stand_ins(gpus=gpus) | {"HALAY_TIMEOUT": 30})

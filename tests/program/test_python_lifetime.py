@@ -97,7 +97,7 @@ def unbroken(tmp_path_factory):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("place", ["outside", "inside", "wound on"])
+@pytest.mark.parametrize("place", ["outside", "inside", "fast-forwarded"])
 def test_a_restart_rewinds_neither_a_scheduler_nor_dropout(place, unbroken, tmp_path):
     line = [*RUN, "--max-restarts", 1, *scheduled(tmp_path, place=place, fatal_step=4)]
     assert "going on from commit 3" in rig.run(line, cwd=tmp_path).log

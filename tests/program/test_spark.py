@@ -52,7 +52,7 @@ def test_uneven_and_empty_partitions_finish(results):
     assert results["uneven"] == [[3, [1, 2, 3], [11, 2, 3]], [0, [], []], [1, [10], [11]]]
 
 
-def test_rows_are_dealt_evenly_and_mixed(results):
+def test_rows_are_shuffled_and_divided_evenly(results):
     first, second = results["reshuffled"]
     assert (len(first), sorted(first + second)) == (61, list(range(121)))
     assert min(first[-15:]) < 90 <= max(first[:30])

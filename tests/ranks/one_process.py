@@ -3,19 +3,13 @@
 import pytest
 import torch
 
-from peer import (
-    RANK,
-    SIZE,
-    assert_close,
-    assert_same_on_all_ranks,
-    hvd,
-)
+from common import RANK, SIZE, assert_close, assert_same_on_all_ranks, hvd
 from test_optimizer import plain_loss
 
 needs_pytorch_2 = pytest.mark.skipif(torch.__version__ < "2.4", reason="needs PyTorch 2.4")
 
 
-class Side:
+class Variant:
     def __init__(self, is_distributed):
         self.is_distributed = is_distributed
         self.ranks = [RANK] if is_distributed else range(SIZE)
@@ -31,7 +25,7 @@ class Side:
 
 
 def assert_one_process_answer(loop):
-    """`loop(side)` returns its model."""
-    found, expected = (list(loop(Side(each)).parameters()) for each in (True, False))
+    """`loop(variant)` returns its model."""
+    found, expected = (list(loop(Variant(each)).parameters()) for each in (True, False))
     assert_close(found, expected)
     assert_same_on_all_ranks(found)

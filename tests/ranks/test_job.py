@@ -4,12 +4,12 @@ import re
 import pytest
 import torch
 
-from peer import RANK, SIZE, assert_equal, beyond_horovod, given_by, hvd
+from common import RANK, SIZE, assert_equal, given_by, halay_only, hvd
 
 IS_LAST = RANK == SIZE - 1
 
 
-def test_what_a_rank_can_ask():
+def test_rank_and_build_queries():
     assert hvd.is_initialized()
     assert sorted(hvd.allgather_object(hvd.rank())) == list(range(hvd.size()))
     assert (hvd.local_rank(), hvd.local_size()) == (RANK, SIZE)
@@ -42,7 +42,7 @@ def test_a_mismatch_raises_on_every_rank_and_the_job_goes_on(name):
     assert hvd.allreduce(torch.ones(1), name=name + " again") == 1
 
 
-@beyond_horovod
+@halay_only
 def test_a_mismatch_names_both_ranks_and_both_values_and_touches_nothing():
     own = torch.ones(2 + IS_LAST)
     with pytest.raises(hvd.HorovodInternalError) as caught:
@@ -107,13 +107,13 @@ def test_process_sets():
     assert not hvd.remove_process_set(hvd.global_process_set)
 
 
-@beyond_horovod
+@halay_only
 def test_ranks_must_agree_on_a_process_set():
     with pytest.raises(hvd.HorovodInternalError, match=r"rank 0 has \[0\], but rank \d has \[1\]"):
         hvd.add_process_set([int(IS_LAST)])
 
 
-@beyond_horovod
+@halay_only
 def test_the_timeline_has_each_operations_wait_and_exchange(tmp_path):
     path = tmp_path / "timeline.json"
     hvd.start_timeline(path, mark_cycles=True)

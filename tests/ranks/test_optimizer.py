@@ -8,15 +8,15 @@ import pytest
 import torch
 from torch import nn
 
-from peer import (
+from common import (
     IS_HALAY,
     RANK,
     SIZE,
     assert_close,
     assert_equal,
     assert_same_on_all_ranks,
-    beyond_horovod,
     given_by,
+    halay_only,
     hvd,
 )
 from test_reductions import adasum_of
@@ -36,7 +36,7 @@ def plain_loss(model, rank, step):
     return model(given_by(rank, 4, 3, seed=step)).square().mean()
 
 
-class Pair:
+class Comparison:
     def __init__(self, model=None, make=SGD, loss=plain_loss, **options):
         self.model = network() if model is None else model
         self.twin = copy.deepcopy(self.model)
@@ -73,28 +73,28 @@ class Pair:
         {"gradient_predivide_factor": 4.0},
         {"num_groups": 2},
         {"groups": 3},
-        pytest.param({"groups": 2, "gradient_predivide_factor": 2.0}, marks=beyond_horovod),
+        pytest.param({"groups": 2, "gradient_predivide_factor": 2.0}, marks=halay_only),
     ],
 )
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
-def test_it_gives_the_one_rank_answer(options):
-    Pair(**options).train()
+def test_training_matches_one_process(options):
+    Comparison(**options).train()
 
 
 def test_groups_of_parameters():
     model = network()
-    Pair(model, groups=[[model[0].bias, model[4].weight]]).train()
+    Comparison(model, groups=[[model[0].bias, model[4].weight]]).train()
 
 
 def test_ranks_may_give_the_optimizer_its_parameters_in_any_order():
-    Pair(make=lambda parameters: SGD(list(parameters)[:: -1 if RANK else 1])).train()
+    Comparison(make=lambda parameters: SGD(list(parameters)[:: -1 if RANK else 1])).train()
 
 
 def test_sum():
-    Pair(op=hvd.Sum).train(weight=1)
+    Comparison(op=hvd.Sum).train(weight=1)
 
 
-def test_it_is_still_of_its_class():
+def test_a_wrapped_optimizer_keeps_its_class():
     optimizer = hvd.DistributedOptimizer(SGD(network().parameters()))
     assert isinstance(optimizer, torch.optim.SGD)
     assert type(optimizer).__name__ == "SGD"
@@ -102,44 +102,46 @@ def test_it_is_still_of_its_class():
 
 
 def test_a_scheduler_and_a_loaded_state():
-    pair = Pair()
-    schedulers = [torch.optim.lr_scheduler.StepLR(o, 1, 0.5) for o in (pair.optimizer, pair.plain)]
+    comparison = Comparison()
+    schedulers = [
+        torch.optim.lr_scheduler.StepLR(o, 1, 0.5) for o in (comparison.optimizer, comparison.plain)
+    ]
     for _ in range(2):
-        pair.train(1)
+        comparison.train(1)
         for scheduler in schedulers:
             scheduler.step()
-        pair.optimizer.load_state_dict(copy.deepcopy(pair.plain.state_dict()))
-    pair.train(1)
+        comparison.optimizer.load_state_dict(copy.deepcopy(comparison.plain.state_dict()))
+    comparison.train(1)
 
 
 def test_passes_are_added_and_an_early_step_flushes_them():
-    pair = Pair(backward_passes_per_step=2)
+    comparison = Comparison(backward_passes_per_step=2)
     for passes in 2, 1, 3:
         if passes == 3:
-            pair.optimizer.set_backward_passes_per_step(3)
+            comparison.optimizer.set_backward_passes_per_step(3)
         for step in range(passes):
-            pair.backward(step)
-        pair.step()
-    pair.check()
+            comparison.backward(step)
+        comparison.step()
+    comparison.check()
 
 
 def test_clipping_between_synchronize_and_step():
-    pair = Pair()
+    comparison = Comparison()
     for step in range(2):
-        pair.backward(step)
-        pair.optimizer.synchronize()
-        for model in pair.model, pair.twin:
+        comparison.backward(step)
+        comparison.optimizer.synchronize()
+        for model in comparison.model, comparison.twin:
             assert nn.utils.clip_grad_norm_(model.parameters(), 0.01) > 0.01
-        with pair.optimizer.skip_synchronize():
-            pair.step()
-    pair.check()
+        with comparison.optimizer.skip_synchronize():
+            comparison.step()
+    comparison.check()
 
 
 def test_fp16_compression():
-    pair = Pair(compression=hvd.Compression.fp16)
-    pair.backward(0)
-    pair.optimizer.synchronize()
-    for ours, exact in zip(pair.model.parameters(), pair.twin.parameters()):
+    comparison = Comparison(compression=hvd.Compression.fp16)
+    comparison.backward(0)
+    comparison.optimizer.synchronize()
+    for ours, exact in zip(comparison.model.parameters(), comparison.twin.parameters()):
         assert_equal(ours.grad, ours.grad.half().double())
         assert (ours.grad - exact.grad).abs().max() < 2e-3 * exact.grad.abs().max()
 
@@ -155,9 +157,9 @@ def test_a_compressor_of_ones_own_gets_each_gradient():
         def decompress(self, tensor, _):
             return tensor / 2
 
-    pair = Pair(compression=Doubling())
-    pair.train(1)
-    assert sorted(shapes) == sorted(parameter.shape for parameter in pair.model.parameters())
+    comparison = Comparison(compression=Doubling())
+    comparison.train(1)
+    assert sorted(shapes) == sorted(parameter.shape for parameter in comparison.model.parameters())
 
 
 @pytest.mark.parametrize("sparse_as_dense", [False, True])
@@ -167,20 +169,20 @@ def test_sparse_gradients(sparse_as_dense):
 
     torch.manual_seed(0)
     model = nn.Sequential(nn.Embedding(8, 3, sparse=True), nn.Linear(3, 1)).double()
-    pair = Pair(
+    comparison = Comparison(
         model, functools.partial(torch.optim.SGD, lr=0.01), loss, sparse_as_dense=sparse_as_dense
     )
-    pair.train()
-    pair.backward(0)
-    pair.optimizer.synchronize()
+    comparison.train()
+    comparison.backward(0)
+    comparison.optimizer.synchronize()
     assert model[0].weight.grad.is_sparse
 
 
 def test_adasum_combines_the_ranks_own_steps():
     if SIZE & (SIZE - 1) and not IS_HALAY:
         pytest.skip("Horovod differs")
-    pair = Pair(op=hvd.Adasum)
-    starts = [parameter.detach().clone() for parameter in pair.model.parameters()]
+    comparison = Comparison(op=hvd.Adasum)
+    starts = [parameter.detach().clone() for parameter in comparison.model.parameters()]
     changes = []
     for rank in range(SIZE):
         own = network()
@@ -189,9 +191,9 @@ def test_adasum_combines_the_ranks_own_steps():
         changes.append(
             [(new - old).detach().flatten() for new, old in zip(own.parameters(), starts)]
         )
-    plain_loss(pair.model, RANK, 0).backward()
-    pair.optimizer.step()
-    for parameter, start, parts in zip(pair.model.parameters(), starts, zip(*changes)):
+    plain_loss(comparison.model, RANK, 0).backward()
+    comparison.optimizer.step()
+    for parameter, start, parts in zip(comparison.model.parameters(), starts, zip(*changes)):
         assert_close(parameter.detach(), start + adasum_of(list(parts)).view_as(start))
 
 
@@ -219,41 +221,44 @@ def loss_on_a_branch(model, rank, step):
 
 
 def test_parameters_that_only_some_ranks_use():
-    Pair(branches(), functools.partial(torch.optim.SGD, lr=0.01), loss_on_a_branch).train()
+    Comparison(branches(), functools.partial(torch.optim.SGD, lr=0.01), loss_on_a_branch).train()
 
 
-@beyond_horovod
+@halay_only
 def test_parameters_that_no_rank_uses_keep_no_gradient():
-    pair = Pair(branches(), loss=loss_on_a_branch)
-    pair.train()
-    assert_equal(pair.model[SIZE].weight, branches()[SIZE].weight)
+    comparison = Comparison(branches(), loss=loss_on_a_branch)
+    comparison.train()
+    assert_equal(comparison.model[SIZE].weight, branches()[SIZE].weight)
 
 
-@beyond_horovod
+@halay_only
 def test_parameters_that_are_frozen_unfrozen_and_added():
     def loss(model, rank, step):
         return plain_loss(model, rank, step) * getattr(model, "scale", 1)
 
     model = network()
     model[0].requires_grad_(False)
-    pair = Pair(model, loss=loss)
-    pair.train(2)
-    for model, optimizer in (pair.model, pair.optimizer), (pair.twin, pair.plain):
+    comparison = Comparison(model, loss=loss)
+    comparison.train(2)
+    for model, optimizer in (
+        (comparison.model, comparison.optimizer),
+        (comparison.twin, comparison.plain),
+    ):
         model[0].requires_grad_(True)
         model[2].requires_grad_(False)
         model.scale = nn.Parameter(torch.tensor(1.0, dtype=torch.float64))
         optimizer.add_param_group({"params": [model.scale]})
         optimizer.zero_grad(set_to_none=True)
-    pair.train()
+    comparison.train()
 
 
-@beyond_horovod
+@halay_only
 def test_channels_last_and_bfloat16_parameters():
     def loss(model, rank, step):
         return model(given_by(rank, 2, 3, 5, 5, seed=step)).square().mean()
 
     torch.manual_seed(0)
-    Pair(nn.Conv2d(3, 4, 3).double().to(memory_format=torch.channels_last), loss=loss).train()
+    Comparison(nn.Conv2d(3, 4, 3).double().to(memory_format=torch.channels_last), loss=loss).train()
     weight = nn.Parameter(torch.zeros(2, dtype=torch.bfloat16))
     optimizer = hvd.DistributedOptimizer(torch.optim.SGD([weight], lr=1), op=hvd.Sum)
     (weight * RANK).sum().backward()
@@ -261,12 +266,12 @@ def test_channels_last_and_bfloat16_parameters():
     assert weight.tolist() == [-sum(range(SIZE))] * 2
 
 
-@beyond_horovod
+@halay_only
 @pytest.mark.parametrize(
     "make", [SGD, functools.partial(torch.optim.LBFGS, max_iter=3, line_search_fn="strong_wolfe")]
 )
 def test_a_closure(make):
-    pair = Pair(branches()[0], make)
+    comparison = Comparison(branches()[0], make)
 
     def evaluate(optimizer, model, ranks):
         optimizer.zero_grad()
@@ -274,12 +279,12 @@ def test_a_closure(make):
         loss.backward()
         return loss
 
-    pair.optimizer.step(lambda: evaluate(pair.optimizer, pair.model, [RANK]))
-    pair.plain.step(lambda: evaluate(pair.plain, pair.twin, range(SIZE)))
-    pair.check()
+    comparison.optimizer.step(lambda: evaluate(comparison.optimizer, comparison.model, [RANK]))
+    comparison.plain.step(lambda: evaluate(comparison.plain, comparison.twin, range(SIZE)))
+    comparison.check()
 
 
-@beyond_horovod
+@halay_only
 def test_state_from_before_the_wrapping_stays():
     model = network()
     local = SGD(model.parameters())
@@ -290,25 +295,27 @@ def test_state_from_before_the_wrapping_stays():
 
 
 def test_ranks_with_fewer_batches_join():
-    pair = Pair(make=functools.partial(torch.optim.SGD, lr=0.01))
+    comparison = Comparison(make=functools.partial(torch.optim.SGD, lr=0.01))
     for step in range(SIZE - 1):
         if step < RANK:
-            plain_loss(pair.model, RANK, step).backward()
-            pair.optimizer.step()
-            pair.optimizer.zero_grad()
-        (sum(plain_loss(pair.twin, rank, step) for rank in range(step + 1, SIZE)) / SIZE).backward()
-        pair.plain.step()
-        pair.plain.zero_grad()
-    hvd.broadcast_parameters(pair.model.state_dict(), hvd.join())
-    pair.check()
+            plain_loss(comparison.model, RANK, step).backward()
+            comparison.optimizer.step()
+            comparison.optimizer.zero_grad()
+        (
+            sum(plain_loss(comparison.twin, rank, step) for rank in range(step + 1, SIZE)) / SIZE
+        ).backward()
+        comparison.plain.step()
+        comparison.plain.zero_grad()
+    hvd.broadcast_parameters(comparison.model.state_dict(), hvd.join())
+    comparison.check()
 
 
 def test_an_optimizer_on_a_process_set():
     last = hvd.add_process_set([SIZE - 1])
-    pair = Pair(process_set=last)
+    comparison = Comparison(process_set=last)
     if last.included():
-        for model in pair.model, pair.twin:
+        for model in comparison.model, comparison.twin:
             plain_loss(model, RANK, 0).backward()
-        pair.step()
-        assert_close(list(pair.model.parameters()), list(pair.twin.parameters()))
+        comparison.step()
+        assert_close(list(comparison.model.parameters()), list(comparison.twin.parameters()))
     hvd.remove_process_set(last)

@@ -3,15 +3,15 @@ import time
 import pytest
 import torch
 
-from peer import (
+from common import (
     IS_HALAY,
     RANK,
     SIZE,
     assert_close,
     assert_equal,
-    beyond_horovod,
     given_by,
     given_by_all,
+    halay_only,
     hvd,
 )
 
@@ -21,9 +21,7 @@ ORACLES = {"Sum": torch.sum, "Min": torch.amin, "Max": torch.amax, "Product": to
 
 
 @pytest.mark.parametrize("op", ORACLES)
-@pytest.mark.parametrize(
-    "dtype", TYPES + [pytest.param(t, marks=beyond_horovod) for t in MORE_TYPES]
-)
+@pytest.mark.parametrize("dtype", TYPES + [pytest.param(t, marks=halay_only) for t in MORE_TYPES])
 def test_each_type_and_op(dtype, op):
     if dtype == torch.float16 and op != "Sum" and not IS_HALAY:
         pytest.skip("Horovod differs")
@@ -48,7 +46,7 @@ def test_the_old_average_argument():
         hvd.allreduce(torch.ones(1), average=True, op=hvd.Sum)
 
 
-@beyond_horovod
+@halay_only
 def test_an_op_in_the_place_of_average_is_an_op():
     assert hvd.allreduce(torch.ones(1), hvd.Sum) == SIZE
     assert hvd.allreduce(torch.ones(1), hvd.Average) == 1
@@ -67,7 +65,7 @@ def test_each_form_with_scales(form, grouped):
         assert_equal(tensor, result if form.endswith("_") else given_by(RANK, *shape))
 
 
-def test_a_scaled_integer_is_cut_once():
+def test_a_scaled_integer_is_truncated_once():
     result = hvd.allreduce(torch.tensor([5 * (RANK == 0)]), postscale_factor=2.5)
     assert result.item() == int(12.5 / SIZE)
 
@@ -179,7 +177,7 @@ def test_sparse_allreduce():
     assert_close(wait().to_dense(), sum(map(rows_of, range(SIZE))) / SIZE)
 
 
-@beyond_horovod
+@halay_only
 def test_bool_complex_and_empty_tensors():
     own = torch.tensor([True, RANK == 0, False])
     assert hvd.allreduce(own, op=hvd.Sum).tolist() == [True, True, False]
@@ -190,7 +188,7 @@ def test_bool_complex_and_empty_tensors():
     assert hvd.allreduce(torch.ones(0, 3)).shape == (0, 3)
 
 
-@beyond_horovod
+@halay_only
 def test_strided_and_channels_last_tensors_in_place():
     whole = given_by(RANK, 4, 6)
     hvd.allreduce_(whole[:, ::2], op=hvd.Sum)

@@ -6,34 +6,27 @@ import pytest
 import torch
 from torch.optim.lr_scheduler import StepLR
 
+from common import RANK, SIZE, assert_equal, assert_same_on_all_ranks, halay_only, hvd
 from one_process import assert_one_process_answer, needs_pytorch_2
-from peer import (
-    RANK,
-    SIZE,
-    assert_equal,
-    assert_same_on_all_ranks,
-    beyond_horovod,
-    hvd,
-)
 from test_optimizer import SGD, network, plain_loss
 
-pytestmark = beyond_horovod
+pytestmark = halay_only
 
 
 @pytest.mark.parametrize("make", [SGD, torch.optim.Adam])
 def test_join_leaves_weights_state_and_schedulers_equal(make):
-    def loop(side):
+    def loop(variant):
         model = network()
-        optimizer = side.wrap(make(model.parameters()))
+        optimizer = variant.wrap(make(model.parameters()))
         scheduler = StepLR(optimizer, 2, 0.5)
         for _ in range(2):
-            for step in range(max(side.ranks)):
+            for step in range(max(variant.ranks)):
                 optimizer.zero_grad()
-                losses = [plain_loss(model, rank, step) for rank in side.ranks if step < rank]
-                (sum(losses) / len(side.ranks)).backward()
+                losses = [plain_loss(model, rank, step) for rank in variant.ranks if step < rank]
+                (sum(losses) / len(variant.ranks)).backward()
                 optimizer.step()
                 scheduler.step()
-            if side.is_distributed:
+            if variant.is_distributed:
                 hvd.join(hvd.local_rank())
         assert scheduler.last_epoch == 2 * (SIZE - 1)
         return model
@@ -43,17 +36,17 @@ def test_join_leaves_weights_state_and_schedulers_equal(make):
 
 @pytest.mark.parametrize("counts", [(5, 4, 4), (3, 4, 4), (2, 3, 5)])
 def test_join_leaves_an_unfinished_accumulation_equal(counts):
-    def loop(side):
+    def loop(variant):
         model = network()
-        optimizer = side.wrap(SGD(model.parameters()))
+        optimizer = variant.wrap(SGD(model.parameters()))
         for _ in range(2):
-            for index in range(max(counts[rank % 3] for rank in side.ranks)):
-                ranks = [rank for rank in side.ranks if index < counts[rank % 3]]
-                (sum(plain_loss(model, r, index) for r in ranks) / len(side.ranks)).backward()
+            for index in range(max(counts[rank % 3] for rank in variant.ranks)):
+                ranks = [rank for rank in variant.ranks if index < counts[rank % 3]]
+                (sum(plain_loss(model, r, index) for r in ranks) / len(variant.ranks)).backward()
                 if index % 2:
                     optimizer.step()
                     optimizer.zero_grad(set_to_none=True)
-            if side.is_distributed:
+            if variant.is_distributed:
                 hvd.join()
         optimizer.step()
         return model
@@ -77,15 +70,15 @@ def test_join_leaves_the_loss_scale_equal():
 
 
 def test_ranks_start_from_rank_0_without_a_broadcast():
-    def loop(side):
-        first = min(side.ranks)
+    def loop(variant):
+        first = min(variant.ranks)
         model = network(first)
         model[0].requires_grad_(False)
         local = SGD(model[1:].parameters(), lr=0.01 * (1 + first))
-        optimizer = side.wrap(local, named_parameters=model.named_parameters())
-        side.loss(model, 0).backward()
+        optimizer = variant.wrap(local, named_parameters=model.named_parameters())
+        variant.loss(model, 0).backward()
         optimizer.step()
-        if side.is_distributed:
+        if variant.is_distributed:
             hvd.broadcast_parameters(model.state_dict(), root_rank=1)
         return model
 
@@ -101,14 +94,14 @@ def test_a_later_broadcast_from_another_rank_gives_that_ranks_weights():
 
 
 @pytest.mark.parametrize(
-    ("harm", "steps", "cause"),
+    ("change", "steps", "cause"),
     [
         (lambda model, _: model[2].bias.detach().add_(1e-12), 1, "2.bias .* changed weights"),
         (lambda model, _: model[2].bias.data.add_(1e-12), 3, "changed weights"),
         (lambda _, optimizer: optimizer.param_groups[0].update(lr=0.5), 1, "settings differ"),
     ],
 )
-def test_drift_ends_the_job(harm, steps, cause):
+def test_drift_ends_the_job(change, steps, cause):
     model = network()
     optimizer = hvd.DistributedOptimizer(SGD(model.parameters()), model.named_parameters())
 
@@ -120,13 +113,13 @@ def test_drift_ends_the_job(harm, steps, cause):
 
     train(5)
     if RANK == 1:
-        harm(model, optimizer)
+        change(model, optimizer)
     with pytest.raises(hvd.HorovodInternalError, match=f"drifted .*{cause}") as caught:
         train(steps)
     assert "on rank 1 differs" in str(caught.value)
 
 
-def test_the_rounding_of_another_thread_count_is_mended():
+def test_rounding_differences_between_thread_counts_are_repaired():
     model = network()
     optimizer = hvd.DistributedOptimizer(SGD(model.parameters()))
     threads = torch.get_num_threads()
@@ -138,12 +131,12 @@ def test_the_rounding_of_another_thread_count_is_mended():
     assert_same_on_all_ranks(model.parameters())
 
 
-def test_a_gpus_checksum_tells_where_a_value_stands():
-    from halay.torch._checksums import condensed
+def test_the_gpu_checksum_depends_on_the_position_of_a_value():
+    from halay.torch._checksums import row_and_column_sums
 
     sums = set()
     for place in 0, 1, 1021, 1022, 4999:
         values = torch.zeros(5000)
         values[place] = 1
-        sums.add(condensed(values.view(torch.uint8)).numpy().tobytes())
+        sums.add(row_and_column_sums(values.view(torch.uint8)).numpy().tobytes())
     assert len(sums) == 5

@@ -5,7 +5,7 @@ import torch
 from torch import nn
 from torch.optim import lr_scheduler as schedulers
 
-from peer import RANK, SIZE, assert_close, assert_equal, beyond_horovod, given_by, hvd
+from common import RANK, SIZE, assert_close, assert_equal, given_by, halay_only, hvd
 from test_optimizer import SGD, network, plain_loss
 
 
@@ -24,7 +24,7 @@ def test_broadcast_parameters():
         assert_equal(model.state_dict(), network(1).state_dict())
 
 
-@beyond_horovod
+@halay_only
 def test_broadcast_parameters_takes_generators_and_any_buffer():
     for form in nn.Module.parameters, nn.Module.named_parameters, nn.Module.state_dict:
         model = network(RANK)
@@ -43,7 +43,7 @@ def test_broadcast_optimizer_state(make):
     assert optimizer.param_groups[0]["lr"] == 1.1
 
 
-@beyond_horovod
+@halay_only
 def test_broadcasting_optimizer_state_takes_no_step():
     model = network()
     optimizer = SGD(model.parameters(), lr=0.1 + RANK)
@@ -58,7 +58,7 @@ def test_broadcasting_optimizer_state_takes_no_step():
     assert_equal(model.state_dict(), network().state_dict())
 
 
-@beyond_horovod
+@halay_only
 @pytest.mark.parametrize("options", [{}, {"affine": False}, {"momentum": None}])
 def test_sync_batch_norm_is_batch_norm_on_all_samples(options):
     plain = nn.Sequential(nn.BatchNorm1d(3, **options), nn.ReLU(inplace=True)).double()
@@ -123,7 +123,7 @@ def test_the_elastic_sampler():
     assert list(hvd.elastic.ElasticSampler(range(SIZE), shuffle=False)) == [RANK]
 
 
-@beyond_horovod
+@halay_only
 def test_the_hook_for_distributed_data_parallel(tmp_path):
     store = f"file://{hvd.broadcast_object(tmp_path)}/store"
     torch.distributed.init_process_group("gloo", store, rank=RANK, world_size=SIZE)
@@ -136,7 +136,7 @@ def test_the_hook_for_distributed_data_parallel(tmp_path):
     torch.distributed.destroy_process_group()
 
 
-@beyond_horovod
+@halay_only
 class WarmUp(schedulers.ConstantLR):
     def __init__(self, optimizer):
         self.after = schedulers.ExponentialLR(optimizer, 0.5)

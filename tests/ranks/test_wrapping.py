@@ -4,6 +4,7 @@ import copy
 import functools
 import io
 import pickle
+import pickletools
 import warnings
 
 import pytest
@@ -11,18 +12,11 @@ import torch
 from torch import nn
 from torch.optim.lr_scheduler import StepLR
 
+from common import RANK, SIZE, assert_close, given_by, halay_only, hvd
 from one_process import assert_one_process_answer, needs_pytorch_2
-from peer import (
-    RANK,
-    SIZE,
-    assert_close,
-    beyond_horovod,
-    given_by,
-    hvd,
-)
 from test_optimizer import SGD, network
 
-pytestmark = beyond_horovod
+pytestmark = halay_only
 
 
 def test_a_scheduler_from_before_the_wrapping_acts_after_a_load():
@@ -50,12 +44,12 @@ def through_a_file(value):
     "copy_of", [copy.deepcopy, through_a_file, lambda value: pickle.loads(pickle.dumps(value))]
 )
 def test_a_copy_of_an_optimizer_is_distributed_too(copy_of):
-    def loop(side):
+    def loop(variant):
         model = network()
-        optimizer = side.wrap(torch.optim.Adam(model.parameters()))
+        optimizer = variant.wrap(torch.optim.Adam(model.parameters()))
         for step in range(3):
             optimizer.zero_grad()
-            side.loss(model, step).backward()
+            variant.loss(model, step).backward()
             optimizer.step()
             if RANK == 0:
                 copy_of(optimizer).zero_grad()
@@ -65,13 +59,36 @@ def test_a_copy_of_an_optimizer_is_distributed_too(copy_of):
     assert_one_process_answer(loop)
 
 
+def test_the_names_that_saved_optimizers_and_layers_refer_to_do_not_move():
+    alone = hvd.ProcessSet([0])
+    optimizers = [
+        hvd.DistributedOptimizer(SGD(network().parameters()), op=op) for op in (hvd.Sum, hvd.Adasum)
+    ]
+    layer = hvd.SyncBatchNorm.convert_sync_batchnorm(NormAndActivation(3), alone)
+    content = pickle.dumps([optimizers, layer, hvd.SyncBatchNorm(3)], protocol=2)
+    names = {name for code, name, _ in pickletools.genops(content) if code.name == "GLOBAL"}
+    assert {name for name in names if name.startswith("halay")} == {
+        "halay._compression Cast",
+        "halay._operations ReduceOp",
+        "halay._operations Reduction",
+        "halay._process_set _unpickled",
+        "halay._process_set global_process_set",
+        "halay.torch._distributed _copy_of",
+        "halay.torch._reducer Exchange",
+        "halay.torch._steps CombiningUpdates",
+        "halay.torch._steps ReducingGradients",
+        "halay.torch._sync_batch_norm SyncBatchNorm",
+        "halay.torch._sync_batch_norm _blank",
+    }
+
+
 @needs_pytorch_2
 @pytest.mark.parametrize("compiled", ["step", "everything"])
 def test_torch_compile(compiled):
-    def loop(side):
+    def loop(variant):
         torch.compiler.reset()
         model = network()
-        optimizer = side.wrap(torch.optim.Adam(model.parameters()))
+        optimizer = variant.wrap(torch.optim.Adam(model.parameters()))
         compile_ = functools.partial(torch.compile, backend="aot_eager")
         step = compile_(lambda: optimizer.step())
 
@@ -83,7 +100,7 @@ def test_torch_compile(compiled):
         if compiled == "everything":
             train = compile_(train)
         for index in range(3):
-            train(torch.cat([given_by(rank, 4, 3, seed=index) for rank in side.ranks]))
+            train(torch.cat([given_by(rank, 4, 3, seed=index) for rank in variant.ranks]))
         return model
 
     with warnings.catch_warnings(record=True) as caught:

@@ -12,7 +12,7 @@ from halay._process_set import Membership
 Part = tuple[object, Sequence[int], int]
 
 
-class Pending:
+class PendingOperation:
     """Submits an operation. `finish` makes its result, once, from the ended operation."""
 
     def __init__(
@@ -20,7 +20,7 @@ class Pending:
         member: Membership,
         kind: _native.Kind,
         name: str | None,
-        terms: str = "",
+        signature: str = "",
         parts: Sequence[Part] = (),
         finish: Callable[[_native.Operation], Any] = lambda _: None,
         op: _native.Reduction = _native.Reduction.Sum,
@@ -28,13 +28,13 @@ class Pending:
         root: int = 0,
     ) -> None:
         self._name = member.name(kind.name, name)
-        self._terms = f"{kind.name} {terms}"
+        self._signature = f"{kind.name} {signature}"
         self._track = kind.name if name is None else self._name
         self._submitted = _native.now()
         self._finish: Callable[[_native.Operation], Any] | None = finish
         self._result: Any = None
         self._operation = member.channel.submit(
-            self._name, self._terms, kind, op, adasum, root, parts
+            self._name, self._signature, kind, op, adasum, root, parts
         )
 
     def wait(self) -> str:
@@ -54,22 +54,22 @@ class Pending:
         if finish := self._finish:
             self._result, self._finish = finish(self._operation), None
             if process.job and process.job.timeline:
-                process.job.timeline.record(self._track, self._terms, self._submitted, outcome)
+                process.job.timeline.record(self._track, self._signature, self._submitted, outcome)
         return self._result
 
 
-def results_of(operations: Sequence[Pending]) -> list[Any]:
+def results_of(operations: Sequence[PendingOperation]) -> list[Any]:
     """Raises only when all have ended, so that their names are free again."""
     for operation in operations:
         operation.wait()
     return [operation.result() for operation in operations]
 
 
-_handles: dict[int, Pending] = {}
+_handles: dict[int, PendingOperation] = {}
 _numbers = itertools.count(1)
 
 
-def handle_of(pending: Pending) -> int:
+def handle_of(pending: PendingOperation) -> int:
     _handles[handle := next(_numbers)] = pending
     return handle
 

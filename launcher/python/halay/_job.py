@@ -10,7 +10,6 @@ import threading
 from pathlib import Path
 
 from halay import _native
-from halay._lineage import Place, lineage
 from halay._process_set import (
     NOT_INITIALIZED,
     Membership,
@@ -20,9 +19,10 @@ from halay._process_set import (
 )
 from halay._settings import Settings
 from halay._timeline import Timeline
+from halay._worker_detector import RankInfo, worker_detector
 
 
-def _part_of(group: _native.Group, ranks: list[int]) -> _native.Group | None:
+def _subgroup(group: _native.Group, ranks: list[int]) -> _native.Group | None:
     if group.rank not in ranks:
         return group.split(-1, 0)
     return group.split(ranks[0], ranks.index(group.rank))
@@ -37,7 +37,7 @@ class Job:
     """The ranks that `init` has brought together."""
 
     def __init__(self, world: _native.Group, world_ranks: list[int], settings: Settings) -> None:
-        group = _part_of(world, world_ranks)
+        group = _subgroup(world, world_ranks)
         if group is None:
             raise ValueError(f"rank {world.rank} is not among init's ranks {world_ranks}")
         self.group = group
@@ -51,11 +51,11 @@ class Job:
 
     def open_channel(self, ranks: list[int]) -> _native.Channel | None:
         """Collective over the whole job."""
-        part = _part_of(self.group, ranks)
+        part = _subgroup(self.group, ranks)
         if part is None:
             return None
         names = [f"rank {rank} on {self.hosts[rank]}" for rank in ranks]
-        limits = self.settings.timeout, self.settings.warning, self.settings.silence
+        limits = self.settings.timeout, self.settings.warning_timeout, self.settings.silence_timeout
         return _native.Channel(part, names, *limits, self.local_rank)
 
     def register(self, process_set: ProcessSet, ranks: list[int]) -> None:
@@ -90,8 +90,8 @@ def _limit_pytorchs_threads(threads: int) -> None:
     if torch is None or "OMP_NUM_THREADS" in os.environ:
         return
     # An OpenMP that binds has let it see only one core.
-    is_misled = any(name in os.environ for name in ("OMP_PROC_BIND", "OMP_PLACES"))
-    torch.set_num_threads(threads if is_misled else min(threads, torch.get_num_threads()))
+    openmp_binds = any(name in os.environ for name in ("OMP_PROC_BIND", "OMP_PLACES"))
+    torch.set_num_threads(threads if openmp_binds else min(threads, torch.get_num_threads()))
 
 
 def _interrupt_on_stop_request() -> None:
@@ -114,26 +114,26 @@ class Process:
     def __init__(self) -> None:
         self.job: Job | None = None
         #: Files, and then their folders, to remove once all ranks have ended well.
-        self.leftovers: list[Path] = []
+        self.paths_to_remove: list[Path] = []
         self._session: _native.Session | None = None
         #: Between jobs: where ranks wait for each other without a deadline, as long as all live.
-        self._lobby: _native.Channel | None = None
-        self._id = 0
+        self._idle_channel: _native.Channel | None = None
+        self._pid = 0
 
     @property
-    def has_begun(self) -> bool:
+    def has_started_mpi(self) -> bool:
         return self._session is not None
 
     def begin(self, world_ranks: list[int] | None, settings: Settings) -> Job:
         if self._session is None:
             # Starting MPI on a busy host can take some seconds.
             self._session = _native.Session(max(settings.timeout, 30))
-            self._id = os.getpid()
+            self._pid = os.getpid()
             _native.keep_for_ever(self._session)
             atexit.register(self._exit)
             _limit_pytorchs_threads(self._session.place())
             _interrupt_on_stop_request()
-        self._leave_lobby()
+        self._leave_idle_channel()
         world = self._session.world
         world_ranks = world_ranks or list(range(world.size))
         check_ranks(world_ranks, world.size)
@@ -141,32 +141,32 @@ class Process:
         self.job.register(global_process_set, list(range(len(world_ranks))))
         job = self.job
         local_size = job.hosts.count(job.hosts[job.rank])
-        lineage.publish(Place(job.rank, len(job.hosts), job.local_rank, local_size))
+        worker_detector.publish(RankInfo(job.rank, len(job.hosts), job.local_rank, local_size))
         return job
 
     def end(self) -> None:
         job = self.job
-        if job is None or lineage.inherited:
+        if job is None or worker_detector.parent_rank:
             return
         job.stop_timeline()
         job.release(list(job.process_sets))
         self.job = None
         # A script that uses mpi4py may end MPI next, and then nothing must be using it.
         if "mpi4py.MPI" not in sys.modules:
-            self._lobby = job.open_channel(list(range(len(job.hosts))))
+            self._idle_channel = job.open_channel(list(range(len(job.hosts))))
 
-    def _leave_lobby(self) -> None:
-        if self._lobby and (failure := self._lobby.leave().wait().failure):
+    def _leave_idle_channel(self) -> None:
+        if self._idle_channel and (failure := self._idle_channel.leave().wait().failure):
             raise _native.HorovodInternalError(failure)
-        self._lobby = None
+        self._idle_channel = None
 
     def _exit(self) -> None:
         sets = self.job.process_sets.values() if self.job else []
         channels = [each._membership.channel for each in sets if each._membership]
-        channels += [self._lobby] if self._lobby else []
+        channels += [self._idle_channel] if self._idle_channel else []
         # Their destructors would wait for the other ranks.
         _native.keep_for_ever([self.job, channels])
-        if os.getpid() != self._id or self._session is None:
+        if os.getpid() != self._pid or self._session is None:
             return
         if self.job:
             self.job.stop_timeline()
@@ -174,17 +174,17 @@ class Process:
         error = None if hasattr(sys, "ps1") or "pytest" in sys.modules else _uncaught()
         mpi4py = sys.modules.get("mpi4py.MPI")
         if mpi4py is None and not isinstance(error, KeyboardInterrupt):
-            silence = self.job.settings.silence if self.job else 0.0
+            silence_timeout = self.job.settings.silence_timeout if self.job else 0.0
             group = self.job.group if self.job else None
-            leftovers = list(map(str, self.leftovers))
-            _native.close_at_exit(self._session, channels, group, silence, leftovers)
+            paths_to_remove = list(map(str, self.paths_to_remove))
+            _native.close_at_exit(self._session, channels, group, silence_timeout, paths_to_remove)
         elif not isinstance(error, Exception) and not (mpi4py and mpi4py.Is_finalized()):
             # mpi4py ends MPI before the status is known. After an interrupt Python ends by a
             # signal, which must not cut short what other ranks do about theirs.
             self.end()
-            self._leave_lobby()
+            self._leave_idle_channel()
             self._session.close()
-            for path in self.leftovers if error is None else ():
+            for path in self.paths_to_remove if error is None else ():
                 with contextlib.suppress(OSError):
                     path.rmdir() if path.is_dir() else path.unlink()
 
@@ -198,7 +198,7 @@ process = Process()
 
 def current_job() -> Job:
     if process.job is None:
-        lineage.require_rank()
+        worker_detector.require_rank()
     if process.job is None:
         raise ValueError(NOT_INITIALIZED)
     return process.job

@@ -63,15 +63,15 @@ class Channel:
         group: Group,
         ranks: list[str],
         timeout: float,
-        warning: float,
-        silence: float,
+        warning_timeout: float,
+        silence_timeout: float,
         default_gpu: int,
         /,
     ) -> None: ...
     def submit(
         self,
         name: str,
-        terms: str,
+        signature: str,
         kind: Kind,
         op: Reduction,
         adasum: Adasum,
@@ -95,11 +95,11 @@ def close_at_exit(
     session: Session,
     channels: Sequence[Channel],
     job: Group | None,
-    silence: float,
-    leftovers: Sequence[str],
+    silence_timeout: float,
+    paths_to_remove: Sequence[str],
     /,
 ) -> None:
-    """If the status is 0 or 75, waits for all ranks. If it is 0, then removes `leftovers`."""
+    """If the status is 0 or 75, waits for all ranks. If it is 0, then removes `paths_to_remove`."""
 
 def obey_stop_signals_only_from(parent: int, /) -> None: ...
 def is_child_of_rank() -> bool: ...

@@ -13,11 +13,11 @@ from halay._process_set import ProcessSet, global_process_set, membership_in
 T = TypeVar("T")
 
 
-def _exchange(value: object, speaks: bool, name: str, process_set: ProcessSet) -> list[Any]:
+def _exchange(value: object, sends: bool, name: str, process_set: ProcessSet) -> list[Any]:
     """The values of the ranks that speak."""
     problem = None
     try:
-        message = cloudpickle.dumps((True, value)) if speaks else b""
+        message = cloudpickle.dumps((True, value)) if sends else b""
     except Exception as error:
         # The other ranks must hear of it, or they would wait.
         problem = error

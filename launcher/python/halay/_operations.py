@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from halay import _native, _numpy_adapter
-from halay._handles import Pending
+from halay._handles import PendingOperation
 from halay._native import Kind
 from halay._process_set import Membership
 from halay._tensor_adapter import DtypeKind, TensorAdapter, adapter_of, register_adapter
@@ -91,9 +91,9 @@ def allreduce(
     reduction: Reduction,
     in_place: bool,
     wrap: Wrap = list,
-    note: str = "",
-) -> Pending:
-    """`note` must be the same on all ranks too."""
+    signature_suffix: str = "",
+) -> PendingOperation:
+    """`signature_suffix` must be the same on all ranks too."""
     adapter = adapter_of_group(tensors)
     adasum = _native.Adasum.no
     if reduction.op == ReduceOp.Adasum:
@@ -106,7 +106,7 @@ def allreduce(
     ]
     op, postscale = reduction.native({adapter.dtype_kind(work) for work in works}, member.size)
     parts = [
-        (adapter.export(work, member.channel, False), [1], _reals(adapter, work, work.shape))
+        (adapter.export(work, member.channel, False), [1], _real_count(adapter, work, work.shape))
         for work in _scaled(adapter, works, reduction.prescale)
     ]
 
@@ -114,17 +114,17 @@ def allreduce(
         pairs = zip(_scaled(adapter, works, postscale), tensors, strict=True)
         return wrap([adapter.as_result(work, tensor, in_place) for work, tensor in pairs])
 
-    terms = f"{reduction} {_describe(adapter, tensors)}{note}"
-    return Pending(member, Kind.allreduce, name, terms, parts, finish, op, adasum)
+    signature = f"{reduction} {_describe(adapter, tensors)}{signature_suffix}"
+    return PendingOperation(member, Kind.allreduce, name, signature, parts, finish, op, adasum)
 
 
-def _reals(adapter: TensorAdapter, work: Any, shape: Sequence[int]) -> int:
+def _real_count(adapter: TensorAdapter, work: Any, shape: Sequence[int]) -> int:
     return math.prod(shape) * (2 if adapter.dtype_kind(work) == "complex" else 1)
 
 
 def reducescatter(
     member: Membership, tensors: Sequence[Any], name: str | None, reduction: Reduction, wrap: Wrap
-) -> Pending:
+) -> PendingOperation:
     adapter = adapter_of_group(tensors)
     if reduction.op == ReduceOp.Adasum:
         raise _native.HorovodInternalError("reducescatter does not take Adasum")
@@ -137,7 +137,11 @@ def reducescatter(
         for work in works
     ]
     parts = [
-        (adapter.export(work, member.channel, False), rows, _reals(adapter, work, work.shape[1:]))
+        (
+            adapter.export(work, member.channel, False),
+            rows,
+            _real_count(adapter, work, work.shape[1:]),
+        )
         for work, rows in zip(_scaled(adapter, works, reduction.prescale), shares, strict=True)
     ]
 
@@ -146,8 +150,8 @@ def reducescatter(
         own = [adapter.contiguous(work[rows_of(member.rank, rows)], True) for work, rows in pairs]
         return wrap(_scaled(adapter, own, postscale))
 
-    terms = f"{reduction} {_describe(adapter, tensors)}"
-    return Pending(member, Kind.reducescatter, name, terms, parts, finish, op)
+    signature = f"{reduction} {_describe(adapter, tensors)}"
+    return PendingOperation(member, Kind.reducescatter, name, signature, parts, finish, op)
 
 
 def rows_of(rank: int, rows: Sequence[int]) -> slice:
@@ -156,13 +160,13 @@ def rows_of(rank: int, rows: Sequence[int]) -> slice:
 
 def broadcast(
     member: Membership, tensor: Any, root_rank: int, name: str | None, in_place: bool
-) -> Pending:
+) -> PendingOperation:
     if root_rank not in member.ranks:
         raise ValueError(f"root_rank {root_rank} is not among the ranks of this process set")
     adapter = adapter_of(tensor)
     work = adapter.contiguous(tensor, not in_place)
     size = math.prod(work.shape) * adapter.element_bytes(work)
-    return Pending(
+    return PendingOperation(
         member,
         Kind.broadcast,
         name,
@@ -173,14 +177,14 @@ def broadcast(
     )
 
 
-def _deal_rows(
+def _exchange_rows(
     member: Membership,
     kind: Kind,
     tensors: Sequence[Any],
     rows: Sequence[Sequence[int]],
     name: str | None,
     wrap: Wrap,
-) -> Pending:
+) -> PendingOperation:
     """Each result is a tensor, with the count of its rows from each rank."""
     adapter = adapter_of_group(tensors)
     works = [adapter.contiguous(tensor, False) for tensor in tensors]
@@ -201,16 +205,22 @@ def _deal_rows(
             ]
         )
 
-    return Pending(member, kind, name, _describe(adapter, tensors, any_rows=True), parts, finish)
+    return PendingOperation(
+        member, kind, name, _describe(adapter, tensors, any_rows=True), parts, finish
+    )
 
 
-def allgather(member: Membership, tensors: Sequence[Any], name: str | None, wrap: Wrap) -> Pending:
+def allgather(
+    member: Membership, tensors: Sequence[Any], name: str | None, wrap: Wrap
+) -> PendingOperation:
     adapter_of_group(tensors)
     rows = [[len(tensor) if tensor.ndim else 1] for tensor in tensors]
-    return _deal_rows(member, Kind.allgather, tensors, rows, name, wrap)
+    return _exchange_rows(member, Kind.allgather, tensors, rows, name, wrap)
 
 
-def alltoall(member: Membership, tensor: Any, splits: Any, name: str | None, wrap: Wrap) -> Pending:
+def alltoall(
+    member: Membership, tensor: Any, splits: Any, name: str | None, wrap: Wrap
+) -> PendingOperation:
     adapter_of(tensor)
     if tensor.ndim == 0:
         raise ValueError("alltoall cannot split a scalar")
@@ -224,4 +234,4 @@ def alltoall(member: Membership, tensor: Any, splits: Any, name: str | None, wra
         raise ValueError(
             f"splits must be {member.size} counts that add up to {len(tensor)} rows, not {rows}"
         )
-    return _deal_rows(member, Kind.alltoall, [tensor], [rows], name, wrap)
+    return _exchange_rows(member, Kind.alltoall, [tensor], [rows], name, wrap)

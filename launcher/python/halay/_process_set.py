@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from halay import _native
-from halay._lineage import lineage
+from halay._worker_detector import worker_detector
 
 NOT_INITIALIZED = "halay has not been initialized; use hvd.init()"
 
@@ -33,7 +33,7 @@ class Membership:
         self.ranks = ranks
         self.size = len(ranks)
         #: What halay.torch keeps for this set's optimizers.
-        self.rounds: Any = None
+        self.coordinator: Any = None
         self._unnamed: dict[str, itertools.count[int]] = collections.defaultdict(itertools.count)
 
     def name(self, kind: str, given: str | None) -> str:
@@ -100,7 +100,7 @@ global_process_set = ProcessSet([])
 
 
 def membership_in(process_set: ProcessSet) -> Membership:
-    lineage.require_rank()
+    worker_detector.require_rank()
     if process_set._membership is not None:
         return process_set._membership
     if global_process_set._membership is None:

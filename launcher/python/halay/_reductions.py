@@ -10,8 +10,8 @@ from typing import Any, TypeVar
 
 from halay import _operations
 from halay._compression import Compression, Compressor
+from halay._data_movement import grouped_allgather
 from halay._handles import handle_of
-from halay._movements import grouped_allgather
 from halay._operations import ReduceOp, Reduction
 from halay._process_set import ProcessSet, global_process_set, membership_in
 from halay._tensor_adapter import Transform

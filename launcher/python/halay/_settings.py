@@ -4,7 +4,7 @@ import math
 import os
 from dataclasses import dataclass
 
-_HONOURED = {
+_SUPPORTED = {
     "HOROVOD_FUSION_THRESHOLD",
     "HOROVOD_LOG_LEVEL",
     "HOROVOD_STALL_CHECK_DISABLE",
@@ -18,12 +18,12 @@ _A_YEAR = 365 * 86400.0
 @dataclass(frozen=True)
 class Settings:
     timeout: float
-    warning: float
-    silence: float
+    warning_timeout: float
+    silence_timeout: float
     bucket_bytes: int | None
     timeline: str | None
     #: The variables to report as having no effect.
-    idle: list[str]
+    ignored_variables: list[str]
 
 
 def _number(name: str) -> float | None:
@@ -44,19 +44,21 @@ def read_settings() -> Settings:
     if timeout is None:
         timeout = _number("HOROVOD_STALL_SHUTDOWN_TIME_SECONDS")
     timeout = 1800.0 if timeout is None else min(timeout or _A_YEAR, _A_YEAR)
-    silence = min(timeout, 300.0)
-    warning = min(_number("HOROVOD_STALL_CHECK_TIME_SECONDS") or min(60.0, timeout / 2), _A_YEAR)
+    silence_timeout = min(timeout, 300.0)
+    warning_timeout = min(
+        _number("HOROVOD_STALL_CHECK_TIME_SECONDS") or min(60.0, timeout / 2), _A_YEAR
+    )
     if os.environ.get("HOROVOD_STALL_CHECK_DISABLE", "0") not in ("", "0"):
-        timeout = warning = _A_YEAR
+        timeout = warning_timeout = _A_YEAR
     quiet = os.environ.get("HOROVOD_LOG_LEVEL", "").lower() in ("error", "fatal")
     threshold = _number("HOROVOD_FUSION_THRESHOLD")
     timeline = os.environ.get("HOROVOD_TIMELINE", "")
-    idle = {name for name in os.environ if name.startswith("HOROVOD_")} - _HONOURED
+    ignored_variables = {name for name in os.environ if name.startswith("HOROVOD_")} - _SUPPORTED
     return Settings(
         timeout=timeout,
-        warning=_A_YEAR if quiet else warning,
-        silence=silence,
+        warning_timeout=_A_YEAR if quiet else warning_timeout,
+        silence_timeout=silence_timeout,
         bucket_bytes=None if threshold is None else int(threshold),
         timeline=None if timeline in ("", "DYNAMIC") else timeline,
-        idle=[] if quiet else sorted(idle),
+        ignored_variables=[] if quiet else sorted(ignored_variables),
     )

@@ -24,7 +24,7 @@ class Timeline:
         self._tracks: dict[str, int] = {}
         self._lock = threading.Lock()
 
-    def record(self, name: str, terms: str, submitted: int, outcome: _native.Outcome) -> None:
+    def record(self, name: str, signature: str, submitted: int, outcome: _native.Outcome) -> None:
         """Adds the wait for the other ranks, and then the exchange."""
         times = submitted, outcome.matched_nanoseconds, outcome.ended_nanoseconds
         with self._lock:
@@ -33,14 +33,14 @@ class Timeline:
             if name not in self._tracks:
                 self._tracks[name] = len(self._tracks) + 1
                 self._write(ph="M", name="thread_name", tid=self._tracks[name], args={"name": name})
-            for phase, begin, end in ("negotiate", *times[:2]), (terms.split()[0], *times[1:]):
+            for phase, begin, end in ("negotiate", *times[:2]), (signature.split()[0], *times[1:]):
                 self._write(
                     ph="X",
                     name=phase,
                     tid=self._tracks[name],
                     ts=(begin - self._start) / 1000,
                     dur=(end - begin) / 1000,
-                    args={"what": terms},
+                    args={"what": signature},
                 )
 
     def close(self) -> None:

@@ -1,6 +1,22 @@
 """Horovod's collectives on NumPy arrays, without PyTorch: `import halay.numpy as hvd`."""
 
-from halay._basics import (
+from halay._compression import Compression
+from halay._data_movement import (
+    allgather,
+    allgather_async,
+    alltoall,
+    alltoall_async,
+    barrier,
+    broadcast,
+    broadcast_,
+    broadcast_async,
+    broadcast_async_,
+    grouped_allgather,
+    grouped_allgather_async,
+    join,
+)
+from halay._handles import poll, synchronize
+from halay._job_api import (
     add_process_set,
     ccl_built,
     cross_rank,
@@ -25,22 +41,6 @@ from halay._basics import (
     size,
     start_timeline,
     stop_timeline,
-)
-from halay._compression import Compression
-from halay._handles import poll, synchronize
-from halay._movements import (
-    allgather,
-    allgather_async,
-    alltoall,
-    alltoall_async,
-    barrier,
-    broadcast,
-    broadcast_,
-    broadcast_async,
-    broadcast_async_,
-    grouped_allgather,
-    grouped_allgather_async,
-    join,
 )
 from halay._native import HorovodInternalError
 from halay._objects import allgather_object, broadcast_object

@@ -24,13 +24,13 @@ def make_scheduler():
     return torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: 0.5**step)
 
 
-early_scheduler = make_scheduler() if place in ("outside", "wound on") else None
+early_scheduler = make_scheduler() if place in ("outside", "fast-forwarded") else None
 
 
 @hvd.elastic.run
 def train(state):
     scheduler = early_scheduler or make_scheduler()
-    for _ in range(state.steps if place == "wound on" else 0):
+    for _ in range(state.steps if place == "fast-forwarded" else 0):
         scheduler.step()
     while state.steps < 6:
         if place == "afresh" and state.steps % 2 == 0:

@@ -18,15 +18,15 @@ spark = SparkSession.builder.master(master).config("spark.ui.enabled", False).ge
 context = spark.sparkContext
 
 
-def joined():
+def init_halay():
     import halay.numpy as hvd
 
     hvd.init()
     return hvd
 
 
-def whereabouts(greeting, ending=""):
-    hvd = joined()
+def describe_rank(greeting, ending=""):
+    hvd = init_halay()
     text = greeting + os.environ["NAME"] + ending
     return [hvd.rank(), socket.gethostname(), hvd.local_size(), hvd.allgather_object(text)[-1]]
 
@@ -34,14 +34,14 @@ def whereabouts(greeting, ending=""):
 def totals(partition):
     import numpy as np
 
-    hvd = joined()
+    hvd = init_halay()
     sums = [hvd.allreduce(np.array(row[0]), op=hvd.Sum).item() for row in partition]
     hvd.join()
     return [len(partition), sorted(row[0] for row in partition), sums]
 
 
 def faulty(fault):
-    hvd = joined()
+    hvd = init_halay()
     if hvd.rank() == 2 and fault == "raise":
         raise KeyError("planted")
     if hvd.rank() == 2:
@@ -50,7 +50,7 @@ def faulty(fault):
 
 
 def endless():
-    hvd = joined()
+    hvd = init_halay()
     (folder / f"pid{hvd.rank()}").write_text(str(os.getpid()))
     time.sleep(300)
 
@@ -105,7 +105,7 @@ def reshuffled():
 
 CASES = {
     "ranks": lambda: halay.spark.run(
-        whereabouts, ["hi "], {"ending": "!"}, 3, 120, env={"NAME": "'$x'"}
+        describe_rank, ["hi "], {"ending": "!"}, 3, 120, env={"NAME": "'$x'"}
     ),
     "uneven": uneven,
     "reshuffled": reshuffled,

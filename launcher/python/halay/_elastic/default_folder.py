@@ -11,7 +11,7 @@ from pathlib import Path
 #: A file that holds the id of the job, which keeps it locked while it runs.
 OWNER = "owner"
 _PREFIX = ".halay-commits-"
-_MOST_EQUAL_JOBS = 1000
+_MAX_IDENTICAL_JOBS = 1000
 
 
 def _command_digest() -> str:
@@ -24,7 +24,7 @@ def _command_digest() -> str:
     return digest.hexdigest()[:16]
 
 
-def _take(folder: Path, job: str) -> bool:
+def _try_lock(folder: Path, job: str) -> bool:
     """False if a running job has it, or another user."""
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     if folder.lstat().st_uid != os.getuid():
@@ -56,9 +56,9 @@ def default_folder() -> Path:
     """For rank 0, which holds it until it ends."""
     parent = Path.cwd() if os.access(".", os.W_OK) else Path.home() / ".local/state/halay"
     job, name = os.environ.get("HALAY_JOB_ID", ""), _PREFIX + _command_digest()
-    usual = [parent / f"{name}-{number}" for number in range(1, _MOST_EQUAL_JOBS)]
+    usual = [parent / f"{name}-{number}" for number in range(1, _MAX_IDENTICAL_JOBS)]
     stopped = sorted({commit.parent for commit in parent.glob(f"{name}-*/*.odd")})
     for folder in _folders_of(job, parent) + stopped + usual:
-        if _take(folder, job):
+        if _try_lock(folder, job):
             return folder
     raise RuntimeError("too many jobs run this command here; give each its own HALAY_STATE_DIR")

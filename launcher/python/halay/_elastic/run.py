@@ -50,8 +50,8 @@ def run(func: Callable[..., T]) -> Callable[..., T]:
         state._resume()
         store = state._store
         if store:
-            process.leftovers = [
-                path for path in process.leftovers if path not in store.leftovers()
+            process.paths_to_remove = [
+                path for path in process.paths_to_remove if path not in store.paths_to_remove()
             ]
         with _catching_stops(state):
             try:
@@ -66,7 +66,7 @@ def run(func: Callable[..., T]) -> Callable[..., T]:
                 os._exit(EXIT_STOPPED)
         if store:
             store.mark_finished()
-            process.leftovers += store.leftovers()
+            process.paths_to_remove += store.paths_to_remove()
         return result
 
     return resuming

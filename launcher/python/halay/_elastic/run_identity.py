@@ -4,7 +4,7 @@ import math
 import os
 from typing import Any
 
-from halay._basics import size
+from halay._job_api import size
 
 
 def run_identity(groups: list[dict[str, Any]]) -> dict[str, Any]:

@@ -13,11 +13,11 @@ import cloudpickle
 import numpy as np
 
 from halay import _native
-from halay._basics import local_rank, rank
+from halay._data_movement import barrier
 from halay._elastic.default_folder import default_folder
 from halay._elastic.run_identity import difference_between, is_restart, run_identity
 from halay._elastic.store import Store
-from halay._movements import barrier
+from halay._job_api import local_rank, rank
 from halay._objects import allgather_object, broadcast_object
 from halay._operations import ReduceOp
 from halay._reductions import allreduce_
@@ -30,6 +30,8 @@ _RANDOM, _IDENTITY = " random", " origin"
 #: A pickle refers to a class or function by its module. These are the modules that stored commits
 #: may name, each with the module that defines those names now.
 _MOVED_MODULES = {
+    "halay._basics": "halay._job_api",
+    "halay._movements": "halay._data_movement",
     "halay.torch.elastic._run": "halay._elastic.run",
     "halay.torch.elastic._store": "halay._elastic.store",
 }

@@ -12,7 +12,7 @@ from halay._elastic.default_folder import OWNER
 
 #: A mark with the format's version, the commit's number, and the CRC-32 of what follows.
 _HEADER = struct.Struct("<8sQI")
-_MARK = b"halay/s1"
+_MAGIC = b"halay/s1"
 
 
 class Store:
@@ -32,7 +32,7 @@ class Store:
         path = self._paths[number % 2]
         partial = path.with_name(f"{path.name}.{writer}.partial")  # Hosts may share the folder.
         with partial.open("wb") as file:
-            file.write(_HEADER.pack(_MARK, number, zlib.crc32(content)))
+            file.write(_HEADER.pack(_MAGIC, number, zlib.crc32(content)))
             file.write(content)
         partial.replace(path)
         self._finished.unlink(missing_ok=True)
@@ -43,9 +43,9 @@ class Store:
         present = [path for path in self._paths if path.exists()]
         for path in present:
             whole = path.read_bytes().ljust(_HEADER.size, b"\0")
-            mark, number, checksum = _HEADER.unpack_from(whole)
+            magic, number, checksum = _HEADER.unpack_from(whole)
             content = whole[_HEADER.size :]
-            if mark == _MARK and zlib.crc32(content) == checksum:
+            if magic == _MAGIC and zlib.crc32(content) == checksum:
                 commits.append((number, content))
             else:
                 _native.warn(f"{path} is damaged, and is passed over")
@@ -81,7 +81,7 @@ class Store:
                 path.rename(target)
         return target.parent
 
-    def leftovers(self) -> list[Path]:
+    def paths_to_remove(self) -> list[Path]:
         """What a job removes when it ends well: of a default folder, all and then itself."""
         if not self.is_default:
             return []

@@ -12,11 +12,11 @@ from typing import Any, TypeVar
 import cloudpickle
 from pyspark import SparkContext
 
-from halay.spark._rank import Report
-from halay.spark._task import Order, run_task
+from halay.spark._rank import RankReport
+from halay.spark._task import TaskConfig, run_task
 
 T = TypeVar("T")
-_PASSED_ON = ("HALAY_", "HOROVOD_", "NCCL_")
+_FORWARDED_PREFIXES = ("HALAY_", "HOROVOD_", "NCCL_")
 
 
 class RankError(RuntimeError):
@@ -41,7 +41,7 @@ def _await_slots(context: SparkContext, needed: int, timeout: float) -> None:
         time.sleep(0.2)
 
 
-def _dealt(rows: Any, ranks: int) -> Any:
+def _shuffled_evenly(rows: Any, ranks: int) -> Any:
     """Evenly, and in a mixed order: partitions often differ in their classes, as files do."""
 
     def keyed(numbered: tuple[Any, int]) -> tuple[tuple[int, int], Any]:
@@ -57,7 +57,7 @@ def _partitions(context: SparkContext, data: Any, ranks: int, keep: bool) -> Any
         return context.parallelize([], ranks)
     rows = getattr(data, "rdd", data)
     if not keep:
-        return _dealt(rows, ranks)
+        return _shuffled_evenly(rows, ranks)
     if rows.getNumPartitions() != ranks:
         raise ValueError(
             f"keep_partitions needs one for each of {ranks} ranks, not {rows.getNumPartitions()}"
@@ -65,7 +65,7 @@ def _partitions(context: SparkContext, data: Any, ranks: int, keep: bool) -> Any
     return rows
 
 
-def _raise_first_cause(reports: list[Report]) -> None:
+def _raise_first_cause(reports: list[RankReport]) -> None:
     # Ranks that only lost a peer come last.
     failed = sorted((r for r in reports if r.traceback), key=lambda r: (r.is_secondary, r.time))
     unfinished = [report for report in reports if report.content is None]
@@ -112,8 +112,10 @@ def run(
         raise TypeError(f"data takes a DataFrame or an RDD, not a {type(data).__name__}")
     _await_slots(context, ranks, 10 if start_timeout is None else start_timeout)
 
-    inherited = {name: value for name, value in os.environ.items() if name.startswith(_PASSED_ON)}
-    order = Order(
+    inherited = {
+        name: value for name, value in os.environ.items() if name.startswith(_FORWARDED_PREFIXES)
+    }
+    config = TaskConfig(
         call=cloudpickle.dumps((fn, tuple(args), dict(kwargs or {}))),
         has_data=data is not None,
         environment=inherited | dict(env or {}),
@@ -122,6 +124,6 @@ def run(
         ),
     )
     stage = _partitions(context, data, ranks, keep_partitions).barrier()
-    reports = stage.mapPartitions(functools.partial(run_task, order)).collect()
+    reports = stage.mapPartitions(functools.partial(run_task, config)).collect()
     _raise_first_cause(reports)
     return [pickle.loads(report.content or b"") for report in reports]

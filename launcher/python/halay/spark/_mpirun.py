@@ -15,7 +15,7 @@ from pathlib import Path
 
 _AGENT = 'host=$1; shift; printf %s "$*" >"partial.$host" && mv "partial.$host" "daemon.$host"\n'
 # Ends the command once standard input closes, as it does when Spark kills the task.
-_GUARD = """exec 3<&0
+_WATCHDOG = """exec 3<&0
 "$@" </dev/null 3<&- &
 command=$!
 { read -r _ <&3; kill $command; sleep 5; kill -9 $command; } >/dev/null 2>&1 &
@@ -41,12 +41,12 @@ _SETTINGS = {
 }
 
 
-class Guarded:
+class ChildProcess:
     """A process that does not outlive this one. Its output goes to the executor's log."""
 
     def __init__(self, command: Sequence[str], folder: Path, environment: dict[str, str]) -> None:
         self.process = subprocess.Popen(
-            ["sh", "-c", _GUARD, "halay", *command],
+            ["sh", "-c", _WATCHDOG, "halay", *command],
             cwd=folder,
             env=environment,
             stdin=subprocess.PIPE,
@@ -81,7 +81,7 @@ def start_mpirun(
     places: Sequence[tuple[str, str]],
     arguments: Sequence[str],
     environment: dict[str, str],
-) -> Guarded:
+) -> ChildProcess:
     """`places` has each rank's host and start script. This host is the first one's."""
     (folder / "agent").write_text(_AGENT)
     hosts = [host for host, _ in places]
@@ -90,10 +90,10 @@ def start_mpirun(
         command += [":"] if rank else []
         command += ["-n", "1", "-H", f"{host}:{hosts.count(host)}", "--wdir", "/", "sh", script]
     settings = {name: value for names, value in _SETTINGS.items() for name in names}
-    return Guarded(command, folder, os.environ | environment | settings)
+    return ChildProcess(command, folder, os.environ | environment | settings)
 
 
-def daemon_commands(mpirun: Guarded, folder: Path, hosts: Sequence[str]) -> dict[str, str]:
+def daemon_commands(mpirun: ChildProcess, folder: Path, hosts: Sequence[str]) -> dict[str, str]:
     """By host. None at all if mpirun does not ask for every one; it is then ended."""
     paths = {host: folder / f"daemon.{host}" for host in hosts}
     deadline = time.monotonic() + _START_LIMIT_SECONDS

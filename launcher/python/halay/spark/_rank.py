@@ -22,7 +22,7 @@ _PR_SET_PDEATHSIG = 1
 
 
 @dataclass
-class Report:
+class RankReport:
     rank: int
     host: str
     #: The result, or with a traceback the exception, pickled. None if the rank left neither.
@@ -64,7 +64,7 @@ def get_available_devices() -> list[str]:
     return os.environ.get(GPUS_VARIABLE, "").split()
 
 
-def _leave_report(folder: Path, report: Report) -> None:
+def _write_report(folder: Path, report: RankReport) -> None:
     (folder / "partial").write_bytes(pickle.dumps(report))
     (folder / "partial").replace(folder / "report")
 
@@ -73,7 +73,7 @@ def main() -> None:
     # A daemon that is killed outright cannot end its ranks.
     ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
     folder = Path(sys.argv[1])
-    report = Report(int(sys.argv[2]), socket.gethostname())
+    report = RankReport(int(sys.argv[2]), socket.gethostname())
     try:
         call, first_arguments = pickle.loads((folder / "call").read_bytes())
         function, arguments, options = pickle.loads(call)
@@ -85,7 +85,7 @@ def main() -> None:
             report.content = cloudpickle.dumps(error)
         except Exception:
             report.content = b""
-        _leave_report(folder, report)
+        _write_report(folder, report)
         sys.stdout.flush()
         os._exit(1)  # Without waiting for the other ranks, which mpirun now ends.
-    _leave_report(folder, report)
+    _write_report(folder, report)

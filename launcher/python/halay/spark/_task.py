@@ -18,15 +18,15 @@ from typing import Any
 
 from pyspark import BarrierTaskContext
 
-from halay.spark._mpirun import Guarded, daemon_commands, start_mpirun
-from halay.spark._rank import GPUS_VARIABLE, Partition, Report
+from halay.spark._mpirun import ChildProcess, daemon_commands, start_mpirun
+from halay.spark._rank import GPUS_VARIABLE, Partition, RankReport
 
 # Those of MPI come from mpirun, and Spark's secrets stay with the task.
-_KEPT_FROM_RANKS = re.compile("OMPI_|PMIX_|PRTE_|PYTHON_WORKER_FACTORY_|.*[^A-Za-z0-9_]|[0-9]")
+_NOT_FORWARDED = re.compile("OMPI_|PMIX_|PRTE_|PYTHON_WORKER_FACTORY_|.*[^A-Za-z0-9_]|[0-9]")
 
 
 @dataclass(frozen=True)
-class Order:
+class TaskConfig:
     call: bytes
     has_data: bool
     environment: dict[str, str]
@@ -43,17 +43,19 @@ def _private_folder() -> Iterator[Path]:
         yield folder
 
 
-def _prepare(folder: Path, order: Order, rows: Iterable[Any], context: BarrierTaskContext) -> Path:
+def _prepare(
+    folder: Path, config: TaskConfig, rows: Iterable[Any], context: BarrierTaskContext
+) -> Path:
     """Returns a script that starts the rank in this task's surroundings."""
-    first_arguments = [Partition._write(folder / "rows", rows)] if order.has_data else []
-    (folder / "call").write_bytes(pickle.dumps((order.call, first_arguments)))
+    first_arguments = [Partition._write(folder / "rows", rows)] if config.has_data else []
+    (folder / "call").write_bytes(pickle.dumps((config.call, first_arguments)))
     gpus = context.resources().get("gpu")
     variables = {
-        name: value for name, value in os.environ.items() if not _KEPT_FROM_RANKS.match(name)
+        name: value for name, value in os.environ.items() if not _NOT_FORWARDED.match(name)
     }
     variables["PYTHONPATH"] = os.pathsep.join(filter(None, sys.path))
     variables[GPUS_VARIABLE] = " ".join(gpus.addresses if gpus else [])
-    settings = [f"{name}={value}" for name, value in (variables | order.environment).items()]
+    settings = [f"{name}={value}" for name, value in (variables | config.environment).items()]
     main = "from halay.spark._rank import main; main()"
     command = [sys.executable, "-u", "-c", main, str(folder), str(context.partitionId())]
     script = folder / "start"
@@ -71,7 +73,7 @@ def _wait_for_task(script: str) -> None:
         fcntl.lockf(file, fcntl.LOCK_SH)
 
 
-def _launch(context: BarrierTaskContext, folder: Path, script: Path, order: Order) -> str:
+def _launch(context: BarrierTaskContext, folder: Path, script: Path, config: TaskConfig) -> str:
     """Returns when this host's ranks have ended, with the log of a launcher that failed.
 
     The first task on each host runs mpirun or its daemon, and holds a lock on its script meanwhile.
@@ -85,14 +87,14 @@ def _launch(context: BarrierTaskContext, folder: Path, script: Path, order: Orde
         hosts = [name for name, _ in places]
         launcher, commands = None, {}
         if rank == 0:
-            launcher = start_mpirun(folder, places, order.mpi_arguments, order.environment)
+            launcher = start_mpirun(folder, places, config.mpi_arguments, config.environment)
             stack.callback(launcher.close)
             commands = daemon_commands(launcher, folder, sorted(set(hosts) - {host}))
         if len(set(hosts)) > 1:
             commands = json.loads(context.allGather(json.dumps(commands))[0])
         if host in commands and rank == hosts.index(host):
             command = ["sh", "-c", commands[host]]
-            launcher = Guarded(command, folder, os.environ | order.environment)
+            launcher = ChildProcess(command, folder, os.environ | config.environment)
             stack.callback(launcher.close)
         if rank != hosts.index(host):
             _wait_for_task(places[hosts.index(host)][1])
@@ -103,12 +105,12 @@ def _launch(context: BarrierTaskContext, folder: Path, script: Path, order: Orde
         return log
 
 
-def run_task(order: Order, rows: Iterable[Any]) -> Iterator[Report]:
+def run_task(config: TaskConfig, rows: Iterable[Any]) -> Iterator[RankReport]:
     """A rank's failure is reported, not raised: Spark would run the stage again."""
     context = BarrierTaskContext.get()
     with _private_folder() as folder:
-        log = _launch(context, folder, _prepare(folder, order, rows, context), order)
-        report = Report(context.partitionId(), socket.gethostname())
+        log = _launch(context, folder, _prepare(folder, config, rows, context), config)
+        report = RankReport(context.partitionId(), socket.gethostname())
         with contextlib.suppress(FileNotFoundError):
             report = pickle.loads((folder / "report").read_bytes())
         report.launcher_log = log

@@ -40,7 +40,7 @@ def load_state_dict(target: Any, state: Any) -> None:
         target.param_groups = groups
 
 
-class _Overwritten:
+class _OverwrittenWeights:
     """This rank's own weights, which DistributedOptimizer has replaced by rank 0's.
 
     They are kept until the first step, since the script may yet broadcast from this rank.
@@ -55,7 +55,7 @@ class _Overwritten:
         reference = weakref.ref(tensor, lambda _: self._kept.pop(address, None))
         self._kept[address] = reference, tensor.detach().to("cpu", copy=True), 0
 
-    def seal(self, tensors: Iterable[Tensor]) -> None:
+    def record_checksums(self, tensors: Iterable[Tensor]) -> None:
         """Notes what they hold now, so that a later change by the script stands."""
         for tensor in tensors:
             if kept := self._kept.get(tensor.data_ptr()):
@@ -71,7 +71,7 @@ class _Overwritten:
             self._kept.pop(tensor.data_ptr(), None)
 
 
-overwritten = _Overwritten()
+overwritten = _OverwrittenWeights()
 
 
 def broadcast_parameters(

@@ -9,10 +9,10 @@ from torch import Tensor
 
 from halay import _operations
 from halay._compression import Compressor
-from halay._handles import Pending
+from halay._handles import PendingOperation
 from halay._operations import Reduction
 from halay._process_set import Membership
-from halay.torch._gradient import Gradient
+from halay.torch._gradient_state import GradientState
 
 # As in the native trainer.
 _CPU_BUCKET_BYTES = 1 << 20
@@ -41,16 +41,16 @@ def plan_buckets(parameters: Sequence[Tensor], bucket_bytes: int | None) -> list
 
 
 class Bucket:
-    def __init__(self, gradients: list[Gradient], names: list[str]) -> None:
+    def __init__(self, gradients: list[GradientState], names: list[str]) -> None:
         self.gradients = gradients
         self._name = names[0]
         #: Those that are final in this pass.
-        self.ready: set[Gradient] = set()
-        self.pending: Pending | None = None
+        self.ready: set[GradientState] = set()
+        self.pending: PendingOperation | None = None
         #: The CUDA streams that they were made on.
         self.streams: set[Any] = set()
         shapes = (list(each.parameter.shape) for each in gradients)
-        self._note = " for " + ", ".join(map("{} {}".format, names, shapes))
+        self._signature_suffix = " for " + ", ".join(map("{} {}".format, names, shapes))
 
     def start(
         self,
@@ -58,19 +58,19 @@ class Bucket:
         prefix: str,
         reduction: Reduction,
         compression: Compressor,
-        wanted: Container[Gradient],
-    ) -> Pending:
+        wanted: Container[GradientState],
+    ) -> PendingOperation:
         """Its result has each member's reduced terms. Those that are not `wanted` send zeros."""
         while self.streams:
             stream = self.streams.pop()
             torch.cuda.current_stream(stream.device).wait_stream(stream)
         with torch.no_grad():
-            parts = [_terms_of(gradient, gradient in wanted) for gradient in self.gradients]
+            parts = [_local_gradient(gradient, gradient in wanted) for gradient in self.gradients]
             whole = parts[0] if len(parts) == 1 else torch.cat([part.reshape(-1) for part in parts])
             sent, context = compression.compress(whole)
         shapes = [part.shape for part in parts]
 
-        def take_apart(results: list[Tensor]) -> list[Tensor]:
+        def unflatten(results: list[Tensor]) -> list[Tensor]:
             reduced = compression.decompress(results[0], context)
             if len(shapes) == 1:
                 return [reduced]
@@ -78,12 +78,12 @@ class Bucket:
             return [piece.view(shape) for piece, shape in zip(pieces, shapes, strict=True)]
 
         return _operations.allreduce(
-            member, [sent], prefix + self._name, reduction, True, take_apart, self._note
+            member, [sent], prefix + self._name, reduction, True, unflatten, self._signature_suffix
         )
 
 
-def _terms_of(gradient: Gradient, is_wanted: bool) -> Tensor:
-    terms = gradient.take() if is_wanted else None
-    if terms is None:
+def _local_gradient(gradient: GradientState, is_wanted: bool) -> Tensor:
+    local = gradient.take() if is_wanted else None
+    if local is None:
         return torch.zeros_like(gradient.parameter)
-    return terms.to_dense() if terms.is_sparse else terms
+    return local.to_dense() if local.is_sparse else local

@@ -9,13 +9,13 @@ from torch.utils import dlpack
 from halay import _native
 from halay._process_set import Membership
 from halay.torch import _adapter
-from halay.torch._rounds import TOP, largest
+from halay.torch._coordinator import LIMIT, allreduce_max
 
 #: A prime, so that no tensor's own rows line up with it.
 _COLUMNS = 1021
 
 
-def condensed(data: Tensor) -> Tensor:
+def row_and_column_sums(data: Tensor) -> Tensor:
     """Sums of the rows and columns of these bytes, so that a GPU need not send them all."""
     rows = len(data) // (4 * _COLUMNS)
     grid = data[: rows * 4 * _COLUMNS].view(torch.int32).view(rows, _COLUMNS)
@@ -40,24 +40,26 @@ def checksum(tensors: Sequence[Tensor]) -> int:
         small = [part for part in on_gpu if len(part) < 1 << 20 or part.storage_offset() % 4]
         large = [part for part in on_gpu if len(part) >= 1 << 20 and not part.storage_offset() % 4]
         joined = [*large, *([torch.cat(small)] if small else [])]
-        parts.append(torch.cat([condensed(part) for part in joined]).cpu())
+        parts.append(torch.cat([row_and_column_sums(part) for part in joined]).cpu())
     return as_positive(_native.checksum([dlpack.to_dlpack(part) for part in parts]))
 
 
 def as_positive(value: int) -> int:
-    return value % (TOP - 1) + 1
+    return value % (LIMIT - 1) + 1
 
 
-def both_ways(value: int) -> list[int]:
-    """To be reduced by a maximum, and then given to `differ`."""
-    return [value, TOP - value]
+def encode_max_and_min(value: int) -> list[int]:
+    """To be reduced by a maximum, and then given to `max_differs_from_min`."""
+    return [value, LIMIT - value]
 
 
-def differ(most: int, least_from_top: int) -> bool:
-    return most != TOP - least_from_top
+def max_differs_from_min(maximum: int, min_from_limit: int) -> bool:
+    return maximum != LIMIT - min_from_limit
 
 
 def which_differ(member: Membership, name: str, values: Sequence[int]) -> list[bool]:
     """For each of this rank's checksums, whether any rank has another. Collective."""
-    found = largest(member, name, [each for value in values for each in both_ways(value)])
-    return list(map(differ, found[::2], found[1::2]))
+    found = allreduce_max(
+        member, name, [each for value in values for each in encode_max_and_min(value)]
+    )
+    return list(map(max_differs_from_min, found[::2], found[1::2]))

@@ -22,7 +22,7 @@ def eager(function: F) -> F:
     return disable(function)
 
 
-def hide_collectives(namespace: dict[str, Any]) -> None:
+def keep_collectives_eager(namespace: dict[str, Any]) -> None:
     """A compiled function then ends its graph at each, but for a plain `allreduce`."""
     for name, value in list(namespace.items()):
         if inspect.isfunction(value) and (name in _WAITS or any(c in name for c in _COLLECTIVES)):

@@ -8,11 +8,11 @@ from typing import Any, cast
 from torch import Tensor
 from torch.optim import Optimizer
 
-from halay.torch._checksums import both_ways, differ
+from halay.torch._checksums import encode_max_and_min, max_differs_from_min
 from halay.torch._compile import eager
-from halay.torch._gradient import Gradient
+from halay.torch._gradient_state import GradientState
 from halay.torch._reducer import Exchange, Reducer
-from halay.torch._replica import Replica
+from halay.torch._replica_sync import ReplicaSync
 
 Closure = Callable[[], Any]
 
@@ -21,22 +21,22 @@ def parameters_of(optimizer: Optimizer) -> list[Tensor]:
     return [parameter for group in optimizer.param_groups for parameter in group["params"]]
 
 
-class Distributed(Optimizer):
+class DistributedOptimizerBase(Optimizer):
     """What DistributedOptimizer adds to an optimizer's class."""
 
     backward_passes_per_step: int
     #: Each is called once, before the next step.
     _before_next_step: list[Callable[[], None]]
     _local_class: type[Optimizer]
-    _kind: type["Distributed"]
+    _kind: type["DistributedOptimizerBase"]
     #: The `step` that a scheduler has put in place of the class's.
     _scheduled_step: Callable[..., Any] | None
     _exchange: Exchange
     _names: dict[Tensor, str]
-    _replica: Replica
+    _replica_sync: ReplicaSync
     _reducer: Reducer
     #: How many reductions each gradient had had at the last step.
-    _consumed: dict[Gradient, int]
+    _consumed: dict[GradientState, int]
     _is_skipping: bool
     _check_is_due: bool
 
@@ -92,42 +92,46 @@ class Distributed(Optimizer):
         self._watch()
         if self._exchange.member is None:
             return False
-        stepping[self._reducer.number, id(self._reducer.rounds)] = self
+        active_optimizers[self._reducer.number, id(self._reducer.coordinator)] = self
         return True
 
-    def _meet(self, due: Iterable[Reducer], doubts: Callable[[], bool]) -> bool:
-        """Waits until all ranks are at this step. Returns whether any has `doubts`."""
-        settings = both_ways(self._replica.settings_checksum(self))
-        is_due = self._replica.check_is_due
-        doubted, is_due_anywhere, *settings = self._reducer.rounds.meet(
-            due, lambda: [doubts(), is_due, *settings]
+    def _wait_for_step(self, due: Iterable[Reducer], needs_comparison: Callable[[], bool]) -> bool:
+        """Waits until all ranks are at this step. Returns whether any has `needs_comparison`."""
+        settings = encode_max_and_min(self._replica_sync.settings_checksum(self))
+        is_due = self._replica_sync.check_is_due
+        any_needs_comparison, is_due_anywhere, *settings = self._reducer.coordinator.negotiate(
+            due, lambda: [needs_comparison(), is_due, *settings]
         )
-        self._check_is_due = bool(is_due_anywhere) or differ(*settings)
-        return bool(doubted)
+        self._check_is_due = bool(is_due_anywhere) or max_differs_from_min(*settings)
+        return bool(any_needs_comparison)
 
 
 #: The attributes that are no part of the local optimizer.
-_ADDED = {*Distributed.__annotations__, "step"}
+_ADDED = {*DistributedOptimizerBase.__annotations__, "step"}
 #: By their numbers, and the `id` of their process set's rounds.
-stepping: weakref.WeakValueDictionary[tuple[int, int], Distributed] = weakref.WeakValueDictionary()
+active_optimizers: weakref.WeakValueDictionary[tuple[int, int], DistributedOptimizerBase] = (
+    weakref.WeakValueDictionary()
+)
 
 
 def distribute(
     optimizer: Optimizer,
-    kind: type[Distributed],
+    kind: type[DistributedOptimizerBase],
     exchange: Exchange,
     names: dict[Tensor, str],
     passes: int,
-) -> Distributed:
+) -> DistributedOptimizerBase:
     """Changes its class to a subclass of the same name, so that schedulers keep acting on it."""
     before: Any = optimizer
-    local = before._local_class if isinstance(optimizer, Distributed) else type(optimizer)
+    local = (
+        before._local_class if isinstance(optimizer, DistributedOptimizerBase) else type(optimizer)
+    )
     scheduled = vars(optimizer).pop("step", None)
-    if isinstance(optimizer, Distributed):
+    if isinstance(optimizer, DistributedOptimizerBase):
         scheduled = optimizer._scheduled_step
     addition = kind
     if exchange.process_set.included() is not None and exchange.member is None:
-        addition = Distributed  # As in Horovod, it then stays local.
+        addition = DistributedOptimizerBase  # As in Horovod, it then stays local.
 
     def step(self: Any, closure: Closure | None = None, *arguments: Any, **options: Any) -> Any:
         return addition.step(self, closure, *arguments, **options)
@@ -137,28 +141,28 @@ def distribute(
     vars(step).pop("__wrapped__", None)
     members = {"step": step, "__module__": __name__}
     optimizer.__class__ = type(local.__name__, (addition, local), members)
-    result = cast(Distributed, optimizer)
+    result = cast(DistributedOptimizerBase, optimizer)
     own = set(parameters_of(optimizer))
     result._names = {parameter: name for parameter, name in names.items() if parameter in own}
     result._local_class, result._scheduled_step, result._exchange = local, scheduled, exchange
     result._kind = kind
-    result._replica = Replica(exchange.process_set, result._names)
+    result._replica_sync = ReplicaSync(exchange.process_set, result._names)
     result._reducer = Reducer(exchange, result._names, passes)
     result._before_next_step, result._consumed = [], {}
     result._is_skipping = result._check_is_due = False
     result.set_backward_passes_per_step(passes)
-    Distributed._watch(result)
+    DistributedOptimizerBase._watch(result)
     return result
 
 
 def _copy_of(
     local_class: type[Optimizer],
     state: dict[str, Any],
-    kind: type[Distributed],
+    kind: type[DistributedOptimizerBase],
     exchange: Exchange,
     names: list[tuple[Tensor, str]],
     passes: int,
-) -> Distributed:
+) -> DistributedOptimizerBase:
     """Not collective, so one rank may keep a copy. It exchanges nothing until it is used."""
     local: Any = object.__new__(local_class)
     local.__setstate__(state)

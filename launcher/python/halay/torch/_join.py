@@ -1,9 +1,9 @@
 """`join`, which also brings the optimizers of ranks that ran out of data up to date."""
 
-from halay import _movements
+from halay import _data_movement
 from halay._objects import allgather_object, broadcast_object
 from halay._process_set import global_process_set, membership_in
-from halay.torch._distributed import stepping
+from halay.torch._distributed import active_optimizers
 from halay.torch._schedulers import only_grad_scaler
 from halay.torch._steps import ReducingGradients
 
@@ -14,11 +14,13 @@ def join(device: int = -1) -> int:
     Ranks that have missed steps then take the weights, gradients, optimizer state, schedulers and
     loss scale of one that took them all. `device` is the GPU for the zeros, if any go there.
     """
-    last = _movements.join(device)
-    rounds = id(membership_in(global_process_set).rounds)
-    optimizers = {number: each for (number, owner), each in stepping.items() if owner == rounds}
+    last = _data_movement.join(device)
+    coordinator = id(membership_in(global_process_set).coordinator)
+    optimizers = {
+        number: each for (number, owner), each in active_optimizers.items() if owner == coordinator
+    }
     own = {
-        number: (optimizer._replica.steps, optimizer._reducer.rounds_done)
+        number: (optimizer._replica_sync.steps, optimizer._reducer.rounds_done)
         for number, optimizer in optimizers.items()
     }
     everyones = allgather_object(own, "join.progress")
@@ -27,10 +29,12 @@ def join(device: int = -1) -> int:
         if min(progress) == max(progress):
             continue
         optimizer, source = optimizers[number], progress.index(max(progress))
-        optimizer._replica.catch_up(optimizer, source, isinstance(optimizer, ReducingGradients))
+        optimizer._replica_sync.catch_up(
+            optimizer, source, isinstance(optimizer, ReducingGradients)
+        )
         if isinstance(optimizer, ReducingGradients):
-            optimizer._take_gradients(source)
-        optimizer._replica.steps, optimizer._reducer.rounds_done = max(progress)
+            optimizer._broadcast_gradients(source)
+        optimizer._replica_sync.steps, optimizer._reducer.rounds_done = max(progress)
         scaler = only_grad_scaler()
         scale = broadcast_object(scaler and scaler.state_dict(), source, "join.scale")
         if scaler and scale:

@@ -10,7 +10,12 @@ from torch.optim import Optimizer
 from halay._compression import Compression, Compressor
 from halay._operations import ReduceOp, Reduction
 from halay._process_set import ProcessSet, global_process_set, membership_in
-from halay.torch._distributed import Distributed, distribute, parameters_of, stepping
+from halay.torch._distributed import (
+    DistributedOptimizerBase,
+    active_optimizers,
+    distribute,
+    parameters_of,
+)
 from halay.torch._reducer import Exchange
 from halay.torch._steps import CombiningUpdates, ReducingGradients
 
@@ -55,7 +60,7 @@ def DistributedOptimizer(
     groups: int | Sequence[Sequence[Tensor]] | None = None,
     sparse_as_dense: bool = False,
     process_set: ProcessSet = global_process_set,
-) -> Distributed:
+) -> DistributedOptimizerBase:
     """Makes `optimizer` step by the gradients of all ranks, and returns it. Collective.
 
     All ranks take rank 0's weights, and `backward` returns with the gradients reduced. Those of
@@ -79,9 +84,9 @@ def DistributedOptimizer(
     if exchange.member is None:
         return result
 
-    stepping[result._reducer.number, id(result._reducer.rounds)] = result
+    active_optimizers[result._reducer.number, id(result._reducer.coordinator)] = result
     frozen = [each for each in names if not each.requires_grad and each not in result._names]
-    result._replica.take_first_weights(frozen)
+    result._replica_sync.broadcast_initial_weights(frozen)
     for group in together if isinstance(result, ReducingGradients) else ():
         members = set(group)
         result._reducer.watch([each for each in result._names if each in members], together=True)

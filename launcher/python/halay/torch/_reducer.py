@@ -12,14 +12,14 @@ import torch
 from torch import Tensor
 
 from halay._compression import Cast, Compressor
-from halay._handles import Pending, results_of
+from halay._handles import PendingOperation, results_of
 from halay._job import current_job, process
 from halay._operations import Reduction
 from halay._process_set import Membership, ProcessSet, membership_in
 from halay.torch._buckets import Bucket, plan_buckets
 from halay.torch._compile import eager
-from halay.torch._gradient import Gradient
-from halay.torch._rounds import Rounds, Survey, rounds_of
+from halay.torch._coordinator import Coordinator, GradientMask, coordinator_of
+from halay.torch._gradient_state import GradientState
 from halay.torch._sparse import start_sparse
 
 _created = itertools.count()
@@ -52,28 +52,28 @@ class Reducer:
         self.created = next(_created)
         self.passes = passes
         self.exchange = exchange
-        self.gradients: dict[Tensor, Gradient] = {}
+        self.gradients: dict[Tensor, GradientState] = {}
         self.missed_round = False
-        self.drops_terms = False
+        self.is_discarding = False
         #: Whether a gradient has appeared only when the script was already using the others.
         self.was_late = False
         self.rounds_done = 0
-        self._first_sent: Gradient | None = None
+        self._first_sent: GradientState | None = None
         self._names = names
         self._buckets: list[Bucket] = []
-        self._bucket_of: dict[Gradient, Bucket] = {}
+        self._bucket_of: dict[GradientState, Bucket] = {}
         self._passes_done = 0
         self._is_awaited = False
-        self._place: tuple[Rounds, int] | None = None
+        self._registration: tuple[Coordinator, int] | None = None
 
     @property
-    def rounds(self) -> Rounds:
-        return self._enrolled()[0]
+    def coordinator(self) -> Coordinator:
+        return self._registered()[0]
 
     @property
     def number(self) -> int:
         """The same on all ranks."""
-        return self._enrolled()[1]
+        return self._registered()[1]
 
     def watch(self, parameters: Sequence[Tensor], together: bool = False) -> None:
         """Puts those into buckets that are in none yet."""
@@ -85,33 +85,33 @@ class Reducer:
             limit = 1 << 62
         # A frozen parameter would keep its bucket from starting during backward.
         trained = [each for each in new if each.requires_grad]
-        frozen = [each for each in new if not each.requires_grad and _can_learn(each)]
+        frozen = [each for each in new if not each.requires_grad and _can_have_gradient(each)]
         for members in *plan_buckets(trained, limit), *plan_buckets(frozen, limit):
-            gradients = [Gradient.of(parameter, self) for parameter in members]
+            gradients = [GradientState.of(parameter, self) for parameter in members]
             self._buckets.append(bucket := Bucket(gradients, [self._names[p] for p in members]))
             self.gradients.update(zip(members, gradients, strict=True))
             self._bucket_of.update(dict.fromkeys(gradients, bucket))
 
-    def start_over(self) -> None:
+    def reset_pass_count(self) -> None:
         """The next backward pass is the first of `passes`."""
         self._passes_done, self.was_late = 0, False
 
-    def forget(self) -> None:
+    def clear(self) -> None:
         """For `zero_grad`. After a backward pass that raised, its buckets must still arrive."""
         if self._first_sent:
-            self.drops_terms = True
+            self.is_discarding = True
             try:
                 self.reduce_now()
             finally:
-                self.drops_terms = False
-        self.start_over()
+                self.is_discarding = False
+        self.reset_pass_count()
         for gradient in self.gradients.values():
-            gradient.forget()
+            gradient.clear()
 
-    def notice_dropped_pass(self) -> None:
+    def check_for_cleared_gradients(self) -> None:
         """The model's own `zero_grad` tells nobody."""
-        if self._first_sent and self._first_sent.was_dropped:
-            self.forget()
+        if self._first_sent and self._first_sent.was_cleared:
+            self.clear()
             for parameter in self.gradients:
                 parameter.grad = None
 
@@ -120,14 +120,14 @@ class Reducer:
         _in_backward.add(self)
         _queue_end_of_backward()
 
-    def after_accumulation(self, gradient: Gradient) -> None:
-        terms: Any = gradient.parameter.grad
-        if self._passes_done + 1 < self.passes or terms.is_sparse or not self.exchange.member:
+    def after_accumulation(self, gradient: GradientState) -> None:
+        local: Any = gradient.parameter.grad
+        if self._passes_done + 1 < self.passes or local.is_sparse or not self.exchange.member:
             return
         bucket = self._bucket_of[gradient]
         bucket.ready.add(gradient)
-        if terms.is_cuda:
-            bucket.streams.add(torch.cuda.current_stream(terms.device))
+        if local.is_cuda:
+            bucket.streams.add(torch.cuda.current_stream(local.device))
         if len(bucket.ready) == len(bucket.gradients):
             self._start(bucket, bucket.ready)
             self._first_sent = self._first_sent or gradient
@@ -135,38 +135,38 @@ class Reducer:
     def end_backward(self) -> bool:
         """Returns whether its gradients are due."""
         own = self._own()
-        has_grown = [gradient.end_backward() for gradient in own]
+        accumulated = [gradient.end_backward() for gradient in own]
         if not self.exchange.member:
             return False
-        if any(has_grown):
+        if any(accumulated):
             self._passes_done += 1
         if self._passes_done >= self.passes:
             self._passes_done = 0
             return True
         for gradient in own:
-            gradient.keep()
+            gradient.defer()
         return False
 
     def reduce_now(self) -> None:
         for gradient in self._own():
-            gradient.release()
+            gradient.end_deferral()
         if self.exchange.member:
             self._is_awaited = True
-            self.rounds.meet([self])
+            self.coordinator.negotiate([self])
 
-    def survey(self) -> Survey:
+    def gradient_mask(self) -> GradientMask:
         """By parameter: whether this rank has dense terms, and its sparse ones' dimensions."""
         found = np.zeros((len(self.gradients), 2), dtype=np.uint8)
         for row, gradient in enumerate(self.gradients.values()):
-            gradient.release()
+            gradient.end_deferral()
             if gradient.owner is self and gradient.is_due:
-                terms: Any = gradient.parameter.grad if gradient.sent is None else gradient.sent
-                found[row] = (0, terms.sparse_dim()) if terms.is_sparse else (1, 0)
+                local: Any = gradient.parameter.grad if gradient.sent is None else gradient.sent
+                found[row] = (0, local.sparse_dim()) if local.is_sparse else (1, 0)
         return found
 
-    def reduce(self, survey: Survey) -> None:
+    def reduce(self, gradient_mask: GradientMask) -> None:
         """Reduces what any rank has new terms for."""
-        found = list(zip(self.gradients.values(), survey.tolist(), strict=True))
+        found = list(zip(self.gradients.values(), gradient_mask.tolist(), strict=True))
         sparse = {gradient: dims for gradient, (dense, dims) in found if dims and not dense}
         as_dense = self.exchange.sparse_as_dense
         in_buckets = [gradient for gradient, (dense, dims) in found if dense or (dims and as_dense)]
@@ -201,20 +201,20 @@ class Reducer:
         for gradient in self._own():
             gradient.sent = None
 
-    def _own(self) -> list[Gradient]:
+    def _own(self) -> list[GradientState]:
         return [gradient for gradient in self.gradients.values() if gradient.owner is self]
 
-    def _enrolled(self) -> tuple[Rounds, int]:
-        rounds = rounds_of(membership_in(self.exchange.process_set))
-        if self._place is None or self._place[0] is not rounds:
-            self._place = rounds, rounds.enroll(self)
-        return self._place
+    def _registered(self) -> tuple[Coordinator, int]:
+        coordinator = coordinator_of(membership_in(self.exchange.process_set))
+        if self._registration is None or self._registration[0] is not coordinator:
+            self._registration = coordinator, coordinator.register(self)
+        return self._registration
 
-    def _start(self, bucket: Bucket, wanted: set[Gradient]) -> Pending:
+    def _start(self, bucket: Bucket, wanted: set[GradientState]) -> PendingOperation:
         if bucket.pending is None:
             exchange = self.exchange
             bucket.pending = bucket.start(
-                self.rounds.member,
+                self.coordinator.member,
                 f"optimizer{self.number}.",
                 exchange.reduction,
                 exchange.compression,
@@ -222,19 +222,19 @@ class Reducer:
             )
         return bucket.pending
 
-    def _start_sparse(self, gradient: Gradient, sparse_dims: int) -> Pending:
-        parameter, terms = gradient.parameter, gradient.take()
-        if terms is None:
+    def _start_sparse(self, gradient: GradientState, sparse_dims: int) -> PendingOperation:
+        parameter, local = gradient.parameter, gradient.take()
+        if local is None:
             indices = parameter.new_empty((sparse_dims, 0), dtype=torch.int64)
             values = parameter.new_empty((0, *parameter.shape[sparse_dims:]))
-            terms = torch.sparse_coo_tensor(indices, values, parameter.shape)
-        elif not terms.is_sparse:
-            terms = terms.to_sparse(sparse_dims)
+            local = torch.sparse_coo_tensor(indices, values, parameter.shape)
+        elif not local.is_sparse:
+            local = local.to_sparse(sparse_dims)
         name = f"optimizer{self.number}.{self._names[parameter]}"
-        return start_sparse(self.rounds.member, terms, name, self.exchange.reduction.op)
+        return start_sparse(self.coordinator.member, local, name, self.exchange.reduction.op)
 
 
-def _can_learn(parameter: Tensor) -> bool:
+def _can_have_gradient(parameter: Tensor) -> bool:
     return parameter.is_floating_point() or parameter.is_complex()
 
 
@@ -273,4 +273,4 @@ def _end_backward() -> None:
         if reducer.end_backward():
             due[reducer.exchange.process_set.process_set_id or 0].append(reducer)
     for _, reducers in sorted(due.items()):
-        reducers[0].rounds.meet(reducers)
+        reducers[0].coordinator.negotiate(reducers)

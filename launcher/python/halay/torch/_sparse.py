@@ -7,12 +7,12 @@ import torch
 from torch import Tensor
 
 from halay import _operations
-from halay._handles import Pending
+from halay._handles import PendingOperation
 from halay._operations import ReduceOp
 from halay._process_set import Membership, ProcessSet, global_process_set, membership_in
 
 
-def start_sparse(member: Membership, tensor: Tensor, name: str | None, op: int) -> Pending:
+def start_sparse(member: Membership, tensor: Tensor, name: str | None, op: int) -> PendingOperation:
     if not tensor.is_sparse or op not in (ReduceOp.Sum, ReduceOp.Average):
         raise ValueError("a sparse allreduce takes a sparse COO tensor, and Sum or Average")
 

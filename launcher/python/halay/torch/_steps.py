@@ -13,20 +13,20 @@ from halay._operations import ReduceOp
 from halay._reductions import allreduce, grouped_allreduce
 from halay.torch._checksums import checksum, which_differ
 from halay.torch._compile import eager
-from halay.torch._distributed import Closure, Distributed
-from halay.torch._gradient import Gradient
-from halay.torch._replica import average_over
-from halay.torch._rounds import largest
+from halay.torch._coordinator import allreduce_max
+from halay.torch._distributed import Closure, DistributedOptimizerBase
+from halay.torch._gradient_state import GradientState
+from halay.torch._replica_sync import average_over
 
 _warn_once = functools.cache(_native.warn)
 
 
-class ReducingGradients(Distributed):
+class ReducingGradients(DistributedOptimizerBase):
     @eager
     def synchronize(self) -> None:
         self._watch()
         if self._exchange.member:
-            self._gather_gradients()
+            self._reduce_gradients()
 
     def step(self, closure: Closure | None = None, *arguments: Any, **options: Any) -> Any:
         if not self._begin_step():
@@ -37,7 +37,7 @@ class ReducingGradients(Distributed):
         return loss
 
     def zero_grad(self, *arguments: Any, **options: Any) -> None:
-        self._forget_gradients()
+        self._clear_gradients()
         super().zero_grad(*arguments, **options)
 
     def _watch(self) -> None:
@@ -46,23 +46,23 @@ class ReducingGradients(Distributed):
             self._reducer.watch(list(self._names))
 
     @eager
-    def _forget_gradients(self) -> None:
-        self._reducer.forget()
+    def _clear_gradients(self) -> None:
+        self._reducer.clear()
 
     @eager
     def _prepare(self, closure: Closure | None) -> Closure | None:
         if closure is None:
-            self._gather_gradients()
-            if self._replica.steps == 0:
-                self._replica.take_first_state(self)
+            self._reduce_gradients()
+            if self._replica_sync.steps == 0:
+                self._replica_sync.broadcast_initial_state(self)
             return None
-        if self._replica.steps == 0:
-            self._replica.take_first_state(self)
+        if self._replica_sync.steps == 0:
+            self._replica_sync.broadcast_initial_state(self)
 
         @eager
         def reducing() -> Any:
             loss = closure()
-            self._gather_gradients()
+            self._reduce_gradients()
             if not isinstance(self, torch.optim.LBFGS):
                 return loss
             # Its line search must take the same turns on all ranks.
@@ -74,61 +74,63 @@ class ReducingGradients(Distributed):
 
     @eager
     def _end_step(self) -> None:
-        self._reducer.start_over()
+        self._reducer.reset_pass_count()
         self._consumed = {each: each.reductions for each in self._reducer.gradients.values()}
-        self._replica.end_step(self, self._check_is_due)
+        self._replica_sync.end_step(self, self._check_is_due)
 
-    def _gather_gradients(self) -> None:
+    def _reduce_gradients(self) -> None:
         """Leaves the same gradients on all ranks, whatever the script has done to them."""
         if self._is_skipping:
-            self._meet([], lambda: False)
+            self._wait_for_step([], lambda: False)
             return
         reducer = self._reducer
         gradients = list(reducer.gradients.values())
-        reducer.notice_dropped_pass()
+        reducer.check_for_cleared_gradients()
         stale = set(filter(self._is_stale, gradients))
         for gradient in gradients:
-            gradient.release()
+            gradient.end_deferral()
             if gradient.owner.exchange.process_set is not self._exchange.process_set:
                 raise ValueError(
                     f"{self._names[gradient.parameter]} is in DistributedOptimizers on two process "
                     "sets; delete the one that is no longer used"
                 )
-            is_own = not gradient.is_common or (gradient in stale and gradient.is_edited)
+            is_own = not gradient.is_reduced or (gradient in stale and gradient.is_edited)
             if is_own and gradient.parameter.grad is not None and not gradient.is_due:
-                gradient.claim()
+                gradient.mark_local()
         due = {each.owner for each in gradients if each.is_due}
         # A write through `.data` leaves no trace, so stale ones are compared too.
-        edited = any(each.is_common and (each in stale or each.is_edited) for each in gradients)
-        if self._meet(due, lambda: edited or reducer.missed_round):
-            self._even_out([each for each in gradients if each.is_common])
+        edited = any(each.is_reduced and (each in stale or each.is_edited) for each in gradients)
+        if self._wait_for_step(due, lambda: edited or reducer.missed_round):
+            self._reconcile([each for each in gradients if each.is_reduced])
         reducer.missed_round = False
 
-    def _is_stale(self, gradient: Gradient) -> bool:
+    def _is_stale(self, gradient: GradientState) -> bool:
         """Whether the last step has used it, so that what the script has written since is new."""
         return self._consumed.get(gradient) == gradient.reductions
 
-    def _even_out(self, gradients: list[Gradient]) -> None:
+    def _reconcile(self, gradients: list[GradientState]) -> None:
         """Clipping and unscaling leave them equal, but other edits may not."""
         values: list[Any] = [gradient.parameter.grad for gradient in gradients]
-        member = self._reducer.rounds.member
+        member = self._reducer.coordinator.member
         if which_differ(member, "edited gradients", [checksum(values)])[0]:
-            verdicts = which_differ(member, "each gradient", [checksum([each]) for each in values])
-            unequal = list(itertools.compress(gradients, verdicts))
+            differences = which_differ(
+                member, "each gradient", [checksum([each]) for each in values]
+            )
+            unequal = list(itertools.compress(gradients, differences))
             written = list(filter(self._is_stale, unequal))
             if edited := [gradient for gradient in unequal if not self._is_stale(gradient)]:
-                self._take_mean(edited)
+                self._average(edited)
             for gradient in written:
-                gradient.claim()
+                gradient.mark_local()
             if written:
-                self._reducer.rounds.meet({gradient.owner for gradient in written})
+                self._reducer.coordinator.negotiate({gradient.owner for gradient in written})
         for gradient in gradients:
-            gradient.settle(gradient.parameter.grad)
+            gradient.set_reduced(gradient.parameter.grad)
 
-    def _take_mean(self, gradients: list[Gradient]) -> None:
+    def _average(self, gradients: list[GradientState]) -> None:
         reducer, name = self._reducer, self._names[gradients[0].parameter]
-        member = reducer.rounds.member
-        was_late, missed = largest(member, "edits", [reducer.was_late, reducer.missed_round])
+        member = reducer.coordinator.member
+        was_late, missed = allreduce_max(member, "edits", [reducer.was_late, reducer.missed_round])
         if was_late:
             raise _native.HorovodInternalError(
                 f"the ranks have edited the gradient of {name} differently, since some had none "
@@ -146,23 +148,23 @@ class ReducingGradients(Distributed):
             for value, mean in zip(values, means, strict=True):
                 value.copy_(mean.to_sparse(value.sparse_dim()) if value.is_sparse else mean)
 
-    def _take_gradients(self, source: int) -> None:
+    def _broadcast_gradients(self, source: int) -> None:
         """Gives all ranks the reduced gradients of rank `source`. Collective."""
         gradients = {self._names[key]: each for key, each in self._reducer.gradients.items()}
-        is_source = self._reducer.rounds.member.rank == source
+        is_source = self._reducer.coordinator.member.rank == source
         own = {
             name: (cast(Tensor, each.parameter.grad).detach().cpu(), self._is_stale(each))
             for name, each in gradients.items()
-            if is_source and each.is_common
+            if is_source and each.is_reduced
         }
         found = broadcast_object(own, source, "join.gradients")
         for name, gradient in () if is_source else gradients.items():
             value, is_stale = found.get(name, (None, False))
-            gradient.replace_common(None if value is None else value.to(gradient.parameter.device))
+            gradient.replace_reduced(None if value is None else value.to(gradient.parameter.device))
             self._consumed[gradient] = gradient.reductions if is_stale else -1
 
 
-class CombiningUpdates(Distributed):
+class CombiningUpdates(DistributedOptimizerBase):
     """Each rank takes its own step, and Adasum combines the changes of the weights."""
 
     def skip_synchronize(self) -> Any:
@@ -174,7 +176,7 @@ class CombiningUpdates(Distributed):
             return self._local_step(closure, *arguments, **options)
         trained = [parameter for parameter in self._names if parameter.requires_grad]
         starts = [parameter.detach().clone() for parameter in trained]
-        self._meet([], lambda: False)
+        self._wait_for_step([], lambda: False)
         loss = self._local_step(closure, *arguments, **options)
         with torch.no_grad():
             changes = [parameter - start for parameter, start in zip(trained, starts, strict=True)]
@@ -188,5 +190,5 @@ class CombiningUpdates(Distributed):
             )
             for parameter, start, change in zip(trained, starts, combined, strict=True):
                 parameter.copy_(start.add_(change))
-        self._replica.end_step(self, self._check_is_due)
+        self._replica_sync.end_step(self, self._check_is_due)
         return loss

@@ -38,21 +38,25 @@ def _moments(values: Tensor, process_set: ProcessSet) -> tuple[Tensor, Tensor, T
 class _Standardize(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, *args: Any, **kwargs: Any) -> Tensor:
-        values, count, mean, spread, ctx.process_set = args
-        standard: Tensor = (values - _by_channel(mean, values)).div_(_by_channel(spread, values))
-        ctx.save_for_backward(standard, count, spread)
+        values, count, mean, std, ctx.process_set = args
+        standard: Tensor = (values - _by_channel(mean, values)).div_(_by_channel(std, values))
+        ctx.save_for_backward(standard, count, std)
         return standard
 
     @staticmethod
     @once_differentiable  # type: ignore[untyped-decorator, unused-ignore]
     def backward(ctx: Any, *gradients: Any) -> tuple[Tensor | None, ...]:
-        [above] = gradients
-        standard, count, spread = ctx.saved_tensors
-        dims = _other_dims(above)
-        sums = torch.stack([above.sum(dims), (above * standard).sum(dims)])
+        [grad_output] = gradients
+        standard, count, std = ctx.saved_tensors
+        dims = _other_dims(grad_output)
+        sums = torch.stack([grad_output.sum(dims), (grad_output * standard).sum(dims)])
         shift, slope = allreduce_(sums, op=ReduceOp.Sum, process_set=ctx.process_set) / count
-        below = above - _by_channel(shift, above) - standard * _by_channel(slope, above)
-        return below.div_(_by_channel(spread, above)), None, None, None, None
+        grad_input = (
+            grad_output
+            - _by_channel(shift, grad_output)
+            - standard * _by_channel(slope, grad_output)
+        )
+        return grad_input.div_(_by_channel(std, grad_output)), None, None, None, None
 
 
 def _batch_norm(
@@ -142,10 +146,12 @@ class SyncBatchNorm(_BatchNorm):
         process_set = self.process_set or global_process_set
         if not self.training or membership_in(process_set).size == 1:
             return super().forward(*arguments, **options)
-        return self._forward_together(process_set, *arguments, **options)
+        return self._synchronized_forward(process_set, *arguments, **options)
 
     @eager
-    def _forward_together(self, process_set: ProcessSet, *arguments: Any, **options: Any) -> Any:
+    def _synchronized_forward(
+        self, process_set: ProcessSet, *arguments: Any, **options: Any
+    ) -> Any:
         with _Synchronizing(process_set):
             return super().forward(*arguments, **options)
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sized
 
 from torch.utils.data import Sampler
 
-from halay._basics import rank, size
+from halay._job_api import rank, size
 
 
 class ElasticSampler(Sampler[int]):

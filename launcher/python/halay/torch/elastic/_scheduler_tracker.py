@@ -7,9 +7,9 @@ from typing import Any
 from torch.optim import Optimizer
 
 from halay import _native
-from halay._basics import rank
-from halay.torch._distributed import Distributed
-from halay.torch._replica import settings_of
+from halay._job_api import rank
+from halay.torch._distributed import DistributedOptimizerBase
+from halay.torch._replica_sync import settings_of
 from halay.torch._schedulers import Schedulers, schedulers_of
 
 
@@ -25,7 +25,7 @@ class SchedulerTracker:
         self._named = {id(value) for value in named}
         self._found: list[tuple[str, weakref.ref[Any]]] = []
         #: The classes of those that the script makes afresh, as for each epoch. They have no state.
-        self._remade: set[str] = set()
+        self._recreated: set[str] = set()
         self._uses = 0
         self._searched_at = 0.0
 
@@ -35,11 +35,11 @@ class SchedulerTracker:
         is_due = self._uses & -self._uses == self._uses or time.monotonic() > self._searched_at + 1
         members = [reference() for _, reference in self._found]
         found = self._search() if is_due or None in members else Schedulers(members)
-        return found.state_dict() | {name: [] for name in self._remade}
+        return found.state_dict() | {name: [] for name in self._recreated}
 
     # With a method named load_state_dict, `schedulers_of` would take this class for a scheduler.
     def load(self, states: dict[str, list[Any]]) -> None:
-        self._remade |= {name for name, state in states.items() if not state}
+        self._recreated |= {name for name, state in states.items() if not state}
         self._search().load_state_dict(states)
 
     def load_at_first_step(self, states: dict[str, list[Any]]) -> None:
@@ -52,18 +52,18 @@ class SchedulerTracker:
         awaited = [name for name, state in states.items() if state and name not in present]
         settings = settings_of(self._optimizer)
 
-        def is_off(scheduler: Any) -> bool:
+        def needs_loading(scheduler: Any) -> bool:
             if id(scheduler) in loaded:
                 return _position(scheduler) == 2 * loaded[id(scheduler)] > 0
             return type(scheduler).__name__ in awaited and _position(scheduler) <= 0
 
         def load() -> None:
-            if members := list(filter(is_off, self._search().members)):
+            if members := list(filter(needs_loading, self._search().members)):
                 Schedulers(members).load_state_dict(states)
                 for group, kept in zip(self._optimizer.param_groups, settings, strict=False):
                     group.update(kept)
 
-        if isinstance(self._optimizer, Distributed):
+        if isinstance(self._optimizer, DistributedOptimizerBase):
             self._optimizer._before_next_step.append(load)
         elif awaited and rank() == 0:
             _native.warn(f"make {', '.join(awaited)} before elastic.run, or it starts over")
@@ -74,6 +74,6 @@ class SchedulerTracker:
         ]
         gone = {name for name, reference in self._found if reference() is None}
         self._found = [(type(each).__name__, weakref.ref(each)) for each in members]
-        self._remade |= gone & {name for name, _ in self._found}
+        self._recreated |= gone & {name for name, _ in self._found}
         self._searched_at = time.monotonic()
         return Schedulers(members)

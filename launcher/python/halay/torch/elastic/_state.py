@@ -7,7 +7,7 @@ from torch.optim import Optimizer
 
 from halay._elastic.state import State
 from halay.torch._broadcasts import load_state_dict, on_cpu
-from halay.torch._replica import settings_of
+from halay.torch._replica_sync import settings_of
 from halay.torch.elastic._scheduler_tracker import SchedulerTracker
 
 _SCHEDULERS = " schedules"

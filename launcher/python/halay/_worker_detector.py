@@ -6,29 +6,29 @@ from typing import NamedTuple
 
 from halay import _native
 
-_PLACE_VARIABLE = "HALAY_RANK_PLACE"
+_RANK_INFO_VARIABLE = "HALAY_RANK_PLACE"
 _TAKEN_VARIABLE = "HALAY_RANK_TAKEN"
 
 
-class Place(NamedTuple):
+class RankInfo(NamedTuple):
     rank: int
     size: int
     local_rank: int
     local_size: int
 
 
-class Lineage:
+class WorkerDetector:
     """A worker, such as a DataLoader's, can ask for its rank's place, but cannot communicate."""
 
     def __init__(self) -> None:
         #: Set in a worker.
-        self.inherited: Place | None = None
-        self._own: Place | None = None
+        self.parent_rank: RankInfo | None = None
+        self._own: RankInfo | None = None
         os.register_at_fork(after_in_child=self._note_fork)
 
-    def publish(self, place: Place) -> None:
-        self._own = place
-        os.environ[_PLACE_VARIABLE] = " ".join(map(str, place))
+    def publish(self, info: RankInfo) -> None:
+        self._own = info
+        os.environ[_RANK_INFO_VARIABLE] = " ".join(map(str, info))
         if taken := _native.variable(_TAKEN_VARIABLE):
             os.environ[_TAKEN_VARIABLE] = taken
 
@@ -37,19 +37,20 @@ class Lineage:
         is_spawned = getattr(sys.modules.get("__mp_main__"), "__name__", "") == "__mp_main__"
         multiprocessing = sys.modules.get("multiprocessing")
         is_spawned = is_spawned or bool(multiprocessing and multiprocessing.parent_process())
-        if is_spawned and _native.is_child_of_rank() and _PLACE_VARIABLE in os.environ:
-            self.inherited = Place(*map(int, os.environ[_PLACE_VARIABLE].split()))
-        return self.inherited is not None
+        if is_spawned and _native.is_child_of_rank() and _RANK_INFO_VARIABLE in os.environ:
+            self.parent_rank = RankInfo(*map(int, os.environ[_RANK_INFO_VARIABLE].split()))
+        return self.parent_rank is not None
 
     def require_rank(self) -> None:
-        if self.inherited:
+        if self.parent_rank:
             raise RuntimeError(
-                f"this is a worker process of rank {self.inherited.rank}, and only the rank itself "
-                'can communicate; a script that spawns workers needs `if __name__ == "__main__":`'
+                f"this is a worker process of rank {self.parent_rank.rank}, and only the rank "
+                "itself can communicate; a script that spawns workers needs "
+                '`if __name__ == "__main__":`'
             )
 
     def _note_fork(self) -> None:
-        self.inherited = self.inherited or self._own
+        self.parent_rank = self.parent_rank or self._own
 
 
-lineage = Lineage()
+worker_detector = WorkerDetector()

@@ -15,7 +15,7 @@ from halay._operations import ReduceOp, Reduction
 from halay._process_set import ProcessSet, membership_in
 from halay.torch._broadcasts import load_state_dict, on_cpu, overwritten
 from halay.torch._checksums import as_positive, checksum, which_differ
-from halay.torch._rounds import largest
+from halay.torch._coordinator import allreduce_max
 from halay.torch._schedulers import schedulers_of
 
 #: As in the native trainer.
@@ -58,7 +58,7 @@ def average_over(
     return terms
 
 
-class Replica:
+class ReplicaSync:
     """`names` has the optimizer's parameters, in an order that is the same on all ranks."""
 
     def __init__(self, process_set: ProcessSet, names: dict[Tensor, str]) -> None:
@@ -68,17 +68,17 @@ class Replica:
         self._versions: list[int] = []
         self._replaced: list[Tensor] = []
 
-    def take_first_weights(self, frozen: Sequence[Tensor]) -> None:
+    def broadcast_initial_weights(self, frozen: Sequence[Tensor]) -> None:
         """Gives all ranks the first rank's weights. Collective."""
         tensors = [*self._names, *frozen]
         for tensor in (unequal := self._unequal("optimizer.start", tensors)):
             if membership_in(self._process_set).rank > 0:
                 overwritten.keep(tensor)
         self._broadcast(unequal, 0)
-        overwritten.seal(unequal)
+        overwritten.record_checksums(unequal)
         self._replaced = unequal
 
-    def take_first_state(self, optimizer: Optimizer) -> None:
+    def broadcast_initial_state(self, optimizer: Optimizer) -> None:
         """Before the first step, when the script has had its turn to broadcast. Collective."""
         state = [
             value
@@ -91,13 +91,13 @@ class Replica:
         if any(which_differ(member, "optimizer.first state", own)):
             if member.rank == 0:
                 _native.warn("the ranks' optimizers differ at the first step; all take rank 0's")
-            self._take_state(optimizer, 0)
+            self._broadcast_state(optimizer, 0)
 
     def catch_up(self, optimizer: Optimizer, source: int, with_state: bool) -> None:
         """Takes all that has changed on rank `source` in the steps that others missed."""
         self._broadcast(self._unequal("optimizer.join", list(self._names)), source)
         if with_state:
-            self._take_state(optimizer, source)
+            self._broadcast_state(optimizer, source)
         overwritten.drop(self._replaced)
         self._versions = []
 
@@ -120,13 +120,13 @@ class Replica:
         if self.steps == 1:
             overwritten.drop(self._replaced)
         if check and (unequal := self._unequal("optimizer.weights", list(self._names))):
-            self._mend_or_raise(optimizer, unequal)
+            self._resync_or_raise(optimizer, unequal)
         self._versions = [parameter._version for parameter in self._names]
 
     def _unequal(self, name: str, tensors: list[Tensor]) -> list[Tensor]:
         member = membership_in(self._process_set)
-        verdicts = which_differ(member, name, [checksum([tensor]) for tensor in tensors])
-        return [tensor for tensor, differs in zip(tensors, verdicts, strict=True) if differs]
+        differences = which_differ(member, name, [checksum([tensor]) for tensor in tensors])
+        return [tensor for tensor, differs in zip(tensors, differences, strict=True) if differs]
 
     def _broadcast(self, tensors: Sequence[Tensor], source: int) -> None:
         member = membership_in(self._process_set)
@@ -136,7 +136,7 @@ class Replica:
         ]
         results_of(operations)
 
-    def _take_state(self, optimizer: Optimizer, source: int) -> None:
+    def _broadcast_state(self, optimizer: Optimizer, source: int) -> None:
         member = membership_in(self._process_set)
         listed = [parameter for group in optimizer.param_groups for parameter in group["params"]]
         schedulers = schedulers_of(optimizer)
@@ -156,25 +156,27 @@ class Replica:
         load_state_dict(optimizer, state)
         schedulers.load_state_dict(schedules)
 
-    def _mend_or_raise(self, optimizer: Optimizer, unequal: list[Tensor]) -> None:
+    def _resync_or_raise(self, optimizer: Optimizer, unequal: list[Tensor]) -> None:
         member = membership_in(self._process_set)
         machine = torch.get_num_threads(), _native.cpu_kind(), torch.__version__
         own = [_checksum_of_text(machine), self.settings_checksum(optimizer)]
         machines_differ, settings_differ = which_differ(member, "optimizer.machines", own)
-        first = member.size - largest(member, "optimizer.first", [member.size - member.rank])[0]
+        first = (
+            member.size - allreduce_max(member, "optimizer.first", [member.size - member.rank])[0]
+        )
         references = average_over(self._process_set, "reference", unequal, member.rank == first)
 
         # GPUs, and processors of other kinds or thread counts, may round one update differently.
-        verdict = 0
+        mismatch = 0
         for index, (tensor, reference) in enumerate(zip(unequal, references, strict=True)):
             may_round = (machines_differ or tensor.is_cuda) and not settings_differ
-            slack = max(1e-4, 4 * torch.finfo(tensor.dtype).eps) if may_round else 0.0
+            tolerance = max(1e-4, 4 * torch.finfo(tensor.dtype).eps) if may_round else 0.0
             gap, size = (tensor.detach() - reference).abs().max(), reference.abs().max()
-            if member.rank != first and not gap <= slack * size:
-                verdict = 1 + index * member.size + member.rank
-        [verdict] = largest(member, "optimizer.verdict", [verdict])
-        if verdict > 0:
-            index, rank = divmod(verdict - 1, member.size)
+            if member.rank != first and not gap <= tolerance * size:
+                mismatch = 1 + index * member.size + member.rank
+        [mismatch] = allreduce_max(member, "optimizer.verdict", [mismatch])
+        if mismatch > 0:
+            index, rank = divmod(mismatch - 1, member.size)
             cause = (
                 "the optimizers' settings differ, as when a scheduler goes by one rank's own loss"
                 if settings_differ

@@ -13,80 +13,85 @@ import numpy as np
 from numpy.typing import NDArray
 
 from halay import _native, _operations
-from halay._handles import Pending
+from halay._handles import PendingOperation
 from halay._operations import ReduceOp, Reduction
 from halay._process_set import Membership
 
-Survey = NDArray[np.uint8]
+GradientMask = NDArray[np.uint8]
 
-#: Above every value that is compared. The maximum of `TOP - value` gives the least value.
-TOP = 1 << 62
-REMARKS = 4
+#: Above every value that is compared. The maximum of `LIMIT - value` gives the least value.
+LIMIT = 1 << 62
+STEP_FLAG_COUNT = 4
 
 
 class Participant(Protocol):
     #: Whether this rank was at its step already, so that it has clipped only a part, or nothing.
     missed_round: bool
     #: Whether this rank only wants to be rid of a backward pass that has raised.
-    drops_terms: bool
+    is_discarding: bool
 
     @property
     def number(self) -> int: ...
 
-    def survey(self) -> Survey: ...
+    def gradient_mask(self) -> GradientMask: ...
 
     def may_need_another_round(self) -> bool: ...
 
-    def reduce(self, survey: Survey) -> None: ...
+    def reduce(self, gradient_mask: GradientMask) -> None: ...
 
     def end_round(self) -> None: ...
 
 
-def largest(member: Membership, name: str, values: Sequence[int]) -> list[int]:
+def allreduce_max(member: Membership, name: str, values: Sequence[int]) -> list[int]:
     """The maximum over the ranks of each value, none of which is negative."""
     array = np.array(values, dtype=np.int64)
     _operations.allreduce(member, [array], name, Reduction(ReduceOp.Max), True).result()
     return list(array.tolist())
 
 
-class Rounds:
+class Coordinator:
     """Of all optimizers on one process set."""
 
     def __init__(self, member: Membership) -> None:
         self.member = member
         self._participants: list[weakref.ref[Participant]] = []
 
-    def enroll(self, participant: Participant) -> int:
+    def register(self, participant: Participant) -> int:
         self._participants.append(weakref.ref(participant))
         return len(self._participants) - 1
 
-    def meet(
-        self, due: Iterable[Participant], remarks: Callable[[], Sequence[int]] | None = None
+    def negotiate(
+        self, due: Iterable[Participant], step_flags: Callable[[], Sequence[int]] | None = None
     ) -> list[int]:
         """Reduces the gradients of those that are due on any rank.
 
-        With `remarks`, this rank is at its step and waits until all are. It then returns the
+        With `step_flags`, this rank is at its step and waits until all are. It then returns the
         maximum of each remark over the ranks.
         """
-        surveys = {each.number: self._start_survey(each) for each in due}
+        masks = {each.number: self._start_mask_allreduce(each) for each in due}
         while True:
-            bounds = [max(surveys) + 1, TOP - min(surveys)] if surveys else [0, 0]
-            call = [*bounds, remarks is None, *(remarks() if remarks else [0] * REMARKS)]
-            end, from_top, any_busy, *answers = largest(self.member, "gradients", call)
-            is_early = bool(remarks and any_busy)
+            bounds = [max(masks) + 1, LIMIT - min(masks)] if masks else [0, 0]
+            flags = step_flags() if step_flags else [0] * STEP_FLAG_COUNT
+            request = [*bounds, step_flags is None, *flags]
+            end, from_limit, any_in_backward, *max_flags = allreduce_max(
+                self.member, "gradients", request
+            )
+            must_wait = bool(step_flags and any_in_backward)
             if end > 0:
-                self._run(TOP - from_top, surveys.pop(TOP - from_top, None), is_early)
-            if not is_early and end in (0, TOP - from_top + 1):
-                return answers
+                self._run(LIMIT - from_limit, masks.pop(LIMIT - from_limit, None), must_wait)
+            if not must_wait and end in (0, LIMIT - from_limit + 1):
+                return max_flags
 
-    def _start_survey(self, participant: Participant) -> Pending:
-        drops = participant.drops_terms
-        flags = np.array([participant.may_need_another_round(), drops, not drops], dtype=np.uint8)
-        found = np.append(participant.survey(), flags)
+    def _start_mask_allreduce(self, participant: Participant) -> PendingOperation:
+        discards = participant.is_discarding
+        flags = np.array(
+            [participant.may_need_another_round(), discards, not discards], dtype=np.uint8
+        )
+        found = np.append(participant.gradient_mask(), flags)
         name = f"optimizer{participant.number}.(which parameters have a gradient)"
         return _operations.allreduce(self.member, [found], name, Reduction(ReduceOp.Max), True)
 
-    def _run(self, number: int, survey: Pending | None, is_at_step: bool) -> None:
+    def _run(self, number: int, gradient_mask: PendingOperation | None, is_at_step: bool) -> None:
         participant = self._participants[number]() if number < len(self._participants) else None
         if participant is None:
             raise RuntimeError(
@@ -97,20 +102,20 @@ class Rounds:
         again = True
         while again:
             try:
-                [found] = (survey or self._start_survey(participant)).result()
+                [found] = (gradient_mask or self._start_mask_allreduce(participant)).result()
                 participant.reduce(found[:-3].reshape(-1, 2))
             finally:
                 participant.end_round()
-            (again, any_drops, any_keeps), survey = found[-3:].tolist(), None
-            if any_drops and any_keeps:
+            (again, any_discards, any_keeps), gradient_mask = found[-3:].tolist(), None
+            if any_discards and any_keeps:
                 raise _native.HorovodInternalError(
                     "a backward pass has raised on only some ranks, and part of its gradients is "
                     "already in everyone's; call zero_grad() and try again on all ranks"
                 )
 
 
-def rounds_of(member: Membership) -> Rounds:
-    if member.rounds is None:
-        member.rounds = Rounds(member)
-    rounds: Rounds = member.rounds
-    return rounds
+def coordinator_of(member: Membership) -> Coordinator:
+    if member.coordinator is None:
+        member.coordinator = Coordinator(member)
+    coordinator: Coordinator = member.coordinator
+    return coordinator

@@ -14,11 +14,11 @@ _LAYOUT_ATTRIBUTES = {"device", "dtype", "is_cuda", "is_sparse", "layout", "ndim
 
 
 class Listener(Protocol):
-    def notice_dropped_pass(self) -> None: ...
+    def check_for_cleared_gradients(self) -> None: ...
 
     def before_accumulation(self) -> None: ...
 
-    def after_accumulation(self, gradient: "Gradient") -> None: ...
+    def after_accumulation(self, gradient: "GradientState") -> None: ...
 
     def reduce_now(self) -> None: ...
 
@@ -36,14 +36,16 @@ class _Unreduced(Tensor):
         attribute = getattr(getattr(func, "__self__", None), "__name__", None)
         if attribute not in _LAYOUT_ATTRIBUTES:
             for gradient in list(_known.values()):
-                if type(gradient.kept) is cls and (owner := gradient.owner):
+                if type(gradient.deferred) is cls and (owner := gradient.owner):
                     owner.reduce_now()
         internals: Any = torch._C
         with internals.DisableTorchFunction():
             return func(*args, **kwargs or {})
 
 
-def _hook(gradient: "Gradient", method: Callable[["Gradient"], None]) -> Callable[..., None]:
+def _hook(
+    gradient: "GradientState", method: Callable[["GradientState"], None]
+) -> Callable[..., None]:
     reference = weakref.ref(gradient)
 
     def hook(*_: object) -> None:
@@ -58,7 +60,7 @@ def _remove_hooks(handles: list[Any]) -> None:
         handle.remove()
 
 
-class Gradient:
+class GradientState:
     """Only new terms are sent, and their result is added to what the ranks already have in common.
 
     While backward adds a new term, the common part is set aside, so that `.grad` holds this rank's
@@ -72,13 +74,13 @@ class Gradient:
         #: The terms that are on their way.
         self.sent: Tensor | None = None
         #: The terms that wait for a later pass.
-        self.kept: Tensor | None = None
+        self.deferred: Tensor | None = None
         #: How many reductions it has had.
         self.reductions = 0
         self._sent_version = 0
-        self._is_common = False
+        self._is_reduced = False
         self._was_edited = False
-        self._aside: Tensor | None = None
+        self._stashed: Tensor | None = None
         self._is_expected = False
         self._is_reached_again = False
         self._version_before: int | None = None
@@ -86,10 +88,10 @@ class Gradient:
         self._register_hooks()
 
     @staticmethod
-    def of(parameter: Tensor, listener: Listener) -> "Gradient":
+    def of(parameter: Tensor, listener: Listener) -> "GradientState":
         gradient = _known.get(id(parameter))
         if gradient is None:
-            gradient = _known[id(parameter)] = Gradient(parameter)
+            gradient = _known[id(parameter)] = GradientState(parameter)
         gradient._listeners = [each for each in gradient._listeners if each() is not None]
         gradient._listeners.append(weakref.ref(listener))
         return gradient
@@ -102,9 +104,9 @@ class Gradient:
         return None
 
     @property
-    def is_common(self) -> bool:
+    def is_reduced(self) -> bool:
         """Whether `.grad` comes from a reduction."""
-        return self._is_common and not self.is_new and self.parameter.grad is not None
+        return self._is_reduced and not self.is_new and self.parameter.grad is not None
 
     @property
     def is_due(self) -> bool:
@@ -118,7 +120,7 @@ class Gradient:
         return self._was_edited or getattr(value, "_reduced_version", None) != value._version
 
     @property
-    def was_dropped(self) -> bool:
+    def was_cleared(self) -> bool:
         """Whether the script has cleared terms that are on their way."""
         if self.sent is None or self.is_new or self._is_reached_again:
             return False
@@ -133,33 +135,35 @@ class Gradient:
         if value is not None and value._version != self._version_before:
             self.is_new = self.sent is not value
             return True
-        if not self.is_new and self._aside is not None and self.sent is None:
-            self.parameter.grad, self._aside = self._aside, None
+        if not self.is_new and self._stashed is not None and self.sent is None:
+            self.parameter.grad, self._stashed = self._stashed, None
         return False
 
-    def keep(self) -> None:
+    def defer(self) -> None:
         """Leaves the new terms for a later pass."""
         if self.is_new and type(value := self.parameter.grad) is Tensor:
             value.__class__ = _Unreduced
-            self.kept = value
+            self.deferred = value
 
-    def release(self) -> None:
-        """Undoes `keep`. If the script has dropped the gradient meanwhile, all of it goes."""
-        if self.kept is not None:
-            self.kept.__class__ = Tensor
+    def end_deferral(self) -> None:
+        """Undoes `defer`. If the script has dropped the gradient meanwhile, all of it goes."""
+        if self.deferred is not None:
+            self.deferred.__class__ = Tensor
         value = self.parameter.grad
-        if self.is_new and (value is None or (self.kept is not None and value is not self.kept)):
+        if self.is_new and (
+            value is None or (self.deferred is not None and value is not self.deferred)
+        ):
             self.is_new = value is not None
-            self._aside, self._is_common = None, False
-        self.kept = None
+            self._stashed, self._is_reduced = None, False
+        self.deferred = None
 
-    def claim(self) -> None:
+    def mark_local(self) -> None:
         """Takes all of `.grad` for this rank's own terms, as when the script has assigned it."""
-        self.is_new, self._is_common = True, False
+        self.is_new, self._is_reduced = True, False
 
     def take(self) -> Tensor | None:
         """This rank's terms, which may be reduced in place."""
-        if self.is_new or not self._is_common:
+        if self.is_new or not self._is_reduced:
             self.sent, self.is_new = self.parameter.grad, False
             self._sent_version = 0 if self.sent is None else self.sent._version
             self._is_reached_again = False
@@ -168,57 +172,57 @@ class Gradient:
     def receive(self, reduced: Tensor, in_place: bool) -> None:
         """With `in_place`, the script holds the tensor that was sent, so the result goes there."""
         total, self.sent = self.sent, None
-        common, self._aside = self._aside, None
-        if total is None and not self.is_new and self.is_common:
-            common, self._was_edited = self.parameter.grad, self.is_edited
+        previous, self._stashed = self._stashed, None
+        if total is None and not self.is_new and self.is_reduced:
+            previous, self._was_edited = self.parameter.grad, self.is_edited
         if total is not None and total.layout == reduced.layout:
             total = total if total is reduced else total.copy_(reduced)
         else:
             total = (
                 reduced if reduced.is_sparse else torch.empty_like(self.parameter).copy_(reduced)
             )
-        was_edited = self._was_edited and common is not None
-        if common is not None:
-            into, term = (total, common) if in_place else (common, total)
+        was_edited = self._was_edited and previous is not None
+        if previous is not None:
+            into, term = (total, previous) if in_place else (previous, total)
             total = term + into if into.is_sparse and not term.is_sparse else into.add_(term)
-        self._is_common = True
+        self._is_reduced = True
         self.reductions += 1
         if self.is_new:
-            self._aside = total
+            self._stashed = total
         else:
-            self.settle(total)
+            self.set_reduced(total)
         self._was_edited = was_edited
 
-    def settle(self, value: Any) -> None:
+    def set_reduced(self, value: Any) -> None:
         """Makes `value` the gradient, and notes its version to tell a later edit."""
         if self.parameter.grad is not value:
             self.parameter.grad = value
         value._reduced_version, self._was_edited = value._version, False
 
-    def replace_common(self, value: Tensor | None) -> None:
+    def replace_reduced(self, value: Tensor | None) -> None:
         """For a rank that has missed reductions."""
         if self.is_new:
-            self._aside = value
+            self._stashed = value
         elif value is not None:
-            self._is_common = True
-            self.settle(value)
-        elif self.is_common:
+            self._is_reduced = True
+            self.set_reduced(value)
+        elif self.is_reduced:
             self.parameter.grad = None
 
-    def forget(self) -> None:
+    def clear(self) -> None:
         """For `zero_grad`."""
-        self.release()
-        if self._aside is not None:
-            self.parameter.grad = self._aside
-        self._aside = self.sent = None
-        self.is_new = self._is_common = self._was_edited = self._is_expected = False
+        self.end_deferral()
+        if self._stashed is not None:
+            self.parameter.grad = self._stashed
+        self._stashed = self.sent = None
+        self.is_new = self._is_reduced = self._was_edited = self._is_expected = False
 
     def _register_hooks(self) -> None:
         parameter: Any = self.parameter
-        after = _hook(self, Gradient._after_accumulation)
+        after = _hook(self, GradientState._after_accumulation)
         was_trainable = parameter.requires_grad
         parameter.requires_grad_(True)
-        handles = [parameter.register_hook(_hook(self, Gradient._before_accumulation))]
+        handles = [parameter.register_hook(_hook(self, GradientState._before_accumulation))]
         if hasattr(parameter, "register_post_accumulate_grad_hook"):  # From PyTorch 2.1.
             handles.append(parameter.register_post_accumulate_grad_hook(after))
         else:
@@ -230,10 +234,10 @@ class Gradient:
 
     def _before_accumulation(self) -> None:
         if owner := self.owner:
-            owner.notice_dropped_pass()
-        self.release()
-        if self.is_common and self.sent is None:
-            self._was_edited, self._aside = self.is_edited, self.parameter.grad
+            owner.check_for_cleared_gradients()
+        self.end_deferral()
+        if self.is_reduced and self.sent is None:
+            self._was_edited, self._stashed = self.is_edited, self.parameter.grad
             self.parameter.grad = None
         elif self.sent is not None and not self.is_new:
             # A nested backward pass reaches it again while it travels.
@@ -252,4 +256,4 @@ class Gradient:
 
 
 #: By the `id` of their parameters, which they keep alive.
-_known: weakref.WeakValueDictionary[int, Gradient] = weakref.WeakValueDictionary()
+_known: weakref.WeakValueDictionary[int, GradientState] = weakref.WeakValueDictionary()

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any, TypeVar
 
 from halay import _native, _operations
-from halay._handles import Pending, handle_of
+from halay._handles import PendingOperation, handle_of
 from halay._job import current_job
 from halay._operations import Reduction, rows_of
 from halay._process_set import Membership, ProcessSet, global_process_set, membership_in
@@ -155,7 +155,7 @@ def alltoall_async(
 
 def barrier(process_set: ProcessSet = global_process_set) -> None:
     """Returns when all ranks of the set have called it."""
-    Pending(membership_in(process_set), _native.Kind.barrier, None).result()
+    PendingOperation(membership_in(process_set), _native.Kind.barrier, None).result()
 
 
 def join(device: int = -1) -> int:

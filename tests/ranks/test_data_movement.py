@@ -3,11 +3,11 @@ import time
 import pytest
 import torch
 
-from peer import RANK, SIZE, assert_close, assert_equal, beyond_horovod, given_by, given_by_all, hvd
+from common import RANK, SIZE, assert_close, assert_equal, given_by, given_by_all, halay_only, hvd
 
 TYPES = [torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64]
 TYPES += [torch.float16, torch.float32, torch.float64]
-TYPES += [pytest.param(t, marks=beyond_horovod) for t in (torch.bool, torch.bfloat16, torch.cfloat)]
+TYPES += [pytest.param(t, marks=halay_only) for t in (torch.bool, torch.bfloat16, torch.cfloat)]
 LAST = SIZE - 1
 
 
@@ -28,7 +28,7 @@ def test_grouped_allgather():
     assert_equal(list(hvd.synchronize(hvd.grouped_allgather_async(own))), expected)
 
 
-@beyond_horovod
+@halay_only
 def test_allgather_of_scalars():
     assert hvd.allgather(torch.tensor(RANK)).tolist() == list(range(SIZE))
 
@@ -58,7 +58,7 @@ def test_only_the_root_of_a_broadcast_gets_a_gradient():
     assert_close(own.grad, given_by_all(4).mean(0) * (RANK == LAST))
 
 
-def test_alltoall_deals_evenly_without_splits():
+def test_alltoall_splits_evenly_by_default():
     expected = given_by_all(2 * SIZE, 3)[:, 2 * RANK : 2 * RANK + 2].flatten(0, 1)
     assert_equal(hvd.alltoall(given_by(RANK, 2 * SIZE, 3)), expected)
     result, splits = hvd.synchronize(hvd.alltoall_async(given_by(RANK, 2 * SIZE, 3)))
@@ -86,12 +86,12 @@ def test_objects():
     assert hvd.allgather_object("é" * RANK) == ["é" * rank for rank in range(SIZE)]
 
 
-@beyond_horovod
+@halay_only
 def test_ranks_but_the_root_may_give_none_for_an_object():
     assert hvd.broadcast_object({"a": 1} if RANK == 0 else None) == {"a": 1}
 
 
-@beyond_horovod
+@halay_only
 def test_an_object_that_cannot_be_pickled_fails_on_all_ranks():
     with pytest.raises(hvd.HorovodInternalError if RANK else TypeError, match="cannot pickle"):
         hvd.broadcast_object(each for each in [])
@@ -121,7 +121,7 @@ def test_only_allreduce_runs_while_a_rank_has_joined():
     assert hvd.join() > 0
 
 
-@beyond_horovod
+@halay_only
 def test_unnamed_operations_match_again_after_a_join():
     for _ in range(RANK):
         hvd.allreduce(torch.ones(1))

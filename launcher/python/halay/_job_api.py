@@ -7,11 +7,11 @@ from typing import Any
 
 from halay import _native
 from halay._job import check_ranks, current_job, process
-from halay._lineage import lineage
 from halay._objects import allgather_object
 from halay._process_set import ProcessSet, global_process_set, is_mpi_comm, world_ranks_of
 from halay._settings import read_settings
 from halay._timeline import Timeline
+from halay._worker_detector import worker_detector
 
 
 def init(
@@ -23,16 +23,16 @@ def init(
     communicator, that it belongs to. Process sets can always be added later, so "dynamic" changes
     nothing.
     """
-    if process.job or lineage.is_worker():
+    if process.job or worker_detector.is_worker():
         return
     if isinstance(process_sets, str) and process_sets.lower() != "dynamic":
         raise ValueError(f'process_sets takes a list of them or "dynamic", not {process_sets!r}')
     settings = read_settings()
-    is_first = not process.has_begun
+    is_first = not process.has_started_mpi
     job = process.begin(world_ranks_of(comm) if is_mpi_comm(comm) else list(comm or []), settings)
     global_process_set.mpi_comm = comm if is_mpi_comm(comm) else None
-    if job.rank == 0 and is_first and settings.idle:
-        _native.warn(f"these have no effect on halay: {', '.join(settings.idle)}")
+    if job.rank == 0 and is_first and settings.ignored_variables:
+        _native.warn(f"these have no effect on halay: {', '.join(settings.ignored_variables)}")
     for process_set in () if isinstance(process_sets, str) else process_sets or ():
         if process_set is not global_process_set:
             _register(process_set, may_repeat=True)
@@ -46,25 +46,29 @@ def shutdown() -> None:
 
 
 def is_initialized() -> bool:
-    return process.job is not None or lineage.inherited is not None
+    return process.job is not None or worker_detector.parent_rank is not None
 
 
 def rank() -> int:
-    return (lineage.inherited or current_job()).rank
+    return (worker_detector.parent_rank or current_job()).rank
 
 
 def size() -> int:
-    return lineage.inherited.size if lineage.inherited else len(current_job().hosts)
+    return (
+        worker_detector.parent_rank.size
+        if worker_detector.parent_rank
+        else len(current_job().hosts)
+    )
 
 
 def local_rank() -> int:
     """This rank's place among those of its host."""
-    return (lineage.inherited or current_job()).local_rank
+    return (worker_detector.parent_rank or current_job()).local_rank
 
 
 def local_size() -> int:
-    if lineage.inherited:
-        return lineage.inherited.local_size
+    if worker_detector.parent_rank:
+        return worker_detector.parent_rank.local_size
     job = current_job()
     return job.hosts.count(job.hosts[job.rank])
 

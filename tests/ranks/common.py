@@ -12,7 +12,7 @@ RANK, SIZE = hvd.rank(), hvd.size()
 IS_HALAY = hvd.__name__ == "halay.torch"
 
 # Each use is a difference that docs/horovod.md lists.
-beyond_horovod = pytest.mark.skipif(not IS_HALAY, reason="Horovod differs")
+halay_only = pytest.mark.skipif(not IS_HALAY, reason="Horovod differs")
 
 
 def given_by(rank, *shape, dtype=torch.float64, seed=0):
