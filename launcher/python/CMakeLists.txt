@@ -1,4 +1,5 @@
-# The package's native module. In a build tree, the whole package is then in python/.
+# Builds the package's native module, and links the Python sources beside it in the build tree's
+# python/ folder.
 find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
 execute_process(COMMAND "${Python_EXECUTABLE}" -m nanobind --cmake_dir
                 OUTPUT_STRIP_TRAILING_WHITESPACE OUTPUT_VARIABLE nanobind_ROOT)

@@ -1,4 +1,4 @@
-"""halay.torch on a device, against plain PyTorch on all ranks' data: torch_check.py DEVICE"""
+"""Compares halay.torch with plain PyTorch on all ranks' data. Usage: torch_check.py DEVICE"""
 
 import contextlib
 import copy
@@ -17,7 +17,7 @@ def batch_of(rank: int, step: int, device: torch.device) -> torch.Tensor:
 
 def check_collectives(device: torch.device) -> None:
     rank, size = hvd.rank(), hvd.size()
-    # Work that is still queued when the collective is submitted.
+    # These products are still queued on the GPU when the collective is submitted.
     slow = torch.eye(1024, device=device)
     for _ in range(20):
         slow = slow @ slow

@@ -1,4 +1,4 @@
-"""The Python package in whole jobs. tests/ranks/ covers each of its names."""
+"""Tests whole jobs of the Python package. tests/ranks/ covers each of its public names."""
 
 import json
 import re
@@ -250,7 +250,8 @@ def test_the_same_command_finds_a_stopped_jobs_commits(launcher, unbroken_weight
 @pytest.mark.slow
 def test_a_finished_jobs_commits_are_not_taken_for_the_next_ones(unbroken_weights, tmp_path):
     env = {"HALAY_STATE_DIR": tmp_path / "state"}
-    rig.run(elastic(tmp_path / "nowhere"), env=env, status=1)  # It fails to save its result.
+    # Training finishes, and then the script fails to save its result.
+    rig.run(elastic(tmp_path / "nowhere"), env=env, status=1)
     assert "the last job has finished" in rig.run(elastic(tmp_path), 3, env).log
     assert_result(tmp_path, unbroken_weights, [])
     assert (tmp_path / "state/finished-1/state0.odd").exists()

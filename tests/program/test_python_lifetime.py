@@ -1,4 +1,4 @@
-"""How Python ranks end, restart, and live with their children."""
+"""Tests how Python ranks exit and restart, and how their child processes behave."""
 
 import contextlib
 import os
@@ -128,7 +128,7 @@ def test_another_experiments_commits_are_neither_taken_nor_lost(unbroken, tmp_pa
 def test_a_timeline_replaces_no_other_file(tmp_path):
     (tmp_path / "data.json").write_text("[1, 2]")
     log = rig.run(script(""), env={"HOROVOD_TIMELINE": tmp_path / "data.json"}, status=1).log
-    assert "is no timeline" in log
+    assert "is not a timeline" in log
     assert (tmp_path / "data.json").read_text() == "[1, 2]"
 
 

@@ -1,4 +1,4 @@
-"""halay.spark under real pyspark: in local mode, and as a standalone cluster of two hosts."""
+"""Tests halay.spark with real pyspark, in local mode and on a standalone cluster of two hosts."""
 
 import json
 import re
@@ -13,13 +13,13 @@ from idx_files import FASHION
 
 pytestmark = [pytest.mark.cluster, pytest.mark.slow, pytest.mark.xdist_group("spark")]
 SCRIPTS = rig.ROOT / "tests/program/scripts"
-# An executor can outlast a worker that is ended just as it starts one.
+# These processes may remain, since an executor outlives a worker that is ended while starting it.
 SPARKS_OWN = ("org.apache.spark.", "pyspark.daemon")
 
 
 def spark_environment(folder):
     spark = pytest.importorskip("pyspark")
-    # Java's optimising compiler takes longer than these jobs do.
+    # Java's optimising compiler is turned off, since it takes longer than these jobs do.
     java = {"SPARK_HOME": spark.__path__[0], "JAVA_TOOL_OPTIONS": "-XX:TieredStopAtLevel=1"}
     places = {"SPARK_LOCAL_DIRS": folder, "SPARK_LOCAL_IP": "127.0.0.1"}
     return java | places | {"PYSPARK_PYTHON": sys.executable}

@@ -1,4 +1,7 @@
-"""The module under test. With HVD_MODULE=horovod.torch, the same tests run on Horovod itself."""
+"""The module under test, and helpers that all these tests share.
+
+With HVD_MODULE=horovod.torch, the same tests run on Horovod itself.
+"""
 
 import importlib
 import os
@@ -11,12 +14,12 @@ hvd.init()
 RANK, SIZE = hvd.rank(), hvd.size()
 IS_HALAY = hvd.__name__ == "halay.torch"
 
-# Each use is a difference that docs/horovod.md lists.
+# Each test with this mark covers a difference that docs/horovod.md lists.
 halay_only = pytest.mark.skipif(not IS_HALAY, reason="Horovod differs")
 
 
 def given_by(rank, *shape, dtype=torch.float64, seed=0):
-    """Small whole numbers, which every type adds exactly."""
+    """Returns the test input of `rank`: small integers, which every dtype adds exactly."""
     generator = torch.Generator().manual_seed(1000 * seed + rank)
     return torch.randint(1, 6, shape, generator=generator).to(dtype)
 

@@ -1,4 +1,4 @@
-"""Runs a loop twice: on this rank's share, and in plain PyTorch on all ranks' shares."""
+"""Runs a training loop twice: distributed on this rank's data, and in plain PyTorch on all data."""
 
 import pytest
 import torch
@@ -10,6 +10,8 @@ needs_pytorch_2 = pytest.mark.skipif(torch.__version__ < "2.4", reason="needs Py
 
 
 class Variant:
+    """One of the two runs of a loop. `ranks` lists the ranks whose data it trains on."""
+
     def __init__(self, is_distributed):
         self.is_distributed = is_distributed
         self.ranks = [RANK] if is_distributed else range(SIZE)
@@ -25,7 +27,7 @@ class Variant:
 
 
 def assert_one_process_answer(loop):
-    """`loop(variant)` returns its model."""
+    """Checks that both runs end with the same weights. `loop(variant)` returns its model."""
     found, expected = (list(loop(Variant(each)).parameters()) for each in (True, False))
     assert_close(found, expected)
     assert_same_on_all_ranks(found)

@@ -1,4 +1,4 @@
-"""A loop that is right in one process is right under DistributedOptimizer."""
+"""Checks that training loops give the same result under DistributedOptimizer as in one process."""
 
 import functools
 
@@ -257,7 +257,7 @@ def test_steps_within_backward():
 
 
 def run_out_of_memory(model):
-    """In backward, once the gradients of the last layers are final."""
+    """Runs a backward pass that raises after the gradients of the last layers are ready."""
 
     def fail(_):
         raise MemoryError

@@ -1,4 +1,4 @@
-"""Each rank also trains a plain copy on all ranks' batches, which is the oracle."""
+"""Compares DistributedOptimizer with a plain copy that each rank trains on all ranks' batches."""
 
 import copy
 import functools
@@ -37,6 +37,8 @@ def plain_loss(model, rank, step):
 
 
 class Comparison:
+    """A distributed model and its plain twin, which are trained side by side."""
+
     def __init__(self, model=None, make=SGD, loss=plain_loss, **options):
         self.model = network() if model is None else model
         self.twin = copy.deepcopy(self.model)

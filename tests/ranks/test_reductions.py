@@ -103,7 +103,7 @@ def test_handles():
             hvd.allreduce_async(torch.ones(1), name="held back")
         hvd.barrier()
     else:
-        # Horovod counts a refused call too, and needs the same count on every rank.
+        # Horovod also counts a refused call, and needs the same count on every rank.
         with pytest.raises(ValueError, match=r"(?i)rank"):
             hvd.broadcast(torch.ones(1), SIZE)
     deadline = time.monotonic() + 60

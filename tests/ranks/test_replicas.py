@@ -1,4 +1,4 @@
-"""Replicas start equal, are equal after a join, and raise when they drift."""
+"""Checks that replicas start equal, are equal after a join, and raise an error if they drift."""
 
 import gc
 
@@ -56,7 +56,7 @@ def test_join_leaves_an_unfinished_accumulation_equal(counts):
 
 @needs_pytorch_2
 def test_join_leaves_the_loss_scale_equal():
-    gc.collect()  # Of other tests' scalers.
+    gc.collect()  # This frees the scalers of earlier tests, since join needs there to be only one.
     model = network()
     optimizer = hvd.DistributedOptimizer(SGD(model.parameters()))
     scaler = torch.amp.GradScaler("cpu", init_scale=1.0, growth_interval=1)

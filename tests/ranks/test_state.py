@@ -110,7 +110,7 @@ def test_torch_state():
 def test_the_elastic_sampler():
     sampler = hvd.elastic.ElasticSampler(range(11), seed=3)
     sampler.set_epoch(1)
-    # Horovod's order, so that a script sees the same batches.
+    # This is Horovod's order, so that a ported script sees the same batches.
     order = [2, 5, 7, 9, 0, 8, 10, 6, 1, 4, 3]
     assert list(sampler) == (order * 2)[RANK:12:SIZE]
     assert len(sampler) == 12 // SIZE

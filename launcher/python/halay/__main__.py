@@ -1,4 +1,4 @@
-"""Becomes the `halay` program that comes with the package."""
+"""Replaces this process with the `halay` program that is installed with the package."""
 
 import os
 import signal
@@ -7,7 +7,7 @@ from pathlib import Path
 
 
 def main() -> None:
-    # Python ignores these, and the program would inherit that.
+    # Python ignores these signals, and the program would inherit that setting.
     for number in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(number, signal.SIG_DFL)
     os.execv(Path(__file__).parent / "bin" / "halay", ["halay", *sys.argv[1:]])

@@ -1,4 +1,4 @@
-"""Narrower types for floating-point tensors on their way."""
+"""Compression of floating-point tensors for sending."""
 
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -8,13 +8,15 @@ from halay._tensor_adapter import adapter_of
 
 class Compressor(Protocol):
     def compress(self, tensor: Any) -> tuple[Any, Any]:
-        """Returns what to send, and what `decompress` needs."""
+        """Returns the tensor to send, and the `ctx` that `decompress` needs."""
 
     def decompress(self, tensor: Any, ctx: Any) -> Any: ...
 
 
 @dataclass(frozen=True)
 class Cast:
+    """Sends floating-point tensors in the named type, or unchanged if the name is None."""
+
     type_name: str | None
 
     def compress(self, tensor: Any) -> tuple[Any, Any]:
@@ -29,7 +31,7 @@ class Cast:
 
 
 class Compression:
-    """Any other object with `compress` and `decompress` serves too."""
+    """The built-in compressors. Any object with `compress` and `decompress` works too."""
 
     none: Compressor = Cast(None)
     fp16: Compressor = Cast("float16")

@@ -1,6 +1,6 @@
-"""The collectives that move values without reducing them, and those that only wait.
+"""The public collectives that reduce nothing: allgather, broadcast, alltoall, barrier and join.
 
-Their forms are named as those of `_reductions` are.
+As in `_reductions`, a trailing underscore means in place, and an `_async` form returns a handle.
 """
 
 from collections.abc import Sequence
@@ -17,6 +17,7 @@ T = TypeVar("T")
 
 
 def _averaged(member: Membership, gradients: Sequence[Any]) -> list[Any]:
+    """Averages gradients over the ranks. The result can be differentiated again."""
     return adapter_of(gradients[0]).with_gradient(
         lambda given: _operations.allreduce(member, given, None, Reduction(), False).result(),
         lambda given: _averaged(member, given),
@@ -27,7 +28,7 @@ def _averaged(member: Membership, gradients: Sequence[Any]) -> list[Any]:
 def grouped_allgather(
     tensors: Sequence[T], name: str | None = None, process_set: ProcessSet = global_process_set
 ) -> list[T]:
-    """`allgather` of several tensors under one name."""
+    """Runs `allgather` on several tensors as one operation."""
     member = membership_in(process_set)
     places: list[tuple[slice, Any]] = []
 
@@ -47,7 +48,7 @@ def grouped_allgather(
 def allgather(
     tensor: T, name: str | None = None, process_set: ProcessSet = global_process_set
 ) -> T:
-    """Joins the ranks' tensors along their first dimension, in which they may differ."""
+    """Concatenates the ranks' tensors along dimension 0, whose size may differ between ranks."""
     return grouped_allgather([tensor], name, process_set)[0]
 
 
@@ -72,7 +73,7 @@ def grouped_allgather_async(
 def broadcast(
     tensor: T, root_rank: int, name: str | None = None, process_set: ProcessSet = global_process_set
 ) -> T:
-    """Returns the tensor of `root_rank`, which counts in the whole job, not in the process set."""
+    """Returns the tensor of `root_rank`, which is a rank of the job, not of the process set."""
     member = membership_in(process_set)
     is_root = current_job().rank == root_rank
     results: list[T] = adapter_of(tensor).with_gradient(
@@ -86,7 +87,7 @@ def broadcast(
 def broadcast_(
     tensor: T, root_rank: int, name: str | None = None, process_set: ProcessSet = global_process_set
 ) -> T:
-    """`broadcast` into the tensor itself."""
+    """Runs `broadcast` in place."""
     _operations.broadcast(membership_in(process_set), tensor, root_rank, name, True).result()
     return tensor
 
@@ -119,9 +120,10 @@ def alltoall(
     name: str | None = None,
     process_set: ProcessSet = global_process_set,
 ) -> Any:
-    """Deals rows out to the ranks, evenly or by `splits`, and returns what they deal to this one.
+    """Sends each rank a share of the rows, and returns the rows that the ranks send to this one.
 
-    With `splits`, it returns a pair: that tensor, and how many rows came from each rank.
+    The shares are equal, unless `splits` gives a row count for each rank. With `splits`, the result
+    is a pair: the tensor, and the number of rows that came from each rank.
     """
     member = membership_in(process_set)
     adapter = adapter_of(tensor)
@@ -143,7 +145,7 @@ def alltoall_async(
     name: str | None = None,
     process_set: ProcessSet = global_process_set,
 ) -> int:
-    """Starts an `alltoall`, whose result is always the pair."""
+    """Starts an `alltoall`. Its result is always a pair of the tensor and the row counts."""
     member = membership_in(process_set)
     int32_tensor = adapter_of(tensor).int32_tensor
     return handle_of(
@@ -159,9 +161,10 @@ def barrier(process_set: ProcessSet = global_process_set) -> None:
 
 
 def join(device: int = -1) -> int:
-    """Gives zeros to the other ranks' allreduces until all have joined; returns the last to do so.
+    """Contributes zeros to the other ranks' allreduces until all ranks have called `join`.
 
-    `device` is the GPU for those zeros, if any are needed there and this rank has used none yet.
+    Returns the rank that called it last. If this rank has used no GPU yet, `device` names the one
+    for the zeros of an allreduce on GPUs.
     """
     member = membership_in(global_process_set)
     if device >= 0:
@@ -169,5 +172,5 @@ def join(device: int = -1) -> int:
     outcome = member.channel.join().wait()
     if outcome.failure:
         raise _native.HorovodInternalError(outcome.failure)
-    member.restart_names()  # The ranks have used different numbers of them.
+    member.restart_names()  # The ranks have submitted different numbers of unnamed operations.
     return outcome.last_to_join

@@ -1,4 +1,4 @@
-"""Operations under way, and the numbers that stand for them."""
+"""Operations that have been submitted, and the integer handles of the `_async` functions."""
 
 import itertools
 from collections.abc import Callable, Sequence
@@ -8,12 +8,17 @@ from halay import _native
 from halay._job import process
 from halay._process_set import Membership
 
-#: An exported array, its rows (for each rank, where they are dealt out), and a row's elements.
+#: One tensor of an operation: its exported array, its row count, and the elements in a row. Where
+#: the rows are divided among the ranks, there is one row count for each rank.
 Part = tuple[object, Sequence[int], int]
 
 
 class PendingOperation:
-    """Submits an operation. `finish` makes its result, once, from the ended operation."""
+    """An operation that the constructor submits, and that then runs in the background.
+
+    The ranks match operations by `name`, and fail unless their `signature` texts are equal.
+    `finish` is called once, after the operation has succeeded, and builds the result.
+    """
 
     def __init__(
         self,
@@ -38,13 +43,13 @@ class PendingOperation:
         )
 
     def wait(self) -> str:
-        """Returns why it failed, if it did."""
+        """Waits for the operation. Returns its error message, which is empty after a success."""
         return self._operation.wait().failure
 
     def poll(self) -> bool:
         done = self._operation.done()
         if done and not self.wait():
-            self.result()  # The caller may now look at a tensor that was given in place.
+            self.result()  # The caller may now read a tensor that it passed for an in-place result.
         return done
 
     def result(self) -> Any:
@@ -59,7 +64,7 @@ class PendingOperation:
 
 
 def results_of(operations: Sequence[PendingOperation]) -> list[Any]:
-    """Raises only when all have ended, so that their names are free again."""
+    """Waits for all operations before it raises any error, so that their names can be reused."""
     for operation in operations:
         operation.wait()
     return [operation.result() for operation in operations]
@@ -75,15 +80,15 @@ def handle_of(pending: PendingOperation) -> int:
 
 
 def poll(handle: int) -> bool:
-    """Whether `synchronize` would return at once."""
+    """Returns whether `synchronize` would return at once."""
     if handle not in _handles:
         raise ValueError(f"handle {handle} is unknown, or has been synchronized")
     return _handles[handle].poll()
 
 
 def synchronize(handle: int) -> Any:
-    """Waits for an operation and returns its result; None for a handle that has been used."""
+    """Waits for an operation and returns its result, or None if the handle was already used."""
     if handle not in _handles:
         return None
-    _handles[handle].wait()  # If this is interrupted, the handle stays good.
+    _handles[handle].wait()  # If this wait is interrupted, the handle stays valid.
     return _handles.pop(handle).result()

@@ -1,4 +1,4 @@
-"""This process's place in the job, from `init` to its exit."""
+"""This process's state in the job, from `init` until the process exits."""
 
 import atexit
 import contextlib
@@ -23,6 +23,7 @@ from halay._worker_detector import RankInfo, worker_detector
 
 
 def _subgroup(group: _native.Group, ranks: list[int]) -> _native.Group | None:
+    """Returns the group of `ranks`, or None on a rank outside them. Collective over `group`."""
     if group.rank not in ranks:
         return group.split(-1, 0)
     return group.split(ranks[0], ranks.index(group.rank))
@@ -30,11 +31,11 @@ def _subgroup(group: _native.Group, ranks: list[int]) -> _native.Group | None:
 
 def check_ranks(ranks: list[int], size: int) -> None:
     if not ranks or len(set(ranks)) < len(ranks) or not all(0 <= rank < size for rank in ranks):
-        raise ValueError(f"{ranks} must be different ranks from 0 to {size - 1}, at least one")
+        raise ValueError(f"expected one or more distinct ranks from 0 to {size - 1}, not {ranks}")
 
 
 class Job:
-    """The ranks that `init` has brought together."""
+    """The ranks and process sets that exist between an `init` and the next `shutdown`."""
 
     def __init__(self, world: _native.Group, world_ranks: list[int], settings: Settings) -> None:
         group = _subgroup(world, world_ranks)
@@ -50,7 +51,7 @@ class Job:
         self.timeline: Timeline | None = None
 
     def open_channel(self, ranks: list[int]) -> _native.Channel | None:
-        """Collective over the whole job."""
+        """Returns a channel among `ranks`, or None outside them. All ranks of the job call it."""
         part = _subgroup(self.group, ranks)
         if part is None:
             return None
@@ -59,7 +60,7 @@ class Job:
         return _native.Channel(part, names, *limits, self.local_rank)
 
     def register(self, process_set: ProcessSet, ranks: list[int]) -> None:
-        """Collective over the whole job."""
+        """Gives the process set its id and its channel. All ranks of the job call it."""
         if channel := self.open_channel(ranks):
             process_set._membership = Membership(channel, ranks.index(self.rank), ranks)
         process_set.ranks = ranks
@@ -68,7 +69,7 @@ class Job:
         self.process_sets[number] = process_set
 
     def release(self, numbers: list[int]) -> None:
-        """Returns when all members of these sets have left them."""
+        """Unregisters the process sets with these ids, once all their members have left them."""
         leaving = [self.process_sets[number] for number in numbers]
         leaves = [each._membership.channel.leave() for each in leaving if each._membership]
         failures = [leave.wait().failure for leave in leaves]
@@ -85,20 +86,20 @@ class Job:
 
 
 def _limit_pytorchs_threads(threads: int) -> None:
-    """PyTorch has counted the cores before this rank was bound to its part of them."""
+    """PyTorch chose its thread count before this rank was bound to its share of the cores."""
     torch = sys.modules.get("torch")
     if torch is None or "OMP_NUM_THREADS" in os.environ:
         return
-    # An OpenMP that binds has let it see only one core.
+    # If OpenMP binds its threads, PyTorch has seen only one core, so its count is too low.
     openmp_binds = any(name in os.environ for name in ("OMP_PROC_BIND", "OMP_PLACES"))
     torch.set_num_threads(threads if openmp_binds else min(threads, torch.get_num_threads()))
 
 
 def _interrupt_on_stop_request() -> None:
-    """`halay run` passes Ctrl-C on as SIGUSR1, which would kill a script without a word."""
+    """`halay run` forwards Ctrl-C as SIGUSR1, which by default kills a script without a message."""
 
     def interrupt(*_: object) -> None:
-        signal.signal(signal.SIGUSR1, signal.SIG_IGN)  # The request is repeated.
+        signal.signal(signal.SIGUSR1, signal.SIG_IGN)  # `halay run` repeats the signal.
         _native.report_interrupt()
         raise KeyboardInterrupt
 
@@ -109,14 +110,15 @@ def _interrupt_on_stop_request() -> None:
 
 
 class Process:
-    """MPI starts once, and so outlives `shutdown`."""
+    """Owns the MPI session, which outlives `shutdown` because MPI can start only once."""
 
     def __init__(self) -> None:
         self.job: Job | None = None
-        #: Files, and then their folders, to remove once all ranks have ended well.
+        #: The files, followed by their folders, to remove once all ranks have exited with 0.
         self.paths_to_remove: list[Path] = []
         self._session: _native.Session | None = None
-        #: Between jobs: where ranks wait for each other without a deadline, as long as all live.
+        #: After `shutdown`, the ranks wait for each other on this channel until the next `init` or
+        #: their exit. That wait has no deadline as long as all ranks are alive.
         self._idle_channel: _native.Channel | None = None
         self._pid = 0
 
@@ -151,7 +153,7 @@ class Process:
         job.stop_timeline()
         job.release(list(job.process_sets))
         self.job = None
-        # A script that uses mpi4py may end MPI next, and then nothing must be using it.
+        # A script that uses mpi4py may finalize MPI next, and no channel may be open then.
         if "mpi4py.MPI" not in sys.modules:
             self._idle_channel = job.open_channel(list(range(len(job.hosts))))
 
@@ -164,13 +166,14 @@ class Process:
         sets = self.job.process_sets.values() if self.job else []
         channels = [each._membership.channel for each in sets if each._membership]
         channels += [self._idle_channel] if self._idle_channel else []
-        # Their destructors would wait for the other ranks.
+        # A channel's destructor would wait for the other ranks.
         _native.keep_for_ever([self.job, channels])
         if os.getpid() != self._pid or self._session is None:
             return
         if self.job:
             self.job.stop_timeline()
-        # A prompt and pytest leave the same trace of an exception, but go on.
+        # An interactive prompt and pytest also set sys.last_value, for exceptions that they
+        # survive.
         error = None if hasattr(sys, "ps1") or "pytest" in sys.modules else _uncaught()
         mpi4py = sys.modules.get("mpi4py.MPI")
         if mpi4py is None and not isinstance(error, KeyboardInterrupt):
@@ -179,8 +182,9 @@ class Process:
             paths_to_remove = list(map(str, self.paths_to_remove))
             _native.close_at_exit(self._session, channels, group, silence_timeout, paths_to_remove)
         elif not isinstance(error, Exception) and not (mpi4py and mpi4py.Is_finalized()):
-            # mpi4py ends MPI before the status is known. After an interrupt Python ends by a
-            # signal, which must not cut short what other ranks do about theirs.
+            # These two cases cannot wait for the exit status. mpi4py finalizes MPI before the
+            # status is known. After an interrupt, Python exits by a signal, and the launcher would
+            # then kill ranks that are still handling their own interrupt.
             self.end()
             self._leave_idle_channel()
             self._session.close()

@@ -1,4 +1,4 @@
-"""Starting and ending, process sets, and what a rank can ask about the job."""
+"""The public functions that start, configure, query and end the job."""
 
 import collections
 import os
@@ -17,22 +17,26 @@ from halay._worker_detector import worker_detector
 def init(
     comm: Sequence[int] | Any = None, process_sets: Sequence[ProcessSet] | str | None = None
 ) -> None:
-    """Joins the job that mpirun, srun or `halay run` started, or else makes one of one rank.
+    """Joins the job that mpirun, srun or `halay run` started. Without one, the job has one rank.
 
-    Every process calls it. `comm` divides them into jobs: each gives the ranks, or the mpi4py
-    communicator, that it belongs to. Process sets can always be added later, so "dynamic" changes
-    nothing.
+    Every process must call it. `comm` divides the processes into separate jobs: each passes the
+    list of ranks, or the mpi4py communicator, that it belongs to. Process sets can always be added
+    later, so `process_sets="dynamic"` changes nothing.
     """
     if process.job or worker_detector.is_worker():
         return
     if isinstance(process_sets, str) and process_sets.lower() != "dynamic":
-        raise ValueError(f'process_sets takes a list of them or "dynamic", not {process_sets!r}')
+        raise ValueError(
+            f'process_sets takes a list of ProcessSets or "dynamic", not {process_sets!r}'
+        )
     settings = read_settings()
     is_first = not process.has_started_mpi
     job = process.begin(world_ranks_of(comm) if is_mpi_comm(comm) else list(comm or []), settings)
     global_process_set.mpi_comm = comm if is_mpi_comm(comm) else None
     if job.rank == 0 and is_first and settings.ignored_variables:
-        _native.warn(f"these have no effect on halay: {', '.join(settings.ignored_variables)}")
+        _native.warn(
+            f"these variables have no effect on halay: {', '.join(settings.ignored_variables)}"
+        )
     for process_set in () if isinstance(process_sets, str) else process_sets or ():
         if process_set is not global_process_set:
             _register(process_set, may_repeat=True)
@@ -41,7 +45,7 @@ def init(
 
 
 def shutdown() -> None:
-    """Leaves the job, and returns when all ranks have. `init` may follow."""
+    """Leaves the job, and returns when all ranks have left. `init` may then be called again."""
     process.end()
 
 
@@ -62,7 +66,7 @@ def size() -> int:
 
 
 def local_rank() -> int:
-    """This rank's place among those of its host."""
+    """Returns this rank's index among the ranks on its host."""
     return (worker_detector.parent_rank or current_job()).local_rank
 
 
@@ -84,7 +88,7 @@ def _peers_across_hosts() -> list[int]:
 
 
 def cross_rank() -> int:
-    """This rank's place among those that have its local rank."""
+    """Returns this rank's index among the ranks that have the same local rank."""
     return _peers_across_hosts().index(rank())
 
 
@@ -93,12 +97,12 @@ def cross_size() -> int:
 
 
 def is_homogeneous() -> bool:
-    """Whether all hosts have as many ranks."""
+    """Returns whether every host has the same number of ranks."""
     return len(set(collections.Counter(current_job().hosts).values())) == 1
 
 
 def add_process_set(process_set: ProcessSet | Sequence[int]) -> ProcessSet:
-    """Registers a process set, and returns it. All ranks of the job call it."""
+    """Registers a process set, and returns it. All ranks of the job must call it."""
     if not isinstance(process_set, ProcessSet):
         process_set = ProcessSet(process_set)
     _register(process_set, may_repeat=False)
@@ -114,7 +118,7 @@ def _register(process_set: ProcessSet, may_repeat: bool) -> None:
         _require_same("add_process_set", ranks)
         parts = [ranks]
     else:
-        # After a split, each part of the ranks gives a communicator of its own, or none.
+        # After an MPI split, each subgroup of ranks passes its own communicator, or a null one.
         members = world_ranks_of(process_set.mpi_comm) if process_set.mpi_comm else []
         ranks = sorted(map(job.world_ranks.index, members))
         given = allgather_object(ranks, "add_process_set")
@@ -129,7 +133,10 @@ def _register(process_set: ProcessSet, may_repeat: bool) -> None:
 
 
 def remove_process_set(process_set: ProcessSet) -> bool:
-    """Returns whether it was registered and is not the global one. All ranks call it."""
+    """Removes a process set. All ranks of the job must call it.
+
+    Returns False, and does nothing, for the global set and for a set that is not registered.
+    """
     job = current_job()
     if not process_set.process_set_id:
         return False
@@ -147,7 +154,7 @@ def _require_same(call: str, ranks: list[int] | None) -> None:
 
 
 def start_timeline(file_path: str | os.PathLike[str], mark_cycles: bool = False) -> None:
-    """Makes rank 0 write a trace of its operations. There are no cycles to mark."""
+    """Makes rank 0 write a trace of its operations. halay ignores `mark_cycles`."""
     job = current_job()
     job.stop_timeline()
     if job.rank == 0:
@@ -167,7 +174,7 @@ def _never(verbose: bool = False) -> bool:
 
 
 def nccl_built(verbose: bool = False) -> int:
-    """NCCL's version as a number, such as 22809, or 0."""
+    """Returns NCCL's version as a number, such as 22809, or 0 for a build without NCCL."""
     return _native.nccl_version
 
 

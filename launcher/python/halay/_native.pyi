@@ -1,4 +1,4 @@
-"""The C++ side: sessions, groups of ranks, and operations matched by name."""
+"""The C++ module: the MPI session, groups of ranks, and operations that are matched by name."""
 
 import enum
 from collections.abc import Sequence
@@ -41,7 +41,7 @@ class Session:
     @property
     def world(self) -> Group: ...
     def place(self) -> int:
-        """Binds this rank to its cores and logs them. Returns its count of threads."""
+        """Binds this rank to its cores and logs them. Returns its thread count."""
     def close(self) -> None: ...
 
 class Outcome:
@@ -56,7 +56,7 @@ class Operation:
     def received(self) -> list[tuple[object, list[int]]]: ...
 
 class Channel:
-    """Takes over `group`. Its destructor waits until all ranks have left."""
+    """Runs named operations on `group`, which it owns. Its destructor waits for all ranks."""
 
     def __init__(
         self,
@@ -99,14 +99,18 @@ def close_at_exit(
     paths_to_remove: Sequence[str],
     /,
 ) -> None:
-    """If the status is 0 or 75, waits for all ranks. If it is 0, then removes `paths_to_remove`."""
+    """Registers a handler that sees the exit status of the process.
+
+    With status 0 or 75, it waits for all ranks and closes the session. With status 0, it then
+    removes `paths_to_remove`.
+    """
 
 def obey_stop_signals_only_from(parent: int, /) -> None: ...
 def is_child_of_rank() -> bool: ...
 def variable(name: str, /) -> str:
-    """As the C library has it, which `os.environ` does not follow."""
+    """Reads a variable from the C library's environment. `os.environ` misses changes made there."""
 
 def report_interrupt() -> None: ...
 def report_saved(subject: str, /) -> None: ...
 def was_saved(subject: str, /) -> bool:
-    """Whether an earlier launch of this job has reported so."""
+    """Returns whether an earlier launch of this job has called `report_saved(subject)`."""

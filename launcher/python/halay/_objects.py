@@ -1,4 +1,4 @@
-"""Collectives on whatever can be pickled."""
+"""Collectives on any object that can be pickled."""
 
 import pickle
 from typing import Any, TypeVar
@@ -14,12 +14,12 @@ T = TypeVar("T")
 
 
 def _exchange(value: object, sends: bool, name: str, process_set: ProcessSet) -> list[Any]:
-    """The values of the ranks that speak."""
+    """Returns the values of all ranks that pass `sends=True`, in rank order."""
     problem = None
     try:
         message = cloudpickle.dumps((True, value)) if sends else b""
     except Exception as error:
-        # The other ranks must hear of it, or they would wait.
+        # This rank must still send a message, or the other ranks would wait for it.
         problem = error
         message = pickle.dumps((False, f"rank {current_job().rank} cannot pickle {name}: {error}"))
     own = np.frombuffer(message, dtype=np.uint8)
@@ -43,7 +43,7 @@ def broadcast_object(
     name: str | None = None,
     process_set: ProcessSet = global_process_set,
 ) -> T:
-    """Returns the object of `root_rank`. The other ranks may give anything."""
+    """Returns the object of `root_rank`. On the other ranks, `obj` is ignored."""
     if root_rank not in membership_in(process_set).ranks:
         raise ValueError(f"root_rank {root_rank} is not among the ranks of this process set")
     is_root = current_job().rank == root_rank
@@ -56,5 +56,5 @@ def broadcast_object(
 def allgather_object(
     obj: T, name: str | None = None, process_set: ProcessSet = global_process_set
 ) -> list[T]:
-    """Returns every rank's object, by rank."""
+    """Returns every rank's object, in rank order."""
     return _exchange(obj, True, name or "object.allgather", process_set)

@@ -1,4 +1,4 @@
-"""Each collective, once, on a list of tensors. The public forms are made of these."""
+"""One implementation of each collective, on which all the public forms are built."""
 
 import enum
 import math
@@ -14,7 +14,7 @@ from halay._native import Kind
 from halay._process_set import Membership
 from halay._tensor_adapter import DtypeKind, TensorAdapter, adapter_of, register_adapter
 
-#: Makes the caller's result from a list with one for each tensor.
+#: Builds the caller's result from a list that has one result for each tensor.
 Wrap = Callable[[list[Any]], Any]
 
 # Every front end needs NumPy's adapter, since halay sends objects and flags as arrays.
@@ -42,7 +42,7 @@ class Reduction:
         return f"({self.op.name}{scales})"
 
     def native(self, dtype_kinds: set[DtypeKind], ranks: int) -> tuple[_native.Reduction, float]:
-        """What to run, and what to multiply its result by."""
+        """Returns the native reduction to run, and the factor to multiply its result by."""
         op = self.op
         if op == ReduceOp.Adasum:
             if dtype_kinds != {"float"}:
@@ -55,7 +55,8 @@ class Reduction:
                 raise ValueError("bool tensors cannot be averaged, nor grouped with other types")
             op = ReduceOp.Max if op == ReduceOp.Sum else op
         if op == ReduceOp.Average and self.postscale != 1 and "integer" in dtype_kinds:
-            return _native.Reduction.Sum, self.postscale / ranks  # So that it is rounded once.
+            # Dividing as part of the postscale rounds the integers only once.
+            return _native.Reduction.Sum, self.postscale / ranks
         return _native.Reduction[op.name], self.postscale
 
 
@@ -64,7 +65,7 @@ def adapter_of_group(tensors: Sequence[Any]) -> TensorAdapter:
         raise ValueError("a group needs at least one tensor")
     adapter = adapter_of(tensors[0])
     if any(adapter_of(tensor) is not adapter for tensor in tensors[1:]):
-        raise TypeError("a group cannot mix tensors and arrays")
+        raise TypeError("a group cannot mix the tensors or arrays of different frameworks")
     return adapter
 
 
@@ -93,13 +94,13 @@ def allreduce(
     wrap: Wrap = list,
     signature_suffix: str = "",
 ) -> PendingOperation:
-    """`signature_suffix` must be the same on all ranks too."""
+    """Submits an allreduce. It fails unless all ranks pass the same `signature_suffix`."""
     adapter = adapter_of_group(tensors)
     adasum = _native.Adasum.no
     if reduction.op == ReduceOp.Adasum:
         on_gpu = adapter.gpu_of(tensors[0]) is not None
         adasum = _native.Adasum.over_hosts if on_gpu else _native.Adasum.over_ranks
-    # Scaling the caller's own tensor would spoil it if the ranks turn out to disagree.
+    # The prescale works on a copy, so that a failed operation leaves the caller's tensor unchanged.
     copy = not in_place or reduction.prescale != 1
     works = [
         adapter.contiguous(tensor, copy, adasum is not _native.Adasum.no) for tensor in tensors
@@ -119,6 +120,7 @@ def allreduce(
 
 
 def _real_count(adapter: TensorAdapter, work: Any, shape: Sequence[int]) -> int:
+    """Returns how many real numbers `shape` holds. A complex element counts as two."""
     return math.prod(shape) * (2 if adapter.dtype_kind(work) == "complex" else 1)
 
 
@@ -155,6 +157,7 @@ def reducescatter(
 
 
 def rows_of(rank: int, rows: Sequence[int]) -> slice:
+    """Returns the rows of `rank`, where `rows` has each rank's row count."""
     return slice(sum(rows[:rank]), sum(rows[: rank + 1]))
 
 
@@ -185,7 +188,7 @@ def _exchange_rows(
     name: str | None,
     wrap: Wrap,
 ) -> PendingOperation:
-    """Each result is a tensor, with the count of its rows from each rank."""
+    """Submits an allgather or alltoall. Each result is a tensor and each rank's row count in it."""
     adapter = adapter_of_group(tensors)
     works = [adapter.contiguous(tensor, False) for tensor in tensors]
     parts = [

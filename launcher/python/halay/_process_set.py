@@ -1,4 +1,4 @@
-"""Subsets of the ranks."""
+"""Process sets, which are subsets of the job's ranks."""
 
 import collections
 import itertools
@@ -13,7 +13,7 @@ NOT_INITIALIZED = "halay has not been initialized; use hvd.init()"
 
 
 def world_ranks_of(comm: Any) -> list[int]:
-    """The ranks of an mpi4py communicator in MPI_COMM_WORLD, in its own order."""
+    """Returns the MPI_COMM_WORLD ranks of an mpi4py communicator's members, in its rank order."""
     from mpi4py import MPI
 
     ranks = list(range(comm.Get_size()))
@@ -25,18 +25,19 @@ def is_mpi_comm(value: object) -> bool:
 
 
 class Membership:
-    """This rank's part in a process set."""
+    """This rank's channel to a process set that it belongs to, and its rank within that set."""
 
     def __init__(self, channel: _native.Channel, rank: int, ranks: list[int]) -> None:
         self.channel = channel
         self.rank = rank
         self.ranks = ranks
         self.size = len(ranks)
-        #: What halay.torch keeps for this set's optimizers.
+        #: halay.torch stores here the Coordinator of the optimizers that use this set.
         self.coordinator: Any = None
         self._unnamed: dict[str, itertools.count[int]] = collections.defaultdict(itertools.count)
 
     def name(self, kind: str, given: str | None) -> str:
+        """Returns the name by which the ranks match an operation. Unnamed ones are numbered."""
         return f"{kind}.{f'noname.{next(self._unnamed[kind])}' if given is None else given}"
 
     def restart_names(self) -> None:
@@ -44,7 +45,7 @@ class Membership:
 
 
 class ProcessSet:
-    """Some ranks, from a list or an mpi4py communicator.
+    """A subset of the ranks, given as a list or as an mpi4py communicator.
 
     It can be used once `init(process_sets=...)` or `add_process_set` has registered it.
     """
@@ -63,17 +64,17 @@ class ProcessSet:
         self._membership: Membership | None = None
 
     def size(self) -> int | None:
-        """None until it is registered."""
+        """Returns the number of ranks in the set, or None before registration."""
         return None if self.process_set_id is None else len(self.ranks or [])
 
     def rank(self) -> int | None:
-        """This process's rank within it: -1 if it is no member, None until it is registered."""
+        """Returns this process's rank in the set: -1 for a non-member, None before registration."""
         if self.process_set_id is None:
             return None
         return self._membership.rank if self._membership else -1
 
     def included(self) -> bool | None:
-        """None until it is registered."""
+        """Returns whether this process is a member, or None before registration."""
         return None if self.process_set_id is None else self._membership is not None
 
     def __repr__(self) -> str:
@@ -90,11 +91,11 @@ class ProcessSet:
 
 
 def _unpickled(ranks: list[int]) -> ProcessSet:
-    """The registered set of these ranks, if there is one."""
+    """Returns the registered set of these ranks, or else a new set that is not registered."""
     return next((each for each in registered.values() if each.ranks == ranks), ProcessSet(ranks))
 
 
-#: By their ids.
+#: The registered process sets, keyed by `process_set_id`.
 registered: dict[int, ProcessSet] = {}
 global_process_set = ProcessSet([])
 

@@ -1,7 +1,7 @@
-"""The forms of allreduce and reducescatter, with Horovod's parameters.
+"""The public forms of allreduce and reducescatter, with Horovod's parameters.
 
-A trailing underscore means in place. `_async` forms return a handle for `synchronize`. The other
-forms take part in autograd.
+A trailing underscore means in place. An `_async` form returns a handle for `synchronize`. The other
+forms are differentiable.
 """
 
 from collections.abc import Sequence
@@ -24,7 +24,7 @@ def _reduction(average: Any, op: int | None, prescale: float, postscale: float) 
     if average is not None:
         if op is not None:
             raise ValueError("give either op or average, not both")
-        # As in allreduce(tensor, hvd.Sum).
+        # A call such as allreduce(tensor, hvd.Sum) passes its op in the position of `average`.
         op = average if isinstance(average, ReduceOp) else ReduceOp["Average" if average else "Sum"]
     return Reduction(ReduceOp(op or 0), prescale, postscale)
 
@@ -64,7 +64,7 @@ def allreduce(
     postscale_factor: float = 1.0,
     process_set: ProcessSet = global_process_set,
 ) -> T:
-    """Returns the average over the ranks, or what `op` asks for."""
+    """Returns the average over the ranks, or the reduction that `op` names."""
     reduction = _reduction(average, op, prescale_factor, postscale_factor)
     return _differentiable_allreduce([tensor], name, reduction, process_set, compression)[0]
 
@@ -78,7 +78,7 @@ def allreduce_(
     postscale_factor: float = 1.0,
     process_set: ProcessSet = global_process_set,
 ) -> T:
-    """`allreduce` into the tensor itself."""
+    """Runs `allreduce` in place."""
     reduction = _reduction(average, op, prescale_factor, postscale_factor)
     _operations.allreduce(membership_in(process_set), [tensor], name, reduction, True).result()
     return tensor
@@ -124,7 +124,7 @@ def grouped_allreduce(
     postscale_factor: float = 1.0,
     process_set: ProcessSet = global_process_set,
 ) -> list[T]:
-    """`allreduce` of several tensors under one name."""
+    """Runs `allreduce` on several tensors as one operation."""
     reduction = _reduction(average, op, prescale_factor, postscale_factor)
     return _differentiable_allreduce(tensors, name, reduction, process_set, compression)
 
@@ -138,7 +138,7 @@ def grouped_allreduce_(
     postscale_factor: float = 1.0,
     process_set: ProcessSet = global_process_set,
 ) -> list[T]:
-    """`grouped_allreduce` into the tensors themselves."""
+    """Runs `grouped_allreduce` in place."""
     reduction = _reduction(average, op, prescale_factor, postscale_factor)
     _operations.allreduce(membership_in(process_set), tensors, name, reduction, True).result()
     return list(tensors)
@@ -183,10 +183,11 @@ def grouped_reducescatter(
     prescale_factor: float = 1.0,
     postscale_factor: float = 1.0,
 ) -> list[T]:
-    """`reducescatter` of several tensors under one name."""
+    """Runs `reducescatter` on several tensors as one operation."""
     member = membership_in(process_set)
     reduction = _reduction(None, op, prescale_factor, postscale_factor)
-    # Horovod's gradient: that of the sum of all ranks' losses, times the rank count.
+    # This factor reproduces Horovod's gradient, which is the rank count times the gradient of the
+    # sum of all ranks' losses.
     factor = prescale_factor * postscale_factor * (member.size if op == ReduceOp.Sum else 1)
     return _compressed(
         lambda given: _operations.reducescatter(member, given, name, reduction, list).result(),
@@ -205,7 +206,7 @@ def reducescatter(
     prescale_factor: float = 1.0,
     postscale_factor: float = 1.0,
 ) -> T:
-    """Returns this rank's rows of the reduced tensor. Spare rows go to the lowest ranks."""
+    """Returns this rank's rows of the reduced tensor. The lowest ranks get any remaining rows."""
     scales = prescale_factor, postscale_factor
     return grouped_reducescatter([tensor], name, compression, op, process_set, *scales)[0]
 

@@ -1,4 +1,4 @@
-"""What the environment says."""
+"""The settings that environment variables give."""
 
 import math
 import os
@@ -17,12 +17,15 @@ _A_YEAR = 365 * 86400.0
 
 @dataclass(frozen=True)
 class Settings:
+    # An operation fails when it has waited this many seconds for the other ranks.
     timeout: float
+    # A warning is logged when an operation has waited this many seconds.
     warning_timeout: float
+    # The job ends when a rank has not answered at all for this many seconds.
     silence_timeout: float
     bucket_bytes: int | None
     timeline: str | None
-    #: The variables to report as having no effect.
+    #: The HOROVOD_* variables that are set but have no effect, for a warning.
     ignored_variables: list[str]
 
 

@@ -9,15 +9,18 @@ from halay import _native
 
 
 class Timeline:
-    """Has a track for each name. Viewers also open it if the job dies before `close`."""
+    """Writes a trace with one track for each operation name.
+
+    Viewers can open the file even if the job dies before `close`.
+    """
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         if Path(path).is_file():
             with Path(path).open("rb") as earlier:
                 start = b"".join(earlier.read(64).split())
-            # halay's, or Horovod's.
+            # Only a timeline that halay or Horovod wrote may be overwritten.
             if start and not start.startswith((b'[{"ph":', b'[{"name":"process_name"')):
-                raise ValueError(f"{path} is no timeline, and would be overwritten")
+                raise ValueError(f"{path} is not a timeline, and would be overwritten")
         self._file = Path(path).open("w", buffering=1)  # noqa: SIM115
         self._file.write('[{"ph":"M","name":"process_name","pid":0,"args":{"name":"rank 0"}}\n')
         self._start = _native.now()
@@ -25,7 +28,7 @@ class Timeline:
         self._lock = threading.Lock()
 
     def record(self, name: str, signature: str, submitted: int, outcome: _native.Outcome) -> None:
-        """Adds the wait for the other ranks, and then the exchange."""
+        """Adds two events: the wait for the other ranks, and the exchange itself."""
         times = submitted, outcome.matched_nanoseconds, outcome.ended_nanoseconds
         with self._lock:
             if self._file.closed or submitted < self._start:

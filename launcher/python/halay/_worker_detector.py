@@ -1,4 +1,4 @@
-"""Processes that a rank has started, which inherit its variables but are not that rank."""
+"""Detection of a rank's worker processes, which inherit its environment but are not ranks."""
 
 import os
 import sys
@@ -18,22 +18,29 @@ class RankInfo(NamedTuple):
 
 
 class WorkerDetector:
-    """A worker, such as a DataLoader's, can ask for its rank's place, but cannot communicate."""
+    """Tells whether this process is a worker of a rank, such as a DataLoader's.
+
+    A worker can call `rank()`, `size()` and their local forms, but cannot communicate.
+    """
 
     def __init__(self) -> None:
-        #: Set in a worker.
+        #: In a worker, this describes the rank that started it. In a rank it is None.
         self.parent_rank: RankInfo | None = None
         self._own: RankInfo | None = None
         os.register_at_fork(after_in_child=self._note_fork)
 
     def publish(self, info: RankInfo) -> None:
+        """Records this rank's numbers, so that forked and spawned workers inherit them."""
         self._own = info
         os.environ[_RANK_INFO_VARIABLE] = " ".join(map(str, info))
         if taken := _native.variable(_TAKEN_VARIABLE):
             os.environ[_TAKEN_VARIABLE] = taken
 
     def is_worker(self) -> bool:
-        """Any other child of a rank makes a job of its own, as if it had been started by hand."""
+        """Returns whether a rank has forked this process, or spawned it with multiprocessing.
+
+        Any other child of a rank forms a job of its own, as if it had been started by hand.
+        """
         is_spawned = getattr(sys.modules.get("__mp_main__"), "__name__", "") == "__mp_main__"
         multiprocessing = sys.modules.get("multiprocessing")
         is_spawned = is_spawned or bool(multiprocessing and multiprocessing.parent_process())

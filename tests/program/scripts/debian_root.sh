@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# A minimal Debian 12 in a folder, with an ordinary user who has sudo.
+# Makes a minimal Debian 12 in a folder, with an ordinary user who has sudo, or runs a script in it.
 #   debian_root.sh make FOLDER
 #   debian_root.sh run FOLDER USER SCRIPT
 set -euo pipefail
@@ -7,7 +7,7 @@ root=$2
 
 case $1 in
   make)
-    # It trusts the certificates that this host does.
+    # The new system trusts the same certificates as this host.
     mkdir -p "$root/usr/local/share"
     cp -r /usr/local/share/ca-certificates "$root/usr/local/share/" 2>/dev/null || true
     unshare --mount debootstrap --variant=minbase --include=ca-certificates,sudo bookworm "$root"

@@ -1,4 +1,4 @@
-"""Trains with commits, and has faults on request. Arguments: a folder, then FAULT:STEP..."""
+"""Trains with commits, and injects faults. Usage: elastic_training.py FOLDER [FAULT:STEP...]"""
 
 import os
 import signal

@@ -1,4 +1,7 @@
-"""An elastic script with DataLoader workers that never commits. Argument: how they start."""
+"""An elastic script with DataLoader workers, which commits only when it is asked to stop.
+
+Its argument is the workers' start method: fork or spawn.
+"""
 
 import sys
 

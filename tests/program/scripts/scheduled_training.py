@@ -1,6 +1,7 @@
-"""An elastic script that names neither its scheduler nor its random state.
+"""An elastic script that passes neither its scheduler nor its random state to TorchState.
 
-Arguments: a folder, the rate, where the scheduler is made, and the step at which rank 1 is killed.
+Its arguments are a folder, the learning rate, where the scheduler is made, and the step at which
+rank 1 is killed.
 """
 
 import os

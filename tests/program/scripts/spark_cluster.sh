@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Within scripts/hosts: runs a command beside a Spark master, and a worker on each of two hosts.
+# Starts a Spark master and a worker on each of two hosts, and then runs a command. It must itself
+# be started by scripts/hosts.
 #   spark_cluster.sh FOLDER COMMAND...
 set -euo pipefail
 folder=$1
@@ -7,7 +8,7 @@ hosts=$(dirname "$0")/../../../scripts/hosts
 spark_class=$(dirname "$PYSPARK_PYTHON")/spark-class
 daemon=org.apache.spark.deploy
 export SPARK_DAEMON_MEMORY=512m
-# halay.spark must start its daemons without the hosts' stand-in for ssh.
+# halay.spark must start its daemons without the ssh replacement that scripts/hosts sets up.
 unset OMPI_MCA_plm_rsh_agent PRTE_MCA_plm_ssh_agent
 
 SPARK_LOCAL_IP=10.77.0.254 "$spark_class" $daemon.master.Master --host 10.77.0.254 >"$folder/master.log" 2>&1 &

@@ -1,4 +1,7 @@
-"""Runs halay.spark on the master that it is given, and prints what each case gave as JSON."""
+"""Runs halay.spark's test cases, and writes their outcomes to results.json.
+
+Usage: spark_driver.py MASTER FOLDER [CASE...]
+"""
 
 import json
 import os
@@ -63,7 +66,7 @@ def failure_of(*arguments, **options):
 
 
 def leftovers():
-    """Processes and folders of this driver's jobs."""
+    """Returns the processes and folders of this driver's jobs that still exist."""
     found = [str(path) for path in folder.rglob("halay-*")]
     for path in Path("/proc").glob("[0-9]*/cmdline"):
         try:
@@ -98,7 +101,7 @@ def uneven():
 
 
 def reshuffled():
-    """Two partitions for two ranks, as two files of different sizes give."""
+    """Gives two ranks two partitions of different sizes, as two files would."""
     frame = spark.range(90, numPartitions=1).union(spark.range(90, 121, numPartitions=1))
     return halay.spark.run(lambda rows: [row[0] for row in rows], num_proc=2, data=frame)
 

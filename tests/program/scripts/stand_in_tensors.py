@@ -34,7 +34,7 @@ def copy(target, source, size, direction):
 
 
 class GpuArray:
-    """Its upload is only queued, so a collective that does not wait for the stream reads junk."""
+    """An array whose upload is only queued, so a collective must wait for the stream to read it."""
 
     def __init__(self, values, address=None, owner=None):
         self.values, self.owner = values, owner
@@ -100,7 +100,7 @@ gathered = [rank for rank in range(SIZE) for _ in range(rank + 1)]
 assert hvd.allgather(on_gpu([RANK] * (RANK + 1))).tolist() == gathered
 dealt = hvd.alltoall(on_gpu([10 * RANK + peer for peer in range(SIZE)]))
 assert dealt.tolist() == [10 * peer + RANK for peer in range(SIZE)]
-# Sets that share ranks, with their operations submitted in another order on each.
+# These process sets overlap, and each rank submits their operations in a different order.
 sets = [hvd.add_process_set(ranks) for ranks in ([0, 1], [1, 2], [0, 2])] + [hvd.global_process_set]
 for _ in range(10):
     arrays = [(each, on_gpu([1])) for each in sets if each.included()]

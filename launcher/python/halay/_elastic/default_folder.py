@@ -1,4 +1,7 @@
-"""The folder for commits when HALAY_STATE_DIR names none: one that the same command finds again."""
+"""Chooses the folder for commits when HALAY_STATE_DIR is not set.
+
+The folder's name is derived from the command, so the same command finds it again.
+"""
 
 import contextlib
 import fcntl
@@ -8,14 +11,14 @@ import os
 import sys
 from pathlib import Path
 
-#: A file that holds the id of the job, which keeps it locked while it runs.
+#: The name of the file that holds the job's id. The job keeps it locked while it runs.
 OWNER = "owner"
 _PREFIX = ".halay-commits-"
 _MAX_IDENTICAL_JOBS = 1000
 
 
 def _command_digest() -> str:
-    """An edited script is another experiment, and so is another task of a job array."""
+    """Hashes the command. An edited script, or another task of a job array, gets another digest."""
     digest = hashlib.sha256()
     for part in str(Path.cwd()), os.environ.get("SLURM_ARRAY_TASK_ID", ""), *sys.orig_argv[1:]:
         digest.update(os.fsencode(part) + b"\0")
@@ -25,7 +28,7 @@ def _command_digest() -> str:
 
 
 def _try_lock(folder: Path, job: str) -> bool:
-    """False if a running job has it, or another user."""
+    """Locks the folder for this job. Returns False if a running job or another user has it."""
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     if folder.lstat().st_uid != os.getuid():
         return False
@@ -43,7 +46,7 @@ def _try_lock(folder: Path, job: str) -> bool:
 
 
 def _folders_of(job: str, parent: Path) -> list[Path]:
-    """Where the job's earlier launches were, even if the script was edited since."""
+    """Returns the folders that this job's earlier launches used, even if the script has changed."""
     found = []
     for owner in parent.glob(f"{_PREFIX}*/{OWNER}") if job else ():
         with contextlib.suppress(OSError):
@@ -53,7 +56,7 @@ def _folders_of(job: str, parent: Path) -> list[Path]:
 
 @functools.cache
 def default_folder() -> Path:
-    """For rank 0, which holds it until it ends."""
+    """Returns a folder, locked until this process exits. Only rank 0 calls it."""
     parent = Path.cwd() if os.access(".", os.W_OK) else Path.home() / ".local/state/halay"
     job, name = os.environ.get("HALAY_JOB_ID", ""), _PREFIX + _command_digest()
     usual = [parent / f"{name}-{number}" for number in range(1, _MAX_IDENTICAL_JOBS)]
@@ -61,4 +64,6 @@ def default_folder() -> Path:
     for folder in _folders_of(job, parent) + stopped + usual:
         if _try_lock(folder, job):
             return folder
-    raise RuntimeError("too many jobs run this command here; give each its own HALAY_STATE_DIR")
+    raise RuntimeError(
+        "too many jobs run this command in this folder; give each its own HALAY_STATE_DIR"
+    )

@@ -1,4 +1,4 @@
-"""The decorator around an elastic training function."""
+"""The `elastic.run` decorator."""
 
 import contextlib
 import functools
@@ -18,29 +18,32 @@ T = TypeVar("T")
 
 @contextlib.contextmanager
 def _catching_stops(state: State) -> Iterator[None]:
+    """Turns SIGUSR1 and SIGTERM into a request to stop at the next commit or host check."""
     owner = os.getpid()
 
     def request_stop(number: int, _: object) -> None:
         state._stop_requested = True
-        if number == signal.SIGTERM and os.getpid() != owner:  # A forked child is meant to end.
+        # SIGTERM must still end a forked child.
+        if number == signal.SIGTERM and os.getpid() != owner:
             signal.signal(number, signal.SIG_DFL)
             signal.raise_signal(number)
 
-    # Off the main thread, signals keep their meaning.
+    # Only the main thread can install signal handlers.
     can_catch = threading.current_thread() is threading.main_thread()
     numbers = (signal.SIGUSR1, signal.SIGTERM) if can_catch else ()
     before = {number: signal.signal(number, request_stop) for number in numbers}
     try:
         yield
     finally:
-        # `halay run` repeats its request, which must not kill a rank that is on its way out.
+        # After a request the handlers stay, since `halay run` repeats its signal, which must not
+        # kill a rank that is exiting.
         if not state._stop_requested:
             for number, handler in before.items():
                 signal.signal(number, handler or signal.SIG_DFL)
 
 
 def run(func: Callable[..., T]) -> Callable[..., T]:
-    """Makes `func(state, ...)` begin from the last commit, or else from rank 0's state.
+    """Makes `func(state, ...)` start from the last commit, or from rank 0's state without one.
 
     After a failure or a change of hosts, `halay run` starts the whole script again.
     """
@@ -58,7 +61,8 @@ def run(func: Callable[..., T]) -> Callable[..., T]:
                 state.sync()
                 result = func(state, *arguments, **options)
             except Exception as error:
-                # The signal may have killed a helper process. The last commit then stands.
+                # A stop signal may have killed a helper process and so caused the exception. The
+                # job then counts as stopped at its last commit.
                 if not state._stop_requested:
                     raise
                 _native.warn(f"stopping at the last commit, after {error!r}")

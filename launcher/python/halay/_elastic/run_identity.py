@@ -1,4 +1,4 @@
-"""Telling a run's own commits from those of another experiment in the same folder."""
+"""Tells a run's own commits from those of another experiment in the same folder."""
 
 import math
 import os
@@ -19,17 +19,18 @@ def run_identity(groups: list[dict[str, Any]]) -> dict[str, Any]:
 
 
 def is_restart() -> bool:
+    """Returns whether `halay run` or SLURM has started this job again."""
     return any(os.environ.get(f"{name}_RESTART_COUNT", "0") != "0" for name in ("HALAY", "SLURM"))
 
 
 def difference_between(earlier: dict[str, Any] | None, own: dict[str, Any]) -> str:
-    """Such as "lr 0.1, not 0.01". Empty if they may be one run."""
+    """Describes a difference, as in "lr 0.1, not 0.01", or returns "" if this may be one run."""
     if earlier is None or is_restart():
         return ""
     ratio = own["ranks"] / earlier["ranks"]
     for key, value in own["settings"].items():
         before = earlier["settings"].get(key, value)
-        # Scripts scale the rate with the rank count.
+        # Scripts often scale the learning rate by the rank count, or by its square root.
         is_rate = key[1].endswith("lr")
         scales = is_rate and any(math.isclose(value, before * ratio**p) for p in (0.5, 1))
         if value != before and not scales:

@@ -1,4 +1,4 @@
-"""Where commits outlive their processes."""
+"""The files in which commits are stored."""
 
 import contextlib
 import itertools
@@ -10,17 +10,18 @@ from pathlib import Path
 from halay import _native
 from halay._elastic.default_folder import OWNER
 
-#: A mark with the format's version, the commit's number, and the CRC-32 of what follows.
+#: A file's header holds the magic bytes with the format's version, the commit's number, and the
+#: CRC-32 of the content.
 _HEADER = struct.Struct("<8sQI")
 _MAGIC = b"halay/s1"
 
 
 class Store:
-    """The last two commits of one state, in a folder that the ranks of a host share."""
+    """Keeps the last two commits of one state, in a folder that the ranks of a host share."""
 
     def __init__(self, folder: Path, name: str, is_default: bool) -> None:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        # Commits are pickles, and others may be able to write to the working folder.
+        # Loading a pickle can run code, and other users may be able to write to the working folder.
         if is_default and (folder.is_symlink() or folder.stat().st_uid != os.getuid()):
             raise PermissionError(f"{folder} belongs to another user")
         self.folder = folder
@@ -30,7 +31,8 @@ class Store:
 
     def write(self, number: int, content: bytes, writer: int) -> None:
         path = self._paths[number % 2]
-        partial = path.with_name(f"{path.name}.{writer}.partial")  # Hosts may share the folder.
+        # The writer's rank is in the name because several hosts may share the folder.
+        partial = path.with_name(f"{path.name}.{writer}.partial")
         with partial.open("wb") as file:
             file.write(_HEADER.pack(_MAGIC, number, zlib.crc32(content)))
             file.write(content)
@@ -38,7 +40,7 @@ class Store:
         self._finished.unlink(missing_ok=True)
 
     def newest(self) -> tuple[int, bytes]:
-        """The number and the content of the newest whole commit, or 0 and nothing."""
+        """Returns the number and content of the newest undamaged commit, or 0 and no bytes."""
         commits = [(0, b"")]
         present = [path for path in self._paths if path.exists()]
         for path in present:
@@ -48,11 +50,11 @@ class Store:
             if magic == _MAGIC and zlib.crc32(content) == checksum:
                 commits.append((number, content))
             else:
-                _native.warn(f"{path} is damaged, and is passed over")
+                _native.warn(f"{path} is damaged, and is skipped")
         return max(commits)
 
     def mark_finished(self) -> None:
-        """The training function has returned. The mark stays until the next commit."""
+        """Records that the training function has returned. The next commit removes the record."""
         self._finished.touch()
 
     @property
@@ -61,7 +63,7 @@ class Store:
 
     @property
     def is_job_finished(self) -> bool:
-        """A script may train several states in turn."""
+        """Whether every state in the folder is finished. A script may train several in turn."""
         commits = [*self.folder.glob("*.even"), *self.folder.glob("*.odd")]
         return all(path.with_suffix(".finished").exists() for path in commits)
 
@@ -73,7 +75,7 @@ class Store:
         )
 
     def archive(self, number: int) -> Path:
-        """Moves the commits to a folder within, and returns it. Hosts may do so at once."""
+        """Moves the commits to a subfolder, and returns it. Several hosts may call this at once."""
         for path in *self._paths, self._finished:
             target = self._archived(path, number)
             target.parent.mkdir(exist_ok=True)
@@ -82,7 +84,10 @@ class Store:
         return target.parent
 
     def paths_to_remove(self) -> list[Path]:
-        """What a job removes when it ends well: of a default folder, all and then itself."""
+        """Returns the files, and then the folder, that a successful job removes.
+
+        Nothing is removed from a folder that the user has named.
+        """
         if not self.is_default:
             return []
         files = [file for path in self._paths for file in self.folder.glob(f"{path.name}*")]

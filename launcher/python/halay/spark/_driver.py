@@ -1,4 +1,4 @@
-"""What the Spark driver does."""
+"""The part of halay.spark that runs on the Spark driver."""
 
 import functools
 import os
@@ -20,11 +20,11 @@ _FORWARDED_PREFIXES = ("HALAY_", "HOROVOD_", "NCCL_")
 
 
 class RankError(RuntimeError):
-    """A rank has failed. The message has its traceback, and `__cause__` its exception."""
+    """A rank has failed. The message holds its traceback, and `__cause__` is its exception."""
 
 
 def _slots(context: Any) -> int:
-    # Spark's own check for a barrier stage takes ten minutes to give up.
+    # halay counts the slots itself, since Spark's check takes ten minutes to refuse a stage.
     scala = context._jsc.sc()
     return int(scala.maxNumConcurrentTasks(scala.resourceProfileManager().defaultResourceProfile()))
 
@@ -42,7 +42,7 @@ def _await_slots(context: SparkContext, needed: int, timeout: float) -> None:
 
 
 def _shuffled_evenly(rows: Any, ranks: int) -> Any:
-    """Evenly, and in a mixed order: partitions often differ in their classes, as files do."""
+    """Divides the rows evenly and shuffles them, since partitions often differ in their classes."""
 
     def keyed(numbered: tuple[Any, int]) -> tuple[tuple[int, int], Any]:
         row, number = numbered
@@ -66,7 +66,7 @@ def _partitions(context: SparkContext, data: Any, ranks: int, keep: bool) -> Any
 
 
 def _raise_first_cause(reports: list[RankReport]) -> None:
-    # Ranks that only lost a peer come last.
+    # Ranks that failed only because another rank did are sorted last.
     failed = sorted((r for r in reports if r.traceback), key=lambda r: (r.is_secondary, r.time))
     unfinished = [report for report in reports if report.content is None]
     if failed and not (failed[0].is_secondary and unfinished):
@@ -97,10 +97,11 @@ def run(
 ) -> list[T]:
     """Calls `fn(*args, **kwargs)` on `num_proc` ranks, and returns their results in rank order.
 
-    With `data`, a DataFrame or an RDD, each rank's first argument is its `Partition` of it: an
-    even share of the rows, or with `keep_partitions` the partition of its own number.
-    `num_proc` defaults to the context's parallelism. `start_timeout` is how many seconds to wait
-    for executors that are still starting (10). `env` sets variables on the ranks.
+    If `data` is a DataFrame or an RDD, each rank gets a `Partition` as its first argument. That
+    holds an even share of the rows, or with `keep_partitions` the partition whose index is the
+    rank. `num_proc` defaults to the context's parallelism. `start_timeout` is the number of seconds
+    to wait for executors that are still starting, 10 by default. `env` sets environment variables
+    on the ranks.
     """
     context = SparkContext._active_spark_context
     if context is None:

@@ -1,7 +1,7 @@
-"""Starting an MPI job without ssh.
+"""Starts an MPI job without ssh.
 
-mpirun is given an agent in place of ssh, which only writes down the command for each host's daemon.
-Those travel through Spark, and a task on each host runs its own.
+mpirun is given an agent in place of ssh. The agent only writes each host's daemon command to a
+file. Spark sends the commands to the tasks, and one task on each host runs that host's command.
 """
 
 import os
@@ -14,7 +14,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 _AGENT = 'host=$1; shift; printf %s "$*" >"partial.$host" && mv "partial.$host" "daemon.$host"\n'
-# Ends the command once standard input closes, as it does when Spark kills the task.
+# This script runs a command and kills it when standard input closes, which happens when Spark kills
+# the task.
 _WATCHDOG = """exec 3<&0
 "$@" </dev/null 3<&- &
 command=$!
@@ -27,13 +28,13 @@ exit $status"""
 _START_LIMIT_SECONDS = 60
 _KEPT_LINES = 40
 
-#: Each under its names in Open MPI 4 and 5.
+#: Each key lists a setting's variable names in Open MPI 4 and 5.
 _SETTINGS = {
     ("OMPI_MCA_plm_rsh_agent", "PRTE_MCA_plm_ssh_agent"): "sh agent",
     ("OMPI_MCA_plm_rsh_no_tree_spawn", "PRTE_MCA_plm_ssh_no_tree_spawn"): "1",
     ("OMPI_MCA_orte_leave_session_attached", "PRTE_MCA_prte_leave_session_attached"): "1",
     ("OMPI_MCA_orte_keep_fqdn_hostnames", "PRTE_MCA_prte_keep_fqdn_hostnames"): "1",
-    # Within a SLURM allocation too, the hosts are Spark's.
+    # Spark chooses the hosts, even within a SLURM allocation.
     ("OMPI_MCA_ras", "PRTE_MCA_ras"): "^slurm",
     ("OMPI_MCA_plm",): "rsh",
     ("PRTE_MCA_plm",): "ssh",
@@ -42,7 +43,7 @@ _SETTINGS = {
 
 
 class ChildProcess:
-    """A process that does not outlive this one. Its output goes to the executor's log."""
+    """A child process that ends when this process does. Its output goes to the executor's log."""
 
     def __init__(self, command: Sequence[str], folder: Path, environment: dict[str, str]) -> None:
         self.process = subprocess.Popen(
@@ -65,9 +66,9 @@ class ChildProcess:
             print(line, end="", file=sys.stderr, flush=True)
 
     def wait(self) -> str:
-        """Returns the end of its output if it failed."""
+        """Waits for the child. Returns its last output if it failed, or else an empty string."""
         status = self.process.wait()
-        self._relay.join(timeout=2)  # A rank's own child may keep the pipe open.
+        self._relay.join(timeout=2)  # A process that a rank started may keep the pipe open.
         return "".join(self._tail) or f"exit status {status}" if status else ""
 
     def close(self) -> None:
@@ -82,7 +83,7 @@ def start_mpirun(
     arguments: Sequence[str],
     environment: dict[str, str],
 ) -> ChildProcess:
-    """`places` has each rank's host and start script. This host is the first one's."""
+    """Starts mpirun on rank 0's host. `places` holds each rank's host and start script."""
     (folder / "agent").write_text(_AGENT)
     hosts = [host for host, _ in places]
     command = ["mpirun", "--oversubscribe", "--bind-to", "none", *arguments]
@@ -94,7 +95,11 @@ def start_mpirun(
 
 
 def daemon_commands(mpirun: ChildProcess, folder: Path, hosts: Sequence[str]) -> dict[str, str]:
-    """By host. None at all if mpirun does not ask for every one; it is then ended."""
+    """Returns the daemon command of each host.
+
+    If mpirun exits or times out before it has written them all, it is ended and the result is
+    empty.
+    """
     paths = {host: folder / f"daemon.{host}" for host in hosts}
     deadline = time.monotonic() + _START_LIMIT_SECONDS
     while not all(path.exists() for path in paths.values()):

@@ -1,4 +1,4 @@
-"""The process that is a rank. It and its task speak through files in the task's folder."""
+"""The process that runs one rank. It exchanges files with its Spark task in the task's folder."""
 
 import ctypes
 import itertools
@@ -23,19 +23,23 @@ _PR_SET_PDEATHSIG = 1
 
 @dataclass
 class RankReport:
+    """The outcome of one rank, which its task returns to the driver."""
+
     rank: int
     host: str
-    #: The result, or with a traceback the exception, pickled. None if the rank left neither.
+    #: The pickled result, or the pickled exception if `traceback` is set. It is None if the rank
+    #: died before it wrote either.
     content: bytes | None = None
     traceback: str = ""
+    # Whether the error came from a collective, so that another rank probably failed first.
     is_secondary: bool = False
     time: float = 0.0
-    #: The end of what mpirun or its daemon wrote, if it failed.
+    #: The last output of mpirun or of its daemon, if that process failed.
     launcher_log: str = ""
 
 
 class Partition:
-    """A rank's rows. They lie on its host's disk, and can be read any number of times."""
+    """One rank's rows. They are stored on its host's disk, and can be read any number of times."""
 
     def __init__(self, path: Path, rows: int) -> None:
         self._path = path
@@ -60,7 +64,7 @@ class Partition:
 
 
 def get_available_devices() -> list[str]:
-    """Within a rank: the addresses of the GPUs that Spark gave its task."""
+    """Returns the addresses of the GPUs that Spark assigned to the calling rank's task."""
     return os.environ.get(GPUS_VARIABLE, "").split()
 
 
@@ -70,7 +74,7 @@ def _write_report(folder: Path, report: RankReport) -> None:
 
 
 def main() -> None:
-    # A daemon that is killed outright cannot end its ranks.
+    # The rank must die with MPI's daemon, which cannot end its ranks after a SIGKILL.
     ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
     folder = Path(sys.argv[1])
     report = RankReport(int(sys.argv[2]), socket.gethostname())
@@ -87,5 +91,5 @@ def main() -> None:
             report.content = b""
         _write_report(folder, report)
         sys.stdout.flush()
-        os._exit(1)  # Without waiting for the other ranks, which mpirun now ends.
+        os._exit(1)  # This skips the wait for the other ranks, which mpirun now ends.
     _write_report(folder, report)

@@ -1,4 +1,4 @@
-"""What each task of the barrier stage does: it prepares its rank, and reports on it."""
+"""The Spark task of the barrier stage, which starts one rank and reports its outcome."""
 
 import contextlib
 import fcntl
@@ -21,12 +21,15 @@ from pyspark import BarrierTaskContext
 from halay.spark._mpirun import ChildProcess, daemon_commands, start_mpirun
 from halay.spark._rank import GPUS_VARIABLE, Partition, RankReport
 
-# Those of MPI come from mpirun, and Spark's secrets stay with the task.
+# These variables are not passed to a rank: MPI's, which mpirun sets; Spark's secrets; and those
+# whose names a shell cannot export.
 _NOT_FORWARDED = re.compile("OMPI_|PMIX_|PRTE_|PYTHON_WORKER_FACTORY_|.*[^A-Za-z0-9_]|[0-9]")
 
 
 @dataclass(frozen=True)
 class TaskConfig:
+    """The settings that the driver sends to every task. `call` is the pickled function call."""
+
     call: bytes
     has_data: bool
     environment: dict[str, str]
@@ -35,7 +38,7 @@ class TaskConfig:
 
 @contextlib.contextmanager
 def _private_folder() -> Iterator[Path]:
-    """It is removed also if Spark kills the task."""
+    """Yields a temporary folder that is removed even if Spark kills the task."""
     scratch = os.environ.get("SPARK_LOCAL_DIRS", "").split(",")[0] or None
     folder = Path(tempfile.mkdtemp(prefix="halay-", dir=scratch)).absolute()
     remover = ["sh", "-c", 'read -r _; rm -rf -- "$0"', str(folder)]
@@ -46,7 +49,7 @@ def _private_folder() -> Iterator[Path]:
 def _prepare(
     folder: Path, config: TaskConfig, rows: Iterable[Any], context: BarrierTaskContext
 ) -> Path:
-    """Returns a script that starts the rank in this task's surroundings."""
+    """Writes a script that starts the rank with this task's environment and working folder."""
     first_arguments = [Partition._write(folder / "rows", rows)] if config.has_data else []
     (folder / "call").write_bytes(pickle.dumps((config.call, first_arguments)))
     gpus = context.resources().get("gpu")
@@ -68,15 +71,18 @@ def _prepare(
 
 
 def _wait_for_task(script: str) -> None:
-    """Not in Spark's barrier: cancelling a task that waits there ends its whole executor."""
+    """Waits until another task releases the lock on its script.
+
+    Spark's own barrier is not used, since cancelling a task that waits there ends its executor.
+    """
     with contextlib.suppress(FileNotFoundError), Path(script).open() as file:
         fcntl.lockf(file, fcntl.LOCK_SH)
 
 
 def _launch(context: BarrierTaskContext, folder: Path, script: Path, config: TaskConfig) -> str:
-    """Returns when this host's ranks have ended, with the log of a launcher that failed.
+    """Waits until this host's ranks have ended. Returns the launcher's log if it failed.
 
-    The first task on each host runs mpirun or its daemon, and holds a lock on its script meanwhile.
+    The first task on each host runs mpirun or its daemon, and locks its own script for that time.
     """
     rank, host = context.partitionId(), socket.gethostname()
     with contextlib.ExitStack() as stack:
@@ -106,7 +112,7 @@ def _launch(context: BarrierTaskContext, folder: Path, script: Path, config: Tas
 
 
 def run_task(config: TaskConfig, rows: Iterable[Any]) -> Iterator[RankReport]:
-    """A rank's failure is reported, not raised: Spark would run the stage again."""
+    """Reports a rank's failure as a result, since an exception would make Spark rerun the stage."""
     context = BarrierTaskContext.get()
     with _private_folder() as folder:
         log = _launch(context, folder, _prepare(folder, config, rows, context), config)

@@ -1,6 +1,6 @@
 """The interface of horovod.torch: `import halay.torch as hvd`."""
 
-# First, since PyTorch may bring a newer C++ library than the one that halay would load.
+# PyTorch is imported first, since it may need a newer C++ library than the one halay would load.
 import torch as _torch
 
 from halay import _tensor_adapter

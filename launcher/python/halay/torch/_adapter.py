@@ -38,7 +38,7 @@ def contiguous(tensor: Tensor, copy: bool, on_host: bool = False) -> Tensor:
             "only dense tensors can be sent; for a sparse one, see sparse_allreduce_async"
         )
     if not tensor.is_cuda and tensor.device.type != "cpu":
-        raise ValueError(f"a tensor must lie on the CPU or on a CUDA GPU, not on {tensor.device}")
+        raise ValueError(f"a tensor must be on the CPU or on a CUDA GPU, not on {tensor.device}")
     work = tensor.detach().cpu() if on_host else tensor.detach()
     if copy or not work.is_contiguous() or work.is_conj() or work.is_neg():
         return work.clone(memory_format=torch.contiguous_format)
@@ -69,7 +69,7 @@ def export(work: Tensor, channel: _native.Channel, as_bytes: bool) -> object:
     if not work.is_cuda:
         return dlpack.to_dlpack(flat)
     with torch.cuda.device(work.device):
-        # This makes halay's stream wait for all that the current one holds.
+        # Passing halay's stream makes it wait for all work queued on the current stream.
         return flat.__dlpack__(stream=channel.stream(work.get_device()))
 
 

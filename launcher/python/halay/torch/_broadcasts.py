@@ -1,4 +1,4 @@
-"""Giving every rank one rank's weights and optimizer state."""
+"""Broadcasts of one rank's weights and optimizer state."""
 
 import copy
 import weakref
@@ -18,20 +18,22 @@ from halay.torch._checksums import checksum
 
 
 def on_cpu(value: Any) -> Any:
-    """A state dict with its tensors on the CPU. Pickled, they would claim the sender's GPU."""
+    """Returns a state dict with its tensors on the CPU.
+
+    A pickled GPU tensor would be loaded onto the GPU that the sender used.
+    """
     if isinstance(value, Tensor):
         return value.cpu()
     if isinstance(value, dict):
-        moved = copy.copy(
-            value
-        )  # A module's state dict keeps its layers' versions in an attribute.
+        # The copy keeps the attribute in which a module's state dict has its layers' versions.
+        moved = copy.copy(value)
         moved.update((key, on_cpu(item)) for key, item in value.items())
         return moved
     return type(value)(map(on_cpu, value)) if type(value) in (list, tuple) else value
 
 
 def load_state_dict(target: Any, state: Any) -> None:
-    """An optimizer keeps its own groups, which a script may refer to."""
+    """Loads a state dict. An optimizer keeps its `param_groups`, which a script may refer to."""
     groups = target.param_groups if isinstance(target, Optimizer) else None
     target.load_state_dict(state)
     if groups is not None and groups is not target.param_groups:
@@ -41,13 +43,15 @@ def load_state_dict(target: Any, state: Any) -> None:
 
 
 class _OverwrittenWeights:
-    """This rank's own weights, which DistributedOptimizer has replaced by rank 0's.
+    """Copies of this rank's initial weights, which DistributedOptimizer replaced with rank 0's.
 
-    They are kept until the first step, since the script may yet broadcast from this rank.
+    They are kept until the first step, since the script may still broadcast from this rank.
     """
 
     def __init__(self) -> None:
-        #: By the address of their memory, which a `state_dict` shares.
+        #: Each entry holds a weak reference to the weight, its copy, and a checksum of its new
+        #: values. The key is the weight's memory address, which its tensor in a `state_dict`
+        #: shares.
         self._kept: dict[int, tuple[weakref.ref[Tensor], Tensor, int]] = {}
 
     def keep(self, tensor: Tensor) -> None:
@@ -56,7 +60,7 @@ class _OverwrittenWeights:
         self._kept[address] = reference, tensor.detach().to("cpu", copy=True), 0
 
     def record_checksums(self, tensors: Iterable[Tensor]) -> None:
-        """Notes what they hold now, so that a later change by the script stands."""
+        """Records the present values, so that `restore` leaves a weight that the script edits."""
         for tensor in tensors:
             if kept := self._kept.get(tensor.data_ptr()):
                 self._kept[tensor.data_ptr()] = *kept[:2], checksum([tensor])
@@ -79,7 +83,7 @@ def broadcast_parameters(
     root_rank: int,
     process_set: ProcessSet = global_process_set,
 ) -> None:
-    """Takes a `state_dict()`, `named_parameters()` or `parameters()`, and overwrites them."""
+    """Broadcasts a `state_dict()`, `named_parameters()` or `parameters()` in place."""
     member = membership_in(process_set)
     if isinstance(params, Tensor) or not isinstance(params, Iterable):
         raise ValueError(f"params must hold tensors, but is a {type(params).__name__}")
@@ -101,7 +105,7 @@ def broadcast_optimizer_state(
     model: torch.nn.Module | None = None,
     process_set: ProcessSet = global_process_set,
 ) -> None:
-    """Gives every rank the root's state and settings. It takes no step, so needs no `model`."""
+    """Broadcasts an optimizer's state and settings. `model` is ignored, since no step is taken."""
     is_root = current_job().rank == root_rank
     state = on_cpu(optimizer.state_dict()) if is_root else None
     state = broadcast_object(state, root_rank, "optimizer.state", process_set)

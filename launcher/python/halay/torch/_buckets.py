@@ -1,4 +1,4 @@
-"""Gradients that travel together."""
+"""Buckets, which are groups of gradients that share one allreduce."""
 
 import collections
 from collections.abc import Container, Sequence
@@ -14,13 +14,13 @@ from halay._operations import Reduction
 from halay._process_set import Membership
 from halay.torch._gradient_state import GradientState
 
-# As in the native trainer.
+# The C++ trainer uses the same sizes.
 _CPU_BUCKET_BYTES = 1 << 20
 _GPU_BUCKET_BYTES = 8 << 20
 
 
 def plan_buckets(parameters: Sequence[Tensor], bucket_bytes: int | None) -> list[list[Tensor]]:
-    """Small parameters share a bucket with their neighbours. A large one is reduced in place."""
+    """Groups small parameters of one dtype and device. A large one gets a bucket of its own."""
     buckets: list[list[Tensor]] = []
     filling: dict[tuple[torch.dtype, torch.device], list[Tensor]] = collections.defaultdict(list)
     filled: collections.Counter[tuple[torch.dtype, torch.device]] = collections.Counter()
@@ -44,10 +44,10 @@ class Bucket:
     def __init__(self, gradients: list[GradientState], names: list[str]) -> None:
         self.gradients = gradients
         self._name = names[0]
-        #: Those that are final in this pass.
+        #: The gradients that the running backward pass has finished.
         self.ready: set[GradientState] = set()
         self.pending: PendingOperation | None = None
-        #: The CUDA streams that they were made on.
+        #: The CUDA streams on which those gradients were computed.
         self.streams: set[Any] = set()
         shapes = (list(each.parameter.shape) for each in gradients)
         self._signature_suffix = " for " + ", ".join(map("{} {}".format, names, shapes))
@@ -60,7 +60,10 @@ class Bucket:
         compression: Compressor,
         wanted: Container[GradientState],
     ) -> PendingOperation:
-        """Its result has each member's reduced terms. Those that are not `wanted` send zeros."""
+        """Starts the allreduce, whose result has one tensor for each gradient.
+
+        Zeros are sent in place of a gradient that is not in `wanted`.
+        """
         while self.streams:
             stream = self.streams.pop()
             torch.cuda.current_stream(stream.device).wait_stream(stream)

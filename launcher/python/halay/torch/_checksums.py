@@ -1,4 +1,4 @@
-"""Telling whether tensors hold the same bits on all ranks."""
+"""Checksums that tell whether tensors hold the same bits on all ranks."""
 
 from collections.abc import Sequence
 
@@ -11,12 +11,12 @@ from halay._process_set import Membership
 from halay.torch import _adapter
 from halay.torch._coordinator import LIMIT, allreduce_max
 
-#: A prime, so that no tensor's own rows line up with it.
+#: The row width is a prime, so that it does not line up with a tensor's own rows.
 _COLUMNS = 1021
 
 
 def row_and_column_sums(data: Tensor) -> Tensor:
-    """Sums of the rows and columns of these bytes, so that a GPU need not send them all."""
+    """Shrinks bytes to the row and column sums of a grid, so that little is copied from a GPU."""
     rows = len(data) // (4 * _COLUMNS)
     grid = data[: rows * 4 * _COLUMNS].view(torch.int32).view(rows, _COLUMNS)
     sums = [grid.sum(axis, dtype=torch.int32).view(torch.uint8) for axis in (0, 1)]
@@ -31,12 +31,13 @@ def _bytes_of(tensor: Tensor) -> Tensor:
 
 
 def checksum(tensors: Sequence[Tensor]) -> int:
-    """From 1 to below TOP."""
+    """Returns a checksum that is at least 1 and less than LIMIT."""
     parts = [_bytes_of(tensor) for tensor in tensors]
     on_gpu = [part for part in parts if part.is_cuda]
     parts = [part for part in parts if not part.is_cuda]
     if on_gpu:
-        # Each large tensor alone, to spare memory; the small ones together, to spare launches.
+        # Large tensors are summed one by one, to save memory. Small ones are concatenated first, to
+        # save kernel launches.
         small = [part for part in on_gpu if len(part) < 1 << 20 or part.storage_offset() % 4]
         large = [part for part in on_gpu if len(part) >= 1 << 20 and not part.storage_offset() % 4]
         joined = [*large, *([torch.cat(small)] if small else [])]
@@ -49,16 +50,17 @@ def as_positive(value: int) -> int:
 
 
 def encode_max_and_min(value: int) -> list[int]:
-    """To be reduced by a maximum, and then given to `max_differs_from_min`."""
+    """Returns two numbers whose maxima over the ranks give the largest and smallest `value`."""
     return [value, LIMIT - value]
 
 
 def max_differs_from_min(maximum: int, min_from_limit: int) -> bool:
+    """Takes the maxima of the two numbers from `encode_max_and_min`."""
     return maximum != LIMIT - min_from_limit
 
 
 def which_differ(member: Membership, name: str, values: Sequence[int]) -> list[bool]:
-    """For each of this rank's checksums, whether any rank has another. Collective."""
+    """Returns for each checksum whether it differs between any two ranks. Collective."""
     found = allreduce_max(
         member, name, [each for value in values for each in encode_max_and_min(value)]
     )

@@ -1,4 +1,4 @@
-"""Keeping `torch.compile` out of halay's calls, which must run as they are written."""
+"""Keeps `torch.compile` from tracing halay's functions, which must run eagerly."""
 
 import functools
 import inspect
@@ -17,22 +17,22 @@ _WAITS = ("barrier", "join", "poll", "synchronize")
 
 
 def eager(function: F) -> F:
-    """`torch.compiler.disable`, in the form that imports the compiler only at the first call."""
+    """Acts as `torch.compiler.disable`, but imports the compiler only at the first call."""
     disable: Callable[[F], F] = getattr(torch, "_disable_dynamo", lambda same: same)
     return disable(function)
 
 
 def keep_collectives_eager(namespace: dict[str, Any]) -> None:
-    """A compiled function then ends its graph at each, but for a plain `allreduce`."""
+    """Makes each collective in `namespace` a graph break, except for a simple `allreduce`."""
     for name, value in list(namespace.items()):
         if inspect.isfunction(value) and (name in _WAITS or any(c in name for c in _COLLECTIVES)):
             namespace[name] = value if name == "allreduce_hook" else eager(value)
-    if hasattr(torch.library, "custom_op"):  # From PyTorch 2.4.
+    if hasattr(torch.library, "custom_op"):  # PyTorch 2.4 added it.
         namespace["allreduce"] = _as_operator(namespace["allreduce"])
 
 
 def _as_operator(allreduce: Callable[..., Any]) -> Callable[..., Any]:
-    """Lets the commonest form stand within a graph, as `fullgraph=True` needs."""
+    """Lets an `allreduce` with only `op` and `name` stay in a graph, as `fullgraph=True` needs."""
     api: Any = torch
 
     def run(tensor: torch.Tensor, op: int, name: str | None) -> torch.Tensor:

@@ -1,8 +1,10 @@
-"""Agreeing on which optimizer's gradients are reduced next.
+"""Lets the ranks agree on which optimizer's gradients are reduced next.
 
-Ranks may differ in how many backward passes they take before a step, and in which optimizers those
-reach. So a rank with new gradients calls a meeting, and a rank that has come to its step attends
-meetings until all have. A joined rank gives zeros, so every question is asked as a maximum.
+Ranks may differ in how many backward passes they run before a step, and in which optimizers those
+passes reach. So a rank with new gradients starts a negotiation, and a rank that has reached its
+step takes part in negotiations until all ranks have reached theirs. A round is one reduction of one
+optimizer's gradients. A rank that has called `join` contributes zeros, so every value is reduced by
+a maximum, which zeros do not affect.
 """
 
 import weakref
@@ -19,15 +21,18 @@ from halay._process_set import Membership
 
 GradientMask = NDArray[np.uint8]
 
-#: Above every value that is compared. The maximum of `LIMIT - value` gives the least value.
+#: Every compared value is below this limit, so the maximum of `LIMIT - value` gives the minimum.
 LIMIT = 1 << 62
 STEP_FLAG_COUNT = 4
 
 
 class Participant(Protocol):
-    #: Whether this rank was at its step already, so that it has clipped only a part, or nothing.
+    """The part of a Reducer that the Coordinator uses."""
+
+    #: Whether this rank was already in `step` during the last round. Any clipping on this rank then
+    #: saw only a part of the gradient, or none of it.
     missed_round: bool
-    #: Whether this rank only wants to be rid of a backward pass that has raised.
+    #: Whether this rank takes part only to discard a backward pass that has raised.
     is_discarding: bool
 
     @property
@@ -43,14 +48,14 @@ class Participant(Protocol):
 
 
 def allreduce_max(member: Membership, name: str, values: Sequence[int]) -> list[int]:
-    """The maximum over the ranks of each value, none of which is negative."""
+    """Returns the maximum over the ranks of each value. No value may be negative."""
     array = np.array(values, dtype=np.int64)
     _operations.allreduce(member, [array], name, Reduction(ReduceOp.Max), True).result()
     return list(array.tolist())
 
 
 class Coordinator:
-    """Of all optimizers on one process set."""
+    """Orders the gradient reductions of all optimizers on one process set."""
 
     def __init__(self, member: Membership) -> None:
         self.member = member
@@ -63,10 +68,10 @@ class Coordinator:
     def negotiate(
         self, due: Iterable[Participant], step_flags: Callable[[], Sequence[int]] | None = None
     ) -> list[int]:
-        """Reduces the gradients of those that are due on any rank.
+        """Reduces the gradients of every optimizer that is due on any rank, lowest number first.
 
-        With `step_flags`, this rank is at its step and waits until all are. It then returns the
-        maximum of each remark over the ranks.
+        A rank that has reached its step passes `step_flags`. The call then waits until all ranks
+        have reached theirs, and returns the maximum of each flag over the ranks.
         """
         masks = {each.number: self._start_mask_allreduce(each) for each in due}
         while True:
@@ -96,7 +101,8 @@ class Coordinator:
         if participant is None:
             raise RuntimeError(
                 f"another rank has gradients for DistributedOptimizer number {number}, which this "
-                "rank has not made or has deleted; make and delete them alike on all ranks"
+                "rank has not created or has deleted; create and delete optimizers in the same "
+                "order on all ranks"
             )
         participant.missed_round = is_at_step
         again = True
@@ -109,8 +115,8 @@ class Coordinator:
             (again, any_discards, any_keeps), gradient_mask = found[-3:].tolist(), None
             if any_discards and any_keeps:
                 raise _native.HorovodInternalError(
-                    "a backward pass has raised on only some ranks, and part of its gradients is "
-                    "already in everyone's; call zero_grad() and try again on all ranks"
+                    "a backward pass has raised on only some ranks, after some of its gradients "
+                    "were reduced; call zero_grad() and try again on all ranks"
                 )
 
 

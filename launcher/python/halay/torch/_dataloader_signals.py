@@ -1,4 +1,4 @@
-"""Keeping DataLoader workers alive while their rank saves."""
+"""Keeps DataLoader workers alive while their rank saves after a stop signal."""
 
 import multiprocessing
 from typing import Any
@@ -9,10 +9,12 @@ from halay import _native
 
 
 def shield_from_stop_signals() -> None:
-    """SLURM and mpirun signal all of a rank's processes, and a worker's death would raise in it.
+    """Makes each DataLoader worker ignore the stop signals that do not come from its rank.
 
-    A worker installs its handlers through this function of PyTorch's, also a spawned one, which
-    imports the script first. It still obeys its rank's SIGTERM, and ends when its rank does.
+    SLURM and mpirun signal all of a rank's processes, and a worker's death raises an error in the
+    rank. This patches the function with which PyTorch installs a worker's handlers. A spawned
+    worker gets the patch too, since it imports the script first. A worker still exits when its rank
+    does.
     """
     module: Any = signal_handling
     install = module._set_worker_signal_handlers

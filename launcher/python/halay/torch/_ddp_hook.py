@@ -1,4 +1,4 @@
-"""halay's allreduce under DistributedDataParallel."""
+"""A communication hook that makes DistributedDataParallel use halay's allreduce."""
 
 import torch
 from torch.distributed import GradBucket

@@ -1,4 +1,4 @@
-"""Turning an optimizer into a distributed one, in place."""
+"""Converts an optimizer into a distributed one, in place."""
 
 import contextlib
 import weakref
@@ -22,20 +22,23 @@ def parameters_of(optimizer: Optimizer) -> list[Tensor]:
 
 
 class DistributedOptimizerBase(Optimizer):
-    """What DistributedOptimizer adds to an optimizer's class."""
+    """The methods that DistributedOptimizer adds to an optimizer's class.
+
+    The subclasses in `_steps` exchange gradients or updates. This class alone exchanges nothing.
+    """
 
     backward_passes_per_step: int
-    #: Each is called once, before the next step.
+    #: Each of these functions is called once, before the next step.
     _before_next_step: list[Callable[[], None]]
     _local_class: type[Optimizer]
     _kind: type["DistributedOptimizerBase"]
-    #: The `step` that a scheduler has put in place of the class's.
+    #: The wrapper that a scheduler had installed as the optimizer's `step`, if any.
     _scheduled_step: Callable[..., Any] | None
     _exchange: Exchange
     _names: dict[Tensor, str]
     _replica_sync: ReplicaSync
     _reducer: Reducer
-    #: How many reductions each gradient had had at the last step.
+    #: Each gradient's count of reductions at the time of the last step.
     _consumed: dict[GradientState, int]
     _is_skipping: bool
     _check_is_due: bool
@@ -45,7 +48,7 @@ class DistributedOptimizerBase(Optimizer):
 
     @contextlib.contextmanager
     def skip_synchronize(self) -> Iterator[None]:
-        """Within it, `step` takes the gradients as they are."""
+        """Within this context, `step` uses the gradients as they are."""
         before, self._is_skipping = self._is_skipping, True
         try:
             yield
@@ -86,7 +89,7 @@ class DistributedOptimizerBase(Optimizer):
 
     @eager
     def _begin_step(self) -> bool:
-        """Returns whether there are other ranks."""
+        """Prepares a step, and returns whether there are other ranks to exchange with."""
         while self._before_next_step:
             self._before_next_step.pop()()
         self._watch()
@@ -96,7 +99,10 @@ class DistributedOptimizerBase(Optimizer):
         return True
 
     def _wait_for_step(self, due: Iterable[Reducer], needs_comparison: Callable[[], bool]) -> bool:
-        """Waits until all ranks are at this step. Returns whether any has `needs_comparison`."""
+        """Waits until all ranks reach this step, and reduces the `due` gradients meanwhile.
+
+        Returns whether `needs_comparison` returned true on any rank.
+        """
         settings = encode_max_and_min(self._replica_sync.settings_checksum(self))
         is_due = self._replica_sync.check_is_due
         any_needs_comparison, is_due_anywhere, *settings = self._reducer.coordinator.negotiate(
@@ -106,9 +112,10 @@ class DistributedOptimizerBase(Optimizer):
         return bool(any_needs_comparison)
 
 
-#: The attributes that are no part of the local optimizer.
+#: The attributes that `distribute` adds. They are left out of the local optimizer's pickled state.
 _ADDED = {*DistributedOptimizerBase.__annotations__, "step"}
-#: By their numbers, and the `id` of their process set's rounds.
+#: The optimizers that `join` must bring up to date. The key is an optimizer's number and the `id`
+#: of its process set's Coordinator.
 active_optimizers: weakref.WeakValueDictionary[tuple[int, int], DistributedOptimizerBase] = (
     weakref.WeakValueDictionary()
 )
@@ -121,7 +128,10 @@ def distribute(
     names: dict[Tensor, str],
     passes: int,
 ) -> DistributedOptimizerBase:
-    """Changes its class to a subclass of the same name, so that schedulers keep acting on it."""
+    """Changes the optimizer's class to a subclass of `kind` and of its own class.
+
+    The object and the name of its class stay the same, so existing schedulers keep working.
+    """
     before: Any = optimizer
     local = (
         before._local_class if isinstance(optimizer, DistributedOptimizerBase) else type(optimizer)
@@ -131,12 +141,14 @@ def distribute(
         scheduled = optimizer._scheduled_step
     addition = kind
     if exchange.process_set.included() is not None and exchange.member is None:
-        addition = DistributedOptimizerBase  # As in Horovod, it then stays local.
+        # As in Horovod, the optimizer stays local on a rank that has nobody to exchange with.
+        addition = DistributedOptimizerBase
 
     def step(self: Any, closure: Closure | None = None, *arguments: Any, **options: Any) -> Any:
         return addition.step(self, closure, *arguments, **options)
 
-    # A scheduler looks for its mark. PyTorch would add step hooks, which the local step has.
+    # A scheduler checks for an attribute that it has set on `step`, so that is copied. `hooked`
+    # keeps PyTorch from adding the step hooks, which the local `step` already runs.
     vars(step).update(getattr(scheduled, "__dict__", {}), hooked=True)
     vars(step).pop("__wrapped__", None)
     members = {"step": step, "__module__": __name__}
@@ -163,7 +175,11 @@ def _copy_of(
     names: list[tuple[Tensor, str]],
     passes: int,
 ) -> DistributedOptimizerBase:
-    """Not collective, so one rank may keep a copy. It exchanges nothing until it is used."""
+    """Rebuilds a pickled or copied optimizer. Saved files refer to this function by name.
+
+    It is not collective, so a single rank may make a copy, which exchanges nothing until it is
+    used.
+    """
     local: Any = object.__new__(local_class)
     local.__setstate__(state)
     result = distribute(local, kind, exchange, dict(names), passes)

@@ -1,4 +1,4 @@
-"""What is known of one parameter's gradient: which part is this rank's, and which is everyone's."""
+"""Tracks which part of a parameter's gradient is local, and which part is already reduced."""
 
 import weakref
 from collections.abc import Callable
@@ -14,6 +14,8 @@ _LAYOUT_ATTRIBUTES = {"device", "dtype", "is_cuda", "is_sparse", "layout", "ndim
 
 
 class Listener(Protocol):
+    """The methods of a Reducer that a GradientState calls."""
+
     def check_for_cleared_gradients(self) -> None: ...
 
     def before_accumulation(self) -> None: ...
@@ -26,8 +28,8 @@ class Listener(Protocol):
 class _Unreduced(Tensor):
     """The class of `.grad` between the passes of `backward_passes_per_step`.
 
-    A loop may end an accumulation early, and then clip or unscale. So the first use of the values
-    reduces them.
+    A loop may end an accumulation early, and then clip or unscale the gradients. So the first
+    operation that uses the values triggers their reduction.
     """
 
     @classmethod
@@ -61,21 +63,22 @@ def _remove_hooks(handles: list[Any]) -> None:
 
 
 class GradientState:
-    """Only new terms are sent, and their result is added to what the ranks already have in common.
+    """The state of one parameter's gradient, which is a reduced part plus a local part.
 
-    While backward adds a new term, the common part is set aside, so that `.grad` holds this rank's
-    terms alone. Optimizers that share a parameter share this object, and the newest one reduces it.
+    Only the local part is sent, and the result is added to the reduced part. While backward
+    accumulates, the reduced part is stashed, so that `.grad` holds the local part alone. Optimizers
+    that share a parameter share this object, and the newest of them reduces the gradient.
     """
 
     def __init__(self, parameter: Tensor) -> None:
         self.parameter = parameter
-        #: Whether `.grad` holds terms that have not been sent.
+        #: Whether `.grad` holds a local part that has not been sent.
         self.is_new = False
-        #: The terms that are on their way.
+        #: The local part that is being reduced now.
         self.sent: Tensor | None = None
-        #: The terms that wait for a later pass.
+        #: The local part that waits for the remaining passes of `backward_passes_per_step`.
         self.deferred: Tensor | None = None
-        #: How many reductions it has had.
+        #: The number of reductions of this gradient so far.
         self.reductions = 0
         self._sent_version = 0
         self._is_reduced = False
@@ -98,6 +101,7 @@ class GradientState:
 
     @property
     def owner(self) -> Any:
+        """The newest Reducer that watches this parameter and still exists, or None."""
         for reference in reversed(self._listeners):
             if (listener := reference()) is not None:
                 return listener
@@ -105,12 +109,12 @@ class GradientState:
 
     @property
     def is_reduced(self) -> bool:
-        """Whether `.grad` comes from a reduction."""
+        """Whether `.grad` holds the result of a reduction, and no local part."""
         return self._is_reduced and not self.is_new and self.parameter.grad is not None
 
     @property
     def is_due(self) -> bool:
-        """Whether it has terms that the next reduction must take or await."""
+        """Whether there is a local part that the next reduction must send or wait for."""
         return self.is_new or self.sent is not None
 
     @property
@@ -121,13 +125,17 @@ class GradientState:
 
     @property
     def was_cleared(self) -> bool:
-        """Whether the script has cleared terms that are on their way."""
+        """Whether the script has cleared `.grad` while its local part was being reduced."""
         if self.sent is None or self.is_new or self._is_reached_again:
             return False
         return self.parameter.grad is not self.sent or self.sent._version != self._sent_version
 
     def end_backward(self) -> bool:
-        """Returns whether this pass has added to it. `autograd.grad` calls hooks, but adds none."""
+        """Returns whether the pass has added to `.grad`.
+
+        `autograd.grad` runs the hooks without adding anything, so the stashed part is then put
+        back.
+        """
         if not self._is_expected:
             return False
         self._is_expected = False
@@ -140,13 +148,13 @@ class GradientState:
         return False
 
     def defer(self) -> None:
-        """Leaves the new terms for a later pass."""
+        """Postpones the local part's reduction until a later pass, or until `.grad` is used."""
         if self.is_new and type(value := self.parameter.grad) is Tensor:
             value.__class__ = _Unreduced
             self.deferred = value
 
     def end_deferral(self) -> None:
-        """Undoes `defer`. If the script has dropped the gradient meanwhile, all of it goes."""
+        """Undoes `defer`. If the script has cleared or replaced `.grad`, drops the reduced part."""
         if self.deferred is not None:
             self.deferred.__class__ = Tensor
         value = self.parameter.grad
@@ -158,11 +166,11 @@ class GradientState:
         self.deferred = None
 
     def mark_local(self) -> None:
-        """Takes all of `.grad` for this rank's own terms, as when the script has assigned it."""
+        """Treats all of `.grad` as local, as is right when the script has assigned it."""
         self.is_new, self._is_reduced = True, False
 
     def take(self) -> Tensor | None:
-        """This rank's terms, which may be reduced in place."""
+        """Marks the local part as sent and returns it. The caller may reduce it in place."""
         if self.is_new or not self._is_reduced:
             self.sent, self.is_new = self.parameter.grad, False
             self._sent_version = 0 if self.sent is None else self.sent._version
@@ -170,7 +178,11 @@ class GradientState:
         return self.sent
 
     def receive(self, reduced: Tensor, in_place: bool) -> None:
-        """With `in_place`, the script holds the tensor that was sent, so the result goes there."""
+        """Adds the result of a reduction to the reduced part.
+
+        With `in_place`, the script still holds the tensor that was sent, so the sum is written
+        there.
+        """
         total, self.sent = self.sent, None
         previous, self._stashed = self._stashed, None
         if total is None and not self.is_new and self.is_reduced:
@@ -194,13 +206,13 @@ class GradientState:
         self._was_edited = was_edited
 
     def set_reduced(self, value: Any) -> None:
-        """Makes `value` the gradient, and notes its version to tell a later edit."""
+        """Makes `value` the gradient, and records its version so that a later edit is noticed."""
         if self.parameter.grad is not value:
             self.parameter.grad = value
         value._reduced_version, self._was_edited = value._version, False
 
     def replace_reduced(self, value: Tensor | None) -> None:
-        """For a rank that has missed reductions."""
+        """Replaces the reduced part, on a rank that has missed reductions."""
         if self.is_new:
             self._stashed = value
         elif value is not None:
@@ -210,7 +222,7 @@ class GradientState:
             self.parameter.grad = None
 
     def clear(self) -> None:
-        """For `zero_grad`."""
+        """Discards the local part and resets the state, before `zero_grad` clears `.grad`."""
         self.end_deferral()
         if self._stashed is not None:
             self.parameter.grad = self._stashed
@@ -223,7 +235,8 @@ class GradientState:
         was_trainable = parameter.requires_grad
         parameter.requires_grad_(True)
         handles = [parameter.register_hook(_hook(self, GradientState._before_accumulation))]
-        if hasattr(parameter, "register_post_accumulate_grad_hook"):  # From PyTorch 2.1.
+        # PyTorch 2.1 added this kind of hook.
+        if hasattr(parameter, "register_post_accumulate_grad_hook"):
             handles.append(parameter.register_post_accumulate_grad_hook(after))
         else:
             with torch.enable_grad():
@@ -240,7 +253,7 @@ class GradientState:
             self._was_edited, self._stashed = self.is_edited, self.parameter.grad
             self.parameter.grad = None
         elif self.sent is not None and not self.is_new:
-            # A nested backward pass reaches it again while it travels.
+            # A nested backward pass has reached the parameter while its gradient is being reduced.
             self.parameter.grad, self._is_reached_again = None, True
         if not self._is_expected or self.parameter.grad is None:
             value = self.parameter.grad
@@ -255,5 +268,5 @@ class GradientState:
             owner.after_accumulation(self)
 
 
-#: By the `id` of their parameters, which they keep alive.
+#: The key is the `id` of the parameter, which stays valid because its state keeps it alive.
 _known: weakref.WeakValueDictionary[int, GradientState] = weakref.WeakValueDictionary()

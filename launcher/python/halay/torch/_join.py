@@ -1,4 +1,4 @@
-"""`join`, which also brings the optimizers of ranks that ran out of data up to date."""
+"""PyTorch's `join`, which also updates the optimizers of ranks that ran out of data early."""
 
 from halay import _data_movement
 from halay._objects import allgather_object, broadcast_object
@@ -9,10 +9,11 @@ from halay.torch._steps import ReducingGradients
 
 
 def join(device: int = -1) -> int:
-    """Gives zeros to the other ranks' allreduces until all have joined; returns the last to do so.
+    """Contributes zeros to the other ranks' allreduces until all ranks have called `join`.
 
-    Ranks that have missed steps then take the weights, gradients, optimizer state, schedulers and
-    loss scale of one that took them all. `device` is the GPU for the zeros, if any go there.
+    Ranks that have missed steps then copy the weights, gradients, optimizer state, schedulers and
+    loss scale from a rank that took every step. Returns the rank that called `join` last. If this
+    rank has used no GPU yet, `device` names the one for the zeros of an allreduce on GPUs.
     """
     last = _data_movement.join(device)
     coordinator = id(membership_in(global_process_set).coordinator)

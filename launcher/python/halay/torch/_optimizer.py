@@ -1,4 +1,4 @@
-"""DistributedOptimizer."""
+"""The public `DistributedOptimizer` function, and the checks of its arguments."""
 
 import collections
 from collections.abc import Iterable, Sequence
@@ -61,11 +61,11 @@ def DistributedOptimizer(
     sparse_as_dense: bool = False,
     process_set: ProcessSet = global_process_set,
 ) -> DistributedOptimizerBase:
-    """Makes `optimizer` step by the gradients of all ranks, and returns it. Collective.
+    """Changes `optimizer` to use the gradients of all ranks, and returns it. Collective.
 
-    All ranks take rank 0's weights, and `backward` returns with the gradients reduced. Those of
-    `backward_passes_per_step` passes are added before they are sent. `groups`, or `num_groups`,
-    says which small gradients travel together; it changes only the speed.
+    All ranks receive rank 0's weights, and `backward` returns with the gradients reduced. The
+    gradients of `backward_passes_per_step` passes are summed before they are sent. `groups` or
+    `num_groups` says which small gradients share an allreduce, which changes only the speed.
     """
     if gradient_predivide_factor != 1 and op != ReduceOp.Average:
         raise ValueError("gradient_predivide_factor needs op=Average")

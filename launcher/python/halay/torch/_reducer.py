@@ -1,4 +1,4 @@
-"""Reducing an optimizer's gradients while backward is still running."""
+"""Reduces an optimizer's gradients while backward is still running."""
 
 import collections
 import itertools
@@ -27,7 +27,7 @@ _created = itertools.count()
 
 @dataclass(frozen=True)
 class Exchange:
-    """How gradients travel."""
+    """The settings with which an optimizer's gradients are exchanged."""
 
     process_set: ProcessSet
     reduction: Reduction
@@ -36,16 +36,16 @@ class Exchange:
 
     @property
     def member(self) -> Membership | None:
-        """None where there is nobody to exchange with."""
+        """This rank's membership in the process set, or None if it has no peer there."""
         member = self.process_set._membership
         return member if member is not None and member.size > 1 else None
 
 
 class Reducer:
-    """Starts each bucket when its gradients are final, and the rest when backward ends.
+    """Starts each bucket's allreduce when its gradients are ready, and the rest after backward.
 
-    There the ranks first tell each other which parameters have new terms. So one that only some
-    ranks used is reduced, and one that none used keeps having no gradient.
+    When backward ends, the ranks first tell each other which parameters have a local gradient. So a
+    parameter that only some ranks used is reduced, and one that no rank used keeps `grad = None`.
     """
 
     def __init__(self, exchange: Exchange, names: dict[Tensor, str], passes: int) -> None:
@@ -55,7 +55,7 @@ class Reducer:
         self.gradients: dict[Tensor, GradientState] = {}
         self.missed_round = False
         self.is_discarding = False
-        #: Whether a gradient has appeared only when the script was already using the others.
+        #: Whether a gradient first arrived after the script had begun to use the other gradients.
         self.was_late = False
         self.rounds_done = 0
         self._first_sent: GradientState | None = None
@@ -72,11 +72,11 @@ class Reducer:
 
     @property
     def number(self) -> int:
-        """The same on all ranks."""
+        """The optimizer's number within its process set, which is the same on all ranks."""
         return self._registered()[1]
 
     def watch(self, parameters: Sequence[Tensor], together: bool = False) -> None:
-        """Puts those into buckets that are in none yet."""
+        """Assigns buckets and hooks to the parameters that have none yet."""
         new = [each for each in reversed(parameters) if each not in self.gradients]
         limit = current_job().settings.bucket_bytes if process.job else None
         if not isinstance(self.exchange.compression, Cast):
@@ -93,11 +93,14 @@ class Reducer:
             self._bucket_of.update(dict.fromkeys(gradients, bucket))
 
     def reset_pass_count(self) -> None:
-        """The next backward pass is the first of `passes`."""
+        """Makes the next backward pass count as the first of `passes`."""
         self._passes_done, self.was_late = 0, False
 
     def clear(self) -> None:
-        """For `zero_grad`. After a backward pass that raised, its buckets must still arrive."""
+        """Resets the gradients' states for `zero_grad`.
+
+        If a backward pass has raised after it started some buckets, those are completed first.
+        """
         if self._first_sent:
             self.is_discarding = True
             try:
@@ -109,14 +112,14 @@ class Reducer:
             gradient.clear()
 
     def check_for_cleared_gradients(self) -> None:
-        """The model's own `zero_grad` tells nobody."""
+        """Detects a call of the model's `zero_grad`, which does not go through the optimizer."""
         if self._first_sent and self._first_sent.was_cleared:
             self.clear()
             for parameter in self.gradients:
                 parameter.grad = None
 
     def before_accumulation(self) -> None:
-        # Queued at every hook, since a pass that raises drops its callbacks.
+        # The callback is queued by every hook, since a pass that raises loses its callbacks.
         _in_backward.add(self)
         _queue_end_of_backward()
 
@@ -133,7 +136,7 @@ class Reducer:
             self._first_sent = self._first_sent or gradient
 
     def end_backward(self) -> bool:
-        """Returns whether its gradients are due."""
+        """Counts the pass, and returns whether the gradients must be reduced now."""
         own = self._own()
         accumulated = [gradient.end_backward() for gradient in own]
         if not self.exchange.member:
@@ -155,7 +158,10 @@ class Reducer:
             self.coordinator.negotiate([self])
 
     def gradient_mask(self) -> GradientMask:
-        """By parameter: whether this rank has dense terms, and its sparse ones' dimensions."""
+        """Returns a row for each parameter, which describes its local gradient.
+
+        Column 0 is 1 for a dense gradient. Column 1 holds the `sparse_dim` of a sparse gradient.
+        """
         found = np.zeros((len(self.gradients), 2), dtype=np.uint8)
         for row, gradient in enumerate(self.gradients.values()):
             gradient.end_deferral()
@@ -165,7 +171,7 @@ class Reducer:
         return found
 
     def reduce(self, gradient_mask: GradientMask) -> None:
-        """Reduces what any rank has new terms for."""
+        """Reduces every gradient that has a local part on any rank."""
         found = list(zip(self.gradients.values(), gradient_mask.tolist(), strict=True))
         sparse = {gradient: dims for gradient, (dense, dims) in found if dims and not dense}
         as_dense = self.exchange.sparse_as_dense
@@ -190,11 +196,11 @@ class Reducer:
         self.rounds_done += 1
 
     def may_need_another_round(self) -> bool:
-        """Whether a gradient has grown since its bucket left."""
+        """Returns whether backward has added to a gradient after its bucket was started."""
         return any(each.is_new and each.sent is not None for each in self.gradients.values())
 
     def end_round(self) -> None:
-        """Also after a failure, when the other ranks may never start what is pending."""
+        """Resets the buckets, also after a failure, when pending allreduces may never finish."""
         self._is_awaited, self._first_sent = False, None
         for bucket in self._buckets:
             bucket.ready, bucket.pending = set(), None
@@ -238,7 +244,7 @@ def _can_have_gradient(parameter: Tensor) -> bool:
     return parameter.is_floating_point() or parameter.is_complex()
 
 
-#: Those whose parameters the running backward pass has reached.
+#: The reducers whose parameters the running backward pass has reached.
 _in_backward: weakref.WeakSet[Reducer] = weakref.WeakSet()
 
 
@@ -248,7 +254,10 @@ def _queue_end_of_backward() -> None:
 
 
 def _defer_to_outer_pass() -> bool:
-    """A reentrant checkpoint runs one pass inside another. PyTorch 1.13 cannot tell them apart."""
+    """Within a nested backward pass, moves the callback to the outer pass and returns True.
+
+    A reentrant checkpoint runs one pass inside another. PyTorch 1.13 cannot tell the two apart.
+    """
     outer = getattr(torch._C, "_current_autograd_node", lambda: None)()
     later = [node for node, _ in getattr(outer, "next_functions", ()) if node is not None]
     if not later:

@@ -1,4 +1,4 @@
-"""Keeping one optimizer's weights and state the same on all ranks."""
+"""Keeps one optimizer's weights and state the same on all ranks."""
 
 import zlib
 from collections.abc import Sequence
@@ -18,12 +18,12 @@ from halay.torch._checksums import as_positive, checksum, which_differ
 from halay.torch._coordinator import allreduce_max
 from halay.torch._schedulers import schedulers_of
 
-#: As in the native trainer.
+#: The C++ trainer compares its replicas equally often.
 _STEPS_BETWEEN_CHECKS = 100
 
 
 def settings_of(optimizer: Optimizer) -> list[dict[str, Any]]:
-    """Each group's plain values, such as its rate."""
+    """Returns the numeric settings of each parameter group, such as `lr` and `betas`."""
 
     def is_plain(value: object) -> bool:
         parts = value if isinstance(value, tuple) else (value,)
@@ -42,7 +42,10 @@ def _checksum_of_text(value: object) -> int:
 def average_over(
     process_set: ProcessSet, name: str, tensors: Sequence[Tensor], takes_part: bool
 ) -> list[Tensor]:
-    """The mean over the ranks that take part. Unlike a broadcast, it works beside a join."""
+    """Returns the mean over the ranks that pass `takes_part=True`.
+
+    It uses only allreduces, so unlike a broadcast it works while some ranks are in `join`.
+    """
     member, total = membership_in(process_set), Reduction(ReduceOp.Sum)
     count = torch.tensor([int(takes_part)])
     _operations.allreduce(member, [count], f"{name}.count", total, True).result()
@@ -59,7 +62,10 @@ def average_over(
 
 
 class ReplicaSync:
-    """`names` has the optimizer's parameters, in an order that is the same on all ranks."""
+    """Broadcasts the weights and the optimizer state, and checks that the replicas stay equal.
+
+    `names` holds the optimizer's parameters, in an order that is the same on all ranks.
+    """
 
     def __init__(self, process_set: ProcessSet, names: dict[Tensor, str]) -> None:
         self.steps = 0
@@ -69,7 +75,7 @@ class ReplicaSync:
         self._replaced: list[Tensor] = []
 
     def broadcast_initial_weights(self, frozen: Sequence[Tensor]) -> None:
-        """Gives all ranks the first rank's weights. Collective."""
+        """Gives all ranks the weights of the process set's first rank. Collective."""
         tensors = [*self._names, *frozen]
         for tensor in (unequal := self._unequal("optimizer.start", tensors)):
             if membership_in(self._process_set).rank > 0:
@@ -79,7 +85,10 @@ class ReplicaSync:
         self._replaced = unequal
 
     def broadcast_initial_state(self, optimizer: Optimizer) -> None:
-        """Before the first step, when the script has had its turn to broadcast. Collective."""
+        """Broadcasts the first rank's optimizer state if the ranks' states differ. Collective.
+
+        It runs just before the first step, so that the script can broadcast its own state earlier.
+        """
         state = [
             value
             for parameter in self._names
@@ -90,11 +99,13 @@ class ReplicaSync:
         member = membership_in(self._process_set)
         if any(which_differ(member, "optimizer.first state", own)):
             if member.rank == 0:
-                _native.warn("the ranks' optimizers differ at the first step; all take rank 0's")
+                _native.warn(
+                    "the ranks' optimizer states differ at the first step, so rank 0's is used"
+                )
             self._broadcast_state(optimizer, 0)
 
     def catch_up(self, optimizer: Optimizer, source: int, with_state: bool) -> None:
-        """Takes all that has changed on rank `source` in the steps that others missed."""
+        """Broadcasts what has changed on rank `source` in the steps that other ranks missed."""
         self._broadcast(self._unequal("optimizer.join", list(self._names)), source)
         if with_state:
             self._broadcast_state(optimizer, source)
@@ -106,7 +117,11 @@ class ReplicaSync:
 
     @property
     def check_is_due(self) -> bool:
-        """After steps 1, 2, 4 and so on, every 100, and whenever the script has edited weights."""
+        """Whether the replicas must be compared after the coming step.
+
+        That is so for steps 1, 2, 4 and so on, for every 100th, and when the script has edited
+        weights.
+        """
         step = self.steps + 1
         if step % _STEPS_BETWEEN_CHECKS == 0 or (
             step < _STEPS_BETWEEN_CHECKS and step & -step == step
@@ -115,7 +130,7 @@ class ReplicaSync:
         return self._versions != [parameter._version for parameter in self._names]
 
     def end_step(self, optimizer: Optimizer, check: bool) -> None:
-        """Collective if it is to `check`. Raises if the replicas have drifted."""
+        """Counts a step. With `check` it is collective, and raises if the replicas have drifted."""
         self.steps += 1
         if self.steps == 1:
             overwritten.drop(self._replaced)
@@ -142,7 +157,7 @@ class ReplicaSync:
         schedulers = schedulers_of(optimizer)
         message = None
         if member.rank == source:
-            # By name, since ranks may have given the optimizer its parameters in any order.
+            # The state is keyed by name, since the ranks may list their parameters in any order.
             state = on_cpu(optimizer.state_dict())
             named = {self._names[listed[index]]: entry for index, entry in state["state"].items()}
             message = state | {"state": named}, schedulers.state_dict()
@@ -157,6 +172,7 @@ class ReplicaSync:
         schedulers.load_state_dict(schedules)
 
     def _resync_or_raise(self, optimizer: Optimizer, unequal: list[Tensor]) -> None:
+        """Copies the first active rank's weights if rounding explains the difference, or raises."""
         member = membership_in(self._process_set)
         machine = torch.get_num_threads(), _native.cpu_kind(), torch.__version__
         own = [_checksum_of_text(machine), self.settings_checksum(optimizer)]
@@ -178,10 +194,10 @@ class ReplicaSync:
         if mismatch > 0:
             index, rank = divmod(mismatch - 1, member.size)
             cause = (
-                "the optimizers' settings differ, as when a scheduler goes by one rank's own loss"
+                "the optimizers' settings differ, as when a scheduler is given a local loss"
                 if settings_differ
                 else "the script has changed weights or optimizer state on only some ranks, or a "
-                "forward pass has, as an Embedding with max_norm does"
+                "forward pass has changed weights, as an Embedding with max_norm does"
             )
             raise _native.HorovodInternalError(
                 f"the replicas have drifted by step {self.steps}: {self._names[unequal[index]]} on "

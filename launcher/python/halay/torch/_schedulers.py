@@ -1,4 +1,4 @@
-"""Finding an optimizer's schedulers, whose progress is as much its state as its rate is."""
+"""Finds an optimizer's learning-rate schedulers, whose progress is part of the training state."""
 
 import collections
 import gc
@@ -12,7 +12,7 @@ from torch.optim import Optimizer
 
 
 def _is_scheduler(value: object) -> bool:
-    """PyTorch's, and others such as timm's, which share no base class with them."""
+    """Recognizes a scheduler by its class's name, since timm's share no base with PyTorch's."""
     names = (f"{base.__module__}.{base.__name__}".lower() for base in type(value).__mro__)
     return any("scheduler" in name for name in names) and hasattr(value, "load_state_dict")
 
@@ -24,14 +24,14 @@ def _is_data(value: object) -> bool:
 
 
 def _data_of(state: Any) -> Any:
-    """A state may hold methods, or another scheduler. A copy would not act on this optimizer."""
+    """Drops methods and nested schedulers, whose copies would not act on this optimizer."""
     if type(state) is dict:
         return {key: _data_of(item) for key, item in state.items() if _is_data(item)}
     return list(map(_data_of, state)) if type(state) is list else state
 
 
 class Schedulers:
-    """By the names of their classes, since they have no other."""
+    """Saves and loads schedulers under their class names, since they have no names of their own."""
 
     def __init__(self, members: list[Any]) -> None:
         self.members = members
@@ -46,7 +46,7 @@ class Schedulers:
         for member in self.members:
             own = member.state_dict()
             candidates = states.get(type(member).__name__, [])
-            # Of several of one class, its own state is the one with the most settings in common.
+            # If several states belong to this class, the one with the most equal entries is loaded.
             scores = [sum(_equal(own.get(k), v) for k, v in each.items()) for each in candidates]
             if candidates:
                 member.load_state_dict(candidates[scores.index(max(scores))])
@@ -57,18 +57,21 @@ def _equal(left: object, right: object) -> bool:
 
 
 def schedulers_of(optimizer: Optimizer) -> Schedulers:
-    """An optimizer does not know them, so this searches all objects, in some milliseconds."""
+    """Searches all objects, since an optimizer has no list of schedulers. It takes milliseconds."""
     holders = gc.get_referrers(optimizer)
     fields = [each for each in holders if type(each) is dict and each.get("optimizer") is optimizer]
     owners = gc.get_referrers(*fields) if fields else []
     found = {id(each): each for each in (*holders, *owners) if _is_scheduler(each)}
-    # Those within a SequentialLR or a ChainedScheduler are part of its state.
+    # A scheduler inside a SequentialLR or a ChainedScheduler is saved with the outer one.
     nested = {id(part) for each in found.values() for part in getattr(each, "_schedulers", ())}
     return Schedulers([each for key, each in found.items() if key not in nested])
 
 
 def only_grad_scaler() -> Any:
-    """None unless the script has just one, since nothing tells several apart."""
+    """Returns the script's GradScaler, or None unless there is exactly one.
+
+    Several scalers could not be matched between the ranks.
+    """
     base = getattr(torch.amp, "GradScaler", None) or torch.cuda.amp.GradScaler
     classes = {base, *base.__subclasses__()}
     found = [each for each in gc.get_referrers(*classes) if type(each) in classes]

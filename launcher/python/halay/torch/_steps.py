@@ -1,4 +1,7 @@
-"""The two ways in which ranks step together: by reduced gradients, and by combined updates."""
+"""The two kinds of distributed optimizer: one reduces gradients, and one combines updates.
+
+Pickled optimizers refer to both classes by name.
+"""
 
 import functools
 import itertools
@@ -22,6 +25,8 @@ _warn_once = functools.cache(_native.warn)
 
 
 class ReducingGradients(DistributedOptimizerBase):
+    """The ranks reduce their gradients, and then all take the same step."""
+
     @eager
     def synchronize(self) -> None:
         self._watch()
@@ -65,7 +70,7 @@ class ReducingGradients(DistributedOptimizerBase):
             self._reduce_gradients()
             if not isinstance(self, torch.optim.LBFGS):
                 return loss
-            # Its line search must take the same turns on all ranks.
+            # The line search of L-BFGS must see the same loss on all ranks.
             exchange = self._exchange
             own = torch.as_tensor(loss).detach()
             return allreduce(own, op=exchange.reduction.op, process_set=exchange.process_set)
@@ -98,18 +103,21 @@ class ReducingGradients(DistributedOptimizerBase):
             if is_own and gradient.parameter.grad is not None and not gradient.is_due:
                 gradient.mark_local()
         due = {each.owner for each in gradients if each.is_due}
-        # A write through `.data` leaves no trace, so stale ones are compared too.
+        # A write through `.data` cannot be detected, so stale gradients are compared too.
         edited = any(each.is_reduced and (each in stale or each.is_edited) for each in gradients)
         if self._wait_for_step(due, lambda: edited or reducer.missed_round):
             self._reconcile([each for each in gradients if each.is_reduced])
         reducer.missed_round = False
 
     def _is_stale(self, gradient: GradientState) -> bool:
-        """Whether the last step has used it, so that what the script has written since is new."""
+        """Returns whether the last step used this gradient, so that any later write is local."""
         return self._consumed.get(gradient) == gradient.reductions
 
     def _reconcile(self, gradients: list[GradientState]) -> None:
-        """Clipping and unscaling leave them equal, but other edits may not."""
+        """Makes reduced gradients equal again if the ranks have edited them differently.
+
+        Clipping and unscaling leave them equal, but other edits may not.
+        """
         values: list[Any] = [gradient.parameter.grad for gradient in gradients]
         member = self._reducer.coordinator.member
         if which_differ(member, "edited gradients", [checksum(values)])[0]:
@@ -133,13 +141,14 @@ class ReducingGradients(DistributedOptimizerBase):
         was_late, missed = allreduce_max(member, "edits", [reducer.was_late, reducer.missed_round])
         if was_late:
             raise _native.HorovodInternalError(
-                f"the ranks have edited the gradient of {name} differently, since some had none "
-                "yet; where an accumulation ends early, call synchronize() before clipping"
+                f"the ranks have edited the gradient of {name} differently, because some ranks "
+                "did not have it yet; if an accumulation ends early, call synchronize() before "
+                "clipping"
             )
         if member.rank == 0 and not missed:
             _warn_once(
-                "the ranks have edited their gradients differently, so they take the mean; if a "
-                "clip covers parameters that no DistributedOptimizer has, freeze those"
+                "the ranks have edited their gradients differently, so the mean is used; if you "
+                "clip parameters that are in no DistributedOptimizer, freeze them"
             )
         values: list[Any] = [gradient.parameter.grad for gradient in gradients]
         dense = [value.to_dense() if value.is_sparse else value for value in values]

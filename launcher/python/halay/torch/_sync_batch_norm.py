@@ -1,4 +1,4 @@
-"""Batch norm by the statistics of all ranks' samples."""
+"""Batch norm with statistics over the samples of all ranks."""
 
 import functools
 from typing import Any
@@ -25,7 +25,10 @@ def _by_channel(values: Tensor, like: Tensor) -> Tensor:
 
 
 def _moments(values: Tensor, process_set: ProcessSet) -> tuple[Tensor, Tensor, Tensor]:
-    """Count, mean and variance. Sums of squares are safe from cancellation in float64."""
+    """Returns each channel's count, mean and variance over all ranks.
+
+    The sums of squares are in float64, which protects the variance from cancellation.
+    """
     count = values.numel() // values.shape[1]
     sums = values.new_zeros((3, values.shape[1]), dtype=torch.float64)
     if count > 0:
@@ -70,7 +73,7 @@ def _batch_norm(
     momentum: float = 0.1,
     eps: float = 1e-5,
 ) -> Tensor:
-    """`torch.nn.functional.batch_norm` in training, over all ranks."""
+    """Computes `torch.nn.functional.batch_norm` in training mode, over all ranks' samples."""
     values = input.to(torch.promote_types(input.dtype, torch.float32))
     count, mean, variance = _moments(values, process_set)
     unbiased = variance * count / torch.clamp_min(count, 2).sub(1)
@@ -89,7 +92,7 @@ def _batch_norm(
 
 
 class _Synchronizing(TorchFunctionMode):
-    """Replaces the one call, so that whatever else a layer's own `forward` does still happens."""
+    """Intercepts only `batch_norm`, so that the rest of a layer's own `forward` still runs."""
 
     def __init__(self, process_set: ProcessSet) -> None:
         super().__init__()  # type: ignore[no-untyped-call, unused-ignore]
@@ -158,7 +161,7 @@ class SyncBatchNorm(_BatchNorm):
 
 @functools.cache
 def _synchronized(own_class: type) -> type:
-    """A subclass whose `forward` is SyncBatchNorm's around that of `own_class`."""
+    """Returns a subclass of `own_class` whose `forward` is wrapped by that of SyncBatchNorm."""
 
     def reduce(self: nn.Module, protocol: int) -> tuple[Any, ...]:
         return _blank, (own_class,), vars(self)
@@ -168,4 +171,5 @@ def _synchronized(own_class: type) -> type:
 
 
 def _blank(own_class: type) -> object:
+    """Creates a converted layer for unpickling. Saved files refer to this function by name."""
     return object.__new__(_synchronized(own_class))

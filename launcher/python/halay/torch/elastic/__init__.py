@@ -1,4 +1,4 @@
-"""Training that goes on from its last commit when `halay run` restarts the job."""
+"""Training that resumes from its last commit when `halay run` restarts the job."""
 
 from halay._elastic.run import run
 from halay.torch.elastic._sampler import ElasticSampler

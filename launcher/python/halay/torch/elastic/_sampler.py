@@ -10,7 +10,7 @@ from halay._job_api import rank, size
 
 
 class ElasticSampler(Sampler[int]):
-    """Deals out the samples that this epoch has not yet recorded, padded with repeats."""
+    """Divides the epoch's unprocessed samples among the ranks, padded with repeats."""
 
     def __init__(self, dataset: Sized, shuffle: bool = True, seed: int = 0) -> None:
         self.dataset = dataset
@@ -19,11 +19,11 @@ class ElasticSampler(Sampler[int]):
         self.set_epoch(0)
 
     def set_epoch(self, epoch: int) -> None:
-        """Begins an epoch. Call it at the end of the one before, or a restart repeats samples."""
+        """Begins an epoch. Call it when the previous epoch ends, or a restart repeats samples."""
         self.load_state_dict({"epoch": epoch, "processed_num": 0})
 
     def record_batch(self, batch_idx: int, batch_size: int) -> None:
-        """Notes that every rank has trained on its next batch."""
+        """Records that every rank has trained on its next batch."""
         self.processed_num += batch_size * self.num_replicas
 
     def state_dict(self) -> dict[str, int]:
@@ -35,7 +35,7 @@ class ElasticSampler(Sampler[int]):
         self.reset()
 
     def reset(self) -> None:
-        """Deals out what is left among the present ranks."""
+        """Divides the unprocessed samples among the present ranks."""
         order = list(range(len(self.dataset)))
         if self.shuffle:
             random.Random(self.seed + self.epoch).shuffle(order)

@@ -1,4 +1,4 @@
-"""What a commit keeps although the script has not named it."""
+"""Saves the schedulers that a script has not passed to its TorchState."""
 
 import time
 import weakref
@@ -18,19 +18,21 @@ def _position(scheduler: Any) -> int:
 
 
 class SchedulerTracker:
-    """The progress of one optimizer's schedulers, but for those in `named`."""
+    """Saves and restores the progress of one optimizer's schedulers, except those in `named`."""
 
     def __init__(self, optimizer: Optimizer, named: list[Any]) -> None:
         self._optimizer = optimizer
         self._named = {id(value) for value in named}
         self._found: list[tuple[str, weakref.ref[Any]]] = []
-        #: The classes of those that the script makes afresh, as for each epoch. They have no state.
+        #: The class names of the schedulers that the script creates again and again, as for each
+        #: epoch. Their state is not saved.
         self._recreated: set[str] = set()
         self._uses = 0
         self._searched_at = 0.0
 
     def save(self) -> dict[str, list[Any]]:
-        # A script may commit at every step, and a search takes longer than a small one.
+        # A script may commit at every step, and a search takes longer than a small step. So the
+        # search runs at calls 1, 2, 4 and so on, once a second, and when a scheduler is gone.
         self._uses += 1
         is_due = self._uses & -self._uses == self._uses or time.monotonic() > self._searched_at + 1
         members = [reference() for _, reference in self._found]
@@ -43,9 +45,10 @@ class SchedulerTracker:
         self._search().load_state_dict(states)
 
     def load_at_first_step(self, states: dict[str, list[Any]]) -> None:
-        """After a restart, for schedulers that the training function has yet to make or to wind on.
+        """Loads the states again before the first step after a restart, where that is needed.
 
-        The first would start over, and the second would go twice as far.
+        The training function may create a scheduler, which would start from the beginning. It may
+        also fast-forward a restored scheduler, which would then be twice as far as it should be.
         """
         loaded = {id(each): _position(each) for each in self._search().members}
         present = {name for name, _ in self._found}
@@ -66,7 +69,9 @@ class SchedulerTracker:
         if isinstance(self._optimizer, DistributedOptimizerBase):
             self._optimizer._before_next_step.append(load)
         elif awaited and rank() == 0:
-            _native.warn(f"make {', '.join(awaited)} before elastic.run, or it starts over")
+            _native.warn(
+                f"create {', '.join(awaited)} before elastic.run, or a restart resets its schedule"
+            )
 
     def _search(self) -> Schedulers:
         members = [
