@@ -136,7 +136,6 @@ def test_the_hook_for_distributed_data_parallel(tmp_path):
     torch.distributed.destroy_process_group()
 
 
-@halay_only
 class WarmUp(schedulers.ConstantLR):
     def __init__(self, optimizer):
         self.after = schedulers.ExponentialLR(optimizer, 0.5)
@@ -146,6 +145,7 @@ class WarmUp(schedulers.ConstantLR):
         return self.after.step() if self.last_epoch > 1 else super().step()
 
 
+@halay_only
 @pytest.mark.parametrize(
     "make",
     [
