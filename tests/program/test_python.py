@@ -1,7 +1,8 @@
-"""The Python package in whole jobs. tests/ranks/ covers each of its names."""
+"""Tests whole jobs of the Python package. tests/ranks/ covers each of its public names."""
 
 import json
 import re
+import shutil
 import sys
 import textwrap
 
@@ -42,7 +43,7 @@ def test_each_name_of_horovod_torch(ranks):
     assert reasons <= {"needs PyTorch 2.4"}
 
 
-def test_what_needs_a_current_pytorch():
+def test_features_that_need_a_current_pytorch():
     if torch.__version__ < "2.4":
         pytest.skip("GradScaler on CPUs and torch.compile need PyTorch 2.4, as environment.yml has")
     suite = [sys.executable, "-m", "pytest", "-p", "no:cacheprovider", "-k", "compile or scaler"]
@@ -66,6 +67,20 @@ def test_arrays_need_no_pytorch(ranks):
         assert "torch" not in sys.modules
         print("done")"""
     assert rig.run(script(text), ranks).out.count("done") == (ranks or 1)
+
+
+def test_importing_a_front_end_registers_its_tensors():
+    text = """
+        import torch
+        try:
+            hvd.allreduce(torch.ones(1))
+        except TypeError as error:
+            print(error)
+        import halay.torch
+        print(hvd.allreduce(torch.nn.Parameter(torch.ones(1))).item())"""
+    refusal, result = rig.run(script(text)).out.splitlines()
+    assert re.match("expected a numpy.ndarray, not Tensor; .* halay.torch", refusal)
+    assert result == "1.0"
 
 
 def test_calls_outside_a_job_are_refused_and_a_job_can_start_again():
@@ -186,7 +201,7 @@ def test_ranks_across_hosts():
 
 
 @pytest.mark.parametrize(("gpus", "route"), [("0,1,2", "through NCCL"), ("0,0,0", "pinned host")])
-def test_tensors_on_pretend_gpus(gpus, route):
+def test_tensors_on_stand_in_gpus(gpus, route):
     library = rig.BUILD / "tests/stand_ins/libstand_ins.so"
     command = [sys.executable, SCRIPTS / "stand_in_tensors.py", library]
     outcome = rig.run(command, 3, rig.stand_ins(gpus=gpus) | {"HALAY_TIMEOUT": 30})
@@ -235,7 +250,8 @@ def test_the_same_command_finds_a_stopped_jobs_commits(launcher, unbroken_weight
 @pytest.mark.slow
 def test_a_finished_jobs_commits_are_not_taken_for_the_next_ones(unbroken_weights, tmp_path):
     env = {"HALAY_STATE_DIR": tmp_path / "state"}
-    rig.run(elastic(tmp_path / "nowhere"), env=env, status=1)  # It fails to save its result.
+    # Training finishes, and then the script fails to save its result.
+    rig.run(elastic(tmp_path / "nowhere"), env=env, status=1)
     assert "the last job has finished" in rig.run(elastic(tmp_path), 3, env).log
     assert_result(tmp_path, unbroken_weights, [])
     assert (tmp_path / "state/finished-1/state0.odd").exists()
@@ -250,6 +266,43 @@ def test_a_stopped_job_resumes_on_other_ranks_past_a_damaged_commit(unbroken_wei
     newest.write_bytes(newest.read_bytes()[:-1])
     assert f"{newest} is damaged" in rig.run(elastic(tmp_path), 2, env).log
     assert_result(tmp_path, unbroken_weights, [2])
+
+
+def test_the_base_state_commits_and_resumes_without_pytorch(tmp_path):
+    text = """
+        from halay._elastic.run import run
+        from halay._elastic.state import State
+
+        @run
+        def train(state):
+            while len(state.draws) < 4:
+                state.draws.append(np.random.randint(1000))
+                if len(state.draws) == 2:
+                    signal.raise_signal(signal.SIGUSR1)
+                state.commit()
+
+        np.random.seed(0)
+        train(state := State({"draws": []}))
+        assert "torch" not in sys.modules
+        np.random.seed(0)
+        assert state.draws == [np.random.randint(1000) for _ in range(4)]"""
+    env = {"HALAY_STATE_DIR": tmp_path}
+    rig.run(script(text), 2, env, status=75)
+    assert "from commit 2" in rig.run(script(text), 2, env).log
+
+
+def test_a_commit_that_the_release_stored_resumes(tmp_path):
+    """The Python package of release e1afaca wrote the fixture, which must never be regenerated.
+
+    It ran `train.py 8` on 2 ranks, and `expected.json` is what it printed when it resumed.
+    """
+    stored = shutil.copytree(rig.ROOT / "tests/fixtures/elastic-e1afaca", tmp_path / "stored")
+    outcome = rig.run(
+        [sys.executable, stored / "train.py"], 3, {"HALAY_STATE_DIR": stored / "state"}
+    )
+    assert "from commit 8" in outcome.log
+    expected = json.loads((stored / "expected.json").read_text())
+    assert outcome.json() == expected | {"weights": pytest.approx(expected["weights"], rel=1e-9)}
 
 
 @pytest.mark.slow

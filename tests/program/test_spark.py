@@ -1,4 +1,4 @@
-"""halay.spark under real pyspark: in local mode, and as a standalone cluster of two hosts."""
+"""Tests halay.spark with real pyspark, in local mode and on a standalone cluster of two hosts."""
 
 import json
 import re
@@ -13,13 +13,13 @@ from idx_files import FASHION
 
 pytestmark = [pytest.mark.cluster, pytest.mark.slow, pytest.mark.xdist_group("spark")]
 SCRIPTS = rig.ROOT / "tests/program/scripts"
-# An executor can outlast a worker that is ended just as it starts one.
+# These processes may remain, since an executor outlives a worker that is ended while starting it.
 SPARKS_OWN = ("org.apache.spark.", "pyspark.daemon")
 
 
 def spark_environment(folder):
     spark = pytest.importorskip("pyspark")
-    # Java's optimising compiler takes longer than these jobs do.
+    # Java's optimising compiler is turned off, since it takes longer than these jobs do.
     java = {"SPARK_HOME": spark.__path__[0], "JAVA_TOOL_OPTIONS": "-XX:TieredStopAtLevel=1"}
     places = {"SPARK_LOCAL_DIRS": folder, "SPARK_LOCAL_IP": "127.0.0.1"}
     return java | places | {"PYSPARK_PYTHON": sys.executable}
@@ -52,7 +52,7 @@ def test_uneven_and_empty_partitions_finish(results):
     assert results["uneven"] == [[3, [1, 2, 3], [11, 2, 3]], [0, [], []], [1, [10], [11]]]
 
 
-def test_rows_are_dealt_evenly_and_mixed(results):
+def test_rows_are_shuffled_and_divided_evenly(results):
     first, second = results["reshuffled"]
     assert (len(first), sorted(first + second)) == (61, list(range(121)))
     assert min(first[-15:]) < 90 <= max(first[:30])

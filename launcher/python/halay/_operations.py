@@ -1,4 +1,4 @@
-"""Each collective, once, on a list of tensors. The public forms are made of these."""
+"""One implementation of each collective, on which all the public forms are built."""
 
 import enum
 import math
@@ -6,14 +6,19 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from halay import _native
-from halay._handles import Pending
-from halay._kit import Kit, Nature, kit_of
+import numpy as np
+
+from halay import _native, _numpy_adapter
+from halay._handles import PendingOperation
 from halay._native import Kind
 from halay._process_set import Membership
+from halay._tensor_adapter import DtypeKind, TensorAdapter, adapter_of, register_adapter
 
-#: Makes the caller's result from a list with one for each tensor.
+#: Builds the caller's result from a list that has one result for each tensor.
 Wrap = Callable[[list[Any]], Any]
+
+# Every front end needs NumPy's adapter, since halay sends objects and flags as arrays.
+register_adapter(np.ndarray, _numpy_adapter)
 
 
 class ReduceOp(enum.IntEnum):
@@ -36,46 +41,47 @@ class Reduction:
         scales = f", scaled by {float(self.prescale)} and {float(self.postscale)}" if scaled else ""
         return f"({self.op.name}{scales})"
 
-    def native(self, natures: set[Nature], ranks: int) -> tuple[_native.Reduction, float]:
-        """What to run, and what to multiply its result by."""
+    def native(self, dtype_kinds: set[DtypeKind], ranks: int) -> tuple[_native.Reduction, float]:
+        """Returns the native reduction to run, and the factor to multiply its result by."""
         op = self.op
         if op == ReduceOp.Adasum:
-            if natures != {"float"}:
+            if dtype_kinds != {"float"}:
                 raise ValueError("Adasum takes floating-point tensors")
             return _native.Reduction.Sum, self.postscale
-        if "complex" in natures and op not in (ReduceOp.Sum, ReduceOp.Average):
+        if "complex" in dtype_kinds and op not in (ReduceOp.Sum, ReduceOp.Average):
             raise ValueError(f"{op.name} is not defined for complex tensors")
-        if "bool" in natures:
-            if op == ReduceOp.Average or natures != {"bool"}:
+        if "bool" in dtype_kinds:
+            if op == ReduceOp.Average or dtype_kinds != {"bool"}:
                 raise ValueError("bool tensors cannot be averaged, nor grouped with other types")
             op = ReduceOp.Max if op == ReduceOp.Sum else op
-        if op == ReduceOp.Average and self.postscale != 1 and "integer" in natures:
-            return _native.Reduction.Sum, self.postscale / ranks  # So that it is rounded once.
+        if op == ReduceOp.Average and self.postscale != 1 and "integer" in dtype_kinds:
+            # Dividing as part of the postscale rounds the integers only once.
+            return _native.Reduction.Sum, self.postscale / ranks
         return _native.Reduction[op.name], self.postscale
 
 
-def kit_of_all(tensors: Sequence[Any]) -> Kit:
+def adapter_of_group(tensors: Sequence[Any]) -> TensorAdapter:
     if len(tensors) == 0:
         raise ValueError("a group needs at least one tensor")
-    kit = kit_of(tensors[0])
-    if any(kit_of(tensor) is not kit for tensor in tensors[1:]):
-        raise TypeError("a group cannot mix tensors and arrays")
-    return kit
+    adapter = adapter_of(tensors[0])
+    if any(adapter_of(tensor) is not adapter for tensor in tensors[1:]):
+        raise TypeError("a group cannot mix the tensors or arrays of different frameworks")
+    return adapter
 
 
-def _describe(kit: Kit, tensors: Sequence[Any], any_rows: bool = False) -> str:
+def _describe(adapter: TensorAdapter, tensors: Sequence[Any], any_rows: bool = False) -> str:
     def one(tensor: Any) -> str:
         shape = ["any", *tensor.shape[1:]] if any_rows else tensor.shape
-        return f"{str(tensor.dtype).removeprefix('torch.')} [{', '.join(map(str, shape))}]"
+        return f"{adapter.dtype_name(tensor)} [{', '.join(map(str, shape))}]"
 
-    place = "the CPU" if kit.gpu_of(tensors[0]) is None else "a GPU"
+    place = "the CPU" if adapter.gpu_of(tensors[0]) is None else "a GPU"
     return f"of {' and '.join(map(one, tensors))} on {place}"
 
 
-def _scaled(kit: Kit, works: list[Any], factor: float) -> list[Any]:
+def _scaled(adapter: TensorAdapter, works: list[Any], factor: float) -> list[Any]:
     if factor != 1:
         for work in works:
-            kit.scale(work, factor)
+            adapter.scale(work, factor)
     return works
 
 
@@ -86,102 +92,110 @@ def allreduce(
     reduction: Reduction,
     in_place: bool,
     wrap: Wrap = list,
-    note: str = "",
-) -> Pending:
-    """`note` must be the same on all ranks too."""
-    kit = kit_of_all(tensors)
+    signature_suffix: str = "",
+) -> PendingOperation:
+    """Submits an allreduce. It fails unless all ranks pass the same `signature_suffix`."""
+    adapter = adapter_of_group(tensors)
     adasum = _native.Adasum.no
     if reduction.op == ReduceOp.Adasum:
-        on_gpu = kit.gpu_of(tensors[0]) is not None
+        on_gpu = adapter.gpu_of(tensors[0]) is not None
         adasum = _native.Adasum.over_hosts if on_gpu else _native.Adasum.over_ranks
-    # Scaling the caller's own tensor would spoil it if the ranks turn out to disagree.
+    # The prescale works on a copy, so that a failed operation leaves the caller's tensor unchanged.
     copy = not in_place or reduction.prescale != 1
-    works = [kit.dense(tensor, copy, adasum is not _native.Adasum.no) for tensor in tensors]
-    op, postscale = reduction.native({kit.nature(work) for work in works}, member.size)
+    works = [
+        adapter.contiguous(tensor, copy, adasum is not _native.Adasum.no) for tensor in tensors
+    ]
+    op, postscale = reduction.native({adapter.dtype_kind(work) for work in works}, member.size)
     parts = [
-        (kit.export(work, member.channel, False), [1], _reals(kit, work, work.shape))
-        for work in _scaled(kit, works, reduction.prescale)
+        (adapter.export(work, member.channel, False), [1], _real_count(adapter, work, work.shape))
+        for work in _scaled(adapter, works, reduction.prescale)
     ]
 
     def finish(_: _native.Operation) -> Any:
-        pairs = zip(_scaled(kit, works, postscale), tensors, strict=True)
-        return wrap([kit.give_back(work, tensor, in_place) for work, tensor in pairs])
+        pairs = zip(_scaled(adapter, works, postscale), tensors, strict=True)
+        return wrap([adapter.as_result(work, tensor, in_place) for work, tensor in pairs])
 
-    terms = f"{reduction} {_describe(kit, tensors)}{note}"
-    return Pending(member, Kind.allreduce, name, terms, parts, finish, op, adasum)
+    signature = f"{reduction} {_describe(adapter, tensors)}{signature_suffix}"
+    return PendingOperation(member, Kind.allreduce, name, signature, parts, finish, op, adasum)
 
 
-def _reals(kit: Kit, work: Any, shape: Sequence[int]) -> int:
-    return math.prod(shape) * (2 if kit.nature(work) == "complex" else 1)
+def _real_count(adapter: TensorAdapter, work: Any, shape: Sequence[int]) -> int:
+    """Returns how many real numbers `shape` holds. A complex element counts as two."""
+    return math.prod(shape) * (2 if adapter.dtype_kind(work) == "complex" else 1)
 
 
 def reducescatter(
     member: Membership, tensors: Sequence[Any], name: str | None, reduction: Reduction, wrap: Wrap
-) -> Pending:
-    kit = kit_of_all(tensors)
+) -> PendingOperation:
+    adapter = adapter_of_group(tensors)
     if reduction.op == ReduceOp.Adasum:
         raise _native.HorovodInternalError("reducescatter does not take Adasum")
     if any(tensor.ndim == 0 for tensor in tensors):
         raise ValueError("reducescatter cannot split a scalar")
-    works = [kit.dense(tensor, True) for tensor in tensors]
-    op, postscale = reduction.native({kit.nature(work) for work in works}, member.size)
+    works = [adapter.contiguous(tensor, True) for tensor in tensors]
+    op, postscale = reduction.native({adapter.dtype_kind(work) for work in works}, member.size)
     shares = [
         [(len(work) + member.size - 1 - rank) // member.size for rank in range(member.size)]
         for work in works
     ]
     parts = [
-        (kit.export(work, member.channel, False), rows, _reals(kit, work, work.shape[1:]))
-        for work, rows in zip(_scaled(kit, works, reduction.prescale), shares, strict=True)
+        (
+            adapter.export(work, member.channel, False),
+            rows,
+            _real_count(adapter, work, work.shape[1:]),
+        )
+        for work, rows in zip(_scaled(adapter, works, reduction.prescale), shares, strict=True)
     ]
 
     def finish(_: _native.Operation) -> Any:
         pairs = zip(works, shares, strict=True)
-        own = [kit.dense(work[rows_of(member.rank, rows)], True) for work, rows in pairs]
-        return wrap(_scaled(kit, own, postscale))
+        own = [adapter.contiguous(work[rows_of(member.rank, rows)], True) for work, rows in pairs]
+        return wrap(_scaled(adapter, own, postscale))
 
-    terms = f"{reduction} {_describe(kit, tensors)}"
-    return Pending(member, Kind.reducescatter, name, terms, parts, finish, op)
+    signature = f"{reduction} {_describe(adapter, tensors)}"
+    return PendingOperation(member, Kind.reducescatter, name, signature, parts, finish, op)
 
 
 def rows_of(rank: int, rows: Sequence[int]) -> slice:
+    """Returns the rows of `rank`, where `rows` has each rank's row count."""
     return slice(sum(rows[:rank]), sum(rows[: rank + 1]))
 
 
 def broadcast(
     member: Membership, tensor: Any, root_rank: int, name: str | None, in_place: bool
-) -> Pending:
+) -> PendingOperation:
     if root_rank not in member.ranks:
         raise ValueError(f"root_rank {root_rank} is not among the ranks of this process set")
-    kit = kit_of(tensor)
-    work = kit.dense(tensor, not in_place)
-    size = math.prod(work.shape) * kit.element_bytes(work)
-    return Pending(
+    adapter = adapter_of(tensor)
+    work = adapter.contiguous(tensor, not in_place)
+    size = math.prod(work.shape) * adapter.element_bytes(work)
+    return PendingOperation(
         member,
         Kind.broadcast,
         name,
-        f"from rank {int(root_rank)} {_describe(kit, [tensor])}",
-        [(kit.export(work, member.channel, True), [1], size)],
-        lambda _: kit.give_back(work, tensor, in_place),
+        f"from rank {int(root_rank)} {_describe(adapter, [tensor])}",
+        [(adapter.export(work, member.channel, True), [1], size)],
+        lambda _: adapter.as_result(work, tensor, in_place),
         root=member.ranks.index(root_rank),
     )
 
 
-def _deal_rows(
+def _exchange_rows(
     member: Membership,
     kind: Kind,
     tensors: Sequence[Any],
     rows: Sequence[Sequence[int]],
     name: str | None,
     wrap: Wrap,
-) -> Pending:
-    """Each result is a tensor, with the count of its rows from each rank."""
-    kit = kit_of_all(tensors)
-    works = [kit.dense(tensor, False) for tensor in tensors]
+) -> PendingOperation:
+    """Submits an allgather or alltoall. Each result is a tensor and each rank's row count in it."""
+    adapter = adapter_of_group(tensors)
+    works = [adapter.contiguous(tensor, False) for tensor in tensors]
     parts = [
         (
-            kit.export(work, member.channel, True),
+            adapter.export(work, member.channel, True),
             counts,
-            math.prod(work.shape[1:]) * kit.element_bytes(work),
+            math.prod(work.shape[1:]) * adapter.element_bytes(work),
         )
         for work, counts in zip(works, rows, strict=True)
     ]
@@ -189,22 +203,28 @@ def _deal_rows(
     def finish(operation: _native.Operation) -> Any:
         return wrap(
             [
-                (kit.adopt(array, work, [sum(counts), *work.shape[1:]]), counts)
+                (adapter.from_received(array, work, [sum(counts), *work.shape[1:]]), counts)
                 for work, (array, counts) in zip(works, operation.received(), strict=True)
             ]
         )
 
-    return Pending(member, kind, name, _describe(kit, tensors, any_rows=True), parts, finish)
+    return PendingOperation(
+        member, kind, name, _describe(adapter, tensors, any_rows=True), parts, finish
+    )
 
 
-def allgather(member: Membership, tensors: Sequence[Any], name: str | None, wrap: Wrap) -> Pending:
-    kit_of_all(tensors)
+def allgather(
+    member: Membership, tensors: Sequence[Any], name: str | None, wrap: Wrap
+) -> PendingOperation:
+    adapter_of_group(tensors)
     rows = [[len(tensor) if tensor.ndim else 1] for tensor in tensors]
-    return _deal_rows(member, Kind.allgather, tensors, rows, name, wrap)
+    return _exchange_rows(member, Kind.allgather, tensors, rows, name, wrap)
 
 
-def alltoall(member: Membership, tensor: Any, splits: Any, name: str | None, wrap: Wrap) -> Pending:
-    kit_of(tensor)
+def alltoall(
+    member: Membership, tensor: Any, splits: Any, name: str | None, wrap: Wrap
+) -> PendingOperation:
+    adapter_of(tensor)
     if tensor.ndim == 0:
         raise ValueError("alltoall cannot split a scalar")
     even = splits is None
@@ -217,4 +237,4 @@ def alltoall(member: Membership, tensor: Any, splits: Any, name: str | None, wra
         raise ValueError(
             f"splits must be {member.size} counts that add up to {len(tensor)} rows, not {rows}"
         )
-    return _deal_rows(member, Kind.alltoall, [tensor], [rows], name, wrap)
+    return _exchange_rows(member, Kind.alltoall, [tensor], [rows], name, wrap)

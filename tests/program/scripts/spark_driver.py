@@ -1,4 +1,7 @@
-"""Runs halay.spark on the master that it is given, and prints what each case gave as JSON."""
+"""Runs halay.spark's test cases, and writes their outcomes to results.json.
+
+Usage: spark_driver.py MASTER FOLDER [CASE...]
+"""
 
 import json
 import os
@@ -18,15 +21,15 @@ spark = SparkSession.builder.master(master).config("spark.ui.enabled", False).ge
 context = spark.sparkContext
 
 
-def joined():
+def init_halay():
     import halay.numpy as hvd
 
     hvd.init()
     return hvd
 
 
-def whereabouts(greeting, ending=""):
-    hvd = joined()
+def describe_rank(greeting, ending=""):
+    hvd = init_halay()
     text = greeting + os.environ["NAME"] + ending
     return [hvd.rank(), socket.gethostname(), hvd.local_size(), hvd.allgather_object(text)[-1]]
 
@@ -34,14 +37,14 @@ def whereabouts(greeting, ending=""):
 def totals(partition):
     import numpy as np
 
-    hvd = joined()
+    hvd = init_halay()
     sums = [hvd.allreduce(np.array(row[0]), op=hvd.Sum).item() for row in partition]
     hvd.join()
     return [len(partition), sorted(row[0] for row in partition), sums]
 
 
 def faulty(fault):
-    hvd = joined()
+    hvd = init_halay()
     if hvd.rank() == 2 and fault == "raise":
         raise KeyError("planted")
     if hvd.rank() == 2:
@@ -50,7 +53,7 @@ def faulty(fault):
 
 
 def endless():
-    hvd = joined()
+    hvd = init_halay()
     (folder / f"pid{hvd.rank()}").write_text(str(os.getpid()))
     time.sleep(300)
 
@@ -63,7 +66,7 @@ def failure_of(*arguments, **options):
 
 
 def leftovers():
-    """Processes and folders of this driver's jobs."""
+    """Returns the processes and folders of this driver's jobs that still exist."""
     found = [str(path) for path in folder.rglob("halay-*")]
     for path in Path("/proc").glob("[0-9]*/cmdline"):
         try:
@@ -98,14 +101,14 @@ def uneven():
 
 
 def reshuffled():
-    """Two partitions for two ranks, as two files of different sizes give."""
+    """Gives two ranks two partitions of different sizes, as two files would."""
     frame = spark.range(90, numPartitions=1).union(spark.range(90, 121, numPartitions=1))
     return halay.spark.run(lambda rows: [row[0] for row in rows], num_proc=2, data=frame)
 
 
 CASES = {
     "ranks": lambda: halay.spark.run(
-        whereabouts, ["hi "], {"ending": "!"}, 3, 120, env={"NAME": "'$x'"}
+        describe_rank, ["hi "], {"ending": "!"}, 3, 120, env={"NAME": "'$x'"}
     ),
     "uneven": uneven,
     "reshuffled": reshuffled,

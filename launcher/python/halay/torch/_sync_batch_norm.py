@@ -1,4 +1,4 @@
-"""Batch norm by the statistics of all ranks' samples."""
+"""Batch norm with statistics over the samples of all ranks."""
 
 import functools
 from typing import Any
@@ -25,7 +25,10 @@ def _by_channel(values: Tensor, like: Tensor) -> Tensor:
 
 
 def _moments(values: Tensor, process_set: ProcessSet) -> tuple[Tensor, Tensor, Tensor]:
-    """Count, mean and variance. Sums of squares are safe from cancellation in float64."""
+    """Returns each channel's count, mean and variance over all ranks.
+
+    The sums of squares are in float64, which protects the variance from cancellation.
+    """
     count = values.numel() // values.shape[1]
     sums = values.new_zeros((3, values.shape[1]), dtype=torch.float64)
     if count > 0:
@@ -38,21 +41,25 @@ def _moments(values: Tensor, process_set: ProcessSet) -> tuple[Tensor, Tensor, T
 class _Standardize(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, *args: Any, **kwargs: Any) -> Tensor:
-        values, count, mean, spread, ctx.process_set = args
-        standard: Tensor = (values - _by_channel(mean, values)).div_(_by_channel(spread, values))
-        ctx.save_for_backward(standard, count, spread)
+        values, count, mean, std, ctx.process_set = args
+        standard: Tensor = (values - _by_channel(mean, values)).div_(_by_channel(std, values))
+        ctx.save_for_backward(standard, count, std)
         return standard
 
     @staticmethod
     @once_differentiable  # type: ignore[untyped-decorator, unused-ignore]
     def backward(ctx: Any, *gradients: Any) -> tuple[Tensor | None, ...]:
-        [above] = gradients
-        standard, count, spread = ctx.saved_tensors
-        dims = _other_dims(above)
-        sums = torch.stack([above.sum(dims), (above * standard).sum(dims)])
+        [grad_output] = gradients
+        standard, count, std = ctx.saved_tensors
+        dims = _other_dims(grad_output)
+        sums = torch.stack([grad_output.sum(dims), (grad_output * standard).sum(dims)])
         shift, slope = allreduce_(sums, op=ReduceOp.Sum, process_set=ctx.process_set) / count
-        below = above - _by_channel(shift, above) - standard * _by_channel(slope, above)
-        return below.div_(_by_channel(spread, above)), None, None, None, None
+        grad_input = (
+            grad_output
+            - _by_channel(shift, grad_output)
+            - standard * _by_channel(slope, grad_output)
+        )
+        return grad_input.div_(_by_channel(std, grad_output)), None, None, None, None
 
 
 def _batch_norm(
@@ -66,7 +73,7 @@ def _batch_norm(
     momentum: float = 0.1,
     eps: float = 1e-5,
 ) -> Tensor:
-    """`torch.nn.functional.batch_norm` in training, over all ranks."""
+    """Computes `torch.nn.functional.batch_norm` in training mode, over all ranks' samples."""
     values = input.to(torch.promote_types(input.dtype, torch.float32))
     count, mean, variance = _moments(values, process_set)
     unbiased = variance * count / torch.clamp_min(count, 2).sub(1)
@@ -85,7 +92,7 @@ def _batch_norm(
 
 
 class _Synchronizing(TorchFunctionMode):
-    """Replaces the one call, so that whatever else a layer's own `forward` does still happens."""
+    """Intercepts only `batch_norm`, so that the rest of a layer's own `forward` still runs."""
 
     def __init__(self, process_set: ProcessSet) -> None:
         super().__init__()  # type: ignore[no-untyped-call, unused-ignore]
@@ -142,17 +149,19 @@ class SyncBatchNorm(_BatchNorm):
         process_set = self.process_set or global_process_set
         if not self.training or membership_in(process_set).size == 1:
             return super().forward(*arguments, **options)
-        return self._forward_together(process_set, *arguments, **options)
+        return self._synchronized_forward(process_set, *arguments, **options)
 
     @eager
-    def _forward_together(self, process_set: ProcessSet, *arguments: Any, **options: Any) -> Any:
+    def _synchronized_forward(
+        self, process_set: ProcessSet, *arguments: Any, **options: Any
+    ) -> Any:
         with _Synchronizing(process_set):
             return super().forward(*arguments, **options)
 
 
 @functools.cache
 def _synchronized(own_class: type) -> type:
-    """A subclass whose `forward` is SyncBatchNorm's around that of `own_class`."""
+    """Returns a subclass of `own_class` whose `forward` is wrapped by that of SyncBatchNorm."""
 
     def reduce(self: nn.Module, protocol: int) -> tuple[Any, ...]:
         return _blank, (own_class,), vars(self)
@@ -162,4 +171,5 @@ def _synchronized(own_class: type) -> type:
 
 
 def _blank(own_class: type) -> object:
+    """Creates a converted layer for unpickling. Saved files refer to this function by name."""
     return object.__new__(_synchronized(own_class))

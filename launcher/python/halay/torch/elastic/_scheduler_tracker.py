@@ -1,87 +1,77 @@
-"""What a commit keeps although the script has not named it."""
+"""Saves the schedulers that a script has not passed to its TorchState."""
 
-import random
 import time
 import weakref
 from typing import Any
 
-import numpy as np
-import torch
 from torch.optim import Optimizer
 
 from halay import _native
-from halay._basics import rank
-from halay.torch._distributed import Distributed
-from halay.torch._replica import settings_of
+from halay._job_api import rank
+from halay.torch._distributed import DistributedOptimizerBase
+from halay.torch._replica_sync import settings_of
 from halay.torch._schedulers import Schedulers, schedulers_of
-
-
-def random_state() -> tuple[Any, ...]:
-    on_gpu = torch.cuda.get_rng_state() if torch.cuda.is_initialized() else None
-    return random.getstate(), np.random.get_state(), torch.get_rng_state(), on_gpu
-
-
-def set_random_state(state: tuple[Any, ...]) -> None:
-    random.setstate(state[0])
-    np.random.set_state(state[1])
-    torch.set_rng_state(state[2])
-    if state[3] is not None and torch.cuda.is_available():
-        torch.cuda.set_rng_state(state[3])
 
 
 def _position(scheduler: Any) -> int:
     return int(getattr(scheduler, "last_epoch", 0))
 
 
-class Schedules:
-    """The progress of one optimizer's schedulers, but for those in `named`."""
+class SchedulerTracker:
+    """Saves and restores the progress of one optimizer's schedulers, except those in `named`."""
 
     def __init__(self, optimizer: Optimizer, named: list[Any]) -> None:
         self._optimizer = optimizer
         self._named = {id(value) for value in named}
         self._found: list[tuple[str, weakref.ref[Any]]] = []
-        #: The classes of those that the script makes afresh, as for each epoch. They have no state.
-        self._remade: set[str] = set()
+        #: The class names of the schedulers that the script creates again and again, as for each
+        #: epoch. Their state is not saved.
+        self._recreated: set[str] = set()
         self._uses = 0
         self._searched_at = 0.0
 
-    def state_dict(self) -> dict[str, list[Any]]:
-        # A script may commit at every step, and a search takes longer than a small one.
+    def save(self) -> dict[str, list[Any]]:
+        # A script may commit at every step, and a search takes longer than a small step. So the
+        # search runs at calls 1, 2, 4 and so on, once a second, and when a scheduler is gone.
         self._uses += 1
         is_due = self._uses & -self._uses == self._uses or time.monotonic() > self._searched_at + 1
         members = [reference() for _, reference in self._found]
         found = self._search() if is_due or None in members else Schedulers(members)
-        return found.state_dict() | {name: [] for name in self._remade}
+        return found.state_dict() | {name: [] for name in self._recreated}
 
-    def load_state_dict(self, states: dict[str, list[Any]]) -> None:
-        self._remade |= {name for name, state in states.items() if not state}
+    # With a method named load_state_dict, `schedulers_of` would take this class for a scheduler.
+    def load(self, states: dict[str, list[Any]]) -> None:
+        self._recreated |= {name for name, state in states.items() if not state}
         self._search().load_state_dict(states)
 
     def load_at_first_step(self, states: dict[str, list[Any]]) -> None:
-        """After a restart, for schedulers that the training function has yet to make or to wind on.
+        """Loads the states again before the first step after a restart, where that is needed.
 
-        The first would start over, and the second would go twice as far.
+        The training function may create a scheduler, which would start from the beginning. It may
+        also fast-forward a restored scheduler, which would then be twice as far as it should be.
         """
         loaded = {id(each): _position(each) for each in self._search().members}
         present = {name for name, _ in self._found}
         awaited = [name for name, state in states.items() if state and name not in present]
         settings = settings_of(self._optimizer)
 
-        def is_off(scheduler: Any) -> bool:
+        def needs_loading(scheduler: Any) -> bool:
             if id(scheduler) in loaded:
                 return _position(scheduler) == 2 * loaded[id(scheduler)] > 0
             return type(scheduler).__name__ in awaited and _position(scheduler) <= 0
 
         def load() -> None:
-            if members := list(filter(is_off, self._search().members)):
+            if members := list(filter(needs_loading, self._search().members)):
                 Schedulers(members).load_state_dict(states)
                 for group, kept in zip(self._optimizer.param_groups, settings, strict=False):
                     group.update(kept)
 
-        if isinstance(self._optimizer, Distributed):
+        if isinstance(self._optimizer, DistributedOptimizerBase):
             self._optimizer._before_next_step.append(load)
         elif awaited and rank() == 0:
-            _native.warn(f"make {', '.join(awaited)} before elastic.run, or it starts over")
+            _native.warn(
+                f"create {', '.join(awaited)} before elastic.run, or a restart resets its schedule"
+            )
 
     def _search(self) -> Schedulers:
         members = [
@@ -89,6 +79,6 @@ class Schedules:
         ]
         gone = {name for name, reference in self._found if reference() is None}
         self._found = [(type(each).__name__, weakref.ref(each)) for each in members]
-        self._remade |= gone & {name for name, _ in self._found}
+        self._recreated |= gone & {name for name, _ in self._found}
         self._searched_at = time.monotonic()
         return Schedulers(members)
