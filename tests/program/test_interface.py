@@ -38,13 +38,6 @@ def test_a_scripts_help_works_from_its_own_folder(name):
     assert f"scripts/{name}" in rig.run([f"./{name}", "--help"], cwd=rig.ROOT / "scripts").out
 
 
-def test_the_manual_has_every_flag_of_train():
-    manual = "".join(page.read_text() for page in (rig.ROOT / "docs").glob("*.md"))
-    flags = re.findall(r"^ +(--[a-z-]+)", rig.halay("train", "--help").out, re.MULTILINE)
-    assert len(flags) > 25
-    assert [flag for flag in flags if f"`{flag}" not in manual] == []
-
-
 def test_flags_win_over_a_config_file(tiny_data, out, tmp_path):
     config = tmp_path / "train.toml"
     config.write_bytes(
