@@ -2,6 +2,8 @@
 
 #include <cstring>
 
+#include "core/base/widened.h"
+
 // Highway compiles this file once for each instruction set, and picks one at run time. The loops
 // have fixed lengths, so the compiler vectorises them for every type.
 #undef HWY_TARGET_INCLUDE

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/base/widened.h"
 #include "core/comm/collective_traits.h"
 
 namespace halay::collectives {

@@ -4,6 +4,8 @@
 #include <map>
 #include <numeric>
 
+#include "core/base/widened.h"
+
 // Each rank receives one shard of every rank's vector, and combines those shards through the whole
 // tree. After that, the ranks exchange only dot products, once for each level of the tree.
 namespace halay::collectives {

@@ -1,5 +1,7 @@
 #include "halay/base/tensor.h"
 
+#include "core/base/tensor_pieces.h"
+
 namespace halay {
 namespace {
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "core/base/tensor_pieces.h"
 #include "core/base/text.h"
 #include "halay/base/errors.h"
 

@@ -4,6 +4,7 @@
 #include <exception>
 
 #include "core/base/tensor_checks.h"
+#include "core/base/tensor_pieces.h"
 #include "core/checkpoint/weight_file.h"
 #include "halay/base/errors.h"
 #include "halay/comm/agreement.h"

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "core/base/tensor_checks.h"
+#include "core/base/tensor_pieces.h"
 #include "core/base/text.h"
 #include "halay/base/errors.h"
 #include "halay/base/random.h"

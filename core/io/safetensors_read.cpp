@@ -9,6 +9,7 @@
 
 #include "core/base/checksum.h"
 #include "core/base/files.h"
+#include "core/base/tensor_pieces.h"
 #include "core/base/text.h"
 #include "core/io/json.h"
 #include "core/io/safetensors.h"

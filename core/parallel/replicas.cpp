@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "core/base/checksum.h"
+#include "core/base/tensor_pieces.h"
 #include "core/base/text.h"
 #include "halay/comm/agreement.h"
 

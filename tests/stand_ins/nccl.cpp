@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "core/base/environment.h"
+#include "core/base/widened.h"
 #include "halay/base/data_type.h"
 #include "tests/stand_ins/machine.h"
 #include "tests/stand_ins/nccl_mail.h"

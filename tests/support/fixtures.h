@@ -6,6 +6,7 @@
 #include <thread>
 
 #include "core/base/files.h"
+#include "core/base/widened.h"
 #include "halay/base/clock.h"
 #include "halay/base/data_type.h"
 #include "halay/base/random.h"

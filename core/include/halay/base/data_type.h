@@ -62,8 +62,4 @@ constexpr DataType data_type_of() {
   }
 }
 
-/// Internal. What arithmetic on T is done in.
-template <class T>
-using Widened = std::conditional_t<std::is_arithmetic_v<T>, T, float>;
-
 }  // namespace halay

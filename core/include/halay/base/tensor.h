@@ -29,9 +29,6 @@ struct Tensor {
   }
 };
 
-/// Internal. Cuts `rows` of the outermost axis into pieces of a few MiB. By default, all of it.
-std::vector<Range> pieces_of(const Shape& shape, Range rows = {0, INT64_MAX});
-
 using NamedTensors = std::map<std::string, Tensor>;
 
 /// The texts that a file holds beside its tensors.
