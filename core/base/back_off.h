@@ -4,8 +4,8 @@
 
 namespace halay {
 
-/// Pauses a polling loop that has seen nothing happen for `idle`. A short wait only yields the
-/// core, which keeps latency low; a long one sleeps for a small fraction of its length so far.
+/// Pauses a polling loop that has made no progress for `idle`. Early in a wait it only yields the
+/// core, which keeps latency low. Later it sleeps for a small fraction of `idle`.
 void back_off(Seconds idle);
 
 }  // namespace halay

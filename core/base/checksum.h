@@ -17,12 +17,12 @@ class Checksum {
 
   Checksum();
 
-  /// The `value` of `bytes` alone.
+  /// Hashes `bytes` in one call. The result equals `Checksum().add(bytes).value()`.
   static std::uint64_t of(std::span<const std::byte> bytes);
 
   Checksum& add(std::span<const std::byte> bytes);
 
-  /// The hash of all bytes so far, as `kDigits` lower-case hexadecimal digits.
+  /// Returns the hash of all bytes so far, as `kDigits` lower-case hexadecimal digits.
   std::string text() const;
   std::uint64_t value() const;
 

@@ -5,14 +5,16 @@
 
 #include "halay/base/path.h"
 
-// The limits of this process's control groups, of version 1 or 2. SLURM and systemd set them on a
-// group far down, or on any of its parents. `root` is where /proc and /sys lie.
+// These functions read the limits of this process's cgroups, of version 1 or 2. SLURM and systemd
+// may set a limit on the process's own group or on any ancestor. `root` is the folder that holds
+// proc and sys.
 namespace halay {
 
-/// How much more memory the tightest group allows. Cached files count as free.
+/// Returns how many more bytes the strictest group allows, if any has a limit. The page cache
+/// counts as free.
 std::optional<std::int64_t> memory_left_in_groups(const Path& root = "/");
 
-/// How many cores' worth of time the tightest group allows.
+/// Returns the strictest group's CPU quota in cores, if any has a quota.
 std::optional<double> core_quota(const Path& root = "/");
 
 }  // namespace halay

@@ -8,42 +8,46 @@
 
 namespace halay {
 
-/// Physical cores, each named by its lowest hardware thread. A second thread on a core adds no
-/// multiply-add units, so it does not count.
+/// A set of physical cores, each identified by its lowest hardware thread. Further hardware threads
+/// do not count, since they add no multiply-add units.
 using Cores = std::set<int>;
 
-/// The cores that this process was given. If OpenMP has bound its first thread to one of its
-/// places, those of all the places.
+/// Returns the cores that this process was started on. If OpenMP has already bound the main thread
+/// to one place, it returns the cores of all OpenMP places.
 Cores given_cores();
 
-/// The cores that this process could be bound to: its cpuset, as a container or SLURM limits it.
+/// Returns the cores that this process could be bound to: its cpuset, as a container or SLURM
+/// limits it.
 Cores permitted_cores();
 
-/// Part `part` of `parts`, in the order of sockets and caches, so that its cores are neighbours.
+/// Cuts `cores` into `parts` parts and returns number `part`. It cuts in the order of sockets and
+/// caches, so the cores of a part are neighbours.
 Cores compact_part(const Cores& cores, int part, int parts);
 
-/// Binds all threads to these of the given cores, and prefers their memory for later pages.
+/// Binds all threads to `cores`, which must be among `given_cores`, and prefers their NUMA node for
+/// new pages.
 void bind_process(const Cores& cores);
 
-/// Whether a variable such as OMP_PROC_BIND makes OpenMP bind threads. It counts from the same
-/// first place in every process, so ranks that share cores would all meet there.
+/// Returns whether a variable such as OMP_PROC_BIND makes OpenMP bind threads. OpenMP starts at the
+/// same first place in every process, so ranks that share cores would all run there.
 bool openmp_binds();
 
-/// If `openmp_binds`, runs this program again on the given cores and without those variables,
-/// which OpenMP reads only as a process starts.
+/// If `openmp_binds`, re-executes this program on its original cores without those variables.
+/// OpenMP reads them only when a process starts.
 void restart_without_openmp_binding();
 
-/// The threads that rank `local_rank` should run, given the cores of each rank on its host: a core
-/// counts in equal parts for the ranks that may use it. At least 1.
+/// Returns how many threads rank `local_rank` should run, which is at least 1. `host` holds the
+/// cores of each rank on this host, and each core is divided equally among the ranks that may use
+/// it. `quota` is the CPU quota of all those ranks together, in cores.
 int fair_threads(const std::vector<Cores>& host, int local_rank, std::optional<double> quota);
 
-/// How many of `permitted` no rank on the host may use.
+/// Returns how many of the `permitted` cores no rank on the host may use.
 int idle_cores(const std::vector<Cores>& host, const Cores& permitted);
 
-/// "0-3,8".
+/// Formats the cores as "0-3,8".
 std::string cores_text(const Cores& cores);
 
-/// The processor's model, by which to tell hosts that may round differently.
+/// Returns the processor's model name, which tells apart hosts that may round differently.
 std::string processor_name();
 
 }  // namespace halay

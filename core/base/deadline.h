@@ -8,8 +8,8 @@
 
 namespace halay {
 
-/// The last resort around a library's call that may block for ever and cannot be interrupted. If
-/// this object outlives `limit`, it logs `message` and ends the process with status 1.
+/// Guards a library call that may block forever and cannot be interrupted. If this object lives
+/// longer than `limit`, it logs `message` and ends the process with status 1.
 class Deadline {
  public:
   Deadline(Seconds limit, std::string message);

@@ -6,19 +6,19 @@
 
 namespace halay {
 
-/// Empty when the variable is unset or blank.
+/// Returns the variable's value, or nullopt if it is unset or empty.
 std::optional<std::string> environment_text(const char* name);
 
-/// The integer that the variable's value starts with, if any.
+/// Returns the integer that the variable's value starts with, if any.
 std::optional<std::int64_t> environment_integer(const char* name);
 
 std::string host_name();
 
-/// What the job's ranks on this host could allocate together without swapping, within the limits of
-/// their control groups.
+/// Returns how much the job's ranks on this host could allocate together without swapping, within
+/// their cgroups' limits.
 std::int64_t free_host_memory_bytes();
 
-/// What this process could, also within the limits of `ulimit`.
+/// Returns `free_host_memory_bytes`, capped by what this process's `ulimit` settings still allow.
 std::int64_t free_memory_bytes();
 
 }  // namespace halay

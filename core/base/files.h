@@ -13,7 +13,7 @@ namespace halay {
 /// Throws an InputError that reads "<path>: <cause>".
 [[noreturn]] void reject_file(const Path& path, std::string_view cause);
 
-/// The same, for a file that does not fit in memory.
+/// Throws an InputError that says that the file does not fit in memory.
 [[noreturn]] void reject_too_large(const Path& path);
 
 /// An open file descriptor. Every failure throws an error that names the path: an InputError when
@@ -23,10 +23,10 @@ class File {
   static File open_to_read(const Path& path);
   /// Creates the file or empties it.
   static File create(const Path& path);
-  /// Creates a file that is to replace `target`, with its permissions and group if it is there.
-  /// `path` must be new. Errors name `target`.
+  /// Creates the new file `path`, which the caller will rename to `target`. If `target` exists, the
+  /// file gets its permissions and group. Errors name `target`.
   static File create_to_replace(const Path& path, const Path& target);
-  /// Creates the file or continues it.
+  /// Creates the file, or opens it to write at its end.
   static File open_to_append(const Path& path);
   static File standard_output();
 
@@ -38,15 +38,15 @@ class File {
   std::size_t read(std::span<std::byte> bytes);
   void write(std::span<const std::byte> bytes);
   void write(std::string_view text) { write(std::as_bytes(std::span(text))); }
-  /// Moves to where the next `read` or `write` begins.
+  /// Sets the offset of the next `read` or `write`.
   void seek(std::int64_t offset);
   /// Returns once everything written is on the disk.
   void sync();
-  /// Sets the time of its last change to now.
+  /// Sets the file's modification time to now.
   void touch() const;
 
   enum class Lock : std::uint8_t { kTaken, kHeldElsewhere, kUnsupported };
-  /// Tries to take a lock that ends when the file is closed, also by a crash.
+  /// Tries to take a lock, which is released when the file is closed or the process dies.
   Lock try_lock() const;
 
  private:
@@ -57,20 +57,21 @@ class File {
   int descriptor_;
 };
 
-/// The whole file. Refuses one larger than `limit_bytes`, or than the free memory.
+/// Reads the whole file. Throws InputError if it is larger than `limit_bytes` or than the free
+/// memory.
 std::string read_file(const Path& path, std::int64_t limit_bytes);
 
-/// As `Checksum::text`, of all its bytes.
+/// Returns the `Checksum::text` of the file's content.
 std::string checksum_of_file(const Path& path);
 
-/// Up to `count` bytes from the start of a file.
+/// Returns up to `count` bytes from the start of a file.
 std::string first_bytes(const Path& path, std::size_t count);
 
-/// Makes a folder and its parents, unless they are there.
+/// Creates a folder and its parents, unless they exist.
 void make_folder(const Path& path);
 
-/// If `start`, a file's first bytes, shows a kind of file that is often saved under another's name,
-/// says which: "an HTML page". Otherwise empty.
+/// Recognises kinds of file that are often saved in place of the intended one, from their first
+/// bytes. Returns a description such as "a zip archive", or "" for any other content.
 std::string recognize_stray_file(std::string_view start);
 
 }  // namespace halay

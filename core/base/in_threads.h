@@ -7,8 +7,8 @@
 
 namespace halay {
 
-/// Calls `body` on `threads` shares of `items` at once, the first on this thread. If several
-/// throw, the earliest share's error comes out.
+/// Cuts `items` into `threads` ranges and calls `body` on all of them in parallel, with the first
+/// on the calling thread. If several calls throw, the exception of the earliest range is rethrown.
 template <class Body>
 void in_threads(std::int64_t items, std::int64_t threads, const Body& body) {
   std::vector<std::future<void>> others;

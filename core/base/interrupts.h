@@ -2,8 +2,8 @@
 
 namespace halay {
 
-/// For a handler of SIGINT. The first tells the user that the job is saving. Returns whether this
-/// one comes a while after that, and so asks to end at once.
+/// Call this from a SIGINT handler. The first call tells the user that the job is saving. Returns
+/// whether this is a separate, later interrupt, which asks to exit at once.
 bool note_interrupt();
 
 }  // namespace halay

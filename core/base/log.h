@@ -2,18 +2,18 @@
 
 #include <string_view>
 
-// One line a call, on standard error, from any thread.
+// Each call writes one line to standard error. Any thread may log.
 namespace halay::log {
 
-/// Drops info and warnings from here on. Every rank but the first does this on joining a job.
+/// Drops info and warnings from now on. Every rank but rank 0 calls this when it joins a job.
 void mute();
 
 void info(std::string_view message);
 void warning(std::string_view message);
-/// A warning that is never muted.
+/// Logs a warning that is never muted.
 void alert(std::string_view message);
 
-/// Never muted: a rank may be the only one to know what went wrong.
+/// Errors are never muted, since one rank may be the only one that knows what went wrong.
 void error(std::string_view message);
 
 /// Keeps `text` on a terminal's last line, below later log lines. An empty text removes it.

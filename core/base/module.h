@@ -6,14 +6,15 @@
 
 namespace halay {
 
-/// An optional part cannot be used here. The message says why.
+/// Thrown when an optional module or device cannot be used here. The message says why.
 class Unavailable : public InputError {
  public:
   using InputError::InputError;
 };
 
-/// Loads libhalay_<name>.so for good, and returns its `symbol`. Modules are looked for in the
-/// folders of HALAY_MODULE_PATH, or else beside halay's own libraries. Throws Unavailable.
+/// Loads libhalay_<name>.so, which is never unloaded, and returns its `symbol`. It searches the
+/// folders of HALAY_MODULE_PATH if that is set, and otherwise the folder of halay's own libraries.
+/// Throws Unavailable.
 void* module_symbol(const std::string& name, const char* symbol);
 
 }  // namespace halay

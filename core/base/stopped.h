@@ -4,7 +4,7 @@
 
 namespace halay {
 
-/// The job has saved and stopped because it was asked to. All ranks throw this.
+/// Thrown on all ranks when the job has saved and stopped on request.
 class Stopped : public Error {
  public:
   explicit Stopped(const std::string& message) : Error(message) { mark_on_every_rank(); }

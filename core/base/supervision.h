@@ -3,35 +3,37 @@
 #include <string>
 #include <string_view>
 
-// What ranks tell `halay run`. Standard error is the one way back that every launcher has, so an
-// event is a line there: a mark that is secret to the launch, and then the event's text.
+// Ranks report events to `halay run` with these functions. Standard error is the only channel that
+// every launcher forwards, so an event is a line on it: a marker that is secret to the launch, and
+// then the event's text.
 namespace halay::supervision {
 
-/// Holds the mark, without `kMarkStart`.
+/// This variable holds the marker, without `kMarkStart`.
 inline constexpr const char* kMarkVariable = "HALAY_MARK";
-/// Holds the events about folders from the job's earlier launches, with spaces between.
+/// This variable holds the folder events of the job's earlier launches, separated by spaces.
 inline constexpr const char* kEarlierVariable = "HALAY_EARLIER_EVENTS";
-/// ASCII's record separator, which no log has.
+/// The marker starts with ASCII's record separator, which does not occur in logs.
 inline constexpr char kMarkStart = '\x1E';
 
-/// From the shell that starts each rank.
+/// The shell that starts each rank reports this event.
 inline constexpr std::string_view kStarted = "started";
-/// The rank is ending without having closed the job. Its status follows.
+/// The rank is exiting without having closed the job. Its exit status is appended.
 inline constexpr std::string_view kFailed = "failed-";
-/// halay is stopping on request. Unless it has reported a save, it has got no further.
+/// halay is stopping on request. If it reports no save, this launch has made no progress.
 inline constexpr std::string_view kStopping = "stopping";
-/// A request to stop has interrupted a script, which has no way to save.
+/// A stop request has interrupted a script that has no way to save.
 inline constexpr std::string_view kInterrupted = "interrupted";
-/// The job has taken a folder, has found earlier work in it, or has saved in it. `about` adds
-/// which.
+/// These three say that the job has claimed a folder, found earlier work in it, or saved in it.
+/// `about` appends the folder's identity.
 inline constexpr std::string_view kClaimed = "claimed-";
 inline constexpr std::string_view kResumed = "resumed-";
 inline constexpr std::string_view kSaved = "saved-";
 
-/// `kind`, and one word that stands for `subject`.
+/// Returns `kind` followed by a hash of `subject`, as one word.
 std::string about(std::string_view kind, std::string_view subject);
 
-/// Does nothing outside `halay run`. After a first call it is safe in a signal handler.
+/// Reports `event`, or does nothing outside `halay run`. Every call after the first is
+/// async-signal-safe.
 void report(std::string_view event);
 
 bool happened_earlier(const std::string& event);

@@ -6,11 +6,12 @@
 
 namespace halay {
 
-/// Throws InputError unless `tensors` has a finite one of this name and shape.
+/// Returns the tensor called `name`. Throws InputError if it is missing, has another shape, or
+/// holds NaN or infinity.
 const Tensor& find_fitting(const NamedTensors& tensors, const std::string& name,
                            const Shape& shape);
 
-/// Whether no value is NaN or infinite.
+/// Returns whether no value is NaN or infinite.
 bool is_finite(std::span<const float> values);
 
 }  // namespace halay

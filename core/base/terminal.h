@@ -2,8 +2,8 @@
 
 namespace halay {
 
-/// The width of the terminal on which standard error ends up, also by way of mpirun on this host.
-/// 0 when it goes to a file, a pipe or a terminal that cannot redraw a line.
+/// Returns the width of the terminal that standard error reaches, directly or through an mpirun on
+/// this host. Returns 0 for a file, a pipe, or a terminal that cannot redraw a line.
 int terminal_columns();
 
 }  // namespace halay

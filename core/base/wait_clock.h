@@ -6,11 +6,12 @@
 
 namespace halay {
 
-/// Times a wait for a timeout. It leaves out the time in which this process was itself stopped,
-/// as by `scontrol suspend`, since that says nothing about those it waits for.
+/// Measures a wait for a timeout. It leaves out time during which this process was itself
+/// suspended, as by `scontrol suspend`, since that time says nothing about its peers.
 class WaitClock {
  public:
-  /// The owner reads the clock more often than this, unless it is stopped.
+  /// A gap between two reads counts for at most this long, so the owner must read the clock more
+  /// often.
   static constexpr Seconds kLongestGap{0.25};
 
   WaitClock() = default;

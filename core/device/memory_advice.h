@@ -2,7 +2,7 @@
 
 namespace halay {
 
-/// Ends the message of a device that is out of memory.
+/// This advice ends every device's out-of-memory message.
 inline constexpr const char* kMemoryAdvice =
     "lower the batch, raise --accumulate, or split dense layers over ranks with --model-parallel";
 

@@ -17,7 +17,7 @@ class Workspace {
     buffer_ = device_.allocate(bytes, DataType::kUint8);
   }
 
-  /// Valid until the next `reserve`.
+  /// The pointer is valid until the next `reserve`.
   template <class T = std::byte>
   T* at(std::int64_t offset_bytes = 0) const {
     return reinterpret_cast<T*>(buffer_.view().data + offset_bytes);
@@ -34,11 +34,11 @@ struct Scratch {
   const Workspace* workspace = nullptr;
   std::int64_t offset_bytes = 0;
 
-  /// Ask at each launch: a kernel that is compiled later may move the workspace.
+  /// Call this at each launch, since compiling a later kernel may move the workspace.
   T* get() const { return workspace->at<T>(offset_bytes); }
 };
 
-/// Divides the workspace among the needs of one kernel.
+/// Hands out regions of the workspace to one kernel, so that they do not overlap.
 class WorkspaceClaim {
  public:
   explicit WorkspaceClaim(Workspace& workspace) : workspace_(workspace) {}

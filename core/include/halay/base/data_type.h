@@ -25,7 +25,8 @@ enum class DataType : std::uint8_t {
   kFloat64
 };
 
-/// Internal. The C++ type of each DataType, in its order.
+/// Lists the C++ type of each DataType, in the enum's order. `visit_type` and `data_type_of` are
+/// built on it.
 using ElementTypes =
     std::tuple<std::uint8_t, std::int8_t, std::uint16_t, std::int16_t, std::uint32_t, std::int32_t,
                std::uint64_t, std::int64_t, Float16, Bfloat16, float, double>;
@@ -49,7 +50,7 @@ constexpr std::string_view name_of(DataType type) {
   return kNames.at(static_cast<std::size_t>(type));
 }
 
-/// Any other type of one byte counts as kUint8.
+/// Returns the DataType of T. Any other one-byte type, such as char, counts as kUint8.
 template <class T, std::size_t kIndex = 0>
 constexpr DataType data_type_of() {
   if constexpr (kIndex == std::tuple_size_v<ElementTypes>) {

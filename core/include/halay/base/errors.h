@@ -5,13 +5,14 @@
 
 namespace halay {
 
-/// The base of everything halay throws. Thrown as it is for a failure while running, such as a
-/// failed write or a loss that is not finite.
+/// The base class of everything that halay throws. halay throws it directly for a failure at run
+/// time, such as a failed write or a loss that is not finite.
 class Error : public std::runtime_error {
  public:
   using std::runtime_error::runtime_error;
 
-  /// Whether every rank of the group threw this same error, so that the job can still be closed.
+  /// Returns whether every rank of the group threw this same error, in which case the job can still
+  /// be closed.
   bool on_every_rank() const { return on_every_rank_; }
   void mark_on_every_rank() { on_every_rank_ = true; }
 
@@ -19,7 +20,7 @@ class Error : public std::runtime_error {
   bool on_every_rank_ = false;
 };
 
-/// A flag, file or argument is wrong. The message names it and the cause.
+/// A flag, file or argument is wrong. The message says which one, and why.
 class InputError : public Error {
  public:
   using Error::Error;
@@ -31,8 +32,8 @@ class CommunicationError : public Error {
   using Error::Error;
 };
 
-/// Ranks started collectives that differ. All of them throw this, no buffer was touched, and the
-/// communicator stays usable.
+/// The ranks started different collectives. Every rank throws this error, no buffer was touched,
+/// and the communicator stays usable.
 class MismatchError : public Error {
  public:
   explicit MismatchError(const std::string& message) : Error(message) { mark_on_every_rank(); }

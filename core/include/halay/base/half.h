@@ -3,7 +3,7 @@
 #include <bit>
 #include <cstdint>
 
-// The two 16-bit floats. Conversions round to the nearest even value, and have no branches, so
+// Conversions to these 16-bit floats round to nearest, with ties to even. They have no branches, so
 // that loops over them vectorise.
 namespace halay {
 
@@ -15,7 +15,8 @@ class Float16 {
     const std::uint32_t all = std::bit_cast<std::uint32_t>(value);
     const std::uint32_t magnitude = all & 0x7FFFFFFFU;
     const std::uint32_t normal = (magnitude - kBiasGap + 0xFFFU + (magnitude >> 13U & 1U)) >> 13U;
-    // Adding a half leaves exactly the multiples of 2^-24 in the last bits.
+    // For a subnormal result, adding 0.5 rounds the value to a multiple of 2^-24 and leaves that
+    // multiple in the lowest bits.
     const std::uint32_t tiny =
         std::bit_cast<std::uint32_t>(std::bit_cast<float>(magnitude) + 0.5F) & 0x7FFU;
     const std::uint32_t large = magnitude > 0x7F800000U ? 0x7E00U : 0x7C00U;

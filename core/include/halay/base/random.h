@@ -4,7 +4,7 @@
 
 namespace halay {
 
-/// What a random number is for. Each purpose draws from a stream of its own.
+/// Says what a random number is for. Each purpose has its own stream.
 enum class RandomPurpose : std::uint8_t {
   kWeights,
   kOrder,
@@ -17,8 +17,8 @@ enum class RandomPurpose : std::uint8_t {
   kSearch
 };
 
-/// Counter-based random numbers (SplitMix64): a value is a pure function of the seed and a path of
-/// counters, so it is the same on any rank, thread, device and standard library.
+/// Generates counter-based random numbers (SplitMix64). A value is a pure function of the seed and
+/// a sequence of counters, so it is the same on any rank, thread, device and standard library.
 class Random {
  public:
   constexpr Random(std::uint64_t seed, RandomPurpose purpose)
@@ -28,15 +28,15 @@ class Random {
     return scramble(key_ + counter * kGoldenRatio);
   }
 
-  /// An independent stream, such as that of one step or one layer.
+  /// Returns an independent stream, such as one for each step or layer.
   constexpr Random fork(std::uint64_t counter) const { return Random(bits(counter)); }
 
-  /// In [0, 1).
+  /// Returns a value in [0, 1).
   constexpr float uniform(std::uint64_t counter) const {
     return static_cast<float>(bits(counter) >> 40U) * 0x1p-24F;
   }
 
-  /// In [0, bound). The bias, bound / 2^64, is too small to observe.
+  /// Returns a value in [0, bound). The bias, bound / 2^64, is too small to observe.
   constexpr std::int64_t below(std::uint64_t counter, std::int64_t bound) const {
     return static_cast<std::int64_t>(bits(counter) % static_cast<std::uint64_t>(bound));
   }

@@ -5,7 +5,7 @@
 
 namespace halay {
 
-/// The indices from `begin` up to, and without, `end`.
+/// The half-open interval of indices [begin, end).
 struct Range {
   std::int64_t begin = 0;
   std::int64_t end = 0;
@@ -15,7 +15,7 @@ struct Range {
   constexpr bool overlaps(const Range& other) const {
     return std::max(begin, other.begin) < std::min(end, other.end);
   }
-  /// What the two have in common, which may be empty.
+  /// Returns the intersection of the two ranges, which may be empty.
   constexpr Range overlap(const Range& other) const {
     const std::int64_t first = std::max(begin, other.begin);
     return {first, std::max(first, std::min(end, other.end))};
@@ -23,7 +23,8 @@ struct Range {
   bool operator==(const Range&) const = default;
 };
 
-/// Part `part` of `total` items cut into `parts` runs. The first runs take the spare items.
+/// Cuts `total` items into `parts` consecutive ranges and returns number `part`. The first `total %
+/// parts` ranges get one extra item.
 constexpr Range share_of(std::int64_t total, std::int64_t parts, std::int64_t part) {
   const std::int64_t base = total / parts;
   const std::int64_t spare = total % parts;

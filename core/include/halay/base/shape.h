@@ -11,10 +11,10 @@ using Shape = std::vector<std::int64_t>;
 
 std::int64_t element_count(const Shape& shape);
 
-/// `sample` with a leading extent of `rows`.
+/// Returns `sample` with a batch axis of `rows` in front.
 Shape batched(std::int64_t rows, const Shape& sample);
 
-/// For messages: "28x28x1".
+/// Formats a shape for messages, as in "28x28x1".
 std::string shape_text(const Shape& shape);
 
 }  // namespace halay

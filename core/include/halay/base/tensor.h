@@ -11,17 +11,17 @@
 
 namespace halay {
 
-/// Values on the host, row-major, as they are saved and loaded.
+/// A row-major tensor in host memory, in the form in which it is saved and loaded.
 struct Tensor {
   Shape shape;
   std::vector<float> values;
-  /// Whether files hold it as int64.
+  /// Whether files store the values as int64.
   bool integer = false;
-  /// Set in place of `values` for a large tensor that lies elsewhere. Gives some of the outermost
-  /// axis.
+  /// A large tensor that is stored elsewhere sets this instead of `values`. It returns a range of
+  /// the rows of axis 0.
   std::function<std::vector<float>(Range)> fetch;
 
-  /// Some of the outermost axis, wherever the values lie.
+  /// Returns a range of the rows of axis 0, from `values` or through `fetch`.
   std::vector<float> rows(Range range) const;
 
   bool operator==(const Tensor& other) const {
@@ -31,7 +31,7 @@ struct Tensor {
 
 using NamedTensors = std::map<std::string, Tensor>;
 
-/// The texts that a file holds beside its tensors.
+/// The key-value strings that a file stores beside its tensors.
 using Metadata = std::map<std::string, std::string>;
 
 }  // namespace halay

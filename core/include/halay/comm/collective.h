@@ -8,17 +8,17 @@
 
 namespace halay {
 
-/// Integers wrap, and their average is rounded towards zero. A NaN wins a minimum or a maximum,
-/// except through NCCL.
+/// Integer sums and products wrap, and an integer average is rounded towards zero. kMin and kMax
+/// propagate NaN, except through NCCL.
 enum class ReduceOp : std::uint8_t { kSum, kMin, kMax, kAverage, kProduct };
 
-/// The format in which float32 travels in messages. Sums are still made in float32.
+/// Selects the format in which float32 values are sent. Sums are still computed in float32.
 enum class Compression : std::uint8_t { kNone, kFloat16, kBfloat16 };
 
-/// How host memory is reduced; docs/collectives.md has the choice that kAuto makes.
+/// Selects how host memory is reduced. docs/collectives.md describes what kAuto chooses.
 enum class Algorithm : std::uint8_t { kAuto, kRing, kHierarchy, kDoubling };
 
-/// One collective operation. All but kAlltoall work in place on `buffer`.
+/// Describes one collective operation. Every kind except kAlltoall works in place on `buffer`.
 struct Collective {
   enum class Kind : std::uint8_t {
     kAllreduce,
@@ -33,24 +33,25 @@ struct Collective {
   BufferView buffer;
   ReduceOp op = ReduceOp::kSum;
   int root = 0;
-  /// If set, the buffer is not touched before this event is reached.
+  /// If this is set, the buffer is not touched before the event is reached.
   const Event* after = nullptr;
-  /// The same on all ranks, or empty for even parts. For kReduceScatter and kAllgather, the
-  /// elements of each rank's shard. For kAlltoall, at i x size + j, those that rank i sends to rank
-  /// j.
+  /// Gives uneven parts, in elements, and must be the same on all ranks. Leave it empty for even
+  /// parts. For kReduceScatter and kAllgather, entry r is the size of rank r's shard. For
+  /// kAlltoall, entry i * size + j is what rank i sends to rank j.
   std::vector<std::int64_t> sizes;
-  /// For kAlltoall: takes what the ranks send, in their order.
+  /// For kAlltoall, the buffer that receives the ranks' parts, in rank order.
   BufferView result;
-  /// For kAllreduce of float32.
+  /// Only an allreduce of float32 can be compressed.
   Compression compression = Compression::kNone;
-  /// Internal. Only checks that all ranks start the same, for a caller that moves the data by other
-  /// means.
+  /// Moves no data, and only checks that all ranks start the same collective. halay sets it where
+  /// the data moves by other means, as through NCCL.
   bool check_only = false;
-  /// Internal. Names it in a timeline, if not negative.
+  /// DistributedOptimizer sets this to a gradient bucket's index, which labels the collective in a
+  /// timeline.
   std::int64_t bucket = -1;
 };
 
-/// Each is a literal.
+/// These functions return views of string literals.
 std::string_view name_of(Collective::Kind kind);
 std::string_view name_of(ReduceOp op);
 std::string_view name_of(Compression compression);

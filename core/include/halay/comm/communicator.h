@@ -10,15 +10,17 @@ namespace halay {
 
 class Communicator;
 
-/// A collective under way. Its buffer belongs to the communicator until `wait` returns.
+/// A handle to a running collective. The caller must not touch the collective's buffer until `wait`
+/// returns.
 class [[nodiscard]] Work {
  public:
   Work() = default;
-  /// Internal.
+  /// A communicator's `start` creates the handle with this constructor. `wait` passes `ticket` to
+  /// its `finish`.
   Work(Communicator& communicator, std::int64_t ticket)
       : communicator_(&communicator), ticket_(ticket) {}
 
-  /// Blocks until the result is there. For device memory, it may hold back the compute queue
+  /// Blocks until the result is ready. For device memory, it may make the compute queue wait
   /// instead of the host. Throws CommunicationError or MismatchError.
   void wait() const;
 
@@ -27,8 +29,8 @@ class [[nodiscard]] Work {
   std::int64_t ticket_ = 0;
 };
 
-/// A group of ranks. All of them start the same collectives in the same order, each from one
-/// thread at a time; they finish in that order.
+/// A group of ranks. All ranks must start the same collectives in the same order, and the
+/// collectives finish in that order. Only one thread at a time may use a communicator.
 class Communicator {
  public:
   static constexpr Seconds kDefaultTimeout{300};
@@ -45,50 +47,53 @@ class Communicator {
   /// Returns when the collective has finished.
   virtual void run(const Collective& collective) { start(collective).wait(); }
 
-  /// Zeroed host memory that the ranks of a host reach directly, which is the fastest to reduce.
-  /// Where shared memory is short it is ordinary, with a warning. It may outlive the communicator.
-  /// Collective.
+  /// Returns zeroed host memory that the other ranks of the host can access directly, which is the
+  /// fastest to reduce. If shared memory is short, it warns and returns private memory. The buffer
+  /// may outlive the communicator. Collective.
   virtual Buffer allocate(std::int64_t elements, DataType type) = 0;
 
-  /// The ranks that give the same `color` become a group, in the order of their `key` and then of
-  /// their rank. A negative color gives null. This communicator outlives the new one. Collective.
+  /// Forms a new group from the ranks that give the same `color`, ordered by `key` and then by
+  /// rank. A negative color returns null. This communicator must outlive the new one. Collective.
   virtual std::unique_ptr<Communicator> split(int color, int key) = 0;
 
-  /// How long a collective may stand still before it fails.
+  /// Sets how long a collective may make no progress before it fails.
   virtual void set_timeout(Seconds timeout) = 0;
 
-  /// Internal. While excused, this rank may keep the others waiting beyond the timeout, as long as
-  /// it is alive. Returns the state before.
+  /// `Excuse` calls this. While a rank is excused and alive, it may keep the others waiting beyond
+  /// the timeout. Returns the previous state.
   virtual bool set_excused(bool excused) = 0;
 
-  /// Internal. Whether a second thread may use a group from `split` while this one is in use.
+  /// Returns whether a second thread may use a group from `split` while this group is in use. halay
+  /// asks before it runs collectives on another thread, as its NCCL watchdog does.
   virtual bool allows_threads() const { return false; }
 
-  /// For later collectives on host memory. The same on all ranks.
+  /// Selects the algorithm for later collectives on host memory. All ranks must select the same
+  /// one.
   virtual void set_algorithm(Algorithm algorithm) = 0;
 
-  /// Gives up all unfinished collectives, so that their buffers may be freed while unwinding.
-  /// The communicator is unusable afterwards.
+  /// Cancels all unfinished collectives, so that their buffers may be freed while an exception
+  /// unwinds the stack. The communicator is unusable afterwards.
   virtual void abandon() noexcept = 0;
 
-  /// Ends its use in good order. Collective.
+  /// Shuts the communicator down cleanly. Collective.
   virtual void close() {}
 
   /// Every rank ends with the same bits.
   void allreduce(BufferView buffer, ReduceOp op = ReduceOp::kSum);
-  /// Each rank ends with its shard reduced; the rest of its buffer is unspecified. Without `sizes`,
-  /// rank r's shard is `share_of(elements, size, r)`.
+  /// Each rank ends with its own shard reduced, and the rest of its buffer unspecified. Without
+  /// `sizes`, rank r's shard is `share_of(elements, size, r)`.
   void reduce_scatter(BufferView buffer, ReduceOp op = ReduceOp::kSum,
                       std::vector<std::int64_t> sizes = {});
-  /// Each rank gives its shard and ends with all of them.
+  /// Each rank fills its own shard of `buffer`, and ends with all shards.
   void allgather(BufferView buffer, std::vector<std::int64_t> sizes = {});
   void broadcast(BufferView buffer, int root = 0);
-  /// Each rank gets its shard of every rank's buffer. For uneven parts, see `gather_sizes`.
+  /// Each rank receives its shard of every rank's `buffer` in `result`. For uneven parts, see
+  /// `gather_sizes`.
   void alltoall(BufferView buffer, BufferView result, std::vector<std::int64_t> sizes = {});
   void barrier();
 
-  /// All ranks' `own` sizes in turn, as `Collective::sizes` takes them: each gives one for an
-  /// allgather, or one for each rank for an alltoall.
+  /// Concatenates all ranks' `own` sizes in rank order, as `Collective::sizes` takes them. Each
+  /// rank gives one size for an allgather, or one for each rank for an alltoall.
   std::vector<std::int64_t> gather_sizes(const std::vector<std::int64_t>& own);
 
  protected:
@@ -96,7 +101,8 @@ class Communicator {
   virtual void finish(std::int64_t ticket) = 0;
 };
 
-/// Excuses this rank while it lives: for work that may be slow, such as a save or an evaluation.
+/// While this object lives, this rank may keep the others waiting beyond the timeout. Use it for
+/// work that may be slow, such as a save or an evaluation.
 class Excuse {
  public:
   explicit Excuse(Communicator& group) : group_(group), before_(group.set_excused(true)) {}

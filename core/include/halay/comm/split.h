@@ -6,8 +6,8 @@
 
 namespace halay {
 
-/// Divides a group for model parallelism. Each run of `parts` ranks holds one model between them,
-/// and works on the same samples. The group outlives it.
+/// Divides a group for model parallelism. Each block of `parts` consecutive ranks holds one model
+/// between them, and works on the same samples. The group must outlive this object.
 class Split {
  public:
   /// Throws InputError unless `parts` divides the group's size. Collective.
@@ -15,9 +15,9 @@ class Split {
 
   int parts() const { return holders_->size(); }
   int part() const { return holders_->rank(); }
-  /// The ranks that hold this rank's model.
+  /// Returns the model-parallel group: the ranks that together hold this rank's model.
   Communicator& holders() const { return *holders_; }
-  /// The ranks that hold the same part as this one.
+  /// Returns the data-parallel group: the ranks that hold the same part as this rank.
   Communicator& replicas() const { return *replicas_; }
 
   /// Collective.

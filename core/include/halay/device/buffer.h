@@ -11,10 +11,10 @@
 
 namespace halay {
 
-/// Where bytes lie. kDevice is memory that the host cannot address, so a CPU has only kHost.
+/// Says where memory is. kDevice is memory that the host cannot address, so a CPU has only kHost.
 enum class Memory : std::uint8_t { kHost, kDevice };
 
-/// Consecutive elements of one type. Owns nothing.
+/// A view of consecutive elements of one type. It does not own them.
 struct BufferView {
   std::byte* data = nullptr;
   std::int64_t elements = 0;
@@ -27,14 +27,14 @@ struct BufferView {
     return {data + range.begin * bytes_per_element(type), range.size(), type, memory};
   }
 
-  /// The same bytes as elements of T. Only host memory may be read through the result.
+  /// Reinterprets the bytes as elements of T. Only host memory may be accessed through the result.
   template <class T>
   std::span<T> as() const {
     return {reinterpret_cast<T*>(data), static_cast<std::size_t>(bytes()) / sizeof(T)};
   }
 };
 
-/// A view of a vector, array, string or span in host memory.
+/// Returns a view of a vector, array, string or span in host memory.
 template <class Container>
 BufferView view_of(Container&& values) {
   using Element = std::remove_cvref_t<decltype(*std::data(values))>;
@@ -45,7 +45,7 @@ BufferView view_of(Container&& values) {
 /// Owns memory that a Device allocated. It must not outlive that device.
 class Buffer {
  public:
-  /// Every buffer starts at a multiple of this, which suits vector units and cuDNN alike.
+  /// Every buffer's address is a multiple of this, which suits both vector units and cuDNN.
   static constexpr std::int64_t kAlignmentBytes = 256;
 
   Buffer() = default;

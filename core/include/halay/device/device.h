@@ -12,26 +12,27 @@
 
 namespace halay {
 
-/// A place to compute. Calls queue work and may return before it has run; memory that they name
-/// must stay untouched until it has. One thread drives a device.
+/// A CPU or a GPU. Its calls queue work and may return before the work has run, so the memory that
+/// they are given must stay untouched until then. Only one thread may drive a device.
 class Device {
  public:
   virtual ~Device() = default;
 
-  /// For the log: "cpu (4 threads)".
+  /// Describes the device for the log, as in "cpu (4 threads)".
   virtual std::string description() const = 0;
 
-  /// Where the tensors of its kernels lie.
+  /// Returns the kind of memory that this device's kernels work on.
   virtual Memory memory() const = 0;
 
-  /// Zeroed memory for kernels.
+  /// Returns zeroed memory for kernels.
   virtual Buffer allocate(std::int64_t elements, DataType type) = 0;
-  /// Zeroed host memory that the device can copy to and from in the background.
+  /// Returns zeroed host memory that the device can copy to and from asynchronously. On a GPU it is
+  /// pinned.
   virtual Buffer allocate_staging(std::int64_t elements, DataType type) = 0;
 
-  /// Between any two kinds of memory; both views have the same size in bytes.
+  /// Queues a copy between any two kinds of memory. Both views must have the same size in bytes.
   virtual void copy(BufferView from, BufferView to, Queue queue) = 0;
-  /// On the compute queue.
+  /// Zeroes `view` on the compute queue.
   virtual void zero(BufferView view) = 0;
 
   virtual Kernel compile(const ops::Op& op) = 0;
@@ -39,15 +40,16 @@ class Device {
 
   /// Blocks the host until `event` is reached.
   void wait(const Event& event) const;
-  /// Blocks the host until all that `queue` holds has run.
+  /// Blocks the host until all work on `queue` has run.
   void drain(Queue queue);
-  /// Copies after all compute so far, and blocks until done. Any host memory will do.
+  /// Copies after all work now on the compute queue, and blocks until the copy is done. Host memory
+  /// need not be pinned.
   void copy_now(BufferView from, BufferView to);
 
-  /// Internal. Called during and after each wait of the host. It throws if queued work has failed,
-  /// such as a collective whose peer is lost. An empty guard removes that of this `owner`.
+  /// A check that runs during and after each wait of the host. It throws if queued work has failed,
+  /// such as a collective whose peer is lost.
   using WaitGuard = std::function<void()>;
-  /// Internal.
+  /// The NCCL communicator installs its guard with this. An empty guard removes that of `owner`.
   void set_wait_guard(const void* owner, WaitGuard guard);
 
  private:

@@ -4,21 +4,25 @@
 
 namespace halay {
 
-/// A device runs each queue in order, and different queues side by side.
+/// A queue is like a CUDA stream: a device runs each queue in order, and different queues
+/// concurrently.
 enum class Queue : std::uint8_t { kCompute, kInput, kExchange };
 
-/// A mark in one queue, for other queues and the host to wait on.
+/// Marks a point in one queue, which other queues and the host can wait for. It is like a CUDA
+/// event.
 class Event {
  public:
   virtual ~Event() = default;
 
-  /// Moves the mark behind all that `queue` holds now.
+  /// Places the event after all work now on `queue`.
   virtual void record(Queue queue) = 0;
 
-  /// Holds back later work of `queue` until the mark, as it lies now, is reached. Returns at once.
+  /// Makes later work on `queue` wait until the event, as last recorded, is reached. Returns at
+  /// once.
   virtual void hold(Queue queue) const = 0;
 
-  /// True also for an event that was never recorded. Any thread may ask.
+  /// Returns whether all work before the event has run, or true if it was never recorded. Any
+  /// thread may call it.
   virtual bool reached() const = 0;
 };
 

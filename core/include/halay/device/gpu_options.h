@@ -3,9 +3,10 @@
 namespace halay {
 
 struct GpuOptions {
-  /// Lets convolutions and matrix products round their factors to 10 bits, on Ampere and later.
+  /// Lets convolutions and matrix products round their inputs to a 10-bit mantissa, on Ampere and
+  /// later GPUs.
   bool tf32 = false;
-  /// Keeps to algorithms that give the same bits each time.
+  /// Uses only algorithms that give the same bits in every run.
   bool deterministic = true;
 };
 
