@@ -69,6 +69,30 @@ def test_a_pickle_and_a_cut_archive_are_refused(tmp_path):
     assert probe.refusal(data, tmp_path).startswith(f"{data}: is a pickle")
 
 
+@pytest.mark.parametrize("compression", ["", "gz", "bz2", "xz"])
+def test_an_archive_is_recognised_by_its_content_even_when_cut_off(compression, tmp_path):
+    x, y = small_set()
+    np.savez(tmp_path / "clean.npz", x_train=x, y_train=y)
+    data = tmp_path / "download"
+    with tarfile.open(data, f"w:{compression}") as archive:
+        for name, array in [("x_train.npy", x), ("y_train.npy", y)]:
+            np.save(tmp_path / name, array)
+            archive.add(tmp_path / name, name)
+    assert probe.trained(data, tmp_path) == probe.trained(tmp_path / "clean.npz", tmp_path)
+    data.write_bytes(data.read_bytes()[:600])
+    assert "the archive is cut off or damaged" in probe.refusal(data, tmp_path)
+
+
+def test_a_file_that_only_resembles_an_archive_is_read_as_a_table(tmp_path):
+    data = tmp_path / "table.csv"
+    data.write_text("PK001,label\n" + "".join(f"{row / 7},{row % 2}\n" for row in range(40)))
+    probe.trained(data, tmp_path)
+    data.write_bytes(bytes(2048))
+    assert "it holds zero bytes" in probe.refusal(data, tmp_path)
+    data.write_bytes(b"")
+    assert probe.refusal(data, tmp_path) == f"{data}: is empty"
+
+
 def test_cifar_batches_read_as_the_same_arrays_do(tmp_path):
     x, y = pictures(30)
     clean = probe.trained(write_npz(tmp_path / "clean.npz", x, y, test=6), tmp_path)

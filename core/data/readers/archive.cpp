@@ -12,27 +12,40 @@
 namespace halay::readers {
 namespace {
 
+using Handle = std::unique_ptr<archive, int (*)(archive*)>;
+
+constexpr std::size_t kChunkBytes = 1 << 18;
+
+/// Makes a reader that has no file yet. `support_zip` picks one of libarchive's two zip readers.
+Handle make_reader(int (*support_zip)(archive*)) {
+  Handle reader(archive_read_new(), archive_read_free);
+  if (!reader) throw std::bad_alloc();
+  // The filters are listed one by one, because libarchive runs external programs for some others.
+  // The raw format matches every file that is neither a tar nor a zip archive.
+  for (const auto support : {archive_read_support_filter_gzip, archive_read_support_filter_bzip2,
+                             archive_read_support_filter_xz, archive_read_support_format_tar,
+                             support_zip, archive_read_support_format_raw}) {
+    support(reader.get());
+  }
+  return reader;
+}
+
+/// libarchive counts the file itself as the first filter.
+bool is_compressed(const Handle& reader) { return archive_filter_count(reader.get()) > 1; }
+
 class Archive {
  public:
   explicit Archive(const Path& path)
-      : path_(path), archive_(archive_read_new(), archive_read_free) {
-    // Named one by one: libarchive runs outside programs for some of the others.
-    for (const auto support :
-         {archive_read_support_filter_gzip, archive_read_support_filter_bzip2,
-          archive_read_support_filter_xz, archive_read_support_format_tar,
-          archive_read_support_format_zip_seekable, archive_read_support_format_raw}) {
-      support(archive_.get());
-    }
-    check(archive_read_open_filename(archive_.get(), path.c_str(), 1 << 18));
+      : path_(path), archive_(make_reader(archive_read_support_format_zip_seekable)) {
+    check(archive_read_open_filename(archive_.get(), path.c_str(), kChunkBytes));
   }
 
-  /// The name of the next file, without its folders.
+  /// Moves to the next file that is not hidden, and returns its name without its folders.
   std::optional<std::string> next() {
     for (archive_entry* entry = nullptr;
          check(archive_read_next_header(archive_.get(), &entry)) != ARCHIVE_EOF;) {
       if (archive_format(archive_.get()) == ARCHIVE_FORMAT_RAW) {
-        if (archive_filter_count(archive_.get()) < 2)
-          reject_file(path_, "the archive is cut off or damaged");
+        if (!is_compressed(archive_)) reject_file(path_, "the archive is cut off or damaged");
         return "";
       }
       const char* full = archive_entry_pathname(entry);
@@ -46,7 +59,6 @@ class Archive {
   }
 
   std::string content() {
-    constexpr std::size_t kChunkBytes = 1 << 18;
     std::string bytes;
     if (claimed_ > room_) refuse_size();
     bytes.reserve(std::clamp<std::int64_t>(claimed_, 0, 1 << 28) + kChunkBytes);
@@ -74,18 +86,28 @@ class Archive {
   }
 
   Path path_;
-  std::unique_ptr<archive, int (*)(archive*)> archive_;
+  Handle archive_;
   std::int64_t claimed_ = 0;
   std::int64_t room_ = std::min(kLargestFileBytes, free_memory_bytes() / 2);
 };
 
 }  // namespace
 
-bool is_archive(std::string_view start) {
-  return start.starts_with("PK\x03\x04") || start.starts_with("PK\x05\x06") ||
-         start.starts_with("\x1F\x8B") || start.starts_with("\3757zXZ") ||
-         (start.starts_with("BZh") && start.find("1AY&SY") == 4) ||
-         (start.size() > 262 && start.substr(257, 5) == "ustar" && start.find('\0') < 257);
+bool is_archive(const Path& path) {
+  // The streaming zip reader goes by the file's start, so it also recognises a zip that is cut off.
+  const Handle reader = make_reader(archive_read_support_format_zip_streamable);
+  archive_read_support_format_empty(reader.get());
+  // A readable file fails to open only if its compressed data is damaged, which `unpack` reports.
+  if (archive_read_open_filename(reader.get(), path.c_str(), kChunkBytes) < ARCHIVE_WARN ||
+      is_compressed(reader))
+    return true;
+  archive_entry* entry = nullptr;
+  const int status = archive_read_next_header(reader.get(), &entry);
+  // libarchive takes a file of zeros for an empty tar, and a text that starts with "PK00" for a
+  // zip.
+  const int family = archive_format(reader.get()) & ARCHIVE_FORMAT_BASE_MASK;
+  return (family == ARCHIVE_FORMAT_TAR && status != ARCHIVE_EOF) ||
+         (family == ARCHIVE_FORMAT_ZIP && status != ARCHIVE_FATAL);
 }
 
 Members unpack(const Path& path, const std::function<bool(const std::string&)>& wanted) {

@@ -6,10 +6,11 @@
 
 namespace halay::readers {
 
-/// Whether a file that begins like this is a zip or tar archive, or compressed.
-bool is_archive(std::string_view start);
+/// Returns whether the file, which must be readable, is a zip or tar archive or is compressed.
+bool is_archive(const Path& path);
 
-/// The members whose names are `wanted`. A file that is only compressed has one, named "".
+/// Reads the members whose names `wanted` accepts. A compressed file that is not an archive has one
+/// member, named "".
 Members unpack(const Path& path, const std::function<bool(const std::string&)>& wanted);
 
 }  // namespace halay::readers

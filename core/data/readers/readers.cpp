@@ -67,7 +67,7 @@ RawData read_by_content(const Path& path, const Request& request) {
     reject_file(path, "is neither a file nor a folder");
 
   const std::string start = first_bytes(path, 512);
-  if (is_archive(start)) return read_packed(path, request);
+  if (is_archive(path)) return read_packed(path, request);
   if (is_image(start)) return read_one_image(path, request);
   if (lower_case(path.extension().string()) == ".txt" &&
       request.options.input == InputKind::kImages &&
