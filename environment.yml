@@ -10,7 +10,9 @@ dependencies:
   - openmpi 5.*
   - cxxopts
   - icu
+  - isa-l
   - libarchive
+  - libexif
   - libhwloc
   - libhwy
   - libjpeg-turbo
@@ -18,6 +20,7 @@ dependencies:
   - libutf8proc
   - nlohmann_json
   - onednn 3.* omp*
+  - protobuf-c
   - spdlog
   - tomlplusplus
   - xxhash

@@ -134,7 +134,9 @@ target_link_libraries(halay_core
   PUBLIC halay::base
   PRIVATE OpenMP::OpenMP_CXX Threads::Threads ZLIB::ZLIB hwy::hwy nlohmann_json::nlohmann_json
           oneDNN::oneDNN spdlog::spdlog ICU::uc JPEG::JPEG LibArchive::LibArchive PNG::PNG
-          tomlplusplus::tomlplusplus utf8proc::utf8proc)
+          tomlplusplus::tomlplusplus utf8proc::utf8proc ISAL::ISAL libexif::libexif
+          ProtobufC::ProtobufC)
+halay_add_proto(halay_core io/event.proto)
 
 if(HALAY_CUDA_FOUND)
   add_subdirectory(backends/cuda)

@@ -18,9 +18,6 @@ class EventFile {
   void append(std::int64_t step, const std::vector<std::pair<std::string, double>>& scalars);
 
  private:
-  /// `content` is the fields of an Event other than its time and step.
-  void write(std::int64_t step, const std::string& content);
-
   File file_;
 };
 

@@ -1,5 +1,7 @@
 """Folders of images against Pillow, and `predict` on them."""
 
+import struct
+
 import numpy as np
 import pytest
 
@@ -8,6 +10,7 @@ import rig
 from pictures import pictures, write_npz
 
 Image = pytest.importorskip("PIL.Image")
+ImageOps = pytest.importorskip("PIL.ImageOps")
 
 SIDE = 8
 SHAPE = [SIDE, SIDE, 3]
@@ -56,6 +59,31 @@ def test_every_kind_of_image_decodes_as_in_pillow(tmp_path):
     turned[0x0112] = 6
     picture.save(folder / "turned.jpg", exif=turned)
     expected["turned.jpg"] = expected["plain.jpg"].rotate(-90)
+
+    found = probe.samples(folder, SHAPE, tmp_path) * 255
+    for name, pixels in zip(sorted(expected), found, strict=True):
+        assert np.abs(pixels - np.array(expected[name])).max() < 1.01, name
+
+
+def exif_with(orientation, byte_order):
+    mark = {"<": b"II", ">": b"MM"}[byte_order]
+    directory = struct.pack(f"{byte_order}HHHIHHI", 1, 0x0112, 3, 1, orientation, 0, 0)
+    return b"Exif\0\0" + mark + struct.pack(f"{byte_order}HI", 42, 8) + directory
+
+
+@pytest.mark.parametrize("kind", ["jpg", "png"])
+def test_exif_turns_an_image_as_in_pillow_unless_it_is_cut_off(kind, tmp_path):
+    picture = Image.fromarray(pictures(1, SIDE)[0][0])
+    folder = tmp_path / "images"
+    folder.mkdir()
+    expected = {}
+    for index, byte_order in enumerate("<>"):
+        for orientation in range(1, 9):
+            path = folder / f"{index}-{orientation}.{kind}"
+            picture.save(path, exif=exif_with(orientation, byte_order))
+            expected[path.name] = ImageOps.exif_transpose(Image.open(path))
+    picture.save(folder / f"cut.{kind}", exif=exif_with(6, "<")[:20])
+    expected[f"cut.{kind}"] = expected[f"0-1.{kind}"]
 
     found = probe.samples(folder, SHAPE, tmp_path) * 255
     for name, pixels in zip(sorted(expected), found, strict=True):

@@ -1,7 +1,10 @@
 #include "core/data/readers/image_codec.h"
 
+#include <libexif/exif-data.h>
+
 #include <algorithm>
 #include <cmath>
+#include <memory>
 
 #include "core/base/files.h"
 #include "core/base/text.h"
@@ -116,21 +119,15 @@ ImageTraits inspect_image(std::string_view bytes) {
 
 int exif_orientation(std::string_view segment) {
   if (!segment.starts_with(std::string_view("Exif\0\0", 6))) return 1;
-  const std::string_view tiff = segment.substr(6);
-  const auto number = [&](std::size_t at, std::size_t bytes) {
-    std::size_t value = 0;
-    for (std::size_t i = 0; i < bytes && at + bytes <= tiff.size(); ++i) {
-      value =
-          value << 8U | static_cast<std::uint8_t>(tiff[at + (tiff[0] == 'M' ? i : bytes - 1 - i)]);
-    }
-    return value;
-  };
-  const std::size_t directory = number(4, 4);
-  for (std::size_t entry = 0; entry < number(directory, 2); ++entry) {
-    const std::size_t at = directory + 2 + 12 * entry;
-    if (number(at, 2) == 0x0112) return static_cast<int>(number(at + 8, 2));
-  }
-  return 1;
+  const std::unique_ptr<ExifData, void (*)(ExifData*)> exif(exif_data_new(), exif_data_unref);
+  if (!exif) throw std::bad_alloc();
+  // By default libexif repairs what it has read, by adding and converting entries.
+  exif_data_unset_option(exif.get(), EXIF_DATA_OPTION_FOLLOW_SPECIFICATION);
+  exif_data_load_data(exif.get(), reinterpret_cast<const unsigned char*>(segment.data()),
+                      static_cast<unsigned>(segment.size()));
+  const ExifEntry* entry = exif_content_get_entry(exif->ifd[EXIF_IFD_0], EXIF_TAG_ORIENTATION);
+  if (entry == nullptr || entry->size < sizeof(ExifShort)) return 1;
+  return exif_get_short(entry->data, exif_data_get_byte_order(exif.get()));
 }
 
 Image turned_upright(Image image, int orientation) {
