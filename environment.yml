@@ -1,4 +1,5 @@
-# All that the build and the tests need, without root. docs/install.md has the steps.
+# This environment has all that the build and the tests need, and installs without root.
+# docs/install.md has the steps.
 name: halay
 channels:
   - conda-forge
@@ -27,7 +28,7 @@ dependencies:
   - zlib
   - python >=3.10
   - pip
-  # For the tests.
+  # Only the tests need the packages below.
   - catch2 3.*
   - curl
   - mpi4py

@@ -41,77 +41,82 @@ void require_range(const Labels& labels, std::int64_t classes, std::string_view 
   }
 }
 
-/// How often each number is a label.
-using Uses = std::map<double, std::int64_t>;
+/// Maps each numeric label to the number of samples that have it.
+using LabelCounts = std::map<double, std::int64_t>;
 using Splits = std::vector<const Labels*>;
 
-Uses uses_in(const Splits& splits) {
-  Uses uses;
+LabelCounts count_labels(const Splits& splits) {
+  LabelCounts counts;
   for (const Labels* split : splits) {
-    for (const double value : split->values) ++uses[value];
+    for (const double value : split->values) ++counts[value];
   }
-  return uses;
+  return counts;
 }
 
-bool are_class_numbers(const Uses& uses) {
-  return std::all_of(uses.begin(), uses.end(), [](const auto& use) {
-    return use.first >= 0 && use.first < kMostClasses && use.first == std::floor(use.first);
+bool are_class_numbers(const LabelCounts& counts) {
+  return std::all_of(counts.begin(), counts.end(), [](const auto& entry) {
+    return entry.first >= 0 && entry.first < kMostClasses && entry.first == std::floor(entry.first);
   });
 }
 
-bool look_like_quantities(const Uses& uses) {
-  const auto is_fraction = [](const auto& use) { return use.first != std::floor(use.first); };
-  if (std::any_of(uses.begin(), uses.end(), is_fraction)) return true;
-  // Many classes are numbered from 0 or 1, with few gaps.
-  const bool are_numbered = are_class_numbers(uses) && uses.begin()->first <= 1 &&
-                            3 * static_cast<double>(uses.size()) >= 2 * uses.rbegin()->first;
-  return uses.size() > kFewValues && !are_numbered;
+bool look_like_quantities(const LabelCounts& counts) {
+  const auto is_fraction = [](const auto& entry) { return entry.first != std::floor(entry.first); };
+  if (std::any_of(counts.begin(), counts.end(), is_fraction)) return true;
+  // A large set of class labels is numbered from 0 or 1, and has few gaps.
+  const bool are_numbered = are_class_numbers(counts) && counts.begin()->first <= 1 &&
+                            3 * static_cast<double>(counts.size()) >= 2 * counts.rbegin()->first;
+  return counts.size() > kFewValues && !are_numbered;
 }
 
-/// A small sample may miss some of the weights' classes, but data with far fewer is another task.
-bool fit_likely_classes(const Uses& uses, std::int64_t likely) {
-  if (!are_class_numbers(uses)) return false;
-  const auto classes = static_cast<std::int64_t>(uses.rbegin()->first) + 1;
-  const bool has_gaps = std::ssize(uses) < classes || classes < 2;
+/// Returns whether the labels look like a subset of the `likely` classes that the weights have. A
+/// small data set may miss some of them, but one with far fewer classes is a different task.
+bool fit_likely_classes(const LabelCounts& counts, std::int64_t likely) {
+  if (!are_class_numbers(counts)) return false;
+  const auto classes = static_cast<std::int64_t>(counts.rbegin()->first) + 1;
+  const bool has_gaps = std::ssize(counts) < classes || classes < 2;
   return has_gaps && classes <= likely && likely <= std::max<std::int64_t>(2 * classes, 10);
 }
 
-std::int64_t count_numbered_classes(const Splits& splits, const Uses& uses, std::int64_t likely) {
+std::int64_t count_numbered_classes(const Splits& splits, const LabelCounts& counts,
+                                    std::int64_t likely) {
   std::int64_t labels = 0;
   for (const Labels* split : splits) {
     require_range(*split, kMostClasses);
     labels += std::ssize(split->values);
   }
-  const auto classes = static_cast<std::int64_t>(uses.rbegin()->first) + 1;
+  const auto classes = static_cast<std::int64_t>(counts.rbegin()->first) + 1;
 
-  // From 10 on, a class that is used less than twice ends the plausible ones. A few labels beyond
-  // it are more likely damage than classes.
+  // The plausible classes end at the first number from 10 up that fewer than two samples have. If
+  // only a few labels lie beyond it, they are more likely corrupt data than classes.
   double plausible = 10;
-  while (uses.contains(plausible) && uses.at(plausible) > 1) ++plausible;
+  while (counts.contains(plausible) && counts.at(plausible) > 1) ++plausible;
   std::int64_t beyond = 0;
-  for (auto use = uses.lower_bound(plausible); use != uses.end(); ++use) beyond += use->second;
+  for (auto entry = counts.lower_bound(plausible); entry != counts.end(); ++entry)
+    beyond += entry->second;
   if (beyond > 0 && 10 * beyond <= labels && classes != likely) {
-    const auto usual = static_cast<std::int64_t>(std::prev(uses.lower_bound(plausible))->first) + 1;
-    const std::string hint =
-        fmt::format(", where nearly all others lie; if it is meant, give --classes {}", classes);
+    const auto usual =
+        static_cast<std::int64_t>(std::prev(counts.lower_bound(plausible))->first) + 1;
+    const std::string hint = fmt::format(
+        ", where nearly all others lie; if it really is a class, give --classes {}", classes);
     for (const Labels* split : splits) require_range(*split, usual, hint);
   }
   return std::max<std::int64_t>(classes, 2);
 }
 
-/// A label that is used once, far above all others, is more likely a slip than a class.
-void refuse_stray_label(const Splits& splits, const Uses& uses) {
-  const auto [highest, count] = *uses.rbegin();
-  if (count > 1 || highest < std::max(10.0, 3 * std::next(uses.rbegin())->first)) return;
+/// A label that occurs once, far above all the others, is more likely a typo than a class.
+void refuse_outlier_label(const Splits& splits, const LabelCounts& counts) {
+  const auto [highest, count] = *counts.rbegin();
+  if (count > 1 || highest < std::max(10.0, 3 * std::next(counts.rbegin())->first)) return;
   for (const Labels* split : splits) {
     const auto found = std::find(split->values.begin(), split->values.end(), highest);
     if (found == split->values.end() || splits[0]->values.size() < 10) continue;
     reject_label(*split, found - split->values.begin(),
-                 "is out of range of all others; if it is meant, give --target classes");
+                 "is out of range of all others; if it really is a class, give --target classes");
   }
 }
 
-/// Without an exponent, which `number_in_name` would not take: "1e5" may be a word.
+/// Prints the label without an exponent. `number_in_name` rejects exponents, because a name such as
+/// "1e5" may be a word.
 std::string class_name_for(double label) {
   std::array<char, 512> digits{};
   return {digits.data(), std::to_chars(digits.data(), digits.data() + digits.size(), label + 0.0,
@@ -120,32 +125,34 @@ std::string class_name_for(double label) {
 }
 
 void find_numeric_classes(const Splits& splits, const DataOptions& options, Schema& schema) {
-  const Uses uses = uses_in(splits);
+  const LabelCounts counts = count_labels(splits);
   const bool is_meant = options.quantities == DataOptions::Quantities::kClassify;
-  const bool are_signs = uses.size() == 2 && uses.contains(-1) && uses.contains(1);
-  // Among images, a number that no label has is still a class, and -1 stands for no label.
-  const bool by_value =
-      schema.format > 1 && uses.size() > 1 && (schema.sample.size() == 1 || are_signs || is_meant);
-  if (fit_likely_classes(uses, options.likely_classes)) {
+  const bool are_signs = counts.size() == 2 && counts.contains(-1) && counts.contains(1);
+  // For a table, the classes are the distinct labels. For images, a label is the class's index, so
+  // an unused number is still a class, and -1 is refused because it marks a missing label.
+  const bool by_value = schema.format > 1 && counts.size() > 1 &&
+                        (schema.sample.size() == 1 || are_signs || is_meant);
+  if (fit_likely_classes(counts, options.likely_classes)) {
     schema.classes = options.likely_classes;
   } else if (!by_value) {
-    schema.classes = count_numbered_classes(splits, uses, options.likely_classes);
+    schema.classes = count_numbered_classes(splits, counts, options.likely_classes);
   } else {
-    if (!is_meant && look_like_quantities(uses)) {
+    if (!is_meant && look_like_quantities(counts)) {
       reject_file(splits[0]->source,
                   fmt::format("its labels take {} values from {:g} to {:g}, which looks like a "
                               "regression; use --model mlp, or set loss = \"mse\" in a model file, "
                               "or give --target classes",
-                              uses.size(), uses.begin()->first, uses.rbegin()->first));
+                              counts.size(), counts.begin()->first, counts.rbegin()->first));
     }
-    if (!is_meant) refuse_stray_label(splits, uses);
-    schema.classes = std::ssize(uses);
-    if (are_class_numbers(uses) && uses.rbegin()->first < static_cast<double>(uses.size())) return;
-    for (const auto& use : uses) schema.class_names.push_back(class_name_for(use.first));
+    if (!is_meant) refuse_outlier_label(splits, counts);
+    schema.classes = std::ssize(counts);
+    if (are_class_numbers(counts) && counts.rbegin()->first < static_cast<double>(counts.size()))
+      return;
+    for (const auto& entry : counts) schema.class_names.push_back(class_name_for(entry.first));
   }
 }
 
-/// Finds a class by its name, or by the number that its name spells.
+/// Finds a class by its name, or by the numeric value of its name.
 class ClassIndex {
  public:
   explicit ClassIndex(const Schema& schema) {
@@ -157,7 +164,7 @@ class ClassIndex {
     }
   }
 
-  /// Both give -1 for none.
+  /// Both overloads return -1 if there is no such class.
   std::int64_t find(double number) const {
     const auto found = by_number_.find(number);
     return found == by_number_.end() ? -1 : found->second;
@@ -188,7 +195,7 @@ std::vector<double> standardised(const Labels& labels, const Scale& scale) {
   return targets;
 }
 
-/// A model that knows its classes only by number takes words in sorted order.
+/// Names the classes of a model that knows them only by number, using the labels in sorted order.
 Schema with_names_of(const Labels& labels, Schema schema) {
   if (std::ssize(labels.names) != schema.classes) {
     reject_file(labels.source,
@@ -206,14 +213,14 @@ Schema with_names_of(const Labels& labels, Schema schema) {
 
 bool are_quantities(const Labels& labels) {
   if (!labels.names.empty() || labels.values.empty()) return false;
-  const Uses uses = uses_in({&labels});
-  if (look_like_quantities(uses)) return true;
-  if (uses.size() <= kFewValues) return false;
+  const LabelCounts counts = count_labels({&labels});
+  if (look_like_quantities(counts)) return true;
+  if (counts.size() <= kFewValues) return false;
   reject_file(
       labels.source,
       fmt::format("its labels from {:g} to {:g} may be classes or counts; give --target classes or "
                   "--target number",
-                  uses.begin()->first, uses.rbegin()->first));
+                  counts.begin()->first, counts.rbegin()->first));
 }
 
 void find_classes(const Labels& train, const std::vector<const Labels*>& others,
@@ -272,7 +279,8 @@ std::vector<double> targets_of(const Labels& labels, const Schema& schema) {
 }
 
 std::vector<std::int64_t> match_classes(const Schema& now, const Schema& earlier) {
-  // Numbers stand for the words in their order, as they do when such data is scored.
+  // If one side has numbered classes and the other has as many named ones, they match by position.
+  // Evaluation matches such data in the same way.
   const bool by_place =
       now.classes == earlier.classes && ((now.class_names.empty() && has_worded_classes(earlier)) ||
                                          (earlier.class_names.empty() && has_worded_classes(now)));

@@ -6,37 +6,38 @@
 
 namespace halay {
 
-/// Labels as a file holds them.
+/// The labels of one split, as its file stores them.
 struct Labels {
   Path source;
-  /// One for each sample; none if labels were not asked for.
+  /// Holds one value for each sample, or nothing if labels were not requested.
   std::vector<double> values;
-  /// If not empty, the labels are names, and `values` are places in this list.
+  /// If this list is not empty, the labels are names, and `values` are indices into it.
   std::vector<std::string> names;
-  /// For messages. By default, "index 7".
+  /// Describes a sample's position for error messages. If it is unset, messages say "index 7".
   std::function<std::string(std::size_t)> place;
 };
 
-/// Whether the labels are numbers on a scale, such as prices, and not numbers of classes. Throws
+/// Returns whether the labels are regression targets, such as prices, and not class numbers. Throws
 /// InputError if they could be either.
 bool are_quantities(const Labels& labels);
 
-/// Settles `schema`'s classes, unless it has them, from the labels of the training split, and for
-/// numbers also from those of `others`. The schema must have its sample's shape.
+/// Sets `schema`'s classes from the training labels, unless it already has classes. Numeric labels
+/// in `others` count too. `schema.sample` must already be set.
 void find_classes(const Labels& train, const std::vector<const Labels*>& others,
                   const DataOptions& options, Schema& schema);
 
-/// The number that a class's name spells, if it does.
+/// Parses a class name as a number. Returns nothing if the name is not one.
 std::optional<double> number_in_name(const std::string& name);
 
-/// Whether the classes have names, and not all of those are numbers.
+/// Returns whether at least one class has a name that is not a number.
 bool has_worded_classes(const Schema& schema);
 
-/// The labels as `schema`'s class numbers, or as its standardised targets. Throws InputError for
-/// one that is not among its classes.
+/// Converts the labels to `schema`'s class indices, or to standardised regression targets. Throws
+/// InputError for a label that is not among the classes.
 std::vector<double> targets_of(const Labels& labels, const Schema& schema);
 
-/// For each of `now`'s classes, the same class in `earlier`, or -1.
+/// Returns, for each class of `now`, the index of the same class in `earlier`, or -1 if it has
+/// none.
 std::vector<std::int64_t> match_classes(const Schema& now, const Schema& earlier);
 
 }  // namespace halay

@@ -54,7 +54,7 @@ std::string describe_pixels(const Schema& schema) {
   std::string text = pixels.white == 1 ? "pixels are used as they are"
                                        : fmt::format("pixels are divided by {:g}",
                                                      pixels.white > 0 ? pixels.white : 255);
-  if (pixels.ground >= 0) text += fmt::format(", over a ground of grey {}", pixels.ground);
+  if (pixels.ground >= 0) text += fmt::format(", on a background of grey level {}", pixels.ground);
   if (!schema.normalization.mean.empty()) text += ", and normalised";
   return text;
 }
@@ -113,7 +113,7 @@ Schema Schema::from_json(const std::string& text, const Path& path) {
     if (!record.contains("format")) schema.format = 1;
     if (schema.format > kDataFormat) reject_file(path, "was written by a later version of halay");
     if (is_consistent(schema)) return schema;
-  } catch (const nlohmann::json::exception&) {  // Reported below.
+  } catch (const nlohmann::json::exception&) {  // The line below reports the error.
   }
   reject_file(path, "is damaged: its description of the data is malformed");
 }

@@ -35,7 +35,8 @@ TrainingData::TrainingData(const Path& path, DataOptions options, const Workers&
   } else if (schema.format > 1) {
     digests_ = raw_.train->samples->digests(workers);
   }
-  // All ranks have the same data from here on, so they fail alike, and meet in the same exchanges.
+  // From here on all ranks have the same data. So they fail in the same way, and they call the same
+  // collectives.
   workers.together([&] {
     try {
       choose_rows();
@@ -96,7 +97,8 @@ void TrainingData::choose_rows() {
 void TrainingData::read_other_files(const Workers& workers) {
   DataOptions alike = options_;
   alike.known = splits_.schema;
-  // Classes are numbered later, but other tables must know now whether they are words.
+  // The classes are numbered later, but the readers of the other tables must know now whether the
+  // labels are words.
   if (!options_.known && text() == nullptr) alike.known->class_names = raw_.train->labels.names;
   const auto read = [&](const Path& path, bool prefers_test) {
     RawData other = read_together(path, {.options = alike, .train = false}, workers);
@@ -104,12 +106,12 @@ void TrainingData::read_other_files(const Workers& workers) {
     return std::move(other.validation ? *other.validation : other.train.value());
   };
   if (options_.test_data) raw_.test = read(*options_.test_data, true);
-  // Format 1 has one split beside the training split.
+  // Data format 1 has only one split beside the training split.
   if (splits_.schema.format == 1 && raw_.test) raw_.validation.reset();
   if (options_.validation_share || share_ > 0) raw_.validation.reset();
   if (options_.validation_data) raw_.validation = read(*options_.validation_data, false);
   for (const std::optional<RawSplit>* split : {&raw_.validation, &raw_.test}) {
-    // So that their fingerprints cover the content.
+    // An image source's fingerprint covers the files' content only after this call.
     if (*split && splits_.schema.format > 1) (*split)->samples->digests(workers);
   }
 }

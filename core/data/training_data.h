@@ -5,36 +5,38 @@
 
 namespace halay {
 
-/// Data that is opened for training: its splits, and how they are read, which the training rows
-/// alone decide. A split that it lacks is null. The constructor is collective.
+/// Opens data for training, and holds its splits and their preprocessing, which is fitted to the
+/// training rows alone. A split that the data lacks is null. The constructor is collective.
 class TrainingData {
  public:
   /// One round of a cross-validation.
   struct Fold {
     DataSplits data;
-    /// To be added to its mean loss, so that vocabularies can be compared.
+    /// Adding this to the fold's mean loss makes runs with different vocabularies comparable.
     double unknown_word_loss = 0;
   };
 
-  /// With `same_splits`, which is of the same file, other columns do not move a row to another
-  /// split or fold.
+  /// `same_splits`, if given, must come from the same file. Its row hashes are reused, so that
+  /// choosing other columns does not move a row to another split or fold.
   TrainingData(const Path& path, DataOptions options, const Workers& workers = {},
                const TrainingData* same_splits = nullptr);
 
   const DataSplits& splits() const { return splits_; }
-  /// Whether the images are known to keep their class in a mirror.
+  /// Returns whether the images are known to keep their class when flipped.
   bool can_mirror() const { return raw_.can_mirror; }
-  /// Whether the validation split is the data's own, or one that the options asked for.
+  /// Returns whether the validation split came with the data or was requested in the options, as
+  /// opposed to being held out by default.
   bool has_chosen_validation() const;
-  /// The same however samples are scaled, encoded or cut into windows.
+  /// Identifies the training data, regardless of how samples are scaled, encoded or cut into
+  /// windows.
   std::string identity() const;
-  /// The same for the validation split.
+  /// Identifies the validation split.
   std::string validation_identity() const;
 
-  /// Part `fold` of the training split as `validation`, with all that is fitted taken from the
-  /// rest. Not collective.
+  /// Cuts the training split into `folds` parts, and returns part `fold` as `validation`. The
+  /// preprocessing is fitted to the other parts. This call is not collective.
   Fold fold(std::int64_t folds, std::int64_t fold) const;
-  /// The training and validation splits, in the same form.
+  /// Returns the ordinary training and validation splits as a Fold.
   Fold whole() const;
 
  private:
@@ -48,7 +50,7 @@ class TrainingData {
 
   DataOptions options_;
   readers::RawData raw_;
-  /// Of the training file.
+  /// The hash of each sample in the training file.
   std::vector<std::uint64_t> digests_;
   double share_ = 0;
   RowSplit rows_;

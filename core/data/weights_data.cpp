@@ -10,7 +10,8 @@ namespace {
 using readers::RawData;
 using readers::RawSplit;
 
-/// For weights that do not say how their data was read. They tell only their count of outputs.
+/// Builds a schema from the data, for weights that were saved without one. Such weights tell only
+/// their number of outputs.
 Schema schema_from(const RawData& data, const DataOptions& options, bool labels,
                    const Workers& workers) {
   const RawSplit& first = data.first();
@@ -22,7 +23,7 @@ Schema schema_from(const RawData& data, const DataOptions& options, bool labels,
     fit_target(first.labels, rows, options, schema);
     return schema;
   }
-  // Names say what the outputs are called only if there is one for each.
+  // The labels' names are used for the outputs only if there is one name for each output.
   const std::int64_t names = std::ssize(first.labels.names);
   if (names == options.classes ? names > 0 : labels && (names > options.classes || names == 0))
     find_classes(first.labels, {}, options, schema);
@@ -33,7 +34,8 @@ Schema schema_from(const RawData& data, const DataOptions& options, bool labels,
   return schema;
 }
 
-/// The run's validation split, if `all` is the data that it was cut from. Otherwise null.
+/// Returns the validation split that the run held out, if `all` is the data that the run was
+/// trained on. Returns null otherwise.
 DatasetPointer held_out_of(const DatasetPointer& all, const RawSplit& split, const Schema& schema,
                            const std::vector<std::uint64_t>& digests,
                            const std::string& format_1_training) {
@@ -56,7 +58,7 @@ DatasetPointer held_out_of(const DatasetPointer& all, const RawSplit& split, con
 
 DataSplits open_for_weights(const Path& path, const DataOptions& options, bool labels,
                             const Workers& workers, const std::string& format_1_training) {
-  // A prepared table's scales come from its training split.
+  // Without a saved schema, a table's scales must be fitted to its training split.
   const bool needs_train = !options.known && options.prepare;
   RawData data = read_together(path, {options, needs_train, labels}, workers);
   RawSplit& split = data.test         ? *data.test

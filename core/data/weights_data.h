@@ -5,9 +5,10 @@
 
 namespace halay {
 
-/// As `open_test_data`, or without `labels` as `open_inputs`. Collective. Weights of format 1 do
-/// not say which data they held out of; `format_1_training` is their run's fingerprint of it, or
-/// empty.
+/// Opens data for saved weights: as `open_test_data` does if `labels` is true, and otherwise as
+/// `open_inputs` does. Weights of data format 1 do not record which data their validation split was
+/// held out from. For them, `format_1_training` is the run's fingerprint of its training split, or
+/// empty if that is unknown. Collective.
 DataSplits open_for_weights(const Path& path, const DataOptions& options, bool labels,
                             const Workers& workers = {}, const std::string& format_1_training = "");
 

@@ -31,7 +31,8 @@ void split(std::string_view text, const std::function<void(std::string_view)>& t
 }  // namespace
 
 void for_each_word(std::string_view text, const std::function<void(std::string_view)>& take) {
-  // Folding takes names, so a text goes through it in short pieces, cut at spaces where it has any.
+  // `folded` handles only short strings, so the text is passed in pieces. Each piece ends at white
+  // space if it has any, and otherwise between two characters.
   constexpr std::size_t kPieceBytes = 2048;
   while (!text.empty()) {
     std::size_t end = text.size() <= kPieceBytes

@@ -10,16 +10,16 @@ namespace halay {
 
 /// The ranks and threads that open data together. With a group, every function is collective.
 struct Workers {
-  /// Null for this rank alone.
+  /// If `group` is null, this rank works alone.
   Communicator* group = nullptr;
   int threads = 1;
 
-  /// As `run_together`.
+  /// Runs `task` through `run_together`, so that an error on one rank is raised on all.
   void together(const std::function<void()>& task) const;
-  /// As `require_same`.
+  /// Checks with `require_same` that all ranks have the same `value`.
   void agree_on(std::string_view what, const std::string& value) const;
-  /// `value_of` each index below `count`. Each rank computes a share, so that a large job opens a
-  /// file only once.
+  /// Returns `value_of(index)` for each index below `count`. Each rank computes a share and gathers
+  /// the rest, so that a large job opens each file only once.
   std::vector<std::uint64_t> map(std::int64_t count,
                                  const std::function<std::uint64_t(std::int64_t)>& value_of) const;
 };

@@ -17,13 +17,13 @@ namespace fs = std::filesystem;
 
 Path folder_of(const Path& path) { return path.has_parent_path() ? path.parent_path() : "."; }
 
-/// Such as /dev/fd/3, which stands for an open file and not for its name.
+/// Returns whether `link` is one like /dev/fd/3, which refers to an open file and not to a name.
 bool is_descriptor(const Path& link) {
   struct statfs system {};
   return statfs(folder_of(link).c_str(), &system) == 0 && system.f_type == PROC_SUPER_MAGIC;
 }
 
-/// Where a chain of links ends, whether or not anything is there.
+/// Follows a chain of symbolic links to its end, whether or not a file exists there.
 Path target_of(Path path) {
   constexpr int kMostLinks = 40;
   std::error_code ignored;
@@ -34,15 +34,16 @@ Path target_of(Path path) {
   return path;
 }
 
-/// The start of the partial files that writers on this host make for `target`.
+/// Returns the prefix of the names of the partial files that this host's writers make for `target`.
 std::string partial_prefix(const Path& target) {
   const std::string host = host_name();
-  // With what follows, the name must stay below 255 bytes.
+  // The name is shortened so that it stays below 255 bytes once the suffix is added.
   return fmt::format("{}.{:.8}", target.filename().string().substr(0, 200),
                      Checksum().add(std::as_bytes(std::span(host))).text());
 }
 
-/// A living writer holds a lock on its file, but other hosts may not see that.
+/// Removes the partial files of dead writers. A live writer holds a lock on its file, but other
+/// hosts may not see that lock, so only this host's files are considered.
 void remove_own_hosts_leftovers(const Path& target) {
   const std::string prefix = partial_prefix(target);
   std::error_code ignored;
@@ -50,11 +51,11 @@ void remove_own_hosts_leftovers(const Path& target) {
     const std::string name = entry.path().filename().string();
     if (!name.starts_with(prefix) || !name.ends_with(AtomicFile::kPartialSuffix)) continue;
     try {
-      // An empty one may have been made just now, and not be locked yet.
+      // An empty file is kept, because its writer may have just created it and not yet locked it.
       if (entry.file_size(ignored) > 0 &&
           File::open_to_append(entry.path()).try_lock() == File::Lock::kTaken)
         fs::remove(entry.path(), ignored);
-    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): it is another user's
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the file belongs to another user.
     }
   }
 }
@@ -93,7 +94,7 @@ void AtomicFile::commit() {
   fs::rename(partial_, target_, error);
   if (error) throw Error(fmt::format("{}: cannot write: {}", target_.string(), error.message()));
   partial_.clear();
-  // The new name is durable only once its folder is.
+  // The rename is durable only once the folder has been synced.
   File::open_to_read(folder_of(target_)).sync();
 }
 

@@ -6,12 +6,12 @@
 
 namespace halay {
 
-/// Replaces a file all at once: a crash at any moment, or a second writer, leaves one whole
-/// content. A link stays, and its target is replaced. A pipe, a device, or "-" for standard output
-/// is written to directly.
+/// Replaces a file atomically. After a crash at any moment, or with a second writer, the file holds
+/// one complete version. A symbolic link is kept, and its target is replaced. A pipe, a device, or
+/// "-" for standard output is written to directly.
 class AtomicFile {
  public:
-  /// Ends the name of incomplete content.
+  /// The suffix of a file that is still being written.
   static constexpr std::string_view kPartialSuffix = ".partial";
 
   explicit AtomicFile(const Path& path);
@@ -25,7 +25,7 @@ class AtomicFile {
 
  private:
   Path target_;
-  /// Empty when writing directly.
+  /// The temporary file's path. It is empty when the target is written to directly.
   Path partial_;
   std::optional<File> file_;
 };
@@ -33,11 +33,12 @@ class AtomicFile {
 /// Writes `content` through an AtomicFile.
 void replace_file(const Path& path, std::string_view content);
 
-/// Opens `path` if it is no file to be replaced, but a stream to be written to.
+/// Opens `path` for writing if it is a stream, such as a pipe, a device or "-". Returns nothing for
+/// a regular file, which should be replaced instead.
 std::optional<File> open_if_stream(const Path& path);
 
-/// Removes the incomplete tensor files that killed writers have left in a folder that no other job
-/// is writing to.
+/// Removes the incomplete tensor files that killed writers have left in `folder`. No other job may
+/// be writing to that folder.
 void remove_partial_files(const Path& folder);
 
 }  // namespace halay

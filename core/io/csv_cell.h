@@ -11,12 +11,12 @@ inline bool looks_like_formula(std::string_view text) {
          std::string_view("=+-@").find(text[start]) != std::string_view::npos;
 }
 
-/// A user's text as one cell of a CSV file. If a spreadsheet would take it for a formula, it gets
-/// an apostrophe in front.
+/// Quotes a user's text as one cell of a CSV file. Text that a spreadsheet would run as a formula
+/// gets an apostrophe in front.
 inline std::string csv_cell(std::string_view text) {
   std::string cell = looks_like_formula(text) ? "'" : "";
   for (const char letter : text) cell.append(letter == '"' ? 2 : 1, letter);
-  // Some countries' spreadsheets split at semicolons.
+  // Semicolons are quoted too, because spreadsheets in some locales split cells at them.
   return cell.find_first_of("\",;\t\r\n") == std::string::npos ? cell : '"' + cell + '"';
 }
 

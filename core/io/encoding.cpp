@@ -11,7 +11,7 @@
 namespace halay {
 namespace {
 
-/// It stops at the first byte that is wrong, and replaces none.
+/// Opens a converter that stops at the first invalid byte, and never substitutes a character.
 icu::LocalUConverterPointer strict_converter(const char* encoding) {
   UErrorCode status = U_ZERO_ERROR;
   icu::LocalUConverterPointer converter(ucnv_open(encoding, &status));
@@ -24,9 +24,9 @@ icu::LocalUConverterPointer strict_converter(const char* encoding) {
   return converter;
 }
 
-/// Appends to `text`, and returns whether all of `bytes` was valid.
+/// Appends `bytes` to `text` as UTF-8, and returns whether all of them were valid in `encoding`.
 bool convert(std::string_view bytes, const char* encoding, std::string& text) {
-  // ICU takes less than 2 GiB at once.
+  // ICU takes less than 2 GiB in one call, so the text is converted in pieces.
   constexpr std::size_t kPieceBytes = 1 << 16;
   const icu::LocalUConverterPointer from = strict_converter(encoding);
   const icu::LocalUConverterPointer to = strict_converter("UTF-8");

@@ -9,7 +9,7 @@
 
 namespace halay {
 
-/// Scalars for TensorBoard. Each launch has a file of its own.
+/// Writes scalars to a TensorBoard event file. Each launch of a run writes a new file.
 class EventFile {
  public:
   /// Tells TensorBoard to forget what earlier launches wrote after `step`.

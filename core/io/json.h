@@ -6,12 +6,12 @@
 
 namespace halay {
 
-/// For messages about a text that `parse_json` has discarded.
+/// Describes the limits of `parse_json`, for error messages.
 inline constexpr std::string_view kJsonLimits = "at most 64 levels and 2 million values";
 
-/// For text from users' files. Gives a discarded value, which is no object, if the text is not
-/// JSON, nests so deep that copying it could overflow the stack, or would take far more memory than
-/// bytes.
+/// Parses JSON from a user's file. Returns a discarded value, for which `is_object` is false, in
+/// three cases: the text is not JSON, it nests so deeply that copying it could overflow the stack,
+/// or it has so many values that they would take far more memory than the text.
 inline nlohmann::json parse_json(std::string_view text) {
   int depth = 0;
   int values = 0;

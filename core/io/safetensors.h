@@ -10,7 +10,7 @@ struct TensorFile {
   NamedTensors tensors;
   Metadata metadata;
 
-  /// An entry of the metadata, or empty.
+  /// Returns the metadata's value for `key`, or "" if there is none.
   std::string note(const std::string& key) const {
     const auto found = metadata.find(key);
     return found == metadata.end() ? "" : found->second;
@@ -20,17 +20,18 @@ struct TensorFile {
 /// With kChecksum, the metadata carries a hash of every byte in the file.
 enum class Seal : std::uint8_t { kNone, kChecksum };
 
-/// Replaces `path` only once all is on the disk.
+/// Writes the file atomically: `path` is replaced only once all the data is on the disk.
 void write_safetensors(const Path& path, const TensorFile& content, Seal seal = Seal::kNone);
 
-/// Reads F64, F32, F16, BF16 and I64 tensors as float32. With kChecksum the file must be sealed and
-/// whole. Throws InputError.
+/// Reads F64, F32, F16, BF16 and I64 tensors as float32. With kChecksum, the file must have a
+/// checksum that matches. Throws InputError.
 TensorFile read_safetensors(const Path& path, Seal seal = Seal::kNone);
 
-/// The same, but leaves large tensors in the file, to be fetched.
+/// Reads like `read_safetensors`, but leaves large tensors in the file. Their `fetch` reads rows on
+/// demand.
 TensorFile open_safetensors(const Path& path, Seal seal = Seal::kNone);
 
-/// A sealed file's bytes, and the reverse.
+/// These convert to and from the bytes of a file in memory, which always has a checksum.
 std::string to_safetensors(const TensorFile& content);
 TensorFile from_safetensors(std::string bytes);
 

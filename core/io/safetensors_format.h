@@ -6,7 +6,7 @@
 
 #include "core/base/checksum.h"
 
-// A file is the header's length (8 bytes), the header (JSON), then the tensors' bytes.
+// A safetensors file holds the header's length (8 bytes), the header (JSON), and then the tensors.
 namespace halay::safetensors {
 
 static_assert(std::endian::native == std::endian::little, "safetensors files are little-endian");
@@ -15,7 +15,8 @@ inline constexpr std::size_t kLengthBytes = 8;
 inline constexpr const char* kMetadataKey = "__metadata__";
 inline constexpr const char* kChecksumKey = "halay.checksum";
 
-/// Where the checksum's digits stand in `head`. They count as zeros in the hash.
+/// Returns the position of the checksum's digits in `head`, or npos if it has none. Those digits
+/// are hashed as zeros.
 inline std::size_t checksum_position(std::string_view head) {
   const std::string lead = std::string("\"") + kChecksumKey + R"(":")";
   const std::size_t found = head.find(lead);

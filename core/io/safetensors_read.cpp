@@ -23,14 +23,14 @@ namespace {
 using namespace safetensors;  // NOLINT(google-build-using-namespace)
 using nlohmann::json;
 
-constexpr std::uint64_t kHeaderLimitBytes = 100'000'000;  // The format's own limit.
+constexpr std::uint64_t kHeaderLimitBytes = 100'000'000;  // The format itself sets this limit.
 constexpr std::int64_t kFileLimitBytes = std::int64_t{1} << 40;
 constexpr std::int64_t kFetchedElements = 1 << 16;
 
-/// Bytes in a file or in memory.
+/// Gives random access to bytes in a file or in memory.
 struct Source {
   std::int64_t size = 0;
-  /// Gives less if there is less.
+  /// Returns fewer bytes than requested if the data ends early.
   std::function<std::string(Range)> read;
 };
 
@@ -129,7 +129,7 @@ Tensor parse_tensor(const json& entry, const Source& source, std::int64_t head_b
   throw InputError(fmt::format("has type {}, not F32, F64, F16, BF16 or I64", type));
 }
 
-/// The length field and the header.
+/// Returns the length field and the JSON header.
 std::string read_head(const Source& source) {
   const std::string start = source.read({0, 4096});
   std::uint64_t length = 0;
@@ -166,7 +166,8 @@ TensorFile parse(const Source& source, Seal seal) {
     } catch (const json::exception&) {
       throw InputError(fmt::format("is damaged: its header's entry for {} is malformed", name));
     }
-    // Tensors that share bytes could make a small file fill all memory.
+    // Overlapping tensors could make a small file fill all memory. An element takes at least 2
+    // bytes.
     if (2 * elements > source.size - std::ssize(head))
       throw InputError("is damaged: its tensors overlap");
   }

@@ -30,15 +30,17 @@ std::string head_of(const Entries& entries, const Metadata& metadata, Seal seal)
   }
   std::string head(kLengthBytes, '\0');
   head += header.dump(-1, ' ', false, json::error_handler_t::replace);
-  head.resize(round_up(std::ssize(head), 8), ' ');  // Aligns the data for readers that map it.
+  // The padding aligns the tensors for readers that map the file into memory.
+  head.resize(round_up(std::ssize(head), 8), ' ');
   const std::uint64_t length = head.size() - kLengthBytes;
   std::memcpy(head.data(), &length, kLengthBytes);
   return head;
 }
 
-/// Returns the head as it must end up, which only the end of the data tells.
+/// Sends the whole file to `sink`, and returns the final header. The checksum is known only after
+/// the last tensor, so the caller must write that header over the first one.
 std::string emit(const TensorFile& content, Seal seal, const Sink& sink) {
-  // The wider type first, which keeps every tensor aligned.
+  // The 8-byte integer tensors go first, which keeps every tensor aligned.
   Entries entries;
   for (const auto& entry : content.tensors) entries.push_back(&entry);
   std::stable_partition(entries.begin(), entries.end(),

@@ -9,7 +9,7 @@
 namespace halay {
 namespace {
 
-/// Where the string or comment that starts at `at` ends.
+/// Returns the position just after the string or comment that starts at `at`.
 std::size_t end_of_literal(std::string_view text, std::size_t at) {
   const char opening = text[at];
   if (opening == '#') return std::min(text.find('\n', at), text.size());
@@ -18,7 +18,7 @@ std::size_t end_of_literal(std::string_view text, std::size_t at) {
   for (at += quotes; at < text.size() && !text.substr(at).starts_with(triple.substr(0, quotes));
        ++at)
     at += opening == '"' && text[at] == '\\' ? 1 : 0;
-  // A string of several lines may end in quotes of its own.
+  // A multi-line string may have quotes of its own just before the closing ones.
   return quotes == 1 ? at + 1 : std::min(text.find_first_not_of(opening, at), text.size());
 }
 

@@ -6,13 +6,14 @@
 
 #include "core/base/files.h"
 
-// Only source files include this, which keeps toml++ out of users' builds.
+// No public header may include this one, so that users' builds do not need toml++.
 namespace halay {
 
-/// The text of a settings file of at most 1 MiB, as UTF-8.
+/// Reads a settings file of at most 1 MiB, and returns its text as UTF-8.
 std::string read_settings_text(const Path& path);
 
-/// Throws an InputError that names `path`, where the text came from, and the line.
+/// Parses `text`, which was read from `path`. Throws an InputError that names the file and the
+/// line.
 toml::table parse_toml(const std::string& text, const Path& path);
 
 }  // namespace halay

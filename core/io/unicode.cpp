@@ -17,7 +17,7 @@ const utf8proc_uint8_t* units(std::string_view text) {
 }
 
 std::string mapped(std::string_view name, int options, utf8proc_custom_func each) {
-  // Ordering accents takes quadratic time, and nothing this long is a name.
+  // Sorting combining accents takes quadratic time, so a text too long for a name stays unchanged.
   if (name.size() > 4096) return std::string(name);
   utf8proc_uint8_t* result = nullptr;
   const auto length = utf8proc_map_custom(

@@ -7,19 +7,20 @@ namespace halay {
 
 bool is_ascii(std::string_view text);
 
-/// A name with its accents composed, as it would be typed. macOS and some editors take them apart.
+/// Returns `name` in Unicode's composed form (NFC), which is how a user would type it. macOS and
+/// some editors store accents as separate characters.
 std::string composed(std::string_view name);
 
-/// Also lower-cased, and with compatibility forms such as ligatures replaced.
+/// Returns `name` composed and in lower case, with compatibility forms such as ligatures replaced.
 std::string folded(std::string_view name);
 
-/// Without white space, no-break spaces included, at either end.
+/// Strips white space, including no-break spaces, from both ends.
 std::string_view trimmed(std::string_view text);
 
-/// For file names and other ASCII.
+/// Converts only ASCII letters to lower case, which is enough for file names and keywords.
 std::string lower_case(std::string text);
 
-/// At most 40 bytes of a user's text, in quotes, for a message.
+/// Returns at most the first 40 bytes of a user's text, in quotes, for an error message.
 std::string quoted_start(std::string_view text);
 
 }  // namespace halay

@@ -1,6 +1,8 @@
-// Included as elementwise-inl.h is.
+// This file holds the arithmetic of average pooling. A back end includes it in the same way as
+// elementwise-inl.h.
 
-/// Adds up a rectangle of the source image that starts at pixel `first`, and divides by the window.
+/// Sums a rectangle of the source image, and divides by the window's area. `first` is the index of
+/// the image's first pixel.
 template <class D>
 HALAY_LANES auto window_mean(D d, const kernels::AveragePool& args, std::int64_t first,
                              std::int64_t width, Range rows, Range columns, std::int64_t c) {

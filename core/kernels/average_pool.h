@@ -3,7 +3,8 @@
 #include "halay/base/range.h"
 #include "halay/device/kernel.h"
 
-// The arithmetic is in average_pool-inl.h. A row is a pixel of the tensor that is written.
+// These are the arguments of average pooling, whose arithmetic is in average_pool-inl.h. A row here
+// is one pixel of the tensor that the kernel writes.
 namespace halay::kernels {
 
 struct PoolAxis {

@@ -1,13 +1,14 @@
-// The arithmetic of the element-wise ops, written once for all back ends.
+// This file holds the arithmetic of the element-wise ops, written once for all back ends.
 //
 // It has no include guard: a back end includes it inside a namespace, once for each instruction
 // set. That namespace provides `hn`, with Highway's operations or one-lane equivalents, and
-// HALAY_LANES, which marks a function as inline code for that target. `apply(d, args, i)` handles
-// the lanes of `d` from element i; kernels that have `row_elements` get a row and a column.
+// HALAY_LANES, which marks a function as inline code for that target. `apply(d, args, i)` processes
+// one vector of type `d`, starting at element i. Kernels that have `row_elements` get a row and a
+// column instead of i.
 //
-// No optimizer uses a fused multiply-add, so every processor rounds an update alike.
+// No optimizer uses a fused multiply-add, so every processor rounds an update the same way.
 
-/// For an operand that may be left out.
+/// Loads from an optional operand, or returns `otherwise` in every lane if the operand is absent.
 template <class D>
 HALAY_LANES auto load_or(D d, const float* values, std::int64_t i, float otherwise) {
   return values != nullptr ? hn::LoadU(d, values + i) : hn::Set(d, otherwise);
@@ -25,7 +26,7 @@ HALAY_LANES void apply(D d, const kernels::Scale& args, std::int64_t i) {
 
 template <class D>
 HALAY_LANES void apply(D d, const kernels::Relu& args, std::int64_t i) {
-  // Not Max, which would hide a NaN.
+  // Max is not used here, because it would turn a NaN into zero.
   const auto input = hn::LoadU(d, args.input + i);
   hn::StoreU(hn::IfThenZeroElse(hn::Lt(input, hn::Zero(d)), input), d, args.output + i);
 }
@@ -83,12 +84,12 @@ HALAY_LANES void apply(D d, const kernels::NormalizeGradient& args, std::int64_t
 }
 
 template <class D>
-HALAY_LANES auto decayed_gradient(D d, const kernels::Descent& descent, std::int64_t i) {
-  const auto decay = hn::Mul(hn::Set(d, descent.weight_decay), hn::LoadU(d, descent.weights + i));
-  return hn::Add(hn::LoadU(d, descent.gradients + i), decay);
+HALAY_LANES auto decayed_gradient(D d, const kernels::UpdateTerms& terms, std::int64_t i) {
+  const auto decay = hn::Mul(hn::Set(d, terms.weight_decay), hn::LoadU(d, terms.weights + i));
+  return hn::Add(hn::LoadU(d, terms.gradients + i), decay);
 }
 
-/// Folds `value` into the average and returns the new one.
+/// Updates the running average with `value`, and returns the new average.
 template <class D, class V>
 HALAY_LANES V blend(D d, const kernels::RunningAverage& state, std::int64_t i, V value) {
   const V average = hn::Add(hn::Mul(hn::Set(d, state.keep), hn::LoadU(d, state.average + i)),
@@ -109,32 +110,32 @@ HALAY_LANES V with_momentum(D d, const kernels::Momentum& state, std::int64_t i,
 }
 
 template <class D, class V>
-HALAY_LANES void descend(D d, const kernels::Descent& descent, std::int64_t i, V direction,
-                         float shrink = 1) {
-  const V weights = hn::Mul(hn::LoadU(d, descent.weights + i), hn::Set(d, shrink));
-  hn::StoreU(hn::Sub(weights, hn::Mul(hn::Set(d, descent.rate), direction)), d,
-             descent.weights + i);
+HALAY_LANES void update_weights(D d, const kernels::UpdateTerms& terms, std::int64_t i, V direction,
+                                float shrink = 1) {
+  const V weights = hn::Mul(hn::LoadU(d, terms.weights + i), hn::Set(d, shrink));
+  hn::StoreU(hn::Sub(weights, hn::Mul(hn::Set(d, terms.rate), direction)), d, terms.weights + i);
 }
 
 template <class D>
 HALAY_LANES void apply(D d, const kernels::SgdUpdate& args, std::int64_t i) {
-  const auto gradient = decayed_gradient(d, args.descent, i);
-  descend(d, args.descent, i, with_momentum(d, args.momentum, i, gradient));
+  const auto gradient = decayed_gradient(d, args.terms, i);
+  update_weights(d, args.terms, i, with_momentum(d, args.momentum, i, gradient));
 }
 
 template <class D>
 HALAY_LANES void apply(D d, const kernels::RmsPropUpdate& args, std::int64_t i) {
-  const auto gradient = decayed_gradient(d, args.descent, i);
+  const auto gradient = decayed_gradient(d, args.terms, i);
   const auto root = hn::Sqrt(blend(d, args.mean_square, i, hn::Mul(gradient, gradient)));
   const auto direction = hn::Div(gradient, hn::Add(root, hn::Set(d, args.epsilon)));
-  descend(d, args.descent, i, with_momentum(d, args.momentum, i, direction));
+  update_weights(d, args.terms, i, with_momentum(d, args.momentum, i, direction));
 }
 
 template <class D>
 HALAY_LANES void apply(D d, const kernels::AdamUpdate& args, std::int64_t i) {
-  const auto gradient = decayed_gradient(d, args.descent, i);
+  const auto gradient = decayed_gradient(d, args.terms, i);
   const auto mean = blend(d, args.mean, i, gradient);
   const auto root = hn::Mul(hn::Sqrt(blend(d, args.mean_square, i, hn::Mul(gradient, gradient))),
                             hn::Set(d, args.root_correction));
-  descend(d, args.descent, i, hn::Div(mean, hn::Add(root, hn::Set(d, args.epsilon))), args.shrink);
+  update_weights(d, args.terms, i, hn::Div(mean, hn::Add(root, hn::Set(d, args.epsilon))),
+                 args.shrink);
 }

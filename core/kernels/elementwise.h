@@ -6,8 +6,8 @@
 #include "halay/base/random.h"
 #include "halay/device/kernel.h"
 
-// The element-wise ops as flat arguments: `bind` works out, on the host, all that one launch
-// needs. The arithmetic on those arguments is in elementwise-inl.h.
+// These structs are the element-wise ops as flat kernel arguments. `bind` runs on the host, and
+// computes everything that one launch needs. The arithmetic is in elementwise-inl.h.
 namespace halay::kernels {
 
 struct Add {
@@ -50,7 +50,7 @@ struct Dropout {
   float* output;
   Random row_keys;
   std::int64_t first_sample;
-  /// An element is dropped if its 24 random bits lie below this.
+  /// An element is dropped if its 24-bit random number is below this threshold.
   float threshold;
   float scale;
 };
@@ -73,19 +73,20 @@ struct Scale {
   const float* factor;
 };
 
-/// Every back end adds up a norm in one order, so that all replicas clip by the same factor: in
-/// blocks, within which element i goes to lane i % kNormLanes; then the lanes, then the blocks.
+/// Every back end sums a norm in the same order, so that all replicas clip by the same factor. The
+/// values are cut into blocks, and element i of a block is added to lane i % kNormLanes. Then each
+/// block's lanes are summed, and finally the blocks.
 inline constexpr std::int64_t kNormBlockElements = ops::SumSquares::kBlockElements;
 inline constexpr int kNormLanes = 32;
 
-/// What ClipNorm multiplies by; the small constant is PyTorch's.
+/// Returns the factor by which ClipNorm scales the gradients. The small constant is PyTorch's.
 constexpr float clip_factor(double norm, double max_norm) {
   const double factor = max_norm / (norm + 1e-6);
   return factor > 1 ? 1.0F : static_cast<float>(factor);
 }
 
-/// What all optimizers share.
-struct Descent {
+/// The arguments that every optimizer's update takes.
+struct UpdateTerms {
   float* weights;
   const float* gradients;
   float rate;
@@ -93,7 +94,7 @@ struct Descent {
 };
 
 template <class Update>
-Descent bind_descent(const Update& op, const Frame& frame) {
+UpdateTerms bind_update_terms(const Update& op, const Frame& frame) {
   return {frame.at(op.weights), frame.at(op.gradients), static_cast<float>(frame.learning_rate),
           static_cast<float>(op.weight_decay)};
 }
@@ -104,7 +105,7 @@ struct Momentum {
   float momentum;
 };
 
-/// average = keep x average + take x value.
+/// A running average, which is updated as average = keep x average + take x value.
 struct RunningAverage {
   float* average;
   float keep;
@@ -127,19 +128,19 @@ inline MovingAverage bind(const ops::MovingAverage& op, const Frame& frame) {
 
 struct SgdUpdate {
   std::int64_t elements;
-  Descent descent;
+  UpdateTerms terms;
   Momentum momentum;
 };
 
 inline SgdUpdate bind(const ops::SgdUpdate& op, const Frame& frame) {
   return {op.weights.elements(),
-          bind_descent(op, frame),
+          bind_update_terms(op, frame),
           {frame.at(op.velocity), static_cast<float>(op.momentum)}};
 }
 
 struct RmsPropUpdate {
   std::int64_t elements;
-  Descent descent;
+  UpdateTerms terms;
   Momentum momentum;
   RunningAverage mean_square;
   float epsilon;
@@ -147,7 +148,7 @@ struct RmsPropUpdate {
 
 inline RmsPropUpdate bind(const ops::RmsPropUpdate& op, const Frame& frame) {
   return {op.weights.elements(),
-          bind_descent(op, frame),
+          bind_update_terms(op, frame),
           {frame.at(op.velocity), static_cast<float>(op.momentum)},
           bind_average(frame.at(op.mean_square), op.decay),
           static_cast<float>(op.epsilon)};
@@ -155,24 +156,24 @@ inline RmsPropUpdate bind(const ops::RmsPropUpdate& op, const Frame& frame) {
 
 struct AdamUpdate {
   std::int64_t elements;
-  /// Its rate holds the mean's bias correction.
-  Descent descent;
+  /// `terms.rate` includes the bias correction of the mean.
+  UpdateTerms terms;
   RunningAverage mean;
   RunningAverage mean_square;
   float root_correction;
   float epsilon;
-  /// Decoupled weight decay; 1 for none.
+  /// The factor by which decoupled weight decay scales the weights. It is 1 without such decay.
   float shrink;
 };
 
 inline AdamUpdate bind(const ops::AdamUpdate& op, const Frame& frame) {
   const auto step = static_cast<double>(frame.step);
-  Descent descent = bind_descent(op, frame);
-  descent.rate = static_cast<float>(frame.learning_rate / (1 - std::pow(op.beta1, step)));
-  if (op.decoupled) descent.weight_decay = 0;
+  UpdateTerms terms = bind_update_terms(op, frame);
+  terms.rate = static_cast<float>(frame.learning_rate / (1 - std::pow(op.beta1, step)));
+  if (op.decoupled) terms.weight_decay = 0;
   return {
       .elements = op.weights.elements(),
-      .descent = descent,
+      .terms = terms,
       .mean = bind_average(frame.at(op.mean), op.beta1),
       .mean_square = bind_average(frame.at(op.mean_square), op.beta2),
       .root_correction = static_cast<float>(1 / std::sqrt(1 - std::pow(op.beta2, step))),

@@ -1,4 +1,4 @@
-# Everything comes from the system; scripts/setup installs it on Debian.
+# All dependencies come from the system. scripts/setup installs them on Debian.
 set(MPI_CXX_SKIP_MPICXX ON)
 find_package(ICU REQUIRED COMPONENTS uc)
 find_package(ISAL REQUIRED)
@@ -21,7 +21,7 @@ find_package(tomlplusplus 3 REQUIRED)
 find_package(utf8proc REQUIRED)
 find_package(xxHash REQUIRED)
 
-# The kernels keep vectors in arrays, which SVE's cannot be; NEON serves there. SSSE3 alone is too
-# rare to be worth its build time.
+# The kernels keep vectors in arrays, which SVE's sizeless vectors do not allow, so those processors
+# use NEON. Processors that stop at SSSE3 are too rare to be worth the build time.
 set_property(TARGET hwy::hwy APPEND PROPERTY INTERFACE_COMPILE_DEFINITIONS
              "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128)")

@@ -1,5 +1,5 @@
-# Sets HALAY_CUDA_FOUND and NCCL_FOUND. Without them the build has no modules, and is whole otherwise.
-set(NCCL_FOUND OFF)  # Whatever a parent project has found.
+# Sets HALAY_CUDA_FOUND and NCCL_FOUND. If they are off, the build leaves out only the GPU modules.
+set(NCCL_FOUND OFF)  # This hides any NCCL that a parent project has found.
 if(HALAY_CUDA)
   find_package(CUDAToolkit 12 QUIET)
 endif()
@@ -19,7 +19,7 @@ if(NOT DEFINED CMAKE_CUDA_COMPILER)
   set(CMAKE_CUDA_COMPILER "${CUDAToolkit_NVCC_EXECUTABLE}")
 endif()
 if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
-  # The last also leaves PTX, which later GPUs compile for themselves.
+  # The last entry also embeds PTX, which the driver compiles for newer GPUs.
   set(CMAKE_CUDA_ARCHITECTURES 75-real 80-real 86-real 89-real 90)
 endif()
 enable_language(CUDA)

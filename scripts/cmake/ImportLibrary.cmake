@@ -1,6 +1,6 @@
 include(FindPackageHandleStandardArgs)
 
-# The body of a find module: defines <name>::<name> from one header and one library.
+# Defines the target <name>::<name> from one header and one library. Each find module calls it.
 macro(halay_import_library name)
   cmake_parse_arguments(_import "" "HEADER;LIBRARY" "HINTS" ${ARGN})
   find_path(${name}_INCLUDE_DIR ${_import_HEADER} HINTS ${_import_HINTS})

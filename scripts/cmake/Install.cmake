@@ -1,4 +1,5 @@
-# The installed tree finds its own libraries from wherever it lies, and others where they were found.
+# The installed tree can be moved, because it finds its own libraries by relative paths. It looks
+# for other projects' libraries where the build found them.
 set(libraries halay halay_base halay_collectives halay_core halay_models)
 set(modules "")
 foreach(module halay_cuda halay_nccl)
@@ -23,7 +24,7 @@ endif()
 install(DIRECTORY collectives/include/ core/include/ launcher/include/ models/include/
         TYPE INCLUDE COMPONENT development)
 set(package_dir "${CMAKE_INSTALL_LIBDIR}/cmake/halay")
-# No header needs another package, so the exported targets are the whole package file.
+# No public header needs another package, so the exported targets are the whole package file.
 install(EXPORT halay NAMESPACE halay:: FILE halayConfig.cmake
         DESTINATION "${package_dir}" COMPONENT development)
 include(CMakePackageConfigHelpers)
@@ -36,7 +37,8 @@ install(FILES scripts/completion.bash RENAME halay
 install(FILES scripts/completion.zsh RENAME _halay
         DESTINATION "${CMAKE_INSTALL_DATADIR}/zsh/site-functions" COMPONENT extras)
 install(DIRECTORY scripts/slurm DESTINATION "${CMAKE_INSTALL_DATADIR}/halay" COMPONENT extras)
-# The prefix is known only when installing.
+# This code writes the bin folder into the batch scripts. It runs at install time, because the
+# prefix is not known earlier.
 string(CONFIGURE [[
   get_filename_component(prefix "${CMAKE_INSTALL_PREFIX}" ABSOLUTE)
   get_filename_component(bin "@CMAKE_INSTALL_BINDIR@" ABSOLUTE BASE_DIR "${prefix}")

@@ -12,7 +12,7 @@ set(CPACK_DEBIAN_MAIN_PACKAGE_SHLIBDEPS ON)
 set(CPACK_DEBIAN_MAIN_PACKAGE_DEPENDS openmpi-bin)
 set(CPACK_DEBIAN_MAIN_PACKAGE_SUGGESTS "bash-completion, dataset-fashion-mnist, halay-cuda")
 
-# NVIDIA's libraries come from many sources, so this package cannot name theirs.
+# NVIDIA's libraries come from many sources, so this package cannot depend on a package name.
 set(CPACK_DEBIAN_GPU_PACKAGE_NAME halay-cuda)
 set(CPACK_DEBIAN_GPU_DESCRIPTION
     "The GPU modules. They need CUDA ${CUDAToolkit_VERSION_MAJOR}, cuDNN and NCCL.")

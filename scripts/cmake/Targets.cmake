@@ -2,8 +2,8 @@
 function(halay_configure target)
   target_compile_features(${target} PUBLIC cxx_std_20)
   target_include_directories(${target} PRIVATE "${PROJECT_SOURCE_DIR}")
-  # Fused multiply-adds only where the source asks for them: replicas on different processors
-  # must round their updates alike.
+  # The compiler must not fuse multiplies and adds on its own, because replicas on different
+  # processors must round their updates the same way.
   set(options -ffp-contract=off -Wall -Wextra -Wpedantic -Wshadow -Wconversion
       -Wno-sign-conversion -Wno-missing-field-initializers -Wnon-virtual-dtor)
   if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 13)
@@ -18,13 +18,13 @@ function(halay_configure target)
   target_compile_options(${target} PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:${options}>")
 endfunction()
 
-# An installed library, halay::<alias>. Its public headers are those in include/ beside it.
+# Adds the installed library halay::<alias>. Its public headers are in the caller's include/ folder.
 function(halay_library target alias)
   add_library(${target} SHARED ${ARGN})
   add_library(halay::${alias} ALIAS ${target})
   halay_configure(${target})
   target_include_directories(${target} PUBLIC "$<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>")
-  # Releases keep sources working, not binaries.
+  # Releases are source compatible but not binary compatible, so each gets its own SOVERSION.
   set_target_properties(${target} PROPERTIES EXPORT_NAME ${alias}
                         SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
 endfunction()
@@ -40,7 +40,8 @@ function(halay_objects target)
   halay_configure(${target})
 endfunction()
 
-# A library that is loaded at run time. A symbol that it lacks fails the build, not the user.
+# Adds a library that is loaded at run time. An undefined symbol fails the link, so that it cannot
+# fail later on a user's machine.
 function(halay_module target)
   add_library(${target} MODULE ${ARGN})
   halay_configure(${target})

@@ -14,7 +14,7 @@ struct Samples {
   std::vector<std::uint64_t> digests;
   std::vector<double> classes;
 
-  /// With a few copies, and classes that get ever rarer.
+  /// Adds `count` distinct samples. About a quarter appear twice, and higher classes are rarer.
   void add(const Random& random, std::int64_t count) {
     for (std::int64_t index = 0; index < count; ++index) {
       const Random sample = random.fork(index);

@@ -13,16 +13,16 @@
 #include "tests/support/catch.h"
 #include "tests/support/fixtures.h"
 
-// Seeded property tests.
+// These are property tests, with fixed seeds.
 namespace halay::test {
 namespace {
 
-class Dice {
+class RandomChoices {
  public:
-  explicit Dice(std::uint64_t seed) : random_(test_random(seed)) {}
+  explicit RandomChoices(std::uint64_t seed) : random_(test_random(seed)) {}
 
   std::size_t below(std::size_t bound) {
-    return random_.below(throws_++, static_cast<std::int64_t>(bound));
+    return random_.below(draws_++, static_cast<std::int64_t>(bound));
   }
   const std::string& one_of(const std::vector<std::string>& choices) {
     return choices[below(choices.size())];
@@ -30,10 +30,10 @@ class Dice {
 
  private:
   Random random_;
-  std::uint64_t throws_ = 0;
+  std::uint64_t draws_ = 0;
 };
 
-std::string damaged(std::string bytes, Dice& dice) {
+std::string damaged(std::string bytes, RandomChoices& choose) {
   static const std::vector<std::string> pieces{"\"",
                                                "\n",
                                                ",",
@@ -44,13 +44,13 @@ std::string damaged(std::string bytes, Dice& dice) {
                                                "1e999",
                                                "\xFF\xFF\xFF\xFF",
                                                std::string(4, '\0')};
-  for (std::size_t edits = 1 + dice.below(3); edits > 0 && !bytes.empty(); --edits) {
-    const std::size_t at = dice.below(bytes.size());
-    const std::size_t kind = dice.below(5);
-    if (kind == 0) bytes[at] = static_cast<char>(dice.below(256));
-    if (kind == 1) bytes.erase(at, 1 + dice.below(8));
-    if (kind == 2) bytes.insert(at, bytes.substr(dice.below(bytes.size()), 12));
-    if (kind == 3) bytes.replace(at, dice.below(5), dice.one_of(pieces));
+  for (std::size_t edits = 1 + choose.below(3); edits > 0 && !bytes.empty(); --edits) {
+    const std::size_t at = choose.below(bytes.size());
+    const std::size_t kind = choose.below(5);
+    if (kind == 0) bytes[at] = static_cast<char>(choose.below(256));
+    if (kind == 1) bytes.erase(at, 1 + choose.below(8));
+    if (kind == 2) bytes.insert(at, bytes.substr(choose.below(bytes.size()), 12));
+    if (kind == 3) bytes.replace(at, choose.below(5), choose.one_of(pieces));
     if (kind == 4) bytes.resize(at);
   }
   return bytes;
@@ -60,10 +60,10 @@ TEST_CASE("a damaged file is read or refused, and nothing else") {
   for (const Parser& parser : parsers()) {
     INFO(parser.name);
     CHECK_NOTHROW(parser.read(parser.sample));
-    Dice dice(1);
+    RandomChoices choose(1);
     int refusals = 0;
     for (int round = 0; round < 3000; ++round) {
-      const std::string bytes = damaged(parser.sample, dice);
+      const std::string bytes = damaged(parser.sample, choose);
       try {
         parser.read(bytes);
       } catch (const InputError&) {
@@ -77,19 +77,19 @@ TEST_CASE("a damaged file is read or refused, and nothing else") {
 }
 
 TEST_CASE("cells come back from CSV as they were written") {
-  Dice dice(2);
+  RandomChoices choose(2);
   for (int round = 0; round < 500; ++round) {
-    const std::string delimiter = dice.one_of({",", ";", "\t"});
-    std::vector<std::vector<std::string>> table(1 + dice.below(4),
-                                                std::vector<std::string>(1 + dice.below(4)));
+    const std::string delimiter = choose.one_of({",", ";", "\t"});
+    std::vector<std::vector<std::string>> table(1 + choose.below(4),
+                                                std::vector<std::string>(1 + choose.below(4)));
     std::string text;
     for (std::vector<std::string>& row : table) {
       for (std::string& cell : row) {
-        for (std::size_t parts = dice.below(4); parts > 0; --parts)
-          cell += dice.one_of({"\"", ",", ";", "\n", " ", "é"});
+        for (std::size_t parts = choose.below(4); parts > 0; --parts)
+          cell += choose.one_of({"\"", ",", ";", "\n", " ", "é"});
         cell = "a" + cell.append("z");
         text += csv_cell(cell) +
-                (&cell == &row.back() ? dice.one_of({"\n", "\r\n", "\r", "\n\n"}) : delimiter);
+                (&cell == &row.back() ? choose.one_of({"\n", "\r\n", "\r", "\n\n"}) : delimiter);
       }
     }
     readers::CsvRows rows(text, delimiter[0]);
@@ -118,15 +118,15 @@ TEST_CASE("words do not depend on their spelling, or on where they stand in a lo
       {"fine", {"ﬁne", "Fine"}},
       {".", {"."}},
       {"λόγοσ", {"ΛΌΓΟΣ"}}};
-  Dice dice(3);
+  RandomChoices choose(3);
   std::string text;
   std::vector<std::string> expected;
   while (text.size() < 100'000) {
     const auto& [word, forms] =
-        *std::next(spellings.begin(), static_cast<int>(dice.below(spellings.size())));
+        *std::next(spellings.begin(), static_cast<int>(choose.below(spellings.size())));
     expected.push_back(word);
-    text += dice.one_of(forms);
-    text += dice.one_of({" ", "\r\n", ", ", "—", "\u00A0", " “", "?\t"});
+    text += choose.one_of(forms);
+    text += choose.one_of({" ", "\r\n", ", ", "—", "\u00A0", " “", "?\t"});
   }
   std::vector<std::string> words;
   for_each_word(decode_text(text, "text"),

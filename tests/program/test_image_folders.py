@@ -141,7 +141,7 @@ def test_predictions_are_in_order_alike_on_any_rank_count_and_stay_text(tmp_path
         rig.predictions(weights, loose, tmp_path / "many.csv", ranks=ranks)
         assert (tmp_path / "many.csv").read_bytes() == (tmp_path / "one.csv").read_bytes()
 
-    # A failure on a later rank leaves the earlier file as it was.
+    # A failure on a later rank leaves the existing output file unchanged.
     (loose / "@600.png").write_bytes(b"")
     command = ["predict", *rig.flags(weights=weights, data=loose, out=tmp_path / "many.csv")]
     assert "@600.png: " in rig.refusal(command, command, command)

@@ -15,11 +15,11 @@ Image = pytest.importorskip("PIL.Image")
 
 
 def fill(root, *folders, count=3):
-    dice = np.random.default_rng(0)
+    generator = np.random.default_rng(0)
     for folder in folders:
         (root / folder).mkdir(parents=True)
         for index in range(count):
-            pixels = dice.integers(0, 256, (4, 4), "u1")
+            pixels = generator.integers(0, 256, (4, 4), "u1")
             Image.fromarray(pixels).save(root / folder / f"{index}.png")
     return root
 
@@ -120,7 +120,7 @@ STROKE = np.eye(4, dtype="u1")
 
 
 @pytest.mark.parametrize(("inks", "ground"), [((0, 0), 255), ((255, 255), 0), ((0, 255), 128)])
-def test_a_drawing_shows_against_its_transparent_ground(inks, ground, tmp_path):
+def test_a_drawing_shows_against_its_transparent_background(inks, ground, tmp_path):
     images = [Image.fromarray(np.dstack([STROKE * 0 + ink] * 3 + [STROKE * 255])) for ink in inks]
     expected = np.where(STROKE, inks[0], ground).ravel() / 255
     assert samples_as_trained(images, tmp_path) == pytest.approx(expected, abs=1e-5)

@@ -1,5 +1,6 @@
-# Stand-ins for the calls of CUDA, cuBLAS, cuDNN and NCCL that the modules make, and the modules'
-# own code linked to them. cuDNN's descriptor calls need no GPU, and stay the real ones.
+# This folder builds stand-ins for the CUDA, cuBLAS, cuDNN and NCCL calls that the GPU modules make,
+# and links the modules' own code to them. cuDNN's descriptor calls need no GPU, so the real ones
+# are used.
 add_library(stand_ins SHARED
   cublas.cpp cudnn.cpp cudnn_batch_norm.cpp cudnn_convolution.cpp cudnn_pooling.cpp machine.cpp
   nccl.cpp runtime.cpp)
@@ -8,7 +9,7 @@ target_link_libraries(stand_ins PUBLIC halay::base cuDNN::cuDNN)
 target_include_directories(stand_ins SYSTEM PUBLIC ${NCCL_INCLUDE_DIR} ${CUDAToolkit_INCLUDE_DIRS})
 set_target_properties(stand_ins PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}")
 
-# The kernels as C++, with include/ in place of the one header that has CUDA syntax.
+# The kernels are compiled as C++. include/ replaces the one header that has CUDA syntax.
 get_target_property(kernels halay_cuda_host HALAY_KERNELS)
 set_source_files_properties(${kernels} PROPERTIES LANGUAGE CXX)
 halay_objects(stand_in_kernels ${kernels})
@@ -27,7 +28,7 @@ function(stand_in_module folder name objects)
                         LIBRARY_OUTPUT_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}/${folder}")
 endfunction()
 
-# A module with one planted fault: <file> with <right> replaced by <wrong>.
+# Builds a module with one planted fault, by replacing <right> with <wrong> in <file>.
 function(faulty_module folder name file right wrong)
   set(source "${PROJECT_SOURCE_DIR}/${file}")
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${source}")

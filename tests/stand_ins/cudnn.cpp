@@ -2,7 +2,7 @@
 
 namespace halay::stand_in {
 
-void real(cudnnStatus_t status) {
+void check_real_cudnn(cudnnStatus_t status) {
   require(status == CUDNN_STATUS_SUCCESS,
           std::string("the real cuDNN says ") + cudnnGetErrorString(status));
 }
@@ -11,7 +11,8 @@ View::View(cudnnTensorDescriptor_t descriptor, const void* values, const char* n
     : data(static_cast<float*>(const_cast<void*>(values))) {
   cudnnDataType_t type{};
   int axes = 0;
-  real(cudnnGetTensorNdDescriptor(descriptor, 4, &type, &axes, size.data(), stride.data()));
+  check_real_cudnn(
+      cudnnGetTensorNdDescriptor(descriptor, 4, &type, &axes, size.data(), stride.data()));
   require(type == CUDNN_DATA_FLOAT && axes == 4, "only float32 tensors of 4 axes have a stand-in");
   require_device(values, 4 * elements(), name);
 }
@@ -21,7 +22,7 @@ View::View(cudnnFilterDescriptor_t descriptor, const void* values, const char* n
   cudnnDataType_t type{};
   cudnnTensorFormat_t format{};
   int axes = 0;
-  real(cudnnGetFilterNdDescriptor(descriptor, 4, &type, &format, &axes, size.data()));
+  check_real_cudnn(cudnnGetFilterNdDescriptor(descriptor, 4, &type, &format, &axes, size.data()));
   require(type == CUDNN_DATA_FLOAT && axes == 4, "only float32 filters of 4 axes have a stand-in");
   const int all = size[1] * size[2] * size[3];
   stride = format == CUDNN_TENSOR_NHWC ? std::array{all, 1, size[3] * size[1], size[1]}

@@ -14,7 +14,7 @@ bool fits(cudnnBatchNormMode_t mode, const View& x, const View& other, const Vie
          channels.size == std::array{1, x.size[1], 1, 1};
 }
 
-/// `term(channel, offset)` for each element, by offset.
+/// Returns `term(channel, offset)` for each element of `x`, indexed by the element's offset.
 template <class Term>
 Values map(const View& x, const Term& term) {
   Values values(x.elements());

@@ -6,19 +6,27 @@ using namespace halay::stand_in;
 
 namespace {
 
-// Each pass ranks five algorithms, of which a careful caller takes the last.
-enum Algorithm : std::uint8_t { kVaries, kSound, kUnsupported, kGreedy, kHalfPrecision };
+// Each pass offers five algorithms. Only the last in the ranking is acceptable by default.
+enum Algorithm : std::uint8_t {
+  kNondeterministic,
+  kUsable,
+  kUnsupported,
+  kHugeWorkspace,
+  kHalfPrecision
+};
 
 template <class Entry>
 cudnnStatus_t rank(int wanted, int* count, Entry* entries) {
   trace("choose algorithm");
   *count = 0;
-  for (const Algorithm algorithm : {kUnsupported, kHalfPrecision, kGreedy, kVaries, kSound}) {
+  for (const Algorithm algorithm :
+       {kUnsupported, kHalfPrecision, kHugeWorkspace, kNondeterministic, kUsable}) {
     if (*count == wanted) break;
     Entry& entry = entries[(*count)++] = {};
     entry.algo = static_cast<decltype(entry.algo)>(algorithm);
     entry.status = algorithm == kUnsupported ? CUDNN_STATUS_NOT_SUPPORTED : CUDNN_STATUS_SUCCESS;
-    entry.determinism = algorithm == kVaries ? CUDNN_NON_DETERMINISTIC : CUDNN_DETERMINISTIC;
+    entry.determinism =
+        algorithm == kNondeterministic ? CUDNN_NON_DETERMINISTIC : CUDNN_DETERMINISTIC;
     entry.mathType =
         algorithm == kHalfPrecision ? CUDNN_TENSOR_OP_MATH_ALLOW_CONVERSION : CUDNN_DEFAULT_MATH;
   }
@@ -26,7 +34,7 @@ cudnnStatus_t rank(int wanted, int* count, Entry* entries) {
 }
 
 std::size_t workspace_bytes(int algorithm) {
-  return algorithm == kGreedy ? std::size_t{1} << 36 : 1000;
+  return algorithm == kHugeWorkspace ? std::size_t{1} << 36 : 1000;
 }
 
 cudnnStatus_t measure(int algorithm, std::size_t* bytes) {
@@ -36,7 +44,7 @@ cudnnStatus_t measure(int algorithm, std::size_t* bytes) {
 
 enum Result : std::uint8_t { kInput, kWeight, kOutput };
 
-/// All three passes sum the same products: of two of x, w and y, into the third.
+/// All three passes have the same form: they sum products of two of x, w and y into the third.
 struct Pass {
   cudnnTensorDescriptor_t x_descriptor;
   cudnnFilterDescriptor_t w_descriptor;
@@ -49,8 +57,8 @@ struct Pass {
     const std::array views{View(x_descriptor, data[0], "x"), View(w_descriptor, data[1], "w"),
                            View(y_descriptor, data[2], "y")};
     std::array<int, 4> expected{};
-    real(cudnnGetConvolutionNdForwardOutputDim(convolution, x_descriptor, w_descriptor, 4,
-                                               expected.data()));
+    check_real_cudnn(cudnnGetConvolutionNdForwardOutputDim(convolution, x_descriptor, w_descriptor,
+                                                           4, expected.data()));
     if (expected != views[kOutput].size || bytes < workspace_bytes(algorithm))
       return CUDNN_STATUS_BAD_PARAM;
     if (algorithm == kUnsupported) return CUDNN_STATUS_NOT_SUPPORTED;
@@ -60,12 +68,13 @@ struct Pass {
     int axes = 0;
     cudnnDataType_t type{};
     cudnnMathType_t math{};
-    real(cudnnGetConvolutionNdDescriptor(convolution, 2, &axes, g.padding.data(), g.stride.data(),
-                                         g.dilation.data(), &g.mode, &type));
-    real(cudnnGetConvolutionMathType(convolution, &math));
+    check_real_cudnn(cudnnGetConvolutionNdDescriptor(convolution, 2, &axes, g.padding.data(),
+                                                     g.stride.data(), g.dilation.data(), &g.mode,
+                                                     &type));
+    check_real_cudnn(cudnnGetConvolutionMathType(convolution, &math));
     g.rounded = math != CUDNN_FMA_MATH || algorithm == kHalfPrecision;
     static int launches = 0;
-    if (algorithm == kVaries && ++launches % 2 == 0) blend.alpha *= 1 + 0x1p-22F;
+    if (algorithm == kNondeterministic && ++launches % 2 == 0) blend.alpha *= 1 + 0x1p-22F;
 
     enqueue(handle->stream, [=, target = result] {
       std::memset(workspace, 0xFF, bytes);

@@ -17,9 +17,9 @@ struct Pooling {
   Pooling(cudnnPoolingDescriptor_t descriptor, Tensor input) {
     cudnnNanPropagation_t nans{};
     int axes = 0;
-    real(cudnnGetPoolingNdDescriptor(descriptor, 2, &mode, &nans, &axes, window.data(),
-                                     padding.data(), stride.data()));
-    real(cudnnGetPoolingNdForwardOutputDim(descriptor, input, 4, output_size.data()));
+    check_real_cudnn(cudnnGetPoolingNdDescriptor(descriptor, 2, &mode, &nans, &axes, window.data(),
+                                                 padding.data(), stride.data()));
+    check_real_cudnn(cudnnGetPoolingNdForwardOutputDim(descriptor, input, 4, output_size.data()));
     require(nans == CUDNN_PROPAGATE_NAN, "pooling would hide a NaN");
   }
 
@@ -27,7 +27,8 @@ struct Pooling {
     return mode == CUDNN_POOLING_MAX || mode == CUDNN_POOLING_MAX_DETERMINISTIC;
   }
 
-  /// Calls `body(offset in y, offsets in x of the window without its padding, weight of each)`.
+  /// Calls `body(at, inputs, weight)` for each window. `at` is the offset in y, `inputs` are the
+  /// offsets in x without the padding, and `weight` is each input's weight in an average.
   template <class Body>
   void for_each_window(const View& x, const View& y, const Body& body) const {
     y.for_each([&](Index n, Index c, Index p, Index q) {

@@ -25,29 +25,29 @@ constexpr std::int64_t kPage = 4096;
 struct Machine {
   std::recursive_mutex mutex;
   std::list<Stream> streams;
-  /// Addresses are never reused, so a freed one is refused.
+  /// Device memory comes from this range. No address is reused, so a use after free is detected.
   std::byte* base = static_cast<std::byte*>(
       mmap(nullptr, kAddressSpace, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0));
   std::size_t used = kPage;
   std::map<const std::byte*, std::size_t, std::greater<>> allocations;
-  int openings = 0;
+  int accesses = 0;
   bool is_held = false;
 };
 
 Machine& machine() {
-  static Machine& instance = *new Machine;  // Outlives the modules' own statics.
+  static Machine& instance = *new Machine;  // It is leaked, to outlive the modules' statics.
   return instance;
 }
 
-/// While one lives, device memory can be read and written.
-struct Opening {
-  Opening() {
-    if (machine().openings++ == 0) mprotect(machine().base, machine().used, PROT_READ | PROT_WRITE);
+/// Makes device memory readable and writable while the object lives.
+struct DeviceMemoryAccess {
+  DeviceMemoryAccess() {
+    if (machine().accesses++ == 0) mprotect(machine().base, machine().used, PROT_READ | PROT_WRITE);
   }
-  Opening(const Opening&) = delete;
-  Opening& operator=(const Opening&) = delete;
-  ~Opening() {
-    if (--machine().openings == 0) mprotect(machine().base, machine().used, PROT_NONE);
+  DeviceMemoryAccess(const DeviceMemoryAccess&) = delete;
+  DeviceMemoryAccess& operator=(const DeviceMemoryAccess&) = delete;
+  ~DeviceMemoryAccess() {
+    if (--machine().accesses == 0) mprotect(machine().base, machine().used, PROT_NONE);
   }
 };
 
@@ -55,7 +55,7 @@ struct Opening {
 
 bool Stream::run_to(std::int64_t position) {
   if (finished >= position) return true;
-  const Opening opening;
+  const DeviceMemoryAccess access;
   for (; finished < position && tasks.front()(); ++finished) tasks.pop_front();
   return finished >= position;
 }
@@ -130,7 +130,7 @@ void* allocate_device(std::size_t bytes) {
   std::byte* data = machine().base + machine().used;
   machine().used += round_up(static_cast<std::int64_t>(bytes), kPage) + kPage;
   machine().allocations[data] = bytes;
-  const Opening opening;
+  const DeviceMemoryAccess access;
   return std::memset(data, 0xFF, bytes);
 }
 
@@ -163,7 +163,7 @@ void refuse_host_pointers(std::span<const std::byte> arguments) {
     std::uintptr_t word = 0;
     std::memcpy(&word, &arguments[at], sizeof word);
     auto* page = std::bit_cast<void*>(word / kPage * kPage);
-    // Counts lie far below any mapping.
+    // Small words are counts, not pointers: all mappings lie at far higher addresses.
     const bool mapped = word >> 40U != 0 && msync(page, 1, MS_ASYNC) == 0;
     require(!mapped || on_device(page), "a kernel was given a pointer to host memory");
   }

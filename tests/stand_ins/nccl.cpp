@@ -1,7 +1,9 @@
-// NCCL in non-blocking mode: a call reaches its stream only when the caller polls for it.
+// This file stands in for NCCL in non-blocking mode. A call reaches its stream only when the caller
+// polls for it.
 //
-// HALAY_STAND_IN_NCCL_FAULT breaks this rank's 20th operation: with an `error` in the background, a
-// `refusal` of the call, a `stall` of the link, a `freeze` of the process, or a `busy` GPU.
+// HALAY_STAND_IN_NCCL_FAULT makes this rank's 20th operation fail. `error` reports an asynchronous
+// error, `refusal` rejects the call, `stall` stops the link, `freeze` stops the process, and `busy`
+// blocks the GPU's other streams.
 #include <nccl.h>
 
 #include <algorithm>
@@ -13,8 +15,8 @@
 
 #include "core/base/environment.h"
 #include "halay/base/data_type.h"
+#include "tests/stand_ins/file_channel.h"
 #include "tests/stand_ins/machine.h"
-#include "tests/stand_ins/nccl_mail.h"
 
 using namespace halay;
 using namespace halay::stand_in;
@@ -32,8 +34,8 @@ bool is_planted(std::string_view fault) {
 struct Member {
   int rank;
   int size;
-  Mail mail;
-  /// Each is polled until it returns true.
+  FileChannel channel;
+  /// Each of these tasks is polled until it returns true.
   std::vector<Task> in_progress;
   ncclResult_t error = ncclSuccess;
   bool aborted = false;
@@ -41,17 +43,18 @@ struct Member {
   int operations = 0;
   int calls = 0;
 
-  /// A task that sends `outgoing(peer)` to every rank, and gives `finish` what each rank sent.
+  /// Returns a task that sends `outgoing(peer)` to every rank, and then calls `finish` with the
+  /// message from each rank.
   Task exchange(std::function<std::string(int)> outgoing,
                 std::function<void(const Messages&)> finish) {
     return [this, outgoing = std::move(outgoing), finish = std::move(finish), incoming = Messages(),
             sent = false]() mutable {
       if (aborted) return true;
       if (stalled) return false;
-      for (int peer = 0; !sent && peer < size; ++peer) mail.send(peer, outgoing(peer));
+      for (int peer = 0; !sent && peer < size; ++peer) channel.send(peer, outgoing(peer));
       sent = true;
       while (std::ssize(incoming) < size) {
-        std::optional<std::string> message = mail.receive(static_cast<int>(incoming.size()));
+        std::optional<std::string> message = channel.receive(static_cast<int>(incoming.size()));
         if (!message) return false;
         incoming.push_back(std::move(*message));
       }
@@ -68,8 +71,8 @@ struct Member {
   }
 };
 
-/// The communicators that have an operation on this GPU, in the order of their launch. Like a GPU
-/// that has room for one of NCCL's kernels, it runs only the first.
+/// The communicators that have an operation on this GPU, in launch order. Only the first one runs,
+/// as on a GPU that has room for just one NCCL kernel.
 std::vector<const Member*> launched;
 
 Member& member_of(ncclComm_t communicator) {
@@ -98,7 +101,7 @@ T combine(ncclRedOp_t op, T a, T b) {
   return static_cast<T>(op == ncclProd ? a * b : a + b);
 }
 
-/// `count` elements on the device.
+/// A buffer of `count` elements in device memory.
 struct Block {
   void* data;
   std::size_t count;
@@ -143,21 +146,21 @@ struct Block {
   }
 };
 
-/// A group's sends and receives, which run together.
-struct Messaging {
+/// The sends and receives of one NCCL group, which run together.
+struct PointToPointGroup {
   ncclComm_t communicator = nullptr;
   cudaStream_t stream = nullptr;
   std::map<int, Block> sends;
   std::map<int, Block> receives;
 };
 
-thread_local Messaging messaging;
+thread_local PointToPointGroup open_group;
 
-Messaging& grouped(ncclComm_t communicator, cudaStream_t stream) {
+PointToPointGroup& grouped(ncclComm_t communicator, cudaStream_t stream) {
   require(group_depth > 0, "ncclSend and ncclRecv block each other outside a group");
-  messaging.communicator = communicator;
-  messaging.stream = stream;
-  return messaging;
+  open_group.communicator = communicator;
+  open_group.stream = stream;
+  return open_group;
 }
 
 ncclResult_t submit(ncclComm_t communicator, cudaStream_t stream,
@@ -211,7 +214,7 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t* communicator, int size, ncclUniq
                                     ncclConfig_t* config) {
   require(current_gpu() >= 0, "NCCL was started before cudaSetDevice");
   require(config->blocking == 0, "a blocking NCCL communicator cannot be aborted safely");
-  auto* member = new Member{rank, size, Mail(id.internal, rank)};
+  auto* member = new Member{rank, size, FileChannel(id.internal, rank)};
   const std::string place =
       std::to_string(current_gpu()) + environment_text("NCCL_HOSTID").value_or("");
   member->in_progress.push_back(
@@ -237,12 +240,12 @@ ncclResult_t ncclCommFinalize(ncclComm_t communicator) {
   trace("nccl finalize");
   const auto held = lock();
   Member& member = member_of(communicator);
-  // The last to leave removes the folder, so rank 0 hears from all once more.
+  // Rank 0 removes the folder, so it waits for one more message from every rank.
   member.in_progress.push_back(member.exchange(
-      [](int) { return ""; }, [&member](const Messages&) { member.mail.send(0, ""); }));
+      [](int) { return ""; }, [&member](const Messages&) { member.channel.send(0, ""); }));
   for (int peer = 0; member.rank == 0 && peer < member.size; ++peer) {
     member.in_progress.emplace_back(
-        [&member, peer] { return member.mail.receive(peer).has_value(); });
+        [&member, peer] { return member.channel.receive(peer).has_value(); });
   }
   return ncclInProgress;
 }
@@ -251,7 +254,7 @@ ncclResult_t ncclCommDestroy(ncclComm_t communicator) {
   const auto held = lock();
   Member& member = member_of(communicator);
   require(member.in_progress.empty(), "an NCCL communicator was destroyed while in progress");
-  if (member.rank == 0) member.mail.close();
+  if (member.rank == 0) member.channel.close();
   member.aborted = true;
   return ncclSuccess;
 }
@@ -261,7 +264,7 @@ ncclResult_t ncclCommAbort(ncclComm_t communicator) {
   require(group_depth == 0, "an abort within a group is put off for ever");
   release_streams();
   const auto held = lock();
-  member_of(communicator).mail.close();
+  member_of(communicator).channel.close();
   member_of(communicator).aborted = true;
   return ncclSuccess;
 }
@@ -272,7 +275,8 @@ ncclResult_t ncclGroupStart() {
 }
 
 ncclResult_t ncclGroupEnd() {
-  if (const Messaging group = std::exchange(messaging, {}); group.communicator != nullptr) {
+  if (const PointToPointGroup group = std::exchange(open_group, {});
+      group.communicator != nullptr) {
     submit(
         group.communicator, group.stream,
         [group](int peer) { return group.sends.contains(peer) ? group.sends.at(peer).read() : ""; },

@@ -1,4 +1,4 @@
-// The CUDA runtime.
+// This file stands in for the CUDA runtime.
 #include <algorithm>
 #include <cstdlib>
 #include <cstring>
@@ -19,7 +19,7 @@ struct CUevent_st {  // NOLINT(readability-identifier-naming): CUDA's name
 
 namespace {
 
-/// Like CUDA, it stops at the first entry that names no GPU.
+/// Parses CUDA_VISIBLE_DEVICES. Like CUDA, it stops at the first entry that names no GPU.
 std::vector<int> visible_gpus() {
   const char* variable = std::getenv("CUDA_VISIBLE_DEVICES");
   std::istringstream list(variable != nullptr ? variable : "0,1,2,3,4,5,6,7");
@@ -35,7 +35,8 @@ std::map<const std::byte*, std::size_t, std::greater<>>& pinned() {
   return allocations;
 }
 
-/// Checks one end of a copy. Returns whether the copy may run in the background.
+/// Checks the source or the target of a copy. Returns whether that memory allows an asynchronous
+/// copy, as device memory and pinned memory do.
 bool check_end(const void* data, std::size_t bytes, bool device) {
   if (device) {
     require_device(data, static_cast<std::int64_t>(bytes), "the device's side of a copy");
@@ -165,7 +166,8 @@ cudaError_t cudaMemcpyAsync(void* to, const void* from, std::size_t bytes, cudaM
   const bool target_stays =
       check_end(to, bytes, kind == cudaMemcpyHostToDevice || kind == cudaMemcpyDeviceToDevice);
   enqueue(stream, [=] { std::memcpy(to, from, bytes); });
-  if (!source_stays || !target_stays) synchronize();  // Pageable memory blocks the host.
+  // A copy from or to pageable memory blocks the host.
+  if (!source_stays || !target_stays) synchronize();
   return cudaSuccess;
 }
 

@@ -15,8 +15,8 @@ namespace halay::stand_in {
 
 using Index = std::int64_t;
 
-/// Device memory, seen through a descriptor of the real cuDNN. Axes are N, C, H, W, or a filter's
-/// K, C, R, S.
+/// A view of device memory through a descriptor of the real cuDNN. The axes are N, C, H, W, or K,
+/// C, R, S for a filter.
 struct View {
   float* data = nullptr;
   std::array<int, 4> size{};
@@ -40,7 +40,7 @@ struct View {
   }
 };
 
-/// result = alpha x new + beta x old. With beta 0, the old value is not read.
+/// Stores result = alpha x new + beta x old. If beta is 0, the old value is not read.
 struct Blend {
   float alpha;
   float beta;
@@ -48,10 +48,10 @@ struct Blend {
   Blend(const void* alpha_pointer, const void* beta_pointer)
       : alpha(scalar(alpha_pointer)), beta(scalar(beta_pointer)) {}
 
-  /// `values` are by offset.
+  /// `values` is indexed by the offset in `result`.
   void into(const View& result, const std::vector<double>& values) const;
 };
 
-void real(cudnnStatus_t status);
+void check_real_cudnn(cudnnStatus_t status);
 
 }  // namespace halay::stand_in

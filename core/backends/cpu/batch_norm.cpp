@@ -12,7 +12,8 @@
 HWY_BEFORE_NAMESPACE();
 namespace halay::cpu::HWY_NAMESPACE {
 
-/// In float64, since the variance is a difference of these sums. The compiler vectorises it.
+/// Adds kRows rows to each channel's sum of `left` and sum of `left` x `right`. The sums are
+/// float64 because the variance is a difference of them. The compiler vectorises the loop.
 template <int kRows>
 HWY_INLINE void add_rows(const float* left, const float* right, std::int64_t channels,
                          double* HWY_RESTRICT sums) {
@@ -53,7 +54,7 @@ HWY_EXPORT(sum_rows);
 auto sum_channels(const ops::Operand& left, const ops::Operand& right, WorkspaceClaim& claim) {
   const std::int64_t channels = left.channels();
   const std::int64_t rows = left.elements() / channels;
-  // Fixed parts, so that the thread count does not change the sums.
+  // The number of parts depends only on the shape, so the thread count does not change the sums.
   const std::int64_t parts = std::min<std::int64_t>(divide_up(rows, 256), 64);
   const Scratch<double> partial = claim.take<double>(parts * 2 * channels);
   return [=](const Frame& frame, double* sums) {

@@ -10,13 +10,13 @@ namespace {
 
 constexpr dnnl::algorithm kDirect = dnnl::algorithm::convolution_direct;
 
-/// oneDNN lists extents with the channels second, whatever the layout.
+/// oneDNN always lists the extents in N, C, H, W order, whatever the layout in memory.
 Layout channels_last(const ops::Operand& tensor, Tag tag = Tag::acdb) {
   const Shape& shape = tensor.shape;
   return float_layout({shape[0], shape[3], shape[1], shape[2]}, tag);
 }
 
-Placed placed(const ops::Operand& tensor) {
+PrimitiveArgument argument_for(const ops::Operand& tensor) {
   if (!tensor.present()) return {Layout(), tensor};
   if (tensor.shape.size() == 1) return {float_layout(tensor.shape, Tag::a), tensor};
   return {channels_last(tensor), tensor};
@@ -30,7 +30,7 @@ struct Geometry {
            const ops::Operand& y, const ops::Window& window)
       : input(channels_last(x)),
         weight(channels_last(w, Tag::any)),
-        bias(placed(b).layout),
+        bias(argument_for(b).layout),
         output(channels_last(y)),
         strides(2, window.stride),
         padding(2, window.padding) {}
@@ -45,11 +45,11 @@ struct Geometry {
 Kernel by_onednn(const ops::Convolution& op, Workspace& workspace) {
   const auto forward = Geometry(op.input, op.weight, op.bias, op.output, op.window).forward();
   PrimitiveChain chain(workspace);
-  const Placed weight = chain.in_layout(placed(op.weight), forward.weights_desc());
-  chain.add(forward, {{DNNL_ARG_SRC, placed(op.input)},
+  const PrimitiveArgument weight = chain.in_layout(argument_for(op.weight), forward.weights_desc());
+  chain.add(forward, {{DNNL_ARG_SRC, argument_for(op.input)},
                       {DNNL_ARG_WEIGHTS, weight},
-                      {DNNL_ARG_BIAS, placed(op.bias)},
-                      {DNNL_ARG_DST, placed(op.output)}});
+                      {DNNL_ARG_BIAS, argument_for(op.bias)},
+                      {DNNL_ARG_DST, argument_for(op.output)}});
   return chain;
 }
 
@@ -59,10 +59,11 @@ Kernel by_onednn(const ops::ConvolutionInputGradient& op, Workspace& workspace) 
       engine(), attributes(), g.forward(), kDirect, g.input, g.weight, g.output, g.strides,
       g.padding, g.padding);
   PrimitiveChain chain(workspace);
-  const Placed weight = chain.in_layout(placed(op.weight), backward.weights_desc());
-  chain.add(backward, {{DNNL_ARG_DIFF_DST, placed(op.output_gradient)},
+  const PrimitiveArgument weight =
+      chain.in_layout(argument_for(op.weight), backward.weights_desc());
+  chain.add(backward, {{DNNL_ARG_DIFF_DST, argument_for(op.output_gradient)},
                        {DNNL_ARG_WEIGHTS, weight},
-                       {DNNL_ARG_DIFF_SRC, placed(op.input_gradient)}});
+                       {DNNL_ARG_DIFF_SRC, argument_for(op.input_gradient)}});
   return chain;
 }
 
@@ -72,14 +73,14 @@ Kernel by_onednn(const ops::ConvolutionWeightGradient& op, Workspace& workspace)
       engine(), attributes(), g.forward(), kDirect, g.input, g.weight, g.bias, g.output, g.strides,
       g.padding, g.padding);
   PrimitiveChain chain(workspace);
-  const Placed weight = chain.scratch(backward.diff_weights_desc());
-  const Placed bias = chain.scratch(g.bias);
-  chain.add(backward, {{DNNL_ARG_SRC, placed(op.input)},
-                       {DNNL_ARG_DIFF_DST, placed(op.output_gradient)},
+  const PrimitiveArgument weight = chain.scratch(backward.diff_weights_desc());
+  const PrimitiveArgument bias = chain.scratch(g.bias);
+  chain.add(backward, {{DNNL_ARG_SRC, argument_for(op.input)},
+                       {DNNL_ARG_DIFF_DST, argument_for(op.output_gradient)},
                        {DNNL_ARG_DIFF_WEIGHTS, weight},
                        {DNNL_ARG_DIFF_BIAS, bias}});
-  chain.add_reorder(weight, placed(op.weight_gradient), op.write);
-  if (op.bias_gradient.present()) chain.add_reorder(bias, placed(op.bias_gradient), op.write);
+  chain.add_reorder(weight, argument_for(op.weight_gradient), op.write);
+  if (op.bias_gradient.present()) chain.add_reorder(bias, argument_for(op.bias_gradient), op.write);
   return chain;
 }
 

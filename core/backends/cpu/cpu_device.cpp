@@ -15,7 +15,7 @@
 namespace halay {
 namespace {
 
-class PastEvent final : public Event {
+class CompletedEvent final : public Event {
  public:
   void record(Queue /*queue*/) override {}
   void hold(Queue /*queue*/) const override {}
@@ -33,7 +33,7 @@ class CpuDevice final : public Device {
   Memory memory() const override { return Memory::kHost; }
 
   Buffer allocate(std::int64_t elements, DataType type) override {
-    // Fresh pages are zero and aligned, and go back to the system when freed.
+    // Pages from mmap are already zeroed and aligned, and they go back to the system when freed.
     const std::size_t bytes = std::max<std::int64_t>(elements * bytes_per_element(type), 1);
     void* pages = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (pages == MAP_FAILED) {
@@ -58,7 +58,7 @@ class CpuDevice final : public Device {
   }
 
   Kernel compile(const ops::Op& op) override {
-    // oneDNN lays out its work for the thread count that it sees now.
+    // oneDNN plans a primitive for the thread count that is set when the primitive is created.
     const cpu::ComputeScope planning(threads_);
     Kernel kernel =
         std::visit([&](const auto& specific) { return cpu::compile(specific, workspace_); }, op);
@@ -68,7 +68,7 @@ class CpuDevice final : public Device {
     };
   }
 
-  std::unique_ptr<Event> make_event() override { return std::make_unique<PastEvent>(); }
+  std::unique_ptr<Event> make_event() override { return std::make_unique<CompletedEvent>(); }
 
  private:
   int threads_;
@@ -85,7 +85,7 @@ std::unique_ptr<Device> make_cpu_device(int threads) {
 std::string cpu_libraries() {
   const dnnl_version_t& version = *dnnl_version();
   const std::int64_t targets = hwy::SupportedTargets() & HWY_TARGETS;
-  // A lower bit is a better instruction set.
+  // Highway gives better instruction sets lower bits, so the lowest set bit is the one in use.
   return fmt::format("oneDNN {}.{}.{}, kernels for {}", version.major, version.minor, version.patch,
                      hwy::TargetName(targets & -targets));
 }

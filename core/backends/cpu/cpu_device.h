@@ -6,10 +6,11 @@
 
 namespace halay {
 
-/// The host's processor. Every call has run by the time it returns.
+/// Makes a device that computes on the host's CPU. It is synchronous: each call finishes its work
+/// before it returns.
 std::unique_ptr<Device> make_cpu_device(int threads);
 
-/// "oneDNN 2.6.3, kernels for AVX2".
+/// Describes the CPU libraries in use, such as "oneDNN 2.6.3, kernels for AVX2".
 std::string cpu_libraries();
 
 }  // namespace halay

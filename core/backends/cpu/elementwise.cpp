@@ -16,11 +16,11 @@ namespace halay::cpu::HWY_NAMESPACE {
 #undef HALAY_LANES
 #define HALAY_LANES HWY_INLINE
 #include "core/kernels/elementwise-inl.h"
-// These build on it.
+// The files below use the helpers of lanes-inl.h, so they must come after it.
 #include "core/kernels/average_pool-inl.h"
 #include "core/kernels/sequence-inl.h"
 
-/// `args` is a private copy, so the compiler knows that no store changes it.
+/// `args` is passed by value, so the compiler knows that no store in the loop can change it.
 template <class Args>
 void apply_range(const Args args, Range range) {
   if constexpr (kernels::Scalar<Args>) {

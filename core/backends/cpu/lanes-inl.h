@@ -1,4 +1,5 @@
-// Helpers for Highway kernels. No include guard: it is included inside each target's namespace.
+// These are helpers for Highway kernels. The file has no include guard, because it is included
+// inside each Highway target's namespace.
 
 namespace hn = hwy::HWY_NAMESPACE;
 
@@ -6,7 +7,8 @@ using Full = hn::ScalableTag<float>;
 using Vector = hn::Vec<Full>;
 constexpr std::int64_t kLanes = hn::MaxLanes(Full());
 
-/// Not std::array, whose constructor is compiled for another instruction set than the vectors'.
+/// An array of vectors. std::array cannot be used, because its constructor is compiled for a
+/// different instruction set than the vectors are.
 template <int kCount>
 struct Line {
   Vector values[kCount];  // NOLINT(modernize-avoid-c-arrays)
@@ -20,14 +22,16 @@ HWY_INLINE void call_each(const Body& body, std::integer_sequence<int, kIndex...
   (body(std::integral_constant<int, kIndex>()), ...);
 }
 
-/// Calls `body` with each index below kCount as a constant, so arrays of vectors stay in registers.
+/// Calls `body` with each index below kCount as a compile-time constant, so that arrays of vectors
+/// can stay in registers.
 template <int kCount, class Body>
 HWY_INLINE void unrolled(const Body& body) {
   call_each(body, std::make_integer_sequence<int, kCount>());
 }
 
-/// Calls `body(i)` for whole vectors that cover `count`, which is at least kLanes. The last may
-/// overlap the one before it, so `body` must not read what it writes.
+/// Calls `body(i)` at the start of each full vector needed to cover `count` elements, which must be
+/// at least kLanes. The last vector may overlap the one before it, so `body` must not read what it
+/// writes.
 template <class Body>
 HWY_INLINE void cover_with_vectors(std::int64_t count, const Body& body) {
   for (std::int64_t i = 0; i < count; i += kLanes) body(std::min(i, count - kLanes));

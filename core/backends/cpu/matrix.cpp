@@ -5,7 +5,7 @@
 namespace halay::cpu {
 namespace {
 
-Placed matrix(const ops::Operand& tensor, bool transposed = false) {
+PrimitiveArgument matrix(const ops::Operand& tensor, bool transposed = false) {
   const Shape& shape = tensor.shape;
   return {transposed ? float_layout({shape[1], shape[0]}, Tag::ba) : float_layout(shape, Tag::ab),
           tensor};
@@ -15,11 +15,11 @@ Placed matrix(const ops::Operand& tensor, bool transposed = false) {
 
 Kernel compile(const ops::MatrixProduct& op, Workspace& workspace) {
   if (Kernel kernel = blocked_product(op, workspace)) return kernel;
-  const Placed left = matrix(op.left, op.transpose_left);
-  const Placed right = matrix(op.right, op.transpose_right);
-  const Placed product = matrix(op.product);
-  const Placed bias =
-      op.bias.present() ? matrix(op.bias.reshaped({1, op.bias.elements()})) : Placed();
+  const PrimitiveArgument left = matrix(op.left, op.transpose_left);
+  const PrimitiveArgument right = matrix(op.right, op.transpose_right);
+  const PrimitiveArgument product = matrix(op.product);
+  const PrimitiveArgument bias =
+      op.bias.present() ? matrix(op.bias.reshaped({1, op.bias.elements()})) : PrimitiveArgument();
   PrimitiveChain chain(workspace);
   chain.add(describe<dnnl::matmul>(engine(), attributes(op.write), left.layout, right.layout,
                                    bias.layout, product.layout),

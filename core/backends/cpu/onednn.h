@@ -2,7 +2,8 @@
 
 #include <oneapi/dnnl/dnnl.hpp>
 
-// All that differs between oneDNN 2 and 3: version 3 dropped the `desc` step.
+// This header hides the one difference between oneDNN 2 and 3 that matters here: version 3 builds a
+// primitive descriptor directly, without a `desc` first.
 namespace halay::cpu {
 
 template <class Operation, class... Arguments>

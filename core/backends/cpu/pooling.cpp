@@ -15,14 +15,14 @@ HWY_BEFORE_NAMESPACE();
 namespace halay::cpu::HWY_NAMESPACE {
 #include "core/backends/cpu/lanes-inl.h"
 
-/// The input pixels under one window, padding left out.
+/// The input pixels under one window, without the padding.
 struct Patch {
   Range rows;
   Range columns;
   std::int64_t row_elements;
   std::int64_t channels;
 
-  /// Calls `body` with the offset of each pixel within its image, in reading order.
+  /// Calls `body` with the offset of each pixel within its image, in row-major order.
   template <class Body>
   HWY_INLINE void for_each_pixel(const Body& body) const {
     for (std::int64_t row = rows.begin; row < rows.end; ++row) {
@@ -54,7 +54,7 @@ HWY_INLINE void for_each_window(const Op& op, const Body& body) {
   }
 }
 
-/// The usual case, in which each input pixel lies in exactly one 2x2 window.
+/// Detects the common case, in which each input pixel lies in exactly one 2x2 window.
 template <class Op>
 bool halves_exactly(const Op& op) {
   const Shape& image = op.input.shape;
@@ -86,9 +86,10 @@ HWY_INLINE V larger(V best, V value) {
   return hn::IfThenElse(hn::Or(hn::Gt(value, best), hn::IsNaN(value)), value, best);
 }
 
-/// Returns what an input gets of the gradient, which goes to the first that equals `best`.
+/// Returns this input's share of the gradient. The whole gradient goes to the window's first input
+/// that equals `best`, and `unclaimed` is zero from then on.
 template <class V>
-HWY_INLINE V claim(V input, V best, V& unclaimed) {
+HWY_INLINE V route_gradient(V input, V best, V& unclaimed) {
   const auto claims = hn::Eq(input, best);
   const V share = hn::IfThenElseZero(claims, unclaimed);
   unclaimed = hn::IfThenZeroElse(claims, unclaimed);
@@ -126,7 +127,7 @@ void max_pool_gradient_image(const ops::MaxPoolGradient& op, const Frame& frame,
       const Vector best = hn::LoadU(Full(), output + at);
       Vector unclaimed = hn::LoadU(Full(), output_gradient + at);
       for (const std::int64_t place : square)
-        hn::StoreU(claim(hn::LoadU(Full(), input + place), best, unclaimed), Full(),
+        hn::StoreU(route_gradient(hn::LoadU(Full(), input + place), best, unclaimed), Full(),
                    input_gradient + place);
     });
   }
@@ -137,7 +138,7 @@ void max_pool_gradient_image(const ops::MaxPoolGradient& op, const Frame& frame,
     patch.for_each_pixel([&](std::int64_t pixel) HWY_ATTR {
       float* target = input_gradient + pixel + channel;
       hn::StoreU(hn::Add(hn::LoadU(d, target),
-                         claim(hn::LoadU(d, input + pixel + channel), best, unclaimed)),
+                         route_gradient(hn::LoadU(d, input + pixel + channel), best, unclaimed)),
                  d, target);
     });
   });

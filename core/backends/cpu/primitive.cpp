@@ -23,37 +23,38 @@ dnnl::primitive_attr attributes(ops::Write write) {
 }
 
 void PrimitiveChain::add(const dnnl::primitive_desc_base& description,
-                         std::vector<std::pair<int, Placed>> arguments) {
+                         std::vector<std::pair<int, PrimitiveArgument>> arguments) {
   arguments.emplace_back(DNNL_ARG_SCRATCHPAD, scratch(description.scratchpad_desc()));
   std::erase_if(arguments, [](const auto& entry) { return entry.second.layout.get_size() == 0; });
-  Link link{.primitive = dnnl::primitive(description.get()), .arguments = std::move(arguments)};
-  for (const auto& [key, tensor] : link.arguments) {
-    link.memories.emplace(key, dnnl::memory(tensor.layout, engine(), DNNL_MEMORY_NONE));
+  Step step{.primitive = dnnl::primitive(description.get()), .arguments = std::move(arguments)};
+  for (const auto& [key, tensor] : step.arguments) {
+    step.memories.emplace(key, dnnl::memory(tensor.layout, engine(), DNNL_MEMORY_NONE));
   }
-  links_.push_back(std::move(link));
+  steps_.push_back(std::move(step));
 }
 
-void PrimitiveChain::add_reorder(const Placed& from, const Placed& to, ops::Write write) {
+void PrimitiveChain::add_reorder(const PrimitiveArgument& from, const PrimitiveArgument& to,
+                                 ops::Write write) {
   add(dnnl::reorder::primitive_desc(engine(), from.layout, engine(), to.layout, attributes(write)),
       {{DNNL_ARG_FROM, from}, {DNNL_ARG_TO, to}});
 }
 
-Placed PrimitiveChain::in_layout(const Placed& tensor, const Layout& layout) {
+PrimitiveArgument PrimitiveChain::in_layout(const PrimitiveArgument& tensor, const Layout& layout) {
   if (tensor.layout == layout) return tensor;
-  Placed copy = scratch(layout);
+  PrimitiveArgument copy = scratch(layout);
   add_reorder(tensor, copy);
   return copy;
 }
 
 void PrimitiveChain::operator()(const Frame& frame) {
-  for (Link& link : links_) {
-    for (const auto& [key, tensor] : link.arguments) {
+  for (Step& step : steps_) {
+    for (const auto& [key, tensor] : step.arguments) {
       const auto* operand = std::get_if<ops::Operand>(&tensor.place);
-      link.memories.at(key).set_data_handle(operand != nullptr
+      step.memories.at(key).set_data_handle(operand != nullptr
                                                 ? frame.at<std::byte>(*operand)
                                                 : std::get<Scratch<std::byte>>(tensor.place).get());
     }
-    link.primitive.execute(stream_, link.memories);
+    step.primitive.execute(stream_, step.memories);
   }
   stream_.wait();
 }

@@ -16,45 +16,50 @@ const dnnl::engine& engine();
 
 Layout float_layout(const Shape& extents, Tag tag);
 
-/// Attributes for a primitive that takes its scratch memory from the workspace.
+/// Returns the attributes for a primitive that takes its scratch memory from the workspace.
 dnnl::primitive_attr attributes(ops::Write write = ops::Write::kReplace);
 
-/// A tensor of a primitive: an operand, or a region of the workspace.
-struct Placed {
+/// An argument of a primitive: a layout, and the operand or workspace region that holds the data.
+struct PrimitiveArgument {
   Layout layout;
   std::variant<ops::Operand, Scratch<std::byte>> place;
 };
 
-/// A kernel made of oneDNN primitives that run in order. Everything but addresses is set up once.
+/// A kernel that runs oneDNN primitives in order. They are set up once, and each run only updates
+/// the addresses.
 class PrimitiveChain {
  public:
   explicit PrimitiveChain(Workspace& workspace) : claim_(workspace), stream_(engine()) {}
 
-  /// A tensor that lives only while this kernel runs.
-  Placed scratch(const Layout& layout) { return {layout, claim_.take(layout.get_size())}; }
+  /// Reserves a tensor whose content is valid only while this kernel runs.
+  PrimitiveArgument scratch(const Layout& layout) {
+    return {layout, claim_.take(layout.get_size())};
+  }
 
-  /// `arguments` are keyed by DNNL_ARG_*. Operands that are left out are skipped.
+  /// Appends a primitive. `arguments` are keyed by DNNL_ARG_*, and absent operands are skipped.
   void add(const dnnl::primitive_desc_base& description,
-           std::vector<std::pair<int, Placed>> arguments);
+           std::vector<std::pair<int, PrimitiveArgument>> arguments);
 
-  /// Copies between layouts.
-  void add_reorder(const Placed& from, const Placed& to, ops::Write write = ops::Write::kReplace);
+  /// Appends a copy from one layout to another.
+  void add_reorder(const PrimitiveArgument& from, const PrimitiveArgument& to,
+                   ops::Write write = ops::Write::kReplace);
 
-  /// `tensor` if it already has `layout`; otherwise a scratch copy that does.
-  Placed in_layout(const Placed& tensor, const Layout& layout);
+  /// Returns `tensor` if it already has `layout`. Otherwise appends a reorder into scratch memory,
+  /// and returns that copy.
+  PrimitiveArgument in_layout(const PrimitiveArgument& tensor, const Layout& layout);
 
   void operator()(const Frame& frame);
 
  private:
-  struct Link {
+  struct Step {
     dnnl::primitive primitive;
-    std::vector<std::pair<int, Placed>> arguments;
+    std::vector<std::pair<int, PrimitiveArgument>> arguments;
     std::unordered_map<int, dnnl::memory> memories;
   };
 
   WorkspaceClaim claim_;
   dnnl::stream stream_;
-  std::vector<Link> links_;
+  std::vector<Step> steps_;
 };
 
 }  // namespace halay::cpu

@@ -9,11 +9,11 @@ namespace halay::cpu {
 namespace {
 
 #if defined(__x86_64__)
-constexpr std::uint64_t kFlushBits = 0x8040;  // MXCSR: flush to zero, denormals are zero
+constexpr std::uint64_t kFlushBits = 0x8040;  // MXCSR's flush-to-zero and denormals-are-zero bits.
 std::uint64_t float_mode() { return _mm_getcsr(); }
 void set_float_mode(std::uint64_t mode) { _mm_setcsr(static_cast<unsigned>(mode)); }
 #elif defined(__aarch64__)
-constexpr std::uint64_t kFlushBits = 1U << 24U;  // FPCR.FZ
+constexpr std::uint64_t kFlushBits = 1U << 24U;  // FPCR's flush-to-zero bit.
 std::uint64_t float_mode() {
   std::uint64_t mode = 0;
   asm volatile("mrs %0, fpcr" : "=r"(mode));
@@ -40,8 +40,9 @@ int thread_count() { return omp_get_max_threads(); }
 
 void run_parallel(std::int64_t items, std::int64_t elements_per_item,
                   const std::function<void(Range)>& body) {
-  constexpr std::int64_t kWorthATeam = 1 << 13;
-  if (items < 2 || items * elements_per_item < kWorthATeam || omp_get_max_threads() == 1) {
+  constexpr std::int64_t kLeastParallelElements = 1 << 13;
+  if (items < 2 || items * elements_per_item < kLeastParallelElements ||
+      omp_get_max_threads() == 1) {
     body({0, items});
     return;
   }

@@ -10,8 +10,9 @@
 
 namespace halay::cpu {
 
-/// While it lives, this thread takes denormal numbers as zero. An idle weight's optimizer state
-/// decays into them, and many processors then run ten times slower.
+/// Makes this thread treat denormal numbers as zero while the object lives. The optimizer state of
+/// a weight that gets no gradient decays into denormals, and many processors then run ten times
+/// slower.
 class FlushDenormals {
  public:
   FlushDenormals();
@@ -23,7 +24,8 @@ class FlushDenormals {
   std::uint64_t saved_;
 };
 
-/// Sets up this thread for kernels, and restores the program's own settings afterwards.
+/// Sets this thread's OpenMP thread count and denormal mode for kernels. The destructor restores
+/// the program's own settings.
 class ComputeScope {
  public:
   explicit ComputeScope(int threads);
@@ -39,18 +41,20 @@ class ComputeScope {
 void run_parallel(std::int64_t items, std::int64_t elements_per_item,
                   const std::function<void(Range)>& body);
 
-/// Calls `body` on disjoint ranges that cover `items`, on the scope's threads. Little work stays
-/// on this thread.
+/// Calls `body` on disjoint ranges that cover `items`, using the ComputeScope's threads. A small
+/// amount of work runs on the calling thread alone.
 template <class Body>
 void parallel_for(std::int64_t items, std::int64_t elements_per_item, const Body& body) {
-  run_parallel(items, elements_per_item, std::cref(body));  // A reference needs no allocation.
+  // std::cref keeps std::function from allocating.
+  run_parallel(items, elements_per_item, std::cref(body));
 }
 
-/// The scope's threads.
+/// Returns the thread count of the current ComputeScope.
 int thread_count();
 
-/// Cuts `items` into `workers` shares, and calls `body(worker, share)` for those that are not
-/// empty, side by side. The shares do not depend on which threads turn up, so results repeat.
+/// Cuts `items` into `workers` shares, and calls `body(worker, share)` in parallel for each share
+/// that is not empty. The shares do not depend on how many threads OpenMP provides, so results are
+/// reproducible.
 template <class Body>
 void for_each_share(std::int64_t items, std::int64_t workers, const Body& body) {
   parallel_for(workers, INT32_MAX, [&](Range own) {
@@ -60,11 +64,12 @@ void for_each_share(std::int64_t items, std::int64_t workers, const Body& body) 
   });
 }
 
-/// Cuts those shares into blocks of at most `block` items, and calls `body(worker, block)` for
-/// each. A worker that has done its own helps with the others', so a slow core holds up less. No
-/// result may therefore depend on the worker.
+/// Cuts each worker's share into blocks of at most `block` items, and calls `body(worker, block)`
+/// for each. A worker that finishes its own blocks steals those of the others, so a slow core
+/// causes less delay. Results must therefore not depend on which worker runs a block.
 template <class Body>
-void deal_blocks(std::int64_t items, std::int64_t block, std::int64_t workers, const Body& body) {
+void for_each_block_stealing(std::int64_t items, std::int64_t block, std::int64_t workers,
+                             const Body& body) {
   std::vector<std::atomic<std::int64_t>> taken(workers);
   for_each_share(workers, workers, [&](std::int64_t worker, Range /*itself*/) {
     for (std::int64_t turn = 0; turn < workers; ++turn) {

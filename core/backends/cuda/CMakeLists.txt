@@ -1,4 +1,4 @@
-# The host code stands apart from the module, since the tests link it to stand-ins too.
+# The host code is a separate object library, because the tests also link it to the stand-ins.
 halay_objects(halay_cuda_host
   cuda_device.cpp
   cudnn_batch_norm.cpp
@@ -15,13 +15,13 @@ set(kernels flat.cu losses.cu non_finite.cu reductions.cu)
 list(TRANSFORM kernels PREPEND "${CMAKE_CURRENT_SOURCE_DIR}/")
 set_target_properties(halay_cuda_host PROPERTIES HALAY_KERNELS "${kernels}")
 
-# CMake 3.25 has no flag for C++20 under nvcc, so this target must not make it add one.
+# CMake 3.25 does not know nvcc's flag for C++20, so this target must not request cxx_std_20.
 add_library(halay_cuda_kernels OBJECT ${kernels})
 set_target_properties(halay_cuda_kernels PROPERTIES POSITION_INDEPENDENT_CODE ON
                       CUDA_EXTENSIONS "${CMAKE_CUDA_EXTENSIONS_DEFAULT}")
 target_include_directories(halay_cuda_kernels PRIVATE
                            "${PROJECT_SOURCE_DIR}" "${PROJECT_SOURCE_DIR}/core/include")
-# Rounding as on the CPU: no fused multiply-add, and denormals as zero.
+# These flags make the GPU round as the CPU does: no fused multiply-add, and denormals are zero.
 target_compile_options(halay_cuda_kernels PRIVATE
   -std=c++20 --expt-relaxed-constexpr --fmad=false --ftz=true
   $<$<BOOL:${HALAY_WARNINGS_AS_ERRORS}>:--Werror=all-warnings>)

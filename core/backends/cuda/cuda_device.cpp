@@ -10,7 +10,7 @@
 namespace halay::cuda {
 namespace {
 
-/// One stream for each Queue.
+/// Holds one CUDA stream for each Queue.
 class Streams {
  public:
   explicit Streams(PinnedGpu gpu) : gpu_(std::move(gpu)) {
@@ -18,7 +18,7 @@ class Streams {
     int highest = 0;
     check(cudaDeviceGetStreamPriorityRange(&lowest, &highest), "making streams");
     for (const Queue queue : {Queue::kCompute, Queue::kInput, Queue::kExchange}) {
-      // Peers wait for a collective, so it goes ahead of compute.
+      // Other ranks wait for a collective, so its stream has priority over compute.
       streams_[static_cast<std::size_t>(queue)] =
           create(cudaStreamCreateWithPriority, cudaStreamDestroy, "making streams",
                  cudaStreamNonBlocking, queue == Queue::kExchange ? highest : lowest);
@@ -27,7 +27,7 @@ class Streams {
 
   const PinnedGpu& gpu() const { return gpu_; }
 
-  /// Also selects the GPU.
+  /// Returns the queue's stream, and makes the GPU current for the calling thread.
   cudaStream_t operator[](Queue queue) const {
     gpu_.select();
     return streams_[static_cast<std::size_t>(queue)].get();
@@ -109,7 +109,8 @@ class CudaDevice final : public Gpu {
     check(status, "allocating memory");
     Buffer buffer({static_cast<std::byte*>(data), elements, type, Memory::kDevice}, cudaFree);
     zero(buffer.view());
-    drain(Queue::kCompute);  // Its first user may be another queue.
+    // The zeroing must finish now, because another queue may be the first to use the buffer.
+    drain(Queue::kCompute);
     return buffer;
   }
 

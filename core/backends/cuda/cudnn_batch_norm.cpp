@@ -17,9 +17,10 @@ struct Descriptors {
   }
 };
 
-/// cuDNN knows nothing of other ranks' sums, and divides by one less than the count.
+/// cuDNN cannot use sums from other ranks. It also divides by the count minus one, so it cannot
+/// take a single value per channel.
 template <class Op>
-bool beyond_cudnn(const Op& op) {
+bool needs_own_kernels(const Op& op) {
   return op.sums.present() || op.input.elements() == op.input.channels();
 }
 
@@ -37,7 +38,7 @@ Kernel from_own_kernels(const Op& op, const Backend& backend) {
 }  // namespace
 
 Kernel compile(const ops::BatchNorm& op, const Backend& backend) {
-  if (beyond_cudnn(op)) return from_own_kernels(op, backend);
+  if (needs_own_kernels(op)) return from_own_kernels(op, backend);
   return [=, d = Descriptors(op.input.shape)](const Frame& frame) {
     check(cudnnBatchNormalizationForwardTraining(
               backend.libraries.cudnn(), kMode, &kOne, &kZero, d.batch.get(), frame.at(op.input),
@@ -49,7 +50,7 @@ Kernel compile(const ops::BatchNorm& op, const Backend& backend) {
 }
 
 Kernel compile(const ops::BatchNormGradient& op, const Backend& backend) {
-  if (beyond_cudnn(op)) return from_own_kernels(op, backend);
+  if (needs_own_kernels(op)) return from_own_kernels(op, backend);
   return [=, d = Descriptors(op.input.shape)](const Frame& frame) {
     check(cudnnBatchNormalizationBackward(
               backend.libraries.cudnn(), kMode, &kOne, &kZero, &kOne, beta_for(op.write),

@@ -8,7 +8,7 @@ namespace {
 constexpr std::string_view kPlanning = "planning a convolution";
 constexpr std::size_t kWorkspaceLimitBytes = std::size_t{1} << 30;
 
-/// Each pass has its own, since each may settle on another math type.
+/// Each pass needs its own descriptors, because each may choose a different math type.
 struct Descriptors {
   TensorDescriptor input, output;
   Owned<cudnnFilterDescriptor_t> weight;
@@ -38,8 +38,9 @@ struct Choice {
   Scratch<std::byte> workspace;
 };
 
-/// The first fit in cuDNN's ranking, which is by estimate: timing the candidates would make runs
-/// differ. `rank` and `measure` are one pass's calls, which take the descriptors a, b and c.
+/// Picks the first acceptable algorithm in cuDNN's heuristic ranking. Timing the candidates instead
+/// would make runs differ. `rank` and `measure` are the cuDNN calls that list one pass's algorithms
+/// and give their workspace sizes. Both take the descriptors a, b and c.
 template <class A, class B, class C, class Entry, class Algorithm>
 Choice<Algorithm> choose(cudnnStatus_t (*rank)(cudnnHandle_t, A*, B*, cudnnConvolutionDescriptor_t,
                                                C*, int, int*, Entry*),
@@ -63,7 +64,8 @@ Choice<Algorithm> choose(cudnnStatus_t (*rank)(cudnnHandle_t, A*, B*, cudnnConvo
   for (const Entry& entry : std::span(entries).first(count)) {
     if (entry.status != CUDNN_STATUS_SUCCESS) continue;
     if (options.deterministic && entry.determinism != CUDNN_DETERMINISTIC) continue;
-    if (entry.mathType == CUDNN_TENSOR_OP_MATH_ALLOW_CONVERSION) continue;  // That is float16.
+    // This math type would convert the data to float16.
+    if (entry.mathType == CUDNN_TENSOR_OP_MATH_ALLOW_CONVERSION) continue;
     if (options.tf32) check(cudnnSetConvolutionMathType(convolution, entry.mathType), kPlanning);
     std::size_t bytes = 0;
     if (measure(handle, a, b, convolution, c, entry.algo, &bytes) != CUDNN_STATUS_SUCCESS) continue;

@@ -5,17 +5,18 @@
 
 #include "core/backends/cuda/compile.h"
 
-// All that is CUDA syntax. A kernel is a plain struct, so the tests can run it on a CPU by putting
-// another file in this one's place.
+// All CUDA-specific syntax is in this header. A kernel is a plain struct, so the tests can run it
+// on a CPU by replacing this one file.
 #define HALAY_DEVICE __device__
 
 namespace halay::cuda {
 
-/// The threads of a block.
+/// The threads of one CUDA block.
 struct Team {
   static constexpr int kThreads = 256;
 
-  /// Calls `step(thread)` on every thread, and waits for all. Shared memory is touched only here.
+  /// Calls `step(thread)` on every thread, and waits for all of them. A kernel may access shared
+  /// memory only inside such a step.
   template <class Step>
   __device__ void each(const Step& step) const {
     step(static_cast<int>(threadIdx.x));
@@ -55,8 +56,8 @@ void launch(std::int64_t count, const Body& body, cudaStream_t stream) {
   launch_blocks(for_each_index<Body>, divide_up(count, Team::kThreads), count, body, stream);
 }
 
-/// Calls `body(team, shared, i)` for each i below `count`. `shared` is a Body::Shared, full of
-/// junk.
+/// Calls `body(team, shared, i)` for each i below `count`, on one block each. `shared` is an
+/// uninitialised Body::Shared in the block's shared memory.
 template <class Body>
 void launch_teams(std::int64_t count, const Body& body, cudaStream_t stream) {
   launch_blocks(for_each_team<Body>, count, count, body, stream);

@@ -8,7 +8,7 @@
 namespace halay::cuda {
 namespace {
 
-// What NVIDIA advises for Hopper. With a workspace of its own, cuBLAS allocates nothing in a step.
+// NVIDIA recommends this size for Hopper. Given a workspace, cuBLAS allocates nothing in a step.
 constexpr std::int64_t kCublasWorkspaceBytes = std::int64_t{32} << 20;
 
 }  // namespace
@@ -40,7 +40,7 @@ Libraries::Libraries(Device& device, cudaStream_t stream, const GpuOptions& opti
       cudnn_(create(cudnnCreate, cudnnDestroy, "starting")),
       cublas_(create(cublasCreate, cublasDestroy, "starting")) {
   check(cudnnSetStream(cudnn(), stream), "starting");
-  // In this order: setting the stream resets the workspace.
+  // The stream must be set first, because setting it resets the workspace.
   check(cublasSetStream(cublas(), stream), "starting");
   check(cublasSetWorkspace(cublas(), cublas_workspace_.view().data, kCublasWorkspaceBytes),
         "starting");
@@ -63,7 +63,7 @@ TensorDescriptor describe(const Shape& shape) {
   const std::int64_t rows = image ? shape[0] : element_count(shape) / shape.back();
   TensorDescriptor tensor =
       create(cudnnCreateTensorDescriptor, cudnnDestroyTensorDescriptor, "describing a tensor");
-  // The sizes come in N, C, H, W order, whatever the layout.
+  // cuDNN takes the sizes in N, C, H, W order, whatever the layout in memory.
   check(cudnnSetTensor4dDescriptor(tensor.get(), CUDNN_TENSOR_NHWC, CUDNN_DATA_FLOAT, as_int(rows),
                                    as_int(shape.back()), image ? as_int(shape[1]) : 1,
                                    image ? as_int(shape[2]) : 1),

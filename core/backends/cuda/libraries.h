@@ -8,14 +8,14 @@
 #include "core/backends/cuda/compile.h"
 #include "core/device/gpu.h"
 
-// Handles and descriptors of cuDNN and cuBLAS. The files named cudnn_* hold every use of cuDNN's
-// legacy API, which NVIDIA has deprecated.
+// This header wraps the handles and descriptors of cuDNN and cuBLAS. The files named cudnn_* hold
+// every use of cuDNN's legacy API, which NVIDIA has deprecated.
 namespace halay::cuda {
 
 void check(cudnnStatus_t status, std::string_view action);
 void check(cublasStatus_t status, std::string_view action);
 
-/// Owns a handle of the pointer type `Handle`. Shared, since kernels are copyable.
+/// Owns a handle of the pointer type `Handle`. Ownership is shared because kernels are copyable.
 template <class Handle>
 using Owned = std::shared_ptr<std::remove_pointer_t<Handle>>;
 
@@ -27,7 +27,7 @@ Owned<Handle> create(Status (*make)(Handle*, Arguments...), Status (*destroy)(Ha
   return {handle, destroy};
 }
 
-/// Both libraries, set to work on the compute queue.
+/// The cuDNN and cuBLAS handles, both bound to the compute queue's stream.
 class Libraries {
  public:
   Libraries(Device& device, cudaStream_t stream, const GpuOptions& options);
@@ -43,15 +43,16 @@ class Libraries {
   Owned<cublasHandle_t> cublas_;
 };
 
-/// Both libraries take `int`. Throws InputError for more.
+/// Narrows a size to the `int` that cuDNN and cuBLAS take. Throws InputError if it does not fit.
 int as_int(std::int64_t size);
 
 using TensorDescriptor = Owned<cudnnTensorDescriptor_t>;
 
-/// An N x H x W x C or N x C tensor.
+/// Describes an N x H x W x C or N x C tensor to cuDNN.
 TensorDescriptor describe(const Shape& shape);
 
-/// The `alpha` and `beta` of a call: result = alpha x new + beta x old. They are read on the host.
+/// These are values for a call's `alpha` and `beta`, in result = alpha x new + beta x old. The
+/// libraries read them from host memory.
 inline constexpr float kOne = 1;
 inline constexpr float kZero = 0;
 inline const float* beta_for(ops::Write write) {

@@ -8,7 +8,8 @@ Kernel compile(const ops::MatrixProduct& op, const Backend& backend) {
   const int depth = as_int(op.depth());
   const auto operation = [](bool transpose) { return transpose ? CUBLAS_OP_T : CUBLAS_OP_N; };
   return [=](const Frame& frame) {
-    // Column-major cuBLAS sees each of our matrices transposed, and (L R)^T = R^T L^T.
+    // cuBLAS is column-major, so it sees each row-major matrix transposed. The factors are swapped
+    // because (L R)^T = R^T L^T.
     check(cublasSgemm(backend.libraries.cublas(), operation(op.transpose_right),
                       operation(op.transpose_left), columns, rows, depth, &kOne, frame.at(op.right),
                       as_int(op.right.channels()), frame.at(op.left), as_int(op.left.channels()),

@@ -5,29 +5,30 @@
 namespace halay::cuda {
 namespace {
 
-/// Adding two gives the earlier.
-struct Place {
+/// An index whose `+` returns the smaller operand, so that `fold` computes a minimum.
+struct MinIndex {
   double index;
 
-  HALAY_DEVICE Place operator+(const Place& other) const {
+  HALAY_DEVICE MinIndex operator+(const MinIndex& other) const {
     return other.index < index ? other : *this;
   }
 };
 
-/// Each team searches every `teams`th run of the values.
+/// Finds the first non-finite value that each team sees. The teams take turns at consecutive runs
+/// of Team::kThreads values.
 struct Search {
-  using Shared = Slots<Place>;
+  using Shared = Slots<MinIndex>;
 
   const float* values;
   std::int64_t count;
   std::int64_t teams;
-  Place* found;
+  MinIndex* found;
 
   HALAY_DEVICE void operator()(Team team, Shared& slots, std::int64_t own) const {
     team.each([&](int thread) {
-      Place first{HUGE_VAL};
+      MinIndex first{HUGE_VAL};
       for (std::int64_t i = own * Team::kThreads + thread; i < count; i += teams * Team::kThreads) {
-        if (values[i] - values[i] != 0) first = first + Place{static_cast<double>(i)};
+        if (values[i] - values[i] != 0) first = first + MinIndex{static_cast<double>(i)};
       }
       slots[thread] = first;
     });
@@ -39,16 +40,16 @@ struct Search {
 };
 
 struct KeepFirst {
-  using Shared = Slots<Place>;
+  using Shared = Slots<MinIndex>;
 
-  const Place* found;
+  const MinIndex* found;
   std::int64_t teams;
   double base;
   double* first;
 
   HALAY_DEVICE void operator()(Team team, Shared& slots, std::int64_t /*index*/) const {
     team.each(
-        [&](int thread) { slots[thread] = thread < teams ? found[thread] : Place{HUGE_VAL}; });
+        [&](int thread) { slots[thread] = thread < teams ? found[thread] : MinIndex{HUGE_VAL}; });
     fold(team, slots);
     team.each([&](int thread) {
       if (thread == 0 && base + slots[0].index < *first) *first = base + slots[0].index;
@@ -61,7 +62,7 @@ struct KeepFirst {
 Kernel compile(const ops::FindNonFinite& op, const Backend& backend) {
   const std::int64_t count = op.values.elements();
   const std::int64_t teams = std::min<std::int64_t>(divide_up(count, 4096), Team::kThreads);
-  const Scratch<Place> found = WorkspaceClaim(backend.workspace).take<Place>(teams);
+  const Scratch<MinIndex> found = WorkspaceClaim(backend.workspace).take<MinIndex>(teams);
   return [=, stream = backend.stream](const Frame& frame) {
     launch_teams(teams, Search{frame.at(op.values), count, teams, found.get()}, stream);
     launch_teams(

@@ -5,7 +5,8 @@
 
 #include "core/backends/cuda/launch.h"
 
-// The part of Highway's vocabulary that elementwise-inl.h uses, for a thread with one lane.
+// These are scalar versions of the Highway operations that elementwise-inl.h uses. Each GPU thread
+// acts as a vector with one lane.
 namespace halay::cuda::hn {
 
 template <class T>

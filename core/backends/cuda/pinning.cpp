@@ -10,7 +10,7 @@ namespace halay::cuda {
 namespace {
 
 std::string why_no_gpu(cudaError_t status) {
-  // Also what CUDA says when there is no driver at all.
+  // CUDA also returns this status when there is no driver at all.
   if (status == cudaErrorInsufficientDriver) {
     return fmt::format("there is no NVIDIA driver, or it is too old for CUDA {}",
                        CUDART_VERSION / 1000);
@@ -23,7 +23,7 @@ std::string why_no_gpu(cudaError_t status) {
   return fmt::format("no GPU is visible with CUDA_VISIBLE_DEVICES='{}'", visible);
 }
 
-std::string spell(const cudaUUID_t& uuid) {
+std::string uuid_text(const cudaUUID_t& uuid) {
   std::string text = "GPU";
   for (int index = 0; index < 16; ++index) {
     if (index == 0 || (index >= 4 && index <= 10 && index % 2 == 0)) text += '-';
@@ -37,7 +37,7 @@ std::string spell(const cudaUUID_t& uuid) {
 void PinnedGpu::select() const { check(cudaSetDevice(number), "selecting a GPU"); }
 
 PinnedGpu pin_gpu(int local_rank) {
-  int count = 0;  // A failed call leaves it unwritten.
+  int count = 0;  // A failed call does not write the count.
   const cudaError_t status = cudaGetDeviceCount(&count);
   if (status != cudaSuccess || count == 0) throw Unavailable(why_no_gpu(status));
 
@@ -52,7 +52,7 @@ PinnedGpu pin_gpu(int local_rank) {
     throw Unavailable(fmt::format("GPU {} ({}) has compute capability {}.{}, but 7.5 is needed",
                                   number, properties.name, properties.major, properties.minor));
   }
-  return {number, properties.name, spell(properties.uuid)};
+  return {number, properties.name, uuid_text(properties.uuid)};
 }
 
 }  // namespace halay::cuda

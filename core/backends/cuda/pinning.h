@@ -5,17 +5,17 @@
 namespace halay::cuda {
 
 struct PinnedGpu {
-  /// Among those that this process sees.
+  /// The GPU's index among those that are visible to this process.
   int number = 0;
   std::string name;
-  /// As nvidia-smi spells it.
+  /// The UUID, in the form that nvidia-smi prints.
   std::string uuid;
 
-  /// Makes it the calling thread's current GPU, which each thread must do for itself.
+  /// Makes this GPU current for the calling thread. Each thread must do so for itself.
   void select() const;
 };
 
-/// The first use of CUDA in a process; see `open_gpu`.
+/// Chooses this rank's GPU. This is the process's first use of CUDA; see `open_gpu`.
 PinnedGpu pin_gpu(int local_rank);
 
 }  // namespace halay::cuda

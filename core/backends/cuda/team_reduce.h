@@ -8,8 +8,9 @@ namespace halay::cuda {
 template <class T>
 using Slots = std::array<T, Team::kThreads>;
 
-/// Leaves in slots[i], for i below `kept`, the sum of all slots whose index is i modulo `kept`, a
-/// power of two. The order is fixed, so there are no atomics and results repeat.
+/// Reduces the slots in place. Afterwards slots[i], for i below `kept`, holds the sum of all slots
+/// whose index is i modulo `kept`, which must be a power of two. The additions have a fixed order
+/// and use no atomics, so results are reproducible.
 template <class T>
 HALAY_DEVICE void fold(Team team, Slots<T>& slots, int kept = 1) {
   for (int half = Team::kThreads / 2; half >= kept; half /= 2) {

@@ -29,7 +29,8 @@ class ArraySamples final : public Dataset {
     return 0;
   }
 
-  /// To share them only frees memory, so no limit applies.
+  /// Moves the values into memory that the host's ranks share. That only saves memory, so the limit
+  /// does not apply.
   void cache(Communicator& group, std::optional<std::int64_t> /*limit_bytes*/) const override {
     if (std::exchange(cache_tried_, true)) return;
     const HostMemory memory = share_on_host(group, std::ssize(std::as_bytes(values_)), {});
@@ -44,7 +45,7 @@ class ArraySamples final : public Dataset {
   }
 
  private:
-  // `values_` lies in one of the other two.
+  // `values_` points into either `own_` or `shared_`.
   mutable std::vector<T> own_;
   mutable std::shared_ptr<std::byte> shared_;
   mutable std::span<const T> values_;
@@ -52,9 +53,9 @@ class ArraySamples final : public Dataset {
   Shape sample_;
 };
 
-class Divided final : public DatasetAdapter {
+class ScaledPixels final : public DatasetAdapter {
  public:
-  Divided(DatasetPointer images, double white)
+  ScaledPixels(DatasetPointer images, double white)
       : DatasetAdapter(std::move(images)), white_(static_cast<float>(white)) {}
 
   double read(std::int64_t index, std::span<float> sample) const override {
@@ -72,7 +73,7 @@ struct ValueRange {
   float most = -INFINITY;
   bool whole = true;
 
-  /// From 0 to 255, and not scaled already.
+  /// Returns whether the values lie between 0 and 255, and have not been scaled down already.
   bool is_of_bytes() const { return least >= 0 && most > 2 && most <= 255; }
 };
 
@@ -119,11 +120,12 @@ class ArraySource final : public Source {
   DatasetPointer read_as(const Schema& schema) const override {
     const double white = samples_->sample_shape().size() == 3 ? white_for(schema.pixels) : 1;
     if (samples_->sample_shape().size() == 3 && schema.pixels.white > 1) require_in_range(white);
-    return white == 1 ? samples_ : std::make_shared<Divided>(samples_, white);
+    return white == 1 ? samples_ : std::make_shared<ScaledPixels>(samples_, white);
   }
 
  private:
-  /// Single bright samples pass, but not a file of another depth.
+  /// Throws if every image is far brighter than `white`, which means that the file has a different
+  /// bit depth. A few bright images are accepted.
   void require_in_range(double white) const {
     for (std::int64_t row = 0; row < size(); ++row) {
       if (range_of(*samples_, {row}).most <= kMostTimesWhite * white) return;
@@ -134,8 +136,8 @@ class ArraySource final : public Source {
                     white));
   }
 
-  /// The saved value, unless this file has the other of the two forms that pixels come in: whole
-  /// numbers, or fractions of 1.
+  /// Returns the pixel value that is scaled to 1. Pixels come either as whole numbers or as
+  /// fractions of 1. The schema's saved value applies, unless this file has the other form.
   double white_for(const PixelFormat& pixels) const {
     const bool expects_fractions = pixels.white == 1 && !pixels.whole;
     if (is_integer_) return pixels.white == 0 || expects_fractions ? 255 : pixels.white;

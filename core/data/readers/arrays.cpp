@@ -8,7 +8,7 @@
 #include "core/data/readers/table_source.h"
 #include "core/io/unicode.h"
 
-// The arrays of a .npz, under the names of Keras, MedMNIST and their like.
+// This reader finds the arrays of a .npz file by the names that Keras, MedMNIST and others use.
 namespace halay::readers {
 namespace {
 
@@ -82,7 +82,8 @@ Labels labels_of(const NpyArray& array, std::int64_t samples, const DataOptions&
   return labels;
 }
 
-/// A split's name and what it holds, as in "x_train", "train_x" or MedMNIST's "train_images".
+/// Returns the array names that combine a split with a kind of content, such as "x_train",
+/// "train_x" or MedMNIST's "train_images".
 std::vector<std::string> names_for(const std::vector<std::string>& splits,
                                    const std::vector<std::string>& contents) {
   std::vector<std::string> names;
@@ -117,7 +118,7 @@ class Arrays {
   }
 
  private:
-  /// The member of the first of these names that is there, or "".
+  /// Returns the file name of the first of `names` that the archive holds, or "" if it holds none.
   std::string find(const std::vector<std::string>& names) const {
     for (const std::string& name : names) {
       for (const auto& member : members_) {
@@ -133,13 +134,13 @@ class Arrays {
                                  ? members_.begin()->first
                                  : find(names_for(splits, {"x", "images", "features", "data"}));
     if (name.empty()) return std::nullopt;
-    const std::vector<std::string> partners =
+    const std::vector<std::string> label_names =
         names_for(splits, {"y", "labels", "targets", "target"});
-    const std::string labels = find(partners);
+    const std::string labels = find(label_names);
     if (request_.labels && (labels.empty() || labels == name)) {
-      const std::string cause = fmt::format("has no labels {} beside it in a .npz", partners[0]);
+      const std::string cause = fmt::format("has no labels {} beside it in a .npz", label_names[0]);
       if (!may_lack_labels || members_.size() < 3) reject_file(origin_ / name, cause);
-      log::info(fmt::format("{}: {}, and is passed over", (origin_ / name).string(), cause));
+      log::info(fmt::format("{}: {}, so it is skipped", (origin_ / name).string(), cause));
       return std::nullopt;
     }
     RawSplit split{origin_ / name, samples_of(take(name), request_)};

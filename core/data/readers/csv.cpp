@@ -15,8 +15,8 @@ namespace {
 
 constexpr std::size_t kMostCells = 1 << 22;
 
-/// With a plain minus, without a plus, currency or percent, and with each kind of space or
-/// apostrophe as '_'.
+/// Normalises the spelling of a number. The result has an ASCII minus sign, no plus, currency or
+/// percent sign, and '_' in place of every kind of space or apostrophe.
 std::string plain_spelling(std::string_view cell) {
   std::string text = folded(cell.starts_with('+') ? cell.substr(1) : cell);
   // Accountants write -5 as (5), or as $(5).
@@ -38,7 +38,7 @@ std::string plain_spelling(std::string_view cell) {
   return text;
 }
 
-/// Whether the separator at `at` has 1 to 3 digits before it and exactly 3 after.
+/// Returns whether the separator at `at` has 1 to 3 digits before it and exactly 3 after it.
 bool groups_thousands(std::string_view text, std::size_t at) {
   const std::size_t before = at == 0 ? 0 : at - 1 - text.find_last_not_of("0123456789", at - 1);
   const std::size_t after =
@@ -89,7 +89,7 @@ void CsvRows::read_row() {
 }
 
 void CsvRows::read_quoted(std::string& cell) {
-  // A doubled quote ends one stretch and starts the next.
+  // A doubled quote is read as the end of one quoted run and the start of the next.
   for (bool first = true; rest_.starts_with('"'); first = false) {
     const std::size_t end = rest_.find('"', 1);
     if (end == std::string_view::npos)

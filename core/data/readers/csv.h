@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-// The syntax of CSV as spreadsheets write it. Errors are InputErrors without the file's name.
+// This header parses CSV as spreadsheets write it. Its InputErrors do not name the file.
 #include "halay/base/errors.h"
 
 namespace halay::readers {
@@ -15,7 +15,7 @@ class TooManyCells : public InputError {
   using InputError::InputError;
 };
 
-/// Splits text into rows of cells, each without its quotes and its outer spaces.
+/// Splits text into rows of cells, and strips each cell's quotes and surrounding spaces.
 class CsvRows {
  public:
   CsvRows(std::string_view text, char delimiter) : rest_(text), delimiter_(delimiter) {}
@@ -24,10 +24,10 @@ class CsvRows {
   bool next();
 
   const std::vector<std::string>& cells() const { return cells_; }
-  /// Where the row starts, counted from 1.
+  /// Returns the line on which the current row starts, counted from 1.
   std::int64_t line() const { return line_; }
   char delimiter() const { return delimiter_; }
-  /// A copy that is cheap to make, and goes on from the same place.
+  /// Returns a reader that continues from the same position. It is cheap, as it copies no cells.
   CsvRows without_cells() const {
     CsvRows copy(rest_, delimiter_);
     copy.lines_read_ = lines_read_;
@@ -46,15 +46,16 @@ class CsvRows {
   std::int64_t lines_read_ = 0;
 };
 
-/// The decimal mark that a cell shows for certain: '.' or ','; or 0 if it has none or is no number.
-/// "1,234" could be either; that gives '?'.
+/// Returns the decimal mark that the cell must be using, '.' or ','. Returns '?' if either is
+/// possible, as in "1,234", and 0 if the cell has no mark or is not a number.
 char decimal_mark_in(std::string_view cell);
 
-/// A finite number, perhaps with its thousands grouped or a sign for currency or percent; or true
-/// or false.
+/// Parses a finite number, which may have thousands separators and a currency or percent sign.
+/// "true" and "false" parse as 1 and 0.
 std::optional<double> parse_number(std::string_view cell, char decimal_mark);
 
-/// Whether the cell is empty, or holds a usual way to write that, such as "NA" or "?".
+/// Returns whether the cell is empty, or holds a common marker for a missing value, such as "NA" or
+/// "?".
 bool is_missing(std::string_view cell);
 
 }  // namespace halay::readers

@@ -10,9 +10,10 @@ namespace halay::readers {
 namespace {
 
 struct Evidence {
-  /// A mark that some cell shows for certain.
+  /// A decimal mark that some cell uses unambiguously, or 0.
   char certain = 0;
-  /// Marks that could also group thousands, as in "1.250", and a message about one.
+  /// `doubtful` holds the marks that could also be thousands separators, as in "1.250". `doubt` is
+  /// an error message about one such cell.
   std::set<char> doubtful;
   std::string doubt;
 };
@@ -20,7 +21,8 @@ struct Evidence {
 Evidence gather(const TableHeader& header, bool is_format_1) {
   std::set<std::size_t> used(header.inputs.begin(), header.inputs.end());
   if (header.label_column) used.insert(*header.label_column);
-  // Between commas, a quoted "1,2" may as well be a list, and any certain point outweighs it.
+  // In a comma-separated file, a quoted "1,2" could also be a list. So an unambiguous decimal point
+  // in any cell takes precedence over it.
   const bool trusts_commas = is_format_1 || header.rows.delimiter() != ',';
   Evidence found;
   for (CsvRows rows = header.rows; rows.next();) {
@@ -51,7 +53,7 @@ char find_decimal_mark(std::string_view text, const TableHeader& header, const R
       found.doubtful.size() == 1 && found.certain == 0 ? *found.doubtful.begin() : '\0';
   if (only == '.' && (delimiter == ',' || request.format() == 1)) return '.';
   const std::string saved = request.earlier() ? request.earlier()->decimal_mark : "";
-  // Semicolons are what a spreadsheet writes where the comma is the decimal mark.
+  // Spreadsheets separate cells with semicolons in the locales whose decimal mark is the comma.
   const bool suggests_comma = only == ',' && delimiter == ';';
   if (suggests_comma && saved != ".") return ',';
   if (!suggests_comma && !saved.empty()) return saved[0];

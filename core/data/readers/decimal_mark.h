@@ -4,8 +4,8 @@
 
 namespace halay::readers {
 
-/// '.' or ',', by the columns in use; 0 if no cell depends on it. Throws an InputError without the
-/// file's name if the table leaves it in doubt.
+/// Returns the decimal mark of the columns in use, '.' or ',', or 0 if no cell depends on it. If
+/// the table is ambiguous, throws an InputError that does not name the file.
 char find_decimal_mark(std::string_view text, const TableHeader& header, const Request& request);
 
 }  // namespace halay::readers

@@ -14,7 +14,7 @@ namespace {
 
 constexpr std::int64_t kChunkBytes = std::int64_t{4} << 20;
 
-/// zlib passes a file that is not gzipped through as it is.
+/// Reads a file that may be gzipped. zlib returns the bytes of any other file unchanged.
 class MaybeGzipped {
  public:
   explicit MaybeGzipped(const Path& path)
@@ -23,7 +23,7 @@ class MaybeGzipped {
     gzbuffer(file_.get(), 1U << 18U);
   }
 
-  /// Returns less than `bytes` only at the file's end.
+  /// Returns the number of bytes read, which is less than `bytes` only at the end of the file.
   std::int64_t read(void* target, std::int64_t bytes) {
     const int count = gzread(file_.get(), target, static_cast<unsigned>(bytes));
     const int system_error = errno;
@@ -66,7 +66,7 @@ Shape read_header(MaybeGzipped& file, const Path& path) {
   return shape;
 }
 
-/// The product of the extents, or a number that no file reaches if it overflows.
+/// Returns the product of the extents, or on overflow a size that no file can have.
 std::int64_t claimed_bytes(const Shape& shape) {
   std::int64_t bytes = 1;
   for (const std::int64_t extent : shape) {
@@ -81,7 +81,8 @@ IdxArray read_idx(const Path& path) {
   MaybeGzipped file(path);
   IdxArray array{.shape = read_header(file, path)};
   const std::int64_t claimed = claimed_bytes(array.shape);
-  // Untouched pages cost nothing, and this spares usual files every reallocation.
+  // Reserved pages cost nothing until they are written, and files of the usual sizes then need no
+  // reallocation.
   array.values.reserve(std::min(claimed, 64 * kChunkBytes));
   for (std::int64_t held = 0; held < claimed;) {
     const std::int64_t wanted = std::min(claimed - held, kChunkBytes);

@@ -12,8 +12,8 @@ struct IdxArray {
   std::vector<std::uint8_t> values;
 };
 
-/// Reads an IDX file of unsigned bytes, gzipped or not, whatever its name says. Memory follows what
-/// the file holds, not what its header claims. Throws InputError.
+/// Reads an IDX file of unsigned bytes, and detects gzip by the content. Memory use grows with what
+/// the file holds, not with what its header claims. Throws InputError.
 IdxArray read_idx(const Path& path);
 
 }  // namespace halay

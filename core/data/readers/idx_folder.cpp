@@ -15,7 +15,8 @@ struct IdxPair {
   Path labels;
 };
 
-/// Mirrors and unpackers spell the names in several ways: "train-images.idx3-ubyte".
+/// Normalises a file's name. Download mirrors and unpacking tools spell the names in several ways,
+/// such as "train-images.idx3-ubyte".
 std::string plain_name(const Path& path) {
   std::string name = lower_case(path.filename().string());
   std::replace_if(
@@ -38,7 +39,7 @@ std::optional<Path> find_file(const std::vector<Path>& files,
                   fmt::format("holds both {} and {}; keep one data set in a folder",
                               found->filename().string(), file.filename().string()));
     }
-    // Of a file and its gzipped twin, the unpacked one reads faster.
+    // If a file is there both gzipped and unpacked, the unpacked one is used, as it reads faster.
     if (!found || found->extension() == ".gz") found = file;
   }
   return found;

@@ -21,7 +21,7 @@ StoredImage decode_stored(std::string_view bytes, std::int64_t least_side) {
                    (kind.empty() ? "; convert or remove it" : ": it is " + kind));
 }
 
-/// The values of a stored image, whatever their width.
+/// Reads the values of a stored image, whether they have 8 or 16 bits.
 class StoredPixels {
  public:
   explicit StoredPixels(const StoredImage& image)
@@ -68,7 +68,7 @@ template <class Pixel>
 BasicImage<Pixel> decode_image(std::string_view bytes, std::int64_t least_side,
                                const Schema& schema) {
   StoredImage stored = decode_stored(bytes, least_side);
-  // Format 1 reads neither a PNG's orientation nor its alpha channel.
+  // Data format 1 ignores a PNG's orientation and its alpha channel.
   if (schema.format > 1) stored.bytes = turned_upright(std::move(stored.bytes), stored.orientation);
   const StoredPixels from(stored);
   constexpr bool kIsDeep = sizeof(Pixel) == 2;
@@ -77,9 +77,9 @@ BasicImage<Pixel> decode_image(std::string_view bytes, std::int64_t least_side,
   }
   const double white = kIsDeep ? static_cast<double>(schema.pixels.deep_white) : UINT8_MAX;
   const double factor = kIsDeep && stored.is_deep ? 1 : white / from.full();
-  const double ground = schema.pixels.ground < 0
-                            ? white
-                            : white * static_cast<double>(schema.pixels.ground) / UINT8_MAX;
+  const double background = schema.pixels.ground < 0
+                                ? white
+                                : white * static_cast<double>(schema.pixels.ground) / UINT8_MAX;
   BasicImage<Pixel> image;
   image.allocate(stored.bytes.shape[0], stored.bytes.shape[1], from.colours());
   Pixel* value = image.pixels.data();
@@ -87,7 +87,7 @@ BasicImage<Pixel> decode_image(std::string_view bytes, std::int64_t least_side,
     const double opacity = schema.format > 1 ? from.opacity(pixel) : 1;
     for (std::int64_t colour = 0; colour < from.colours(); ++colour) {
       *value++ = static_cast<Pixel>(
-          std::lround(opacity * factor * from.at(pixel, colour) + (1 - opacity) * ground));
+          std::lround(opacity * factor * from.at(pixel, colour) + (1 - opacity) * background));
     }
   }
   return image;
@@ -100,7 +100,7 @@ ImageTraits inspect_image(std::string_view bytes) {
   const StoredImage stored = decode_stored(bytes, kSideThatShowsColour);
   const StoredPixels from(stored);
   ImageTraits traits{.is_deep = stored.is_deep};
-  double light = 0;
+  double brightness_sum = 0;
   double area = 0;
   for (std::int64_t pixel = 0; pixel < from.count(); ++pixel) {
     const double opacity = from.opacity(pixel);
@@ -109,11 +109,13 @@ ImageTraits inspect_image(std::string_view bytes) {
       const int value = from.at(pixel, colour);
       traits.has_colour = traits.has_colour || value != from.at(pixel, 0);
       traits.peak = std::max(traits.peak, static_cast<std::uint16_t>(value));
-      light += opacity * value;
+      brightness_sum += opacity * value;
       area += opacity;
     }
   }
-  if (area > 0) traits.tone = static_cast<std::uint8_t>(UINT8_MAX * light / (area * from.full()));
+  if (area > 0)
+    traits.brightness =
+        static_cast<std::uint8_t>(UINT8_MAX * brightness_sum / (area * from.full()));
   return traits;
 }
 

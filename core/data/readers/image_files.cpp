@@ -41,7 +41,7 @@ class ImageSamples final : public Dataset {
   void cache(Communicator& group, std::optional<std::int64_t> limit_bytes) const override {
     if (std::exchange(cache_tried_, true)) return;
     const std::int64_t bytes = decoded_bytes();
-    // A state for each image follows the pixels.
+    // The cache holds one State byte for each image after the pixels. The limit leaves those out.
     if (limit_bytes) *limit_bytes += size();
     cache_ = share_on_host(group, bytes + size(), limit_bytes);
     if (group.rank() == 0) {
@@ -70,7 +70,8 @@ class ImageSamples final : public Dataset {
 
   std::int64_t decoded_bytes() const { return size() * elements_ * std::int64_t{sizeof(Pixel)}; }
 
-  /// From the cache, or else decoded into `fresh`, and cached if no other thread or rank is at it.
+  /// Returns the image's pixels from the cache, or else decodes them into `fresh`. It then caches
+  /// them, unless another thread or rank is already doing so.
   std::span<const Pixel> pixels_of(std::int64_t index, std::vector<Pixel>& fresh) const {
     auto* const all = reinterpret_cast<Pixel*>(cache_.data.get());
     const auto state = [&] {

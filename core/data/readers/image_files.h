@@ -6,13 +6,13 @@
 
 namespace halay::readers {
 
-/// Image files, by their paths within one folder.
+/// A list of image files, whose `names` are paths relative to `root`.
 struct ImageFiles {
   Path root;
   std::vector<std::string> names;
 };
 
-/// Throws an InputError that names the file.
+/// Reads the file and passes its bytes to `decode`. Any InputError gets the file's name added.
 template <class Decode>
 auto decode_file(const Path& path, const Decode& decode) {
   const std::string bytes = read_file(path, std::int64_t{1} << 30);
@@ -25,7 +25,7 @@ auto decode_file(const Path& path, const Decode& decode) {
 
 SourcePointer image_source(ImageFiles files);
 
-/// Decodes a file at each read, unless the set has been cached.
+/// Returns a data set that decodes a file on every read, unless the set has been cached.
 DatasetPointer image_samples(std::shared_ptr<const ImageFiles> files, const Schema& schema,
                              std::string fingerprint);
 

@@ -9,17 +9,17 @@
 namespace halay::readers {
 namespace {
 
-/// The images of one split.
+/// The images and labels found in one split's folder.
 struct Scan {
   ImageFiles files;
   Labels labels;
-  /// Files that are no images, and images that are hidden.
-  std::vector<Path> strays;
+  /// The files that are skipped: those that are not images, and hidden images.
+  std::vector<Path> non_images;
   std::vector<Path> hidden;
-  /// The first image that lies in no class's folder.
+  /// The first image that is not inside a class's folder.
   std::string loose;
-  /// The first file of a folder that has files but no images.
-  Path in_barren_folder;
+  /// The first file of a class's folder that holds files but no images.
+  Path file_in_imageless_class;
 
   Scan(const Path& root, const Path& folder) : files{root}, labels{.source = folder} {
     Listing listing = list_folder(folder);
@@ -30,10 +30,10 @@ struct Scan {
         [](const Path& left, const Path& right) { return name_of(left) < name_of(right); });
     for (const Path& of_class : listing.folders) {
       const std::size_t images_before = files.names.size();
-      const std::size_t strays_before = strays.size();
+      const std::size_t non_images_before = non_images.size();
       walk(of_class, [&](const Listing& inner) { return add(inner), true; });
-      if (files.names.size() == images_before && strays.size() > strays_before)
-        in_barren_folder = strays[strays_before];
+      if (files.names.size() == images_before && non_images.size() > non_images_before)
+        file_in_imageless_class = non_images[non_images_before];
       labels.values.resize(files.names.size(), static_cast<double>(labels.names.size()));
       labels.names.push_back(name_of(of_class));
     }
@@ -45,16 +45,17 @@ struct Scan {
       if (is_meant_as_image(file)) {
         files.names.push_back(file.native().substr(prefix));
       } else {
-        strays.push_back(file);
+        non_images.push_back(file);
       }
     }
     for (const Path& file : listing.hidden) {
-      // macOS keeps a file's attributes in one that is named like it, after "._".
+      // macOS stores a file's attributes in a second file, whose name has the prefix "._".
       if (!name_of(file).starts_with("._") && is_meant_as_image(file)) hidden.push_back(file);
     }
   }
 
-  /// Competitions publish a test split so: loose, or in one folder that is no class.
+  /// Returns whether this split has no labels. Competitions publish test images either loose, or in
+  /// one folder whose name is not a class of `train`.
   bool is_unlabelled_beside(const Scan& train) const {
     const std::vector<std::string>& classes = train.labels.names;
     return labels.names.empty() ||
@@ -66,30 +67,31 @@ struct Scan {
     const Path source = labels.source;
     if (files.names.empty()) reject_file(source, "holds no images");
     if (request.labels && !loose.empty())
-      reject_file(files.root / loose, "lies in no class's folder, so it has no label");
-    if (request.labels && !in_barren_folder.empty() && !request.continues_format_1()) {
+      reject_file(files.root / loose, "is not in a class's folder, so it has no label");
+    if (request.labels && !file_in_imageless_class.empty() && !request.continues_format_1()) {
       reject_file(
-          in_barren_folder,
+          file_in_imageless_class,
           "is not a JPEG or PNG image, nor is any other file of its class; convert them, or "
           "move the folder away");
     }
-    log_passed_over(strays, "file that is no image", "files that are no images");
-    log_passed_over(hidden, "hidden image", "hidden images");
+    log_skipped(non_images, "file that is not an image", "files that are not images");
+    log_skipped(hidden, "hidden image", "hidden images");
     labels.place = [names = std::make_shared<std::vector<std::string>>(files.names)](
                        std::size_t index) { return (*names)[index]; };
     return {source, image_source(std::move(files)), std::move(labels)};
   }
 
-  void log_passed_over(const std::vector<Path>& paths, std::string_view one,
-                       std::string_view several) const {
+  void log_skipped(const std::vector<Path>& paths, std::string_view one,
+                   std::string_view several) const {
     if (paths.empty()) return;
-    log::info(fmt::format("{}: passing over {} {}, such as {}", labels.source.string(),
-                          paths.size(), paths.size() == 1 ? one : several,
+    log::info(fmt::format("{}: skipping {} {}, such as {}", labels.source.string(), paths.size(),
+                          paths.size() == 1 ? one : several,
                           std::min_element(paths.begin(), paths.end())->filename().string()));
   }
 };
 
-/// CIFAR-10's classes, or ImageNet's ids such as n01440764.
+/// Recognises data sets whose images keep their class when flipped, by CIFAR-10's class names or by
+/// ImageNet's ids, such as n01440764.
 bool are_known_to_mirror(const std::vector<std::string>& classes) {
   return classes == split_list("airplane,automobile,bird,cat,deer,dog,frog,horse,ship,truck") ||
          std::all_of(classes.begin(), classes.end(), [](const std::string& name) {
@@ -101,7 +103,7 @@ bool are_known_to_mirror(const std::vector<std::string>& classes) {
 
 std::optional<RawData> read_image_folder(const Path& folder, const Request& request) {
   const ImageLayout layout = find_layout(folder, request);
-  // One folder alone is a wrapper, unless it is a class that the weights know.
+  // A single subfolder only wraps the data, unless it is a class that the weights know.
   if (const Listing listing = list_folder(folder);
       !layout.has_splits() && request.labels && listing.folders.size() == 1 &&
       listing.files.empty() && (request.train || !list_folder(listing.folders[0]).folders.empty()))
@@ -112,7 +114,7 @@ std::optional<RawData> read_image_folder(const Path& folder, const Request& requ
   };
   std::optional<Scan> validation = scan(layout.validation);
   std::optional<Scan> test = scan(layout.test);
-  // The training split settles the shape and the classes, where no model has.
+  // The training split must also be scanned if no saved model gives the shape and the classes.
   const auto has_classes = [](const std::optional<Scan>& split) {
     return !split || split->labels.names.size() > 1;
   };
@@ -129,7 +131,7 @@ std::optional<RawData> read_image_folder(const Path& folder, const Request& requ
     if (!*found) continue;
     if (request.labels && train && (*found)->is_unlabelled_beside(*train)) {
       log::info(
-          fmt::format("{}: has no folder for any class of the training split, and is passed over",
+          fmt::format("{}: has no folder for any class of the training split, so it is skipped",
                       (*found)->labels.source.string()));
     } else {
       *split = std::move(**found).finish(request);

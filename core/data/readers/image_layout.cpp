@@ -21,7 +21,7 @@ struct SplitName {
   Split split;
 };
 
-/// Format 1 takes the first of these that is there.
+/// The order matters to data format 1, which takes the first of these names that it finds.
 constexpr std::array<SplitName, 7> kSplitNames{{{"train", &ImageLayout::train},
                                                 {"training", &ImageLayout::train},
                                                 {"test", &ImageLayout::test},
@@ -30,7 +30,8 @@ constexpr std::array<SplitName, 7> kSplitNames{{{"train", &ImageLayout::train},
                                                 {"validation", &ImageLayout::validation},
                                                 {"testing", &ImageLayout::test}}};
 
-/// The split that a word of the name stands for, as in "training_set" or "seg_test". Null for none.
+/// Returns the split that a word in the folder's name refers to, as in "training_set" or
+/// "seg_test". Returns null if no word does.
 Split split_named_by(const Path& folder) {
   std::string name = lower_case(name_of(folder));
   std::replace_if(
@@ -58,7 +59,7 @@ std::set<std::string> subfolders_of(const Path& folder) {
   return names;
 }
 
-/// Archives often unpack to seg_train/seg_train/.
+/// Skips an inner folder of the same name, as archives often unpack to seg_train/seg_train/.
 Path unwrapped(const Path& folder) {
   const Listing listing = list_folder(folder);
   const bool wraps =
@@ -86,7 +87,9 @@ ImageLayout format_1_layout(const Listing& listing) {
                           quoted_start(name_of(split)), quoted_start(name_of(other))));
 }
 
-/// Beside `others`, folders with splits' names are classes, unless their own folders say otherwise.
+/// Decides whether the folders in `named`, which have the names of splits, really are splits. They
+/// stand beside the image folders `others`, so they count as classes unless their subfolders show
+/// otherwise. Throws InputError if the layout is ambiguous.
 bool are_splits(const Path& folder, const std::vector<Path>& named,
                 const std::vector<Path>& others) {
   const std::set<std::string> classes = subfolders_of(unwrapped(named[0]));
@@ -104,7 +107,8 @@ bool are_splits(const Path& folder, const std::vector<Path>& named,
   return named.size() > 1;
 }
 
-/// As "train_test_split" is, around "train" and "test".
+/// Returns whether the only subfolder just wraps the splits, as "train_test_split" wraps "train"
+/// and "test".
 bool is_wrapper(const Listing& listing) {
   if (listing.folders.size() != 1) return false;
   const std::vector<Path> inner = list_folder(unwrapped(listing.folders[0])).folders;
@@ -118,7 +122,7 @@ ImageLayout layout_of(const Path& folder, const Listing& listing) {
     (split_named_by(inner) != nullptr ? named : others).push_back(inner);
   if (named.empty() || is_wrapper(listing)) return {};
   std::erase_if(others, [](const Path& other) { return !holds_images(other); });
-  // The one with the most folders first, as it shows the classes.
+  // The folder with the most subfolders goes first, because it shows the classes best.
   std::stable_sort(named.begin(), named.end(), [](const Path& left, const Path& right) {
     return subfolders_of(unwrapped(left)).size() > subfolders_of(unwrapped(right)).size();
   });
@@ -130,13 +134,14 @@ ImageLayout layout_of(const Path& folder, const Listing& listing) {
   ImageLayout layout;
   for (const Path& inner : named) {
     std::optional<Path>& place = layout.*split_named_by(inner);
-    // As "freight_train" and "steam_train" are.
+    // Two folders that name the same split, such as "freight_train" and "steam_train", are classes
+    // if they have no subfolders.
     if (place && subfolders_of(named[0]).empty()) return {};
     if (place) reject_layout(folder, *place, inner);
     place = unwrapped(inner);
   }
   for (const Path& other : others)
-    log::info(fmt::format("{}: lies in no split, and is passed over", other.string()));
+    log::info(fmt::format("{}: is not part of any split, so it is skipped", other.string()));
   return layout;
 }
 
@@ -148,7 +153,8 @@ ImageLayout find_layout(const Path& folder, const Request& request) {
   try {
     return layout_of(folder, listing);
   } catch (const InputError&) {
-    // Weights of format 1 were trained on this layout as it was read then.
+    // Weights of data format 1 were trained on this layout under that format's rules, so those
+    // rules still apply to them.
     if (request.format() > 1) throw;
     return format_1_layout(listing);
   }

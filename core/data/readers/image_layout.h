@@ -4,7 +4,8 @@
 
 namespace halay::readers {
 
-/// Where a folder of images keeps its splits. Without any, its folders are classes.
+/// The folders that hold an image data set's splits. If it has none, its subfolders are the
+/// classes.
 struct ImageLayout {
   std::optional<Path> train;
   std::optional<Path> validation;
@@ -16,14 +17,15 @@ struct ImageLayout {
 /// Throws InputError if the folders could be splits as well as classes.
 ImageLayout find_layout(const Path& folder, const Request& request);
 
-/// A file that is named like any image, or begins like one, must decode, so none is dropped unseen.
+/// Returns whether the file has the extension or the signature of any image format. Such a file
+/// must decode, so that no image is skipped silently.
 bool is_meant_as_image(const Path& file);
 
-/// Calls `visit` with the listing of `folder` and of each folder below it, until it returns false.
-/// Returns whether it never did.
+/// Calls `visit` with the listing of `folder` and of each folder below it, and stops as soon as
+/// `visit` returns false. Returns false if it stopped early.
 bool walk(const Path& folder, const std::function<bool(const Listing&)>& visit, int depth = 0);
 
-/// As it would be typed.
+/// Returns the folder's name in Unicode's composed form (NFC), which is how a user would type it.
 std::string name_of(const Path& folder);
 
 }  // namespace halay::readers

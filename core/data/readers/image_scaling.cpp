@@ -7,13 +7,14 @@
 namespace halay::readers {
 namespace {
 
-/// The source pixels that make one pixel of the result, along one axis.
+/// The weights of the source pixels that contribute to one output pixel, along one axis.
 struct Taps {
   std::int64_t first;
   std::vector<float> weights;
 };
 
-/// A triangle as wide as two pixels of the coarser image, so that shrinking does not alias.
+/// Computes the taps of a triangle filter. The triangle is two pixels of the coarser image wide, so
+/// that shrinking does not cause aliasing.
 std::vector<Taps> plan_axis(std::int64_t source, std::int64_t target, double scale) {
   const double margin = (static_cast<double>(source) - static_cast<double>(target) * scale) / 2;
   const double reach = std::max(scale, 1.0);
@@ -73,7 +74,8 @@ void fit_image(const BasicImage<Pixel>& image, const Shape& shape, std::span<Pix
   } else if (shape[2] == 3) {
     for (std::size_t i = 0; i < result.size(); ++i) result[i] = from[i / 3];
   } else {
-    for (std::size_t i = 0; i < result.size(); ++i) {  // The luma of ITU-R BT.601.
+    // The weights are those of ITU-R BT.601 luma.
+    for (std::size_t i = 0; i < result.size(); ++i) {
       result[i] = static_cast<Pixel>(
           (299 * from[3 * i] + 587 * from[3 * i + 1] + 114 * from[3 * i + 2] + 500) / 1000);
     }

@@ -10,14 +10,14 @@
 #include "core/data/readers/readers.h"
 #include "core/io/unicode.h"
 
-// Deciding how a set of image files is read: its size, colours, depth and ground.
+// This file decides the size, channels, bit depth and background with which images are read.
 namespace halay::readers {
 namespace {
 
 constexpr std::int64_t kLargestKeptSide = 256;
 
-/// Of the size and both ends, since the whole set may be terabytes. A compressed image that differs
-/// anywhere differs at its end.
+/// Hashes only the file's size and both of its ends, because the whole set may be terabytes.
+/// Compressed images that differ anywhere also differ at their end.
 std::uint64_t digest_of(const Path& path) {
   constexpr std::int64_t kEndBytes = 4096;
   File file = File::open_to_read(path);
@@ -41,18 +41,22 @@ bool is_grey(const Image& image) {
   return true;
 }
 
-/// White, black or grey: whichever the fewest drawings vanish against.
-std::int64_t ground_for(const std::vector<int>& tones) {
+/// Chooses white, black or grey as the background for transparent images, whichever leaves the
+/// fewest of them without contrast.
+std::int64_t background_for(const std::vector<int>& brightnesses) {
   constexpr int kLeastContrast = 48;
-  const auto vanishing = [&](int ground) {
-    return std::count_if(tones.begin(), tones.end(),
-                         [&](int tone) { return std::abs(tone - ground) < kLeastContrast; });
+  const auto without_contrast = [&](int background) {
+    return std::count_if(brightnesses.begin(), brightnesses.end(), [&](int brightness) {
+      return std::abs(brightness - background) < kLeastContrast;
+    });
   };
-  return std::min({255, 0, 128},
-                  [&](int left, int right) { return vanishing(left) < vanishing(right); });
+  return std::min({255, 0, 128}, [&](int left, int right) {
+    return without_contrast(left) < without_contrast(right);
+  });
 }
 
-/// Height and width. Large images of one shape keep it; others are cropped to a square.
+/// Chooses the samples' height and width. Small images keep their most common size. Large ones keep
+/// their aspect ratio if nearly all share it, and are otherwise cropped to a square.
 Shape size_for(const std::map<Shape, int>& sizes, const DataOptions& options, bool keeps_shape) {
   if (options.image_size > 0) return {options.image_size, options.image_size};
   Shape usual =
@@ -83,7 +87,7 @@ class ImageSource final : public Source {
 
   std::int64_t size() const override { return std::ssize(files_->names); }
 
-  /// Of the names, and of the content once `digests` has looked at it.
+  /// The fingerprint covers the file names, and also their content once `digests` has been called.
   std::string fingerprint() const override {
     Checksum all;
     for (const std::string& name : files_->names) all.add(std::as_bytes(std::span(name)));
@@ -99,7 +103,7 @@ class ImageSource final : public Source {
   void fit(const Rows& rows, const DataOptions& options, const Workers& workers,
            Schema& schema) const override {
     workers.together([&] { schema.sample = shape_of_some(rows, options, schema); });
-    if (schema.format > 1) survey(rows, options, workers, schema);
+    if (schema.format > 1) inspect_images(rows, options, workers, schema);
   }
 
   DatasetPointer read_as(const Schema& schema) const override {
@@ -114,12 +118,12 @@ class ImageSource final : public Source {
  private:
   Path path_of(std::int64_t row) const { return files_->root / files_->names[row]; }
 
-  /// From up to 512 images that are evenly spread.
+  /// Chooses the sample shape from up to 512 images, which are spread evenly over `rows`.
   Shape shape_of_some(const Rows& rows, const DataOptions& options, const Schema& schema) const {
     const std::size_t count = std::min<std::size_t>(rows.size(), 512);
     std::map<Shape, int> sizes;
     bool grey = true;
-    // Large images take long, and their first few settle the size.
+    // Large images are slow to decode, so the loop stops early. A few of them decide the size.
     for (std::size_t index = 0, pixels = 0; index < count && pixels < 1U << 26U; ++index) {
       const std::size_t scattered = index * 521 % count;
       const Image image =
@@ -135,9 +139,10 @@ class ImageSource final : public Source {
     return shape;
   }
 
-  /// Looks at every image that could need colour, 16 bits or a ground.
-  void survey(const Rows& rows, const DataOptions& options, const Workers& workers,
-              Schema& schema) const {
+  /// Decodes every image that could make the set need colour, 16 bits or a background, and updates
+  /// `schema` to match.
+  void inspect_images(const Rows& rows, const DataOptions& options, const Workers& workers,
+                      Schema& schema) const {
     const bool is_coloured = schema.sample[2] == 3;
     const std::vector<std::uint64_t> all = workers.map(std::ssize(rows), [&](std::int64_t place) {
       const Path path = path_of(rows[place]);
@@ -145,19 +150,20 @@ class ImageSource final : public Source {
       return std::bit_cast<std::uint64_t>(
           is_coloured && is_jpeg ? ImageTraits() : decode_file(path, inspect_image));
     });
-    std::vector<int> tones;
+    std::vector<int> brightnesses;
     double deep_white = 0;
     for (const std::uint64_t bits : all) {
       const auto traits = std::bit_cast<ImageTraits>(bits);
       if (traits.has_colour) schema.sample[2] = 3;
-      if (traits.is_transparent) tones.push_back(traits.tone);
+      if (traits.is_transparent) brightnesses.push_back(traits.brightness);
       if (traits.is_deep) deep_white = std::max(deep_white, white_level_for(traits.peak));
     }
     if (deep_white > 0 && options.pixel_max > 0)
       deep_white = std::clamp<double>(options.pixel_max, 1, UINT16_MAX);
-    // What the starting weights have settled stays, if it fits.
+    // A background or white level that comes from the starting weights is kept if it suits this
+    // data.
     PixelFormat& pixels = schema.pixels;
-    if (pixels.ground < 0 && !tones.empty()) pixels.ground = ground_for(tones);
+    if (pixels.ground < 0 && !brightnesses.empty()) pixels.ground = background_for(brightnesses);
     if (deep_white > kMostTimesWhite * static_cast<double>(pixels.deep_white))
       pixels.deep_white = std::llround(deep_white);
     pixels.white = pixels.deep_white > 0 ? static_cast<double>(pixels.deep_white) : UINT8_MAX;

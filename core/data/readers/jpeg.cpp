@@ -2,9 +2,9 @@
 #include <array>
 #include <csetjmp>
 #include <cstdio>
-// After <cstdio>, which it needs.
+// jpeglib.h needs <cstdio> to be included first.
 #include <jpeglib.h>
-// After jpeglib.h.
+// jerror.h needs jpeglib.h to be included first.
 #include <jerror.h>
 
 #include "core/data/readers/image_codec.h"
@@ -13,14 +13,16 @@
 namespace halay::readers {
 namespace {
 
-/// libjpeg reports errors by a long jump, so all that needs destroying lives here, outside its way.
+/// libjpeg reports errors with longjmp, which skips destructors. So every object that has a
+/// destructor is a member of this class, and not a local variable.
 class JpegDecoder {
  public:
   JpegDecoder() {
     jpeg_.err = jpeg_std_error(&errors_);
     jpeg_.client_data = this;
     errors_.error_exit = fail;
-    // libjpeg only warns of a file that is cut off, and paints the rest grey.
+    // For a truncated file, libjpeg only warns and paints the rest grey. So most warnings are
+    // treated as errors.
     errors_.emit_message = [](j_common_ptr jpeg, int level) {
       const int code = jpeg->err->msg_code;
       const bool harmless = code == JWRN_EXTRANEOUS_DATA || code == JWRN_JFIF_MAJOR ||
@@ -44,7 +46,7 @@ class JpegDecoder {
       jpeg_read_scanlines(&jpeg_, &row, 1);
     }
     jpeg_finish_decompress(&jpeg_);
-    if (image_.shape[2] == 4) ink_to_light();
+    if (image_.shape[2] == 4) cmyk_to_rgb();
     return turned_upright(std::move(image_), orientation_);
   }
 
@@ -73,14 +75,14 @@ class JpegDecoder {
     image_.allocate(jpeg_.output_height, jpeg_.output_width, jpeg_.output_components);
   }
 
-  /// From CMYK, which Adobe's files hold inverted.
-  void ink_to_light() {
-    const std::vector<std::uint8_t> ink = std::move(image_.pixels);
+  /// Files with an Adobe marker store their CMYK values inverted.
+  void cmyk_to_rgb() {
+    const std::vector<std::uint8_t> cmyk = std::move(image_.pixels);
     const int flip = jpeg_.saw_Adobe_marker != 0 ? 0 : 255;
     image_.allocate(image_.shape[0], image_.shape[1], 3);
     for (std::size_t i = 0; i < image_.pixels.size(); ++i) {
       image_.pixels[i] = static_cast<std::uint8_t>(
-          ((ink[i / 3 * 4 + i % 3] ^ flip) * (ink[i / 3 * 4 + 3] ^ flip) + 127) / 255);
+          ((cmyk[i / 3 * 4 + i % 3] ^ flip) * (cmyk[i / 3 * 4 + 3] ^ flip) + 127) / 255);
     }
   }
 

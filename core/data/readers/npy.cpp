@@ -10,12 +10,12 @@
 #include "core/io/unicode.h"
 #include "halay/base/half.h"
 
-// A file is a magic text, a version, the header's length, the header (a Python dict), and the
-// items.
+// A .npy file holds a magic string, a version, the header's length, the header (a Python dict), and
+// then the items.
 namespace halay::readers {
 namespace {
 
-/// What follows `key`'s colon.
+/// Returns the rest of the header after the colon that follows `key`.
 std::string_view value_of(std::string_view header, std::string_view key) {
   const std::size_t colon = header.find(':', header.find(key));
   return colon == std::string_view::npos ? "" : trimmed(header.substr(colon + 1));
@@ -64,7 +64,8 @@ void NpyArray::read_header(std::string_view header) {
   const bool usual_size = std::has_single_bit(size) && size <= 8 && (kind_ != 'f' || size > 1);
   const bool is_real = usual_size && (is_integer() || kind_ == 'f' || kind_ == 'b');
   if (!is_text() && !is_real) {
-    reject_file(path_, fmt::format("has dtype {}{}, which is no real number or text", kind_, size));
+    reject_file(
+        path_, fmt::format("has dtype {}{}, which is neither a real number nor text", kind_, size));
   }
   fortran_order_ = value_of(header, "fortran_order").starts_with("True");
 

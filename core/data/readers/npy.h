@@ -8,8 +8,7 @@
 
 namespace halay::readers {
 
-/// One NumPy array, of either byte order and either axis order. Errors are InputErrors that name
-/// it.
+/// One NumPy array, in either byte order and in C or Fortran order. Its InputErrors name the file.
 class NpyArray {
  public:
   NpyArray(std::string bytes, Path path);
@@ -20,10 +19,10 @@ class NpyArray {
   bool is_integer() const { return kind_ == 'u' || kind_ == 'i'; }
   bool is_bytes() const { return kind_ == 'u' && item_bytes_ == 1; }
 
-  /// In row-major order. T is std::uint8_t, float or double.
+  /// Returns the values in row-major order. T is std::uint8_t, float or double.
   template <class T>
   std::vector<T> numbers() const;
-  /// In row-major order, as UTF-8.
+  /// Returns the strings in row-major order, as UTF-8.
   std::vector<std::string> texts() const;
 
  private:

@@ -9,7 +9,8 @@
 namespace halay::readers {
 namespace {
 
-/// libpng reports errors by a long jump, so all that needs destroying lives here, outside its way.
+/// libpng reports errors with longjmp, which skips destructors. So every object that has a
+/// destructor is a member of this class, and not a local variable.
 class PngDecoder {
  public:
   explicit PngDecoder(std::string_view bytes)
@@ -29,11 +30,11 @@ class PngDecoder {
     png_read_info(png_, info_);
     const std::uint64_t stored_bytes =
         std::uint64_t{png_get_rowbytes(png_, info_)} * png_get_image_height(png_, info_);
-    // No gamma correction: the stored values are the data.
+    // Gamma correction stays off, because the model should see the stored values.
     png_set_expand(png_);
     const int passes = png_set_interlace_handling(png_);
     png_read_update_info(png_, info_);
-    // Deflate packs at most 1032 bytes into one, so a smaller file cannot hold what it claims.
+    // Deflate compresses at most 1032 to 1, so a smaller file cannot hold the image that it claims.
     if (stored_bytes / 1032 > unread_.size()) png_error(png_, "the file ends early");
     const int value_bytes = png_get_bit_depth(png_, info_) / 8;
     image_.allocate(png_get_image_height(png_, info_), png_get_image_width(png_, info_),

@@ -49,7 +49,7 @@ RawData read_folder(const Path& folder, const Request& request) {
   for (const auto read : {read_idx_folder, read_cifar_folder, read_image_folder}) {
     if (std::optional<RawData> data = read(folder, request)) return std::move(*data);
   }
-  // What a download or an unpacker leaves.
+  // A download or an unpacking tool often leaves the data as the only entry of a folder.
   const Listing listing = list_folder(folder);
   if (listing.files.size() + listing.folders.size() == 1) {
     const Path& only = listing.files.empty() ? listing.folders[0] : listing.files[0];
@@ -101,7 +101,7 @@ Listing list_folder(const Path& folder) {
     const std::string name = entry.path().filename().string();
     if (name.starts_with('.')) listing.hidden.push_back(entry.path());
     if (name.starts_with('.') || name == "__MACOSX" || name == "@eaDir") continue;
-    // A broken link stays in as a file, to be reported by name.
+    // A broken link is listed as a file, so that a later error can name it.
     std::error_code ignored;
     (entry.is_directory(ignored) ? listing.folders : listing.files).push_back(entry.path());
   }

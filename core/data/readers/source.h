@@ -8,24 +8,25 @@
 
 namespace halay::readers {
 
-/// Samples as their files hold them, before anything is decided about how to read them.
+/// The samples of one split as their files store them, before any scaling or encoding is chosen.
 class Source {
  public:
   virtual ~Source() = default;
 
   virtual std::int64_t size() const = 0;
-  /// Differs between ranks that must not go on together.
+  /// Identifies the data. Ranks whose fingerprints differ must not continue together.
   virtual std::string fingerprint() const = 0;
-  /// A hash of each sample, equal for copies. Collective.
+  /// Returns a hash of each sample. Duplicate samples have equal hashes. Collective.
   virtual std::vector<std::uint64_t> digests(const Workers& workers) const = 0;
 
-  /// Decides from `rows` alone how samples are read, and sets the schema's shape. Collective.
+  /// Fits the preprocessing to `rows` alone, and stores it in `schema` with the sample shape.
+  /// Collective.
   virtual void fit(const Rows& rows, const DataOptions& options, const Workers& workers,
                    Schema& schema) const = 0;
 
-  /// All samples. Their own labels mean nothing.
+  /// Returns all samples, preprocessed as `schema` says. The result's own labels are meaningless.
   virtual DatasetPointer read_as(const Schema& schema) const = 0;
-  /// For the log: what reading them so leaves out or fills in.
+  /// Returns lines for the log, about what reading with `schema` leaves out or fills in.
   virtual std::vector<std::string> remarks(const Schema& /*schema*/) const { return {}; }
 };
 

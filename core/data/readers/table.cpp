@@ -15,11 +15,11 @@
 #include "core/io/unicode.h"
 #include "halay/base/errors.h"
 
-// From a table's cells to columns of numbers or words, and labels.
+// This file turns a table's cells into labels, and into columns of numbers or words.
 namespace halay::readers {
 namespace {
 
-/// Numbers texts in order of first use.
+/// Gives each distinct word an index, in order of first use.
 class WordList {
  public:
   double place_of(std::string word, std::vector<std::string>& words) {
@@ -32,7 +32,8 @@ class WordList {
   std::unordered_map<std::string, std::size_t> places_;
 };
 
-/// Tables that were joined start again now and then.
+/// Returns whether most values are one more than the value before. Not all need be, because the
+/// numbering restarts where tables were concatenated.
 bool mostly_counts_up(const std::vector<double>& values) {
   std::size_t steps = 0;
   for (std::size_t row = 1; row < values.size(); ++row)
@@ -40,7 +41,7 @@ bool mostly_counts_up(const std::vector<double>& values) {
   return 10 * steps >= 8 * values.size();
 }
 
-bool only_tells_rows_apart(std::vector<double> values) {
+bool are_row_ids(std::vector<double> values) {
   if (std::any_of(values.begin(), values.end(),
                   [](double value) { return value != std::floor(value); }))
     return false;
@@ -49,7 +50,7 @@ bool only_tells_rows_apart(std::vector<double> values) {
   return std::adjacent_find(values.begin(), values.end()) == values.end();
 }
 
-/// "kg" of "12.5 kg". Empty unless the cell is a number and then a word.
+/// Returns the unit after a number, such as "kg" in "12.5 kg", or "" if the cell has another form.
 std::string unit_in(const std::string& cell) {
   const std::size_t end = cell.find_first_not_of("0123456789+-., ");
   const bool is_unit = end > 0 && end != std::string::npos && cell.find(':') == std::string::npos &&
@@ -77,7 +78,7 @@ class Table {
     Labels labels{.source = path};
     read_numbers(labels);
     read_words();
-    settle_labels(labels, decimal_mark_, request_);
+    parse_labels(labels, decimal_mark_, request_);
     leave_out_columns();
 
     RawData data;
@@ -94,7 +95,8 @@ class Table {
   }
 
  private:
-  /// Whether the weights say that this input is words; nothing if they do not say.
+  /// Returns whether this input holds words, if the saved weights or the options decide that.
+  /// Returns nothing if the cells must decide.
   std::optional<bool> is_known_as_words(std::size_t input) const {
     if (!prepares_) return false;
     if (!header_.follows_weights) return std::nullopt;
@@ -102,7 +104,7 @@ class Table {
     return !encodings.empty() && !encodings[input].words.empty();
   }
 
-  /// Leaves the columns that hold something else to `read_words`.
+  /// Reads the labels and the numeric cells. It marks the other columns for `read_words`.
   void read_numbers(Labels& labels) {
     for (const std::size_t column : header_.inputs) {
       has_words_.push_back(is_known_as_words(columns_.size()).value_or(false));
@@ -127,8 +129,8 @@ class Table {
     };
   }
 
-  /// The columns grow by doubling. Past its limit, a control group would have the process killed
-  /// without a word.
+  /// Throws std::bad_alloc if the columns have no room to double in size. Otherwise a control
+  /// group's memory limit would kill the process without a message.
   void require_room_to_grow(std::size_t rows) const {
     const auto bytes = static_cast<std::int64_t>(rows * (columns_.size() + 3) * sizeof(double));
     if (bytes > 16 << 20 && bytes > free_memory_bytes()) throw std::bad_alloc();
@@ -158,7 +160,7 @@ class Table {
       for (std::size_t input = 0; input < columns_.size(); ++input) {
         if (!has_words_[input]) continue;
         const std::string& cell = cell_in(header_.inputs[input]);
-        // A single letter is a code in either case.
+        // Words are compared without case, but single letters are codes, so "a" and "A" differ.
         columns_[input].values[row] =
             lists[input].place_of(cell.size() > 1 ? folded(cell) : cell, columns_[input].words);
       }
@@ -172,8 +174,8 @@ class Table {
     return !is_missing(cell) && !parse_number(cell, decimal_mark_);
   }
 
-  /// Numbers with a slip or a unit among them must not pass for words. Categories such as 1, 2 and
-  /// "3+" may.
+  /// Refuses a numeric column that has a typo or a unit in it, which would otherwise be read as
+  /// categories. Real categories such as 1, 2 and "3+" are accepted.
   void refuse_damaged_numbers(std::size_t input) {
     constexpr std::int64_t kFewValues = 10;
     const Column& column = columns_[input];
@@ -201,8 +203,8 @@ class Table {
     }
   }
 
-  /// Empty if the column is an input. A row's number can tell its class in a sorted table, and
-  /// nothing about a new row.
+  /// Returns why the column should not be an input, or "" if it should be. A row number can leak
+  /// the class in a sorted table, and says nothing about a new row.
   std::string_view reason_to_leave_out(const Column& column) const {
     const std::vector<double>& values = column.values;
     if (!column.words.empty())
@@ -210,15 +212,15 @@ class Table {
     if (std::all_of(values.begin(), values.end(), [](double value) { return std::isnan(value); }))
       return "it is empty";
     // R's read.csv names a saved index X.
-    const bool is_index =
-        is_named_like_index(column.name)
-            ? column.name.starts_with("Unnamed: 0") || only_tells_rows_apart(values)
-            : column.name == "X" && header_.names[0] == "X" && values[0] == 1 &&
-                  mostly_counts_up(values);
+    const bool is_index = is_named_like_index(column.name)
+                              ? column.name.starts_with("Unnamed: 0") || are_row_ids(values)
+                              : column.name == "X" && header_.names[0] == "X" && values[0] == 1 &&
+                                    mostly_counts_up(values);
     return is_index ? "it only numbers the rows" : "";
   }
 
-  /// Before rows are hashed, so that copies which differ only there stay together.
+  /// This runs before the rows are hashed, so that rows which differ only in these columns count as
+  /// duplicates and stay in the same split.
   void leave_out_columns() {
     if (header_.follows_weights || request_.format() == 1 || options_.input == InputKind::kIds)
       return;
@@ -243,15 +245,17 @@ class Table {
     return array_source(std::move(pixels), shape, false);
   }
 
-  /// A first column without a name is a row index, as pandas and R write it.
+  /// Refuses a cell that has no column name. Only the first column may lack one, because pandas and
+  /// R write the row index that way.
   void check_width() const {
     const std::vector<std::string>& cells = rows_.cells();
     const std::vector<std::string>& names = header_.names;
     for (std::size_t column = 1; column < cells.size(); ++column) {
       if (cells[column].empty() || (column < names.size() && !names[column].empty())) continue;
       throw InputError(fmt::format("line {}: cell {} {}", rows_.line(), column + 1,
-                                   header_.is_headerless ? "lies beyond the first row's last"
-                                                         : "has no column name above it"));
+                                   header_.is_headerless
+                                       ? "lies beyond the last cell of the first row"
+                                       : "has no column name above it"));
     }
   }
 
@@ -267,7 +271,7 @@ class Table {
                   quoted_start(cell) + " has another decimal mark than the cells before it");
     reject_cell(
         column,
-        fmt::format("{} is not a number{}; mend the cell{}", quoted_start(cell), reason,
+        fmt::format("{} is not a number{}; correct the cell{}", quoted_start(cell), reason,
                     header_.follows_weights ? "" : ", or give the column to --drop-columns"));
   }
 
@@ -282,10 +286,10 @@ class Table {
   CsvRows rows_;
   bool is_image_;
   bool prepares_;
-  /// 0 if the table does not tell.
+  /// The decimal mark that was found or given, or 0 if no cell depends on it.
   char shown_mark_ = 0;
   char decimal_mark_ = '.';
-  /// Both by input.
+  /// Both vectors have one entry for each input column.
   std::vector<Column> columns_;
   std::vector<bool> has_words_;
   std::vector<std::string> remarks_;

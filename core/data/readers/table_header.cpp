@@ -13,7 +13,8 @@ namespace {
 
 constexpr int kRowsToSearch = 100;
 
-/// Column names match whatever their case, accents and spaces.
+/// Returns the key by which column names are compared. It ignores case, spaces, underscores and the
+/// way that accents are encoded.
 std::string key_of(std::string_view name) {
   std::string key = folded(name);
   std::erase_if(key, [](char letter) {
@@ -23,14 +24,14 @@ std::string key_of(std::string_view name) {
 }
 
 struct Candidate {
-  /// Its next row is the header.
+  /// The next row of this reader is the header.
   CsvRows rows;
   bool is_named = false;
   std::ptrdiff_t width = 0;
 };
 
-/// The widest early row that has `key`; what stands above it is a title. Failing that, the first
-/// row of several cells.
+/// Looks for the header among the first rows. It is the widest row that has a cell matching `key`,
+/// and any rows above it are a title. If no row matches, it is the first row with several cells.
 void find_candidate(CsvRows rows, const std::optional<std::string>& key, bool is_format_1,
                     std::optional<Candidate>& best) {
   std::ptrdiff_t widest = 0;
@@ -39,8 +40,8 @@ void find_candidate(CsvRows rows, const std::optional<std::string>& key, bool is
     if (!rows.next()) return;
     const std::vector<std::string>& cells = rows.cells();
     const std::ptrdiff_t width = std::ssize(cells) - std::count(cells.begin(), cells.end(), "");
-    // A class may be named as its column is. The header above its row may lack a name for the
-    // index.
+    // A data row can match `key` too, if a class has the same name as its column. Such a row may be
+    // one cell wider than the header, which may have no name for the index.
     const bool may_be_data =
         !is_format_1 && widest > 1 && width <= widest + 1 &&
         (best->is_named || std::any_of(cells.begin(), cells.end(), [](const auto& cell) {
@@ -56,7 +57,8 @@ void find_candidate(CsvRows rows, const std::optional<std::string>& key, bool is
   }
 }
 
-/// Under the delimiter that gives the best candidate. The next row of the result is the header.
+/// Tries each delimiter, and keeps the one that gives the best header. The next row of the returned
+/// reader is that header.
 CsvRows find_header(std::string_view text, const std::optional<std::string>& column,
                     const Request& request) {
   const std::optional<std::string> key = column ? std::optional(key_of(*column)) : std::nullopt;
@@ -69,10 +71,11 @@ CsvRows find_header(std::string_view text, const std::optional<std::string>& col
       find_candidate(CsvRows(text, delimiter), key, request.continues_format_1(), own);
     } catch (const TooManyCells&) {
       if ((!best || !best->is_named) && (!own || !own->is_named)) throw;
-    } catch (const InputError&) {  // Another delimiter's quotes, or a mistake that reading names.
+    } catch (const InputError&) {  // The delimiter is wrong, or a later read reports the error.
     }
     if (!own) continue;
-    // In a row of numbers, or below a header of one cell, commas may be decimal marks.
+    // Commas may be decimal marks and not delimiters, in a row of numbers or below a header of one
+    // cell. Another delimiter then wins.
     const bool beats_commas =
         best && best->rows.delimiter() == ',' &&
         (best->width == 1 ? expects_decimal_commas && own->is_named : !key && own->width > 1);
@@ -84,7 +87,8 @@ CsvRows find_header(std::string_view text, const std::optional<std::string>& col
   return best->rows;
 }
 
-/// As pandas names the columns of an array, perhaps after an unnamed index.
+/// Returns whether the names are 0, 1, 2 and so on, as pandas names an array's columns. An unnamed
+/// index column may come first.
 bool counts_from_zero(const std::vector<std::string>& names) {
   const std::size_t first = names[0].empty() ? 1 : 0;
   for (std::size_t column = first; column < names.size(); ++column) {
@@ -108,7 +112,7 @@ TableHeader::TableHeader(std::string_view text, const Request& request) : rows(t
 void TableHeader::find_names(std::string_view text, const Request& request) {
   const std::optional<Schema>& known = request.options.known;
   const std::string& sought = known && follows_weights ? known->columns[0] : label;
-  // Any row of data may hold a number, so a number does not show where the header is.
+  // A column name that is a number cannot locate the header, because any data row may hold it too.
   const std::optional<double> number =
       request.continues_format_1() ? std::nullopt : number_in_name(sought);
   rows = find_header(text, is_headerless || number ? std::nullopt : std::optional(sought), request);
@@ -136,7 +140,7 @@ void TableHeader::find_names(std::string_view text, const Request& request) {
                     first.line(), label));
   }
   rows = first;
-  // R's write.table quotes its names, and gives the index not even an empty one.
+  // R's write.table quotes its names, and writes no header cell at all for the index column.
   if (text.starts_with('"') && first.next() && std::ssize(first.cells()) == width + 1 &&
       !first.cells().back().empty())
     names.insert(names.begin(), "");
@@ -171,7 +175,8 @@ void TableHeader::choose_columns(const Request& request) {
   const DataOptions& options = request.options;
   for (std::span drops(options.drop_columns);
        !drops.empty() && !(options.known && follows_weights);) {
-    // The flag's commas also cut a name that has some.
+    // --drop-columns is split at commas, which also splits a name that contains one. So the longest
+    // run of parts that names a column is joined again.
     std::size_t parts = drops.size();
     const auto name = [&] { return fmt::to_string(fmt::join(drops.first(parts), ",")); };
     while (parts > 1 && !left.contains(key_of(name()))) --parts;
@@ -196,7 +201,7 @@ bool is_named_like_index(const std::string& name) {
                                           "serialno", "slno",     "sno"};
   std::string key = key_of(name);
   std::erase(key, '.');
-  // "PassengerId" and "sample_id", but not "acid" or "LIPID".
+  // This matches "PassengerId" and "sample_id", but not "acid" or "LIPID".
   const std::string lower = lower_case(name);
   const char before = name.size() > 2 ? name[name.size() - 3] : 'A';
   const bool ends_in_id =

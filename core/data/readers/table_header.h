@@ -3,7 +3,7 @@
 #include "core/data/readers/csv.h"
 #include "core/data/readers/readers.h"
 
-// Errors are InputErrors without the file's name.
+// The InputErrors thrown here do not name the file.
 namespace halay::readers {
 
 /// Where a table's rows start, and which of its columns are used.
@@ -11,18 +11,18 @@ struct TableHeader {
   /// Finds the delimiter and the header, and in it the columns that `request` needs.
   TableHeader(std::string_view text, const Request& request);
 
-  /// Its `next` gives the first row of data.
+  /// The first call of `rows.next()` gives the first row of data.
   CsvRows rows;
-  /// For a column that the weights know, as they spell it.
+  /// The columns' names. A column that the saved weights know has their spelling of its name.
   std::vector<std::string> names;
   bool is_headerless = false;
   std::string label;
   std::optional<std::size_t> label_column;
-  /// In the order of the weights' columns, if those are known.
+  /// The indices of the input columns. With `follows_weights`, they are in the weights' order.
   std::vector<std::size_t> inputs;
-  /// Whether they are.
+  /// True if saved weights say which columns are the inputs.
   bool follows_weights = false;
-  /// Columns that are neither among the weights' nor dropped.
+  /// The columns that the saved weights do not take, and that the user has not dropped.
   std::vector<std::string> unused;
 
  private:
@@ -30,7 +30,7 @@ struct TableHeader {
   void choose_columns(const Request& request);
 };
 
-/// Whether a column is named as one that only tells rows apart, such as "Id" or "Unnamed: 0".
+/// Returns whether `name` is a usual name for a row index or id, such as "Id" or "Unnamed: 0".
 bool is_named_like_index(const std::string& name);
 
 }  // namespace halay::readers

@@ -10,7 +10,7 @@
 namespace halay::readers {
 namespace {
 
-/// Names the first row that has the name at `place`.
+/// Throws an InputError about the first row whose label is `labels.names[place]`.
 [[noreturn]] void reject_name(const Labels& labels, std::size_t place, std::string_view cause) {
   const auto row = std::find(labels.values.begin(), labels.values.end(), place);
   throw InputError(fmt::format("label {} at {} {}", quoted_start(labels.names[place]),
@@ -18,7 +18,7 @@ namespace {
 }
 
 void refuse_missing(const Labels& labels) {
-  // Fewer than for inputs, since "none" or "?" may well be a class.
+  // This list is shorter than the one for inputs, because "none" or "?" may well be a class.
   static const std::set<std::string> marks{"#N/A", "<NA>", "N/A", "NA",  "NULL",
                                            "NaN",  "n/a",  "nan", "null"};
   for (std::size_t place = 0; place < labels.names.size(); ++place) {
@@ -33,7 +33,7 @@ void refuse_two_spellings(const Labels& labels) {
   for (std::size_t place = 0; place < labels.names.size(); ++place) {
     const auto [earlier, is_new] =
         spellings.emplace(folded(labels.names[place]), labels.names[place]);
-    // Single letters are classes in either case.
+    // Single letters that differ in case, such as "a" and "A", are separate classes.
     if (is_new || earlier->first.size() < 2) continue;
     reject_name(labels, place,
                 fmt::format("differs from {} only in case; spell a class one way",
@@ -41,14 +41,14 @@ void refuse_two_spellings(const Labels& labels) {
   }
 }
 
-bool are_truths(const std::vector<std::string>& names) {
+bool are_booleans(const std::vector<std::string>& names) {
   return names.size() == 2 && lower_case(std::min(names[0], names[1])) == "false" &&
          lower_case(std::max(names[0], names[1])) == "true";
 }
 
 }  // namespace
 
-void settle_labels(Labels& labels, char decimal_mark, const Request& request) {
+void parse_labels(Labels& labels, char decimal_mark, const Request& request) {
   const DataOptions& options = request.options;
   const bool are_meant = options.quantities == DataOptions::Quantities::kClassify;
   const bool is_new = !options.known && request.format() > 1 && !options.regression;
@@ -61,7 +61,7 @@ void settle_labels(Labels& labels, char decimal_mark, const Request& request) {
   });
   const bool are_words =
       (options.known && has_worded_classes(*options.known) && !options.known->columns.empty()) ||
-      (is_new && are_truths(labels.names)) || (are_meant && count < std::ssize(labels.values)) ||
+      (is_new && are_booleans(labels.names)) || (are_meant && count < std::ssize(labels.values)) ||
       (!options.regression && 4 * count <= 3 * std::ssize(labels.values));
   if (are_words) return refuse_two_spellings(labels);
 

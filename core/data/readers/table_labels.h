@@ -4,8 +4,8 @@
 
 namespace halay::readers {
 
-/// A table's labels are read as names. This makes them numbers if that is what they are, and
-/// refuses slips among them with an InputError without the file's name.
-void settle_labels(Labels& labels, char decimal_mark, const Request& request);
+/// A table's labels are first read as names. This converts them to numbers if they are numeric. For
+/// a likely typo it throws an InputError that does not name the file.
+void parse_labels(Labels& labels, char decimal_mark, const Request& request);
 
 }  // namespace halay::readers

@@ -13,7 +13,8 @@
 namespace halay::readers {
 namespace {
 
-/// Spreads each column of words, which is stored as one place or -1, over its inputs.
+/// Expands each column of words into one-hot inputs. The underlying data set stores the word's
+/// index, or -1 for a word that has no input.
 class OneHot final : public DatasetAdapter {
  public:
   OneHot(DatasetPointer cells, const Schema& schema)
@@ -26,7 +27,8 @@ class OneHot final : public DatasetAdapter {
 
   double read(std::int64_t index, std::span<float> sample) const override {
     DatasetAdapter::read(index, sample.first(word_counts_.size()));
-    // From the end, so that no cell is overwritten before it is read.
+    // The expansion is in place and runs backwards, so that no cell is overwritten before it is
+    // read.
     auto input = sample.end();
     for (std::size_t column = word_counts_.size(); column-- > 0;) {
       const float cell = sample[column];
@@ -44,8 +46,8 @@ class OneHot final : public DatasetAdapter {
   std::vector<std::int64_t> word_counts_;
 };
 
-/// The words that get an input, sorted. Among many, one that is used once is a name or an id, from
-/// which nothing can be learnt.
+/// Returns, sorted, the words that get a one-hot input. In a column with many words, one that
+/// occurs only once is a name or an id. Nothing can be learnt from it, so it is dropped.
 std::vector<std::string> words_to_encode(const Column& column, const Rows& rows) {
   constexpr std::size_t kFewWords = 32;
   constexpr std::size_t kMostWords = 1000;
@@ -54,7 +56,7 @@ std::vector<std::string> words_to_encode(const Column& column, const Rows& rows)
     ++uses[column.words[static_cast<std::size_t>(column.values[row])]];
   const auto is_rare = [](const auto& use) { return use.second < 2; };
   if (uses.size() > std::min(kFewWords, rows.size() / 2)) {
-    // A column keeps one input at least, so that every reading hashes the same columns.
+    // A column keeps at least one input, so that every later read hashes the same columns.
     const auto first = *uses.begin();
     std::erase_if(uses, is_rare);
     if (uses.empty()) uses.insert(first);
@@ -69,7 +71,7 @@ std::vector<std::string> words_to_encode(const Column& column, const Rows& rows)
   return words;
 }
 
-/// For each of a column's words, its place in `encoding`, or -1.
+/// Returns, for each of the column's words, its index in `encoding`, or -1 if it is not there.
 std::vector<float> places_in(const ColumnEncoding& encoding, const Column& column) {
   std::vector<float> places;
   for (const std::string& word : column.words) {
@@ -92,7 +94,7 @@ class TableSource final : public Source {
     return Checksum().add(std::as_bytes(std::span(rows))).text();
   }
 
-  /// Of the values alone, so that names and the file's form do not matter.
+  /// Only the values are hashed, so the column names and the file's format do not matter.
   std::vector<std::uint64_t> digests(const Workers& /*workers*/) const override {
     std::vector<std::uint64_t> digests(size());
     std::vector<std::uint32_t> cells(columns_.size());
@@ -168,12 +170,13 @@ class TableSource final : public Source {
     std::vector<std::string> lines = remarks_;
     if (!empty.empty()) lines.push_back("empty cells count as the mean in " + abridged(empty, 20));
     if (!unknown.empty())
-      lines.push_back("rare or new words set no input in " + abridged(unknown, 20));
+      lines.push_back("rare or new words are encoded as all zeros in " + abridged(unknown, 20));
     return lines;
   }
 
  private:
-  /// A table's reader has put its columns in the schema's order, but an array's may be any.
+  /// Checks that the columns match the schema. The CSV reader has already put them in the schema's
+  /// order, but a NumPy array may have any columns.
   void require_fit(const Schema& schema) const {
     const auto fits = [](const Column& column, const ColumnEncoding& encoding) {
       return column.words.empty() == encoding.words.empty();
@@ -206,7 +209,7 @@ SourcePointer table_source(const std::vector<double>& values, std::int64_t width
 }
 
 Scale scale_of(std::span<const double> values, const Rows& rows) {
-  // Welford's method, which a large mean does not spoil.
+  // Welford's method stays accurate even if the mean is large.
   double count = 0;
   double mean = 0;
   double squares = 0;

@@ -2,15 +2,15 @@
 #include "core/backends/cpu/fast/product.h"
 #include "core/backends/cpu/threads.h"
 
-// A large product, in blocks of the right factor that are packed once and then stay in the
-// second-level cache while all rows of the left one pass.
+// This file multiplies large matrices block by block. Each block of the right matrix is packed
+// once, and then stays in the L2 cache while every row of the left matrix is multiplied by it.
 namespace halay::cpu {
 namespace {
 
 constexpr std::int64_t kDeepestBlock = 256;
 constexpr std::int64_t kBlockElements = 64 << 10;
-/// A transposed left factor is copied in pieces of so many rows. In place, its long strides would
-/// fall on few sets of the cache.
+/// A transposed left matrix is copied this many rows at a time. If it were read in place, its long
+/// strides would map to only a few cache sets.
 constexpr std::int64_t kCopiedRows = 48;
 
 Matrix matrix_of(const ops::Operand& operand, bool transposed, const Frame& frame) {
@@ -38,9 +38,10 @@ class BlockedProduct {
 
   void operator()(const Frame& frame) const {
     if (split_columns_) {
-      return deal_blocks(column_blocks_, 1, workers_, [&](std::int64_t worker, Range block) {
-        add_blocks(frame, worker, {0, rows_}, block);
-      });
+      return for_each_block_stealing(column_blocks_, 1, workers_,
+                                     [&](std::int64_t worker, Range block) {
+                                       add_blocks(frame, worker, {0, rows_}, block);
+                                     });
     }
     for_each_share(rows_, workers_, [&](std::int64_t worker, Range rows) {
       add_blocks(frame, worker, rows, {0, column_blocks_});
@@ -48,7 +49,7 @@ class BlockedProduct {
   }
 
  private:
-  /// Of the right factor.
+  /// A block of the right matrix.
   struct Piece {
     Range columns;
     Range depth;
@@ -107,8 +108,8 @@ class BlockedProduct {
   std::int64_t workers_;
   std::int64_t depth_blocks_;
   std::int64_t block_depth_;
-  /// Otherwise workers take rows, as in the ops before and after, and each packs all of the right
-  /// factor.
+  /// If true, the workers divide the columns among them. Otherwise they divide the rows, as the ops
+  /// before and after do, and each worker packs the whole right matrix.
   bool split_columns_;
   std::int64_t column_blocks_;
   WorkerScratch packed_;
@@ -118,7 +119,7 @@ class BlockedProduct {
 }  // namespace
 
 Kernel blocked_product(const ops::MatrixProduct& op, Workspace& workspace) {
-  // For a few rows, packing costs more than it saves.
+  // With only a few rows, packing costs more than it saves.
   if (op.product.shape[0] < 4 || op.product.shape[1] < vector_lanes() ||
       (op.bias.present() && op.write == ops::Write::kAdd))
     return {};

@@ -5,23 +5,25 @@
 #include "core/device/workspace.h"
 #include "halay/device/kernel.h"
 
-// halay's own kernels for the ops that take the time. Each gives an empty kernel for a shape that
-// it does not take, or that oneDNN runs faster. That depends on shapes alone, so runs repeat.
+// These are halay's own kernels for the most expensive ops. Each function returns an empty kernel
+// if it does not support the shape, or if oneDNN is faster for it. The choice depends only on
+// shapes and never on timing, so runs are reproducible.
 namespace halay::cpu {
 
 Kernel blocked_product(const ops::MatrixProduct& op, Workspace& workspace);
 
-/// For 3x3 and 5x5 filters with a stride of 1.
+/// Winograd's algorithm handles 3x3 and 5x5 filters with a stride of 1.
 Kernel by_winograd(const ops::Convolution& op, Workspace& workspace);
 Kernel by_winograd(const ops::ConvolutionInputGradient& op, Workspace& workspace);
 Kernel by_winograd(const ops::ConvolutionWeightGradient& op, Workspace& workspace);
 
-/// For first layers and for strides. The input's gradient ignores its gate.
+/// The patch (im2col) kernels handle strided convolutions, and those with few input channels, such
+/// as a network's first layer. The input-gradient kernel does not apply the op's `gate`.
 Kernel by_patches(const ops::Convolution& op, Workspace& workspace);
 Kernel by_patches(const ops::ConvolutionInputGradient& op, Workspace& workspace);
 Kernel by_patches(const ops::ConvolutionWeightGradient& op, Workspace& workspace);
 
-/// A part of the workspace for each worker.
+/// Scratch memory in the workspace, with a separate region for each worker.
 class WorkerScratch {
  public:
   WorkerScratch(WorkspaceClaim& claim, std::int64_t workers, std::int64_t elements)
@@ -38,7 +40,7 @@ inline void add_to(float* sums, const float* terms, std::int64_t count) {
   std::transform(sums, sums + count, terms, sums, std::plus());
 }
 
-/// Gives `result`, unless it is left out, the sum of the workers' parts in their order.
+/// Sums the workers' `parts` into `result`, in worker order. Does nothing if `result` is absent.
 inline void add_up(const WorkerScratch& parts, std::int64_t workers, const ops::Operand& result,
                    ops::Write write, const Frame& frame) {
   if (!result.present()) return;

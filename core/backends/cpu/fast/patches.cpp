@@ -4,13 +4,15 @@
 #include "core/backends/cpu/fast/product.h"
 #include "core/backends/cpu/threads.h"
 
-// A convolution as a matrix product with one row for each output pixel: the patch of input under
-// its window. Only a block of those rows exists at a time, and stays in the cache.
+// This file computes a convolution as a matrix product (im2col). The matrix has one row for each
+// output pixel, which holds the patch of input under that pixel's window. Only one block of rows is
+// built at a time, so that it stays in the cache.
 namespace halay::cpu {
 namespace {
 
 constexpr std::int64_t kBlockPixels = 96;
-/// Each worker sums a whole weight gradient of its own, so large filters get fewer workers.
+/// Each worker accumulates its own copy of the whole weight gradient. This limit on their total
+/// size gives large filters fewer workers.
 constexpr std::int64_t kMostSumElements = 16 << 20;
 
 class Patches {
@@ -24,11 +26,12 @@ class Patches {
         output_width_(output[2]) {}
 
   std::int64_t elements() const { return window_.size * window_.size * channels_; }
-  /// With room for a column of ones, and for `gather` to copy too much.
+  /// The distance between rows. It leaves room for a column of ones, and for `gather` to write past
+  /// the end of a patch.
   std::int64_t stride() const { return (divide_up(elements() + 3 * kRun, 16) | 1) * 16; }
   std::int64_t per_image() const { return output_height_ * output_width_; }
 
-  /// Calls `body` for each block of `pixels`.
+  /// Cuts `pixels` into blocks of at most kBlockPixels, and calls `body` for each.
   template <class Body>
   void for_each_block(Range pixels, const Body& body) const {
     for (std::int64_t first = pixels.begin; first < pixels.end; first += kBlockPixels)
@@ -37,7 +40,7 @@ class Patches {
 
   void gather(std::span<const float> input, Range pixels, float* patches) const {
     const std::int64_t line = window_.size * channels_;
-    // A first layer's lines are too short for a call of memcpy.
+    // In a first layer, a window's rows are too short to be worth a call to memcpy.
     if (line <= kRun) return gather_short<kRun>(input, pixels, patches);
     if (line <= 3 * kRun / 2) return gather_short<3 * kRun / 2>(input, pixels, patches);
     if (line <= 3 * kRun) return gather_short<3 * kRun>(input, pixels, patches);
@@ -48,7 +51,7 @@ class Patches {
     });
   }
 
-  /// The transpose of `gather`, added to `input`.
+  /// Adds each patch back into `input` (col2im). This is the transpose of `gather`.
   void scatter(const float* patches, Range pixels, float* input) const {
     for_each_line(pixels, [=](std::int64_t at, std::int64_t source, Range inside) {
       if (!inside.empty())
@@ -59,7 +62,7 @@ class Patches {
  private:
   static constexpr std::int64_t kRun = 8;
 
-  /// Copies kLength elements for each line. The next line overwrites the excess.
+  /// Copies a fixed kLength elements for each row of a window. The next row overwrites the excess.
   template <int kLength>
   void gather_short(std::span<const float> input, Range pixels, float* patches) const {
     const std::int64_t line = window_.size * channels_;
@@ -73,8 +76,8 @@ class Patches {
     });
   }
 
-  /// Calls `body(place among the patches, place in the input, its part that is no padding)` for
-  /// each row of each window.
+  /// Calls `body(at, source, inside)` for each row of each window. `at` is the row's offset in the
+  /// patches, `source` is its offset in the input, and `inside` is the part that is not padding.
   template <class Body>
   void for_each_line(Range pixels, const Body& body) const {
     const Patches p = *this;
@@ -122,7 +125,8 @@ void pack_together(Matrix matrix, std::int64_t rows, std::int64_t columns, float
   });
 }
 
-/// `sums` has a row for each place in a patch, and then perhaps the bias's.
+/// Transposes `rows` of `sums` into the weight gradient. `sums` has one row for each element of a
+/// patch, followed by one for the bias if the op has a bias.
 void store_transposed(const float* sums, Range rows, const ops::ConvolutionWeightGradient& op,
                       const Frame& frame) {
   constexpr std::int64_t kRowsAtOnce = 16;
@@ -159,22 +163,24 @@ Kernel by_patches(const ops::Convolution& op, Workspace& workspace) {
     pack_together(Matrix{frame.at(op.weight), patches.elements()}.transposed(), patches.elements(),
                   outputs, filters[0]);
     const std::int64_t all_pixels = op.output.elements() / outputs;
-    deal_blocks(all_pixels, kBlockPixels, workers, [&](std::int64_t worker, Range pixels) {
-      patches.gather(values_of(op.input, frame), pixels, blocks[worker]);
-      const std::span result(frame.at(op.output) + pixels.begin * outputs, pixels.size() * outputs);
-      Product{pixels.size(),
-              outputs,
-              patches.elements(),
-              {blocks[worker], patches.stride()},
-              {filters[0]},
-              result.data(),
-              outputs,
-              {frame.at(op.bias)}}
-          .run();
-      if (op.relu)
-        std::transform(result.begin(), result.end(), result.begin(),
-                       [](float value) { return value < 0 ? 0 : value; });
-    });
+    for_each_block_stealing(all_pixels, kBlockPixels, workers,
+                            [&](std::int64_t worker, Range pixels) {
+                              patches.gather(values_of(op.input, frame), pixels, blocks[worker]);
+                              const std::span result(frame.at(op.output) + pixels.begin * outputs,
+                                                     pixels.size() * outputs);
+                              Product{pixels.size(),
+                                      outputs,
+                                      patches.elements(),
+                                      {blocks[worker], patches.stride()},
+                                      {filters[0]},
+                                      result.data(),
+                                      outputs,
+                                      {frame.at(op.bias)}}
+                                  .run();
+                              if (op.relu)
+                                std::transform(result.begin(), result.end(), result.begin(),
+                                               [](float value) { return value < 0 ? 0 : value; });
+                            });
   };
 }
 
@@ -191,7 +197,7 @@ Kernel by_patches(const ops::ConvolutionInputGradient& op, Workspace& workspace)
   return [=](const Frame& frame) {
     pack_together({frame.at(op.weight), patches.elements()}, outputs, patches.elements(),
                   filters[0]);
-    // Windows overlap, so workers take whole images.
+    // Overlapping windows add to the same pixels, so each worker takes whole images.
     for_each_share(op.input_gradient.rows(), workers, [&](std::int64_t worker, Range images) {
       float* gradient = frame.at(op.input_gradient);
       std::fill_n(gradient + images.begin * op.input_gradient.row_elements(),
@@ -219,11 +225,12 @@ Kernel by_patches(const ops::ConvolutionWeightGradient& op, Workspace& workspace
   const std::int64_t workers =
       std::min({std::int64_t{thread_count()}, divide_up(all_pixels, kBlockPixels),
                 divide_up(kMostSumElements, op.weight_gradient.elements())});
-  // The bias is the weight of an input that is always 1.
+  // The bias is treated as the weight of an extra input that is always 1.
   const std::int64_t rows = patches.elements() + (op.bias_gradient.present() ? 1 : 0);
   WorkspaceClaim claim(workspace);
   const WorkerScratch blocks(claim, workers, kBlockPixels * patches.stride());
-  const WorkerScratch above(claim, workers, kBlockPixels * round_up(outputs, vector_lanes()));
+  const WorkerScratch packed_gradients(claim, workers,
+                                       kBlockPixels * round_up(outputs, vector_lanes()));
   const WorkerScratch sums(claim, workers, rows * outputs);
   return [=](const Frame& frame) {
     for_each_share(all_pixels, workers, [&](std::int64_t worker, Range own) {
@@ -232,12 +239,12 @@ Kernel by_patches(const ops::ConvolutionWeightGradient& op, Workspace& workspace
         for (std::int64_t row = 0; row < pixels.size(); ++row)
           blocks[worker][row * patches.stride() + patches.elements()] = 1;
         const float* gradient = frame.at(op.output_gradient) + pixels.begin * outputs;
-        pack({gradient, outputs}, pixels.size(), outputs, above[worker]);
+        pack({gradient, outputs}, pixels.size(), outputs, packed_gradients[worker]);
         Product{rows,
                 outputs,
                 pixels.size(),
                 {blocks[worker], 1, patches.stride()},
-                {above[worker]},
+                {packed_gradients[worker]},
                 sums[worker],
                 outputs,
                 {pixels.begin > own.begin ? sums[worker] : nullptr, outputs},

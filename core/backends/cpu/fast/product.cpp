@@ -12,18 +12,21 @@ HWY_BEFORE_NAMESPACE();
 namespace halay::cpu::HWY_NAMESPACE {
 #include "core/backends/cpu/lanes-inl.h"
 
-/// Sums take 12 of 16 registers, or 24 of 32.
+/// The panel's width is chosen so that the accumulators fill 12 of 16 vector registers, or 24 of
+/// 32.
 constexpr int kPanelVectors = HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_SSE4 ? 2 : 4;
 constexpr int kStripRows = 12;
 constexpr int kLineElements = 16;
-/// The processor fetches closer rows ahead by itself.
+/// Rows at least this many elements apart are prefetched explicitly. The hardware prefetcher
+/// handles closer ones.
 constexpr int kFarStride = 128;
 
 std::int64_t lanes() { return kLanes; }
 std::int64_t whole_panel() { return kPanelVectors * kLanes; }
 
-/// Calls `body(first column, vectors, offset of the last vector)`. A single vector that is left
-/// over joins the last panel, since alone it would keep too few sums going.
+/// Calls `body(first column, vector count, offset of the last vector)` for each panel. A single
+/// leftover vector joins the last panel, because alone it would have too few independent
+/// accumulators to keep the processor busy.
 template <class Body>
 HWY_INLINE void for_each_panel(std::int64_t columns, const Body& body) {
   for (std::int64_t first = 0; first < columns;) {
@@ -34,7 +37,7 @@ HWY_INLINE void for_each_panel(std::int64_t columns, const Body& body) {
   }
 }
 
-/// Writes `count` rows of one vector, from as many columns of kLanes rows.
+/// Transposes a block of kLanes rows and `count` columns into `count` rows of one vector each.
 HWY_INLINE void pack_transposed(const float* from, std::int64_t from_stride, std::int64_t count,
                                 float* to, std::int64_t to_stride) {
   std::int64_t done = 0;
@@ -70,7 +73,7 @@ HWY_INLINE void pack_transposed(const float* from, std::int64_t from_stride, std
 }
 
 void pack_panels(Matrix matrix, std::int64_t rows, std::int64_t columns, float* packed) {
-  // A few rows at a time, so that a wide matrix is read along its rows.
+  // A row-major matrix is packed a few rows at a time, so that the reads follow its rows.
   const std::int64_t step = matrix.column_stride == 1 ? 8 : rows;
   for (std::int64_t top = 0; top < rows; top += step) {
     const std::int64_t count = std::min(step, rows - top);
@@ -91,7 +94,8 @@ void pack_panels(Matrix matrix, std::int64_t rows, std::int64_t columns, float* 
   }
 }
 
-/// `tile` has one panel's columns. `last` and `right_last` are where its last vector starts.
+/// Multiplies one tile, which is one panel wide. `last` and `right_last` are the offsets of the
+/// last vector in the result and in the right matrix.
 template <int kRows, int kVectors>
 void multiply_tile(const Product& tile, std::int64_t last, std::int64_t right_last) {
   const Full d;
@@ -137,13 +141,14 @@ void multiply_tile(const Product& tile, std::int64_t last, std::int64_t right_la
 
 constexpr int most_rows(std::int64_t vectors) { return vectors > kPanelVectors ? 4 : 6; }
 
-/// By 6 x (vectors - 1) + rows - 1.
+/// Returns the table of tile kernels, which is indexed by 6 x (vectors - 1) + rows - 1.
 template <std::size_t... kIndex>
 constexpr auto tile_kernels(std::index_sequence<kIndex...> /*indices*/) {
   return std::array{&multiply_tile<kIndex % 6 + 1, kIndex / 6 + 1>...};
 }
 
-/// Asks for a block a few cache lines at a time, evenly over so many calls.
+/// Prefetches a block a few cache lines at a time, spread evenly over `calls` calls of
+/// `fetch_some`.
 class Prefetcher {
  public:
   Prefetcher(const Block& block, std::int64_t calls)
@@ -175,7 +180,7 @@ void multiply(const Product& all) {
   static constexpr auto kKernels =
       tile_kernels(std::make_index_sequence<6 * kPanelVectors + most_rows(kPanelVectors + 1)>());
   const bool packed = all.right.row_stride == 0;
-  // A strip of `left` stays in the first-level cache while `right` streams by.
+  // A strip of rows of `left` stays in the L1 cache while all of `right` is read.
   for (std::int64_t strip = 0; strip < all.rows; strip += kStripRows) {
     const std::int64_t end = std::min(strip + kStripRows, all.rows);
     const bool far_apart = all.left.column_stride == 1 && all.left.row_stride >= kFarStride;
@@ -189,7 +194,7 @@ void multiply(const Product& all) {
           tile.right = packed ? Matrix{all.right.data + first * all.depth, vectors * kLanes}
                               : all.right.from(0, first);
           for (std::int64_t row = strip; row < end; row += tile.rows) {
-            // 8 rows go faster as 4 and 4 than as 6 and 2.
+            // Eight rows are faster as two tiles of 4 than as tiles of 6 and 2.
             tile.rows = end - row == 8 ? 4 : std::min<std::int64_t>(most_rows(vectors), end - row);
             tile.left = all.left.from(row, 0);
             tile.result = all.result + row * all.result_stride + first;

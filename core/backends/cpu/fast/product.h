@@ -4,23 +4,24 @@
 
 #include "halay/base/range.h"
 
-// Matrix products on one thread, for the other kernels to build on. A few rows of the result, a
-// panel wide, stay in registers while the whole depth goes by. A panel is some vectors of columns;
-// the last vector of all ends at the last column, so it may overlap the one before it.
+// These single-threaded matrix products are the base of the other kernels. A panel is a group of
+// columns that is a few vectors wide. A few rows of one panel of the result stay in registers
+// during the whole loop over the inner dimension, which is called the depth. The last vector of the
+// last panel ends at the last column, so it may overlap the vector before it.
 namespace halay::cpu {
 
-/// The floats in a vector. Every product needs at least as many columns.
+/// Returns the number of floats in a SIMD vector. A product must have at least this many columns.
 std::int64_t vector_lanes();
 
-/// The columns of a whole panel.
+/// Returns the number of columns in a full panel.
 std::int64_t panel_columns();
 
-/// Block `index` of some columns, cut into `blocks` at whole panels; at most `column_panels` of
-/// them.
+/// Cuts `columns` into `blocks` ranges at panel boundaries, and returns range `index`. `blocks`
+/// must not exceed `column_panels(columns)`.
 Range column_block(std::int64_t columns, std::int64_t blocks, std::int64_t index);
 std::int64_t column_panels(std::int64_t columns);
 
-/// One of the two strides is 1.
+/// A strided view of a matrix. One of the two strides must be 1.
 struct Matrix {
   const float* data = nullptr;
   std::int64_t row_stride = 0;
@@ -32,10 +33,11 @@ struct Matrix {
   Matrix transposed() const { return {data, column_stride, row_stride}; }
 };
 
-/// Copies `matrix` panel by panel. Each row takes its columns, rounded up to whole vectors.
+/// Copies `matrix` into `packed`, panel by panel. `packed` needs room for `rows` rows, each with
+/// `columns` rounded up to whole vectors.
 void pack(Matrix matrix, std::int64_t rows, std::int64_t columns, float* packed);
 
-/// So many `lines` of `length` elements.
+/// A region of memory: `lines` runs of `length` elements, which start `stride` elements apart.
 struct Block {
   const float* data = nullptr;
   std::int64_t length = 0;
@@ -43,19 +45,19 @@ struct Block {
   std::int64_t stride = 0;
 };
 
-/// result = start + left x right.
+/// Describes the computation result = start + left x right.
 struct Product {
   std::int64_t rows = 0;
   std::int64_t columns = 0;
   std::int64_t depth = 0;
   Matrix left;
-  /// With a row stride of 0, what `pack` made.
+  /// A row stride of 0 means that the data was laid out by `pack`.
   Matrix right;
   float* result = nullptr;
   std::int64_t result_stride = 0;
-  /// Null for zero. It may be the result, or with a row stride of 0 a bias.
+  /// Null data stands for zeros. `start` may alias the result, or be a bias with a row stride of 0.
   Matrix start;
-  /// What the caller reads next. It is fetched into the cache during the arithmetic.
+  /// The memory that the caller will read next. It is prefetched during the multiplication.
   Block upcoming;
 
   void run() const;

@@ -5,30 +5,32 @@
 #include "core/backends/cpu/fast/winograd_transforms.h"
 #include "core/backends/cpu/threads.h"
 
-// What the Winograd kernels share.
+// This header holds what the Winograd kernels share.
 //
-// A 4x4 tile of a 3x3 convolution takes 144 multiplications for each pair of channels. Moved to 36
-// points, it takes one at each; a 5x5 one takes 64 instead of 400. Over many tiles and channels,
-// each point is one matrix product.
+// Computed directly, a 4x4 output tile of a 3x3 convolution takes 144 multiplications for each pair
+// of channels. Winograd's algorithm transforms the tile and the filter into values at 36 points,
+// and needs one multiplication at each. For a 5x5 filter it needs 64 instead of 400. Over all tiles
+// and channels, the work at each point is one matrix product.
 namespace halay::cpu {
 
 inline bool suits_winograd(const Tiling& tiling, const ops::Window& window) {
-  // With few tiles the filters' transform costs more than it saves, and with few channels the
-  // images'.
+  // Transforming the filters does not pay off with few tiles, and transforming the images does not
+  // pay off with few channels.
   constexpr std::int64_t kLeast = 16;
   return window.stride == 1 && (window.size == 3 || window.size == 5) &&
          std::min({tiling.input[3], tiling.output[3], tiling.tiles()}) >= kLeast &&
          std::min(tiling.output[1], tiling.output[2]) > 2;
 }
 
-/// Whether all tiles are moved to the points at once, and the filters piece by piece. Otherwise it
-/// is the other way round. The smaller is the one to keep, and the filters may need `copies`.
+/// Returns true if all tiles should be transformed first and kept, while the filters are
+/// transformed piece by piece. False means the reverse. The smaller of the two is kept, and keeping
+/// the filters would take `copies` copies of them.
 inline bool keeps_tiles(const Tiling& tiling, std::int64_t copies = 1) {
   return tiling.tiles() < copies * tiling.output[3];
 }
 
-/// Planes in the workspace, for each worker. Strides are odd counts of cache lines, which spreads
-/// rows and planes over all sets of the cache.
+/// Scratch planes in the workspace, with one set for each worker. Each stride is an odd number of
+/// cache lines, which spreads the rows and planes over all cache sets.
 class PlaneScratch {
  public:
   PlaneScratch(WorkspaceClaim& claim, std::int64_t workers, std::int64_t planes, std::int64_t rows,

@@ -1,26 +1,26 @@
 #include "core/backends/cpu/fast/winograd.h"
 
-// The forward pass, and the input's gradient, which is the convolution of the output's gradient
-// with the filters turned round.
+// This file computes the forward pass and the input gradient. The input gradient is the convolution
+// of the output gradient with the flipped filters.
 namespace halay::cpu {
 namespace {
 
-/// So many go through all three steps together. More would share each read of the filters, and
-/// fewer would stay in the cache.
+/// This many tiles are transformed, multiplied and transformed back together. A larger block would
+/// reuse each read of the filters more, and a smaller one would fit the cache better.
 constexpr std::int64_t kBlockTiles = 48;
 
 class Convolver {
  public:
-  Convolver(Tiling tiling, bool turned, WorkspaceClaim claim)
+  Convolver(Tiling tiling, bool flipped, WorkspaceClaim claim)
       : tiling_(std::move(tiling)),
-        turned_(turned),
+        flipped_(flipped),
         inputs_(tiling_.input[3]),
         outputs_(tiling_.output[3]),
         panels_(column_panels(outputs_)),
         workers_(thread_count()),
         keeps_tiles_(keeps_tiles(tiling_)),
         block_(keeps_tiles_ ? tiling_.tiles() : kBlockTiles),
-        blank_(inputs_),
+        zero_pixel_(inputs_),
         taps_(claim, workers_, tiling_.filter * tiling_.filter, 1, inputs_ * widest_panel()),
         filters_(claim, keeps_tiles_ ? workers_ : 1, tiling_.points(), 1,
                  inputs_ * (keeps_tiles_ ? widest_panel() : round_up(outputs_, vector_lanes()))),
@@ -28,44 +28,46 @@ class Convolver {
         products_(claim, workers_, tiling_.points(), block_,
                   keeps_tiles_ ? widest_panel() : outputs_) {}
 
-  void run(const float* input, const float* weight, const Finish& finish, float* output) const {
+  void run(const float* input, const float* weight, const Epilogue& epilogue, float* output) const {
     if (keeps_tiles_) {
       for_each_share(block_, workers_, [&](std::int64_t /*worker*/, Range tiles) {
-        transform_inputs(tiling_, input, blank_.data(), tiles, tiles_[0].from_row(tiles.begin));
+        transform_inputs(tiling_, input, zero_pixel_.data(), tiles,
+                         tiles_[0].from_row(tiles.begin));
       });
     }
-    deal_blocks(panels_, 1, workers_, [&](std::int64_t worker, Range panel) {
+    for_each_block_stealing(panels_, 1, workers_, [&](std::int64_t worker, Range panel) {
       const Range channels = column_block(outputs_, panels_, panel.begin);
       Planes filters = filters_[keeps_tiles_ ? worker : 0];
       if (!keeps_tiles_) filters.data += channels.begin * inputs_;
       prepare_filters(weight, channels, taps_[worker], filters);
       if (keeps_tiles_)
-        multiply(worker, tiles_[0], {0, block_}, filters, channels, finish, output,
+        multiply(worker, tiles_[0], {0, block_}, filters, channels, epilogue, output,
                  weights_after(weight, channels));
     });
     if (keeps_tiles_) return;
-    deal_blocks(tiling_.tiles(), block_, workers_, [&](std::int64_t worker, Range tiles) {
-      transform_inputs(tiling_, input, blank_.data(), tiles, tiles_[worker]);
-      multiply(worker, tiles_[worker], tiles, filters_[0], {0, outputs_}, finish, output);
-    });
+    for_each_block_stealing(
+        tiling_.tiles(), block_, workers_, [&](std::int64_t worker, Range tiles) {
+          transform_inputs(tiling_, input, zero_pixel_.data(), tiles, tiles_[worker]);
+          multiply(worker, tiles_[worker], tiles, filters_[0], {0, outputs_}, epilogue, output);
+        });
   }
 
  private:
   static std::int64_t widest_panel() { return panel_columns() + vector_lanes(); }
 
-  /// Those of the next panel.
+  /// Returns the weights of the panel after `channels`, for prefetching.
   Block weights_after(const float* weight, Range channels) const {
     const std::int64_t taps = tiling_.filter * tiling_.filter;
     const std::int64_t count = std::min(channels.size(), outputs_ - channels.end);
-    if (turned_) return {weight + channels.end, count, count > 0 ? inputs_ * taps : 0, outputs_};
+    if (flipped_) return {weight + channels.end, count, count > 0 ? inputs_ * taps : 0, outputs_};
     return {weight + channels.end * taps * inputs_, inputs_, count * taps, inputs_};
   }
 
-  /// Leaves each point's filters packed, as inputs x `channels`.
+  /// Transforms the filters of `channels`. Each point gets a packed matrix of inputs x `channels`.
   void prepare_filters(const float* weight, Range channels, Planes taps, Planes filters) const {
     const std::int64_t count = tiling_.filter * tiling_.filter;
     for (std::int64_t tap = 0; tap < count; ++tap) {
-      const Matrix matrix = turned_
+      const Matrix matrix = flipped_
                                 ? Matrix{weight + (count - 1 - tap) * outputs_, count * outputs_}
                                 : Matrix{weight + tap * inputs_, count * inputs_}.transposed();
       pack(matrix.from(0, channels.begin), inputs_, channels.size(), taps.at(tap));
@@ -74,7 +76,7 @@ class Convolver {
   }
 
   void multiply(std::int64_t worker, Planes points, Range tiles, Planes filters, Range channels,
-                const Finish& finish, float* output, const Block& upcoming = {}) const {
+                const Epilogue& epilogue, float* output, const Block& upcoming = {}) const {
     const Planes products = products_[worker];
     for (std::int64_t point = 0; point < tiling_.points(); ++point) {
       const Range lines = share_of(upcoming.lines, tiling_.points(), point);
@@ -90,18 +92,18 @@ class Convolver {
                upcoming.stride}}
           .run();
     }
-    restore_outputs(tiling_, products, tiles, channels, finish, output);
+    restore_outputs(tiling_, products, tiles, channels, epilogue, output);
   }
 
   Tiling tiling_;
-  bool turned_;
+  bool flipped_;
   std::int64_t inputs_;
   std::int64_t outputs_;
   std::int64_t panels_;
   std::int64_t workers_;
   bool keeps_tiles_;
   std::int64_t block_;
-  std::vector<float> blank_;
+  std::vector<float> zero_pixel_;
   PlaneScratch taps_;
   PlaneScratch filters_;
   PlaneScratch tiles_;
@@ -111,8 +113,9 @@ class Convolver {
 }  // namespace
 
 Kernel by_winograd(const ops::Convolution& op, Workspace& workspace) {
-  // 64 points round several times worse than 36. Going forward that tips ReLUs and maxima, which
-  // moves a run away from PyTorch's, so 5x5 filters take smaller tiles here.
+  // The 64-point transform has several times the rounding error of the 36-point one. In the forward
+  // pass that error flips ReLUs and max-pool choices, which makes a run drift from PyTorch's. So
+  // 5x5 filters use 2x2 tiles here, which need only 36 points.
   const Tiling tiling{op.window.size, op.window.padding, op.input.shape, op.output.shape,
                       op.window.size == 5 ? 2 : 4};
   if (!suits_winograd(tiling, op.window)) return {};

@@ -1,15 +1,16 @@
-// Winograd's transforms along one axis. No include guard: it is included inside each target's
-// namespace, after lanes-inl.h.
+// These are Winograd's transforms along one axis. The file has no include guard, because it is
+// included inside each Highway target's namespace, after lanes-inl.h.
 //
-// A convolution is a product of polynomials. With kPoints values of each, at 0, at pairs of
-// opposite numbers and at infinity, it takes kPoints multiplications. Opposite points share their
-// even and odd terms, which halves the work of each transform.
+// A convolution is a product of two polynomials. If both are evaluated at kPoints points, the
+// product takes kPoints multiplications. The points are 0, pairs of opposite numbers, and infinity.
+// Opposite points share their even and odd terms, which halves the work of each transform.
 
 template <int kPoints>
 struct Points {
   static constexpr int kPairs = kPoints / 2 - 1;
 
-  /// Each is exact in float32. Near 1 and on both sides of it, they magnify rounding least.
+  /// Returns the positive point of pair `index`. The points are exact in float32, and lie near 1 on
+  /// both sides of it, which amplifies rounding errors least.
   static constexpr double pair(int index) {
     return kPoints == 6 ? (index == 0 ? 0.625 : 1.5) : (index == 0 ? 0.5 : index);
   }
@@ -18,7 +19,8 @@ struct Points {
     return exponent == 0 ? 1 : pair(index) * power(index, exponent - 1);
   }
 
-  /// The product of (y - p^2) over all pairs p but `skipped`, by powers of y.
+  /// Returns the coefficients, by ascending power of y, of the product of (y - p^2) over all pairs
+  /// p except `skipped`.
   static constexpr std::array<double, kPairs + 1> vanishing(int skipped) {
     std::array<double, kPairs + 1> terms{1};
     for (int index = 0; index < kPairs; ++index) {
@@ -28,7 +30,7 @@ struct Points {
     return terms;
   }
 
-  /// One over the product of a point's distances to the other finite ones.
+  /// Returns the reciprocal of the product of this point's distances to the other finite points.
   static constexpr double scale(int point) {
     if (point == kPoints - 1) return 1;
     if (point == 0) return 1 / vanishing(-1)[0];
@@ -42,7 +44,7 @@ struct Points {
 
 HWY_INLINE Vector constant(double value) { return hn::Set(Full(), static_cast<float>(value)); }
 
-/// The polynomial with these coefficients, at each point.
+/// Evaluates the polynomial with the coefficients `terms` at each point.
 template <int kPoints, int kTerms>
 HWY_INLINE Line<kPoints> evaluate(const Line<kTerms>& terms) {
   using At = Points<kPoints>;
@@ -61,9 +63,9 @@ HWY_INLINE Line<kPoints> evaluate(const Line<kTerms>& terms) {
   return values;
 }
 
-/// The transpose of `evaluate`.
+/// Applies the transpose of `evaluate`.
 template <int kPoints, int kTerms>
-HWY_INLINE Line<kTerms> fold(const Line<kPoints>& values) {
+HWY_INLINE Line<kTerms> evaluate_transposed(const Line<kPoints>& values) {
   using At = Points<kPoints>;
   Line<kTerms> terms;
   unrolled<At::kPairs>([&](auto pair) HWY_ATTR {
@@ -84,10 +86,10 @@ HWY_INLINE Line<kTerms> fold(const Line<kPoints>& values) {
   return terms;
 }
 
-/// The transpose of interpolation, without `scale`: each point weighs the pixels by the polynomial
-/// that vanishes at all the others.
+/// Applies the transpose of interpolation, without the factor `scale`. For each point, the pixels
+/// are weighted by the coefficients of the polynomial that is zero at all the other points.
 template <int kPoints>
-HWY_INLINE Line<kPoints> spread(const Line<kPoints>& pixels) {
+HWY_INLINE Line<kPoints> interpolate_transposed(const Line<kPoints>& pixels) {
   using At = Points<kPoints>;
   const auto weigh = [&](auto skipped, int first) HWY_ATTR {
     constexpr int kSkipped = decltype(skipped)::value;
@@ -126,12 +128,12 @@ HWY_INLINE Line<kPoints> evaluate_scaled(const Line<kTerms>& terms) {
 }
 
 template <int kPoints, int kTerms>
-HWY_INLINE Line<kTerms> fold_scaled(const Line<kPoints>& values) {
-  return fold<kPoints, kTerms>(scaled<kPoints>(values));
+HWY_INLINE Line<kTerms> evaluate_transposed_scaled(const Line<kPoints>& values) {
+  return evaluate_transposed<kPoints, kTerms>(scaled<kPoints>(values));
 }
 
 /// Applies kTransform down the columns of a square, and then along its rows. `load` and `store`
-/// take places in reading order.
+/// take row-major indices.
 template <int kIn, int kOut, auto kTransform, class Load, class Store>
 HWY_INLINE void both_axes(const Load& load, const Store& store) {
   std::array<Line<kIn>, kOut> half;

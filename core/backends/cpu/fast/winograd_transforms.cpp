@@ -11,11 +11,11 @@
 HWY_BEFORE_NAMESPACE();
 namespace halay::cpu::HWY_NAMESPACE {
 #include "core/backends/cpu/lanes-inl.h"
-// This builds on it.
+// The file below uses the helpers of lanes-inl.h, so it must come after it.
 #include "core/backends/cpu/fast/winograd_lines-inl.h"
 
-// A tile touches more streams than the processor follows by itself, so each access also asks for
-// what the next tile needs, `ahead` of it.
+// A tile reads and writes more memory streams than the hardware prefetcher can follow. So each
+// access also prefetches what the next tile needs, which lies `ahead` elements further on.
 
 HWY_INLINE Vector load(const float* from, std::int64_t ahead) {
   __builtin_prefetch(from + ahead);
@@ -27,7 +27,8 @@ HWY_INLINE void store(Vector value, float* to, std::int64_t ahead) {
   hn::StoreU(value, Full(), to);
 }
 
-/// Calls `body` with the counts of points and of a tile's pixels, along one axis.
+/// Calls `body` with two compile-time constants: the number of points and the number of a tile's
+/// pixels, both along one axis.
 template <class Body>
 HWY_INLINE void with_points(const Tiling& tiling, const Body& body) {
   if (tiling.side == 2)
@@ -37,7 +38,8 @@ HWY_INLINE void with_points(const Tiling& tiling, const Body& body) {
   body(std::integral_constant<int, 8>(), std::integral_constant<int, 4>());
 }
 
-/// Where each pixel of a square that starts `margin` before a tile lies in `images`, or -1 outside.
+/// Returns the offset in `images` of each pixel of a kSize x kSize square that starts `margin`
+/// pixels above and left of `tile`. A pixel outside the image gets -1.
 template <int kSize>
 HWY_INLINE auto offsets_of(const Tiling& tiling, std::int64_t tile, const Shape& images,
                            std::int64_t margin) {
@@ -59,24 +61,24 @@ HWY_INLINE auto offsets_of(const Tiling& tiling, std::int64_t tile, const Shape&
 
 template <std::size_t kCount>
 HWY_INLINE auto pixels_at(const std::array<std::int64_t, kCount>& offsets, const float* images,
-                          const float* blank) {
+                          const float* zero_pixel) {
   std::array<const float*, kCount> pixels;
   for (std::size_t place = 0; place < kCount; ++place)
-    pixels[place] = offsets[place] < 0 ? blank : images + offsets[place];
+    pixels[place] = offsets[place] < 0 ? zero_pixel : images + offsets[place];
   return pixels;
 }
 
-HWY_FLATTEN void inputs_to_points(const Tiling& tiling, const float* input, const float* blank,
+HWY_FLATTEN void inputs_to_points(const Tiling& tiling, const float* input, const float* zero_pixel,
                                   Range tiles, Planes to) {
   with_points(tiling, [&](auto points, auto side) HWY_ATTR {
     constexpr int kPoints = decltype(points)::value;
     constexpr int kSide = decltype(side)::value;
     for (std::int64_t tile = tiles.begin; tile < tiles.end; ++tile) {
-      const auto pixels =
-          pixels_at(offsets_of<kPoints>(tiling, tile, tiling.input, tiling.padding), input, blank);
+      const auto pixels = pixels_at(offsets_of<kPoints>(tiling, tile, tiling.input, tiling.padding),
+                                    input, zero_pixel);
       cover_with_vectors(tiling.input[3], [&](std::int64_t channel) HWY_ATTR {
         float* const first = to.at(0, tile - tiles.begin) + channel;
-        both_axes<kPoints, kPoints, spread<kPoints>>(
+        both_axes<kPoints, kPoints, interpolate_transposed<kPoints>>(
             [&, ahead = kSide * tiling.input[3]](int place)
                 HWY_ATTR { return load(pixels[place] + channel, ahead); },
             [first, to](int point, Vector value)
@@ -87,13 +89,13 @@ HWY_FLATTEN void inputs_to_points(const Tiling& tiling, const float* input, cons
 }
 
 HWY_FLATTEN void gradients_to_points(const Tiling& tiling, const float* gradient,
-                                     const float* blank, Range tiles, Planes to) {
+                                     const float* zero_pixel, Range tiles, Planes to) {
   with_points(tiling, [&](auto points, auto side) HWY_ATTR {
     constexpr int kPoints = decltype(points)::value;
     constexpr int kSide = decltype(side)::value;
     for (std::int64_t tile = tiles.begin; tile < tiles.end; ++tile) {
       const auto pixels =
-          pixels_at(offsets_of<kSide>(tiling, tile, tiling.output, 0), gradient, blank);
+          pixels_at(offsets_of<kSide>(tiling, tile, tiling.output, 0), gradient, zero_pixel);
       cover_with_vectors(tiling.output[3], [&](std::int64_t channel) HWY_ATTR {
         float* const first = to.at(0, tile - tiles.begin) + channel;
         const auto put = [first, to](int point, Vector value) HWY_ATTR {
@@ -114,7 +116,7 @@ HWY_FLATTEN void gradients_to_points(const Tiling& tiling, const float* gradient
 }
 
 HWY_FLATTEN void points_to_outputs(const Tiling& tiling, Planes from, Range tiles, Range channels,
-                                   const Finish finish, float* output) {
+                                   const Epilogue epilogue, float* output) {
   with_points(tiling, [&](auto points, auto side) HWY_ATTR {
     constexpr int kPoints = decltype(points)::value;
     constexpr int kSide = decltype(side)::value;
@@ -125,17 +127,17 @@ HWY_FLATTEN void points_to_outputs(const Tiling& tiling, Planes from, Range tile
         const float* const first = from.at(0, tile - tiles.begin) + column;
         const std::int64_t channel = channels.begin + column;
         const Vector bias =
-            finish.bias == nullptr ? zero : hn::LoadU(Full(), finish.bias + channel);
-        both_axes<kPoints, kSide, fold<kPoints, kSide>>(
+            epilogue.bias == nullptr ? zero : hn::LoadU(Full(), epilogue.bias + channel);
+        both_axes<kPoints, kSide, evaluate_transposed<kPoints, kSide>>(
             [first, from](int point)
                 HWY_ATTR { return load(first + point * from.plane_stride, from.row_stride); },
             [&, ahead = kSide * tiling.output[3]](int place, Vector value) HWY_ATTR {
               if (offsets[place] < 0) return;
               const std::int64_t at = offsets[place] + channel;
               value = hn::Add(value, bias);
-              if (finish.relu) value = hn::IfThenZeroElse(hn::Lt(value, zero), value);
-              if (finish.gate != nullptr)
-                value = hn::IfThenElseZero(hn::Lt(zero, load(finish.gate + at, ahead)), value);
+              if (epilogue.relu) value = hn::IfThenZeroElse(hn::Lt(value, zero), value);
+              if (epilogue.gate != nullptr)
+                value = hn::IfThenElseZero(hn::Lt(zero, load(epilogue.gate + at, ahead)), value);
               store(value, output + at, ahead);
             });
       });
@@ -165,10 +167,10 @@ HWY_FLATTEN void points_to_taps(const Tiling& tiling, Planes from, std::int64_t 
     const std::int64_t channels = tiling.input[3];
     for (std::int64_t row = 0; row < outputs; ++row) {
       cover_with_vectors(channels, [&](std::int64_t channel) HWY_ATTR {
-        // The lanes that the vector before has already added to.
+        // The last vector may overlap the one before it. Those lanes must not be added twice.
         const auto repeated = hn::FirstN(Full(), round_up(channel, kLanes) - channel);
         float* const first = filters + row * kTaps * kTaps * channels + channel;
-        both_axes<kPoints, kTaps, fold_scaled<kPoints, kTaps>>(
+        both_axes<kPoints, kTaps, evaluate_transposed_scaled<kPoints, kTaps>>(
             [=](int point) HWY_ATTR { return load(from.at(point, row) + channel, 32); },
             [=](int tap, Vector value) HWY_ATTR {
               if (write == ops::Write::kAdd)
@@ -193,19 +195,19 @@ HWY_EXPORT(points_to_outputs);
 HWY_EXPORT(taps_to_points);
 HWY_EXPORT(points_to_taps);
 
-void transform_inputs(const Tiling& tiling, const float* input, const float* blank, Range tiles,
-                      Planes to) {
-  HWY_DYNAMIC_DISPATCH(inputs_to_points)(tiling, input, blank, tiles, to);
+void transform_inputs(const Tiling& tiling, const float* input, const float* zero_pixel,
+                      Range tiles, Planes to) {
+  HWY_DYNAMIC_DISPATCH(inputs_to_points)(tiling, input, zero_pixel, tiles, to);
 }
 
-void transform_gradients(const Tiling& tiling, const float* gradient, const float* blank,
+void transform_gradients(const Tiling& tiling, const float* gradient, const float* zero_pixel,
                          Range tiles, Planes to) {
-  HWY_DYNAMIC_DISPATCH(gradients_to_points)(tiling, gradient, blank, tiles, to);
+  HWY_DYNAMIC_DISPATCH(gradients_to_points)(tiling, gradient, zero_pixel, tiles, to);
 }
 
 void restore_outputs(const Tiling& tiling, Planes from, Range tiles, Range channels,
-                     const Finish& finish, float* output) {
-  HWY_DYNAMIC_DISPATCH(points_to_outputs)(tiling, from, tiles, channels, finish, output);
+                     const Epilogue& epilogue, float* output) {
+  HWY_DYNAMIC_DISPATCH(points_to_outputs)(tiling, from, tiles, channels, epilogue, output);
 }
 
 void transform_filters(const Tiling& tiling, Planes taps, std::int64_t count, Planes to) {

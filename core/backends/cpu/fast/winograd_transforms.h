@@ -3,18 +3,18 @@
 #include "halay/base/range.h"
 #include "halay/device/ops.h"
 
-// Between images or filters and Winograd's points, on one thread. Every count of channels is at
-// least a vector.
+// These single-threaded functions transform images and filters to Winograd's points and back. Every
+// channel count must be at least one SIMD vector.
 namespace halay::cpu {
 
-/// A convolution's output, cut into squares of `side` pixels and numbered in reading order.
+/// Cuts a convolution's output into square tiles of `side` pixels, numbered in row-major order.
 struct Tiling {
-  /// 3 or 5.
+  /// The filter's height and width, which is 3 or 5.
   std::int64_t filter = 0;
   std::int64_t padding = 0;
   Shape input;
   Shape output;
-  /// 4, or with a filter of 5 also 2.
+  /// A tile's side is 4. With a 5x5 filter it may also be 2.
   std::int64_t side = 4;
 
   std::int64_t points() const { return (side + filter - 1) * (side + filter - 1); }
@@ -23,7 +23,7 @@ struct Tiling {
   std::int64_t tiles() const { return output[0] * per_image(); }
 };
 
-/// One matrix for each point. Its rows are tiles, or a filter's outputs.
+/// One matrix for each Winograd point. A row stands for a tile, or for an output channel's filter.
 struct Planes {
   float* data = nullptr;
   std::int64_t plane_stride = 0;
@@ -35,30 +35,32 @@ struct Planes {
   Planes from_row(std::int64_t row) const { return {at(0, row), plane_stride, row_stride}; }
 };
 
-/// What a tile's result goes through on its way out. Each part is optional.
-struct Finish {
+/// The operations that are applied to a tile's result as it is stored. Each is optional.
+struct Epilogue {
   const float* bias = nullptr;
   bool relu = false;
-  /// Laid out as the output, which is zero wherever this is not positive.
+  /// `gate` has the output's layout. The output is set to zero wherever `gate` is not positive.
   const float* gate = nullptr;
 };
 
-/// `blank` is a pixel of zeros, for the padding.
-void transform_inputs(const Tiling& tiling, const float* input, const float* blank, Range tiles,
-                      Planes to);
+/// `zero_pixel` points to one pixel of zeros, which is read in place of the padding.
+void transform_inputs(const Tiling& tiling, const float* input, const float* zero_pixel,
+                      Range tiles, Planes to);
 
-/// One more plane follows the points: each tile's plain sum.
-void transform_gradients(const Tiling& tiling, const float* gradient, const float* blank,
+/// Also writes one extra plane after the points. It holds the sum of each tile, for the bias
+/// gradient.
+void transform_gradients(const Tiling& tiling, const float* gradient, const float* zero_pixel,
                          Range tiles, Planes to);
 
-/// `from` has only `channels`, from its column 0.
+/// `from` holds only the columns of `channels`, starting at its column 0.
 void restore_outputs(const Tiling& tiling, Planes from, Range tiles, Range channels,
-                     const Finish& finish, float* output);
+                     const Epilogue& epilogue, float* output);
 
-/// From a plane for each tap to one for each point, for `count` values: a multiple of the vector.
+/// Transforms one plane for each filter tap into one plane for each point. A plane has `count`
+/// values, which must be a multiple of the vector length.
 void transform_filters(const Tiling& tiling, Planes taps, std::int64_t count, Planes to);
 
-/// Gives `outputs` filters of size x size x input channels.
+/// Transforms back to `outputs` filters, each of shape size x size x input channels.
 void restore_filters(const Tiling& tiling, Planes from, std::int64_t outputs, float* filters,
                      ops::Write write);
 

@@ -1,7 +1,7 @@
 #include "core/backends/cpu/fast/winograd.h"
 
-// At each point, the filters' gradient is the output's gradient, transposed, times the input. The
-// sum runs over the tiles, and only its result is moved back from the points.
+// At each Winograd point, the weight gradient is the transposed output gradient times the input.
+// That product sums over the tiles, so only the sum has to be transformed back.
 namespace halay::cpu {
 namespace {
 
@@ -15,7 +15,7 @@ class WeightGradient {
         keeps_tiles_(keeps_tiles(tiling_, divide_up(thread_count(), 2))),
         block_(keeps_tiles_ ? tiling_.tiles() : kBlockTiles),
         workers_(std::min<std::int64_t>(thread_count(), tiling_.tiles())),
-        blank_(std::max(inputs_, outputs_)),
+        zero_pixel_(std::max(inputs_, outputs_)),
         images_(claim, keeps_tiles_ ? 1 : workers_, tiling_.points(), block_, inputs_),
         gradients_(claim, keeps_tiles_ ? 1 : workers_, tiling_.points() + 1, block_, outputs_),
         sums_(claim, workers_, tiling_.points(), keeps_tiles_ ? kFiltersAtOnce : outputs_, inputs_),
@@ -28,8 +28,8 @@ class WeightGradient {
         const Range tiles{first, std::min(first + block_, own.end)};
         const Planes images = keeps_tiles_ ? images_[0].from_row(first) : images_[worker];
         const Planes gradients = keeps_tiles_ ? gradients_[0].from_row(first) : gradients_[worker];
-        transform_inputs(tiling_, frame.at(op_.input), blank_.data(), tiles, images);
-        transform_gradients(tiling_, frame.at(op_.output_gradient), blank_.data(), tiles,
+        transform_inputs(tiling_, frame.at(op_.input), zero_pixel_.data(), tiles, images);
+        transform_gradients(tiling_, frame.at(op_.output_gradient), zero_pixel_.data(), tiles,
                             gradients);
         for (std::int64_t row = 0; op_.bias_gradient.present() && row < tiles.size(); ++row)
           add_to(bias_sums_[worker], gradients.at(tiling_.points(), row), outputs_);
@@ -89,7 +89,7 @@ class WeightGradient {
   bool keeps_tiles_;
   std::int64_t block_;
   std::int64_t workers_;
-  std::vector<float> blank_;
+  std::vector<float> zero_pixel_;
   PlaneScratch images_;
   PlaneScratch gradients_;
   PlaneScratch sums_;

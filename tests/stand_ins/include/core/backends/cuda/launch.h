@@ -7,8 +7,8 @@
 #include "core/backends/cuda/compile.h"
 #include "tests/stand_ins/machine.h"
 
-// Takes the place of the real launch.h. Threads run one by one, backwards, so that a kernel which
-// leans on their order goes wrong.
+// This header replaces the real launch.h. It runs the threads one by one in reverse order, so a
+// kernel that depends on their order gives a wrong result.
 #define HALAY_DEVICE
 
 namespace halay::cuda {

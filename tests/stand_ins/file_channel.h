@@ -10,15 +10,15 @@
 
 namespace halay::stand_in {
 
-/// Ordered messages between processes, as files in one folder. Nothing here blocks.
-class Mail {
+/// Passes ordered messages between processes, as files in one folder. No call blocks.
+class FileChannel {
  public:
-  Mail(Path folder, int rank) : folder_(std::move(folder)), rank_(rank) {}
+  FileChannel(Path folder, int rank) : folder_(std::move(folder)), rank_(rank) {}
 
   void send(int peer, const std::string& message) {
     const Path path = name(rank_, peer, sent_[peer]++);
     const Path partial = Path(path).concat(".partial");
-    std::error_code gone;  // A peer that aborts takes the folder with it.
+    std::error_code gone;  // A peer that aborts removes the folder, so errors are ignored.
     std::ofstream(partial, std::ios::binary) << message;
     std::filesystem::rename(partial, path, gone);
   }
