@@ -2,6 +2,7 @@
 
 #include <cstdint>
 
+#include "core/base/widened.h"
 #include "halay/data/tensor_spec.h"
 #include "halay/device/buffer.h"
 

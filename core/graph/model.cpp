@@ -5,6 +5,7 @@
 #include <set>
 
 #include "core/base/tensor_checks.h"
+#include "core/base/tensor_pieces.h"
 #include "core/base/text.h"
 #include "core/graph/model_impl.h"
 

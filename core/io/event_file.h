@@ -9,7 +9,7 @@
 
 namespace halay {
 
-/// Scalars for TensorBoard. Each launch has a file of its own.
+/// Writes scalars to a TensorBoard event file. Each launch of a run writes a new file.
 class EventFile {
  public:
   /// Tells TensorBoard to forget what earlier launches wrote after `step`.
@@ -18,9 +18,6 @@ class EventFile {
   void append(std::int64_t step, const std::vector<std::pair<std::string, double>>& scalars);
 
  private:
-  /// `content` is the fields of an Event other than its time and step.
-  void write(std::int64_t step, const std::string& content);
-
   File file_;
 };
 

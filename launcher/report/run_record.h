@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "core/train/time_split.h"
+#include "core/train/run_records.h"
 #include "halay/base/path.h"
 #include "launcher/report/curve.h"
 
