@@ -6,6 +6,8 @@
 #include <algorithm>
 #include <iostream>
 
+#include "core/base/random.h"
+
 namespace {
 
 using namespace halay;

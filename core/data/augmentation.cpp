@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "core/base/random.h"
+
 namespace halay {
 
 void Augmentation::apply(std::span<const float> image, const Shape& shape, const Random& random,

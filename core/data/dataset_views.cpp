@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "core/base/random.h"
 #include "core/base/text.h"
 #include "halay/base/errors.h"
 #include "halay/base/range.h"

@@ -7,10 +7,10 @@
 #include <unordered_map>
 
 #include "core/base/checksum.h"
+#include "core/base/random.h"
 #include "core/base/text.h"
 #include "core/data/dataset_views.h"
 #include "halay/base/errors.h"
-#include "halay/base/random.h"
 
 namespace halay {
 namespace {

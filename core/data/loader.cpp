@@ -5,6 +5,7 @@
 #include <set>
 
 #include "core/base/in_threads.h"
+#include "core/base/random.h"
 #include "core/base/text.h"
 #include "core/base/trace.h"
 #include "core/data/sample_values.h"

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "core/base/random.h"
 #include "halay/base/errors.h"
 
 namespace halay {

@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <cmath>
 
+#include "core/base/random.h"
 #include "core/base/tensor_checks.h"
 #include "core/base/tensor_pieces.h"
 #include "core/base/text.h"
 #include "halay/base/errors.h"
-#include "halay/base/random.h"
 
 namespace halay {
 namespace {

@@ -2,9 +2,9 @@
 
 #include <unordered_map>
 
+#include "core/base/random.h"
 #include "core/data/words.h"
 #include "core/infer/logits.h"
-#include "halay/base/random.h"
 
 namespace halay {
 namespace {

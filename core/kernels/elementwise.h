@@ -3,7 +3,7 @@
 #include <cmath>
 #include <cstdint>
 
-#include "halay/base/random.h"
+#include "core/base/random.h"
 #include "halay/device/kernel.h"
 
 // These structs are the element-wise ops as flat kernel arguments. `bind` runs on the host, and

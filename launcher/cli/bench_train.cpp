@@ -6,10 +6,10 @@
 #include <numeric>
 
 #include "core/base/median.h"
+#include "core/base/random.h"
 #include "core/base/text.h"
 #include "core/data/sample_values.h"
 #include "core/device/gpu.h"
-#include "halay/base/random.h"
 #include "halay/context.h"
 #include "halay/halay.h"
 #include "halay/models/model_file.h"

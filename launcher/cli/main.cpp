@@ -3,6 +3,7 @@
 
 #include "collectives/launch_kind.h"
 #include "core/base/cores.h"
+#include "core/base/exit_status.h"
 #include "core/base/files.h"
 #include "core/base/log.h"
 #include "core/base/stopped.h"
@@ -14,7 +15,6 @@
 #include "halay/train/stop_signals.h"
 #include "launcher/cli/command_line.h"
 #include "launcher/cli/completion.h"
-#include "launcher/exit_status.h"
 #include "launcher/runtime/job_options.h"
 #include "launcher/settings/config_file.h"
 

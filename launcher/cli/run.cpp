@@ -5,13 +5,13 @@
 #include <sstream>
 
 #include "core/base/environment.h"
+#include "core/base/exit_status.h"
 #include "core/base/files.h"
 #include "core/base/text.h"
 #include "core/io/encoding.h"
 #include "core/io/unicode.h"
 #include "halay/base/errors.h"
 #include "launcher/cli/command_line.h"
-#include "launcher/exit_status.h"
 #include "launcher/supervisor/supervisor.h"
 
 namespace halay::cli {

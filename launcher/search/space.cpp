@@ -7,9 +7,9 @@
 #include <cmath>
 #include <set>
 
+#include "core/base/random.h"
 #include "core/base/text.h"
 #include "halay/base/errors.h"
-#include "halay/base/random.h"
 #include "launcher/settings/settings.h"
 
 namespace halay::search {

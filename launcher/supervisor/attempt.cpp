@@ -5,10 +5,10 @@
 #include <cstdio>
 #include <utility>
 
+#include "core/base/exit_status.h"
 #include "core/base/log.h"
 #include "core/base/supervision.h"
 #include "core/base/text.h"
-#include "launcher/exit_status.h"
 
 namespace halay::supervisor {
 namespace {

@@ -6,11 +6,11 @@
 #include <thread>
 #include <utility>
 
+#include "core/base/exit_status.h"
 #include "core/base/interrupts.h"
 #include "core/base/log.h"
 #include "core/base/text.h"
 #include "halay/base/errors.h"
-#include "launcher/exit_status.h"
 #include "launcher/supervisor/attempt.h"
 #include "launcher/supervisor/host_pool.h"
 

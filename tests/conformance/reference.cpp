@@ -3,7 +3,7 @@
 #include <array>
 #include <cmath>
 
-#include "halay/base/random.h"
+#include "core/base/random.h"
 #include "tests/conformance/reference_ops.h"
 
 namespace halay::test::reference {

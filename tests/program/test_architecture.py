@@ -27,8 +27,10 @@ def includes(path, opening):
 
 
 def part_of(path):
-    folders = str(path).replace("include/halay/", "").split("/")
-    return folders[1] if folders[0] == "core" else folders[0]
+    top, folder, *rest = str(path).replace("include/halay/", "").split("/")
+    if top == "launcher" and not rest:
+        return "runtime"  # The public headers of launcher/ belong to it.
+    return folder if top in ("core", "launcher") else top
 
 
 def test_the_table_of_dependencies_is_the_real_one():

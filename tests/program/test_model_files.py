@@ -104,7 +104,11 @@ MISTAKES = [
         "channels = 8\npadding",
         "line 29: layer add1: cannot add 4x4x16 and 4x4x8",
     ),
-    ('type = "flatten"', 'type = "relu"', "line 42: layer head: the last layer must give one logit for each class, not 2x2x"),
+    (
+        'type = "flatten"',
+        'type = "relu"',
+        "line 42: layer head: the last layer must give one logit for each class, not 2x2x",
+    ),
     ('"stem", "norm"', '"stem", "nrom"', "line 31: layer add1: no layer above it is named 'nrom'"),
     ('"stem", "norm"', '"stem", "branch"', "line 25: layer norm: nothing uses its output"),
     ('"relu"', '"gelu"', "line 34: layer 5: type takes add, average-pool, "),

@@ -1,12 +1,11 @@
 """Named inputs, array targets, masks, weights, tied tensors and a user's loss, against PyTorch."""
 
 import pytest
-import torch
-from safetensors.numpy import load_file, save_file
-from torch import nn
-from torch.nn import functional
 
 import rig
+from oracle import safetensors_numpy, torch
+
+nn, functional = torch.nn, torch.nn.functional
 
 PROGRAM = rig.BUILD / "tests/tasks"
 # Batches of 7 fall unevenly on three ranks, and the last batch of 2 leaves one rank empty.
@@ -67,7 +66,9 @@ def loss_of(task, output, batch):
 
 
 def tensors_in(path):
-    return {name: torch.tensor(values) for name, values in load_file(path).items()}
+    return {
+        name: torch.tensor(values) for name, values in safetensors_numpy.load_file(path).items()
+    }
 
 
 @pytest.mark.parametrize(
@@ -85,7 +86,8 @@ def tensors_in(path):
 )
 def test_three_ranks_train_as_pytorch_does(task, variant, tmp_path):
     data = make_data(task)
-    save_file({name: each.numpy() for name, each in data.items()}, tmp_path / "data.safetensors")
+    arrays = {name: each.numpy() for name, each in data.items()}
+    safetensors_numpy.save_file(arrays, tmp_path / "data.safetensors")
     env = rig.stand_ins() if variant == "gpu" else None
     log = rig.run([PROGRAM, task, tmp_path, variant], ranks=3, env=env).log
     assert ("cpu (" in log) == (variant != "gpu")
@@ -94,7 +96,9 @@ def test_three_ranks_train_as_pytorch_does(task, variant, tmp_path):
     twin = (Tagger() if task == "tags" else Curves()).double()
     missing = twin.load_state_dict(first, strict=False).missing_keys
     assert missing == (["head.weight"] if task == "tags" else [])
-    data = {name: each.double() if each.is_floating_point() else each for name, each in data.items()}
+    data = {
+        name: each.double() if each.is_floating_point() else each for name, each in data.items()
+    }
     optimizer = torch.optim.SGD(twin.parameters(), lr=RATE)
     losses = []
     for start in 2 * list(range(0, SAMPLES, BATCH)):

@@ -6,10 +6,10 @@
 #include <thread>
 
 #include "core/base/files.h"
+#include "core/base/random.h"
 #include "core/base/widened.h"
 #include "halay/base/clock.h"
 #include "halay/base/data_type.h"
-#include "halay/base/random.h"
 #include "halay/data/dataset.h"
 
 namespace halay::test {

@@ -1,7 +1,6 @@
 #include "core/backends/cuda/launch.h"
 #include "core/backends/cuda/one_lane.h"
 #include "core/base/widened.h"
-
 namespace halay::cuda {
 namespace {
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from halay._tensor_adapter import adapter_of
+from halay._adapter_registry import adapter_of
 
 
 class Compressor(Protocol):

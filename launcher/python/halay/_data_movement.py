@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from typing import Any, TypeVar
 
 from halay import _native, _operations
+from halay._adapter_registry import adapter_of
 from halay._handles import PendingOperation, handle_of
 from halay._job import current_job
 from halay._operations import Reduction, rows_of
 from halay._process_set import Membership, ProcessSet, global_process_set, membership_in
-from halay._tensor_adapter import adapter_of
 
 T = TypeVar("T")
 

@@ -6,19 +6,15 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
-from halay import _native, _numpy_adapter
+from halay import _native
+from halay._adapter_registry import adapter_of
 from halay._handles import PendingOperation
 from halay._native import Kind
 from halay._process_set import Membership
-from halay._tensor_adapter import DtypeKind, TensorAdapter, adapter_of, register_adapter
+from halay._tensor_adapter import DtypeKind, TensorAdapter
 
 #: Builds the caller's result from a list that has one result for each tensor.
 Wrap = Callable[[list[Any]], Any]
-
-# Every front end needs NumPy's adapter, since halay sends objects and flags as arrays.
-register_adapter(np.ndarray, _numpy_adapter)
 
 
 class ReduceOp(enum.IntEnum):

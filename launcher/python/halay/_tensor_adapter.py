@@ -1,10 +1,5 @@
-"""The interface between the collectives and a framework's tensors, and its registry.
+"""The interface between the collectives and a framework's tensors."""
 
-Each front end registers the adapter for its tensor class when it is imported, so the collectives
-import no framework.
-"""
-
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, Protocol
 
@@ -54,29 +49,3 @@ class TensorAdapter(Protocol):
         self, forward: Transform, backward: Transform, tensors: Sequence[Any]
     ) -> list[Any]:
         """Returns `forward(tensors)`. If autograd is recording, `backward` gives the gradient."""
-
-
-_adapters: dict[type, TensorAdapter] = {}
-
-
-def register_adapter(tensor_class: type, adapter: TensorAdapter) -> None:
-    """Makes the collectives accept instances of `tensor_class` and of its subclasses."""
-    _adapters[tensor_class] = adapter
-    _adapter_for_class.cache_clear()
-
-
-@functools.cache
-def _adapter_for_class(tensor_class: type) -> TensorAdapter:
-    for base in tensor_class.__mro__:
-        if base in _adapters:
-            return _adapters[base]
-    known = " or a ".join(f"{each.__module__}.{each.__name__}" for each in _adapters)
-    raise TypeError(
-        f"expected a {known}, not {tensor_class.__name__}; the tensors of a framework are accepted "
-        "once its front end, such as halay.torch, is imported"
-    )
-
-
-def adapter_of(tensor: object) -> TensorAdapter:
-    tensor_class: type = type(tensor)
-    return _adapter_for_class(tensor_class)

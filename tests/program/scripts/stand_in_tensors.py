@@ -7,7 +7,7 @@ import types
 import numpy as np
 
 import halay.numpy as hvd
-from halay import _numpy_adapter, _tensor_adapter
+from halay import _adapter_registry, _numpy_adapter
 
 cuda = ctypes.CDLL(sys.argv[1])
 hvd.init()
@@ -82,7 +82,7 @@ adapter.export, adapter.from_received = export, from_received
 adapter.gpu_of = lambda _: RANK
 adapter.contiguous = lambda tensor, *_: tensor
 adapter.element_bytes = lambda tensor: tensor.dtype.itemsize
-_tensor_adapter.register_adapter(GpuArray, adapter)
+_adapter_registry.register_adapter(GpuArray, adapter)
 
 
 def on_gpu(values):

@@ -2,10 +2,11 @@
 
 #include <span>
 
-#include "halay/base/random.h"
 #include "halay/base/shape.h"
 
 namespace halay {
+
+class Random;
 
 struct Augmentation {
   /// Crops at a random place after padding each side with zeros, by an eighth of the image.

@@ -3,11 +3,12 @@
 #include <span>
 #include <vector>
 
-#include "halay/base/random.h"
 #include "halay/base/range.h"
 #include "halay/data/batch.h"
 
 namespace halay {
+
+class Random;
 
 /// Returns the numbers from 0 to `count` - 1 in random order.
 std::vector<std::int64_t> permutation(std::int64_t count, const Random& random);

@@ -1,12 +1,11 @@
 """The interface of horovod.torch: `import halay.torch as hvd`."""
 
 # PyTorch is imported first, since it may need a newer C++ library than the one halay would load.
-import torch as _torch
+import torch as _torch  # noqa: F401
 
-from halay import _tensor_adapter
 from halay import numpy as _shared
 from halay.numpy import *  # noqa: F403
-from halay.torch import _adapter, _compile, _dataloader_signals, elastic
+from halay.torch import _compile, _dataloader_signals, elastic
 from halay.torch._broadcasts import broadcast_optimizer_state, broadcast_parameters
 from halay.torch._ddp_hook import allreduce_hook
 from halay.torch._join import join
@@ -26,6 +25,5 @@ __all__ = [
 ]
 __all__ += [name for name in _shared.__all__ if name != "join"]
 
-_tensor_adapter.register_adapter(_torch.Tensor, _adapter)
 _compile.keep_collectives_eager(globals())
 _dataloader_signals.shield_from_stop_signals()

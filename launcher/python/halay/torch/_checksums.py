@@ -6,9 +6,8 @@ import torch
 from torch import Tensor
 from torch.utils import dlpack
 
-from halay import _native
+from halay import _native, _torch_adapter
 from halay._process_set import Membership
-from halay.torch import _adapter
 from halay.torch._coordinator import LIMIT, allreduce_max
 
 #: The row width is a prime, so that it does not line up with a tensor's own rows.
@@ -26,7 +25,7 @@ def row_and_column_sums(data: Tensor) -> Tensor:
 def _bytes_of(tensor: Tensor) -> Tensor:
     if tensor.is_sparse:
         return torch.cat([_bytes_of(tensor._indices()), _bytes_of(tensor._values())])
-    work = _adapter.contiguous(tensor, copy=False)
+    work = _torch_adapter.contiguous(tensor, copy=False)
     return work.as_strided([work.numel()], [1]).view(torch.uint8)
 
 
