@@ -1,4 +1,5 @@
-# All that the build and the tests need, without root. docs/install.md has the steps.
+# This environment has all that the build and the tests need, and installs without root.
+# docs/install.md has the steps.
 name: halay
 channels:
   - conda-forge
@@ -10,7 +11,9 @@ dependencies:
   - openmpi 5.*
   - cxxopts
   - icu
+  - isa-l
   - libarchive
+  - libexif
   - libhwloc
   - libhwy
   - libjpeg-turbo
@@ -18,13 +21,14 @@ dependencies:
   - libutf8proc
   - nlohmann_json
   - onednn 3.* omp*
+  - protobuf-c
   - spdlog
   - tomlplusplus
   - xxhash
   - zlib
   - python >=3.10
   - pip
-  # For the tests.
+  # Only the tests need the packages below.
   - catch2 3.*
   - curl
   - mpi4py

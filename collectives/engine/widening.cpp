@@ -2,6 +2,9 @@
 
 #include <algorithm>
 
+#include "core/base/widened.h"
+#include "core/comm/collective_traits.h"
+
 namespace halay::collectives {
 namespace {
 
@@ -19,7 +22,7 @@ void convert(BufferView from, BufferView to) {
 }  // namespace
 
 bool Widening::is_needed(const Collective& collective, bool sums_at_once) {
-  if (!collective.may_overflow_on_the_way() || collective.check_only) return false;
+  if (!sum_may_overflow(collective) || collective.check_only) return false;
   return collective.buffer.type != DataType::kFloat16 || !sums_at_once;
 }
 
@@ -32,7 +35,8 @@ const Collective& Widening::begin(const Collective& narrow) {
                     data_type_of<Wide<T>>()};
     convert<Wide<T>, T>(narrow_, wide_.buffer);
   });
-  // The compressed form has an exponent for each block, so it is as small and does not overflow.
+  // The float32 copy is sent compressed. That keeps the messages as small as float16, and cannot
+  // overflow since each block has its own exponent.
   if (narrow_.type == DataType::kFloat16 && narrow.kind == Collective::Kind::kAllreduce)
     wide_.compression = Compression::kFloat16;
   return wide_;

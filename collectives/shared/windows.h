@@ -2,20 +2,20 @@
 
 #include <map>
 
-#include "collectives/shared/board.h"
+#include "collectives/shared/shared_slots.h"
 
 namespace halay::collectives {
 
-/// The shared windows that a group has handed out as buffers, as long as this rank holds them.
+/// Tracks the shared windows that a group has allocated as buffers, until this rank frees them.
 class Windows {
  public:
-  /// All ranks of the host add the same windows in the same order.
+  /// All ranks of the host must add the same windows in the same order.
   void add(const std::shared_ptr<std::byte>& memory, std::int64_t bytes) {
     std::erase_if(windows_, [](const auto& entry) { return entry.second.owner.expired(); });
     windows_[++added_] = {memory, memory.get(), bytes};
   }
 
-  Board::Whereabouts find(const BufferView& buffer) const {
+  SharedSlots::WindowOffset find(const BufferView& buffer) const {
     for (const auto& [number, window] : windows_) {
       const auto offset = reinterpret_cast<std::uintptr_t>(buffer.data) -
                           reinterpret_cast<std::uintptr_t>(window.start);
@@ -25,8 +25,8 @@ class Windows {
     return {};
   }
 
-  std::byte* address_of(const Board::Whereabouts& place) const {
-    return windows_.at(place.window).start + place.offset;
+  std::byte* address_of(const SharedSlots::WindowOffset& location) const {
+    return windows_.at(location.window).start + location.offset;
   }
 
  private:

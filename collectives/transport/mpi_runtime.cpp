@@ -22,10 +22,11 @@ bool mpi_started() {
   return started != 0;
 }
 
-/// MPI_Finalize begins by deleting the attributes of MPI_COMM_SELF.
-void stop_notes_when_mpi_ends() {
+/// MPI_Finalize begins by deleting the attributes of MPI_COMM_SELF, so an attribute's delete
+/// callback runs before MPI shuts down.
+void stop_probes_when_mpi_ends() {
   const auto stop = [](MPI_Comm /*self*/, int /*key*/, void* /*value*/, void* /*state*/) {
-    stop_all_notes();
+    stop_all_probes();
     return MPI_SUCCESS;
   };
   int key = MPI_KEYVAL_INVALID;
@@ -33,11 +34,12 @@ void stop_notes_when_mpi_ends() {
   check_mpi(MPI_Comm_set_attr(MPI_COMM_SELF, key, nullptr), "starting");
 }
 
-/// A launcher may wait for ever for a lost host, or give a killed peer's status for the job's.
+/// Tells `halay run` the status of a rank that fails. The MPI launcher may wait forever for a lost
+/// host, or report the status of a peer that it killed.
 void report_failure_at_exit() {
   int size = 0;
   MPI_Comm_size(MPI_COMM_WORLD, &size);
-  // Nobody waits for a lone rank, and a script around it may have more to do.
+  // No peer waits for a single rank, and a script that started it may have more to do.
   if (size == 1) return;
   static const pid_t rank = getpid();
   on_exit(
@@ -78,13 +80,13 @@ MpiRuntime::MpiRuntime(Seconds timeout) : timeout_(timeout), started_here_(!mpi_
                           : MPI_Query_thread(&level),
             "starting");
   allows_threads_ = level == MPI_THREAD_MULTIPLE;
-  if (!started_here_) stop_notes_when_mpi_ends();
+  if (!started_here_) stop_probes_when_mpi_ends();
   report_failure_at_exit();
 }
 
 std::unique_ptr<Transport> MpiRuntime::connect_world() const {
   const Deadline deadline(timeout_, no_answer(timeout_, "connecting"));
-  // A private copy keeps our messages apart from the program's own.
+  // A duplicate communicator keeps halay's messages apart from the program's own.
   MPI_Comm world = MPI_COMM_NULL;
   check_mpi(MPI_Comm_dup(MPI_COMM_WORLD, &world), "connecting");
   return std::make_unique<MpiTransport>(world);
@@ -97,7 +99,7 @@ void MpiRuntime::allreduce(std::span<float> values) {
 }
 
 void MpiRuntime::finalize() const {
-  stop_all_notes();
+  stop_all_probes();
   if (!started_here_) return;
   const Deadline deadline(timeout_, no_answer(timeout_, "ending MPI"));
   MPI_Finalize();

@@ -12,13 +12,14 @@ namespace halay::collectives {
 /// Throws a CommunicationError that names `action`, unless `status` is MPI_SUCCESS.
 void check_mpi(int status, std::string_view action);
 
-/// From now on no transport looks for notes, so that MPI can end while a group is still open.
-void stop_all_notes();
+/// Stops all transports from polling for probe messages, so that MPI can be finalised while a group
+/// is still open.
+void stop_all_probes();
 
-/// Point-to-point MPI on a communicator of its own.
+/// A transport that uses MPI's point-to-point calls on its own communicator.
 class MpiTransport : public Transport {
  public:
-  /// Takes over `communicator`. Collective.
+  /// Takes ownership of `communicator`. Collective.
   explicit MpiTransport(MPI_Comm communicator);
   MpiTransport(const MpiTransport&) = delete;
   MpiTransport& operator=(const MpiTransport&) = delete;
@@ -32,12 +33,12 @@ class MpiTransport : public Transport {
   void start_receive(int lane, int peer, std::span<std::byte> bytes) override;
   bool finished(int lane) override;
   void cancel() noexcept override;
-  void send_note(int peer, const Note& note) override;
-  std::optional<std::pair<int, Note>> take_note() override;
+  void send_probe(int peer, const ProbeMessage& probe) override;
+  std::optional<std::pair<int, ProbeMessage>> receive_probe() override;
 
   std::int64_t shareable_bytes() const override;
   std::shared_ptr<std::byte> open_window(std::int64_t bytes_each, Seconds timeout) override;
-  std::unique_ptr<Transport> among(const std::vector<int>& members, Seconds timeout) override;
+  std::unique_ptr<Transport> subgroup(const std::vector<int>& members, Seconds timeout) override;
 
  protected:
   /// Blocks, with no deadline, until some message in flight has finished.
@@ -58,8 +59,8 @@ class MpiTransport : public Transport {
   std::vector<std::string> hosts_;
   std::vector<int> host_ids_;
   std::array<Message, kLanes> lanes_;
-  /// For each peer, the latest note of each kind, which MPI may still be reading.
-  std::vector<std::array<Note, Note::kKinds>> notes_;
+  /// Keeps the latest probe message of each kind for each peer, since MPI may still be sending it.
+  std::vector<std::array<ProbeMessage, ProbeMessage::kKinds>> probes_;
 };
 
 }  // namespace halay::collectives

@@ -1,15 +1,17 @@
+#include <wordexp.h>
+
 #include <algorithm>
 #include <iostream>
 #include <sstream>
 
 #include "core/base/environment.h"
+#include "core/base/exit_status.h"
 #include "core/base/files.h"
 #include "core/base/text.h"
 #include "core/io/encoding.h"
 #include "core/io/unicode.h"
 #include "halay/base/errors.h"
 #include "launcher/cli/command_line.h"
-#include "launcher/exit_status.h"
 #include "launcher/supervisor/supervisor.h"
 
 namespace halay::cli {
@@ -17,11 +19,11 @@ namespace {
 
 using supervisor::Words;
 
-/// ASCII's unit separator, since a value may hold commas.
+/// Repeated -x flags are joined with ASCII's unit separator, since a value may contain commas.
 constexpr char kBetweenExports = '\x1F';
 
-/// Splits `arguments` at "--", or else where the flags end, and spells horovodrun's short flags
-/// out.
+/// Splits `arguments` into halay's flags and the user's command, at "--" or else after the last
+/// flag. It also expands horovodrun's short flags.
 std::pair<Words, Words> own_and_command(const Words& arguments) {
   const std::map<std::string, std::string> spellings{{"-np", "--np"},
                                                      {"-n", "--np"},
@@ -57,8 +59,8 @@ supervisor::Hosts hosts_in(const Flags& flags) {
   return hosts;
 }
 
-/// Each is a name, or a name with a value. A comma within a value, as in CUDA_VISIBLE_DEVICES=0,1,
-/// stays unless another variable follows it.
+/// Parses the values of -x into entries of the form NAME or NAME=value. A comma within a value, as
+/// in CUDA_VISIBLE_DEVICES=0,1, stays in the value unless a variable's name follows it.
 Words variables_in(const std::string& lists) {
   Words variables;
   for (const std::string& list : split_list(lists, kBetweenExports)) {
@@ -73,12 +75,31 @@ Words variables_in(const std::string& lists) {
         variables.back() += ',' + item;
         continue;
       }
-      if (!is_name) throw InputError(fmt::format("-x: {} is no variable", quoted_start(item)));
+      if (!is_name)
+        throw InputError(fmt::format("-x: {} is not a variable name", quoted_start(item)));
       variables.push_back(name + (has_value ? item.substr(item.find('=')) : ""));
       is_in_value = has_value;
     }
   }
   return variables;
+}
+
+/// Splits the value of --mpi-args as a shell would, but runs no command.
+Words launcher_arguments_in(const std::string& text) {
+  wordexp_t expansion{};
+  const int status = wordexp(text.c_str(), &expansion, WRDE_NOCMD | WRDE_UNDEF);
+  if (status != 0) {
+    std::string_view cause = "a quote or a bracket is not closed";
+    if (status == WRDE_BADCHAR)
+      cause = "put quotes around line breaks and any of | & ; < > ( ) { }";
+    if (status == WRDE_BADVAL) cause = "it uses a variable that is not set";
+    if (status == WRDE_CMDSUB) cause = "command substitution is not allowed";
+    throw InputError(
+        fmt::format("--mpi-args: cannot split {} into words: {}", quoted_start(text), cause));
+  }
+  Words words(expansion.we_wordv, expansion.we_wordv + expansion.we_wordc);
+  wordfree(&expansion);
+  return words;
 }
 
 void check(const supervisor::Options& options) {
@@ -110,7 +131,7 @@ supervisor::Options options_of(const Flags& flags, Words command) {
                               .ranks = count("np", 0),
                               .hosts = hosts_in(flags),
                               .through_srun = flags.on("srun"),
-                              .launcher_arguments = split_list(text("mpi-args"), ' '),
+                              .launcher_arguments = launcher_arguments_in(text("mpi-args")),
                               .exported_variables = variables_in(text("export")),
                               .log_folder = text("log-dir"),
                               .max_ranks = count("max-np", 0),
@@ -140,7 +161,7 @@ int supervise_from(const std::vector<std::string>& arguments) {
 
 Command run_command() {
   Flag arguments =
-      text_flag("mpi-args", "TEXT", "More arguments for mpirun or srun, with spaces between.");
+      text_flag("mpi-args", "TEXT", "More arguments for mpirun or srun, quoted as in a shell.");
   arguments.any_text = true;
   arguments.separator = ' ';
   return {
@@ -160,10 +181,10 @@ Command run_command() {
              arguments}},
            {"Restarts",
             {integer_flag("max-restarts", 0,
-                          "Launch again after so many failures. Default: 0, or 10 with --min-np.",
+                          "The most restarts after failures. Default: 0, or 10 with --min-np.",
                           1e6),
-             integer_flag("min-np", 1, "Go on without lost hosts, down to so many ranks.", 1e6),
-             integer_flag("max-np", 1, "Take in new hosts up to so many ranks. Default: all.", 1e6),
+             integer_flag("min-np", 1, "Go on without lost hosts, down to this many ranks.", 1e6),
+             integer_flag("max-np", 1, "Add new hosts, up to this many ranks. Default: all.", 1e6),
              text_flag("host-discovery-script", "FILE",
                        "Prints the hosts to use now, one a line: a:4."),
              number_flag("start-timeout",

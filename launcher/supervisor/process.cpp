@@ -24,32 +24,33 @@ std::array<int, 2> make_pipe() {
   return ends;
 }
 
-/// mpirun aborts its job after ten SIGPIPEs, as when Ctrl-C has ended a `tee`. It sets a handler of
-/// its own, so the signal is blocked, not ignored.
-void outlive_reader() {
+/// mpirun aborts its job after ten SIGPIPEs, as when Ctrl-C has ended a `tee` that reads its
+/// output. The signal is blocked rather than ignored, since mpirun installs its own handler.
+void block_sigpipe() {
   sigset_t signals;
   sigemptyset(&signals);
   sigaddset(&signals, SIGPIPE);
   pthread_sigmask(SIG_BLOCK, &signals, nullptr);
 }
 
-/// In the child. If it cannot start, it writes errno to `failures`.
-[[noreturn]] void become(std::vector<char*> words, Process::Capture capture, Process::Input input,
-                         int output, int failures) {
+/// Runs in the forked child, and executes the command. If that fails, it writes errno to
+/// `failures`.
+[[noreturn]] void exec_child(std::vector<char*> words, Process::Capture capture,
+                             Process::Input input, int output, int failures) {
   setpgid(0, 0);
   prctl(PR_SET_PDEATHSIG, SIGTERM);
-  // A background group that touches the terminal would be stopped.
+  // Otherwise a background process group that uses the terminal would be stopped.
   (void)std::signal(SIGTTOU, SIG_IGN);
   if (input != Process::Input::kShared) {
-    const off_t place = lseek(STDIN_FILENO, 0, SEEK_CUR);
+    const off_t position = lseek(STDIN_FILENO, 0, SEEK_CUR);
     const char* path = input == Process::Input::kSameFile ? "/proc/self/fd/0" : "/dev/null";
     if (dup2(open(path, O_RDONLY | O_CLOEXEC), STDIN_FILENO) >= 0)
-      lseek(STDIN_FILENO, place, SEEK_SET);
+      lseek(STDIN_FILENO, position, SEEK_SET);
   }
   if (capture == Process::Capture::kOutput || capture == Process::Capture::kBoth) {
     dup2(output, STDOUT_FILENO);
   } else {
-    outlive_reader();
+    block_sigpipe();
   }
   if (capture == Process::Capture::kErrors || capture == Process::Capture::kBoth)
     dup2(output, STDERR_FILENO);
@@ -69,7 +70,7 @@ Process::Process(const Words& command, Capture capture, Input input) {
   const auto [output, child_output] = make_pipe();
   const auto [failures, child_failures] = make_pipe();
   id_ = fork();
-  if (id_ == 0) become(std::move(words), capture, input, child_output, child_failures);
+  if (id_ == 0) exec_child(std::move(words), capture, input, child_output, child_failures);
   int cause = errno;
   close(child_output);
   close(child_failures);
@@ -103,7 +104,7 @@ std::string Process::take_output() const {
 void Process::await_output(Seconds limit) const {
   pollfd output{.fd = output_, .events = POLLIN};
   const auto milliseconds = static_cast<int>(limit.count() * 1e3);
-  // A pipe whose writers have gone is always ready.
+  // A pipe with no writers is always ready, so a short sleep keeps the caller from spinning.
   if (poll(&output, 1, milliseconds) > 0 && (output.revents & POLLIN) == 0) poll(nullptr, 0, 1);
 }
 

@@ -1,12 +1,12 @@
 #include "core/backends/cuda/launch.h"
 #include "core/backends/cuda/one_lane.h"
-
+#include "core/base/widened.h"
 namespace halay::cuda {
 namespace {
 
 #define HALAY_LANES HALAY_DEVICE inline
 #include "core/kernels/elementwise-inl.h"
-// These build on it.
+// The files below use the operations of one_lane.h, so they must come after it.
 #include "core/kernels/average_pool-inl.h"
 #include "core/kernels/sequence-inl.h"
 

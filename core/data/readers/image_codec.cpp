@@ -1,7 +1,10 @@
 #include "core/data/readers/image_codec.h"
 
+#include <libexif/exif-data.h>
+
 #include <algorithm>
 #include <cmath>
+#include <memory>
 
 #include "core/base/files.h"
 #include "core/base/text.h"
@@ -18,7 +21,7 @@ StoredImage decode_stored(std::string_view bytes, std::int64_t least_side) {
                    (kind.empty() ? "; convert or remove it" : ": it is " + kind));
 }
 
-/// The values of a stored image, whatever their width.
+/// Reads the values of a stored image, whether they have 8 or 16 bits.
 class StoredPixels {
  public:
   explicit StoredPixels(const StoredImage& image)
@@ -65,7 +68,7 @@ template <class Pixel>
 BasicImage<Pixel> decode_image(std::string_view bytes, std::int64_t least_side,
                                const Schema& schema) {
   StoredImage stored = decode_stored(bytes, least_side);
-  // Format 1 reads neither a PNG's orientation nor its alpha channel.
+  // Data format 1 ignores a PNG's orientation and its alpha channel.
   if (schema.format > 1) stored.bytes = turned_upright(std::move(stored.bytes), stored.orientation);
   const StoredPixels from(stored);
   constexpr bool kIsDeep = sizeof(Pixel) == 2;
@@ -74,9 +77,9 @@ BasicImage<Pixel> decode_image(std::string_view bytes, std::int64_t least_side,
   }
   const double white = kIsDeep ? static_cast<double>(schema.pixels.deep_white) : UINT8_MAX;
   const double factor = kIsDeep && stored.is_deep ? 1 : white / from.full();
-  const double ground = schema.pixels.ground < 0
-                            ? white
-                            : white * static_cast<double>(schema.pixels.ground) / UINT8_MAX;
+  const double background = schema.pixels.ground < 0
+                                ? white
+                                : white * static_cast<double>(schema.pixels.ground) / UINT8_MAX;
   BasicImage<Pixel> image;
   image.allocate(stored.bytes.shape[0], stored.bytes.shape[1], from.colours());
   Pixel* value = image.pixels.data();
@@ -84,7 +87,7 @@ BasicImage<Pixel> decode_image(std::string_view bytes, std::int64_t least_side,
     const double opacity = schema.format > 1 ? from.opacity(pixel) : 1;
     for (std::int64_t colour = 0; colour < from.colours(); ++colour) {
       *value++ = static_cast<Pixel>(
-          std::lround(opacity * factor * from.at(pixel, colour) + (1 - opacity) * ground));
+          std::lround(opacity * factor * from.at(pixel, colour) + (1 - opacity) * background));
     }
   }
   return image;
@@ -97,7 +100,7 @@ ImageTraits inspect_image(std::string_view bytes) {
   const StoredImage stored = decode_stored(bytes, kSideThatShowsColour);
   const StoredPixels from(stored);
   ImageTraits traits{.is_deep = stored.is_deep};
-  double light = 0;
+  double brightness_sum = 0;
   double area = 0;
   for (std::int64_t pixel = 0; pixel < from.count(); ++pixel) {
     const double opacity = from.opacity(pixel);
@@ -106,31 +109,27 @@ ImageTraits inspect_image(std::string_view bytes) {
       const int value = from.at(pixel, colour);
       traits.has_colour = traits.has_colour || value != from.at(pixel, 0);
       traits.peak = std::max(traits.peak, static_cast<std::uint16_t>(value));
-      light += opacity * value;
+      brightness_sum += opacity * value;
       area += opacity;
     }
   }
-  if (area > 0) traits.tone = static_cast<std::uint8_t>(UINT8_MAX * light / (area * from.full()));
+  if (area > 0)
+    traits.brightness =
+        static_cast<std::uint8_t>(UINT8_MAX * brightness_sum / (area * from.full()));
   return traits;
 }
 
 int exif_orientation(std::string_view segment) {
   if (!segment.starts_with(std::string_view("Exif\0\0", 6))) return 1;
-  const std::string_view tiff = segment.substr(6);
-  const auto number = [&](std::size_t at, std::size_t bytes) {
-    std::size_t value = 0;
-    for (std::size_t i = 0; i < bytes && at + bytes <= tiff.size(); ++i) {
-      value =
-          value << 8U | static_cast<std::uint8_t>(tiff[at + (tiff[0] == 'M' ? i : bytes - 1 - i)]);
-    }
-    return value;
-  };
-  const std::size_t directory = number(4, 4);
-  for (std::size_t entry = 0; entry < number(directory, 2); ++entry) {
-    const std::size_t at = directory + 2 + 12 * entry;
-    if (number(at, 2) == 0x0112) return static_cast<int>(number(at + 8, 2));
-  }
-  return 1;
+  const std::unique_ptr<ExifData, void (*)(ExifData*)> exif(exif_data_new(), exif_data_unref);
+  if (!exif) throw std::bad_alloc();
+  // By default libexif repairs what it has read, by adding and converting entries.
+  exif_data_unset_option(exif.get(), EXIF_DATA_OPTION_FOLLOW_SPECIFICATION);
+  exif_data_load_data(exif.get(), reinterpret_cast<const unsigned char*>(segment.data()),
+                      static_cast<unsigned>(segment.size()));
+  const ExifEntry* entry = exif_content_get_entry(exif->ifd[EXIF_IFD_0], EXIF_TAG_ORIENTATION);
+  if (entry == nullptr || entry->size < sizeof(ExifShort)) return 1;
+  return exif_get_short(entry->data, exif_data_get_byte_order(exif.get()));
 }
 
 Image turned_upright(Image image, int orientation) {

@@ -1,4 +1,4 @@
-"""Collectives on a pretend GPU, through a kit whose tensors lie in the stand-ins' memory."""
+"""Runs collectives on the CUDA stand-ins, with a TensorAdapter for arrays in their memory."""
 
 import ctypes
 import sys
@@ -7,7 +7,7 @@ import types
 import numpy as np
 
 import halay.numpy as hvd
-from halay import _kit, _numpy_kit
+from halay import _adapter_registry, _numpy_adapter
 
 cuda = ctypes.CDLL(sys.argv[1])
 hvd.init()
@@ -34,7 +34,7 @@ def copy(target, source, size, direction):
 
 
 class GpuArray:
-    """Its upload is only queued, so a collective that does not wait for the stream reads junk."""
+    """An array whose upload is only queued, so a collective must wait for the stream to read it."""
 
     def __init__(self, values, address=None, owner=None):
         self.values, self.owner = values, owner
@@ -64,25 +64,25 @@ class GpuArray:
 def export(work, channel, as_bytes):
     cuda.cudaEventRecord(event, stream)
     cuda.cudaStreamWaitEvent(ctypes.c_void_p(channel.stream(RANK)), event, 0)
-    capsule = _numpy_kit.export(work.values, channel, as_bytes).__dlpack__()
+    capsule = _numpy_adapter.export(work.values, channel, as_bytes).__dlpack__()
     header = Header.from_address(capsule_pointer(capsule, b"dltensor"))
     header.data, header.device, header.number = work.address, DLPACK_CUDA, RANK
     return capsule
 
 
-def adopt(array, like, shape):
+def from_received(array, like, shape):
     assert array.__dlpack_device__() == (DLPACK_CUDA, RANK)
     capsule = array.__dlpack__()
     address = Header.from_address(capsule_pointer(capsule, b"dltensor")).data
     return GpuArray(np.empty(shape, like.dtype), address, capsule)
 
 
-kit = types.SimpleNamespace(**vars(_numpy_kit))
-kit.export, kit.adopt = export, adopt
-kit.gpu_of = lambda _: RANK
-kit.dense = lambda tensor, *_: tensor
-kit.element_bytes = lambda tensor: tensor.dtype.itemsize
-_kit._kit_for = lambda kind: kit if kind is GpuArray else _numpy_kit
+adapter = types.SimpleNamespace(**vars(_numpy_adapter))
+adapter.export, adapter.from_received = export, from_received
+adapter.gpu_of = lambda _: RANK
+adapter.contiguous = lambda tensor, *_: tensor
+adapter.element_bytes = lambda tensor: tensor.dtype.itemsize
+_adapter_registry.register_adapter(GpuArray, adapter)
 
 
 def on_gpu(values):
@@ -100,7 +100,7 @@ gathered = [rank for rank in range(SIZE) for _ in range(rank + 1)]
 assert hvd.allgather(on_gpu([RANK] * (RANK + 1))).tolist() == gathered
 dealt = hvd.alltoall(on_gpu([10 * RANK + peer for peer in range(SIZE)]))
 assert dealt.tolist() == [10 * peer + RANK for peer in range(SIZE)]
-# Sets that share ranks, with their operations submitted in another order on each.
+# These process sets overlap, and each rank submits their operations in a different order.
 sets = [hvd.add_process_set(ranks) for ranks in ([0, 1], [1, 2], [0, 2])] + [hvd.global_process_set]
 for _ in range(10):
     arrays = [(each, on_gpu([1])) for each in sets if each.included()]

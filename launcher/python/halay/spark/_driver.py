@@ -1,4 +1,4 @@
-"""What the Spark driver does."""
+"""The part of halay.spark that runs on the Spark driver."""
 
 import functools
 import os
@@ -12,19 +12,19 @@ from typing import Any, TypeVar
 import cloudpickle
 from pyspark import SparkContext
 
-from halay.spark._rank import Report
-from halay.spark._task import Order, run_task
+from halay.spark._rank import RankReport
+from halay.spark._task import TaskConfig, run_task
 
 T = TypeVar("T")
-_PASSED_ON = ("HALAY_", "HOROVOD_", "NCCL_")
+_FORWARDED_PREFIXES = ("HALAY_", "HOROVOD_", "NCCL_")
 
 
 class RankError(RuntimeError):
-    """A rank has failed. The message has its traceback, and `__cause__` its exception."""
+    """A rank has failed. The message holds its traceback, and `__cause__` is its exception."""
 
 
 def _slots(context: Any) -> int:
-    # Spark's own check for a barrier stage takes ten minutes to give up.
+    # halay counts the slots itself, since Spark's check takes ten minutes to refuse a stage.
     scala = context._jsc.sc()
     return int(scala.maxNumConcurrentTasks(scala.resourceProfileManager().defaultResourceProfile()))
 
@@ -41,8 +41,8 @@ def _await_slots(context: SparkContext, needed: int, timeout: float) -> None:
         time.sleep(0.2)
 
 
-def _dealt(rows: Any, ranks: int) -> Any:
-    """Evenly, and in a mixed order: partitions often differ in their classes, as files do."""
+def _shuffled_evenly(rows: Any, ranks: int) -> Any:
+    """Divides the rows evenly and shuffles them, since partitions often differ in their classes."""
 
     def keyed(numbered: tuple[Any, int]) -> tuple[tuple[int, int], Any]:
         row, number = numbered
@@ -57,7 +57,7 @@ def _partitions(context: SparkContext, data: Any, ranks: int, keep: bool) -> Any
         return context.parallelize([], ranks)
     rows = getattr(data, "rdd", data)
     if not keep:
-        return _dealt(rows, ranks)
+        return _shuffled_evenly(rows, ranks)
     if rows.getNumPartitions() != ranks:
         raise ValueError(
             f"keep_partitions needs one for each of {ranks} ranks, not {rows.getNumPartitions()}"
@@ -65,8 +65,8 @@ def _partitions(context: SparkContext, data: Any, ranks: int, keep: bool) -> Any
     return rows
 
 
-def _raise_first_cause(reports: list[Report]) -> None:
-    # Ranks that only lost a peer come last.
+def _raise_first_cause(reports: list[RankReport]) -> None:
+    # Ranks that failed only because another rank did are sorted last.
     failed = sorted((r for r in reports if r.traceback), key=lambda r: (r.is_secondary, r.time))
     unfinished = [report for report in reports if report.content is None]
     if failed and not (failed[0].is_secondary and unfinished):
@@ -97,10 +97,11 @@ def run(
 ) -> list[T]:
     """Calls `fn(*args, **kwargs)` on `num_proc` ranks, and returns their results in rank order.
 
-    With `data`, a DataFrame or an RDD, each rank's first argument is its `Partition` of it: an
-    even share of the rows, or with `keep_partitions` the partition of its own number.
-    `num_proc` defaults to the context's parallelism. `start_timeout` is how many seconds to wait
-    for executors that are still starting (10). `env` sets variables on the ranks.
+    If `data` is a DataFrame or an RDD, each rank gets a `Partition` as its first argument. That
+    holds an even share of the rows, or with `keep_partitions` the partition whose index is the
+    rank. `num_proc` defaults to the context's parallelism. `start_timeout` is the number of seconds
+    to wait for executors that are still starting, 10 by default. `env` sets environment variables
+    on the ranks.
     """
     context = SparkContext._active_spark_context
     if context is None:
@@ -112,8 +113,10 @@ def run(
         raise TypeError(f"data takes a DataFrame or an RDD, not a {type(data).__name__}")
     _await_slots(context, ranks, 10 if start_timeout is None else start_timeout)
 
-    inherited = {name: value for name, value in os.environ.items() if name.startswith(_PASSED_ON)}
-    order = Order(
+    inherited = {
+        name: value for name, value in os.environ.items() if name.startswith(_FORWARDED_PREFIXES)
+    }
+    config = TaskConfig(
         call=cloudpickle.dumps((fn, tuple(args), dict(kwargs or {}))),
         has_data=data is not None,
         environment=inherited | dict(env or {}),
@@ -122,6 +125,6 @@ def run(
         ),
     )
     stage = _partitions(context, data, ranks, keep_partitions).barrier()
-    reports = stage.mapPartitions(functools.partial(run_task, order)).collect()
+    reports = stage.mapPartitions(functools.partial(run_task, config)).collect()
     _raise_first_cause(reports)
     return [pickle.loads(report.content or b"") for report in reports]
