@@ -15,7 +15,9 @@ std::map<int, DataType> special_types(const SomeOp& op) {
   if constexpr (requires { op.sums; }) types[op.sums.slot] = DataType::kFloat64;
   if constexpr (requires { op.totals; }) types[op.totals.slot] = DataType::kFloat64;
   if constexpr (requires { op.first; }) types[op.first.slot] = DataType::kFloat64;
-  if constexpr (requires { op.ids; }) types[op.ids.slot] = DataType::kInt32;
+  if constexpr (requires { op.ids; }) {
+    if (op.ids.type == DataType::kInt32) types[op.ids.slot] = DataType::kInt32;
+  }
   if constexpr (requires { op.labels; }) types[op.labels.slot] = DataType::kInt32;
   if constexpr (std::is_same_v<SomeOp, Cast>) {
     for (const DataType type : {DataType::kUint8, DataType::kInt32, DataType::kInt64}) {

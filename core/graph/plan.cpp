@@ -54,10 +54,6 @@ class Planner final : public OpSink {
   }
 
   void emit(ops::Op op) override {
-    // Ids arrive as float32 from a table's columns, and from a data set that has only `read`.
-    if (auto* embed = std::get_if<ops::Embed>(&op)) embed->ids = cast(embed->ids, DataType::kInt32);
-    if (auto* embed = std::get_if<ops::EmbedGradient>(&op))
-      embed->ids = cast(embed->ids, DataType::kInt32);
     ops::check_operand_types(op);
     if (!defers_ || !std::holds_alternative<ops::ConvolutionWeightGradient>(op))
       return append(std::move(op));

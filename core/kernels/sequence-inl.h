@@ -15,11 +15,9 @@ HALAY_LANES void apply(D d, const kernels::CopyRows& args, std::int64_t row, std
 
 template <class D>
 HALAY_LANES void apply(D d, const kernels::Embed& args, std::int64_t row, std::int64_t c) {
-  const std::int32_t id = args.ids[row];
-  hn::StoreU(kernels::in_table(id, args.table_rows)
-                 ? hn::LoadU(d, args.table + id * args.row_elements + c)
-                 : hn::Set(d, NAN),
-             d, args.output + row * args.row_elements + c);
+  const std::int64_t id = args.ids.row(row);
+  hn::StoreU(id >= 0 ? hn::LoadU(d, args.table + id * args.row_elements + c) : hn::Set(d, NAN), d,
+             args.output + row * args.row_elements + c);
 }
 
 template <class D, class V>

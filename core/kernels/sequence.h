@@ -1,5 +1,6 @@
 #pragma once
 
+#include "core/kernels/portable.h"
 #include "halay/device/kernel.h"
 
 // The kernels of recurrent models. Their arithmetic is in sequence-inl.h.
@@ -31,20 +32,38 @@ inline CopyRows bind(const ops::CopyRows& op, const Frame& frame) {
           output};
 }
 
-constexpr bool in_table(std::int32_t id, std::int64_t rows) { return id >= 0 && id < rows; }
+/// The int32 or float32 ids of an embedding.
+struct Ids {
+  const void* values;
+  bool are_floats;
+  std::int64_t table_rows;
+
+  /// Returns the table's row for id `i`, or -1 if the table has none.
+  HALAY_PORTABLE std::int64_t row(std::int64_t i) const {
+    if (are_floats) {
+      const float id = static_cast<const float*>(values)[i];
+      return id >= 0 && id < static_cast<float>(table_rows) ? static_cast<std::int64_t>(id) : -1;
+    }
+    const std::int32_t id = static_cast<const std::int32_t*>(values)[i];
+    return id >= 0 && id < table_rows ? id : -1;
+  }
+};
+
+inline Ids bind_ids(const ops::Operand& ids, const ops::Operand& table, const Frame& frame) {
+  return {frame.at<void>(ids), ids.type == DataType::kFloat32, table.rows()};
+}
 
 struct Embed {
   std::int64_t elements;
   std::int64_t row_elements;
-  std::int64_t table_rows;
-  const std::int32_t* ids;
+  Ids ids;
   const float* table;
   float* output;
 };
 
 inline Embed bind(const ops::Embed& op, const Frame& frame) {
-  return {op.output.elements(),           op.table.channels(), op.table.rows(),
-          frame.at<std::int32_t>(op.ids), frame.at(op.table),  frame.at(op.output)};
+  return {op.output.elements(), op.table.channels(), bind_ids(op.ids, op.table, frame),
+          frame.at(op.table), frame.at(op.output)};
 }
 
 struct LstmCell {

@@ -31,17 +31,19 @@ TEST_CASE("embedding, and its gradient") {
   const std::int64_t words = GENERATE(1, 7, 300);
   const std::int64_t width = GENERATE(1, 67);
   const Write write = GENERATE(Write::kReplace, Write::kAdd);
-  CAPTURE(words, width, write);
+  const DataType type = GENERATE(DataType::kInt32, DataType::kFloat32);
+  CAPTURE(words, width, write, type);
   Trial trial;
-  const Operand ids = trial.whole_numbers({9, 11}, words);
+  const Operand ids = trial.whole_numbers({9, 11}, words, type);
   trial.check({ops::Embed{ids, trial.input({words, width}), trial.output({9, 11, width})},
                ops::EmbedGradient{ids, trial.input({9, 11, width}),
                                   trial.output({words, width}, write), write}});
 }
 
 TEST_CASE("an id outside the embedding gives NaN") {
+  const DataType type = GENERATE(DataType::kInt32, DataType::kFloat32);
   Trial trial;
-  trial.check({ops::Embed{trial.exactly({1, 3}, {-1, 3, 4}, DataType::kInt32), trial.input({4, 5}),
+  trial.check({ops::Embed{trial.exactly({1, 3}, {-1, 3, 4}, type), trial.input({4, 5}),
                           trial.input({1, 3, 5})}});
 }
 

@@ -69,18 +69,12 @@ def test_arrays_need_no_pytorch(ranks):
     assert rig.run(script(text), ranks).out.count("done") == (ranks or 1)
 
 
-def test_importing_a_front_end_registers_its_tensors():
+def test_a_pickled_collective_takes_a_tensor_without_its_front_end():
     text = """
         import torch
-        try:
-            hvd.allreduce(torch.ones(1))
-        except TypeError as error:
-            print(error)
-        import halay.torch
-        print(hvd.allreduce(torch.nn.Parameter(torch.ones(1))).item())"""
-    refusal, result = rig.run(script(text)).out.splitlines()
-    assert re.match("expected a numpy.ndarray, not Tensor; .* halay.torch", refusal)
-    assert result == "1.0"
+        print(hvd.allreduce(torch.nn.Parameter(torch.ones(1))).item())
+        assert "halay.torch" not in sys.modules"""
+    assert rig.run(script(text)).out == "1.0\n"
 
 
 def test_calls_outside_a_job_are_refused_and_a_job_can_start_again():

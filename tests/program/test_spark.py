@@ -84,7 +84,7 @@ def test_the_example(tmp_path):
     env = spark_environment(tmp_path)
     submit = [f"{env['SPARK_HOME']}/bin/spark-submit", "--master", "local[2]"]
     submit += ["--conf", "spark.ui.enabled=false"]
-    out = rig.run([*submit, rig.EXAMPLES / "spark_mnist.py", FASHION, 3001], env=env).out
+    out = rig.run([*submit, rig.EXAMPLES / "spark_mnist.py", FASHION, 3000], env=env).out
     assert float(re.search(r"^accuracy (\S+)", out, re.MULTILINE)[1]) > 0.5
 
 

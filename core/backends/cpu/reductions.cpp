@@ -74,8 +74,9 @@ Kernel compile(const ops::EmbedGradient& op, Workspace& /*workspace*/) {
     float* table = frame.at(op.table_gradient);
     if (op.write == ops::Write::kReplace) std::fill_n(table, op.table_gradient.elements(), 0.0F);
     const float* above = frame.at(op.output_gradient);
-    for (const std::int32_t id : std::span(frame.at<std::int32_t>(op.ids), op.ids.elements())) {
-      if (kernels::in_table(id, op.table_gradient.rows())) {
+    const kernels::Ids ids = kernels::bind_ids(op.ids, op.table_gradient, frame);
+    for (std::int64_t i = 0, count = op.ids.elements(); i < count; ++i) {
+      if (const std::int64_t id = ids.row(i); id >= 0) {
         float* row = table + id * width;
         std::transform(row, row + width, above, row, std::plus());
       }

@@ -131,23 +131,23 @@ struct Clear {
 /// The threads of an id's first use add up all of its uses, which needs no atomics. The work grows
 /// with the square of the ids in a batch, and not with the table.
 struct SumUses {
-  const std::int32_t* ids;
+  kernels::Ids ids;
   std::int64_t count;
   const float* above;
-  std::int64_t table_rows;
+
   std::int64_t width;
   float* table;
 
   HALAY_DEVICE void operator()(std::int64_t i) const {
     const std::int64_t own = i / width;
-    const std::int32_t id = ids[own];
-    if (!kernels::in_table(id, table_rows)) return;
+    const std::int64_t id = ids.row(own);
+    if (id < 0) return;
     for (std::int64_t use = 0; use < own; ++use) {
-      if (ids[use] == id) return;
+      if (ids.row(use) == id) return;
     }
     float sum = 0;
     for (std::int64_t use = own; use < count; ++use) {
-      if (ids[use] == id) sum += above[use * width + i % width];
+      if (ids.row(use) == id) sum += above[use * width + i % width];
     }
     table[id * width + i % width] += sum;
   }
@@ -228,8 +228,8 @@ Kernel compile(const ops::EmbedGradient& op, const Backend& backend) {
     if (op.write == ops::Write::kReplace)
       launch(op.table_gradient.elements(), Clear{table}, stream);
     launch(op.output_gradient.elements(),
-           SumUses{frame.at<std::int32_t>(op.ids), op.ids.elements(), frame.at(op.output_gradient),
-                   op.table_gradient.rows(), op.table_gradient.channels(), table},
+           SumUses{kernels::bind_ids(op.ids, op.table_gradient, frame), op.ids.elements(),
+                   frame.at(op.output_gradient), op.table_gradient.channels(), table},
            stream);
   };
 }

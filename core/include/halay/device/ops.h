@@ -206,8 +206,8 @@ struct CopyRows {
   Operands operands() const { return {input, factor, output}; }
 };
 
-/// Looks up a row of `table` for each of the int32 `ids`. An id outside the table gives NaNs. If a
-/// layer emits this op or its gradient with float32 ids, the planner casts them first.
+/// Looks up a row of `table` for each of `ids`. They are int32, or float32 as a table's columns
+/// are. An id outside the table gives NaNs.
 struct Embed {
   static constexpr std::string_view kName = "embed";
   Operand ids, table, output;
