@@ -72,12 +72,12 @@ Graph tagger() {
   return graph;
 }
 
-/// The middle layer is large enough to be split over ranks.
-Graph curves(LossPointer loss) {
+/// With a width of 256, the middle layer is large enough to be split over ranks.
+Graph curves(LossPointer loss, std::int64_t width) {
   Graph graph("curves", {5, 3}, std::move(loss));
-  graph.add("first", layers::dense(256));
+  graph.add("first", layers::dense(width));
   graph.add("norm", layers::batch_norm());
-  graph.add("middle", layers::dense(257));
+  graph.add("middle", layers::dense(width + 1));
   graph.add("head", layers::dense(2));
   return graph;
 }
@@ -97,7 +97,7 @@ void train(const std::string& task, const Path& folder, const std::string& varia
 
   std::optional<Split> split;
   if (variant == "split") split.emplace(job.world(), job.size());
-  Model model(task == "tags" ? tagger() : curves(loss), job.device(),
+  Model model(task == "tags" ? tagger() : curves(loss, task == "curves" ? 256 : 8), job.device(),
               {.passes = variant == "accumulate" ? 2 : 1, .split = split ? &*split : nullptr});
   save_weights(folder / "first.safetensors", model, job.world());
   DistributedOptimizer optimizer(Sgd{.lr = 0.01}, model, job.world(),

@@ -25,12 +25,12 @@ class Tagger(nn.Module):
 
 
 class Curves(nn.Module):
-    def __init__(self):
+    def __init__(self, width):
         super().__init__()
-        self.first = nn.Linear(3, 256)
-        self.norm = nn.BatchNorm1d(256)
-        self.middle = nn.Linear(256, 257)
-        self.head = nn.Linear(257, 2)
+        self.first = nn.Linear(3, width)
+        self.norm = nn.BatchNorm1d(width)
+        self.middle = nn.Linear(width, width + 1)
+        self.head = nn.Linear(width + 1, 2)
 
     def forward(self, batch):
         hidden = self.norm(self.first(batch["input"]).transpose(1, 2)).transpose(1, 2)
@@ -93,7 +93,7 @@ def test_three_ranks_train_as_pytorch_does(task, variant, tmp_path):
     assert ("cpu (" in log) == (variant != "gpu")
 
     first = tensors_in(tmp_path / "first.safetensors")
-    twin = (Tagger() if task == "tags" else Curves()).double()
+    twin = (Tagger() if task == "tags" else Curves(256 if task == "curves" else 8)).double()
     missing = twin.load_state_dict(first, strict=False).missing_keys
     assert missing == (["head.weight"] if task == "tags" else [])
     data = {
@@ -124,3 +124,36 @@ def test_three_ranks_train_as_pytorch_does(task, variant, tmp_path):
     if task == "tags":
         assert scored["targets"] == data["weight"].sum()
         assert scored["correct"] == (output.argmax(-1) == data["target"]).sum()
+
+
+TIED = """
+[[layer]]
+type = "embedding"
+name = "words"
+width = 4
+[[layer]]
+type = "flatten"
+[[layer]]
+type = "dense"
+outputs = 4
+[[layer]]
+type = "dense"
+outputs = "classes"
+tie = "{}"
+"""
+
+
+def test_a_model_file_ties_its_head_to_its_embedding(out, tmp_path):
+    (tmp_path / "text.txt").write_text("the cat saw a dog and the dog saw no cat " * 9)
+    model = tmp_path / "tied.toml"
+    values = {"model": model, "data": tmp_path / "text.txt", "out": out, "window": 3, "steps": 2}
+    model.write_text(TIED.format("dense1"))
+    (error,) = rig.train(status=2, **values).errors
+    assert "line 11: layer dense2: cannot tie dense2.weight to dense1.weight" in error
+
+    model.write_text(TIED.format("words"))
+    rig.train(ranks=3, **values)
+    saved = tensors_in(out / "model.safetensors")
+    assert set(saved) == {"words.weight", "dense1.weight", "dense1.bias", "dense2.bias"}
+    score = rig.halay("eval", weights=out, data=values["data"], json=True).json()
+    assert score["loss"] == rig.metrics(out, "eval")[-1]["loss"]
