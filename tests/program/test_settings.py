@@ -54,7 +54,9 @@ def test_the_help_and_completion_have_every_setting():
 def test_the_program_reads_no_setting_that_is_not_declared():
     sources = "".join(path.read_text() for path in (rig.ROOT / "launcher").rglob("*.cpp"))
     declared = set(re.findall(r'_flag\(\s*"([a-z-]+)"', sources))
-    read = set(re.findall(r'\b(?:get<[\w:]+>|has|on|required_text|flag_of)\("([a-z-]+)"', sources))
+    read = set(
+        re.findall(r'(?:get<[\w:]+>|\.has|\.on|required_text|flag_of)\("([a-z-]+)"', sources)
+    )
     assert len(read) > 50
     assert read <= declared
 
