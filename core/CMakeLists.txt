@@ -1,4 +1,4 @@
-# What the collectives and the device modules need, without oneDNN.
+# This library has what the collectives and the device modules need. It does not link oneDNN.
 halay_library(halay_base base
   base/back_off.cpp
   base/checksum.cpp

@@ -69,7 +69,7 @@ set_target_properties(halay_program PROPERTIES OUTPUT_NAME halay)
 target_compile_definitions(halay_program PRIVATE HALAY_VERSION="${PROJECT_VERSION}")
 target_link_libraries(halay_program PRIVATE halay::halay cxxopts::cxxopts
                       nlohmann_json::nlohmann_json spdlog::spdlog tomlplusplus::tomlplusplus)
-# Nothing here is in a step, and optimising it fully would double its build time.
+# This code is not on a training step's hot path, and full optimisation would double its build time.
 target_compile_options(halay_program PRIVATE $<$<CONFIG:Release>:-O1>)
 foreach(module halay_cuda halay_nccl)
   if(TARGET ${module})

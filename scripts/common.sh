@@ -5,7 +5,8 @@ unset CDPATH
 script=$(realpath "$0")
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 
-# In the environment of environment.yml, nothing comes from Debian and no build is shared with it.
+# In the conda environment of environment.yml, the scripts install nothing from Debian, and use a
+# separate build folder and virtual environment.
 in_conda=false suffix=''
 if [[ -n ${CONDA_PREFIX:-} && -d $CONDA_PREFIX/include/hwy && -d $CONDA_PREFIX/include/oneapi/dnnl ]]; then
   in_conda=true suffix=-conda
@@ -28,13 +29,13 @@ usage() {
   sed -n '2,/^[^#]/s/^# \{0,1\}//p' "$script"
 }
 
-# Prints where Fashion-MNIST is: in Debian's package, or else downloaded.
+# Prints the folder of Fashion-MNIST. It downloads the data unless Debian's package is installed.
 fashion_mnist() {
   local packaged=/usr/share/datasets/fashion-mnist
   if [[ -d $packaged ]]; then echo $packaged; else scripts/fetch-data fashion-mnist; fi
 }
 
-# build TARGET...
+# Configures the build, and builds the targets that are given as arguments.
 build() {
   local options=()
   [[ -f $build_dir/CMakeCache.txt ]] || options+=(-G Ninja)

@@ -6,8 +6,8 @@
 
 namespace halay::test {
 
-/// Calls `body` with each form of the device under test. The CPU has one for each instruction set
-/// that this machine runs, and one with three threads.
+/// Calls `body` with each variant of the device under test. The CPU has one variant for each
+/// instruction set that this machine supports, and one with three threads.
 void for_each_device(const std::function<void(Device&)>& body);
 
 }  // namespace halay::test

@@ -13,7 +13,8 @@
 #include "tests/support/catch.h"
 #include "tests/support/fixtures.h"
 
-// A device's backward pass against central differences of the reference's forward pass in float64.
+// These tests compare a device's backward pass with central differences of the reference's forward
+// pass in float64.
 namespace halay::test {
 namespace {
 
@@ -116,7 +117,8 @@ void check_gradients(const Graph& graph, const std::vector<std::int64_t>& pass_c
   });
 }
 
-/// Parameters before the layer under test get their gradient through it.
+/// Returns a graph whose first layer has parameters. Their gradient flows through the layer under
+/// test, and so checks that layer's input gradient.
 Graph image_stem() {
   Graph graph("test", {7, 6, 2});
   graph.add("stem", layers::convolution({.channels = 3, .size = 1}));

@@ -8,7 +8,7 @@
 #include "tests/support/catch.h"
 #include "tests/support/runner.h"
 
-// conformance cpu|cuda [CATCH2'S ARGUMENTS]
+// Usage: conformance cpu|cuda [CATCH2'S ARGUMENTS]
 namespace halay::test {
 namespace {
 
@@ -50,6 +50,6 @@ int main(int argc, char** argv) {
     std::cout << gpu()->description() << '\n';
   }
   const int status = run_tests(argc - 1, argv + 1);
-  gpu().reset();  // While CUDA is still there.
+  gpu().reset();  // The device must be destroyed before CUDA shuts down.
   return status;
 }

@@ -1,5 +1,5 @@
-// Each built-in model's loss and gradients, at its benchmark's shapes and in each precision,
-// against the CPU's. cuDNN picks its kernels by shape, so small cases prove little.
+// This program compares each built-in model's loss and gradients with the CPU's, at the shapes of
+// its benchmark and in each precision. cuDNN picks kernels by shape, so small cases prove little.
 //   model_conformance cpu|cuda BATCH [MODEL...]     A BATCH of 0 takes each model's own.
 #include <halay/halay.h>
 
@@ -20,14 +20,15 @@ struct Precision {
   const char* name;
   /// The relative error of one factor of a product.
   float rounding;
-  /// A ReLU that falls the other way changes a gradient by about this much.
+  /// Rounding can move a ReLU's input across zero, which changes a gradient by about this much.
   double least_tolerance;
 };
 
 constexpr Precision kFloat32{"fp32", 0x1p-18F, 5e-3};
 constexpr Precision kTf32{"tf32", 0x1p-10F, 2e-2};
 
-/// The gradients, and the loss as one more tensor. Each weight is first changed by up to `noise`.
+/// Runs one forward and backward pass, and returns the gradients and a tensor named "loss". Each
+/// weight is first changed by a random fraction of up to `noise`.
 NamedTensors one_pass(const models::Definition& definition, std::int64_t rows, Device& device,
                       float noise) {
   const models::Workload& work = definition.workload;
@@ -74,7 +75,8 @@ double relative_error(const Tensor& found, const Tensor& due) {
   return gap == 0 ? 0 : std::sqrt(gap / size);
 }
 
-/// A deep network magnifies rounding, so the tolerance is what the same rounding does on the CPU.
+/// Returns whether `device` agrees with the CPU. A deep network magnifies rounding errors, so the
+/// tolerance is derived from how the CPU's results change when the weights get errors of that size.
 bool agrees(const models::Definition& model, std::int64_t rows, Device& device,
             const Precision& precision) {
   const std::unique_ptr<Device> cpu = make_cpu_device(static_cast<int>(given_cores().size()));

@@ -59,7 +59,7 @@ static void compute(const ops::ReluGradient& op, const Call& call) {
   }
 }
 
-/// The mask is part of the definition: a run must drop the same elements on any device.
+/// The dropout mask is part of the op's definition, since every device must drop the same elements.
 static bool dropped(const Frame& frame, std::uint64_t stream, Index sample, Index element,
                     float rate) {
   const auto mix = [](std::uint32_t bits) {

@@ -4,13 +4,14 @@
 
 #include "halay/device/kernel.h"
 
-// Every op in plain float64 loops, written from its definition and sharing no code with a back end.
+// The reference implements every op in plain float64 loops. It is written from the ops'
+// definitions, and shares no code with a back end.
 namespace halay::test::reference {
 
-/// Tensors by `Operand::slot`. Integers are held as doubles too.
+/// The tensors' data, indexed by `Operand::slot`. Integers are stored as doubles too.
 using Tensors = std::vector<double*>;
 
-/// `frame.slots` is not read.
+/// Computes `op` on `tensors`. It does not read `frame.slots`.
 void run(const ops::Op& op, const Tensors& tensors, const Frame& frame);
 
 }  // namespace halay::test::reference

@@ -12,12 +12,12 @@ struct Call {
   const Tensors& tensors;
   const Frame& frame;
 
-  /// Null for an operand that is left out.
+  /// Returns the operand's data, or null if the operand is absent.
   double* operator[](const ops::Operand& operand) const {
     return operand.present() ? tensors.at(operand.slot) : nullptr;
   }
 
-  /// A result to add to, which is first cleared unless `write` says otherwise.
+  /// Returns the data of an output for the op to add to. With kReplace, it is zeroed first.
   double* result(const ops::Operand& operand, ops::Write write = ops::Write::kReplace) const {
     double* values = (*this)[operand];
     if (values != nullptr && write == ops::Write::kReplace) {

@@ -5,8 +5,8 @@
 namespace halay::test::reference {
 namespace {
 
-/// Calls `body(input pixel, output pixel, tap)` for each tap that lies inside the image, with an
-/// output pixel's taps in reading order.
+/// Calls `body(input pixel, output pixel, tap)` for each tap (a position in the window) that lies
+/// inside the image. The taps of one output pixel come in row-major order.
 template <class Body>
 void for_each_tap(const Shape& input, const Shape& output, const ops::Window& window,
                   const Body& body) {
@@ -36,7 +36,7 @@ void for_each_product(const Shape& input, const Shape& output, const ops::Window
   });
 }
 
-/// For each output element, the index of the first of its largest inputs.
+/// Returns the index of the largest input in each output element's window. The first wins a tie.
 template <class Op>
 std::vector<Index> winners(const Op& op, const double* input) {
   const Index channels = op.input.shape[3];

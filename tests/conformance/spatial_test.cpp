@@ -27,13 +27,13 @@ TEST_CASE("convolution, and both of its gradients") {
       {{2, 8, 8, 16}, 24, {1, 2, 0}},
       {{1, 15, 17, 3}, 8, {7, 2, 3}},
       {{2, 6, 5, 4}, 3, {2, 3, 1}},
-      // By Winograd, in blocks of tiles and with all tiles at once.
+      // These shapes use Winograd's algorithm, either in blocks of tiles or on all tiles at once.
       {{7, 13, 18, 17}, 50, {3, 1, 1}},
       {{4, 9, 8, 67}, 37, {3, 1, 0}},
       {{4, 6, 7, 81}, 70, {3, 1, 2}},
       {{5, 14, 14, 19}, 33, {5, 1, 2}},
       {{4, 9, 10, 35}, 41, {5, 1, 1}},
-      // By patches.
+      // These shapes are computed from patches of the input.
       {{3, 21, 19, 3}, 21, {7, 2, 3}},
       {{4, 11, 12, 18}, 35, {3, 2, 1}},
       {{2, 6, 5, 4}, 16, {2, 3, 1}},

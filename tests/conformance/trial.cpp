@@ -10,7 +10,7 @@
 namespace halay::test {
 namespace {
 
-constexpr std::uint8_t kGuardByte = 0xFF;  // Also a NaN, for a kernel that reads too far.
+constexpr std::uint8_t kGuardByte = 0xFF;  // These bytes form a NaN, which exposes a stray read.
 
 }  // namespace
 

@@ -6,7 +6,7 @@
 
 namespace halay::test {
 
-/// The operands of some ops, and the comparison of each device with the reference on them.
+/// Holds the operands of some ops, and compares each device's results with the reference's.
 class Trial {
  public:
   /// The values are random between `low` and `high`.
@@ -14,7 +14,7 @@ class Trial {
   /// The values are random whole numbers that are at least 0 and below `bound`.
   ops::Operand whole_numbers(Shape shape, std::int64_t bound, DataType type = DataType::kInt32);
   ops::Operand exactly(Shape shape, std::vector<double> values, DataType type = DataType::kFloat32);
-  /// The values are NaN, which shows if an op leaves them or adds to them. For kAdd they are
+  /// The values are NaN, which exposes an op that does not overwrite them. For kAdd they are
   /// random.
   ops::Operand output(Shape shape, ops::Write write = ops::Write::kReplace);
 

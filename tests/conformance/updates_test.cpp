@@ -6,7 +6,7 @@
 namespace halay::test {
 namespace {
 
-/// Replicas may sit on different processors, and must not drift apart.
+/// An update must give the same bits on every processor, or replicas would drift apart.
 void check_with_same_bits_everywhere(const Trial& trial, const ops::Op& op) {
   trial.check({op});
   const auto expected = trial.run(*make_cpu_device(1), {op});

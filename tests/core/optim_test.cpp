@@ -38,7 +38,7 @@ TEST_CASE("buckets close at the first tensor's end past their size") {
   CHECK(plan_buckets(ends, 5) == std::vector<Range>{{0, 5}, {5, 30}, {30, 33}});
 }
 
-/// A group of one that looks at the gradients whenever a bucket starts.
+/// A communicator of one rank that inspects the gradients whenever a bucket's allreduce starts.
 class WatchingGroup final : public Communicator {
  public:
   explicit WatchingGroup(BufferView gradients) : gradients_(gradients) {}
@@ -100,7 +100,7 @@ TEST_CASE("any rank count gives one rank's weights, with dropout and accumulatio
       const auto device = make_cpu_device(1);
       Model model(small_cnn(), *device, {.passes = passes});
       DistributedOptimizer optimizer(Sgd{.lr = 0.1, .momentum = 0.5}, model, group);
-      // The epoch's last batch has 2 samples, which leaves ranks empty.
+      // The epoch's last batch has 2 samples, which leaves some ranks without any.
       Loader loader(small_images(), {.global_batch = 7}, group, *device);
       for (const Batch& batch : loader.steps({1, 7})) {
         model.forward_backward(batch);

@@ -24,7 +24,8 @@ struct Case {
     options.global_batch = draw.between(1, draw.coin() ? 12 : 100);
     options.shuffle = draw.coin();
     options.seed = seed;
-    // Training may split a batch into passes and avoid a lone sample. Evaluation fills its shares.
+    // Training may split a batch into passes, and avoid a last batch of one sample. Prediction sets
+    // `full_shares` instead.
     if (draw.between(0, 3) > 0) {
       options.no_lone_sample = draw.coin();
       options.passes = draw.between(1, 5);
@@ -39,7 +40,7 @@ struct Case {
   SamplerOptions options;
 };
 
-/// What all ranks draw in one step, by its place in the global batch.
+/// The samples that all ranks draw in one step, indexed by their position in the global batch.
 struct GlobalBatch {
   Indices samples;
   /// The pass that takes each sample.
@@ -48,7 +49,7 @@ struct GlobalBatch {
   bool operator==(const GlobalBatch&) const = default;
 };
 
-/// Puts the ranks' draws together, and requires that they fill each place exactly once.
+/// Merges the ranks' draws, and requires that they fill each position in the batch exactly once.
 GlobalBatch draw_on_all_ranks(std::vector<Sampler>& samplers, std::int64_t step) {
   const std::int64_t size = samplers[0].draw(step).global_samples;
   const std::size_t passes = samplers[0].draw(step).passes.size();

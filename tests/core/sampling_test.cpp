@@ -12,7 +12,7 @@ namespace {
 
 using Indices = std::vector<std::int64_t>;
 
-/// An epoch's samples: step by step, and within a step rank by rank.
+/// Returns an epoch's samples, ordered by step and then by rank.
 Indices epoch_order(std::int64_t samples, const SamplerOptions& options, int ranks,
                     std::int64_t epoch) {
   Indices order;

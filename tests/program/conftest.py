@@ -25,7 +25,7 @@ def out(tmp_path):
 
 @pytest.fixture
 def tiny_data(tmp_path):
-    """50 training and 11 test images of 7x7, which the test may change."""
+    """Writes 50 training and 11 test images of 7x7 pixels, which the test may change."""
     return write_fashion(tmp_path / "data", train=50, test=11, stride=4)
 
 
@@ -37,7 +37,7 @@ def small_data(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def unbroken_run(tmp_path_factory):
-    """The data and the run folder of `jobs.SETTINGS` on 3 ranks."""
+    """Trains with `jobs.SETTINGS` on 3 ranks without a stop. Returns the data and run folders."""
     folder = tmp_path_factory.mktemp("unbroken")
     data = write_fashion(folder / "data", train=400, test=11, stride=2)
     rig.run(jobs.train_line(data, folder / "run"), ranks=3)

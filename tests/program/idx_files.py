@@ -33,7 +33,7 @@ def fashion(name):
 
 
 def write_fashion(folder, train, test, stride=1):
-    """The first samples of Fashion-MNIST. A stride above 1 shrinks the images."""
+    """Writes the first samples of Fashion-MNIST. A stride above 1 shrinks the images."""
     folder.mkdir(parents=True, exist_ok=True)
     for images, labels, count in [
         (TRAIN_IMAGES, TRAIN_LABELS, train),

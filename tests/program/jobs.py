@@ -1,4 +1,4 @@
-"""A job that runs beside the test, whose ranks the test can signal."""
+"""Runs a job in the background, so that a test can signal its ranks."""
 
 import contextlib
 import os
@@ -8,7 +8,8 @@ from pathlib import Path
 
 import rig
 
-# Dropout, augmentation, Adam, accumulation and a schedule: all that a resume must get right.
+# These settings use all that a resume must restore: dropout, augmentation, Adam, accumulation and a
+# schedule.
 SETTINGS = {"model": "mnist-cnn", "optimizer": "adam", "global_batch": 7, "accumulate": 2}
 SETTINGS |= {"augment": "crop,flip", "lr_schedule": "cosine", "steps": 200, "no_eval": True}
 SETTINGS |= {"warmup_steps": 30}
@@ -20,7 +21,7 @@ def train_line(data, out, **changes):
 
 
 def eventually(condition, seconds=120):
-    """The limit only ends a failing test."""
+    """Waits until `condition` returns a true value. Only a failing test reaches the time limit."""
     deadline = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < deadline, "waited in vain"
@@ -39,7 +40,7 @@ def assert_same_run(first, second):
 
 
 class Job:
-    """All its processes carry a mark in their environment, by which they are found."""
+    """A background job. Its processes are found by a variable in their environment."""
 
     def __init__(self, command, folder, env=None):
         self.mark = f"HALAY_TEST_JOB={folder}"
@@ -92,7 +93,7 @@ class Job:
         return lines
 
     def finish(self, foreign=()):
-        """Nothing may be left running, but processes with a `foreign` word in their command."""
+        """Waits for the job. No process may remain, unless its command has a word in `foreign`."""
 
         def left():
             return [line for line in self.command_lines() if not any(w in line for w in foreign)]

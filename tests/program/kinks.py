@@ -1,4 +1,4 @@
-"""Moves a twin's first weights so that one batch's gradients do not depend on rounding.
+"""Moves a PyTorch model's initial weights so that one batch's gradients do not depend on rounding.
 
 The gradient jumps where a ReLU's input crosses zero, and where the two largest values of a max
 pool's window change places. A CNN has so many such values that some lie within float32's rounding
@@ -10,7 +10,7 @@ from oracle import torch
 
 functional = torch.nn.functional
 
-# The least distance from a jump, as a share of the layer's root mean square.
+# The least distance from a jump, as a fraction of the layer's root mean square.
 MARGIN = 2e-4
 
 

@@ -21,13 +21,13 @@ def blocks(page):
 
 
 def block(page, part):
-    """The only one on the page that holds `part`."""
+    """Returns the only code block on `page` that contains `part`."""
     (found,) = [each for each in blocks(page) if part in each.text]
     return found
 
 
 def code(page, part, changes=None):
-    """A block's text, with each of `changes` made: to a size or a place that a test can afford."""
+    """Returns a block's text after `changes`, which put in sizes and paths that suit a test."""
     text = block(page, part).text
     for old, new in (changes or {}).items():
         assert old in text

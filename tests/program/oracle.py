@@ -1,4 +1,4 @@
-"""Training and scoring in PyTorch, in float64."""
+"""Trains and scores a model's twin, which is the same network in PyTorch, in float64."""
 
 import math
 

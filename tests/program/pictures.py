@@ -6,7 +6,7 @@ from idx_files import TRAIN_IMAGES, TRAIN_LABELS, fashion
 
 
 def pictures(count, side=32):
-    """Each colour plane is another garment, so swapped planes show."""
+    """Returns images and labels. Each channel is another garment, so swapped channels show."""
     planes = fashion(TRAIN_IMAGES)[: 3 * count].reshape(3, count, 28, 28).transpose(1, 2, 3, 0)
     places = np.arange(side) * 28 // side
     # A flat background would tie in max pooling, and rounding would pick the winner.

@@ -24,7 +24,7 @@ def linear_model(folder):
 
 
 def samples(data, shape, folder, **values):
-    """The test split, or all of `data`. `shape` is one sample's, with its channels last."""
+    """Returns the test split, or else all of `data`. `shape` is a sample's, with channels last."""
     size = int(np.prod(shape))
     identity = {"head.weight": np.eye(size, dtype="f4"), "head.bias": np.zeros(size, "f4")}
     weights = folder / "identity.safetensors"
@@ -36,7 +36,7 @@ def samples(data, shape, folder, **values):
 
 
 def trained(data, folder, **values):
-    """The bytes of a linear model after an epoch, and its test score."""
+    """Trains a linear model for an epoch, and returns its weight's bytes and its last score."""
     out = folder / f"run-{len(list(folder.glob('run-*')))}"
     rig.train(model=linear_model(folder), data=data, out=out, epochs=1, global_batch=4, **values)
     tensors = safetensors_numpy.load_file(str(out / "model.safetensors"))

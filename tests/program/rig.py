@@ -20,7 +20,7 @@ ENVIRONMENT = {
     "OMPI_ALLOW_RUN_AS_ROOT": "1",
     "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
     "OMPI_MCA_mpi_yield_when_idle": "1",
-    # Probing for other networks takes most of a start.
+    # Without these settings, Open MPI spends most of its start-up probing for other networks.
     "OMPI_MCA_pml": "ob1",
     "OMPI_MCA_btl": "self,vader",
     "OMP_NUM_THREADS": "1",
@@ -49,7 +49,7 @@ class Outcome:
 
 
 def stand_ins(*folders, gpus="0,1,2,3"):
-    """The environment in which the GPU modules run on stand-ins. Earlier folders win."""
+    """Returns an environment that runs the GPU modules on stand-ins, from `folders` in order."""
     root = BUILD / "tests" / "stand_ins"
     if not root.exists():
         pytest.skip("the build found no CUDA, cuDNN and NCCL")
@@ -64,7 +64,7 @@ def require_debians_libraries(user):
 
 
 def flags(**values):
-    """`no_eval=True, lr=0.1` as a command line. None and False leave a flag out."""
+    """Turns arguments such as `no_eval=True, lr=0.1` into flags. None and False give no flag."""
     words = []
     for name, value in values.items():
         if value is not None and value is not False:
@@ -104,13 +104,13 @@ def launcher(ranks):
 
 
 def on_hosts(*slots):
-    """A launcher for hosts with so many ranks each."""
+    """Returns an mpirun command for several hosts. `slots` gives each host's number of ranks."""
     hosts = ",".join(f"host{number}:{count}" for number, count in enumerate(slots, 1))
     return [*beside_hosts(len(slots)), "mpirun", "-H", hosts, "-np", sum(slots)]
 
 
 def in_own_mounts(script):
-    """Runs a shell script whose mounts nobody else sees. Its $0 and arguments are to follow."""
+    """Returns a command that runs `script` in its own mount namespace. Append $0 and arguments."""
     beside_hosts(1)
     return ["unshare", "--mount", "sh", "-c", script]
 

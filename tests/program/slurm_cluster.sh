@@ -1,11 +1,11 @@
 #!/usr/bin/env bash
-# A SLURM cluster of two nodes:  scripts/hosts 2 slurm_cluster.sh DIR
+# Starts a SLURM cluster of two nodes. Usage: scripts/hosts 2 slurm_cluster.sh DIR
 # It writes DIR/ready once it takes jobs, and runs until it is killed.
 set -euo pipefail
 folder=$1
 controller=$(hostname -s)
 
-# What a site would set for all jobs, so that it also holds under --export=NONE.
+# The prolog sets these variables for all jobs, as a site would, so they survive --export=NONE.
 cat >"$folder/prolog" <<END
 #!/bin/sh
 echo export OMPI_MCA_pml=ob1

@@ -1,4 +1,4 @@
-"""The includes follow the architecture page."""
+"""Checks that the #include lines follow docs/architecture.md."""
 
 import re
 from collections import defaultdict
@@ -29,7 +29,7 @@ def includes(path, opening):
 def part_of(path):
     top, folder, *rest = str(path).replace("include/halay/", "").split("/")
     if top == "launcher" and not rest:
-        return "runtime"  # The public headers of launcher/ belong to it.
+        return "runtime"  # The public headers of launcher/ belong to its runtime.
     return folder if top in ("core", "launcher") else top
 
 

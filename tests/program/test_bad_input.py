@@ -1,4 +1,4 @@
-"""Bad input: status 2 on every rank, one message that names the cause, and nothing written."""
+"""Bad input must give status 2 on every rank and one message with the cause, and write nothing."""
 
 import gzip
 import json

@@ -1,4 +1,4 @@
-"""What a host keeps of the data, and when it is decoded."""
+"""Tests the data that a host caches, and when that data is decoded."""
 
 from pathlib import Path
 
@@ -35,7 +35,7 @@ def test_a_resume_decodes_only_what_it_uses(out, tmp_path):
     Image.fromarray(np.random.default_rng(0).integers(0, 256, (99, 99, 3), "u1")).save(large)
     rig.train(out=tmp_path / "unbroken", steps=2, **values)
     rig.train(out=out, steps=1, **values)
-    # The fingerprint covers only a file's size and its ends.
+    # The fingerprint covers only a file's size and its first and last bytes.
     large.write_bytes(large.read_bytes()[:9000] + bytes(9) + large.read_bytes()[9009:])
     rig.train(out=out, steps=2, **values)
     assert rig.losses(out) == rig.losses(tmp_path / "unbroken")

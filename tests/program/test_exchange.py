@@ -1,4 +1,4 @@
-"""The allreduce benchmark, the timeline and the split of time."""
+"""Tests the allreduce benchmark, the timeline, and the log's breakdown of a step's time."""
 
 import collections
 import json
@@ -43,7 +43,7 @@ def test_the_timeline_has_every_ranks_steps_in_order(small_data, out):
         assert len(times) == 4 * 5 * 2
         assert times == sorted(times)
         for step, (begin, end) in enumerate(spans[rank, "allreduce bucket 0"]):
-            # It may begin after backward has ended, if it queues behind a slower rank.
+            # The allreduce may begin after backward has ended, if it queues behind a slower rank.
             assert begin > spans[rank, "backward"][step][0]
             assert end > max(spans[peer, "backward"][step][0] for peer in range(3))
             assert end <= spans[rank, "wait"][step][1]

@@ -1,4 +1,4 @@
-"""Real ranks under the real mpirun, with something going wrong."""
+"""Injects faults into jobs of real ranks under the real mpirun."""
 
 import os
 import re
@@ -34,7 +34,7 @@ def test_a_killed_rank_ends_the_job_and_leaves_no_shared_memory(tiny_data, out, 
     assert outcome.errors == []
     assert files
     assert [path for path in files if path.exists()] == []
-    # Its lock has gone with it.
+    # The killed job's lock on the run folder is gone, so a new job can start.
     rig.run(train_line(tiny_data, out, steps=steps_in(out) + 1))
 
 
@@ -49,7 +49,7 @@ def test_a_rank_that_leaves_ends_the_job(harm, cause, out):
 @pytest.mark.parametrize(("frozen", "algorithm"), [(0, "auto"), (2, "ring")])
 def test_a_frozen_rank_is_named_after_a_warning(frozen, algorithm, tiny_data, out, tmp_path):
     line = train_line(tiny_data, out, timeout=4, algorithm=algorithm, **ENDLESS)
-    # mpirun thaws all ranks before it kills them. None may use that time to blame another.
+    # mpirun resumes stopped ranks before it kills them. No rank may blame another in that time.
     slow_end = {"OMPI_MCA_odls_base_sigkill_timeout": 2}
     with Job([*rig.launcher(4), *line], tmp_path, slow_end) as job:
         job.wait_for(lambda: steps_in(out) > 3)
@@ -69,7 +69,7 @@ def test_a_job_that_is_suspended_past_its_timeout_goes_on(tiny_data, out, tmp_pa
     line = train_line(tiny_data, out, timeout=8, **ENDLESS)
     with Job([*rig.launcher(3), *line], tmp_path) as job:
         job.wait_for(lambda: steps_in(out) > 3)
-        # Rank 2 stops first and goes on last, so that the others are caught waiting for it.
+        # Rank 2 is stopped first and resumed last, so that the others stop while waiting for it.
         pids = [job.pid_of(rank) for rank in range(3)]
         for pid in reversed(pids):
             os.kill(pid, signal.SIGSTOP)
@@ -154,7 +154,7 @@ def test_a_signal_stops_all_ranks_at_one_step_and_the_resume_is_exact(
 ):
     data, unbroken = unbroken_run
     with Job([*rig.launcher(3), *train_line(data, out)], tmp_path) as job:
-        job.wait_for(lambda: steps_in(out) > 70)  # An epoch has 58.
+        job.wait_for(lambda: steps_in(out) > 70)  # An epoch has 58 steps.
         os.kill(
             job.process.pid if target == "mpirun" else job.pid_of(target), signal.Signals[number]
         )

@@ -20,7 +20,7 @@ DIRECT = {"no_proxy": "127.0.0.1"}
 
 
 class Mirror(http.server.BaseHTTPRequestHandler):
-    """Has Fashion-MNIST. The server's `fault` strikes one file."""
+    """Serves Fashion-MNIST. The server's `fault` affects one of the files."""
 
     def do_GET(self):
         name = self.path.removeprefix("/")

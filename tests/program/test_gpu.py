@@ -18,7 +18,7 @@ REAL_GPUS = {"CUDA_VISIBLE_DEVICES": os.environ.get("CUDA_VISIBLE_DEVICES")}
 
 @pytest.fixture(scope="module")
 def data(tmp_path_factory):
-    """An epoch's last batch has one sample, which leaves ranks empty."""
+    """Writes data whose last batch has one sample, which leaves some ranks without any."""
     return write_fashion(tmp_path_factory.mktemp("data"), train=36, test=11, stride=4)
 
 

@@ -1,4 +1,4 @@
-"""Folders of images against Pillow, and `predict` on them."""
+"""Compares halay's reading of image folders with Pillow's, and tests `predict` on them."""
 
 import struct
 
@@ -17,7 +17,7 @@ SHAPE = [SIDE, SIDE, 3]
 
 
 def write_folder(folder, names=("ant", "bee", "cow"), test="test"):
-    """18 training and 6 test pictures, in the order that halay takes them."""
+    """Writes 18 training and 6 test pictures, in the order in which halay reads them."""
     images, _ = pictures(24, SIDE)
     labels = np.r_[np.arange(18) // 6, np.arange(6) // 2]
     for index, (image, label) in enumerate(zip(images, labels, strict=True)):

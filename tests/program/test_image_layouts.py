@@ -1,4 +1,4 @@
-"""Folders of images as they are published, and images that need more than 8 opaque bits."""
+"""Tests the folder layouts of published image sets, and transparent or 16-bit images."""
 
 import json
 import tarfile
@@ -94,7 +94,7 @@ def test_no_image_is_left_out_in_silence(name, out, tmp_path):
 
 
 def samples_as_trained(images, tmp_path):
-    """Trains on `images`, and returns the inputs of the first, with its channels first."""
+    """Trains on `images`, and returns the model's input for the first image, channels first."""
     for index, image in enumerate(images):
         (tmp_path / f"data/{index % 2}").mkdir(parents=True, exist_ok=True)
         image.save(tmp_path / f"data/{index % 2}/{index:04}.png", **image.info)
@@ -111,7 +111,7 @@ def samples_as_trained(images, tmp_path):
         probe.safetensors_numpy.load_file(str(tmp_path / f"rate{rate}/model.safetensors"))
         for rate in (0, 1)
     )
-    # A dense layer's gradient is its input times its bias's gradient.
+    # A dense layer's weight gradient is its input times its bias gradient.
     change = {name: (after[name] - before[name])[0] for name in before}
     return change["head.weight"] / change["head.bias"]
 

@@ -34,7 +34,7 @@ def resnet50():
     return twin
 
 
-# Each model has its twin, the side of its images, its optimizer, and its recipe's rate at a step.
+# Each entry has the twin, the image size, the optimizer, and the recipe's rate at a given step.
 MODELS = {
     "cifar-cnn": (twins.cifar_cnn, 32, sgd(0), lambda step: 0.01 * BATCH / 64),
     "cifar-vgg": (twins.cifar_vgg, 32, torch.optim.Adam, lambda step: 0.001),
@@ -132,7 +132,7 @@ def test_augmentation_does_not_depend_on_the_rank_count(tmp_path):
     assert three == pytest.approx(one, abs=1e-4)
     assert still != pytest.approx(one, abs=1e-3)
 
-    # Evaluation normalises as training did, and does nothing else.
+    # Evaluation normalises images as training did, and does not augment them.
     weights = tmp_path / "one/model.safetensors"
     images, labels = pictures(32, side=16)
     normalize = torchvision.transforms.Normalize([0.485, 0.456, 0.406], [0.229, 0.224, 0.225])

@@ -21,7 +21,7 @@ def program(path, text):
 
 
 def with_login(folder, text):
-    """An environment in which mpirun runs `text` in place of ssh."""
+    """Returns an environment in which mpirun runs the script `text` in place of ssh."""
     agent = program(folder / "login", text)
     return {"OMPI_MCA_plm_rsh_agent": agent, "PRTE_MCA_plm_ssh_agent": agent}
 
@@ -84,7 +84,7 @@ def test_a_dash_for_the_output_takes_no_input():
 
 
 def test_a_pipe_that_cannot_be_opened_again_is_forwarded():
-    # Root opens anything, unless it gives up these rights.
+    # Root can open any file, unless it drops these capabilities.
     plain = "setpriv --bounding-set -dac_override,-dac_read_search" if os.getuid() == 0 else ""
     line = f"echo text | {{ chmod 0 /dev/stdin; {plain} {rig.HALAY} run -np 1 cat; }}"
     assert rig.run(["sh", "-c", line]).out == "text\n"
@@ -164,7 +164,7 @@ def test_ranks_of_another_launcher_are_refused(names):
 def test_torchrun_is_refused(tmp_path):
     (tmp_path / "train.py").write_text("import halay.torch as hvd; hvd.init(); print('trained')")
     line = [sys.executable, "-m", "torch.distributed.run", "--nproc_per_node=2", "--master_port=0"]
-    # PyTorch 1.13 cannot parse the default of the first two under Python 3.11.
+    # PyTorch 1.13 cannot parse its defaults for --redirects and --tee under Python 3.11.
     line += ["--redirects=2", "--tee=2", f"--log_dir={tmp_path}"]
     outcome = rig.run([*line, tmp_path / "train.py"], status=1)
     assert "trained" not in outcome.out
@@ -182,7 +182,7 @@ def test_a_full_temporary_folder_is_named(tmp_path):
 def test_other_hosts_get_the_networks_and_the_gpus_variables(tmp_path):
     env = {"UCX_TLS": "rc", "FI_PROVIDER": "it's", "CUDA_VISIBLE_DEVICES": "2,3"}
     show = "echo $UCX_TLS $FI_PROVIDER $CUDA_VISIBLE_DEVICES"
-    # As ssh does, the login passes none of them on.
+    # Like ssh, this login script passes none of these variables on.
     unset = " -u ".join(["", *env, "OMPI_HALAY_RANK_SCRIPT"])
     login = with_login(tmp_path, f'exec env {unset} {rig.ROOT}/scripts/hosts --enter "$@"')
     line = [*rig.beside_hosts(2), "env", *(f"{name}={value}" for name, value in login.items())]

@@ -1,4 +1,4 @@
-"""Settings as people give them, and input past a reader's limits."""
+"""Tests settings in the forms that people type, and input that exceeds a reader's limits."""
 
 import gzip
 import json

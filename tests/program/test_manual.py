@@ -1,4 +1,4 @@
-"""What the manual shows, run as it stands but for sizes and hosts."""
+"""Runs the manual's code blocks, with only their sizes, paths and hosts changed."""
 
 import csv
 import json
@@ -16,7 +16,8 @@ HERE = {"-H a:4,b:4": "-H localhost:3", "-np 8": "-np 3"}
 SMALL_RESNET = {"resnet18": "resnet20 --batch 2"}
 SBATCH = "sbatch scripts/slurm/several-nodes.sbatch"
 
-# A page, a part of its block, the changes, and a file that the block must leave.
+# Each entry has a page, text that identifies a block on it, the replacements to make in the block,
+# and a file that the block must create.
 COMMANDS = [
     ("README.md", "halay eval", {"/usr/share/datasets/fashion-mnist": "DIR"}, "first/report.html"),
     (
@@ -31,7 +32,7 @@ COMMANDS = [
     ("slow-links.md", "mpirun", {"a,b": "localhost:3"}, "far/model.safetensors"),
 ]
 
-# Blocks that other tests run, and those that none can, with the reason.
+# These blocks are not run here. Each value names the test that runs one, or says why no test can.
 ELSEWHERE = {
     ("README.md", "scripts/quickstart"): "test_packages.py",
     ("README.md", "int main"): "test_install.py",
@@ -70,7 +71,7 @@ BELOW = [
 
 @pytest.fixture
 def shell(tmp_path, tiny_data):
-    """Runs a script where halay is installed, and DIR is a data set."""
+    """Returns a function that runs a script with halay on its PATH and a data set in DIR."""
     (tmp_path / "DIR").symlink_to(tiny_data)
     for name in ("docs", "scripts"):
         (tmp_path / name).symlink_to(rig.ROOT / name)

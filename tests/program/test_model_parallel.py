@@ -12,7 +12,7 @@ from idx_files import TRAIN_IMAGES, TRAIN_LABELS, fashion
 from oracle import torch
 
 MLP = {"model": rig.EXAMPLES / "mlp.toml", "set": "width=301"}
-# Step 5 has 2 samples, and with 2 groups and 2 passes that leaves passes empty.
+# Step 5 has 2 samples, so with 2 groups of 2 passes each, some passes are empty.
 SETTINGS = {"global_batch": 15, "optimizer": "sgd", "lr": 0.1, "momentum": 0.9, "clip_norm": 0.5}
 
 

@@ -1,4 +1,4 @@
-"""No output costs a user a file, and no two jobs mix theirs."""
+"""Checks that no output destroys a user's file, and that two jobs never mix their outputs."""
 
 import json
 import os
@@ -23,7 +23,7 @@ def write_table(path, rows):
 
 @pytest.fixture(scope="module")
 def trained(tmp_path_factory):
-    """A table, and the weights of two models of it."""
+    """Writes a table, and trains two models on it with different seeds."""
     folder = tmp_path_factory.mktemp("trained")
     table = write_table(folder / "table.csv", 30)
     for seed in 0, 1:
@@ -133,7 +133,7 @@ def test_locks_that_hold_on_one_host_only(tiny_data, out, tmp_path):
         job.wait_for(lambda: steps_in(out) > 20)
         line = [*elsewhere, *train_line(tiny_data, out, global_batch=1, accumulate=1)]
         rig.run(line, env=env, status=2)
-        # A frozen job looks dead. When it wakes it must not go on beside its successor.
+        # A stopped job looks dead, so another takes over. The first must not go on when it wakes.
         job.process.send_signal(signal.SIGSTOP)
         last = steps_in(out) + 200
         rig.run([*line, "--steps", last], env=env)

@@ -1,4 +1,4 @@
-"""Each way of installing, from the last commit. These build halay anew."""
+"""Tests each way of installing halay. Each test builds the last commit from scratch."""
 
 import os
 import re
@@ -38,7 +38,10 @@ def bootstrapped(tmp_path_factory):
 
 @pytest.fixture
 def debian(bootstrapped, tiny_data, tmp_path):
-    """Runs a script in a fresh root, in its user's home. That holds a checkout and some data."""
+    """Returns a function that runs a script in a new Debian chroot, in /home/user.
+
+    That folder holds a checkout and some data.
+    """
     root = tmp_path / "root"
     rig.run(["cp", "-a", bootstrapped, root])
     home = root / "home/user"

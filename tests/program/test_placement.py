@@ -71,7 +71,7 @@ if hvd.rank() == 0:
     ],
 )
 def test_each_rank_stays_within_a_socket_of_a_simulated_host(env, expected):
-    # Two sockets whose cores are numbered in turn, each core with two hardware threads.
+    # This host has two sockets, whose core numbers alternate. Each core has two hardware threads.
     host = "pack:2 numa:1 core:4 pu:2(indexes=0,8,2,10,4,12,6,14,1,9,3,11,5,13,7,15)"
     line = ["env", f"HWLOC_SYNTHETIC={host}", *DOCTOR]
     ranks = rig.run(line, 4, OWN_THREADS | env).json()["ranks"]
@@ -94,7 +94,7 @@ def test_a_limit_on_file_sizes_makes_a_window_smaller_and_hangs_nothing():
 
 
 def with_infiniband(folder):
-    """Starts a command on a host whose /sys shows an active port."""
+    """Returns a command prefix under which /sys shows an active InfiniBand port."""
     port = folder / "infiniband/mlx5_0/ports/1"
     port.mkdir(parents=True)
     (port / "state").write_text("4: ACTIVE\n")
@@ -116,7 +116,7 @@ def test_a_simulated_infiniband_port_that_goes_unused_is_named(tmp_path):
 @pytest.mark.cluster
 def test_debians_ban_on_ucx_is_lifted_beside_a_simulated_infiniband_port(tmp_path):
     rig.require_debians_libraries("the ban")
-    # With no real port, UCX is told to take TCP.
+    # The port is not real, so UCX is told to use TCP.
     any_network = ["OMPI_MCA_pml_ucx_tls=any", "OMPI_MCA_pml_ucx_devices=any", "UCX_TLS=tcp,self"]
     unset = ["env", "-u", "OMPI_MCA_pml", *any_network, "UCX_LOG_LEVEL=fatal"]
     line = [*rig.on_hosts(1, 1), *with_infiniband(tmp_path), *unset, *DOCTOR]

@@ -1,4 +1,4 @@
-"""With no flag, any rank count gives the one-rank answer, at a rate that can train."""
+"""Checks that the recipes give the same result on any number of ranks, at a rate that trains."""
 
 import numpy as np
 import pytest
@@ -12,7 +12,7 @@ NORMED = '[recipe]\nbatch = 7\n[[layer]]\ntype = "batch-norm"\n[[layer]]\ntype =
 
 
 def changes(run, start):
-    """Each tensor's change from the first weights."""
+    """Returns each tensor's change from the initial weights in `start`."""
     after, before = (
         probe.safetensors_numpy.load_file(str(path / "model.safetensors")) for path in (run, start)
     )
@@ -27,7 +27,7 @@ def assert_same_training(one, many, start, tolerance):
 
 
 def test_resnet20_on_three_ranks_with_uneven_shares_matches_one_rank(tmp_path):
-    """Batches of 128 and 2, so that one rank has none of the second."""
+    """The batches have 128 and 2 samples, so one rank gets no sample of the second batch."""
     values = {"model": "resnet20", "data": write_npz(tmp_path / "a.npz", *pictures(134, 8), test=4)}
     rig.train(out=tmp_path / "start", steps=1, lr=0, **values)
     for ranks in 1, 3:

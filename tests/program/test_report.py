@@ -38,7 +38,7 @@ def figure(page, title):
 
 
 def drawn(chart, shape):
-    """The steps and values of a shape's points, as a reader would take them from the axes."""
+    """Returns the steps and values of a shape's points, as read off the chart's axes."""
 
     def scale(anchor, place, offset):
         ticks = chart.findall(f"text[@text-anchor='{anchor}']")
@@ -56,7 +56,7 @@ def drawn(chart, shape):
 
 @pytest.fixture(scope="module")
 def resumed(small_data, tmp_path_factory):
-    """Steps 5 and 6 were taken twice, as after a crash."""
+    """Makes a run that took steps 5 and 6 twice, as a resume after a crash does."""
     out = tmp_path_factory.mktemp("resumed") / "run"
     values = {"data": small_data, "out": out, "global_batch": 16}
     rig.train(steps=6, ranks=2, **values)

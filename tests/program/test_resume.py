@@ -7,7 +7,7 @@ from idx_files import write_fashion
 from jobs import Job, steps_in
 
 SETTINGS = {"optimizer": "adam", "global_batch": 12, "accumulate": 2, "clip_norm": 1, "seed": 9}
-# The recipe's would depend on the length that a run begins with.
+# The recipe's warm-up would depend on the length that the run was started with.
 SETTINGS |= {"warmup_steps": 30}
 
 

@@ -1,4 +1,4 @@
-"""A resume is the same run, and a new run replaces nobody's results."""
+"""Checks that a resume continues the same run, and that a new run overwrites no results."""
 
 import os
 import shutil

@@ -19,7 +19,7 @@ SCRIPTS = rig.ROOT / "scripts/slurm"
 
 @pytest.fixture(scope="module")
 def slurm():
-    """Runs a command as a user of the cluster."""
+    """Starts a SLURM cluster, and gives a function that runs a command as its user."""
     rig.beside_hosts(1)
     if not shutil.which("slurmctld"):
         pytest.skip("SLURM is missing; scripts/setup --cluster installs it")
@@ -86,7 +86,7 @@ def test_an_installed_array_without_an_environment_requeues_only_the_signalled_t
     size = ["--array=0-1", "--export=NONE", "--nodes=2", "--ntasks=4", "--cpus-per-task=1"]
     size += ["--ntasks-per-node=2"]
     job = submit(slurm, tmp_path, *size, tmp_path / "array.sbatch", *flags)
-    # The last task has the array's own id.
+    # The last task of a job array has the same job id as the array itself.
     eventually(lambda: min(steps_in(tmp_path / f"run{task}") for task in (0, 1)) > 2)
     slurm("scancel", "--batch", "--signal=USR1", f"{job}_1")
 

@@ -1,4 +1,4 @@
-"""One --out is one growing study."""
+"""Checks that all searches with the same --out add their trials to one study."""
 
 import csv
 import json
@@ -105,7 +105,7 @@ def test_a_small_vocabulary_does_not_win_by_being_small(search, out, tmp_path):
 
 def test_trials_that_drop_other_columns_are_scored_on_the_same_rows(search, out, tmp_path):
     rows = np.random.default_rng(0).normal(size=(100, 4)) ** 3
-    # Constant columns change nothing for a line that is fitted to the end.
+    # Dropping constant columns does not change a linear model that is trained to convergence.
     data, model = tmp_path / "data.csv", tmp_path / "line.toml"
     model.write_text('loss = "mse"\n[[layer]]\ntype = "dense"\noutputs = 1\n')
     tables.write(data, [*"abc", "label"], np.c_[rows[:, :1], np.ones((100, 2)), rows[:, 3]])

@@ -16,7 +16,10 @@ flat = torch.nn.utils.parameters_to_vector
 
 
 def train_replicas(start, method):
-    """3 ranks of 4 samples, 7 steps, an exchange every 2. Returns the losses and the mean."""
+    """Simulates 7 steps on 3 ranks of 4 samples each, with an exchange after every second step.
+
+    Returns the losses and the mean of the replicas' weights.
+    """
     inputs = oracle.images(fashion(TRAIN_IMAGES)[:62]).split(12)
     targets = oracle.labels(fashion(TRAIN_LABELS)[:62]).split(12)
     replicas = [copy.deepcopy(start) for _ in range(3)]
@@ -72,7 +75,7 @@ def test_each_method_follows_pytorch_and_resumes_exactly(method, small_data, tmp
 
 
 def test_a_period_of_one_is_ordinary_training(tiny_data, tmp_path):
-    # 7 samples split unevenly, and an epoch's last one leaves two ranks empty.
+    # A batch of 7 splits unevenly, and an epoch's last batch leaves two ranks without a sample.
     values = {"data": tiny_data, "optimizer": "sgd", "lr": 0.05, "global_batch": 7, "steps": 10}
     rig.train(out=tmp_path / "plain", **values)
     rig.train(out=tmp_path / "local", sync_every=1, ranks=3, **values)

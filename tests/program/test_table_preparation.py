@@ -1,4 +1,4 @@
-"""Tables as they come: scales, words, empty cells, labels, and `mlp` against scikit-learn's."""
+"""Tests scaling, words, empty cells and labels in tables, and compares `mlp` with scikit-learn."""
 
 import numpy as np
 import pytest
@@ -10,7 +10,10 @@ from tables import linear, schema_in, score, tensors_in
 
 
 def inputs_of(weights, data, folder, **values):
-    """What a model sees: the weights' own metadata, with tensors that pass the inputs through."""
+    """Returns the inputs that the model in `weights` would get for `data`.
+
+    It predicts with that file's metadata, and with tensors that pass one input through at a time.
+    """
     with tables.safetensors.safe_open(str(weights), "np") as file:
         metadata = file.metadata()
     schema = schema_in(weights)
@@ -225,7 +228,7 @@ def test_mlp_prepares_the_rows_of_an_array_as_a_table(tmp_path):
 )
 def test_another_encoding_must_be_named(encoding, name, out, tmp_path):
     data = tmp_path / "data.csv"
-    # Longer than the pieces that it is converted in.
+    # The file is longer than one of the chunks in which halay converts its encoding.
     data.write_bytes(("x,label\n1,dog\n" + f"2,{name}\n" * 20_000).encode(encoding))
     message = probe.refusal(data, tmp_path)
     assert message.startswith(f"{data}: line 3: the text is not valid UTF-8")

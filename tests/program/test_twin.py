@@ -36,7 +36,8 @@ def score_twin(weights):
 
 @pytest.mark.parametrize("ranks", [1, 2, 3, 4])
 def test_the_recipe_follows_the_twin(ranks, init, small_data, out):
-    # 15 splits unevenly on 2 and 4 ranks. Step 5 has 2 samples, which leaves ranks empty.
+    # A batch of 15 splits unevenly on 2 and 4 ranks. Step 5 has only 2 samples, which leaves some
+    # ranks without any.
     rig.train(data=small_data, out=out, init=init, global_batch=15, ranks=ranks, **REPEATABLE)
 
     rates = [0.001 * 15 / 100 * min(step / (STEPS // 2), 1) for step in range(1, STEPS + 1)]

@@ -1,4 +1,4 @@
-"""The validation split chooses, the test split does not, and nothing held out is learnt from."""
+"""Checks that only the validation split picks weights, and that training sees no held-out data."""
 
 import numpy as np
 import pytest
@@ -12,7 +12,7 @@ HEADER = [*"abcdefgh", "label"]
 
 
 def noise(count, seed=0):
-    """Rows whose labels can only be learnt by heart."""
+    """Returns rows with random labels, which a model can only memorise."""
     dice = np.random.default_rng(seed)
     return [[*dice.normal(size=8).round(4), dice.integers(2)] for _ in range(count)]
 
@@ -73,7 +73,7 @@ def test_the_test_split_changes_nothing_but_its_own_score(tmp_path):
     recorded = rig.metrics(tmp_path / "plain", "eval")
     assert linear(data, tmp_path / "plain", json=True).json() == pytest.approx(recorded[-1])
     assert rig.metrics(tmp_path / "plain", "eval") == recorded
-    # As after a kill between the last save and the test score.
+    # Removing the last line imitates a kill between the last save and the test evaluation.
     metrics = tmp_path / "plain/metrics.jsonl"
     metrics.write_text("".join(metrics.read_text().splitlines(keepends=True)[:-1]))
     linear(data, tmp_path / "plain", ranks=3)
@@ -144,7 +144,7 @@ def test_scales_come_from_the_training_rows_alone(out, tmp_path):
     assert result["samples"] == 1
     schema = schema_in(out / "model.safetensors")
     scale = schema["encodings"][0]["scale"]
-    # The saved mean tells which row is missing from it.
+    # The saved mean shows which row was held out.
     rest = values[~np.isclose(values, values.sum() - 4 * scale["mean"])]
     assert (len(rest), rest.std()) == (4, pytest.approx(scale["deviation"]))
     assert schema["target"]["mean"] == pytest.approx(2 * rest.mean())

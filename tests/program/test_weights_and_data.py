@@ -1,4 +1,4 @@
-"""Weights meet other data: names match, and inputs are read as in training."""
+"""Checks that weights match new data by name, and that inputs are read as in training."""
 
 import numpy as np
 import pytest

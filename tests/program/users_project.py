@@ -20,7 +20,7 @@ def installed_tree(tmp_path_factory):
 
 
 def on_installed_tree(tmp_path_factory, lists, source):
-    """Builds a project against the installed tree, once for each text, and returns its program."""
+    """Builds a project against the installed tree and returns its program, which is cached."""
     if (lists, source) not in _programs:
         folder = tmp_path_factory.mktemp("project") / "mine"
         prefix = f"-DCMAKE_PREFIX_PATH={installed_tree(tmp_path_factory)}"

@@ -1,6 +1,6 @@
 #pragma once
 
-// All that differs between Catch2 2 and 3.
+// This header hides the differences between versions 2 and 3 of Catch2.
 #if __has_include(<catch2/catch_all.hpp>)
 #include <catch2/catch_session.hpp>
 #include <catch2/catch_template_test_macros.hpp>

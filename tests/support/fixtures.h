@@ -52,7 +52,7 @@ double widen(T value) {
   return static_cast<double>(static_cast<Widened<T>>(value));
 }
 
-/// Noise in which a sample's first value is its index.
+/// A dataset of random values, except that each sample's first value is its index.
 class NumberedSamples : public Dataset {
  public:
   NumberedSamples(std::int64_t size, Shape shape, std::int64_t classes)
@@ -81,7 +81,7 @@ class NumberedSamples : public Dataset {
   std::int64_t classes_;
 };
 
-/// Waits for another thread to make `condition` true. The limit only ends a failing test.
+/// Waits for another thread to make `condition` true. Only a failing test reaches the time limit.
 template <class Condition>
 bool eventually(const Condition& condition) {
   const Stopwatch waiting;

@@ -10,7 +10,7 @@
 namespace halay::test {
 
 int run_tests(int argc, char** argv) {
-  // Ranks must take the cases in one order, and Catch2 3 would shuffle them for each.
+  // All ranks must run the cases in the same order, but Catch2 3 shuffles them in each process.
   std::vector<const char*> arguments(argv, argv + argc);
   arguments.insert(arguments.end(), {"--order", "decl"});
   return Catch::Session().run(static_cast<int>(arguments.size()), arguments.data()) == 0 ? 0 : 1;

@@ -21,7 +21,7 @@ struct Message {
   bool wrong_size = false;
 };
 
-/// Messages from one rank to another that wait for their other half.
+/// The sends and receives from one rank to another that have not been matched yet.
 struct Link {
   std::deque<Message*> sends;
   std::deque<Message*> receives;
@@ -39,13 +39,14 @@ struct Link {
   }
 };
 
-/// What one group's ranks have in common.
+/// The state that the ranks of one group share.
 struct Network {
   Job job;
   std::mutex mutex;
   std::map<std::pair<int, int>, Link> links;
   std::multimap<int, std::pair<int, collectives::ProbeMessage>> probes;
-  /// Whichever rank comes first makes these: by host or by members, and by how many came before.
+  /// The first rank to ask creates a window or a subgroup. A key is the host or the members, and
+  /// the number of earlier requests for that host or those members.
   std::map<std::pair<int, int>, std::shared_ptr<std::byte>> windows;
   std::map<std::pair<std::vector<int>, int>, std::unique_ptr<Network>> parts;
 };
@@ -95,7 +96,7 @@ class ThreadTransport final : public Transport {
     network_.links[{peer, rank_}].receives.push_back(&(lanes_.at(lane) = {.target = bytes}));
   }
 
-  /// Like Open MPI, it moves data only while a rank asks.
+  /// As in Open MPI, data moves only while a rank polls.
   bool finished(int lane) override {
     const std::lock_guard lock(network_.mutex);
     for (auto& [ends, link] : network_.links) {
