@@ -27,7 +27,7 @@ halay_library(halay_base base
   device/device.cpp
   device/fusion.cpp
   device/gpu.cpp
-  device/operand_types.cpp
+  device/operand_checks.cpp
   device/ops.cpp)
 target_link_libraries(halay_base PRIVATE Threads::Threads hwloc::hwloc spdlog::spdlog utf8proc::utf8proc
                                          xxHash::xxHash ${CMAKE_DL_LIBS})
@@ -122,10 +122,10 @@ halay_library(halay_core core
   parallel/buckets.cpp
   parallel/clipper.cpp
   parallel/distributed_optimizer.cpp
-  parallel/gradient_guard.cpp
   parallel/gradient_reducer.cpp
   parallel/local_steps.cpp
   parallel/local_update.cpp
+  parallel/non_finite_detector.cpp
   parallel/replicas.cpp
   parallel/strategy.cpp
   parallel/synchronous_strategy.cpp

@@ -4,6 +4,7 @@
 #include <iomanip>
 #include <sstream>
 
+#include "core/base/checksum.h"
 #include "core/base/files.h"
 #include "core/base/log.h"
 #include "core/base/tensor_checks.h"
@@ -16,6 +17,15 @@
 
 namespace halay {
 namespace {
+
+constexpr const char* kLayersKey = "halay.layers";
+
+std::string checksum_of_layer_names(const Graph& graph) {
+  Checksum checksum;
+  for (const Graph::Node& node : graph.nodes())
+    checksum.add(std::as_bytes(std::span(node.name.c_str(), node.name.size() + 1)));
+  return checksum.text();
+}
 
 /// Adapts a first convolution for colour to grey images. The sum of its three planes gives the same
 /// output on them.
@@ -65,6 +75,7 @@ TensorFile export_weights(const Model& model, const NamedTensors& sharded) {
   TensorFile file{.tensors = model.state(),
                   .metadata = {{"format", "pt"},
                                {kModelKey, model.graph().name()},
+                               {kLayersKey, checksum_of_layer_names(model.graph())},
                                {"halay.input", shape_text(model.graph().sample_shape())}}};
   file.metadata.insert(model.metadata.begin(), model.metadata.end());
   refuse_to_save_non_finite(file.tensors);
@@ -78,6 +89,14 @@ TensorFile export_weights(const Model& model, const NamedTensors& sharded) {
 }
 
 std::string model_name_in(const TensorFile& file) { return file.note(kModelKey); }
+
+void require_saved_layers(const Graph& graph, const TensorFile& file, const Path& path) {
+  const std::string saved = file.note(kLayersKey);
+  if (saved.empty() || saved == checksum_of_layer_names(graph)) return;
+  reject_file(path, fmt::format("was saved for a graph named {0} that has other layers than {0}; "
+                                "build that graph in C++, and call load_weights",
+                                graph.name()));
+}
 
 void drop_optimizer_state(NamedTensors& tensors) {
   std::erase_if(tensors,

@@ -35,6 +35,10 @@ TensorFile export_weights(const Model& model, const NamedTensors& sharded = {});
 /// Returns the name of the model that `file` was written for, or "" for a foreign file.
 std::string model_name_in(const TensorFile& file);
 
+/// Throws InputError if `file` records other layers than `graph` has, as it does if a program has
+/// added to a built-in model. The tensors alone would not show a layer without weights.
+void require_saved_layers(const Graph& graph, const TensorFile& file, const Path& path);
+
 /// Sets the weights from `file`, which was read from `path` and may be a checkpoint.
 void import_weights(Model& model, TensorFile file, const Path& path);
 /// Sets the weights on all ranks from rank 0's `file`.

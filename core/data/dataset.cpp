@@ -15,6 +15,14 @@ bool is_label(const TensorSpec& spec) {
 
 }  // namespace
 
+SampleBuffer::SampleBuffer(const std::vector<TensorSpec>& specs) {
+  for (const TensorSpec& spec : specs) {
+    const std::int64_t elements = element_count(spec.shape);
+    views_.push_back({memory_.emplace_back(elements * bytes_per_element(spec.type)).data(),
+                      elements, spec.type});
+  }
+}
+
 TensorSpec label_spec(std::int64_t classes) {
   return {TensorSpec::kTarget, {}, classes > 0 ? DataType::kInt32 : DataType::kFloat32, classes};
 }
@@ -57,13 +65,8 @@ std::int64_t TensorDataset::classes() const {
 
 double TensorDataset::read(std::int64_t index, std::span<float> sample) const {
   const std::vector<TensorSpec> specs = tensors();
-  std::vector<std::vector<std::byte>> memory;
-  std::vector<BufferView> views;
-  for (const TensorSpec& spec : specs) {
-    const std::int64_t elements = element_count(spec.shape);
-    views.push_back(
-        {memory.emplace_back(elements * bytes_per_element(spec.type)).data(), elements, spec.type});
-  }
+  const SampleBuffer buffer(specs);
+  const std::vector<BufferView>& views = buffer.views();
   read_tensors(index, views);
   for (std::int64_t i = 0; i < std::ssize(sample); ++i)
     sample[i] = static_cast<float>(value_at(views[0], i));

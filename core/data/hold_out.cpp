@@ -10,6 +10,7 @@
 #include "core/base/random.h"
 #include "core/base/text.h"
 #include "core/data/dataset_views.h"
+#include "core/data/sample_values.h"
 #include "halay/base/errors.h"
 
 namespace halay {
@@ -124,6 +125,24 @@ class HoldOutChooser {
   std::set<std::uint64_t> trained_;
 };
 
+/// Returns a hash of each sample's tensors other than its target and weight. Samples that share
+/// only one of several inputs, such as a user's id, are no duplicates.
+std::vector<std::uint64_t> input_digests(const Dataset& samples) {
+  const std::vector<TensorSpec> specs = samples.tensors();
+  const SampleBuffer buffer(specs);
+  std::vector<std::uint64_t> digests(samples.size());
+  for (std::int64_t row = 0; row < samples.size(); ++row) {
+    samples.read_tensors(row, buffer.views());
+    Checksum checksum;
+    for (std::size_t i = 0; i < specs.size(); ++i) {
+      if (specs[i].name != TensorSpec::kTarget && specs[i].name != TensorSpec::kWeight)
+        checksum.add(buffer.views()[i].as<const std::byte>());
+    }
+    digests[row] = checksum.value();
+  }
+  return digests;
+}
+
 }  // namespace
 
 Rows all_rows(std::int64_t count) {
@@ -188,8 +207,8 @@ DataSplits hold_out_tenth(const DatasetPointer& all, bool shuffle) {
   std::vector<double> classes(all->classes() > 0 && shuffle ? all->size() : 0);
   for (std::int64_t row = 0; row < std::ssize(classes); ++row) classes[row] = all->label_of(row);
   HoldOut rule{.share = 0.1};
-  const RowSplit rows =
-      shuffle ? hold_out(digests_of(*all), classes, rule) : hold_out_end(all->size(), rule.share);
+  const RowSplit rows = shuffle ? hold_out(input_digests(*all), classes, rule)
+                                : hold_out_end(all->size(), rule.share);
   if (rows.validation.empty()) throw InputError("the data has too few samples to hold any out");
   const DatasetPointer held = subset(all, rows.validation);
   return {.train = subset(all, rows.train), .test = held, .held_out = true, .validation = held};

@@ -14,7 +14,7 @@ namespace {
 
 constexpr std::int64_t kAlignmentElements = Buffer::kAlignmentBytes / sizeof(float);
 
-/// Transposes each `entry` values, read as a matrix of `height` rows.
+/// Treats each block of `entry` values as a matrix of `height` rows, and transposes it.
 std::vector<float> with_inner_axes_swapped(const std::vector<float>& values, std::size_t entry,
                                            std::size_t height) {
   const std::size_t width = entry / height;

@@ -8,7 +8,7 @@
 
 #include "core/base/text.h"
 #include "core/device/fusion.h"
-#include "core/device/operand_types.h"
+#include "core/device/operand_checks.h"
 #include "core/graph/memory_planner.h"
 
 namespace halay {
@@ -54,7 +54,7 @@ class Planner final : public OpSink {
   }
 
   void emit(ops::Op op) override {
-    ops::check_operand_types(op);
+    ops::check_operands(op);
     if (!defers_ || !std::holds_alternative<ops::ConvolutionWeightGradient>(op))
       return append(std::move(op));
     append_deferred();
@@ -198,14 +198,27 @@ class Planner final : public OpSink {
                   .totals = slot({Arena::kTotals}, {2}, DataType::kFloat64),
                   .output_gradient = last.output_gradient};
     std::size_t tensor = graph_.inputs().size();
-    for (const TensorSpec& target : graph_.loss_spec().targets)
+    const LossSpec spec = graph_.loss_spec();
+    for (const TensorSpec& target : spec.targets)
       call.targets.push_back(take_from_batch(tensor++, target.shape, target.type));
     if (const std::int64_t weights = pass_.types.weights_per_sample; weights > 0)
       call.weights = take_from_batch(tensor, {weights}, DataType::kFloat32);
     const std::int64_t first_step = std::ssize(plan_.steps);
     graph_.loss().emit(call, *this);
 
-    // A loss that passed over one of these would train on wrong gradients without any sign.
+    check_loss(spec, call, first_step);
+  }
+
+  /// Refuses a loss whose mistake would give wrong gradients without any sign.
+  void check_loss(const LossSpec& spec, const LossCall& call, std::int64_t first_step) const {
+    for (const Plan::Step& step : std::span(plan_.steps).subspan(first_step)) {
+      const auto* op = std::get_if<ops::Op>(&step.action);
+      const auto terms = op != nullptr ? ops::loss_term_count(*op) : std::nullopt;
+      if (!terms || *terms == pass_.rows * element_count(spec.terms)) continue;
+      throw InputError(
+          fmt::format("the loss of model {} sums {} terms for a sample, but LossSpec::terms is {}",
+                      graph_.name(), *terms / pass_.rows, shape_text(spec.terms)));
+    }
     for (const auto& [name, operand] : {std::pair("totals", call.totals),
                                         {"weights", call.weights},
                                         {"output_gradient", call.output_gradient}}) {
@@ -314,8 +327,8 @@ class Planner final : public OpSink {
   std::set<int> written_gradients_;
   bool sums_over_ranks_ = false;
   bool defers_ = false;
-  /// No op needs a convolution's weight gradient, so it waits for the next sum over ranks, and runs
-  /// while that travels.
+  /// No later op of the pass reads a convolution's weight gradient, so that op is delayed to
+  /// overlap with batch norm's next allreduce.
   std::optional<ops::Op> deferred_;
   Plan plan_;
 };

@@ -21,8 +21,8 @@ class Program {
   std::int64_t activation_bytes() const { return plan_.activation_bytes; }
 
   /// Queues every step, with `frame`'s slots filled in from `bases`. `listener` may be null; it
-  /// hears of gradients only in a batch's `last` pass. Without a frame nothing is computed, but the
-  /// listener hears the same, as it must on a rank that has no samples.
+  /// hears of gradients only in a batch's `last` pass. A rank without samples passes no frame. It
+  /// then runs no kernel, but still calls the listener, so that it joins every collective.
   void run(const Bases& bases, std::optional<Frame> frame, BackwardListener* listener, bool last);
 
   /// Returns where the latest run left the last layer's output.

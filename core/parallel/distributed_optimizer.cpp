@@ -6,7 +6,7 @@
 #include "core/base/trace.h"
 #include "core/graph/model_impl.h"
 #include "core/parallel/buckets.h"
-#include "core/parallel/gradient_guard.h"
+#include "core/parallel/non_finite_detector.h"
 #include "core/parallel/strategy.h"
 #include "halay/comm/agreement.h"
 
@@ -49,7 +49,7 @@ class DistributedOptimizer::Impl final : public BackwardListener {
         model(trained),
         group(ranks),
         any_gpu(any_rank_has_gpu(model, group)),
-        guard_(model, buckets_for(model, options, any_gpu), group.rank()),
+        detector_(model, buckets_for(model, options, any_gpu), group.rank()),
         strategy_(make_strategy(
             {local, model, group, options, buckets_for(model, options, any_gpu), any_gpu})) {
     Device& device = model.device();
@@ -66,12 +66,12 @@ class DistributedOptimizer::Impl final : public BackwardListener {
 
   void step() {
     if (phase_ != Phase::kReducing) throw InputError("step was called before forward_backward");
-    strategy_->start_reduction(guard_.finding(), ReduceOp::kMin);
-    guard_.rewind();
+    strategy_->start_reduction(detector_.finding(), ReduceOp::kMin);
+    detector_.rewind();
     wait_for([&] {
       strategy_->finish_exchange();
       if (const Split* split = model.options().split)
-        split->holders().allreduce(guard_.finding(), ReduceOp::kMin);
+        split->holders().allreduce(detector_.finding(), ReduceOp::kMin);
     });
 
     const trace::Span span("update");
@@ -107,7 +107,7 @@ class DistributedOptimizer::Impl final : public BackwardListener {
   enum class Phase : std::uint8_t { kIdle, kForward, kReducing };
 
   struct KeptScore {
-    /// This holds the step's totals, and then the guard's finding.
+    /// This holds the step's totals, and then the detector's finding.
     Buffer totals;
     std::unique_ptr<Event> copied;
     std::int64_t step = 0;
@@ -135,7 +135,7 @@ class DistributedOptimizer::Impl final : public BackwardListener {
     if (phase_ == Phase::kForward)
       strategy_->start_reduction(model.impl().totals(), ReduceOp::kSum);
     phase_ = Phase::kReducing;
-    guard_.search_through(elements);
+    detector_.search_through(elements);
     strategy_->on_gradients_ready(elements);
   }
 
@@ -159,7 +159,7 @@ class DistributedOptimizer::Impl final : public BackwardListener {
     KeptScore& kept = scores_[step % kKeptScores];
     Device& device = model.device();
     device.copy(model.impl().totals(), kept.totals.view().slice({0, kTotals}), Queue::kCompute);
-    device.copy(guard_.finding(), kept.totals.view().slice({kTotals, kTotals + 1}),
+    device.copy(detector_.finding(), kept.totals.view().slice({kTotals, kTotals + 1}),
                 Queue::kCompute);
     kept.copied->record(Queue::kCompute);
     kept.step = step;
@@ -170,7 +170,7 @@ class DistributedOptimizer::Impl final : public BackwardListener {
   void require_finite(const KeptScore& kept) const {
     const double finding = kept.totals.view().as<const double>()[kTotals];
     if (finding == 0) return;
-    const auto [rank, tensor] = guard_.locate(finding);
+    const auto [rank, tensor] = detector_.locate(finding);
     // Batch norm's sums carry a NaN to all ranks, so finding it on rank 0 does not show its origin.
     const bool has_spread = rank == 0 && strategy_->shares_batch_statistics() &&
                             model.replicas_in(group).size() > 1 &&
@@ -185,8 +185,8 @@ class DistributedOptimizer::Impl final : public BackwardListener {
   }
 
   std::array<KeptScore, kKeptScores> scores_;
-  /// The guard must outlive the strategy, whose collectives may still be writing its finding.
-  GradientGuard guard_;
+  /// The detector must outlive the strategy, whose collectives may still be writing its finding.
+  NonFiniteDetector detector_;
   std::unique_ptr<Strategy> strategy_;
   Phase phase_ = Phase::kIdle;
   BatchCounts counts_;

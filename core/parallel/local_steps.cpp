@@ -9,9 +9,9 @@
 namespace halay {
 namespace {
 
-/// The base of strategies that exchange weights every few steps. It keeps an anchor, which is the
-/// same on all ranks. Between steps it uses the model's gradient arena as scratch space. All its
-/// arithmetic is SGD's update kernel, given other tensors.
+/// The base of strategies that exchange weights every few steps. The anchor holds the weights that
+/// all ranks shared at the last exchange. Between steps, the model's gradient arena serves as
+/// scratch space, and SGD's update kernel serves as axpy.
 class PeriodicExchange : public SynchronousStrategy {
  public:
   GradientScales begin_step(const BatchCounts& own, const BatchCounts& global) override {
@@ -40,12 +40,16 @@ class PeriodicExchange : public SynchronousStrategy {
     exchange();
   }
 
+  void adopt_common_weights(std::int64_t step) override {
+    if (step % options_.every == 0 && exchange_makes_weights_equal()) return;
+    weigh(model().weights());
+    replicas().allreduce(model().weights(), ReduceOp::kAverage);
+  }
+
   void with_common_weights(std::int64_t step, const std::function<void()>& task) override {
+    if (model_holds_mean_) return task();
     copy(model().weights(), model().gradients());
-    if (step % options_.every != 0 || !exchange_makes_weights_equal()) {
-      weigh(model().weights());
-      replicas().allreduce(model().weights(), ReduceOp::kAverage);
-    }
+    adopt_common_weights(step);
     const auto put_back = [&] {
       model_holds_mean_ = false;
       copy(model().gradients(), model().weights());
@@ -79,9 +83,9 @@ class PeriodicExchange : public SynchronousStrategy {
       : SynchronousStrategy(parts, {}),
         options_(parts.options.sync),
         compression_(parts.options.compression),
-        // With an exchange in every step, the mean of gradients that are scaled by each rank's
-        // share is that of the global batch. Over several steps, they would raise a large share's
-        // rate.
+        // Scaling gradients by each rank's batch size is exact only if ranks exchange in every
+        // step. Otherwise it would raise the rate on ranks with more samples, so the means are
+        // weighted.
         scales_gradients_(options_.scales_gradients || options_.every == 1),
         anchor_(model().device().allocate(layout_of(model()).elements(), DataType::kFloat32)),
         trained_(section({0, layout_of(model()).trained_elements()})),
@@ -89,6 +93,7 @@ class PeriodicExchange : public SynchronousStrategy {
 
   /// Combines the ranks' weights. `difference` holds the anchor minus this rank's weights.
   virtual void exchange() = 0;
+  /// If this is false, evaluation and saving average the ranks' weights even after an exchange.
   virtual bool exchange_makes_weights_equal() const = 0;
 
   const SyncOptions& options() const { return options_; }
@@ -151,6 +156,7 @@ class PeriodicExchange : public SynchronousStrategy {
   bool model_holds_mean_ = false;
 };
 
+/// At an exchange all ranks go on from the mean of their weights, or from an outer step towards it.
 class LocalSteps final : public PeriodicExchange {
  public:
   explicit LocalSteps(const StrategyParts& parts) : PeriodicExchange(parts) {
@@ -184,7 +190,8 @@ class LocalSteps final : public PeriodicExchange {
   Kernel apply_momentum_;
 };
 
-/// The anchor is the centre that all ranks are pulled towards.
+/// At an exchange each rank and the anchor move towards each other, and ranks keep their own
+/// weights.
 class ElasticAveraging final : public PeriodicExchange {
  public:
   explicit ElasticAveraging(const StrategyParts& parts) : PeriodicExchange(parts) {}
@@ -202,11 +209,14 @@ class ElasticAveraging final : public PeriodicExchange {
 }  // namespace
 
 std::unique_ptr<Strategy> make_local_steps(const StrategyParts& parts) {
+  switch (parts.options.sync.method) {
+    case SyncOptions::Method::kElastic:
+      return std::make_unique<ElasticAveraging>(parts);
+    case SyncOptions::Method::kAverage:
+    case SyncOptions::Method::kMomentum:
+      break;
+  }
   return std::make_unique<LocalSteps>(parts);
-}
-
-std::unique_ptr<Strategy> make_elastic_averaging(const StrategyParts& parts) {
-  return std::make_unique<ElasticAveraging>(parts);
 }
 
 }  // namespace halay

@@ -7,11 +7,9 @@
 namespace halay {
 
 std::unique_ptr<Strategy> make_strategy(const StrategyParts& parts) {
-  const SyncOptions& sync = parts.options.sync;
-  if (sync.every <= 0) return make_all_reduce(parts);
+  if (parts.options.sync.every <= 0) return make_all_reduce(parts);
   if (parts.model.options().split != nullptr)
     throw_on_every_rank(InputError("ranks that take steps on their own cannot split a model"));
-  if (sync.method == SyncOptions::Method::kElastic) return make_elastic_averaging(parts);
   return make_local_steps(parts);
 }
 

@@ -60,7 +60,11 @@ class Strategy {
   /// Does any exchange that follows an update. Its time is counted as waiting.
   virtual void after_update(std::int64_t /*step*/) {}
 
-  /// Runs `task` while the model holds the weights that are evaluated and saved. Collective.
+  /// Gives every rank the weights that are evaluated and saved, at the end of training. Collective.
+  virtual void adopt_common_weights(std::int64_t /*step*/) {}
+
+  /// Runs `task` while the model holds those weights, and then gives the rank its own back. Calls
+  /// may nest. Collective.
   virtual void with_common_weights(std::int64_t /*step*/, const std::function<void()>& task) {
     task();
   }

@@ -54,9 +54,8 @@ bool BestScore::has_run_out(std::int64_t step) const {
 
 std::string BestScore::describe() const {
   const EvalReport& best = best_.value();
-  return fmt::format(
-      "the best {}, {:.4g}, was that of epoch {}, and best.safetensors has its weights",
-      name_of(rules_.metric), best.score.by(rules_.metric), best.epoch);
+  return fmt::format("the best {}, {:.4g}, was that of epoch {}", name_of(rules_.metric),
+                     best.score.by(rules_.metric), best.epoch);
 }
 
 bool BestScore::is_improved_by(const Score& score) const {

@@ -16,7 +16,8 @@ Metric choose_metric(std::optional<Metric> given, const LossTraits& traits,
 class BestScore final : public Callback {
  public:
   struct Rules {
-    /// The fingerprint of the data that chooses. If this is empty, the latest weights are the best.
+    /// The fingerprint of the split whose score selects the best weights. If this is empty, the
+    /// latest weights are the best.
     std::string data;
     Metric metric = Metric::kLoss;
     /// The run stops after this many epochs without a better score. With 0 it never does.

@@ -39,7 +39,7 @@ bool Progress::due(std::int64_t step) const {
   return first || since_shown_.elapsed() >= kLineInterval;
 }
 
-void Progress::on_start(const StartReport& report) {
+void Progress::on_start(const StartReport& report, TrainerRequests& /*requests*/) {
   last_step_ = report.last_step;
   last_epoch_ = divide_up(last_step_, report.steps_per_epoch);
 }

@@ -15,7 +15,7 @@ class Progress final : public Callback {
   Progress& operator=(const Progress&) = delete;
   ~Progress() override;
 
-  void on_start(const StartReport& report) override;
+  void on_start(const StartReport& report, TrainerRequests& requests) override;
   void on_step(const StepReport& report, TrainerRequests& requests) override;
   void on_epoch_end(const EpochReport& report) override;
 

@@ -55,11 +55,15 @@ RunFolder::RunFolder(Path path) : path_(std::move(path)) {
                 "would be overwritten, and has no checkpoint to resume from; choose another --out, "
                 "and give this file to --init");
   }
-  if (!present(path_ / run_files::kUnsavedMark)) {
-    for (const char* name : kResultNames) {
-      if (std::filesystem::is_regular_file(path_ / name))
-        reject_file(path_ / name, "would be overwritten; choose another --out");
-    }
+  if (present(path_ / run_files::kUnsavedMark)) return;
+  const std::string run =
+      recorded_model_.empty()
+          ? ""
+          : fmt::format("the folder holds a run of model {} without a checkpoint, so ",
+                        recorded_model_);
+  for (const char* name : kResultNames) {
+    if (std::filesystem::is_regular_file(path_ / name))
+      reject_file(path_ / name, "would be overwritten; " + run + "choose another --out");
   }
 }
 
@@ -69,14 +73,14 @@ RunRecords& RunFolder::begin(const Launch& launch) {
     make_folder(path_);
     if (!lock_) {
       lock_.emplace(path_);
-      if (step == 0 && present(path_ / run_files::kWeights))
+      if (!launch.resumes && present(path_ / run_files::kWeights))
         reject_file(path_, "another job has used this --out since this one started");
     }
     // Old checkpoints go before any write, since the disk may be full of them.
     prune_checkpoints(path_, step, launch.keep);
     lock_->sign();
     claim_folder(path_);
-    if (step > 0) {
+    if (launch.resumes) {
       report_resumed(path_);
       std::filesystem::remove(path_ / run_files::kUnsavedMark);
     } else {

@@ -19,6 +19,8 @@ class RunFolder {
     std::string settings;
     /// The steps that are already taken.
     std::int64_t step = 0;
+    /// Whether those steps come from this folder's checkpoint.
+    bool resumes = false;
     std::int64_t keep = 1;
     std::int64_t log_every = 0;
   };

@@ -6,8 +6,10 @@
 #include "core/checkpoint/run_files.h"
 #include "core/checkpoint/weight_file.h"
 #include "core/io/json.h"
+#include "core/parallel/strategy.h"
 #include "core/train/best_score.h"
 #include "core/train/progress.h"
+#include "core/train/signal_handlers.h"
 #include "core/train/time_log.h"
 #include "core/train/training_loop.h"
 #include "halay/checkpoint/weights.h"
@@ -58,10 +60,12 @@ class Trainer::Fit {
       log::info(
           fmt::format("stopped on a signal after step {}, which is saved; run it again to go on",
                       result.steps));
-    } else if (evaluator_ && validation_ && test_) {
-      result.evaluation = score_test_split();
-      if (!result.evaluation) result.status = TrainResult::Status::kInterrupted;
+    } else {
+      loop_.optimizer.strategy().adopt_common_weights(result.steps);
+      if (evaluator_ && validation_ && test_) score_test_split(result);
     }
+    // A launcher may repeat its signal, which must not kill a job that is about to end in order.
+    if (result.status == TrainResult::Status::kInterrupted && handlers_) handlers_->release();
     return result;
   }
 
@@ -75,13 +79,21 @@ class Trainer::Fit {
     // Ranks that differ in any of these would wait in different collectives, or compute apart.
     const RateSchedule& schedule = options_.schedule;
     require_same(group_, "the batches", loop_.batches.description());
-    require_same(group_, "TrainOptions",
-                 fmt::format("epochs {}, steps {}, rate {}, warm-up {}, decay {} over {}, evaluate "
-                             "{}, early_stop {}, checkpoint_every {}, quiet {}",
-                             options_.epochs, options_.steps, schedule.peak, schedule.warmup_steps,
-                             static_cast<int>(schedule.decay), schedule.total_steps,
-                             options_.evaluate && watched(), options_.early_stop,
-                             options_.checkpoint_every, options_.quiet));
+    for (const auto& [name, value] : std::initializer_list<std::pair<const char*, std::string>>{
+             {"epochs", std::to_string(options_.epochs)},
+             {"steps", std::to_string(options_.steps)},
+             {"schedule", fmt::format("rate {}, warm-up {}, decay {} over {}", schedule.peak,
+                                      schedule.warmup_steps, static_cast<int>(schedule.decay),
+                                      schedule.total_steps)},
+             {"evaluate", fmt::to_string(options_.evaluate)},
+             {"metric", options_.metric ? name_of(*options_.metric) : "the default"},
+             {"early_stop", std::to_string(options_.early_stop)},
+             {"checkpoint_every", std::to_string(options_.checkpoint_every)},
+             {"quiet", fmt::to_string(options_.quiet)}})
+      require_same(group_, fmt::format("TrainOptions::{}", name), value);
+    for (const auto& [name, split] :
+         {std::pair("the validation data", validation_), {"the test data", test_}})
+      require_same(group_, name, split ? split->fingerprint() : "none");
     run_together(group_, [&] {
       if (options_.epochs <= 0 && options_.steps <= 0)
         throw InputError("TrainOptions needs epochs or steps above 0");
@@ -100,7 +112,7 @@ class Trainer::Fit {
     loop_.last_step = std::min(by_epochs > 0 ? by_epochs : INT64_MAX,
                                options_.steps > 0 ? options_.steps : INT64_MAX);
     loop_.schedule = options_.schedule;
-    if (loop_.schedule.peak == 0) loop_.schedule.peak = loop_.optimizer.learning_rate();
+
     if (loop_.schedule.total_steps == 0) loop_.schedule.total_steps = loop_.last_step;
 
     loop_.saves = !state_.out.empty();
@@ -134,7 +146,7 @@ class Trainer::Fit {
     // The test split chooses nothing, except in a run of format 1, which keeps that rule.
     const DatasetPointer choosing = schema_.format == 1 ? watched() : validation_;
     const std::string fingerprint = choosing ? choosing->fingerprint() : "";
-    require_same(group_, "the " + loop_.split + " data", fingerprint);
+
     best_.emplace(BestScore::Rules{.data = fingerprint,
                                    .metric = metric_,
                                    .patience = options_.early_stop,
@@ -149,7 +161,10 @@ class Trainer::Fit {
 
   TrainResult train() {
     for (Callback* callback : state_.callbacks) callback->on_setup();
-    if (loop_.saves) catch_stop_signals();
+    if (loop_.saves) {
+      handlers_.emplace();
+      catch_stop_signals();
+    }
     run_on_root(group_, [&] { begin_records(); });
 
     Progress progress(options_.log_every, group_.rank() == 0 ? terminal_columns() : 0);
@@ -160,12 +175,10 @@ class Trainer::Fit {
     if (!options_.quiet) loop_.callbacks.push_back(&times);
     loop_.callbacks.insert(loop_.callbacks.end(), state_.callbacks.begin(), state_.callbacks.end());
 
-    const StartReport start{loop_.optimizer.steps(), loop_.last_step,
-                            loop_.batches.steps_per_epoch(), state_.checkpoint};
-    for (Callback* callback : loop_.callbacks) callback->on_start(start);
-    TrainResult result = run_training_loop(loop_);
+    TrainResult result = run_training_loop(loop_, state_.checkpoint);
     if (result.status == TrainResult::Status::kStoppedEarly && best_->has_run_out(result.steps))
-      log::info("stopping early: " + best_->describe());
+      log::info("stopping early: " + best_->describe() +
+                (loop_.saves ? ", and best.safetensors has its weights" : ""));
     return result;
   }
 
@@ -173,15 +186,17 @@ class Trainer::Fit {
   void begin_records() {
     if (loop_.folder == nullptr) return;
     const std::int64_t step = loop_.optimizer.steps();
-    const nlohmann::json usual{{"batches", loop_.batches.description()},
-                               {"lr", loop_.schedule.peak},
-                               {"optimizer", loop_.optimizer.name()}};
+    const nlohmann::json usual{
+        {"batches", loop_.batches.description()},
+        {"lr", loop_.schedule.peak > 0 ? loop_.schedule.peak : loop_.optimizer.learning_rate()},
+        {"optimizer", loop_.optimizer.name()}};
     records_ = &loop_.folder->begin(
         {.model = loop_.model.graph().name(),
          .settings = options_.settings.empty()
                          ? usual.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace)
                          : options_.settings,
          .step = step,
+         .resumes = resumes(),
          .keep = options_.keep,
          .log_every = options_.log_every});
     if (best_->discards_saved_score()) loop_.folder->set_best_aside(step);
@@ -213,8 +228,8 @@ class Trainer::Fit {
   }
 
   /// Scores the test split once all is saved. With early stopping, the run's result is its best
-  /// weights. Returns nothing if a signal cuts it short.
-  std::optional<EvalReport> score_test_split() {
+  /// weights.
+  void score_test_split(TrainResult& result) {
     const Path best = state_.out / run_files::kBestWeights;
     TensorFile weights;
     run_on_root(group_, [&] {
@@ -225,26 +240,23 @@ class Trainer::Fit {
     run_together(group_, [&] { evaluator_.emplace(test_, loop_.model, group_); });
 
     if (is_of_best) import_weights(loop_.model, std::move(weights), best, group_);
-    std::optional<Score> score;
-    const auto evaluate = [&] {
-      score = evaluator_->evaluate_unless([&] { return loop_.saves && stop_requested(); });
-    };
-    is_of_best ? evaluate() : loop_.optimizer.with_common_weights(evaluate);
+    const std::optional<Score> score =
+        evaluator_->evaluate_unless([&] { return loop_.saves && stop_requested(); });
     if (!score) {
       log::info("stopped on a signal before the test score; run it again for that");
-      return std::nullopt;
+      result.status = TrainResult::Status::kInterrupted;
+      return;
     }
 
     require_finite(*score, "test", loop_.optimizer.steps());
     EvalReport report = report_of(*score, "test");
     report.is_of_best = is_of_best;
     run_on_root(group_, [&] {
-      if (records_ == nullptr && loop_.saves &&
-          !ends_with_test_score(state_.out / run_files::kMetrics))
-        begin_records();
-      if (records_ != nullptr) records_->append(report);
+      if (!loop_.saves || ends_with_test_score(state_.out / run_files::kMetrics)) return;
+      if (records_ == nullptr) begin_records();
+      records_->append(report);
     });
-    return report;
+    result.evaluation = std::move(report);
   }
 
   State& state_;
@@ -257,6 +269,7 @@ class Trainer::Fit {
   Metric metric_ = Metric::kLoss;
   std::optional<BestScore> best_;
   std::optional<Evaluator> evaluator_;
+  std::optional<SavedSignalHandlers> handlers_;
   /// This is null on every rank but 0, and until the first write.
   RunRecords* records_ = nullptr;
 };

@@ -1,6 +1,7 @@
 #include "core/train/training_loop.h"
 
 #include <cmath>
+#include <deque>
 #include <future>
 
 #include "core/base/log.h"
@@ -21,7 +22,12 @@ class TrainingLoop {
   explicit TrainingLoop(const LoopParts& parts)
       : parts_(parts), optimizer_(parts.optimizer), reported_(optimizer_.steps()) {}
 
-  TrainResult run() {
+  TrainResult run(const Metadata& checkpoint) {
+    const StartReport start{optimizer_.steps(), parts_.last_step, parts_.batches.steps_per_epoch(),
+                            checkpoint};
+    for (Callback* callback : parts_.callbacks) callback->on_start(start, requests_);
+    agree({});
+    step_clock_.restart();
     if (parts_.evaluation_is_owed) pause(optimizer_.steps(), Pause::kOwedEvaluation);
     if (!is_over()) parts_.batches.seek({optimizer_.steps() + 1, parts_.last_step + 1});
     while (!is_over()) {
@@ -29,9 +35,7 @@ class TrainingLoop {
       const Batch* batch = parts_.batches.next();
       if (batch == nullptr || batch->step != step)
         throw InputError(fmt::format("the batch source has no batch for step {}", step));
-      optimizer_.set_learning_rate(parts_.schedule.at(step));
-      parts_.model.forward_backward(*batch);
-      optimizer_.step();
+      take_step(*batch);
       // A GPU's scores are read late, so that the next steps are queued before the host waits.
       report_through(step - optimizer_.lag());
       after_step(step);
@@ -58,6 +62,17 @@ class TrainingLoop {
 
   std::int64_t epoch_of(std::int64_t step) const {
     return divide_up(step, parts_.batches.steps_per_epoch());
+  }
+
+  /// Between steps the optimizer keeps its own rate, so that a callback or a later run can use it.
+  void take_step(const Batch& batch) {
+    const double own_rate = optimizer_.learning_rate();
+    RateSchedule schedule = parts_.schedule;
+    if (schedule.peak == 0) schedule.peak = own_rate;
+    optimizer_.set_learning_rate(unreported_rates_.emplace_back(schedule.at(batch.step)));
+    parts_.model.forward_backward(batch);
+    optimizer_.step();
+    optimizer_.set_learning_rate(own_rate);
   }
 
   /// Returns the requests of all ranks, and clears those of this rank's callbacks.
@@ -93,8 +108,9 @@ class TrainingLoop {
     while (reported_ < last) {
       const std::int64_t step = ++reported_;
       const Score score = optimizer_.score(step);
-      const StepReport report{step, epoch_of(step), score, parts_.schedule.at(step),
+      const StepReport report{step, epoch_of(step), score, unreported_rates_.front(),
                               step_clock_.restart().count()};
+      unreported_rates_.pop_front();
       require_finite(score, "training", step);
       for (Callback* callback : parts_.callbacks) callback->on_step(report, requests_);
     }
@@ -132,7 +148,7 @@ class TrainingLoop {
     } else if (evaluation) {
       log::info(fmt::format("step {}: {}", step, to_text(*evaluation)));
     }
-    // The checkpoint that the run resumed from already says that its evaluation is owed.
+    // The resumed checkpoint is already marked as not yet evaluated.
     if (parts_.saves && (!is_owed || !was_cut_short)) start_saving(std::move(extra));
   }
 
@@ -192,6 +208,8 @@ class TrainingLoop {
   DistributedOptimizer& optimizer_;
   /// The last step that the callbacks have been told of.
   std::int64_t reported_;
+  /// The learning rates of the steps after that one.
+  std::deque<double> unreported_rates_;
   /// What this rank's callbacks have asked for since the ranks last agreed.
   TrainerRequests requests_;
   bool stopped_ = false;
@@ -205,7 +223,9 @@ class TrainingLoop {
 
 }  // namespace
 
-TrainResult run_training_loop(const LoopParts& parts) { return TrainingLoop(parts).run(); }
+TrainResult run_training_loop(const LoopParts& parts, const Metadata& checkpoint) {
+  return TrainingLoop(parts).run(checkpoint);
+}
 
 void require_finite(const Score& score, std::string_view split, std::int64_t step) {
   if (std::isfinite(score.loss_sum)) return;

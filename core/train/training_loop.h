@@ -38,8 +38,8 @@ struct LoopParts {
 };
 
 /// Trains from the optimizer's step to the last, and evaluates and saves at the end of each epoch
-/// and of the run. Collective.
-TrainResult run_training_loop(const LoopParts& parts);
+/// and of the run. `checkpoint` is the metadata of the one that the run resumes from. Collective.
+TrainResult run_training_loop(const LoopParts& parts, const Metadata& checkpoint);
 
 /// Throws unless the loss is finite. All ranks hold the same score, so all of them throw together.
 void require_finite(const Score& score, std::string_view split, std::int64_t step);

@@ -46,10 +46,22 @@ class AbsoluteError final : public halay::Loss {
   }
 };
 
-struct StopWhenGoodEnough final : halay::Callback {
-  void on_evaluation(const halay::EvalReport& report, halay::TrainerRequests& requests) override {
-    if (report.score.loss() < 0.01) requests.stop = true;
+/// It notes its decision in the checkpoint, so that running the program again trains no further.
+class StopWhenGoodEnough final : public halay::Callback {
+  void on_start(const halay::StartReport& report, halay::TrainerRequests& requests) override {
+    if (report.checkpoint.contains("good-enough")) requests.stop = true;
   }
+
+  void on_evaluation(const halay::EvalReport& report, halay::TrainerRequests& requests) override {
+    is_good_enough_ = report.score.loss() < 0.01;
+    if (is_good_enough_) requests.stop = true;
+  }
+
+  void on_save(halay::Metadata& notes) override {
+    if (is_good_enough_) notes["good-enough"] = "yes";
+  }
+
+  bool is_good_enough_ = false;
 };
 
 }  // namespace

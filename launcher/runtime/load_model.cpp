@@ -2,9 +2,7 @@
 
 #include "core/checkpoint/weight_file.h"
 #include "halay/comm/agreement.h"
-#include "halay/models/model_file.h"
 #include "launcher/runtime/saved_model.h"
-#include "models/saved_definition.h"
 
 namespace halay {
 
@@ -17,7 +15,7 @@ LoadedModel load_model(const Path& path, const Context& job) {
           saved.path,
           "does not describe its model and its data; build the model, and call load_weights");
     }
-    definition = models::with_values(saved.definition(), models::saved_values(saved.file.metadata));
+    definition = saved.definition();
   });
   const Schema schema = saved.schema.value();
   return {saved.load(definition, schema, job.device(), job.world()),

@@ -6,6 +6,7 @@
 #include "core/checkpoint/run_files.h"
 #include "core/checkpoint/weight_file.h"
 #include "halay/comm/agreement.h"
+#include "halay/models/model_file.h"
 #include "models/saved_definition.h"
 
 namespace halay {
@@ -22,8 +23,12 @@ SavedWeights SavedWeights::open(const Path& path, Communicator& group) {
   return saved;
 }
 
-models::Definition SavedWeights::definition() const {
-  return models::saved_definition(model_name_in(file), file.metadata, path);
+models::Definition SavedWeights::definition(const std::optional<std::string>& values) const {
+  models::Definition model =
+      models::with_values(models::saved_definition(model_name_in(file), file.metadata, path),
+                          values.value_or(models::saved_values(file.metadata)));
+  if (schema && !values) require_saved_layers(build_for(model, *schema), file, path);
+  return model;
 }
 
 std::int64_t SavedWeights::outputs_for(const models::Definition& model, Communicator& group) {

@@ -21,9 +21,9 @@ struct SavedWeights {
   /// Rank 0 opens the file at its own `path`, or the latest weights of that run folder. Collective.
   static SavedWeights open(const Path& path, Communicator& group);
 
-  /// Returns the model that the file describes, without its saved values. Throws InputError if the
-  /// file describes none.
-  models::Definition definition() const;
+  /// Returns the model that the file describes, with its saved values unless `values` are given.
+  /// Throws InputError if the file describes none.
+  models::Definition definition(const std::optional<std::string>& values = {}) const;
 
   /// Returns the count of outputs that the file gives `model`, or 0 if it does not say. It also
   /// removes a wrapper's prefix from the tensors' names. Collective.

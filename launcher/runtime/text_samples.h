@@ -20,7 +20,9 @@ class TextSamples final : public Callback {
         every_(every),
         json_(json) {}
 
-  void on_start(const StartReport& report) override { start_step_ = report.step; }
+  void on_start(const StartReport& report, TrainerRequests& /*requests*/) override {
+    start_step_ = report.step;
+  }
   bool pauses_after(std::int64_t step) const override { return every_ > 0 && step % every_ == 0; }
 
   void on_pause(std::int64_t step) override {

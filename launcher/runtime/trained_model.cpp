@@ -52,10 +52,12 @@ TrainedModel::TrainedModel(const std::shared_ptr<Session>& session, const Flags&
   run_together(world, [&] { flags.required_text("weights"); });
   saved_ = SavedWeights::open(flags.required_text("weights"), world);
   run_together(world, [&] {
-    const std::optional<std::string> given = flags.get<std::string>("model");
-    definition_ = models::with_values(
-        given ? find_model(*given) : saved_.definition(),
-        flags.get<std::string>("set").value_or(models::saved_values(saved_.file.metadata)));
+    const std::optional<std::string> values = flags.get<std::string>("set");
+    definition_ =
+        flags.has("model")
+            ? models::with_values(find_model(flags.required_text("model")),
+                                  values.value_or(models::saved_values(saved_.file.metadata)))
+            : saved_.definition(values);
   });
   require_same(world, "--model",
                definition_.name + definition_.fingerprint + definition_.changed_values);

@@ -47,7 +47,7 @@ class TrainingParts {
   Schema schema_;
   TrainOptions options_;
 
-  // Each of these uses the ones above it.
+  // Keep this order: each member refers to earlier ones, so it must be destroyed before them.
   std::optional<Model> model_;
   std::optional<DistributedOptimizer> optimizer_;
   std::optional<Loader> loader_;

@@ -9,6 +9,7 @@
 #include "core/graph/model_impl.h"
 #include "core/train/run_folder.h"
 #include "halay/comm/agreement.h"
+#include "halay/train/stop_signals.h"
 #include "halay/train/trainer.h"
 #include "launcher/runtime/job_options.h"
 #include "launcher/runtime/text_samples.h"
@@ -77,9 +78,9 @@ class TrainingRun final : private Callback {
     TimelineCallback timeline(flags_, world_);
     TextSamples samples(parts.model(), parts.optimizer(), data_, world_,
                         settings_.get<std::int64_t>("sample-every"), flags_.on("json"));
-    trainer_->add(*this);
     trainer_->add(samples);
     trainer_->add(timeline);
+    trainer_->add(*this);
     const TrainResult result =
         trainer_->fit(parts.model(), parts.optimizer(), parts.loader(), data_, parts.options());
     if (result.status == TrainResult::Status::kInterrupted) throw Stopped();
@@ -169,12 +170,14 @@ class TrainingRun final : private Callback {
     data_.train->cache(world_, limit_bytes);
     if (evaluated) evaluated->cache(world_, limit_bytes - data_.train->cached_bytes());
     // A resume decodes each image on first use, since the first launch has found them all whole.
-    if (resumes()) return;
-    data_.train->fill_cache(world_, job_->threads());
-    if (evaluated) evaluated->fill_cache(world_, job_->threads());
+    if (!resumes()) data_.train->fill_cache(world_, job_->threads());
+    if (!resumes() && evaluated) evaluated->fill_cache(world_, job_->threads());
+    // The Trainer puts back the handlers that it finds, and those of start-up would end the
+    // process.
+    catch_stop_signals();
   }
 
-  void on_start(const StartReport& report) override {
+  void on_start(const StartReport& report, TrainerRequests& /*requests*/) override {
     const Model& model = parts_->model();
     for (const std::string& line : model.graph().summary()) log::info(line);
     log::info(fmt::format("{}: {} parameters; {}", definition_.name,
@@ -208,7 +211,7 @@ class TrainingRun final : private Callback {
   bool can_mirror_ = false;
   SavedWeights init_;
 
-  // Each of these uses the ones above it.
+  // Keep this order: each member refers to earlier ones, so it must be destroyed before them.
   std::optional<Context> job_;
   std::optional<Trainer> trainer_;
   std::unique_ptr<Split> split_;

@@ -62,7 +62,7 @@ class Search {
     group_->close();
     job_->world().close();
     Flags flags = flags_from_json(json::parse(winner), train_flags());
-    flags.add_defaults(without_recipe(base_));
+    flags.add_defaults(without_trial_flags(base_));
     flags.values["out"] = (out_ / "refit").string();
     return flags;
   }
@@ -131,7 +131,7 @@ class Search {
   /// Returns all that decides a trial's result, except what all trials share.
   json key_of(std::int64_t index) const {
     const Trial trial = trial_at(index);
-    json key = json_of(recipe_part(trial.flags));
+    json key = json_of(trial_flags(trial.flags));
     key["model"] = trial.definition.name;
     if (!trial.definition.source.empty()) key["model-file"] = Study::key_of(trial.definition);
     return key;
@@ -158,8 +158,8 @@ class Search {
             flags_.get<double>("validation").value_or(-1)};
   }
 
-  /// Returns the trial that decides the splits. It is this launch's first trial, with the columns
-  /// of the study's first.
+  /// Returns the trial that decides the splits. It is this launch's first trial, but with the
+  /// --drop-columns of the folder's very first trial, so that the folds stay the same.
   Trial trial_that_splits() const {
     Trial trial = trial_at(0);
     if (!first_drop_columns_) return trial;
@@ -288,9 +288,9 @@ class Search {
 
   /// Returns a trial's flags with its batch and rate spelled out, so that any rank count trains it
   /// alike.
-  Flags recipe_of(std::int64_t index) const {
+  Flags winner_flags(std::int64_t index) const {
     const bool is_current = index < std::ssize(candidates_);
-    Flags flags = is_current ? recipe_part(trial_at(index).flags) : study_->flags_of(index);
+    Flags flags = is_current ? trial_flags(trial_at(index).flags) : study_->flags_of(index);
     const RunSettings settings =
         is_current ? trial_at(index).settings
                    : settings_for(flags, find_model(flags.required_text("model")));
@@ -313,8 +313,8 @@ class Search {
     const std::vector<TrialStatus> statuses = scheduler_->statuses();
     const TrialStatus& best = statuses[0];
     if (best.scores.empty()) throw Error("every trial has failed; the first: " + best.error);
-    const Flags recipe = recipe_of(best.trial);
-    write_winner(out_, leaderboard_->to_json(best), recipe, base_);
+    const Flags trial = winner_flags(best.trial);
+    write_winner(out_, leaderboard_->to_json(best), trial, base_);
     if (flags_.on("json")) {
       for (const TrialStatus& status : statuses)
         print_result(world_, json_text(leaderboard_->to_json(status)));
@@ -323,7 +323,7 @@ class Search {
     }
     log::info(fmt::format("the best is {}; `halay train --config {} --out DIR` trains it",
                           leaderboard_->name_of(best.trial), (out_ / "best.toml").string()));
-    return json_text(json_of(recipe));
+    return json_text(json_of(trial));
   }
 
   const Flags& flags_;
@@ -346,7 +346,7 @@ class Search {
   std::optional<Leaderboard> leaderboard_;
   std::optional<HalvingScheduler> scheduler_;
   Stopwatch since_table_;
-  // Each of these uses the ones above it.
+  // Keep this order: each member refers to earlier ones, so it must be destroyed before them.
   std::optional<Context> job_;
   std::unique_ptr<Communicator> group_;
   std::optional<TrialRunner> runner_;

@@ -41,18 +41,18 @@ Flags training_part(const Flags& flags) {
   return training;
 }
 
-Flags recipe_part(const Flags& training) {
-  Flags recipe = training;
-  std::erase_if(recipe.values, [](const auto& entry) {
+Flags trial_flags(const Flags& training) {
+  Flags trial = training;
+  std::erase_if(trial.values, [](const auto& entry) {
     const InSearch role = find_setting(entry.first)->search_role();
     return role != InSearch::kVaries && role != InSearch::kInTrial;
   });
-  return recipe;
+  return trial;
 }
 
-Flags without_recipe(Flags training) {
-  const Flags recipe = recipe_part(training);
-  std::erase_if(training.values, [&](const auto& entry) { return recipe.has(entry.first); });
+Flags without_trial_flags(Flags training) {
+  const Flags trial = trial_flags(training);
+  std::erase_if(training.values, [&](const auto& entry) { return trial.has(entry.first); });
   return training;
 }
 

@@ -15,9 +15,9 @@ FlagGroup search_flags();
 Flags training_part(const Flags& flags);
 
 /// Returns the flags of `training` that are part of a trial's identity.
-Flags recipe_part(const Flags& training);
+Flags trial_flags(const Flags& training);
 /// Returns the other flags of `training`.
-Flags without_recipe(Flags training);
+Flags without_trial_flags(Flags training);
 
 std::vector<Candidate> choose_candidates(const Space& space, const Flags& flags);
 

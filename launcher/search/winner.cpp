@@ -40,9 +40,9 @@ void set_refit_aside(const Path& folder, const nlohmann::json& earlier) {
 
 }  // namespace
 
-void write_winner(const Path& folder, const nlohmann::ordered_json& record, const Flags& recipe,
+void write_winner(const Path& folder, const nlohmann::ordered_json& record, const Flags& trial,
                   const Flags& base) {
-  const std::string config = config_of(recipe, base);
+  const std::string config = config_of(trial, base);
   const nlohmann::json earlier = parse_json(text_in(folder / "best.json"));
   // Format 1 numbered its trials anew in each launch, so its scores tell them apart.
   const bool is_same_trial =

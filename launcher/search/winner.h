@@ -7,9 +7,9 @@
 
 namespace halay::search {
 
-/// Writes `record` as best.json, and the winner's `recipe` with the data flags of `base` as
-/// best.toml. An earlier winner's refit/ moves to refit-trial-N/ first.
-void write_winner(const Path& folder, const nlohmann::ordered_json& record, const Flags& recipe,
+/// Writes `record` as best.json, and the flags of the winning `trial` with the data flags of `base`
+/// as best.toml. An earlier winner's refit/ moves to refit-trial-N/ first.
+void write_winner(const Path& folder, const nlohmann::ordered_json& record, const Flags& trial,
                   const Flags& base);
 
 }  // namespace halay::search

@@ -59,7 +59,7 @@ void check_new_run(const Flags& flags) {
   const std::string method = flags.get<std::string>("sync").value_or("average");
   if (flags.has("sync-momentum") && method != "momentum")
     throw InputError("--sync-momentum needs --sync momentum");
-  if (flags.has("sync-rate") && method == "average")
+  if (flags.has("sync-rate") && method != "momentum" && method != "elastic")
     throw InputError("--sync-rate needs --sync momentum or elastic");
   if (flags.has("sync-every") && flags.on("sync-batch-norm"))
     throw InputError(
@@ -333,8 +333,9 @@ DistributedOptions RunSettings::distributed_options() const {
                    .rate = get<double>("sync-rate"),
                    .momentum = get<double>("sync-momentum"),
                    .scales_gradients = format() == 1};
-  if (get<std::string>("sync") == "momentum") sync.method = SyncOptions::Method::kMomentum;
-  if (get<std::string>("sync") == "elastic") sync.method = SyncOptions::Method::kElastic;
+  const auto& names = SyncOptions::kMethodNames;
+  sync.method = static_cast<SyncOptions::Method>(
+      std::find(names.begin(), names.end(), get<std::string>("sync")) - names.begin());
   return {.clip_norm = get<double>("clip-norm"),
           .compression = values_.enumerator("compression", Compression::kBfloat16),
           .sync = sync};

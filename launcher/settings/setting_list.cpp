@@ -214,7 +214,7 @@ SettingGroup strategy_group() {
      .by_default = constant(1), .on_resume = kThisLaunch, .in_search = kRefused},
     {.flag = integer_flag("sync-every", 1, "Let each rank take N steps on its own between exchanges."),
      .by_default = constant(0, ""), .in_search = kRefused},
-    {.flag = choice_flag("sync", {"average", "momentum", "elastic"}, "This says how the ranks then combine their weights."),
+    {.flag = choice_flag("sync", {SyncOptions::kMethodNames.begin(), SyncOptions::kMethodNames.end()}, "This says how the ranks then combine their weights."),
      .by_default = constant("average"), .in_search = kRefused},
     {.flag = number_flag("sync-rate", "The outer step's rate, or the elastic pull.", 0, 10),
      .by_default = {"0.7, or 0.9 for elastic", [](const DefaultContext& run) {

@@ -1,9 +1,12 @@
 #include <functional>
+#include <set>
 
 #include "collectives/transport/lone_transport.h"
 #include "core/backends/cpu/cpu_device.h"
+#include "core/checkpoint/weight_file.h"
 #include "halay/data/loader.h"
 #include "halay/graph/layers.h"
+#include "halay/models/catalog.h"
 #include "halay/train/evaluator.h"
 #include "tests/support/catch.h"
 #include "tests/support/fixtures.h"
@@ -105,6 +108,55 @@ TEST_CASE("a loss that ignores the weights is refused") {
   CHECK_THROWS_WITH(
       evaluate(tagger(std::make_shared<Unweighted>()), {features(), {"weight", {}}}, {0, 1}),
       "the loss of model net does not use LossCall::weights");
+}
+
+TEST_CASE("a loss whose shapes do not agree is refused") {
+  struct Mistaken final : Loss {
+    explicit Mistaken(bool wants_broadcast) : broadcasts(wants_broadcast) {}
+    LossSpec describe(const Shape& /*output*/) const override {
+      return {.targets = {{"target", {3}}}, .terms = {3}};
+    }
+    void emit(const LossCall& call, OpSink& sink) const override {
+      if (broadcasts) sink.emit(ops::Arithmetic{{}, call.output, call.targets[0], call.output});
+      sink.emit(ops::ReduceLoss{.terms = call.output, .totals = call.totals});
+    }
+    bool broadcasts;
+  };
+  const std::vector specs{features(), TensorSpec{"target", {3}}};
+  CHECK_THROWS_WITH(evaluate(tagger(std::make_shared<Mistaken>(true)), specs, {0, 0}),
+                    mentions("cannot combine tensors of 4x3x5 and 4x3"));
+  CHECK_THROWS_WITH(evaluate(tagger(std::make_shared<Mistaken>(false)), specs, {0, 0}),
+                    mentions("sums 15 terms for a sample, but LossSpec::terms is 3"));
+}
+
+TEST_CASE("samples that share only one input are held out independently") {
+  struct Ratings final : TensorDataset {
+    std::int64_t size() const override { return 4000; }
+    std::vector<TensorSpec> tensors() const override { return {{"user", {1}}, {"item", {1}}}; }
+    void read_tensors(std::int64_t index, std::span<const BufferView> sample) const override {
+      sample[0].as<float>()[0] = static_cast<float>(index % 200);
+      sample[1].as<float>()[0] = static_cast<float>(index);
+    }
+  };
+  const DatasetPointer train = hold_out_tenth(std::make_shared<Ratings>()).train;
+  std::set<float> users;
+  for (std::int64_t index = 0; index < train->size(); ++index) {
+    float user = 0;
+    train->read(index, {&user, 1});
+    users.insert(user);
+  }
+  CHECK(users.size() == 200);
+}
+
+TEST_CASE("weights of a built-in model with an added layer do not pass for that model's") {
+  const auto device = make_cpu_device(1);
+  Graph graph = models::mlp({3}, 2);
+  const TensorFile plain = export_weights(Model(graph, *device));
+  graph.add("more", layers::relu());
+  const TensorFile extended = export_weights(Model(graph, *device));
+  CHECK_NOTHROW(require_saved_layers(models::mlp({3}, 2), plain, "file"));
+  CHECK_THROWS_WITH(require_saved_layers(models::mlp({3}, 2), extended, "file"),
+                    mentions("has other layers than mlp"));
 }
 
 TEST_CASE("augmentation is refused where it would move an image away from its mask") {

@@ -1,7 +1,10 @@
 #include "halay/train/trainer.h"
 
+#include <csignal>
+
 #include "core/backends/cpu/cpu_device.h"
 #include "core/base/text.h"
+#include "core/io/safetensors.h"
 #include "halay/data/loader.h"
 #include "halay/models/catalog.h"
 #include "tests/support/catch.h"
@@ -16,9 +19,9 @@ using Status = TrainResult::Status;
 
 /// A model on 23 samples, which make an epoch of 4 steps.
 struct Parts {
-  explicit Parts(Communicator& group, std::int64_t global_batch = 7)
+  explicit Parts(Communicator& group, std::int64_t global_batch = 7, const SyncOptions& sync = {})
       : model(models::mlp({5}, 3), *device, {.seed = static_cast<std::uint64_t>(group.rank())}),
-        optimizer(Adam{.lr = 0.01}, model, group),
+        optimizer(Adam{.lr = 0.01}, model, group, {.sync = sync}),
         loader(data.train, {.global_batch = global_batch}, group, *device) {}
 
   TrainResult fit(Trainer& trainer, const TrainOptions& options) {
@@ -41,7 +44,7 @@ struct Recorder final : Callback {
   std::string calls;
 
   void on_setup() override { calls += "setup"; }
-  void on_start(const StartReport& report) override {
+  void on_start(const StartReport& report, TrainerRequests& /*requests*/) override {
     calls += fmt::format(" start@{}", report.step);
     if (report.step > 0) steps_seen = std::stoll(report.checkpoint.at("seen"));
   }
@@ -121,6 +124,65 @@ TEST_CASE(
   CHECK(is_same);
   CHECK(second.calls.starts_with("setup start@5 6"));
   CHECK(second.steps_seen == 12);
+}
+
+TEST_CASE("the schedule scales the optimizer's rate, which a callback can lower and which stays") {
+  struct Halver final : Callback {
+    explicit Halver(DistributedOptimizer& lowered) : optimizer(lowered) {}
+    void on_step(const StepReport& report, TrainerRequests& /*requests*/) override {
+      rates.push_back(report.learning_rate);
+      if (report.step == 2) optimizer.set_learning_rate(optimizer.learning_rate() / 2);
+    }
+    DistributedOptimizer& optimizer;
+    std::vector<double> rates;
+  };
+  const std::vector<double> rates = gather_ranks(kRanks, [&](Communicator& group) {
+    Parts parts(group);
+    Halver halver(parts.optimizer);
+    for (const std::int64_t steps : {3, 5}) {
+      Trainer trainer(group);
+      trainer.add(halver);
+      parts.fit(trainer, {.steps = steps, .schedule = {.warmup_steps = 4}, .quiet = true});
+    }
+    return halver.rates;
+  })[0];
+  CHECK(rates == std::vector{0.01 / 4, 0.01 / 2, 0.005 * 0.75, 0.005, 0.005});
+}
+
+TEST_CASE("with local steps, all ranks end with the saved weights, even if a callback uses them") {
+  struct UsesCommonWeights final : Callback {
+    explicit UsesCommonWeights(DistributedOptimizer& used) : optimizer(used) {}
+    void on_evaluation(const EvalReport& /*report*/, TrainerRequests& /*requests*/) override {
+      optimizer.with_common_weights([] {});
+    }
+    DistributedOptimizer& optimizer;
+  };
+  const auto train = [](const Path& out, bool has_callback) {
+    return gather_ranks(kRanks, [&](Communicator& group) {
+      Parts parts(group, 7, {.every = 3, .method = SyncOptions::Method::kElastic, .rate = 0.5});
+      UsesCommonWeights callback(parts.optimizer);
+      Trainer trainer(group, out);
+      if (has_callback) trainer.add(callback);
+      parts.fit(trainer, {.epochs = 2, .quiet = true});
+      return parts.model.state();
+    });
+  };
+  const ScratchFolder folder;
+  train(folder.path(), false);
+  const std::vector saved(kRanks, read_safetensors(folder.path() / "model.safetensors").tensors);
+  const bool are_saved = train({}, true) == saved;
+  CHECK(are_saved);
+}
+
+TEST_CASE("the stop signals have their earlier effect once a run has finished") {
+  const ScratchFolder folder;
+  const auto before = std::signal(SIGTERM, SIG_IGN);
+  run_ranks(1, [&](Communicator& group) {
+    Trainer trainer(group, folder.path());
+    Parts(group).fit(trainer, {.steps = 1, .quiet = true});
+  });
+  const bool is_restored = std::signal(SIGTERM, before) == SIG_IGN;
+  CHECK(is_restored);
 }
 
 TEST_CASE("a resume on other batches is refused on every rank") {

@@ -34,6 +34,8 @@ def test_own_task_stops_when_good_enough_and_its_run_can_be_reported(out):
     scores = [record["loss"] for record in rig.metrics(out, "eval")]
     assert loss == pytest.approx(scores[-1], rel=1e-4)
     assert scores[-1] < 0.01 <= min(scores[:-1])
+    rig.run([rig.BUILD / "examples/own_task", out], ranks=2)
+    assert [record["loss"] for record in rig.metrics(out, "eval")] == scores
     rig.halay("report", out)
     assert "series" in (out / "report.html").read_text()
 

@@ -2,13 +2,14 @@
 
 import json
 import re
+import shutil
 
 import pytest
 
 import manual
 import rig
 
-ROW = r"^\| `--([a-z-]+) ?(\w*)` \|[^|]*\|[^|]*\| ([^|]*) \| ?([^|]*) \|$"
+ROW = r"^\| `--([a-z0-9-]+) ?(\w*)` \|[^|]*\|[^|]*\| ([^|]*) \| ?([^|]*) \|$"
 ROWS = re.findall(ROW, manual.PAGES["settings.md"].read_text(), re.MULTILINE)
 ON_RESUME = {name: rule for name, _, rule, _ in ROWS}
 TINY = """
@@ -47,15 +48,15 @@ def test_the_manual_shows_the_list():
 def test_the_help_and_completion_have_every_setting():
     flags = {f"--{name}" for name in ON_RESUME}
     help_text = rig.halay("train", "--help").out.split("Examples:")[0]
-    assert set(re.findall(r"^ {6}(--[a-z-]+)", help_text, re.MULTILINE)) == flags
+    assert set(re.findall(r"^ {6}(--[a-z0-9-]+)", help_text, re.MULTILINE)) == flags
     assert set(rig.halay("--complete", "train", "--").out.split()) == flags | {"--help"}
 
 
 def test_the_program_reads_no_setting_that_is_not_declared():
     sources = "".join(path.read_text() for path in (rig.ROOT / "launcher").rglob("*.cpp"))
-    declared = set(re.findall(r'_flag\(\s*"([a-z-]+)"', sources))
+    declared = set(re.findall(r'_flag\(\s*"([a-z0-9-]+)"', sources))
     read = set(
-        re.findall(r'(?:get<[\w:]+>|\.has|\.on|required_text|flag_of)\("([a-z-]+)"', sources)
+        re.findall(r'(?:get<[\w:]+>|\.has|\.on|required_text|flag_of)\("([a-z0-9-]+)"', sources)
     )
     assert len(read) > 50
     assert read <= declared
@@ -104,3 +105,14 @@ def test_a_space_takes_exactly_the_settings_that_the_list_says(tiny_data, out, t
         if "is an empty list" in error:
             searchable.add(name)
     assert searchable == keys_in("space")
+
+
+def test_a_default_changes_only_with_a_new_format(tmp_path, monkeypatch):
+    """A stored search takes today's defaults for its format, so those must be a stored run's."""
+    monkeypatch.chdir(shutil.copytree(rig.ROOT / "tests/fixtures/format-2", tmp_path / "stored"))
+    values = {"model": "model.toml", "data": "table.csv", "global_batch": 7, "steps": 5, "keep": 1}
+    for out in ("run", "new"):
+        rig.train(out=out, **values)
+    stored, new = (rig.settings(tmp_path / "stored" / out) for out in ("run", "new"))
+    assert new["format"] == stored["format"], "a new format needs a new fixture here"
+    assert new == stored

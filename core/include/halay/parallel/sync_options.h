@@ -1,6 +1,8 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
+#include <string_view>
 
 namespace halay {
 
@@ -15,6 +17,9 @@ struct SyncOptions {
     /// 2015).
     kElastic
   };
+  /// The names that --sync takes, in the order of Method.
+  static constexpr auto kMethodNames =
+      std::to_array<std::string_view>({"average", "momentum", "elastic"});
 
   /// Ranks take this many steps on their own between exchanges. With 0, gradients are summed in
   /// every step instead.
@@ -25,7 +30,8 @@ struct SyncOptions {
   double momentum = 0.5;
   /// This rank's weight in the means, which is its share of a batch divided by an even share.
   double weight = 1;
-  /// Runs of format 1 set this. A rank's share then scales its gradient, and not its weight.
+  /// If this is true, as in stored runs of format 1, each rank's gradient is scaled by its part of
+  /// the batch, and `weight` is ignored.
   bool scales_gradients = false;
 };
 

@@ -53,7 +53,8 @@ struct EpochReport {
 
 /// What callbacks ask of the Trainer. A request on any rank holds for all ranks.
 struct TrainerRequests {
-  /// Ends training as if this step were the last, with an evaluation and a checkpoint.
+  /// Ends this launch after the step, with an evaluation and a checkpoint. A later launch goes on,
+  /// unless a callback asks again in `on_start`.
   bool stop = false;
   /// Saves a checkpoint after this step.
   bool save = false;
@@ -70,8 +71,8 @@ class Callback {
   /// Is called if there are steps to take, before anything is written.
   virtual void on_setup() {}
 
-  /// Is called just before the first step.
-  virtual void on_start(const StartReport& /*report*/) {}
+  /// Is called just before the first step. A stop that is requested here takes no step.
+  virtual void on_start(const StartReport& /*report*/, TrainerRequests& /*requests*/) {}
 
   /// Is called once for each step, in order, and must not communicate. On a GPU it is called two
   /// steps late, so that the host can queue work ahead, and its requests take effect that late.

@@ -18,7 +18,7 @@ struct TrainOptions {
   /// start. At least one must be above 0, and the other may be 0 for no limit.
   std::int64_t epochs = 0;
   std::int64_t steps = 0;
-  /// By default the rate stays that of the optimizer.
+  /// Unless its peak is set, the schedule scales the optimizer's rate, which a callback may change.
   RateSchedule schedule;
 
   /// Whether the validation split, or else the test split, is scored after each epoch.
@@ -81,8 +81,9 @@ class Trainer {
 
   /// Resumes from the checkpoint, or else gives every rank the weights of rank 0. It then trains on
   /// `batches`. Of `data` it uses the validation and test splits, which may be null, and the
-  /// schema, which is saved with the weights. With `early_stop` and a test split, the model ends
-  /// with the best weights. Each Trainer can be fitted once.
+  /// schema, which is saved with the weights. Unless a signal interrupts it, all replicas end with
+  /// the same weights. These are the best ones if there is a folder, `early_stop` and a test split,
+  /// and otherwise the last ones. Each Trainer can be fitted once.
   TrainResult fit(Model& model, DistributedOptimizer& optimizer, BatchSource& batches,
                   const DataSplits& data, const TrainOptions& options);
 

@@ -1,17 +1,18 @@
-#include "core/parallel/gradient_guard.h"
+#include "core/parallel/non_finite_detector.h"
 
 #include "core/graph/model_impl.h"
 
 namespace halay {
 namespace {
 
-/// A finding is this number plus the element's index in all ranks' arenas, taken one after another.
+/// The first bad element is encoded as this number + rank x arena size + the element's index.
 /// float64 holds it exactly.
 constexpr std::int64_t kFirstFinding = -(std::int64_t{1} << 53);
 
 }  // namespace
 
-GradientGuard::GradientGuard(const Model& model, const std::vector<Range>& buckets, int rank)
+NonFiniteDetector::NonFiniteDetector(const Model& model, const std::vector<Range>& buckets,
+                                     int rank)
     : model_(model), finding_(model.device().allocate(1, DataType::kFloat64)) {
   for (const Range bucket : buckets) {
     const std::int64_t base = kFirstFinding + rank * layout_of(model).elements() + bucket.begin;
@@ -20,14 +21,14 @@ GradientGuard::GradientGuard(const Model& model, const std::vector<Range>& bucke
   }
 }
 
-void GradientGuard::search_through(std::int64_t elements) {
+void NonFiniteDetector::search_through(std::int64_t elements) {
   for (; next_ < searches_.size() && searches_[next_].bucket.end <= elements; ++next_) {
     const std::array slots{model_.gradients().slice(searches_[next_].bucket).data, finding().data};
     searches_[next_].kernel({.slots = slots});
   }
 }
 
-std::pair<int, std::string> GradientGuard::locate(double finding) const {
+std::pair<int, std::string> NonFiniteDetector::locate(double finding) const {
   const std::int64_t place = static_cast<std::int64_t>(finding) - kFirstFinding;
   const std::int64_t elements = layout_of(model_).elements();
   std::string name;

@@ -6,9 +6,9 @@ namespace halay {
 
 /// Looks for NaN and infinity in a rank's own gradients, before the sum spreads them to all ranks
 /// and hides where they came from. The model outlives it.
-class GradientGuard {
+class NonFiniteDetector {
  public:
-  GradientGuard(const Model& model, const std::vector<Range>& buckets, int rank);
+  NonFiniteDetector(const Model& model, const std::vector<Range>& buckets, int rank);
 
   /// Searches the buckets within the first `elements` that this step has not searched yet.
   void search_through(std::int64_t elements);
