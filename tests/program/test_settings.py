@@ -112,7 +112,7 @@ def test_a_default_changes_only_with_a_new_format(tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(rig.ROOT / "tests/fixtures/format-2", tmp_path / "stored"))
     values = {"model": "model.toml", "data": "table.csv", "global_batch": 7, "steps": 5, "keep": 1}
     for out in ("run", "new"):
-        rig.train(out=out, **values)
+        rig.train(out=out, lr=0.1, **values)
     stored, new = (rig.settings(tmp_path / "stored" / out) for out in ("run", "new"))
     assert new["format"] == stored["format"], "a new format needs a new fixture here"
     assert new == stored
