@@ -151,7 +151,7 @@ void Snapshot::write(const Path& run) && {
   make_folder(folder_of(run));
   // The best weights come first, since the checkpoint's metadata says that they exist.
   if (options_.is_best) write_weights(run / run_files::kBestWeights);
-  write_safetensors(folder_of(run) / name_for(step_), file_, Seal::kChecksum);
+  write_safetensors(folder_of(run) / name_for(step_), file_, Integrity::kChecksum);
   report_saved(run);
   std::error_code ignored;
   std::filesystem::remove(run / run_files::kUnsavedMark, ignored);
@@ -184,7 +184,7 @@ std::optional<Checkpoint> read_latest_checkpoint(const Path& run) {
   for (const auto& [step, path] : list_checkpoints(run)) {
     TensorFile content;
     try {
-      content = open_safetensors(path, Seal::kChecksum);
+      content = open_safetensors(path, Integrity::kChecksum);
     } catch (const InputError& error) {
       damage.emplace_back(error.what());
       continue;

@@ -18,8 +18,12 @@ constexpr std::int64_t kFloatBytes = sizeof(float);
 
 class Planner final : public OpSink {
  public:
-  Planner(const Graph& graph, const ParameterLayout& layout, const PassSpec& pass)
-      : graph_(graph), nodes_(graph.nodes()), layout_(layout), pass_(pass), calls_(nodes_.size()) {}
+  Planner(const Graph& graph, const ParameterLayout& layout, PassSpec pass)
+      : graph_(graph),
+        nodes_(graph.nodes()),
+        layout_(layout),
+        pass_(std::move(pass)),
+        calls_(nodes_.size()) {}
 
   Plan plan() && {
     place_parameters();

@@ -18,18 +18,19 @@ struct TensorFile {
 };
 
 /// With kChecksum, the metadata carries a hash of every byte in the file.
-enum class Seal : std::uint8_t { kNone, kChecksum };
+enum class Integrity : std::uint8_t { kNone, kChecksum };
 
 /// Writes the file atomically: `path` is replaced only once all the data is on the disk.
-void write_safetensors(const Path& path, const TensorFile& content, Seal seal = Seal::kNone);
+void write_safetensors(const Path& path, const TensorFile& content,
+                       Integrity integrity = Integrity::kNone);
 
 /// Reads F64, F32, F16, BF16 and I64 tensors as float32. With kChecksum, the file must have a
 /// checksum that matches. Throws InputError.
-TensorFile read_safetensors(const Path& path, Seal seal = Seal::kNone);
+TensorFile read_safetensors(const Path& path, Integrity integrity = Integrity::kNone);
 
 /// Reads like `read_safetensors`, but leaves large tensors in the file. Their `fetch` reads rows on
 /// demand.
-TensorFile open_safetensors(const Path& path, Seal seal = Seal::kNone);
+TensorFile open_safetensors(const Path& path, Integrity integrity = Integrity::kNone);
 
 /// These convert to and from the bytes of a file in memory, which always has a checksum.
 std::string to_safetensors(const TensorFile& content);

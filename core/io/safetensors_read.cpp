@@ -145,9 +145,9 @@ std::string read_head(const Source& source) {
   return source.read({0, bytes});
 }
 
-TensorFile parse(const Source& source, Seal seal) {
+TensorFile parse(const Source& source, Integrity integrity) {
   const std::string head = read_head(source);
-  if (seal == Seal::kChecksum) verify_seal(source, head);
+  if (integrity == Integrity::kChecksum) verify_seal(source, head);
   const json header = parse_json(std::string_view(head).substr(kLengthBytes));
   if (!header.is_object())
     throw InputError(fmt::format("is damaged: its header is not valid JSON of {}", kJsonLimits));
@@ -185,21 +185,21 @@ TensorFile fetched(TensorFile content) {
 
 }  // namespace
 
-TensorFile open_safetensors(const Path& path, Seal seal) {
+TensorFile open_safetensors(const Path& path, Integrity integrity) {
   const Source source = in_file(path);
   try {
-    return parse(source, seal);
+    return parse(source, integrity);
   } catch (const InputError& error) {
     reject_file(path, error.what());
   }
 }
 
-TensorFile read_safetensors(const Path& path, Seal seal) {
-  return fetched(open_safetensors(path, seal));
+TensorFile read_safetensors(const Path& path, Integrity integrity) {
+  return fetched(open_safetensors(path, integrity));
 }
 
 TensorFile from_safetensors(std::string bytes) {
-  return parse(in_memory(std::move(bytes)), Seal::kChecksum);
+  return parse(in_memory(std::move(bytes)), Integrity::kChecksum);
 }
 
 }  // namespace halay

@@ -16,9 +16,9 @@ using nlohmann::json;
 using Entries = std::vector<const NamedTensors::value_type*>;
 using Sink = std::function<void(std::span<const std::byte>)>;
 
-std::string head_of(const Entries& entries, const Metadata& metadata, Seal seal) {
+std::string head_of(const Entries& entries, const Metadata& metadata, Integrity integrity) {
   json header{{kMetadataKey, metadata}};
-  if (seal == Seal::kChecksum)
+  if (integrity == Integrity::kChecksum)
     header[kMetadataKey][kChecksumKey] = std::string(Checksum::kDigits, '0');
   std::int64_t end = 0;
   for (const auto* entry : entries) {
@@ -40,7 +40,7 @@ std::string head_of(const Entries& entries, const Metadata& metadata, Seal seal)
 
 /// Sends the whole file to `sink`, and returns the final header. The checksum is known only after
 /// the last tensor, so the caller must write that header over the first one.
-std::string emit(const TensorFile& content, Seal seal, const Sink& sink) {
+std::string emit(const TensorFile& content, Integrity integrity, const Sink& sink) {
   // The 8-byte integer tensors go first, which keeps every tensor aligned.
   Entries entries;
   for (const auto& entry : content.tensors) entries.push_back(&entry);
@@ -49,10 +49,10 @@ std::string emit(const TensorFile& content, Seal seal, const Sink& sink) {
 
   Checksum checksum;
   const auto put = [&](const auto& values) {
-    if (seal == Seal::kChecksum) checksum.add(std::as_bytes(std::span(values)));
+    if (integrity == Integrity::kChecksum) checksum.add(std::as_bytes(std::span(values)));
     sink(std::as_bytes(std::span(values)));
   };
-  std::string head = head_of(entries, content.metadata, seal);
+  std::string head = head_of(entries, content.metadata, integrity);
   put(head);
   for (const auto* entry : entries) {
     const Tensor& tensor = entry->second;
@@ -64,17 +64,17 @@ std::string emit(const TensorFile& content, Seal seal, const Sink& sink) {
       put(tensor.values);
     }
   }
-  if (seal == Seal::kChecksum)
+  if (integrity == Integrity::kChecksum)
     head.replace(checksum_position(head), Checksum::kDigits, checksum.text());
   return head;
 }
 
 }  // namespace
 
-void write_safetensors(const Path& path, const TensorFile& content, Seal seal) {
+void write_safetensors(const Path& path, const TensorFile& content, Integrity integrity) {
   AtomicFile file(path);
-  const std::string head =
-      emit(content, seal, [&](std::span<const std::byte> bytes) { file.content().write(bytes); });
+  const std::string head = emit(
+      content, integrity, [&](std::span<const std::byte> bytes) { file.content().write(bytes); });
   file.content().seek(0);
   file.content().write(head);
   file.commit();
@@ -82,9 +82,10 @@ void write_safetensors(const Path& path, const TensorFile& content, Seal seal) {
 
 std::string to_safetensors(const TensorFile& content) {
   std::string all;
-  const std::string head = emit(content, Seal::kChecksum, [&](std::span<const std::byte> bytes) {
-    all.append(reinterpret_cast<const char*>(bytes.data()), bytes.size());
-  });
+  const std::string head =
+      emit(content, Integrity::kChecksum, [&](std::span<const std::byte> bytes) {
+        all.append(reinterpret_cast<const char*>(bytes.data()), bytes.size());
+      });
   return all.replace(0, head.size(), head);
 }
 

@@ -100,7 +100,7 @@ class Trainer::Fit {
       if (options_.keep < 1) throw InputError("TrainOptions::keep must be at least 1");
       if (!options_.settings.empty() && !parse_json(options_.settings).is_object())
         throw InputError("TrainOptions::settings must be a JSON object");
-      if (options_.early_stop > 0 && (!options_.evaluate || !(validation_ || schema_.format == 1)))
+      if (options_.early_stop > 0 && (!options_.evaluate || (!validation_ && schema_.format > 1)))
         throw InputError("TrainOptions::early_stop needs a validation split that is evaluated");
       const Graph& graph = loop_.model.graph();
       metric_ = choose_metric(options_.metric, graph.loss_spec().traits, graph.name());

@@ -157,7 +157,7 @@ std::string Journal::state_after(const FoldTask& task) const {
   const Path path = state_path(task);
   if (!fs::exists(path)) return "";
   try {
-    open_safetensors(path, Seal::kChecksum);
+    open_safetensors(path, Integrity::kChecksum);
     return read_file(path, kLargestFile);
   } catch (const InputError& error) {
     log::warning(fmt::format("{}; its trial starts afresh", error.what()));

@@ -22,7 +22,7 @@ using enum OnResume;
 constexpr const char* kSameContent = "same content";
 
 /// The help shows `value`, or `text` for a value that stands for something else.
-Default constant(const FlagValue& value, std::optional<std::string> text = {}) {
+Default constant(const FlagValue& value, const std::optional<std::string>& text = {}) {
   return {text.value_or(to_text(value)), [value](const DefaultContext& /*run*/) { return value; }};
 }
 

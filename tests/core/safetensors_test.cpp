@@ -20,22 +20,23 @@ std::string with_length(const std::string& header) {
 
 TEST_CASE("tensors and metadata come back as they were written") {
   const ScratchFolder folder;
-  const Seal seal = GENERATE(Seal::kNone, Seal::kChecksum);
-  write_safetensors(folder.path() / "file", sample_file(), seal);
-  const TensorFile read = read_safetensors(folder.path() / "file", seal);
+  const Integrity integrity = GENERATE(Integrity::kNone, Integrity::kChecksum);
+  write_safetensors(folder.path() / "file", sample_file(), integrity);
+  const TensorFile read = read_safetensors(folder.path() / "file", integrity);
   CHECK(read.tensors == sample_file().tensors);
   CHECK(read.metadata == sample_file().metadata);
 }
 
-TEST_CASE("a sealed file with any byte changed, or cut anywhere, is refused") {
+TEST_CASE("a file with a checksum and any byte changed, or cut anywhere, is refused") {
   const ScratchFolder folder;
-  write_safetensors(folder.path() / "whole", sample_file(), Seal::kChecksum);
+  write_safetensors(folder.path() / "whole", sample_file(), Integrity::kChecksum);
   const std::string whole = read_file(folder.path() / "whole", 1 << 20);
   for (std::size_t at = 0; at < whole.size(); ++at) {
     CAPTURE(at);
     std::string changed = whole;
     changed[at] ^= 1;
-    CHECK_THROWS_AS(read_safetensors(folder.write("bad", changed), Seal::kChecksum), InputError);
+    CHECK_THROWS_AS(read_safetensors(folder.write("bad", changed), Integrity::kChecksum),
+                    InputError);
     CHECK_THROWS_AS(read_safetensors(folder.write("bad", whole.substr(0, at))), InputError);
   }
 }
