@@ -50,9 +50,14 @@ def test_the_timeline_has_every_ranks_steps_in_order(small_data, out):
         assert len(spans[rank, "allreduce bucket 1"]) == 4
 
 
-def test_each_epoch_splits_its_time_and_names_the_straggler(small_data, out):
-    line = rig.flags(model="mnist-cnn", data=small_data, out=out, epochs=1, no_eval=True)
-    # With one sample a step, only rank 0 has any work.
+def test_each_epoch_splits_its_time_and_names_the_straggler(small_data, out, tmp_path):
+    # With one sample a step, only rank 0 computes. The model has few weights for its arithmetic,
+    # so the update, which both ranks make, is a small part of a step.
+    convolution = '[[layer]]\ntype = "convolution"\nchannels = 32\npadding = "same"\n'
+    head = '[[layer]]\ntype = "global-average-pool"\n[[layer]]\ntype = "dense"\noutputs = 10\n'
+    (tmp_path / "deep.toml").write_text(64 * convolution + head)
+    line = rig.flags(model=tmp_path / "deep.toml", data=small_data, out=out, lr=0)
+    line += rig.flags(epochs=1, no_eval=True)
     log = rig.run([rig.HALAY, "train", *line, "--global-batch", 1], ranks=2).log
     shares = re.search(r"epoch 1, time: data (\d+)%, compute (\d+)%, waiting (\d+)%; (.*)", log)
     assert sum(map(int, shares.groups()[:3])) == pytest.approx(100, abs=2)
