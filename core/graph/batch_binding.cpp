@@ -1,5 +1,7 @@
 #include "core/graph/batch_binding.h"
 
+#include <spdlog/fmt/ranges.h>
+
 #include <algorithm>
 
 #include "core/base/text.h"

@@ -1,5 +1,7 @@
 #include "launcher/runtime/training_run.h"
 
+#include <spdlog/fmt/ranges.h>
+
 #include "core/base/environment.h"
 #include "core/base/log.h"
 #include "core/base/stopped.h"

@@ -1,5 +1,7 @@
 #include "launcher/settings/settings.h"
 
+#include <spdlog/fmt/ranges.h>
+
 #include <algorithm>
 #include <stdexcept>
 
