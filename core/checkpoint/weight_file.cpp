@@ -51,11 +51,6 @@ void fold_colours(const Model& model, NamedTensors& tensors) {
 
 }  // namespace
 
-std::string entry_of(const Metadata& metadata, const std::string& key) {
-  const auto found = metadata.find(key);
-  return found == metadata.end() ? "" : found->second;
-}
-
 Metadata broadcast_metadata(Communicator& group, const Metadata& metadata) {
   std::ostringstream sent;
   for (const auto& [key, value] : metadata) sent << std::quoted(key) << std::quoted(value);

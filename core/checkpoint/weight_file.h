@@ -15,9 +15,6 @@ namespace halay {
 inline constexpr const char* kModelKey = "halay.model";
 inline constexpr const char* kSchemaKey = "halay.data";
 
-/// Returns an entry of the metadata, or "" if there is none.
-std::string entry_of(const Metadata& metadata, const std::string& key);
-
 /// Returns rank 0's `metadata` on every rank.
 Metadata broadcast_metadata(Communicator& group, const Metadata& metadata);
 

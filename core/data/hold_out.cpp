@@ -125,9 +125,15 @@ class HoldOutChooser {
   std::set<std::uint64_t> trained_;
 };
 
-/// Returns a hash of each sample's tensors other than its target and weight. Samples that share
-/// only one of several inputs, such as a user's id, are no duplicates.
-std::vector<std::uint64_t> input_digests(const Dataset& samples) {
+}  // namespace
+
+Rows all_rows(std::int64_t count) {
+  Rows rows(count);
+  std::iota(rows.begin(), rows.end(), 0);
+  return rows;
+}
+
+std::vector<std::uint64_t> digests_of(const Dataset& samples) {
   const std::vector<TensorSpec> specs = samples.tensors();
   const SampleBuffer buffer(specs);
   std::vector<std::uint64_t> digests(samples.size());
@@ -139,24 +145,6 @@ std::vector<std::uint64_t> input_digests(const Dataset& samples) {
         checksum.add(buffer.views()[i].as<const std::byte>());
     }
     digests[row] = checksum.value();
-  }
-  return digests;
-}
-
-}  // namespace
-
-Rows all_rows(std::int64_t count) {
-  Rows rows(count);
-  std::iota(rows.begin(), rows.end(), 0);
-  return rows;
-}
-
-std::vector<std::uint64_t> digests_of(const Dataset& samples) {
-  std::vector<std::uint64_t> digests(samples.size());
-  std::vector<float> sample(element_count(samples.sample_shape()));
-  for (std::int64_t row = 0; row < samples.size(); ++row) {
-    samples.read(row, sample);
-    digests[row] = Checksum::of(std::as_bytes(std::span(sample)));
   }
   return digests;
 }
@@ -207,8 +195,8 @@ DataSplits hold_out_tenth(const DatasetPointer& all, bool shuffle) {
   std::vector<double> classes(all->classes() > 0 && shuffle ? all->size() : 0);
   for (std::int64_t row = 0; row < std::ssize(classes); ++row) classes[row] = all->label_of(row);
   HoldOut rule{.share = 0.1};
-  const RowSplit rows = shuffle ? hold_out(input_digests(*all), classes, rule)
-                                : hold_out_end(all->size(), rule.share);
+  const RowSplit rows =
+      shuffle ? hold_out(digests_of(*all), classes, rule) : hold_out_end(all->size(), rule.share);
   if (rows.validation.empty()) throw InputError("the data has too few samples to hold any out");
   const DatasetPointer held = subset(all, rows.validation);
   return {.train = subset(all, rows.train), .test = held, .held_out = true, .validation = held};

@@ -19,7 +19,8 @@ struct RowSplit {
 
 Rows all_rows(std::int64_t count);
 
-/// Returns a hash of each sample's values.
+/// Returns a hash of each sample's tensors other than its target and weight. Samples that share
+/// only one of several inputs, such as a user's id, thus get different hashes.
 std::vector<std::uint64_t> digests_of(const Dataset& samples);
 
 /// Returns a text that identifies the samples in any order, for `HoldOut::source`.

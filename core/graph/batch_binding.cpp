@@ -3,6 +3,7 @@
 #include <spdlog/fmt/ranges.h>
 
 #include <algorithm>
+#include <array>
 
 #include "core/base/text.h"
 
@@ -95,6 +96,12 @@ BatchCounts count_batch(const LossSpec& loss, const Batch& batch) {
   const std::int64_t terms_per_weight = terms / element_count(weights->spec.shape);
   return {samples, batch.nonzero_weights * terms_per_weight,
           batch.weight_sum * static_cast<double>(terms_per_weight)};
+}
+
+BatchCounts allreduce_counts(Communicator& group, const BatchCounts& own) {
+  std::array sums{static_cast<double>(own.samples), static_cast<double>(own.targets), own.weight};
+  group.allreduce(view_of(sums));
+  return {static_cast<std::int64_t>(sums[0]), static_cast<std::int64_t>(sums[1]), sums[2]};
 }
 
 }  // namespace halay

@@ -4,6 +4,7 @@
 
 #include "core/graph/backward_listener.h"
 #include "core/graph/plan.h"
+#include "halay/comm/communicator.h"
 #include "halay/data/batch.h"
 
 namespace halay {
@@ -24,5 +25,8 @@ BatchTypes declared_types(const Graph& graph, const LossSpec& loss);
 
 /// Counts this rank's share of a batch.
 BatchCounts count_batch(const LossSpec& loss, const Batch& batch);
+
+/// Returns the sum of all ranks' counts. Collective.
+BatchCounts allreduce_counts(Communicator& group, const BatchCounts& own);
 
 }  // namespace halay

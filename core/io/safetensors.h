@@ -5,16 +5,19 @@
 
 namespace halay {
 
+/// Returns an entry of the metadata, or "" if there is none.
+inline std::string entry_of(const Metadata& metadata, const std::string& key) {
+  const auto found = metadata.find(key);
+  return found == metadata.end() ? "" : found->second;
+}
+
 /// The content of a safetensors file.
 struct TensorFile {
   NamedTensors tensors;
   Metadata metadata;
 
   /// Returns the metadata's value for `key`, or "" if there is none.
-  std::string note(const std::string& key) const {
-    const auto found = metadata.find(key);
-    return found == metadata.end() ? "" : found->second;
-  }
+  std::string note(const std::string& key) const { return entry_of(metadata, key); }
 };
 
 /// With kChecksum, the metadata carries a hash of every byte in the file.

@@ -1,7 +1,5 @@
 #include "core/parallel/synchronous_strategy.h"
 
-#include <array>
-
 #include "core/graph/model_impl.h"
 
 namespace halay {
@@ -25,9 +23,7 @@ SynchronousStrategy::SynchronousStrategy(const StrategyParts& parts, std::vector
       local_update_(parts.optimizer, model_, parts.group, parts.options.clip_norm) {}
 
 BatchCounts SynchronousStrategy::sum_counts(const BatchCounts& own) {
-  std::array sums{static_cast<double>(own.samples), static_cast<double>(own.targets), own.weight};
-  replicas_.allreduce(view_of(sums));
-  return {static_cast<std::int64_t>(sums[0]), static_cast<std::int64_t>(sums[1]), sums[2]};
+  return allreduce_counts(replicas_, own);
 }
 
 }  // namespace halay

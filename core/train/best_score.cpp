@@ -3,8 +3,9 @@
 #include <sstream>
 
 #include "core/base/text.h"
-#include "core/checkpoint/weight_file.h"
+#include "core/io/safetensors.h"
 #include "core/train/metrics.h"
+#include "halay/base/errors.h"
 
 namespace halay {
 namespace {

@@ -61,7 +61,7 @@ std::optional<Score> Evaluator::evaluate_unless(const std::function<bool()>& sho
   const bool is_counted = layout_of(model_).part() == 0;
   const Split* split = model_.options().split;
   std::array<bool, 1> stops{};
-  std::array<double, 3> counts{};
+  BatchCounts counts;
   for (const Batch& batch : loader_.steps(own_batches_)) {
     stops[0] = should_stop();
     if (split != nullptr) split->holders().allreduce(view_of(stops), ReduceOp::kMax);
@@ -69,9 +69,9 @@ std::optional<Score> Evaluator::evaluate_unless(const std::function<bool()>& sho
     const BufferView outputs = model_.impl().evaluate(batch, totals_.view());
     if (!is_counted) continue;
     const BatchCounts own = count_batch(model_.impl().loss(), batch);
-    counts[0] += static_cast<double>(own.samples);
-    counts[1] += static_cast<double>(own.targets);
-    counts[2] += own.weight;
+    counts.samples += own.samples;
+    counts.targets += own.targets;
+    counts.weight += own.weight;
     if (!confusion_.empty()) tally(batch, outputs);
   }
   group_.allreduce(view_of(stops), ReduceOp::kMax);
@@ -80,12 +80,11 @@ std::optional<Score> Evaluator::evaluate_unless(const std::function<bool()>& sho
   if (is_counted) device.copy_now(totals_.view(), view_of(totals));
   group_.allreduce(view_of(totals));
   group_.allreduce(view_of(confusion_));
-  group_.allreduce(view_of(counts));
+  counts = allreduce_counts(group_, counts);
   // A loss of 0 over no targets would pass for the best score.
-  if (counts[1] == 0)
+  if (counts.targets == 0)
     throw_on_every_rank(InputError("every target of the data to score is masked"));
-  return model_.impl().score_of(totals, {static_cast<std::int64_t>(counts[0]),
-                                         static_cast<std::int64_t>(counts[1]), counts[2]});
+  return model_.impl().score_of(totals, counts);
 }
 
 void Evaluator::tally(const Batch& batch, BufferView outputs) {

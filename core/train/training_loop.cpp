@@ -123,7 +123,7 @@ class TrainingLoop {
     require_identical_replicas(parts_.model, optimizer_, parts_.group);
     if (kind != Pause::kCheck) {
       optimizer_.with_common_weights([&] {
-        kind == Pause::kSave ? start_saving({}) : end_epoch(step, kind == Pause::kOwedEvaluation);
+        kind == Pause::kSave ? start_saving() : end_epoch(step, kind == Pause::kOwedEvaluation);
       });
     }
     for (Callback* callback : parts_.callbacks) callback->on_pause(step);
@@ -138,8 +138,7 @@ class TrainingLoop {
     const std::optional<EvalReport> evaluation = evaluate(step);
     const bool was_cut_short = parts_.evaluator != nullptr && !evaluation;
     interrupted_ = interrupted_ || was_cut_short;
-    CheckpointOptions extra{.is_best = agree({}).callbacks.save_as_best && evaluation};
-    if (was_cut_short) extra.notes[kEvaluationOwedKey] = "yes";
+    const bool is_best = agree({}).callbacks.save_as_best && evaluation;
 
     if (!is_owed) {
       const EpochReport report{step, epoch_of(step), evaluation,
@@ -149,7 +148,7 @@ class TrainingLoop {
       log::info(fmt::format("step {}: {}", step, to_text(*evaluation)));
     }
     // The resumed checkpoint is already marked as not yet evaluated.
-    if (parts_.saves && (!is_owed || !was_cut_short)) start_saving(std::move(extra));
+    if (parts_.saves && (!is_owed || !was_cut_short)) start_saving(is_best, was_cut_short);
   }
 
   /// A signal cuts the evaluation short, since SLURM kills the job soon after it.
@@ -167,12 +166,11 @@ class TrainingLoop {
     return last_evaluation_;
   }
 
-  /// Only the notes and `is_best` of `extra` are used.
-  void start_saving(CheckpointOptions extra) {
+  void start_saving(bool is_best = false, bool evaluation_is_owed = false) {
     const trace::Span span("save");
     CheckpointOptions options = parts_.checkpoints;
-    options.is_best = extra.is_best;
-    options.notes.merge(extra.notes);
+    options.is_best = is_best;
+    if (evaluation_is_owed) options.notes[kEvaluationOwedKey] = "yes";
     for (Callback* callback : parts_.callbacks) callback->on_save(options.notes);
 
     const auto write = [folder = parts_.folder](Snapshot snapshot) {
