@@ -118,6 +118,11 @@ LossSpec Graph::loss_spec() const {
   }
 }
 
+bool Graph::is_transformer() const {
+  return std::any_of(nodes_.begin(), nodes_.end(),
+                     [](const Node& node) { return node.spec.kind == "attention"; });
+}
+
 std::vector<std::string> Graph::summary() const {
   std::size_t width = 5;
   for (const Node& node : nodes_) width = std::max(width, node.name.size());

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numbers>
 
 #include "core/base/random.h"
 #include "core/base/tensor_checks.h"
@@ -52,6 +53,14 @@ bool is_worth_splitting(const Graph& graph, const Graph::Node& node, std::int64_
          element_count(weight.shape) >= ParameterLayout::kSplitElements;
 }
 
+/// Returns the sum of four uniform numbers, scaled to a deviation of 1. Unlike a logarithm, it has
+/// the same bits with any standard library.
+float nearly_normal(std::uint64_t bits) {
+  std::int64_t sum = -0x1FFFE;
+  for (; bits != 0; bits >>= 16U) sum += static_cast<std::int64_t>(bits & 0xFFFFU);
+  return static_cast<float>(sum) * (std::numbers::sqrt3_v<float> / 0x1p16F);
+}
+
 std::vector<float> initial_rows(const ParameterSpec& spec, const Random& random, Range rows) {
   const std::int64_t width = element_count(spec.shape) / spec.shape[0];
   const std::int64_t first = rows.begin * width;
@@ -59,6 +68,8 @@ std::vector<float> initial_rows(const ParameterSpec& spec, const Random& random,
   for (std::int64_t index = first; index < first + std::ssize(values); ++index) {
     if (index >= spec.ones.begin && index < spec.ones.end) {
       values[index - first] = 1;
+    } else if (spec.initial_deviation > 0) {
+      values[index - first] = nearly_normal(random.bits(index)) * spec.initial_deviation;
     } else if (spec.initial_bound > 0) {
       values[index - first] = (2 * random.uniform(index) - 1) * spec.initial_bound;
     }
@@ -91,6 +102,7 @@ void Parameter::write(Device& device, BufferView arena, Range some,
 
 ParameterLayout::ParameterLayout(const Graph& graph, std::int64_t parts, std::int64_t part)
     : parts_(parts), part_(part) {
+  const bool is_transformer = graph.is_transformer();
   for (const bool statistics : {false, true}) {
     trained_elements_ = elements_;
     for (std::size_t index = graph.nodes().size(); index-- > 0;) {
@@ -102,7 +114,8 @@ ParameterLayout::ParameterLayout(const Graph& graph, std::int64_t parts, std::in
         const Range range{elements_, elements_ + divide_up(spec.shape[0], shares) *
                                                      (element_count(spec.shape) / spec.shape[0])};
         parameters_.push_back({node.name + "." + spec.name, spec, index, range,
-                               share_of(spec.shape[0], shares, part % shares)});
+                               share_of(spec.shape[0], shares, part % shares),
+                               spec.shape.size() > 1 || !is_transformer});
         elements_ = round_up(range.end, kAlignmentElements);
       }
     }

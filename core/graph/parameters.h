@@ -16,6 +16,8 @@ struct Parameter {
   Range range;
   /// The rows of axis 0 that this rank stores. That is all of them, unless the layer is split.
   Range rows;
+  /// Weight decay spares a transformer's biases and norms.
+  bool decays = true;
 
   bool is_split() const { return rows.size() < spec.shape[0]; }
   std::int64_t row_elements() const { return element_count(spec.shape) / spec.shape[0]; }

@@ -86,7 +86,8 @@ HALAY_LANES void apply(D d, const kernels::NormalizeGradient& args, std::int64_t
 template <class D>
 HALAY_LANES auto decayed_gradient(D d, const kernels::UpdateTerms& terms, std::int64_t i) {
   const auto decay = hn::Mul(hn::Set(d, terms.weight_decay), hn::LoadU(d, terms.weights + i));
-  return hn::Add(hn::LoadU(d, terms.gradients + i), decay);
+  const auto factor = hn::Set(d, terms.gradient_factor != nullptr ? *terms.gradient_factor : 1.0F);
+  return hn::Add(hn::Mul(hn::LoadU(d, terms.gradients + i), factor), decay);
 }
 
 /// Updates the running average with `value`, and returns the new average.

@@ -91,12 +91,14 @@ struct UpdateTerms {
   const float* gradients;
   float rate;
   float weight_decay;
+  /// This is null if the gradients are used as they are.
+  const float* gradient_factor;
 };
 
 template <class Update>
 UpdateTerms bind_update_terms(const Update& op, const Frame& frame) {
   return {frame.at(op.weights), frame.at(op.gradients), static_cast<float>(frame.learning_rate),
-          static_cast<float>(op.weight_decay)};
+          static_cast<float>(op.weight_decay), frame.at(op.gradient_factor)};
 }
 
 /// `velocity` is null without momentum.

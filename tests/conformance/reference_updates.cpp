@@ -6,8 +6,13 @@ namespace halay::test::reference {
 namespace {
 
 template <class Op>
+double scaled_gradient(const Op& op, const Call& call, Index i) {
+  return call[op.gradients][i] * (op.gradient_factor.present() ? call[op.gradient_factor][0] : 1);
+}
+
+template <class Op>
 double decayed_gradient(const Op& op, const Call& call, Index i) {
-  return call[op.gradients][i] + op.weight_decay * call[op.weights][i];
+  return scaled_gradient(op, call, i) + op.weight_decay * call[op.weights][i];
 }
 
 template <class Op>
@@ -27,11 +32,13 @@ void compute(const ops::SumSquares& op, const Call& call) {
 }
 
 void compute(const ops::ClipNorm& op, const Call& call) {
-  const std::span values(call[op.values], op.values.elements());
   double squares = 0;
   for (Index i = 0; i < op.sums.elements(); ++i) squares += call[op.sums][i];
   const double factor = std::min(1.0, op.max_norm / (std::sqrt(squares) + 1e-6));
-  for (double& value : values) value *= factor;
+  if (op.norm.present()) call[op.norm][0] = std::sqrt(squares);
+  if (op.factor.present()) call[op.factor][0] = factor;
+  for (Index i = 0; op.values.present() && i < op.values.elements(); ++i)
+    call[op.values][i] *= factor;
 }
 
 void compute(const ops::SgdUpdate& op, const Call& call) {
@@ -53,7 +60,8 @@ void compute(const ops::AdamUpdate& op, const Call& call) {
   const double rate = call.frame.learning_rate;
   const auto step = static_cast<double>(call.frame.step);
   for (Index i = 0; i < op.weights.elements(); ++i) {
-    const double gradient = op.decoupled ? call[op.gradients][i] : decayed_gradient(op, call, i);
+    const double gradient =
+        op.decoupled ? scaled_gradient(op, call, i) : decayed_gradient(op, call, i);
     double& weight = call[op.weights][i];
     double& mean = call[op.mean][i];
     double& square = call[op.mean_square][i];

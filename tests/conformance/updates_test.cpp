@@ -28,17 +28,19 @@ TEST_CASE("optimizers' updates") {
   const ops::Operand squares = trial.input(shape, 0.1, 1);
   const ops::Operand velocity = extras ? trial.input(shape) : ops::Operand();
 
+  const ops::Operand factor = extras ? trial.input({1}, 0.2, 0.8) : ops::Operand();
   SECTION("SGD") {
     check_with_same_bits_everywhere(
-        trial, ops::SgdUpdate{weights, gradients, velocity, momentum, weight_decay});
+        trial, ops::SgdUpdate{weights, gradients, velocity, momentum, weight_decay, factor});
   }
   SECTION("RMSprop") {
-    check_with_same_bits_everywhere(trial, ops::RmsPropUpdate{weights, gradients, squares, velocity,
-                                                              0.9, 1e-3, momentum, weight_decay});
+    check_with_same_bits_everywhere(
+        trial, ops::RmsPropUpdate{weights, gradients, squares, velocity, 0.9, 1e-3, momentum,
+                                  weight_decay, factor});
   }
   SECTION("Adam and AdamW") {
-    const ops::AdamUpdate op{weights, gradients,    trial.input(shape),   squares, 0.9, 0.99,
-                             1e-3,    weight_decay, GENERATE(false, true)};
+    const ops::AdamUpdate op{weights, gradients,    trial.input(shape),    squares, 0.9, 0.99,
+                             1e-3,    weight_decay, GENERATE(false, true), factor};
     check_with_same_bits_everywhere(trial, op);
   }
 }
@@ -54,6 +56,8 @@ TEST_CASE("clipping") {
       trial.exactly({blocks}, std::vector<double>(blocks, 0.5), DataType::kFloat64);
   check_with_same_bits_everywhere(trial, ops::SumSquares{values, sums});
   check_with_same_bits_everywhere(trial, ops::ClipNorm{values, sums, max_norm});
+  check_with_same_bits_everywhere(
+      trial, ops::ClipNorm{{}, sums, max_norm, trial.output({1}), trial.output({1})});
 }
 
 }  // namespace

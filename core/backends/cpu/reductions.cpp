@@ -130,7 +130,10 @@ Kernel compile(const ops::ClipNorm& op, Workspace& /*workspace*/) {
     const double* sums = frame.at<double>(op.sums);
     const double norm = std::sqrt(std::accumulate(sums, sums + op.sums.elements(), 0.0));
     const float factor = kernels::clip_factor(norm, op.max_norm);
-    if (factor != 1) run(kernels::Scale{op.values.elements(), frame.at(op.values), &factor});
+    if (op.norm.present()) *frame.at(op.norm) = static_cast<float>(norm);
+    if (op.factor.present()) *frame.at(op.factor) = factor;
+    if (op.values.present() && factor != 1)
+      run(kernels::Scale{op.values.elements(), frame.at(op.values), &factor});
   };
 }
 

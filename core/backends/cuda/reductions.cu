@@ -188,10 +188,13 @@ struct SumRuns {
 struct ClipFactor {
   SumRuns squares;
   double max_norm;
+  float* norm;
   float* factor;
 
   HALAY_DEVICE void operator()(std::int64_t run) const {
-    *factor = kernels::clip_factor(sqrt(squares.sum(run)), max_norm);
+    const double root = sqrt(squares.sum(run));
+    if (norm != nullptr) *norm = static_cast<float>(root);
+    *factor = kernels::clip_factor(root, max_norm);
   }
 };
 
@@ -246,11 +249,13 @@ Kernel compile(const ops::SumSquares& op, const Backend& backend) {
 }
 
 Kernel compile(const ops::ClipNorm& op, const Backend& backend) {
-  const Scratch<float> factor = WorkspaceClaim(backend.workspace).take<float>(1);
+  const Scratch<float> spare = WorkspaceClaim(backend.workspace).take<float>(1);
   return [=, stream = backend.stream](const Frame& frame) {
     const SumRuns squares{frame.at<double>(op.sums), op.sums.elements(), nullptr};
-    launch(1, ClipFactor{squares, op.max_norm, factor.get()}, stream);
-    run(kernels::Scale{op.values.elements(), frame.at(op.values), factor.get()}, stream);
+    float* factor = op.factor.present() ? frame.at(op.factor) : spare.get();
+    launch(1, ClipFactor{squares, op.max_norm, frame.at(op.norm), factor}, stream);
+    if (op.values.present())
+      run(kernels::Scale{op.values.elements(), frame.at(op.values), factor}, stream);
   };
 }
 

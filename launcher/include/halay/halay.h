@@ -10,6 +10,8 @@
 #include "halay/data/open.h"
 #include "halay/graph/layers.h"
 #include "halay/graph/model.h"
+#include "halay/graph/transformer_layers.h"
+#include "halay/infer/decoder.h"
 #include "halay/infer/generator.h"
 #include "halay/infer/predictor.h"
 #include "halay/load_model.h"

@@ -21,6 +21,8 @@ enum class InputKind : std::uint8_t {
   kImages,
   /// The samples are windows of a text.
   kWords,
+  /// The samples are windows of int32 tokens, with a target for each.
+  kTokens,
 };
 
 struct DataOptions {
@@ -67,6 +69,13 @@ struct DataOptions {
   double pixel_max = 0;
   /// The version of the rules for reading. A stored run keeps the version that it began with.
   std::int64_t format = kDataFormat;
+
+  /// With InputKind::kTokens, this is what the model brings, and `classes` is its vocabulary.
+  /// Without a tokenizer and `classes`, a text is read by characters. A `window` of 0 is then
+  /// chosen by the data and the context.
+  TokenFormat tokens;
+  /// If this is set, images are normalised by these values, as a pretrained model expects.
+  std::optional<Normalization> normalization;
 
   // `halay train` sets the fields below from its flags.
 

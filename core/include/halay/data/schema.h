@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -65,6 +66,21 @@ struct HoldOut {
   bool operator==(const HoldOut&) const = default;
 };
 
+/// How a language model's text becomes ids.
+struct TokenFormat {
+  /// The text of a `tokenizer.json`. If it is empty, the model reads characters, or only token
+  /// files.
+  std::string tokenizer;
+  /// A model that reads characters has these, in UTF-8 and in the order of their ids.
+  std::string characters;
+  /// The ids that end a generated text. The first also ends each sample of JSON lines.
+  std::vector<std::int32_t> end_ids;
+  /// The most tokens that the model takes at once, or 0 if only its window limits that.
+  std::int64_t context = 0;
+
+  bool operator==(const TokenFormat&) const = default;
+};
+
 /// The version of the rules by which data is read. Stored runs and weights keep theirs.
 inline constexpr std::int64_t kDataFormat = 2;
 
@@ -90,6 +106,9 @@ struct Schema {
   PixelFormat pixels;
   HoldOut hold_out;
   std::int64_t format = kDataFormat;
+  /// This is set if a sample is a window of tokens, each of which has the next as its target.
+  /// `classes` is then the size of the vocabulary.
+  std::optional<TokenFormat> tokens;
 
   /// Returns the class's name, or its number if it has none.
   std::string class_name(std::int64_t index) const;

@@ -23,6 +23,8 @@ struct Frame {
   double learning_rate = 0;
   /// Multiplies batch norm's statistics. It is usually one over the global batch's samples.
   float sample_scale = 1;
+  /// The position of a sequence's step 0. While decoding, it counts the tokens in the cache.
+  std::int64_t position = 0;
 
   /// Returns null for an operand that is left out.
   template <class T = float>

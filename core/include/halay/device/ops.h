@@ -189,11 +189,13 @@ struct Transpose {
 /// Copies samples x steps rows of `width` elements, each times its sample's row of the optional
 /// `factor`. It serves to reorder, join and split tensors.
 struct CopyRows {
-  /// Row (sample, step) starts at element offset + sample x per_sample + step x per_step.
+  /// Row (sample, step) starts at element offset + sample x per_sample + step x per_step +
+  /// `Frame::position` x per_position.
   struct Places {
     std::int64_t offset = 0;
     std::int64_t per_sample = 0;
     std::int64_t per_step = 0;
+    std::int64_t per_position = 0;
   };
 
   static constexpr std::string_view kName = "copy_rows";
@@ -238,6 +240,112 @@ struct LstmCellGradient {
   Operand gates, previous_cell, cell, mask, hidden_gradient, carried_gradient, cell_gradient;
   Operands operands() const {
     return {gates, previous_cell, cell, mask, hidden_gradient, carried_gradient, cell_gradient};
+  }
+};
+
+/// Normalises each row of the last axis, and leaves one `mean` and one `inverse_deviation` for each
+/// row. Without `mean` the rows are not centred, which is RMS norm. `shift` is optional.
+struct LayerNorm {
+  static constexpr std::string_view kName = "layer_norm";
+  Operand input, scale, shift, output, mean, inverse_deviation;
+  double epsilon = 0;
+  Operands operands() const { return {input, scale, shift, output, mean, inverse_deviation}; }
+};
+
+/// `mean` and `shift_gradient` are optional, as in LayerNorm. `write` applies to the parameters.
+struct LayerNormGradient {
+  static constexpr std::string_view kName = "layer_norm_gradient";
+  Operand input, scale, mean, inverse_deviation, output_gradient;
+  Operand input_gradient, scale_gradient, shift_gradient;
+  Write write = Write::kReplace;
+  Operands operands() const {
+    return {input,           scale,          mean,           inverse_deviation,
+            output_gradient, input_gradient, scale_gradient, shift_gradient};
+  }
+};
+
+/// kGelu is the exact form, and kGeluTanh is the approximation that GPT-2 uses.
+enum class ActivationFunction : std::uint8_t { kGelu, kGeluTanh, kSilu };
+
+/// output = function(input), times the optional `factor`.
+struct Activation {
+  static constexpr std::string_view kName = "activation";
+  ActivationFunction function = ActivationFunction::kGelu;
+  Operand input, factor, output;
+  Operands operands() const { return {input, factor, output}; }
+};
+
+/// `factor` and `factor_gradient` are both present or both left out.
+struct ActivationGradient {
+  static constexpr std::string_view kName = "activation_gradient";
+  ActivationFunction function = ActivationFunction::kGelu;
+  Operand input, factor, output_gradient, input_gradient, factor_gradient;
+  Operands operands() const {
+    return {input, factor, output_gradient, input_gradient, factor_gradient};
+  }
+};
+
+/// An attention head has at most this many values.
+inline constexpr std::int64_t kMostHeadSize = 256;
+
+/// Applies rotary positions to N x T x (heads x 2F) values, where F counts the `frequencies`. In
+/// each head at step t, the pair of values i and F + i turns by the angle (`Frame::position` + t) x
+/// frequencies[i]. The `inverse` rotation is the backward pass.
+struct Rotary {
+  static constexpr std::string_view kName = "rotary";
+  Operand input, output;
+  std::vector<double> frequencies;
+  bool inverse = false;
+  Operands operands() const { return {input, output}; }
+};
+
+/// Describes softmax(query x key^T x scale) x value for each head. `query` is N x T x columns, and
+/// `key` and `value` are N x S x columns. The three may be one tensor.
+struct AttentionInputs {
+  Operand query, key, value;
+  /// This is optional, and N x S. No query sees a key whose mask is 0.
+  Operand mask;
+  /// The heads of each tensor lie side by side from these columns on.
+  std::int64_t query_column = 0;
+  std::int64_t key_column = 0;
+  std::int64_t value_column = 0;
+  std::int64_t heads = 1;
+  /// Each key and value head serves `heads` / `key_heads` neighbouring query heads.
+  std::int64_t key_heads = 1;
+  std::int64_t head_size = 0;
+  float scale = 1;
+  /// Whether query t sees only the keys up to `Frame::position` + t. Later keys are not read.
+  bool causal = false;
+  /// The probabilities are dropped as a Dropout op would drop them in N x heads x T x S.
+  float dropout_rate = 0;
+  std::uint64_t dropout_stream = 0;
+
+  std::int64_t samples() const { return query.shape[0]; }
+  std::int64_t queries() const { return query.shape[1]; }
+  std::int64_t keys() const { return key.shape[1]; }
+};
+
+/// `output` is N x T x (heads x head_size). `log_sum_exp` is N x heads x T, and has the logarithm
+/// of each softmax's denominator. A query that sees no key gets zeros in both. No kernel stores all
+/// T x S scores.
+struct Attention {
+  static constexpr std::string_view kName = "attention";
+  AttentionInputs inputs;
+  Operand output, log_sum_exp;
+  Operands operands() const {
+    return {inputs.query, inputs.key, inputs.value, inputs.mask, output, log_sum_exp};
+  }
+};
+
+/// Each gradient has its input's shape, and only the columns of the heads are written.
+/// `Frame::position` is 0, and S equals T.
+struct AttentionGradient {
+  static constexpr std::string_view kName = "attention_gradient";
+  AttentionInputs inputs;
+  Operand output, log_sum_exp, output_gradient, query_gradient, key_gradient, value_gradient;
+  Operands operands() const {
+    return {inputs.query, inputs.key,      inputs.value,   inputs.mask,  output,
+            log_sum_exp,  output_gradient, query_gradient, key_gradient, value_gradient};
   }
 };
 
@@ -363,14 +471,19 @@ struct SumSquares {
   Operands operands() const { return {values, sums}; }
 };
 
-/// Scales `values` down in place if their norm is over `max_norm`. The norm is the square root of
-/// the total of `sums`.
+/// Scales `values` down in place if their norm is over `max_norm`, which may be infinite. The norm
+/// is the square root of the total of `sums`. The op leaves it in `norm`, and the multiplier in
+/// `factor`; each is one float32. All operands but `sums` are optional.
 struct ClipNorm {
   static constexpr std::string_view kName = "clip_norm";
   Operand values, sums;
   double max_norm = 0;
-  Operands operands() const { return {values, sums}; }
+  Operand norm, factor;
+  Operands operands() const { return {values, sums, norm, factor}; }
 };
+
+// An update multiplies the gradients that it reads by the optional `gradient_factor`, which is one
+// value. Clipping then needs no pass of its own.
 
 /// `velocity` is present only with momentum, here and in RmsPropUpdate.
 struct SgdUpdate {
@@ -378,7 +491,8 @@ struct SgdUpdate {
   Operand weights, gradients, velocity;
   double momentum = 0;
   double weight_decay = 0;
-  Operands operands() const { return {weights, gradients, velocity}; }
+  Operand gradient_factor;
+  Operands operands() const { return {weights, gradients, velocity, gradient_factor}; }
 };
 
 struct RmsPropUpdate {
@@ -388,7 +502,8 @@ struct RmsPropUpdate {
   double epsilon = 0;
   double momentum = 0;
   double weight_decay = 0;
-  Operands operands() const { return {weights, gradients, mean_square, velocity}; }
+  Operand gradient_factor;
+  Operands operands() const { return {weights, gradients, mean_square, velocity, gradient_factor}; }
 };
 
 /// With `decoupled`, weight decay shrinks the weights directly (AdamW).
@@ -400,16 +515,19 @@ struct AdamUpdate {
   double epsilon = 0;
   double weight_decay = 0;
   bool decoupled = false;
-  Operands operands() const { return {weights, gradients, mean, mean_square}; }
+  Operand gradient_factor;
+  Operands operands() const { return {weights, gradients, mean, mean_square, gradient_factor}; }
 };
 
-using Op = std::variant<Convolution, ConvolutionInputGradient, ConvolutionWeightGradient, MaxPool,
-                        MaxPoolGradient, AveragePool, AveragePoolGradient, ChannelSums, BatchNorm,
-                        BatchNormGradient, BatchNormShare, BatchNormInference, MatrixProduct,
-                        SumRows, Transpose, CopyRows, Embed, EmbedGradient, LstmCell,
-                        LstmCellGradient, Add, Relu, ReluGradient, Dropout, Cast, Fill, Arithmetic,
-                        SoftmaxCrossEntropy, SquaredError, ReduceLoss, MovingAverage, FindNonFinite,
-                        SumSquares, ClipNorm, SgdUpdate, RmsPropUpdate, AdamUpdate>;
+using Op =
+    std::variant<Convolution, ConvolutionInputGradient, ConvolutionWeightGradient, MaxPool,
+                 MaxPoolGradient, AveragePool, AveragePoolGradient, ChannelSums, BatchNorm,
+                 BatchNormGradient, BatchNormShare, BatchNormInference, MatrixProduct, SumRows,
+                 Transpose, CopyRows, Embed, EmbedGradient, LstmCell, LstmCellGradient, LayerNorm,
+                 LayerNormGradient, Activation, ActivationGradient, Rotary, Attention,
+                 AttentionGradient, Add, Relu, ReluGradient, Dropout, Cast, Fill, Arithmetic,
+                 SoftmaxCrossEntropy, SquaredError, ReduceLoss, MovingAverage, FindNonFinite,
+                 SumSquares, ClipNorm, SgdUpdate, RmsPropUpdate, AdamUpdate>;
 
 std::string_view name_of(const Op& op);
 

@@ -79,6 +79,8 @@ class Graph {
   std::int64_t output_count() const { return output_shape().back(); }
   const Loss& loss() const { return *loss_; }
   LossSpec loss_spec() const;
+  /// Returns whether the graph has an attention layer. Weight decay then spares biases and norms.
+  bool is_transformer() const;
   /// Maps each parameter that is tied to an earlier one to the name of that one.
   const std::map<std::string, std::string>& ties() const { return ties_; }
 

@@ -31,6 +31,8 @@ struct ParameterSpec {
   std::string second_term;
   /// Whether the layer can work with its outermost axis divided among ranks.
   bool divisible = false;
+  /// If this is above 0, initial values are close to normal with this deviation, and not uniform.
+  float initial_deviation = 0;
 };
 
 /// A layer's output and parameters for given inputs. The shapes are those of one sample.
@@ -39,6 +41,11 @@ struct LayerSpec {
   std::vector<ParameterSpec> parameters;
   /// The summary shows this as the layer's type, such as "convolution".
   std::string kind = "own layer";
+  /// Whether the layer can take a sequence a few steps at a time, as decoding needs. No step of its
+  /// output may then depend on a later one, and the layer keeps earlier ones in `OpSink::cache`.
+  bool decodes = false;
+  /// Whether `forward` is so quick that backward runs it again, and does not keep its output.
+  bool recomputes = false;
 };
 
 /// Collects the ops that layers and losses emit, and plans the memory of their tensors.
@@ -50,6 +57,8 @@ class OpSink {
   /// Returns a view of some rows of a tensor's axis 0.
   virtual ops::Operand slice(const ops::Operand& tensor, Range rows) = 0;
   virtual void emit(ops::Op op) = 0;
+  /// Returns a tensor that keeps its values from pass to pass. Call it only while decoding.
+  virtual ops::Operand cache(Shape shape) = 0;
   /// Replaces a float64 tensor with its sum over all ranks. Call it only while training.
   virtual void sum_over_ranks(const ops::Operand& tensor) = 0;
   /// Replaces a tensor with its sum over the ranks that hold the parts of a split layer.
@@ -69,6 +78,8 @@ struct LayerCall {
   bool sync_batch_norm = false;
   /// Each layer of a graph has its own stream of random numbers.
   std::uint64_t random_stream = 0;
+  /// While decoding, a sequence grows to at most this many steps. Otherwise this is 0.
+  std::int64_t cache_steps = 0;
 
   /// If the layer is split into several parts, `parameters` hold only the rows that `share_of`
   /// gives this part.

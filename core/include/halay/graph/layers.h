@@ -33,6 +33,15 @@ struct LstmOptions {
   double recurrent_dropout = 0;
 };
 
+struct DenseOptions {
+  std::int64_t outputs = 0;
+  bool bias = true;
+  /// Whether the weight is inputs x outputs, as in GPT-2's files.
+  bool transposed = false;
+  /// If this is above 0, the weights start close to normal with this deviation.
+  double initial_deviation = 0;
+};
+
 LayerPointer convolution(const ConvolutionOptions& options);
 LayerPointer max_pool(const PoolOptions& options);
 /// Padding counts towards the mean.
@@ -45,6 +54,7 @@ LayerPointer batch_norm();
 LayerPointer flatten();
 /// Acts on the last axis of an input of any shape, as PyTorch's Linear does.
 LayerPointer dense(std::int64_t outputs);
+LayerPointer dense(const DenseOptions& options);
 LayerPointer relu();
 /// Drops a fraction `rate` of the values while training.
 LayerPointer dropout(double rate);
@@ -52,9 +62,9 @@ LayerPointer dropout(double rate);
 LayerPointer add();
 /// Joins its inputs along their last axis.
 LayerPointer concatenate();
-/// Looks up `width` values for each id of its input, which is below `words`. The table starts with
-/// variance 1.
-LayerPointer embedding(std::int64_t words, std::int64_t width);
+/// Looks up `width` values for each id of its input, which is below `words`. The table starts
+/// uniform with variance 1, or close to normal if `initial_deviation` is above 0.
+LayerPointer embedding(std::int64_t words, std::int64_t width, double initial_deviation = 0);
 /// Takes steps x features. The forget gate's bias starts as 1.
 LayerPointer lstm(const LstmOptions& options);
 

@@ -33,6 +33,10 @@ struct Score {
   /// The sum of the targets' weights. Without weights, it is `targets`.
   double weight = 0;
   LossTraits traits;
+  /// The norm of a training step's gradient before clipping, or 0 if it was not measured.
+  double gradient_norm = 0;
+  /// The count of tokens that a language model has read, including those that are no target.
+  std::int64_t tokens = 0;
 
   // Both are 0 if every target is masked.
   double loss() const { return targets > 0 ? loss_sum / weight : 0; }
@@ -48,6 +52,7 @@ struct Score {
     samples += other.samples;
     targets += other.targets;
     weight += other.weight;
+    tokens += other.tokens;
     return *this;
   }
 };

@@ -16,6 +16,11 @@ struct UpdateOperands {
   ops::Operand weights;
   ops::Operand gradients;
   ops::Operands state;
+  /// This is present only if gradients are clipped and the rule has `kScalesGradients`. It is one
+  /// value, by which the kernel must multiply the gradients that it reads.
+  ops::Operand gradient_factor;
+  /// This is false for weights that weight decay must spare, such as a transformer's biases.
+  bool decays = true;
 };
 
 /// A local optimizer is any struct with a `kName`, a rate `lr` and these two functions. Its kernel
@@ -38,16 +43,19 @@ struct Optimizer {
         state_names(rule.state_names()),
         compile([rule](Device& device, const UpdateOperands& operands) {
           return rule.compile(device, operands);
-        }) {}
+        }),
+        scales_gradients(requires { T::kScalesGradients; }) {}
 
   std::string name;
   double learning_rate;
   std::vector<std::string> state_names;
   std::function<Kernel(Device&, const UpdateOperands&)> compile;
+  bool scales_gradients;
 };
 
 struct Sgd {
   static constexpr std::string_view kName = "sgd";
+  static constexpr bool kScalesGradients = true;
   double lr = 1e-3;
   double momentum = 0;
   double weight_decay = 0;
@@ -58,6 +66,7 @@ struct Sgd {
 
 struct RmsProp {
   static constexpr std::string_view kName = "rmsprop";
+  static constexpr bool kScalesGradients = true;
   double lr = 1e-2;
   double momentum = 0;
   double weight_decay = 0;
@@ -70,6 +79,7 @@ struct RmsProp {
 
 struct Adam {
   static constexpr std::string_view kName = "adam";
+  static constexpr bool kScalesGradients = true;
   double lr = 1e-3;
   double weight_decay = 0;
   double beta1 = 0.9;
@@ -83,6 +93,7 @@ struct Adam {
 /// Adam, with weight decay kept out of the gradient's averages.
 struct AdamW {
   static constexpr std::string_view kName = "adamw";
+  static constexpr bool kScalesGradients = true;
   double lr = 1e-3;
   double weight_decay = 1e-2;
   double beta1 = 0.9;

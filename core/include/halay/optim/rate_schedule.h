@@ -10,7 +10,7 @@ struct RateSchedule {
     kConstant,
     /// The rate falls to a tenth after half of the steps, and a hundredth after three quarters.
     kStep,
-    /// The rate follows half a cosine from the warm-up's end, to zero just past the last step.
+    /// The rate follows half a cosine from the warm-up's end, to `minimum` just past the last step.
     kCosine,
   };
 
@@ -21,6 +21,8 @@ struct RateSchedule {
   Decay decay = Decay::kConstant;
   /// The steps that the decay spans. If this is 0, a Trainer takes the length of the run.
   std::int64_t total_steps = 0;
+  /// The rate at which the cosine ends.
+  double minimum = 0;
 
   /// Steps count from 1.
   double at(std::int64_t step) const;

@@ -32,6 +32,15 @@ struct Recipe {
   std::int64_t epochs = 10;
   /// Whether a flip in `augment` applies only to data sets that are known to allow it.
   bool flips_known_data_only = false;
+  /// Adam's decays.
+  double beta1 = 0.9;
+  double beta2 = 0.999;
+  /// The cosine ends at this fraction of the rate.
+  double min_rate_fraction = 0;
+  /// If this is above 0, a run takes this many steps, and not `epochs`.
+  std::int64_t steps = 0;
+  /// The tokens in a sample. With 0, the data and the model's context decide.
+  std::int64_t window = 0;
 };
 
 /// The sizes at which `bench train` times a model.
@@ -64,6 +73,10 @@ struct Definition {
   std::string changed_values;
   /// This differs between model files that would train differently.
   std::string fingerprint;
+  /// A language model's tokenizer and context.
+  TokenFormat tokens;
+  /// If this is above 0, the model has this many ids whatever the data holds.
+  std::int64_t vocabulary = 0;
 };
 
 }  // namespace halay::models
