@@ -1,6 +1,7 @@
 #include "halay/data/sampler.h"
 
 #include <algorithm>
+#include <bit>
 #include <numeric>
 
 #include "core/base/random.h"
@@ -9,17 +10,33 @@
 namespace halay {
 namespace {
 
-std::vector<std::int64_t> in_order(std::int64_t count) {
-  std::vector<std::int64_t> order(count);
-  std::iota(order.begin(), order.end(), 0);
-  return order;
+/// A Feistel network mixes a few samples poorly, so up to this many always get a stored shuffle.
+constexpr std::int64_t kAlwaysStoredSamples = 1 << 16;
+
+/// Returns element `place` of a random permutation of the numbers below `count`. A Feistel network
+/// permutes the next power of 4, and is repeated until its result is in range. That ends, since the
+/// cycle would otherwise return to `place`.
+std::int64_t permuted(std::int64_t place, std::int64_t count, const Random& random) {
+  constexpr std::uint64_t kRounds = 6;
+  const auto end = static_cast<std::uint64_t>(count);
+  const auto half_bits = static_cast<unsigned>(std::bit_width(end - 1) + 1) / 2;
+  const std::uint64_t mask = (std::uint64_t{1} << half_bits) - 1;
+  auto value = static_cast<std::uint64_t>(place);
+  do {
+    for (std::uint64_t round = 0; round < kRounds; ++round) {
+      const std::uint64_t low = value & mask;
+      value = low << half_bits | ((value >> half_bits ^ random.fork(round).bits(low)) & mask);
+    }
+  } while (value >= end);
+  return static_cast<std::int64_t>(value);
 }
 
 }  // namespace
 
 std::vector<std::int64_t> permutation(std::int64_t count, const Random& random) {
   // The result of std::shuffle would differ between standard libraries.
-  std::vector<std::int64_t> order = in_order(count);
+  std::vector<std::int64_t> order(count);
+  std::iota(order.begin(), order.end(), 0);
   for (std::int64_t last = count - 1; last > 0; --last) {
     std::swap(order[last], order[random.below(last, last + 1)]);
   }
@@ -67,17 +84,24 @@ std::vector<PassShare> Sampler::shares(std::int64_t step) const {
 std::int64_t Sampler::share_size(std::int64_t step) const { return shares(step).back().rows.end; }
 
 Sampler::Draw Sampler::draw(std::int64_t step) {
-  if (const std::int64_t epoch = epoch_of(step); epoch != ordered_epoch_) {
-    const Random random = Random(options_.seed, RandomPurpose::kOrder).fork(epoch);
-    order_ = options_.shuffle ? permutation(samples_, random) : in_order(samples_);
+  const std::int64_t epoch = epoch_of(step);
+  const Random random = Random(options_.seed, RandomPurpose::kOrder).fork(epoch);
+  const bool is_stored =
+      options_.shuffle && (!options_.computed_order || samples_ <= kAlwaysStoredSamples);
+  if (is_stored && epoch != ordered_epoch_) {
+    order_ = permutation(samples_, random);
     ordered_epoch_ = epoch;
   }
+  const auto sample_at = [&](std::int64_t place) {
+    if (is_stored) return order_[place];
+    return options_.shuffle ? permuted(place, samples_, random) : place;
+  };
   const Range batch = global_batch(step);
   drawn_passes_ = shares(step);
   drawn_.clear();
   for (const PassShare& pass : drawn_passes_) {
-    const auto first = order_.begin() + batch.begin + pass.first_sample;
-    drawn_.insert(drawn_.end(), first, first + pass.rows.size());
+    for (std::int64_t row = 0; row < pass.rows.size(); ++row)
+      drawn_.push_back(sample_at(batch.begin + pass.first_sample + row));
   }
   const std::span<const PassShare> passes(drawn_passes_);
   return {drawn_, passes[0].first_sample, batch.size(),

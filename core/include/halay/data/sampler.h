@@ -28,6 +28,9 @@ struct SamplerOptions {
   /// For a model with batch norm, set this to its `ModelOptions::passes`. Each pass is then a
   /// contiguous part of the global batch, so that its statistics do not depend on the rank count.
   std::int64_t passes = 1;
+  /// With this, a large data set's shuffle is computed place by place, and takes no memory. Its
+  /// order differs from that of the stored shuffle, which takes 8 bytes a sample.
+  bool computed_order = false;
 };
 
 /// Says which samples a rank takes in each step. The global batch is a function of the seed and
