@@ -44,6 +44,7 @@ TrainingParts::TrainingParts(const Inputs& inputs, const Context& job, Communica
   model_options.split = split;
   model_options.loss_unit = loss_unit_of(schema_);
   SamplerOptions sampling = settings_.sampler_options();
+  sampling.computed_order = schema_.tokens.has_value();
   const std::int64_t batch = std::min(sampling.global_batch, samples);
   std::optional<Graph> graph;
   MemoryNeed need;
