@@ -13,6 +13,8 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Scale, mean, deviation)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(ColumnEncoding, scale, words)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(PixelFormat, white, whole, deep_white, ground)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(HoldOut, share, source, always, never)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(TokenFormat, tokenizer, characters, end_ids,
+                                                context)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Schema, sample, classes, class_names, columns,
                                                 label, normalization, encodings, target,
                                                 headerless_columns, decimal_mark, pixels, hold_out,
@@ -32,6 +34,14 @@ bool has_consistent_columns(const Schema& schema) {
          (inputs == 0 || inputs == element_count(schema.sample)) && schema.target.deviation > 0;
 }
 
+bool has_consistent_tokens(const Schema& schema) {
+  if (!schema.tokens) return true;
+  const std::vector<std::int32_t>& ends = schema.tokens->end_ids;
+  return schema.sample.size() == 1 && schema.classes > 0 && schema.classes <= INT32_MAX &&
+         schema.tokens->context >= 0 &&
+         std::all_of(ends.begin(), ends.end(), [](std::int32_t id) { return id >= 0; });
+}
+
 bool is_consistent(const Schema& schema) {
   const Shape& sample = schema.sample;
   double elements = 1;
@@ -44,7 +54,7 @@ bool is_consistent(const Schema& schema) {
   const Normalization& normalization = schema.normalization;
   const PixelFormat& pixels = schema.pixels;
   return empty_or(schema.class_names, schema.classes) && has_consistent_columns(schema) &&
-         empty_or(normalization.mean, sample.back()) &&
+         has_consistent_tokens(schema) && empty_or(normalization.mean, sample.back()) &&
          normalization.mean.size() == normalization.deviation.size() && pixels.white >= 0 &&
          pixels.deep_white >= 0 && pixels.deep_white <= UINT16_MAX && pixels.ground <= UINT8_MAX;
 }
@@ -91,7 +101,11 @@ std::vector<std::string> Schema::summary() const {
   std::vector<std::string> lines;
   if (sample.size() == 3) lines.push_back(describe_pixels(*this));
   if (sample.size() == 1 && !columns.empty()) lines.push_back("columns " + describe_columns(*this));
-  if (classes > 0) {
+  if (tokens) {
+    lines.push_back(
+        fmt::format("a vocabulary of {}",
+                    counted(classes, tokens->characters.empty() ? "token" : "character")));
+  } else if (classes > 0) {
     lines.push_back(fmt::format("{} classes: {}", classes,
                                 class_names.empty() ? fmt::format("0 to {}", classes - 1)
                                                     : abridged(class_names, kMostLoggedNames)));
@@ -103,13 +117,16 @@ std::vector<std::string> Schema::summary() const {
 }
 
 std::string Schema::to_json() const {
-  return nlohmann::json(*this).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
+  nlohmann::json record(*this);
+  if (tokens) record["tokens"] = *tokens;
+  return record.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
 }
 
 Schema Schema::from_json(const std::string& text, const Path& path) {
   try {
     const nlohmann::json record = parse_json(text);
     auto schema = record.get<Schema>();
+    if (record.contains("tokens")) schema.tokens = record["tokens"].get<TokenFormat>();
     if (!record.contains("format")) schema.format = 1;
     if (schema.format > kDataFormat) reject_file(path, "was written by a later version of halay");
     if (is_consistent(schema)) return schema;
