@@ -1,3 +1,7 @@
+import functools
+import os
+from pathlib import Path
+
 import pytest
 
 pytest.register_assert_rewrite("jobs", "manual", "probe", "rig", "users_project")
@@ -10,10 +14,11 @@ from idx_files import write_fashion  # noqa: E402
 def pytest_addoption(parser):
     parser.addoption("--cluster", action="store_true", help="run the tests that need root")
     parser.addoption("--packages", action="store_true", help="run those that build halay anew")
+    parser.addoption("--pretrained", action="store_true", help="run those that train large models")
 
 
 def pytest_runtest_setup(item):
-    for kind in ("cluster", "packages"):
+    for kind in ("cluster", "packages", "pretrained"):
         if item.get_closest_marker(kind) and not item.config.getoption(f"--{kind}"):
             pytest.skip(f"runs under scripts/test --{kind}")
 
@@ -42,3 +47,31 @@ def unbroken_run(tmp_path_factory):
     data = write_fashion(folder / "data", train=400, test=11, stride=2)
     rig.run(jobs.train_line(data, folder / "run"), ranks=3)
     return data, folder / "run"
+
+
+@pytest.fixture(scope="session")
+def transformers_python():
+    """A Python that has `transformers`, `tokenizers` and a PyTorch that is new enough for them."""
+    if named := os.environ.get("HALAY_TRANSFORMERS_PYTHON"):
+        return Path(named)
+    prefix = rig.ROOT / ".venv-transformers"
+    if not (prefix / "installed.txt").exists():
+        pytest.skip("needs scripts/setup --transformers, or HALAY_TRANSFORMERS_PYTHON")
+    return prefix / "bin" / "python"
+
+
+@pytest.fixture(scope="session")
+def hub_model():
+    """Returns a function that gives the folder of a model on the hub, or skips the test."""
+    hub = pytest.importorskip("huggingface_hub")
+    wanted = ["config.json", "*_config.json", "special_tokens_map.json", "tokenizer.json"]
+
+    @functools.cache
+    def folder_of(name, weights=True):
+        patterns = wanted + ["model*.safetensors*"] * weights
+        try:
+            return Path(hub.snapshot_download(name, allow_patterns=patterns))
+        except OSError as error:
+            pytest.skip(f"cannot download {name}: {error}")
+
+    return folder_of
