@@ -1,13 +1,24 @@
 halay_library(halay_models models
   augmentation_choice.cpp
+  betas.cpp
   catalog.cpp
   file/fields.cpp
   file/layer_list.cpp
   file/layer_types.cpp
   file/model_file.cpp
   file/values.cpp
+  hugging_face/architecture.cpp
+  hugging_face/config_reader.cpp
+  hugging_face/definitions.cpp
+  hugging_face/export.cpp
+  hugging_face/folder.cpp
+  hugging_face/graphs.cpp
+  hugging_face/tokenizer_files.cpp
   plain_networks.cpp
   resnet.cpp
   saved_definition.cpp)
 target_link_libraries(halay_models PUBLIC halay::core
-                                   PRIVATE spdlog::spdlog tomlplusplus::tomlplusplus)
+                                   PRIVATE nlohmann_json::nlohmann_json spdlog::spdlog
+                                           tomlplusplus::tomlplusplus)
+# This code only builds graphs, and full optimisation would double its build time.
+target_compile_options(halay_models PRIVATE $<$<CONFIG:Release>:-O1>)

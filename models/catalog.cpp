@@ -1,5 +1,7 @@
 #include "halay/models/catalog.h"
 
+#include "models/hugging_face/definitions.h"
+
 namespace halay::models {
 namespace {
 
@@ -24,10 +26,8 @@ Definition large_resnet(std::string name, Graph (*build)(const Shape&, std::int6
           .workload = {{224, 224, 3}, 1000, 8}};
 }
 
-}  // namespace
-
-const std::vector<Definition>& catalog() {
-  static const std::vector<Definition> models{
+std::vector<Definition> all_models() {
+  std::vector<Definition> models{
       {.name = "mnist-cnn",
        .build = mnist_cnn,
        .head = "fc2",
@@ -84,6 +84,15 @@ const std::vector<Definition>& catalog() {
                   .flips_known_data_only = true},
        .workload = {{32, 32, 3}}},
   };
+  for (Definition& model : hugging_face::built_in_transformers())
+    models.push_back(std::move(model));
+  return models;
+}
+
+}  // namespace
+
+const std::vector<Definition>& catalog() {
+  static const std::vector<Definition> models = all_models();
   return models;
 }
 

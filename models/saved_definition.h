@@ -7,10 +7,17 @@
 
 namespace halay::models {
 
-// Weights carry their model file in their metadata, so that they can be used with no other file.
+// Weights carry their model file or their folder's config in their metadata, so that they can be
+// used with no other file.
 
-/// Returns the entries that describe `model`. A built-in model needs none.
+/// Returns the entries that describe `model`.
 Metadata metadata_of(const Definition& model);
+
+/// Returns the `Definition::companions` that are saved in `metadata`.
+Metadata saved_companions(const Metadata& metadata);
+
+/// Returns whether `metadata` has the config of a Hugging Face folder.
+bool has_saved_config(const Metadata& metadata);
 
 /// Returns the `--set` list that is saved in `metadata`.
 std::string saved_values(const Metadata& metadata);

@@ -14,6 +14,7 @@
 #include "core/io/json.h"
 #include "core/io/safetensors.h"
 #include "core/io/safetensors_format.h"
+#include "core/io/safetensors_shards.h"
 #include "halay/base/errors.h"
 #include "halay/base/half.h"
 #include "halay/base/range.h"
@@ -145,7 +146,9 @@ std::string read_head(const Source& source) {
   return source.read({0, bytes});
 }
 
-TensorFile parse(const Source& source, Integrity integrity) {
+using NameFilter = std::function<bool(const std::string&)>;
+
+TensorFile parse(const Source& source, Integrity integrity, const NameFilter& is_ignored = {}) {
   const std::string head = read_head(source);
   if (integrity == Integrity::kChecksum) verify_seal(source, head);
   const json header = parse_json(std::string_view(head).substr(kLengthBytes));
@@ -155,6 +158,7 @@ TensorFile parse(const Source& source, Integrity integrity) {
   TensorFile content;
   std::int64_t elements = 0;
   for (const auto& [name, entry] : header.items()) {
+    if (is_ignored && is_ignored(name)) continue;
     try {
       if (name != kMetadataKey) {
         content.tensors[name] = parse_tensor(entry, source, std::ssize(head));
@@ -183,15 +187,30 @@ TensorFile fetched(TensorFile content) {
   return content;
 }
 
-}  // namespace
-
-TensorFile open_safetensors(const Path& path, Integrity integrity) {
+TensorFile open_file(const Path& path, Integrity integrity, const NameFilter& is_ignored) {
   const Source source = in_file(path);
   try {
-    return parse(source, integrity);
+    return parse(source, integrity, is_ignored);
   } catch (const InputError& error) {
     reject_file(path, error.what());
   }
+}
+
+}  // namespace
+
+TensorFile open_safetensors(const Path& path, Integrity integrity) {
+  return open_file(path, integrity, {});
+}
+
+NamedTensors open_shards(const std::vector<Path>& paths, const NameFilter& is_ignored) {
+  NamedTensors all;
+  for (const Path& path : paths) {
+    NamedTensors shard = open_file(path, Integrity::kNone, is_ignored).tensors;
+    all.merge(shard);
+    if (!shard.empty())
+      reject_file(path, fmt::format("tensor {} is in another file too", shard.begin()->first));
+  }
+  return all;
 }
 
 TensorFile read_safetensors(const Path& path, Integrity integrity) {

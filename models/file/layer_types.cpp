@@ -1,6 +1,7 @@
 #include "models/file/layer_types.h"
 
 #include "halay/graph/layers.h"
+#include "halay/graph/transformer_layers.h"
 
 namespace halay::models {
 namespace {
@@ -40,8 +41,15 @@ LayerDraft pool(Fields& fields) {
 }
 
 LayerDraft dense(Fields& fields) {
-  if (holds_word(fields, "outputs", "classes")) return {layers::dense};
-  return fixed(layers::dense(fields.integer("outputs", {})));
+  const layers::DenseOptions options{
+      .outputs = holds_word(fields, "outputs", "classes") ? 0 : fields.integer("outputs", {}),
+      .bias = fields.truth("bias", true),
+      .initial_deviation = fields.number("deviation").value_or(0)};
+  return {[options](std::int64_t classes) {
+    layers::DenseOptions sized = options;
+    if (sized.outputs == 0) sized.outputs = classes;
+    return layers::dense(sized);
+  }};
 }
 
 LayerDraft dropout(Fields& fields) {
@@ -50,34 +58,106 @@ LayerDraft dropout(Fields& fields) {
 
 LayerDraft embedding(Fields& fields) {
   const std::int64_t width = fields.integer("width", {});
+  const double deviation = fields.number("deviation").value_or(0);
   if (const std::int64_t ids = fields.integer("ids", 0); ids > 0)
-    return fixed(layers::embedding(ids, width), InputKind::kIds);
-  return {[width](std::int64_t classes) { return layers::embedding(classes, width); },
+    return fixed(layers::embedding(ids, width, deviation), InputKind::kIds);
+  return {[=](std::int64_t classes) { return layers::embedding(classes, width, deviation); },
           InputKind::kWords};
 }
 
 LayerDraft lstm(Fields& fields) {
-  return fixed(
+  LayerDraft draft = fixed(
       layers::lstm({fields.integer("hidden", {}), fields.truth("bidirectional", false),
                     fields.truth("last-only", false), fields.number("input-dropout").value_or(0),
                     fields.number("recurrent-dropout").value_or(0)}));
+  if (fields.truth("bidirectional", false)) draft.cure_for_looking_ahead = "bidirectional = false";
+  return draft;
+}
+
+LayerDraft layer_norm(Fields& fields) {
+  return fixed(layers::layer_norm(fields.number("epsilon").value_or(1e-5)));
+}
+
+LayerDraft rms_norm(Fields& fields) {
+  return fixed(layers::rms_norm(fields.number("epsilon").value_or(1e-6)));
+}
+
+LayerDraft gelu(Fields& fields) {
+  const bool is_exact = fields.choice("approximate", {"none", "tanh"}, "none") == "none";
+  return fixed(layers::activation(is_exact ? layers::ActivationFunction::kGelu
+                                           : layers::ActivationFunction::kGeluTanh));
+}
+
+LayerDraft silu(Fields& /*fields*/) {
+  return fixed(layers::activation(layers::ActivationFunction::kSilu));
+}
+
+LayerDraft learned_positions(Fields& fields) {
+  const std::int64_t context = fields.integer("context", {});
+  LayerDraft draft =
+      fixed(layers::learned_positions(context, fields.number("deviation").value_or(0.02)));
+  draft.context = context;
+  return draft;
+}
+
+LayerDraft rotary_positions(Fields& fields) {
+  layers::RotaryOptions options{fields.integer("head-size", {})};
+  options.base = fields.number("base").value_or(options.base);
+  if (fields.choice("scaling", {"none", "llama3"}, "none") == "llama3") {
+    const layers::Llama3Scaling usual;
+    options.scaling = {fields.number("factor").value_or(usual.factor),
+                       fields.number("low-frequency-factor").value_or(usual.low_frequency_factor),
+                       fields.number("high-frequency-factor").value_or(usual.high_frequency_factor),
+                       fields.integer("original-context", usual.original_context)};
+  }
+  return fixed(layers::rotary_positions(options));
+}
+
+LayerDraft attention(Fields& fields) {
+  const layers::AttentionOptions options{
+      fields.integer("heads", {}), fields.integer("key-heads", 0), fields.truth("causal", false),
+      fields.number("dropout").value_or(0), fields.number("scale").value_or(0)};
+  LayerDraft draft = fixed(layers::attention(options));
+  if (!options.causal) draft.cure_for_looking_ahead = "causal = true";
+  return draft;
+}
+
+LayerDraft patch_embedding(Fields& fields) {
+  return fixed(layers::patch_embedding({fields.integer("size", 16), fields.integer("width", {}),
+                                        fields.number("deviation").value_or(0.02)}),
+               InputKind::kImages);
+}
+
+LayerDraft batch_norm(Fields& /*fields*/) {
+  LayerDraft draft = fixed(layers::batch_norm());
+  draft.cure_for_looking_ahead = "type = \"layer-norm\"";
+  return draft;
 }
 
 const std::map<std::string, LayerDraft (*)(Fields&)>& readers() {
   static const std::map<std::string, LayerDraft (*)(Fields&)> by_type{
       {"add", without_keys<layers::add>},
+      {"attention", attention},
       {"average-pool", pool<layers::average_pool>},
-      {"batch-norm", without_keys<layers::batch_norm>},
+      {"batch-norm", batch_norm},
       {"concatenate", without_keys<layers::concatenate>},
       {"convolution", convolution},
       {"dense", dense},
       {"dropout", dropout},
       {"embedding", embedding},
+      {"first-step", without_keys<layers::first_step>},
       {"flatten", without_keys<layers::flatten>},
+      {"gelu", gelu},
       {"global-average-pool", without_keys<layers::global_average_pool, InputKind::kImages>},
+      {"layer-norm", layer_norm},
+      {"learned-positions", learned_positions},
       {"lstm", lstm},
       {"max-pool", pool<layers::max_pool>},
-      {"relu", without_keys<layers::relu>}};
+      {"patch-embedding", patch_embedding},
+      {"relu", without_keys<layers::relu>},
+      {"rms-norm", rms_norm},
+      {"rotary-positions", rotary_positions},
+      {"silu", silu}};
   return by_type;
 }
 

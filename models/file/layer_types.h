@@ -10,6 +10,10 @@ struct LayerDraft {
   std::function<LayerPointer(std::int64_t classes)> make;
   /// The kind of data that this layer needs the model to read.
   InputKind input = InputKind::kAny;
+  /// If a step of the output can depend on a later step, this is the key that prevents that.
+  std::string cure_for_looking_ahead;
+  /// The most steps that the layer takes, or 0 if it has no limit.
+  std::int64_t context = 0;
 };
 
 std::vector<std::string> layer_type_names();

@@ -10,12 +10,31 @@
 #include "core/io/unicode.h"
 #include "halay/base/errors.h"
 #include "models/augmentation_choice.h"
+#include "models/betas.h"
 #include "models/file/layer_list.h"
 #include "models/file/values.h"
 #include "models/saved_definition.h"
 
 namespace halay::models {
 namespace {
+
+/// The key takes the text that --betas does, or a list of the two numbers.
+void read_betas(Fields& fields, Recipe& recipe) {
+  const toml::node* node = fields.find("betas");
+  if (node == nullptr) return;
+  std::string text = node->value_or(std::string());
+  if (const toml::array* numbers = node->as_array()) {
+    for (const toml::node& number : *numbers)
+      text += fmt::format("{}{}", text.empty() ? "" : ",", number.value_or(-1.0));
+  }
+  try {
+    const Betas betas = Betas::parse(text);
+    recipe.beta1 = betas.first;
+    recipe.beta2 = betas.second;
+  } catch (const InputError& error) {
+    fields.reject("betas", fmt::format("betas {}", error.what()));
+  }
+}
 
 Recipe read_recipe(Fields fields) {
   Recipe recipe;
@@ -33,7 +52,17 @@ Recipe read_recipe(Fields fields) {
   recipe.batch = fields.integer(recipe.batch_per_rank ? "batch" : "global-batch", recipe.batch);
   recipe.warmup_steps = fields.integer("warmup-steps", 0, 0);
   recipe.schedule = fields.choice("lr-schedule", {"constant", "step", "cosine"}, recipe.schedule);
+  read_betas(fields, recipe);
+  if (const double least = fields.number("min-lr").value_or(0); least > 0) {
+    const double rate = recipe.learning_rate.value_or(0);
+    if (least > rate) fields.reject("min-lr", "min-lr needs an lr that is at least as high");
+    recipe.min_rate_fraction = least / rate;
+  }
   recipe.epochs = fields.integer("epochs", recipe.epochs);
+  recipe.steps = fields.integer("steps", 0);
+  if (recipe.steps > 0 && fields.find("epochs") != nullptr)
+    fields.reject("steps", "give epochs or steps, not both");
+  recipe.window = fields.integer("window", 0);
   if (const std::vector<std::string> list = fields.texts("augment"); !list.empty())
     recipe.augment = fmt::to_string(fmt::join(list, ","));
   try {
@@ -46,17 +75,23 @@ Recipe read_recipe(Fields fields) {
 }
 
 Graph build(Graph graph, const std::vector<LayerEntry>& entries, std::int64_t classes,
-            const Path& path) {
+            bool reads_tokens, const Path& path) {
   try {
     for (const LayerEntry& entry : entries) {
       graph.add(entry.name, entry.draft.make(std::max<std::int64_t>(classes, 1)), entry.inputs);
       if (!entry.tied_to.empty()) graph.tie(entry.name + ".weight", entry.tied_to + ".weight");
     }
     graph.check_complete();
-    // The readers give each sample one label.
+    // The readers give each token a target, and any other sample one label.
     const LossTraits traits = graph.loss_spec().traits;
     const Shape& output = graph.output_shape();
-    if (traits.has_accuracy ? output.size() != 1 : output != Shape{1}) {
+    if (reads_tokens) {
+      if (output.size() != 2 || output[0] != graph.sample_shape()[0]) {
+        throw LayerError(
+            graph.name(), entries.back().name,
+            "the last layer must give logits for each token, not " + shape_text(output));
+      }
+    } else if (traits.has_accuracy ? output.size() != 1 : output != Shape{1}) {
       throw LayerError(
           graph.name(), entries.back().name,
           fmt::format("the last layer must give {}, not {}{}",
@@ -94,9 +129,29 @@ DataType input_type(const std::vector<LayerEntry>& entries) {
   return DataType::kInt32;
 }
 
+/// Makes `model` predict the token after each of its input's tokens.
+void take_tokens(Definition& model, const std::vector<LayerEntry>& entries, const Fields& file) {
+  if (model.input != InputKind::kWords)
+    file.reject("input", "a model of tokens needs an embedding without ids");
+  model.input = InputKind::kTokens;
+  std::int64_t& context = model.tokens.context;
+  for (const LayerEntry& entry : entries) {
+    const LayerDraft& draft = entry.draft;
+    if (draft.context > 0 && (context == 0 || draft.context < context)) context = draft.context;
+    if (draft.cure_for_looking_ahead.empty()) continue;
+    reject_file(model.file,
+                fmt::format("line {}: layer {}: it would see the tokens that the model is to "
+                            "predict; write {}",
+                            entry.line, entry.name, draft.cure_for_looking_ahead));
+  }
+}
+
 /// The fingerprint ignores comments, spacing and the run's length.
 std::string fingerprint_of(toml::table file) {
-  if (toml::table* recipe = file["recipe"].as_table()) recipe->erase("epochs");
+  if (toml::table* recipe = file["recipe"].as_table()) {
+    recipe->erase("epochs");
+    recipe->erase("steps");
+  }
   std::ostringstream plain;
   plain << toml::json_formatter(file);
   const std::string text = plain.str();
@@ -112,7 +167,8 @@ Definition read_model_file(const Path& path) {
 Definition with_values(const Definition& model, const std::string& list) {
   if (list == model.changed_values) return model;
   if (model.source.empty())
-    throw InputError(fmt::format("{} is built in, and has no values to set", model.name));
+    throw InputError(fmt::format("{} is {}, and has no values to set", model.name,
+                                 model.fingerprint.empty() ? "built in" : "a Hugging Face model"));
   return parse_model_file(model.source, model.file, list);
 }
 
@@ -134,6 +190,7 @@ Definition parse_model_file(const std::string& text, const Path& path,
   }
   const toml::table values = read_values(fields, path, changed_values);
   for (const auto& entry : values) model.values.emplace_back(entry.first.str());
+  const bool reads_tokens = fields.choice("input", {"auto", "tokens"}, "auto") == "tokens";
   fields.find("layer");
   fields.finish();
   const std::vector<LayerEntry> entries = read_layers(fields, values, path);
@@ -143,15 +200,17 @@ Definition parse_model_file(const std::string& text, const Path& path,
     fields.reject("loss", "a model of words predicts the next one, by cross-entropy");
   LossPointer loss = reads_words ? losses::next_word() : losses::cross_entropy();
   if (model.regression) loss = losses::mean_squared_error();
+  if (reads_tokens) take_tokens(model, entries, fields);
 
   model.build = [=, name = model.name, metadata = metadata_of(model)](const Shape& sample,
                                                                       std::int64_t classes) {
     Graph graph(name, TensorSpec{TensorSpec::kInput, sample, input_type(entries)}, loss);
     graph.metadata = metadata;
-    return build(std::move(graph), entries, classes, path);
+    return build(std::move(graph), entries, classes, reads_tokens, path);
   };
   model.head = entries.back().name;
   model.workload.batch = model.recipe.batch;
+  if (model.recipe.window > 0) model.workload.sample = {model.recipe.window};
   model.fingerprint = fingerprint_of(file);
   return model;
 }

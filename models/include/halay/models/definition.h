@@ -51,7 +51,8 @@ struct Workload {
   std::int64_t batch = 64;
 };
 
-/// A built-in model or a model file. It builds a graph once the data's shape is known.
+/// A built-in model, a model file or a Hugging Face folder. It builds a graph once the data's shape
+/// is known.
 struct Definition {
   std::string name;
   std::function<Graph(const Shape& sample, std::int64_t classes)> build;
@@ -71,12 +72,21 @@ struct Definition {
   std::vector<std::string> values;
   /// The values that differ from the file's, in the form that `with_values` takes.
   std::string changed_values;
-  /// This differs between model files that would train differently.
+  /// This differs between model files or folders that would train differently.
   std::string fingerprint;
   /// A language model's tokenizer and context.
   TokenFormat tokens;
   /// If this is above 0, the model has this many ids whatever the data holds.
   std::int64_t vocabulary = 0;
+  /// The text of the model's `config.json`, if it has a Hugging Face type.
+  std::string config;
+  /// The other small files of its folder or its tokenizer, by name. An export writes them again.
+  Metadata companions;
+  /// The Hugging Face folder that has the starting weights, if the model was read from one.
+  Path folder;
+  /// A pretrained model takes only images of this shape, and expects them normalised in this way.
+  Shape image;
+  Normalization normalization;
 };
 
 }  // namespace halay::models
