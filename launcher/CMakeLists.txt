@@ -13,6 +13,7 @@ halay_executable(halay_program
   cli/completion.cpp
   cli/doctor.cpp
   cli/eval.cpp
+  cli/export.cpp
   cli/generate.cpp
   cli/main.cpp
   cli/predict.cpp

@@ -2,6 +2,7 @@
 
 #include "core/base/text.h"
 #include "core/data/labels.h"
+#include "core/data/sample_values.h"
 #include "core/graph/model_impl.h"
 #include "core/infer/logits.h"
 #include "core/io/atomic_file.h"
@@ -35,8 +36,29 @@ class Rows {
     return line + '\n';
   }
 
-  std::string row(std::int64_t index, std::span<const float> outputs) const {
-    std::string line = csv_cell(inputs_.name_of(index));
+  /// A sample of tokens has a row for each position that has a target, and any other has one row.
+  std::string of_sample(std::int64_t index, std::span<const float> outputs) const {
+    if (!schema_.tokens) return row(inputs_.name_of(index), outputs);
+    const std::vector<TensorSpec> specs = inputs_.tensors();
+    const SampleBuffer sample(specs);
+    inputs_.read_tensors(index, sample.views());
+    const auto weights = std::find_if(specs.begin(), specs.end(), [&](const TensorSpec& spec) {
+      return spec.name == TensorSpec::kWeight && spec.shape == schema_.sample;
+    });
+    std::string lines;
+    for (std::int64_t position = 0; position < schema_.sample[0]; ++position) {
+      if (weights != specs.end() &&
+          value_at(sample.views()[weights - specs.begin()], position) == 0)
+        continue;
+      lines += row(fmt::format("{}:{}", inputs_.name_of(index), position),
+                   outputs.subspan(position * schema_.classes, schema_.classes));
+    }
+    return lines;
+  }
+
+ private:
+  std::string row(const std::string& input, std::span<const float> outputs) const {
+    std::string line = csv_cell(input);
     if (schema_.classes == 0) {
       const double value = outputs[0] * schema_.target.deviation + schema_.target.mean;
       // Added to a large mean, small differences between predictions would vanish in float32.
@@ -58,7 +80,6 @@ class Rows {
     return line + '\n';
   }
 
- private:
   bool all_names_are_ascii() const {
     for (std::int64_t index = 0; index < inputs_.size(); ++index) {
       if (!is_ascii(inputs_.name_of(index))) return false;
@@ -80,7 +101,7 @@ class Rows {
 void write_predictions(const Path& path, const DatasetPointer& inputs, const Schema& schema,
                        Model& model, Communicator& group, const PredictionOptions& options) {
   const Shape& output = model.graph().output_shape();
-  if (output.size() > 1 || (schema.classes == 0 && output[0] > 1)) {
+  if (output.size() > (schema.tokens ? 2U : 1U) || (schema.classes == 0 && output[0] > 1)) {
     throw_on_every_rank(InputError(fmt::format(
         "a row of predictions holds one class or one number, but model {} gives {} for a sample; "
         "use Model::outputs",
@@ -101,7 +122,7 @@ void write_predictions(const Path& path, const DatasetPointer& inputs, const Sch
   const std::int64_t round = evaluation_batch(model.graph()) * replicas.size();
   Loader loader(inputs, {.global_batch = round, .shuffle = false, .full_shares = true}, replicas,
                 model.device());
-  const std::int64_t width = model.graph().output_count();
+  const std::int64_t width = element_count(output);
   std::optional<Loader::Batches> batches;
   for (std::int64_t first = 0; first < inputs->size(); first += round) {
     std::string text;
@@ -115,8 +136,8 @@ void write_predictions(const Path& path, const DatasetPointer& inputs, const Sch
       if (batch.samples() == 0) return;
       const std::vector<float> outputs = model.outputs(batch);
       for (std::int64_t row = 0; layout_of(model).part() == 0 && row < batch.samples(); ++row) {
-        text += rows.row(first + batch.first_sample + row,
-                         std::span(outputs).subspan(row * width, width));
+        text += rows.of_sample(first + batch.first_sample + row,
+                               std::span(outputs).subspan(row * width, width));
       }
     });
     const std::vector<std::string> texts = gather_text(group, std::move(text));

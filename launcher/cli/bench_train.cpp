@@ -31,12 +31,14 @@ class RandomSamples final : public TensorDataset {
  public:
   RandomSamples(const Graph& graph, std::int64_t classes, std::int64_t size)
       : input_(graph.inputs()[0]),
+        target_(graph.output_shape().size() > 1 ? graph.loss_spec().targets[0]
+                                                : label_spec(classes)),
         classes_(classes),
         size_(size),
         are_words_(graph.loss_spec().traits.has_perplexity) {}
 
   std::int64_t size() const override { return size_; }
-  std::vector<TensorSpec> tensors() const override { return {input_, label_spec(classes_)}; }
+  std::vector<TensorSpec> tensors() const override { return {input_, target_}; }
 
   void read_tensors(std::int64_t index, std::span<const BufferView> sample) const override {
     const Random random = Random(0, RandomPurpose::kSyntheticData).fork(index);
@@ -49,13 +51,16 @@ class RandomSamples final : public TensorDataset {
         sample[0].as<float>()[i] = value;
       }
     }
-    const std::int64_t label =
-        random.below(sample[0].elements, std::max<std::int64_t>(classes_, 2));
-    store_label(index, static_cast<double>(label), classes_, sample[1]);
+    for (std::int64_t i = 0; i < sample[1].elements; ++i) {
+      const std::int64_t label =
+          random.below(sample[0].elements + i, std::max<std::int64_t>(classes_, 2));
+      store_label(index, static_cast<double>(label), classes_, sample[1].slice({i, i + 1}));
+    }
   }
 
  private:
   TensorSpec input_;
+  TensorSpec target_;
   std::int64_t classes_;
   std::int64_t size_;
   bool are_words_;
@@ -104,6 +109,13 @@ models::Definition model_to_time(const Flags& flags) {
                                                  flags.get<std::string>("set").value_or(""));
   models::Workload& workload = model.workload;
   if (const auto text = flags.get<std::string>("sample")) workload.sample = parse_shape(*text);
+  if (const auto window = flags.get<std::int64_t>("window")) {
+    if (model.input != InputKind::kTokens && model.input != InputKind::kWords)
+      throw InputError(fmt::format("--window does not fit {}, which reads no text", model.name));
+    if (flags.has("sample"))
+      throw InputError("--window and --sample both set the input; give only one");
+    workload.sample = {*window};
+  }
   if (workload.sample.empty())
     throw InputError("a model file needs --sample, the shape of one input");
   flags.read("classes", workload.classes);
@@ -177,38 +189,47 @@ void run_bench_train(const std::shared_ptr<Session>& session, const Flags& flags
       {"batch", batch},           {"steps", steps},      {"samples_per_second", samples_per_second},
       {"peak_memory_mib", memory}};
   result["mean_samples_per_second"] = static_cast<double>(batch * job.size()) / timing.mean_seconds;
+  std::string speed =
+      fmt::format("{:.{}f} samples/s", samples_per_second, samples_per_second < 100 ? 2 : 0);
+  if (model.input == InputKind::kTokens) {
+    const double tokens = samples_per_second * static_cast<double>(model.workload.sample[0]);
+    result["tokens_per_second"] = tokens;
+    speed += fmt::format(", {:.0f} tokens/s", tokens);
+  }
   if (timing.gpu_bytes > 0) result["gpu_memory_mib"] = divide_up(timing.gpu_bytes, 1 << 20);
-  print_result(
-      job.world(),
-      flags.on("json")
-          ? result.dump()
-          : fmt::format("{} on {}: {:.0f} samples/s, {:.2f} ms a step, {} MiB a rank", model.name,
-                        counted(job.size(), "rank"), samples_per_second, seconds * 1e3, memory));
+  print_result(job.world(),
+               flags.on("json")
+                   ? result.dump()
+                   : fmt::format("{} on {}: {}, {:.2f} ms a step, {} MiB a rank", model.name,
+                                 counted(job.size(), "rank"), speed, seconds * 1e3, memory));
   job.close();
 }
 
 }  // namespace
 
 Command bench_train_command() {
-  return {.name = "bench train",
-          .summary = "Time whole training steps on random data.",
-          .usage = "--model MODEL [FLAGS]",
-          .groups =
-              {{"Benchmark",
-                {text_flag("model", "MODEL", "The model: " + model_choices() + "."), flag_of("set"),
-                 integer_flag("steps", 1, "Steps to time, after 3 that warm up. Default: 30."),
-                 integer_flag("batch", 1, "Samples for each rank. Default: the model's.", 1e6),
-                 integer_flag("accumulate", 1, "Take a rank's batch in N passes."),
-                 text_flag("sample", "SHAPE", "One input, such as 32x32x3. Default: the model's."),
-                 integer_flag("classes", 2, "Default: the model's, or 10.", 1 << 20),
-                 flag_of("sync-batch-norm"), flag_of("no-sync-batch-norm"), flag_of("compression"),
-                 flag_of("timeline"), switch_flag("json", "Print the result as JSON.")}},
-               flag_group(kJobGroup)},
-          .examples = R"(
+  return {
+      .name = "bench train",
+      .summary = "Time whole training steps on random data.",
+      .usage = "--model MODEL [FLAGS]",
+      .groups =
+          {{"Benchmark",
+            {text_flag("model", "MODEL", "The model: " + model_choices() + "."), flag_of("set"),
+             integer_flag("steps", 1, "Steps to time, after 3 that warm up. Default: 30."),
+             integer_flag("batch", 1, "Samples for each rank. Default: the model's.", 1e6),
+             integer_flag("accumulate", 1, "Take a rank's batch in N passes."),
+             text_flag("sample", "SHAPE", "One input, such as 32x32x3. Default: the model's."),
+             integer_flag("window", 1, "The tokens in a sample. Default: the model's.", 1 << 20),
+             flag_of("no-dropout"),
+             integer_flag("classes", 2, "Default: the model's, or 10.", 1 << 20),
+             flag_of("sync-batch-norm"), flag_of("no-sync-batch-norm"), flag_of("compression"),
+             flag_of("timeline"), switch_flag("json", "Print the result as JSON.")}},
+           flag_group(kJobGroup)},
+      .examples = R"(
   Samples a second over all ranks, from the median step:
     mpirun -np 2 halay bench train --model mnist-cnn --json
 )",
-          .run = run_bench_train};
+      .run = run_bench_train};
 }
 
 }  // namespace halay::cli

@@ -46,6 +46,8 @@ Command eval_command() {
     halay eval --weights runs/first/model.safetensors --data DIR
   Weights from PyTorch, on four ranks:
     mpirun -np 4 halay eval --weights net.safetensors --model mnist-cnn --data DIR --json
+  A Hugging Face folder:
+    halay eval --model smollm2 --data book.txt --window 256
 )",
       .run = run_eval};
 }

@@ -36,7 +36,11 @@ void run_predict(const std::shared_ptr<Session>& session, const Flags& flags) {
   if (traits.has_perplexity && !options.logits) options.top = 5;
   flags.read("top", options.top);
   write_predictions(out, data.test, data.schema, model, trained.job().world(), options);
-  log::info(fmt::format("wrote {} to {}", counted(data.test->size(), "prediction"), out.string()));
+  const std::int64_t samples = data.test->size();
+  log::info(fmt::format("wrote {} to {}",
+                        data.schema.tokens ? "the predictions for " + counted(samples, "sample")
+                                           : counted(samples, "prediction"),
+                        out.string()));
   trained.close();
 }
 

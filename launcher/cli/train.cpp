@@ -26,6 +26,8 @@ Command train_command() {
     halay train --model mnist-cnn --data DIR --out runs/first --epochs 4
   A table, whose column "price" is to be predicted:
     halay train --model mlp --data houses.csv --label price --out runs/price
+  A Hugging Face folder, fine-tuned on prompts and completions:
+    mpirun -np 2 halay train --model smollm2 --data pairs.jsonl --out runs/tuned
   Another batch and another optimizer:
     halay train --model mnist-cnn --data DIR --out runs/sgd --global-batch 128 \
         --optimizer sgd --lr 0.05 --momentum 0.9 --lr-schedule cosine

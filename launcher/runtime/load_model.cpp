@@ -16,6 +16,7 @@ LoadedModel load_model(const Path& path, const Context& job) {
           "does not describe its model and its data; build the model, and call load_weights");
     }
     definition = saved.definition();
+    saved.require_head(definition);
   });
   const Schema schema = saved.schema.value();
   return {saved.load(definition, schema, job.device(), job.world()),

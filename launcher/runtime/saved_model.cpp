@@ -2,21 +2,41 @@
 
 #include <array>
 
+#include "core/base/checksum.h"
 #include "core/base/text.h"
 #include "core/checkpoint/run_files.h"
 #include "core/checkpoint/weight_file.h"
 #include "halay/comm/agreement.h"
 #include "halay/models/model_file.h"
+#include "models/hugging_face/definitions.h"
+#include "models/hugging_face/folder.h"
+#include "models/hugging_face/tokenizer_files.h"
 #include "models/saved_definition.h"
 
 namespace halay {
 
-SavedWeights SavedWeights::open(const Path& path, Communicator& group) {
+namespace hugging_face = models::hugging_face;
+
+SavedWeights SavedWeights::read(const Path& path) {
   SavedWeights saved;
-  run_on_root(group, [&] {
+  if (!hugging_face::is_model_folder(path)) {
     saved.path = weights_file(path);
     saved.file = open_safetensors(saved.path);
-  });
+    saved.schema = schema_in(saved.file.metadata, saved.path);
+    return saved;
+  }
+  // The folder gets the metadata that halay's own weights have, so that all else treats them alike.
+  const models::Definition model = hugging_face::read_folder(path);
+  const Schema schema = hugging_face::usual_schema(model);
+  saved = {path, {hugging_face::open_weights(path), models::metadata_of(model)}, schema, true};
+  saved.file.metadata.insert({{kModelKey, model.name}, {kSchemaKey, schema.to_json()}});
+  return saved;
+}
+
+SavedWeights SavedWeights::open(const Path& path, Communicator& group) {
+  SavedWeights saved;
+  run_on_root(group, [&] { saved = read(path); });
+  saved.has_usual_schema = !broadcast_text(group, saved.has_usual_schema ? "yes" : "").empty();
   saved.path = broadcast_text(group, saved.path);
   saved.file.metadata = broadcast_metadata(group, saved.file.metadata);
   run_together(group, [&] { saved.schema = schema_in(saved.file.metadata, saved.path); });
@@ -27,13 +47,40 @@ models::Definition SavedWeights::definition(const std::optional<std::string>& va
   models::Definition model =
       models::with_values(models::saved_definition(model_name_in(file), file.metadata, path),
                           values.value_or(models::saved_values(file.metadata)));
-  if (schema && !values) require_saved_layers(build_for(model, *schema), file, path);
+  model.companions = models::saved_companions(file.metadata);
+  if (schema && !values && !has_usual_schema)
+    require_saved_layers(build_for(model, *schema), file, path);
   return model;
 }
 
-std::int64_t SavedWeights::outputs_for(const models::Definition& model, Communicator& group) {
+models::Definition SavedWeights::with_tokenizer(models::Definition model, const Path& tokenizer) {
+  if (!schema || !schema->tokens) return hugging_face::with_tokenizer(std::move(model), tokenizer);
+  TokenFormat& own = *schema->tokens;
+  model.vocabulary = schema->classes;
+  model.tokens = own;
+  model = hugging_face::with_tokenizer(std::move(model), tokenizer);
+  const bool had_one = !has_usual_schema && !(own.tokenizer.empty() && own.characters.empty());
+  if (had_one &&
+      (own.tokenizer != model.tokens.tokenizer || own.characters != model.tokens.characters))
+    reject_file(path, "was trained with another tokenizer, which it holds; drop --tokenizer");
+  own = model.tokens;
+  return model;
+}
+
+void SavedWeights::require_head(const models::Definition& model) const {
+  if (hugging_face::is_pretrained(model) && schema && schema->classes == 0)
+    reject_file(path, "has no classifier; `halay train` gives it one");
+}
+
+void SavedWeights::rename_for(const models::Definition& model) {
   drop_optimizer_state(file.tensors);
+  hugging_face::adopt_names(model, file.tensors);
   strip_wrapper_prefix(file.tensors, model.head + ".weight");
+}
+
+std::int64_t SavedWeights::outputs_for(const models::Definition& model, Communicator& group) {
+  rename_for(model);
+  if (model.input == InputKind::kTokens) return 0;
   const auto head = file.tensors.find(model.head + ".weight");
   const bool has_head = head != file.tensors.end() && !head->second.shape.empty();
   std::array<std::int64_t, 1> outputs{has_head && !model.regression ? head->second.shape[0] : 0};
@@ -45,6 +92,7 @@ Model SavedWeights::load(const models::Definition& model, const Schema& data, De
                          Communicator& group, const Split* split) {
   std::optional<Model> built;
   run_together(group, [&] {
+    rename_for(model);
     built.emplace(build_for(model, data), device,
                   ModelOptions{.split = split, .loss_unit = loss_unit_of(data)});
   });
@@ -53,9 +101,18 @@ Model SavedWeights::load(const models::Definition& model, const Schema& data, De
   return std::move(*built);
 }
 
+std::string checksum_of_weights(const Path& path) {
+  if (!hugging_face::is_model_folder(path)) return checksum_of_file(weights_file(path));
+  std::string all = hugging_face::read_optional(path, hugging_face::kTokenizerFile);
+  for (const Path& file : hugging_face::weight_files(path)) all += checksum_of_file(file);
+  return Checksum().add(std::as_bytes(std::span(all))).text();
+}
+
 Graph build_for(const models::Definition& model, const Schema& schema) {
   try {
-    return model.build(schema.sample, schema.classes);
+    Graph graph = model.build(schema.sample, schema.classes);
+    graph.metadata = models::metadata_of(model);
+    return graph;
   } catch (const InputError& error) {
     if (schema.columns.empty() || schema.sample.size() != 3) throw;
     throw InputError(fmt::format(

@@ -14,6 +14,8 @@
 #include "launcher/settings/model_choice.h"
 #include "launcher/settings/settings.h"
 #include "models/augmentation_choice.h"
+#include "models/hugging_face/definitions.h"
+#include "models/hugging_face/folder.h"
 #include "models/saved_definition.h"
 
 namespace halay {
@@ -26,6 +28,9 @@ bool describes_the_file(const std::string& flag) {
          flag == "pixel-max";
 }
 
+/// A model of tokens takes these flags, whatever its weights remember.
+bool describes_tokens(const std::string& flag) { return flag == "window" || flag == "tokenizer"; }
+
 }  // namespace
 
 std::vector<FlagGroup> trained_model_flags(const std::string& title, const std::vector<Flag>& own) {
@@ -33,15 +38,19 @@ std::vector<FlagGroup> trained_model_flags(const std::string& title, const std::
       title,
       {text_flag("weights", "FILE",
                  "A safetensors file, or a run folder for its latest weights. Rank 0 reads it."),
+       text_flag("model", "MODEL",
+                 "A Hugging Face folder, in place of --weights. Or the model of weights that halay "
+                 "did not write: " +
+                     model_choices() + "."),
        flag_of("data")}};
   main.flags.insert(main.flags.end(), own.begin(), own.end());
-  const Flag model_flag = text_flag("model", "MODEL", "Their model: " + model_choices() + ".");
-  FlagGroup foreign{"For weights that halay did not write", {model_flag, flag_of("set")}};
+  FlagGroup foreign{"For weights that halay did not write", {flag_of("set")}};
   FlagGroup reading = flag_group(kReadingGroup);
   for (Flag& flag : reading.flags) {
     if (flag.name == "prepare")
       flag.help = "auto, or none to take a table as it is. Default: none; mlp has no default.";
-    (describes_the_file(flag.name) ? main : foreign).flags.push_back(std::move(flag));
+    const bool is_main = describes_the_file(flag.name) || describes_tokens(flag.name);
+    (is_main ? main : foreign).flags.push_back(std::move(flag));
   }
   return {main, foreign, flag_group(kJobGroup)};
 }
@@ -49,18 +58,38 @@ std::vector<FlagGroup> trained_model_flags(const std::string& title, const std::
 TrainedModel::TrainedModel(const std::shared_ptr<Session>& session, const Flags& flags)
     : flags_(flags), job_(session, job_options(flags)) {
   Communicator& world = job_.world();
-  run_together(world, [&] { flags.required_text("weights"); });
-  saved_ = SavedWeights::open(flags.required_text("weights"), world);
-  run_together(world, [&] {
-    const std::optional<std::string> values = flags.get<std::string>("set");
-    definition_ =
-        flags.has("model")
-            ? models::with_values(find_model(flags.required_text("model")),
-                                  values.value_or(models::saved_values(saved_.file.metadata)))
-            : saved_.definition(values);
-  });
+  Path path;
+  run_on_root(world, [&] { path = weights_path(); });
+  saved_ = SavedWeights::open(path, world);
+  run_together(world, [&] { choose_definition(); });
   require_same(world, "--model",
                definition_.name + definition_.fingerprint + definition_.changed_values);
+}
+
+Path TrainedModel::weights_path() const {
+  if (const auto model = flags_.get<std::string>("model"); model && !flags_.has("weights")) {
+    if (models::hugging_face::is_model_folder(*model)) return *model;
+    find_model(*model);
+    throw InputError("--weights is required, unless --model is a Hugging Face folder");
+  }
+  return flags_.required_text("weights");
+}
+
+void TrainedModel::choose_definition() {
+  const std::optional<std::string> values = flags_.get<std::string>("set");
+  definition_ =
+      flags_.has("model") && flags_.has("weights")
+          ? models::with_values(find_model(flags_.required_text("model")),
+                                values.value_or(models::saved_values(saved_.file.metadata)))
+          : saved_.definition(values);
+  if (const auto path = flags_.get<std::string>("tokenizer"))
+    definition_ = saved_.with_tokenizer(std::move(definition_), *path);
+  if (!saved_.schema &&
+      (definition_.vocabulary > 0 || models::hugging_face::is_pretrained(definition_))) {
+    saved_.schema = models::hugging_face::usual_schema(definition_);
+    saved_.has_usual_schema = true;
+  }
+  saved_.require_head(definition_);
 }
 
 DataSplits TrainedModel::open(bool needs_labels) {
@@ -96,9 +125,18 @@ DataOptions TrainedModel::own_data_options() const {
   }
   const FlagGroup reading = flag_group(kReadingGroup);
   for (const Flag& flag : reading.flags) {
-    if (flags_.has(flag.name) && !describes_the_file(flag.name))
+    if (flags_.has(flag.name) && !describes_the_file(flag.name) &&
+        !(schema.tokens && describes_tokens(flag.name)))
       log::warning(
           fmt::format("--{} has no effect: the weights say how their data is read", flag.name));
+  }
+  if (!schema.tokens) return options;
+  options.tokens = *schema.tokens;
+  options.classes = schema.classes;
+  if (flags_.has("window")) {
+    schema.sample = {options.window};
+  } else if (saved_.has_usual_schema) {
+    options.known.reset();  // The data then decides the window.
   }
   return options;
 }

@@ -9,15 +9,15 @@ namespace halay {
 /// Returns the flags of a command that uses saved weights, with `own` among them.
 std::vector<FlagGroup> trained_model_flags(const std::string& title, const std::vector<Flag>& own);
 
-/// Starts a job for the model of `--weights`, which may be a foreign file that flags describe. Only
-/// rank 0 reads the file, and all calls are collective.
+/// Starts a job for the model of `--weights`, which may be a foreign file that flags describe, or
+/// for the Hugging Face folder of `--model`. Only rank 0 reads them, and all calls are collective.
 class TrainedModel {
  public:
   TrainedModel(const std::shared_ptr<Session>& session, const Flags& flags);
 
   Context& job() { return job_; }
   const models::Definition& definition() const { return definition_; }
-  /// Returns nothing for a foreign file.
+  /// Returns nothing for a foreign file whose model does not say how it reads data.
   const std::optional<Schema>& saved_schema() const { return saved_.schema; }
 
   /// Opens `--data` as the model's own data was read.
@@ -29,6 +29,8 @@ class TrainedModel {
   void close();
 
  private:
+  Path weights_path() const;
+  void choose_definition();
   DataOptions own_data_options() const;
   DataOptions foreign_data_options(std::int64_t outputs) const;
 

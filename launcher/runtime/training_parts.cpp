@@ -1,5 +1,6 @@
 #include "launcher/runtime/training_parts.h"
 
+#include "core/base/log.h"
 #include "core/base/text.h"
 #include "core/checkpoint/weight_file.h"
 #include "core/data/labels.h"
@@ -31,11 +32,23 @@ void require_batch_for_statistics(const Graph& graph, std::int64_t global_batch,
   }
 }
 
+/// Gives the weights of a model that was saved without a classifier a new one.
+void add_new_head(const Model& model, NamedTensors& tensors) {
+  const Graph::Node& head = model.graph().nodes().back();
+  NamedTensors fresh = layout_of(model).initial_values(model.options().seed);
+  for (const ParameterSpec& spec : head.spec.parameters)
+    tensors.insert(fresh.extract(head.name + '.' + spec.name));
+  log::info(fmt::format("the weights have no head, so {} is new", head.name));
+}
+
 }  // namespace
 
 TrainingParts::TrainingParts(const Inputs& inputs, const Context& job, Communicator& group,
                              const Split* split)
-    : group_(group), settings_(inputs.settings), schema_(inputs.data.schema) {
+    : group_(group),
+      settings_(inputs.settings),
+      schema_(inputs.data.schema),
+      definition_(inputs.definition) {
   const Optimizer local = settings_.optimizer();
   const int parts = split != nullptr ? split->parts() : 1;
   const int replicas = group.size() / parts;
@@ -92,8 +105,11 @@ TrainingParts::TrainingParts(const Inputs& inputs, const Context& job, Communica
 void TrainingParts::load_initial_weights(SavedWeights init) {
   if (init.path.empty()) return;
   run_on_root(group_, [&] {
-    drop_optimizer_state(init.file.tensors);
+    init.rename_for(definition_);
     strip_wrapper_prefix(init.file.tensors, layout_of(*model_).parameters()[0].name);
+    if (schema_.tokens) return;
+    if (init.has_usual_schema && init.schema && init.schema->classes == 0)
+      return add_new_head(*model_, init.file.tensors);
     adapt_head(*model_, init.file,
                init.schema ? match_classes(schema_, *init.schema) : std::vector<std::int64_t>());
   });
@@ -104,6 +120,19 @@ void read_as_for(const SavedWeights& init, std::int64_t outputs, DataOptions& op
   // A word's id means something only in the vocabulary that the weights were trained with.
   if (options.format > 1 || options.input == InputKind::kWords) options.initial = init.schema;
   if (!init.schema || init.schema->class_names.empty()) options.likely_classes = outputs;
+  if (!init.schema) return;
+  const Schema& schema = *init.schema;
+  if (options.normalize && !options.normalization && !schema.normalization.mean.empty() &&
+      schema.normalization != Normalization::imagenet(schema.sample.back()))
+    options.normalization = schema.normalization;
+  if (!schema.tokens) return;
+  if (options.tokens.tokenizer.empty() && options.tokens.characters.empty()) {
+    const std::int64_t context = options.tokens.context;
+    options.tokens = *schema.tokens;
+    options.tokens.context = context;
+  }
+  if (options.classes == 0) options.classes = schema.classes;
+  if (init.has_usual_schema) options.initial.reset();
 }
 
 }  // namespace halay

@@ -26,8 +26,8 @@ class TrainingParts {
     bool can_mirror = false;
   };
 
-  /// `job` gives the device. `group` outlives this object, and so does `split` unless it is null.
-  /// Collective.
+  /// `job` gives the device. The definition and `group` outlive this object, and so does `split`
+  /// unless it is null. Collective.
   TrainingParts(const Inputs& inputs, const Context& job, Communicator& group,
                 const Split* split = nullptr);
 
@@ -45,6 +45,7 @@ class TrainingParts {
   Communicator& group_;
   RunSettings settings_;
   Schema schema_;
+  const models::Definition& definition_;
   TrainOptions options_;
 
   // Keep this order: each member refers to earlier ones, so it must be destroyed before them.

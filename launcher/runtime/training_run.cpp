@@ -6,6 +6,7 @@
 #include "core/base/log.h"
 #include "core/base/stopped.h"
 #include "core/base/text.h"
+#include "core/checkpoint/run_files.h"
 #include "core/checkpoint/weight_file.h"
 #include "core/data/training_data.h"
 #include "core/graph/model_impl.h"
@@ -18,6 +19,7 @@
 #include "launcher/runtime/timeline_callback.h"
 #include "launcher/runtime/training_parts.h"
 #include "launcher/settings/model_choice.h"
+#include "models/saved_definition.h"
 
 namespace halay {
 namespace {
@@ -29,6 +31,19 @@ std::string describe_splits(const DataSplits& data) {
     text += fmt::format("{} {} validation", data.test ? "," : " and", data.validation->size());
   if (data.test) text += fmt::format(" and {} test", data.test->size());
   return fmt::format("{} samples of {}", text, shape_text(data.train->sample_shape()));
+}
+
+/// A transformer has hundreds of layers, of which the first block and the head show all kinds.
+void log_layers(const Graph& graph) {
+  constexpr std::int64_t kFirst = 22;
+  constexpr std::int64_t kLast = 4;
+  std::vector<std::string> lines = graph.summary();
+  if (const std::int64_t hidden = std::ssize(lines) - kFirst - kLast;
+      graph.is_transformer() && hidden > 1) {
+    lines.erase(lines.begin() + kFirst + 1, lines.end() - kLast);
+    lines[kFirst] = fmt::format("  ... {} more layers", hidden);
+  }
+  for (const std::string& line : lines) log::info(line);
 }
 
 void log_split(const Split& split, const ParameterLayout& layout) {
@@ -59,10 +74,19 @@ class TrainingRun final : private Callback {
  public:
   TrainingRun(const std::shared_ptr<Session>& session, const Flags& flags)
       : flags_(flags), world_(session->world()) {
+    const Path checkpoints =
+        Path(flags.get<std::string>("out").value_or("")) / run_files::kCheckpoints;
+    std::error_code ignored;
+    const bool may_resume =
+        !broadcast_text(world_, std::filesystem::exists(checkpoints, ignored) ? "yes" : "").empty();
     run_together(world_, [&] {
-      definition_ = find_model(flags.required_text("model"));
+      // A checkpoint has the config of a Hugging Face folder, which may be gone by now.
+      const std::string model = flags.required_text("model");
+      if (!may_resume || names_a_model(model)) definition_ = find_model(model);
       data_path_ = flags.required_text("data");
       out_ = flags.required_text("out");
+      if (std::filesystem::equivalent(out_, definition_.folder, ignored))
+        reject_file(out_, "is also --model, and would be overwritten; choose another --out");
     });
     job_.emplace(session, job_options(flags));
   }
@@ -96,10 +120,27 @@ class TrainingRun final : private Callback {
   const Metadata& checkpoint() const { return trainer_->checkpoint_metadata(); }
   bool resumes() const { return !checkpoint().empty(); }
 
-  void open_folder() {
+  void require_same_model() {
+    run_together(world_, [&] {
+      if (!definition_.build) definition_ = find_model(flags_.required_text("model"));
+    });
     require_same(world_, "--model", definition_.name);
     require_same(world_, "the checksum of --model", definition_.fingerprint);
+  }
+
+  void open_folder() {
+    const bool is_gone = !broadcast_text(world_, definition_.build ? "" : "yes").empty();
+    if (!is_gone) require_same_model();
     trainer_.emplace(job_->world(), out_);
+    if (is_gone) {
+      run_together(world_, [&] {
+        definition_ = models::has_saved_config(checkpoint())
+                          ? models::saved_definition("", checkpoint(), out_)
+                          : find_model(flags_.required_text("model"));
+      });
+      require_same_model();
+      log::info("--model is gone, so its config is taken from the checkpoint");
+    }
     if (resumes()) {
       run_on_root(world_, [&] {
         require_run_of(out_, entry_of(checkpoint(), kModelKey), definition_.name);
@@ -107,7 +148,8 @@ class TrainingRun final : private Callback {
       return;
     }
     // Only rank 0 needs to have been given the file.
-    const std::string init = broadcast_text(world_, flags_.get<std::string>("init").value_or(""));
+    const std::string init =
+        broadcast_text(world_, flags_.get<std::string>("init").value_or(definition_.folder));
     if (!init.empty()) init_ = SavedWeights::open(init, world_);
   }
 
@@ -122,11 +164,23 @@ class TrainingRun final : private Callback {
       refuse_impossible_pairs();
     });
     settings_.require_same_on_all_ranks(world_);
-    run_on_root(world_, [&] {
-      if (!flags_.has("init")) return;
-      const Path init = flags_.required_text("init");
-      resumes() ? settings_.require_same_init(init) : settings_.bind_init(init);
-    });
+    run_on_root(world_, [&] { check_starting_weights(); });
+    // A tokenizer's other files come with it, from wherever the run has taken it.
+    if (resumes()) {
+      definition_.companions = models::saved_companions(checkpoint());
+    } else if (definition_.companions.empty() && definition_.input == InputKind::kTokens) {
+      definition_.companions = models::saved_companions(init_.file.metadata);
+    }
+  }
+
+  /// Records the weights that a new run starts from, or checks that a resume names the same ones.
+  void check_starting_weights() {
+    const std::string flag = flags_.has("init") ? "init" : "model";
+    if (flag == "model" && definition_.folder.empty()) return;
+    const Path path = flags_.required_text(flag);
+    const auto checksum = [&] { return checksum_of_weights(path); };
+    resumes() ? settings_.require_same_init(flag, path, checksum)
+              : settings_.bind_init(flag, path, checksum());
   }
 
   void refuse_impossible_pairs() const {
@@ -138,7 +192,8 @@ class TrainingRun final : private Callback {
     if (settings_.get<std::int64_t>("model-parallel") > 1 &&
         settings_.get<std::int64_t>("sync-every") > 0)
       throw InputError("--model-parallel and --sync-every cannot be combined");
-    if (settings_.get<std::int64_t>("sample-every") > 0 && definition_.input != InputKind::kWords) {
+    if (settings_.get<std::int64_t>("sample-every") > 0 && definition_.input != InputKind::kWords &&
+        definition_.input != InputKind::kTokens) {
       throw InputError(
           fmt::format("--sample-every prints text, but {} is no model of words", definition_.name));
     }
@@ -146,7 +201,17 @@ class TrainingRun final : private Callback {
 
   void open_splits() {
     read_as_for(init_, init_.outputs_for(definition_, world_), reading_);
-    if (resumes()) run_together(world_, [&] { reading_.known = schema_in(checkpoint(), out_); });
+    run_together(world_, [&] {
+      if (!resumes()) return;
+      reading_.known = schema_in(checkpoint(), out_);
+      if (!flags_.has("tokenizer") || !reading_.known) return;
+      const TokenFormat own = reading_.known->tokens.value_or(TokenFormat());
+      if (own.tokenizer != reading_.tokens.tokenizer) {
+        throw InputError(
+            "--tokenizer would change this run, which began with another or with none; drop the "
+            "flag to resume, or choose another --out");
+      }
+    });
     const TrainingData opened(data_path_, reading_, {&world_, job_->threads()});
     data_ = opened.splits();
     can_mirror_ = opened.can_mirror();
@@ -181,7 +246,7 @@ class TrainingRun final : private Callback {
 
   void on_start(const StartReport& report, TrainerRequests& /*requests*/) override {
     const Model& model = parts_->model();
-    for (const std::string& line : model.graph().summary()) log::info(line);
+    log_layers(model.graph());
     log::info(fmt::format("{}: {} parameters; {}", definition_.name,
                           layout_of(model).parameter_count(), describe_splits(data_)));
     for (const std::string& line : data_.schema.summary()) log::info(line);

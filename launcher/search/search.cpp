@@ -3,7 +3,6 @@
 #include "core/base/checksum.h"
 #include "core/base/log.h"
 #include "core/base/text.h"
-#include "core/checkpoint/run_files.h"
 #include "core/checkpoint/weight_file.h"
 #include "core/graph/parameters.h"
 #include "core/io/atomic_file.h"
@@ -76,8 +75,10 @@ class Search {
     run_on_root(world_, [&] {
       start = Journal::start_of(flags_.required_text("out"));
       if (!flags_.has("init")) return;
-      path = weights_file(flags_.required_text("init"));
-      bytes = to_safetensors(open_safetensors(path));
+      const SavedWeights init = SavedWeights::read(flags_.required_text("init"));
+      path = init.path;
+      bytes = to_safetensors(init.file);
+      init_.has_usual_schema = init.has_usual_schema;
     });
     format_ = std::stoll(broadcast_text(world_, std::to_string(start.format)));
     earlier_metric_ = broadcast_text(world_, start.metric.value_or(""));
@@ -86,6 +87,7 @@ class Search {
       first_drop_columns_ = dropped;
     init_.path = broadcast_text(world_, path);
     if (init_.path.empty()) return;
+    init_.has_usual_schema = !broadcast_text(world_, init_.has_usual_schema ? "yes" : "").empty();
     bytes = broadcast_text(world_, std::move(bytes));
     init_checksum_ = checksum_of(bytes);
     init_.file = from_safetensors(std::move(bytes));
@@ -110,11 +112,24 @@ class Search {
       const std::string name = space_->flags_of(candidate, base_).required_text("model");
       if (models_.contains(name)) continue;
       models_[name] = find_model(name);
+      if (const Path& folder = models_[name].folder; !folder.empty() && !flags_.has("init"))
+        folder_checksums_[folder] = checksum_of_weights(folder);
       models::with_values(models_[name], base_.get<std::string>("set").value_or(""));
     }
+    require_same_tokenizers();
     trial_at(0);
     rules_ = choose_rules(flags_, std::ssize(candidates_));
     rules_.breaks_ties = format_ > 1;
+  }
+
+  /// A loss for each token says nothing about a model that cuts the text into other tokens.
+  void require_same_tokenizers() const {
+    const auto& [first_name, first] = *models_.begin();
+    for (const auto& [name, model] : models_) {
+      if (flags_.has("tokenizer") || model.tokens.tokenizer == first.tokens.tokenizer) continue;
+      throw InputError(fmt::format(
+          "{} and {} have other tokenizers, so their losses cannot be compared", first_name, name));
+    }
   }
 
   RunSettings settings_for(const Flags& flags, const models::Definition& model) const {
@@ -134,6 +149,12 @@ class Search {
     json key = json_of(trial_flags(trial.flags));
     key["model"] = trial.definition.name;
     if (!trial.definition.source.empty()) key["model-file"] = Study::key_of(trial.definition);
+    if (const Path& folder = trial.definition.folder; !folder.empty()) {
+      key["model"] = std::filesystem::weakly_canonical(std::filesystem::absolute(folder)).string();
+      key["model-folder"] =
+          trial.definition.fingerprint +
+          (folder_checksums_.contains(folder) ? folder_checksums_.at(folder) : "");
+    }
     return key;
   }
 
@@ -176,6 +197,7 @@ class Search {
     if (!init_.path.empty()) identity["the checksum of --init"] = init_checksum_;
     if (format_ == 1) return identity;
     const Schema& schema = data.splits().schema;
+    if (schema.tokens) identity["the tokenizer"] = checksum_of(schema.tokens->tokenizer);
     identity["--drop-columns"] = first.flags.get<std::string>("drop-columns").value_or("");
     identity["--target"] = schema.classes == 0 ? "number" : "classes";
     identity["the share that is held out"] = schema.hold_out.share;
@@ -219,7 +241,8 @@ class Search {
   }
 
   void prepare() {
-    SavedWeights init{init_.path, std::exchange(init_.file, {}), init_.schema};
+    SavedWeights init{init_.path, std::exchange(init_.file, {}), init_.schema,
+                      init_.has_usual_schema};
     if (group_->rank() > 0) init.file = {};
     runner_.emplace(*job_, *group_, flags_.has("folds") ? rules_.folds : 0, std::move(init));
 
@@ -229,7 +252,8 @@ class Search {
     run_together(world_, [&] {
       runner_->fold_of(opened, 0);
       const LossTraits traits{.has_accuracy = data.schema.classes > 0,
-                              .has_perplexity = first.definition.input == InputKind::kWords};
+                              .has_perplexity = first.definition.input == InputKind::kWords ||
+                                                data.schema.tokens.has_value()};
       rules_.metric = choose_metric(first.settings.metric(), traits, first.definition.name);
       require_comparable_words(keys());
     });
@@ -254,8 +278,9 @@ class Search {
       const std::int64_t size = data.train->size();
       const std::int64_t batch = std::min(trial.settings.sampler_options().global_batch, size);
       try {
-        const Graph graph = trial.settings.applied_to(trial.definition)
-                                .build(data.schema.sample, data.schema.classes);
+        const Graph graph =
+            models::with_values(trial.definition, trial.settings.get<std::string>("set"))
+                .build(data.schema.sample, data.schema.classes);
         costs[index] = static_cast<double>(ParameterLayout(graph).elements()) *
                        static_cast<double>(batch) *
                        static_cast<double>(trial.settings.last_step(trial.definition.recipe,
@@ -334,6 +359,7 @@ class Search {
   std::optional<Space> space_;
   std::vector<Candidate> candidates_;
   std::map<std::string, models::Definition> models_;
+  std::map<Path, std::string> folder_checksums_;
   HalvingScheduler::Rules rules_;
   std::int64_t format_ = kDataFormat;
   std::string earlier_metric_;

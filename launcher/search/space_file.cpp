@@ -11,6 +11,7 @@
 #include "launcher/settings/model_choice.h"
 #include "launcher/settings/settings.h"
 #include "models/augmentation_choice.h"
+#include "models/betas.h"
 #include "models/file/values.h"
 
 namespace halay::search {
@@ -133,6 +134,7 @@ class KeyReader {
     if (dimension.flag) {
       dimension.flag->parse(text);
       if (dimension.flag->name == "augment") models::AugmentationChoice::parse(text);
+      if (dimension.flag->name == "betas") models::Betas::parse(text);
       if (dimension.flag->name == "model") models_.push_back(find_model(text));
       return;
     }

@@ -85,7 +85,7 @@ std::vector<Study::Entry> Study::list_from(const std::vector<json>& recorded) co
       const auto differs = [&, name = name, value = value](const json& other) {
         return other.value(name, json()) != value;
       };
-      if (name != "model-file" &&
+      if (name != "model-file" && name != "model-folder" &&
           (differs(trials_[0].key) || std::any_of(recorded.begin(), recorded.end(), differs)))
         entry.settings[name] = value;
     }
@@ -101,7 +101,9 @@ Flags Study::flags_of(std::int64_t trial) const {
 }
 
 std::string Study::key_of(const models::Definition& model) {
-  return fmt::format("{} {}", model.fingerprint, model.recipe.epochs);
+  const models::Recipe& recipe = model.recipe;
+  return recipe.steps > 0 ? fmt::format("{} {} steps", model.fingerprint, recipe.steps)
+                          : fmt::format("{} {}", model.fingerprint, recipe.epochs);
 }
 
 /// A model without a `name` key is named after its file, so its copy is named after the model.

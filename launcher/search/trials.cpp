@@ -37,16 +37,34 @@ TrainingData::Fold TrialRunner::fold_of(const TrainingData& data, std::int64_t f
   return data.fold(folds_ > 1 ? folds_ : kPartsOfOneFold, fold);
 }
 
+SavedWeights& TrialRunner::starting_weights(const Trial& trial, Communicator& ranks) {
+  const Path& folder = trial.definition.folder;
+  if (!init_.path.empty() || folder.empty()) return init_;
+  run_together(ranks, [&] {
+    if (!folders_.contains(folder)) folders_.emplace(folder, SavedWeights::read(folder));
+  });
+  return folders_.at(folder);
+}
+
 const TrainingData& TrialRunner::data_for(const Trial& trial, Communicator& ranks) {
   DataOptions options;
-  run_together(ranks, [&] { options = trial.settings.reading(trial.definition); });
-  const std::string key = trial.settings.reading_key(trial.definition);
+  std::string key;
+  run_together(ranks, [&] {
+    // Other models' values cannot change how data is read, and a bad one fails only its own trial.
+    const bool reads_tokens =
+        trial.definition.input == InputKind::kTokens || trial.flags.has("tokenizer");
+    const models::Definition model =
+        reads_tokens ? trial.settings.applied_to(trial.definition) : trial.definition;
+    options = trial.settings.reading(model);
+    key = trial.settings.reading_key(model);
+  });
   for (const auto& [known, data] : data_) {
     if (known == key) return data;
   }
   options.needs_validation = false;  // --early-stop is for the refit.
-  const std::int64_t outputs = init_.outputs_for(trial.definition, ranks);
-  read_as_for(init_, options.format > 1 ? outputs : 0, options);
+  SavedWeights& init = starting_weights(trial, ranks);
+  const std::int64_t outputs = init.outputs_for(trial.definition, ranks);
+  read_as_for(init, options.format > 1 ? outputs : 0, options);
   if (data_.size() > 1) data_.pop_back();
   TrainingData data(trial.flags.required_text("data"), options, {&ranks, job_.threads()},
                     data_.empty() ? nullptr : &data_.front().second);
@@ -90,7 +108,7 @@ std::optional<TrialRunner::Outcome> TrialRunner::train(const Trial& trial, const
   Model& model = parts.model();
   DistributedOptimizer& optimizer = parts.optimizer();
   if (broadcast_text(group_, state.empty() ? "" : "yes").empty()) {
-    parts.load_initial_weights(init_);
+    parts.load_initial_weights(starting_weights(trial, group_));
   } else {
     std::optional<Checkpoint> saved;
     run_on_root(group_,

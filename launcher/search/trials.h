@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <list>
+#include <map>
 #include <optional>
 
 #include "core/data/training_data.h"
@@ -18,7 +19,7 @@ struct Trial {
   RunSettings settings;
 };
 
-/// Trains and validates tasks on one group of ranks. It touches no file but the data's.
+/// Trains and validates tasks on one group of ranks. It reads only the data and the models.
 class TrialRunner {
  public:
   struct Outcome {
@@ -49,12 +50,16 @@ class TrialRunner {
   void cancel() { cancelled_ = true; }
 
  private:
+  /// Returns the weights of --init, or else those of the trial's Hugging Face folder, or else none.
+  /// Collective over `ranks`.
+  SavedWeights& starting_weights(const Trial& trial, Communicator& ranks);
   std::optional<Outcome> train(const Trial& trial, const FoldTask& task, std::string state);
 
   const Context& job_;
   Communicator& group_;
   std::int64_t folds_;
   SavedWeights init_;
+  std::map<Path, SavedWeights> folders_;
   /// This keeps the data as the first trial read it, and as the latest one did.
   std::list<std::pair<std::string, TrainingData>> data_;
   std::atomic<bool> cancelled_ = false;

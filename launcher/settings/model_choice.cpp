@@ -1,35 +1,83 @@
 #include "launcher/settings/model_choice.h"
 
+#include <algorithm>
+
+#include "core/base/log.h"
 #include "core/base/text.h"
 #include "halay/models/catalog.h"
 #include "halay/models/model_file.h"
+#include "models/hugging_face/folder.h"
+#include "models/hugging_face/tokenizer_files.h"
 
 namespace halay {
+namespace {
+
+/// Sets an option that the model fixes, unless a flag has asked for another value.
+void fix(std::int64_t& option, std::int64_t value, std::string_view flag,
+         const std::string& model) {
+  if (option != 0 && option != value)
+    throw InputError(
+        fmt::format("--{} {} does not fit {}, which has {}", flag, option, model, value));
+  option = value;
+}
+
+}  // namespace
 
 std::string model_choices() {
   std::vector<std::string> names;
   for (const models::Definition& model : models::catalog()) names.push_back(model.name);
-  names.emplace_back("a model file");
+  names.insert(names.end(), {"a model file", "a Hugging Face folder"});
   return alternatives(names);
 }
 
+bool names_a_model(const std::string& name) {
+  std::error_code ignored;
+  return models::find(name) != nullptr || std::filesystem::exists(name, ignored);
+}
+
 models::Definition find_model(const std::string& name) {
-  if (const models::Definition* model = models::find(name)) return *model;
-  if (std::error_code ignored; name.find_first_of("./") == std::string::npos &&
-                               !std::filesystem::is_regular_file(name, ignored)) {
+  if (const models::Definition* model = models::find(name)) {
+    if (models::hugging_face::is_model_folder(name)) {
+      log::warning(fmt::format(
+          "--model {0} is the built-in model, with new weights; for the folder, give ./{0}", name));
+    }
+    return *model;
+  }
+  if (std::error_code ignored; std::filesystem::is_directory(name, ignored))
+    return models::hugging_face::read_folder(name);
+  if (!names_a_model(name) && name.find_first_of("./") == std::string::npos)
     throw InputError(fmt::format("--model takes {}, not '{}'", model_choices(), name));
+  if (!names_a_model(name) && !name.ends_with(".toml") && !name.starts_with('.') &&
+      std::count(name.begin(), name.end(), '/') == 1 && !name.starts_with('/')) {
+    throw InputError(fmt::format(
+        "{0}: no such file or folder; for a model on the hub, first run: hf download {0} "
+        "--local-dir DIR",
+        name));
   }
   return models::read_model_file(name);
+}
+
+models::Definition with_given_tokenizer(const models::Definition& model, const Flags& flags) {
+  const std::optional<std::string> path = flags.get<std::string>("tokenizer");
+  return path ? models::hugging_face::with_tokenizer(model, *path) : model;
 }
 
 DataOptions data_options(const models::Definition& model, const Flags& flags) {
   DataOptions options{
       .input = model.input, .regression = model.regression, .large_image_size = model.image_size};
   flags.read("label", options.label);
+  options.tokens = model.tokens;
+  if (model.input == InputKind::kTokens) options.window = model.recipe.window;
   flags.read("window", options.window);
+  if (model.tokens.context > 0 && options.window > model.tokens.context) {
+    throw InputError(fmt::format("--window {} is more than the {} tokens that {} takes",
+                                 options.window, model.tokens.context, model.name));
+  }
   flags.read("min-count", options.min_count);
   flags.read("classes", options.classes);
   flags.read("image-size", options.image_size);
+  if (model.vocabulary > 0) fix(options.classes, model.vocabulary, "classes", model.name);
+  if (!model.image.empty()) fix(options.image_size, model.image[0], "image-size", model.name);
   options.drop_columns = split_list(flags.get<std::string>("drop-columns").value_or(""));
   flags.read("encoding", options.encoding);
   flags.read("pixel-max", options.pixel_max);

@@ -5,10 +5,8 @@
 
 #include <utility>
 
-#include "core/base/files.h"
 #include "core/base/log.h"
 #include "core/base/text.h"
-#include "core/checkpoint/run_files.h"
 #include "core/io/json.h"
 #include "halay/base/errors.h"
 #include "halay/comm/agreement.h"
@@ -17,6 +15,7 @@
 #include "launcher/settings/model_choice.h"
 #include "launcher/settings/settings.h"
 #include "models/augmentation_choice.h"
+#include "models/betas.h"
 
 namespace halay {
 namespace {
@@ -31,6 +30,8 @@ constexpr const char* kDataKey = "training-data";
 constexpr const char* kModelKey = "model-file";
 constexpr const char* kInitKey = "init-weights";
 constexpr const char* kInitPathKey = "init-path";
+/// The checksum of the starting weights begins with this if they came from --model.
+constexpr std::string_view kFolderMark = "model ";
 
 /// Whether a run always saves this setting's value.
 bool is_always_saved(const Setting& setting) {
@@ -46,6 +47,12 @@ Flags canonical(const Flags& given) {
     flags.values.emplace("normalize", true);
   if (flags.has("validation") && flags.has("validation-data"))
     throw InputError("--validation and --validation-data both choose the split; give only one");
+  try {
+    if (const auto betas = flags.get<std::string>("betas"))
+      flags.values["betas"] = models::Betas::parse(*betas).text();
+  } catch (const InputError& error) {
+    throw InputError(fmt::format("--betas {}", error.what()));
+  }
   return flags;
 }
 
@@ -111,7 +118,17 @@ RunSettings RunSettings::resolve(const Flags& given, const models::Definition& m
                        {kInitKey, ""},
                        {kInitPathKey, ""}}};
   settings.keep_given(flags);
-  settings.add_defaults({flags, model.recipe, ranks, initial ? &*initial : nullptr, format});
+  settings.add_defaults(
+      {flags, model.recipe, ranks, initial ? &*initial : nullptr, format, model.input});
+  if (settings.get<double>("min-lr") > settings.get<double>("lr")) {
+    throw InputError(fmt::format("--min-lr {:g} is above the rate, {:g}",
+                                 settings.get<double>("min-lr"), settings.get<double>("lr")));
+  }
+  if (flags.get<double>("min-lr") > 0.0 && settings.get<std::string>("lr-schedule") != "cosine")
+    log::warning("--min-lr has no effect without --lr-schedule cosine");
+  if (flags.has("betas") && !settings.get<std::string>("optimizer").starts_with(Adam::kName))
+    log::warning(
+        fmt::format("--betas has no effect on {}", settings.get<std::string>("optimizer")));
   settings.has_recipes_warmup_ = format > 1 && !flags.has("warmup-steps");
   settings.has_recipes_flip_ =
       format > 1 && !flags.has("augment") && model.recipe.flips_known_data_only;
@@ -214,17 +231,27 @@ void RunSettings::complete(int64_t total_steps, bool can_mirror) {
   }
 }
 
-void RunSettings::bind_init(const Path& path) {
+void RunSettings::bind_init(const std::string& flag, const Path& path,
+                            const std::string& checksum) {
   values_.values[kInitPathKey] = std::filesystem::absolute(path).string();
-  values_.values[kInitKey] = checksum_of_file(weights_file(path));
+  values_.values[kInitKey] = std::string(flag == "model" ? kFolderMark : "") + checksum;
 }
 
-void RunSettings::require_same_init(const Path& path) const {
+void RunSettings::require_same_init(const std::string& flag, const Path& path,
+                                    const std::function<std::string()>& checksum_of_path) const {
+  if (const auto began_with = get<std::string>(kInitKey); flag == "model") {
+    if (!began_with.starts_with(kFolderMark) ||
+        began_with.substr(kFolderMark.size()) == checksum_of_path())
+      return;
+    throw InputError(
+        "--model has other weights or another tokenizer than this run began with; choose another "
+        "--out");
+  }
   // The same command must still resume after its starting weights have been deleted.
   if (std::error_code ignored; !std::filesystem::exists(path, ignored) &&
                                std::filesystem::absolute(path) == get<std::string>(kInitPathKey))
     return;
-  const std::string checksum = checksum_of_file(weights_file(path));
+  const std::string checksum = checksum_of_path();
   if (format() == 1)
     return log::warning(
         "--init is not read: this run resumes, and has not recorded what it began with");
@@ -236,12 +263,21 @@ void RunSettings::require_same_init(const Path& path) const {
 }
 
 models::Definition RunSettings::applied_to(const models::Definition& model) const {
-  return models::with_values(model, get<std::string>("set"));
+  return with_given_tokenizer(models::with_values(model, get<std::string>("set")), values_);
 }
 
 DataOptions RunSettings::reading(const models::Definition& model) const {
   DataOptions options = data_options(model, values_);
   options.normalize = get<bool>("normalize");
+  if (options.normalize && !model.normalization.mean.empty()) {
+    options.normalization = model.normalization;
+  } else if (!model.image.empty()) {
+    // The count of values tells the reader how many channels the model takes.
+    const std::int64_t channels = model.image[2];
+    options.normalization =
+        options.normalize ? Normalization::imagenet(channels)
+                          : Normalization{std::vector(channels, 0.0F), std::vector(channels, 1.0F)};
+  }
   options.format = format();
   options.test_data = values_.get<std::string>("test-data");
   options.validation_data = values_.get<std::string>("validation-data");
@@ -253,6 +289,7 @@ DataOptions RunSettings::reading(const models::Definition& model) const {
 std::string RunSettings::reading_key(const models::Definition& model) const {
   std::string key =
       fmt::format("{} {} {}", static_cast<int>(model.input), model.regression, model.image_size);
+  key += fmt::format(" {} {} {}", model.vocabulary, model.tokens.context, model.folder.string());
   for (const Flag& flag : flag_group(kReadingGroup).flags) {
     if (values_.has(flag.name))
       key += fmt::format("\n{} {}", flag.name, to_text(value_of(flag.name)));
@@ -324,8 +361,10 @@ Optimizer RunSettings::optimizer() const {
     return RmsProp{.lr = rate, .momentum = momentum, .weight_decay = decay};
   }
   if (momentum != 0) log::warning(fmt::format("--momentum has no effect on {}", name));
-  if (name == Adam::kName) return Adam{.lr = rate, .weight_decay = decay};
-  return AdamW{.lr = rate, .weight_decay = decay};
+  const auto [beta1, beta2] = models::Betas::parse(get<std::string>("betas"));
+  if (name == Adam::kName)
+    return Adam{.lr = rate, .weight_decay = decay, .beta1 = beta1, .beta2 = beta2};
+  return AdamW{.lr = rate, .weight_decay = decay, .beta1 = beta1, .beta2 = beta2};
 }
 
 DistributedOptions RunSettings::distributed_options() const {
@@ -349,13 +388,15 @@ std::optional<Metric> RunSettings::metric() const {
 int64_t RunSettings::last_step(const models::Recipe& recipe, int64_t steps_per_epoch) const {
   const int64_t steps = values_.get<int64_t>("steps").value_or(INT64_MAX);
   if (values_.has("steps") && !values_.has("epochs")) return steps;
+  if (recipe.steps > 0 && !values_.has("epochs")) return recipe.steps;
   return std::min(steps, values_.get<int64_t>("epochs").value_or(recipe.epochs) * steps_per_epoch);
 }
 
 TrainOptions RunSettings::train_options(int64_t last_step) const {
   RateSchedule schedule{.peak = get<double>("lr"),
                         .warmup_steps = get<int64_t>("warmup-steps"),
-                        .total_steps = last_step};
+                        .total_steps = last_step,
+                        .minimum = get<double>("min-lr")};
   if (get<std::string>("lr-schedule") == "step") schedule.decay = RateSchedule::Decay::kStep;
   if (get<std::string>("lr-schedule") == "cosine") schedule.decay = RateSchedule::Decay::kCosine;
   return {.steps = last_step,

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <string>
 
@@ -41,11 +42,12 @@ class RunSettings {
   /// Records the training data's fingerprint. Throws InputError if the run began on other data.
   void bind_data(const std::string& fingerprint);
 
-  /// Records the weights that a new run starts from.
-  void bind_init(const Path& path);
+  /// Records the weights that a new run starts from. `flag` is "init", or "model" for a folder.
+  void bind_init(const std::string& flag, const Path& path, const std::string& checksum);
 
   /// Throws InputError unless the resumed run began with the weights at `path`.
-  void require_same_init(const Path& path) const;
+  void require_same_init(const std::string& flag, const Path& path,
+                         const std::function<std::string()>& checksum_of_path) const;
 
   /// Throws InputError if a resume has changed --accumulate.
   void require_same_passes() const;
@@ -59,9 +61,10 @@ class RunSettings {
   /// Returns a line for the log, such as "global batch 200, rmsprop at rate 0.002".
   std::string summary() const;
 
-  /// Returns `model` with this run's --set.
+  /// Returns `model` with this run's --set and --tokenizer.
   models::Definition applied_to(const models::Definition& model) const;
 
+  /// `model` is the result of `applied_to`.
   DataOptions reading(const models::Definition& model) const;
 
   /// Returns a text that differs between settings that would read the data differently.

@@ -18,6 +18,7 @@ struct DefaultContext {
   const Schema* initial = nullptr;
   /// The format of the run. The trials of a stored search keep the defaults of its format.
   std::int64_t format = kDataFormat;
+  InputKind input = InputKind::kAny;
 
   /// Returns another setting's value, whether it is given or a default.
   template <class T>

@@ -10,6 +10,7 @@
 #include "halay/train/trainer.h"
 #include "launcher/settings/model_choice.h"
 #include "models/augmentation_choice.h"
+#include "models/betas.h"
 
 namespace halay {
 namespace {
@@ -67,6 +68,14 @@ FlagValue default_weight_decay(const DefaultContext& run) {
                                                        : usual;
 }
 
+FlagValue default_betas(const DefaultContext& run) {
+  return models::Betas{run.recipe.beta1, run.recipe.beta2}.text();
+}
+
+FlagValue default_min_rate(const DefaultContext& run) {
+  return run.recipe.min_rate_fraction * run.get<double>("lr");
+}
+
 // Starting weights must see their inputs as they did in their own training, so the next three
 // defaults follow them.
 
@@ -85,10 +94,12 @@ FlagValue default_normalize(const DefaultContext& run) {
 }
 
 FlagValue default_window(const DefaultContext& run) {
+  if (run.input == InputKind::kTokens) return run.recipe.window;
   const Schema* initial = run.initial;
   const bool is_text = initial != nullptr && initial->sample.size() == 1 &&
                        initial->columns.empty() && !initial->class_names.empty();
-  return is_text ? initial->sample[0] : DataOptions().window;
+  if (is_text) return initial->sample[0];
+  return run.recipe.window > 0 ? run.recipe.window : DataOptions().window;
 }
 
 Flag in_seconds(Flag flag) {
@@ -104,19 +115,20 @@ SettingGroup run_group() {
      .may_differ_by_rank = true, .is_input_path = true},
     {.flag = list_flag("set", "Change a model file's values, as in width=256,depth=3."),
      .by_default = no_text(), .in_search = kInTrial},
-    {.flag = text_flag("data", "PATH", "IDX files, CIFAR batches, image folders, .npz, .csv or .txt."),
+    {.flag = text_flag("data", "PATH", "IDX files, CIFAR batches, image folders, .npz, .csv, .txt, .jsonl or token files."),
      .on_resume = kThisLaunch, .resume_note = kSameContent, .in_search = kChoosesData, .is_input_path = true},
     {.flag = text_flag("out", "DIR", "The run folder. If it holds a checkpoint, the run resumes."),
      .on_resume = kThisLaunch, .may_differ_by_rank = true},
     {.flag = text_flag("config", "FILE", "A TOML file with these flags' names as keys. Flags win over it."),
      .on_resume = kThisLaunch, .may_differ_by_rank = true, .is_input_path = true},
-    {.flag = text_flag("init", "FILE", "Start from these safetensors weights, or a run folder's. Only rank 0 reads them."),
+    {.flag = text_flag("init", "FILE", "Start from these safetensors weights, or a folder's. Only rank 0 reads them."),
      .on_resume = kThisLaunch, .resume_note = kSameContent, .in_search = kChoosesData,
      .may_differ_by_rank = true, .is_input_path = true},
     {.flag = integer_flag("epochs", 1, "Stop after this epoch, counted from the run's start.", 1e6),
      .by_default = {"the recipe's"}, .on_resume = kKept, .in_search = kVaries, .in_recipe = true},
     {.flag = integer_flag("steps", 1, "Stop after this step, counted from the run's start."),
-     .on_resume = kKept, .in_search = kVaries, .alternative_to = "epochs"},
+     .by_default = {"the recipe's, if it has any"}, .on_resume = kKept, .in_search = kVaries, .in_recipe = true,
+     .alternative_to = "epochs"},
     {.flag = integer_flag("early-stop", 0, "Stop after N epochs without a better validation score, or with 0 never."),
      .by_default = constant(0), .on_resume = kKept},
     {.flag = choice_flag("metric", {"accuracy", "loss"}, "This decides which score is better."),
@@ -170,8 +182,13 @@ SettingGroup reading_group() {
                        "The encoding of a table or a text that has no byte-order mark, such as windows-1252."),
      .by_default = constant(usual.encoding), .on_resume = kKept, .in_search = kChoosesData,
      .may_differ_by_rank = true},
-    {.flag = integer_flag("window", 1, "The words of a text that make one sample.", 1e5),
-     .by_default = {fmt::format("{}, or that of the starting weights", usual.window), default_window}},
+    {.flag = integer_flag("window", 1, "The words or the tokens of a text that make one sample.", 1 << 20),
+     .by_default = {fmt::format("the recipe's; or else {} words or those of the starting weights, and tokens by the data",
+                                usual.window), default_window},
+     .in_recipe = true},
+    {.flag = text_flag("tokenizer", "PATH", "A tokenizer.json or its folder, for a model of tokens."),
+     .by_default = {"that of the model's folder or the starting weights, or else characters"},
+     .on_resume = kThisLaunch, .resume_note = kSameContent, .in_search = kChoosesData, .is_input_path = true},
     {.flag = integer_flag("min-count", 1, "Words that the training text uses less often are unknown."),
      .by_default = constant(usual.min_count)},
     {.flag = integer_flag("classes", 2, "The count of classes.", 1 << 20),
@@ -195,13 +212,19 @@ SettingGroup optimizer_group() {
      .by_default = {"the recipe's, or another optimizer's usual one", default_rate}, .in_recipe = true},
     {.flag = number_flag("momentum", "The momentum of sgd and rmsprop.", 0, 1),
      .by_default = {"the recipe's, or 0 for another optimizer", default_momentum}, .in_recipe = true},
-    {.flag = number_flag("weight-decay", "The weight decay."),
+    {.flag = list_flag("betas", "The two decays of adam and adamw, as in 0.9,0.95."),
+     .by_default = {"the recipe's, or else 0.9,0.999", default_betas}, .if_absent = constant("0.9,0.999"),
+     .in_recipe = true},
+    {.flag = number_flag("weight-decay", "The weight decay, which spares a transformer's biases and norms."),
      .by_default = {"the recipe's, or else 0, but 0.01 for adamw", default_weight_decay}, .in_recipe = true},
     {.flag = integer_flag("warmup-steps", 0, "Raise the rate linearly over the first N steps."),
      .by_default = from_recipe(&Recipe::warmup_steps), .in_recipe = true},
     {.flag = choice_flag("lr-schedule", {"constant", "step", "cosine"},
                          "step divides the rate by 10 at half of the run, and again at three quarters."),
      .by_default = from_recipe(&Recipe::schedule), .in_recipe = true},
+    {.flag = number_flag("min-lr", "The rate at which the cosine ends."),
+     .by_default = {"the recipe's share of the rate, or else 0", default_min_rate}, .if_absent = constant(0.0),
+     .in_recipe = true},
     {.flag = number_flag("clip-norm", "Scale the summed gradient down to this norm, or with 0 not at all."),
      .by_default = from_recipe(&Recipe::clip_norm), .in_recipe = true},
     {.flag = choice_flag("compression", {"none", "fp16", "bf16"}, "The format of gradients between hosts."),
@@ -240,7 +263,7 @@ SettingGroup output_group() {
      .on_resume = kKept, .may_differ_by_rank = true},
     {.flag = integer_flag("checkpoint-every", 1, "Save every N steps, and at each epoch's end."),
      .by_default = constant(0, "every 10 minutes"), .on_resume = kKept},
-    {.flag = integer_flag("sample-every", 1, "Print a word model's text at three temperatures every N steps."),
+    {.flag = integer_flag("sample-every", 1, "Print a language model's text at three temperatures every N steps."),
      .by_default = constant(0, ""), .on_resume = kKept},
     {.flag = integer_flag("keep", 1, "Keep the newest N checkpoints."),
      .by_default = constant(TrainOptions().keep), .on_resume = kKept, .may_differ_by_rank = true},

@@ -14,9 +14,10 @@ struct LoadedModel {
   DataOptions reading;
 };
 
-/// Loads a built-in model or that of a model file from its weights alone. `path` is a weights file,
-/// a checkpoint or a run folder, and only rank 0 reads it. For a graph of your own, build it and
-/// call `load_weights`. Throws InputError if the file does not describe its model. Collective.
+/// Loads a model that `halay train` can build from its weights alone. `path` is a weights file, a
+/// checkpoint, a run folder or a Hugging Face folder, and only rank 0 reads it. For a graph of your
+/// own, build it and call `load_weights`. Throws InputError if the file does not describe its
+/// model. Collective.
 LoadedModel load_model(const Path& path, const Context& job);
 
 }  // namespace halay
