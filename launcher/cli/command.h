@@ -29,6 +29,7 @@ Command train_command();
 Command eval_command();
 Command predict_command();
 Command generate_command();
+Command export_command();
 Command search_command();
 Command report_command();
 Command bench_allreduce_command();

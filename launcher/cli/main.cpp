@@ -26,9 +26,9 @@ int status_for(const std::exception& error) {
 }
 
 std::vector<Command> all_commands() {
-  return {train_command(),       eval_command(),   predict_command(), generate_command(),
-          search_command(),      report_command(), run_command(),     bench_allreduce_command(),
-          bench_train_command(), doctor_command()};
+  return {train_command(),           eval_command(),        predict_command(), generate_command(),
+          export_command(),          search_command(),      report_command(),  run_command(),
+          bench_allreduce_command(), bench_train_command(), doctor_command()};
 }
 
 /// The command line with its config file, which is read once since it may be a pipe. A mistake is
