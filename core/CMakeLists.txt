@@ -37,16 +37,21 @@ halay_library(halay_core core
   backends/cpu/convolution.cpp
   backends/cpu/cpu_device.cpp
   backends/cpu/elementwise.cpp
+  backends/cpu/fast/attention.cpp
+  backends/cpu/fast/attention_softmax.cpp
   backends/cpu/fast/blocked_product.cpp
   backends/cpu/fast/patches.cpp
   backends/cpu/fast/product.cpp
+  backends/cpu/fast/rows.cpp
   backends/cpu/fast/winograd_convolution.cpp
   backends/cpu/fast/winograd_transforms.cpp
   backends/cpu/fast/winograd_weight_gradient.cpp
+  backends/cpu/layer_norm.cpp
   backends/cpu/matrix.cpp
   backends/cpu/pooling.cpp
   backends/cpu/primitive.cpp
   backends/cpu/reductions.cpp
+  backends/cpu/rotary.cpp
   backends/cpu/softmax.cpp
   backends/cpu/threads.cpp
   checkpoint/checkpoint.cpp
@@ -93,10 +98,14 @@ halay_library(halay_core core
   data/workers.cpp
   graph/batch_binding.cpp
   graph/graph.cpp
+  graph/layers/attention.cpp
   graph/layers/batch_norm.cpp
   graph/layers/elementwise.cpp
+  graph/layers/layer_norm.cpp
   graph/layers/linear.cpp
   graph/layers/lstm.cpp
+  graph/layers/patches.cpp
+  graph/layers/positions.cpp
   graph/layers/spatial.cpp
   graph/losses.cpp
   graph/memory_planner.cpp
@@ -104,7 +113,9 @@ halay_library(halay_core core
   graph/model_impl.cpp
   graph/parameters.cpp
   graph/plan.cpp
+  graph/plan_builder.cpp
   graph/program.cpp
+  infer/decoder.cpp
   infer/generator.cpp
   infer/predictor.cpp
   io/atomic_file.cpp

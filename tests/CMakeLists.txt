@@ -85,6 +85,7 @@ endif()
 halay_test_program(conformance
   conformance/batch_norm_test.cpp
   conformance/elementwise_test.cpp
+  conformance/language_model_test.cpp
   conformance/gradient_check_test.cpp
   conformance/main.cpp
   conformance/matrix_test.cpp
@@ -92,9 +93,11 @@ halay_test_program(conformance
   conformance/reference_batch_norm.cpp
   conformance/reference_sequence.cpp
   conformance/reference_spatial.cpp
+  conformance/reference_transformer.cpp
   conformance/reference_updates.cpp
   conformance/sequence_test.cpp
   conformance/spatial_test.cpp
+  conformance/transformer_ops_test.cpp
   conformance/trial.cpp
   conformance/updates_test.cpp)
 target_link_libraries(conformance PRIVATE hwy::hwy)

@@ -34,8 +34,10 @@ Operands equally_large(const Op& op) {
     return {squared->outputs, squared->targets, squared->outputs_gradient};
   if (const auto* softmax = std::get_if<SoftmaxCrossEntropy>(&op))
     return {softmax->logits, softmax->logits_gradient};
-  const bool is_elementwise = std::holds_alternative<Arithmetic>(op) ||
-                              std::holds_alternative<Cast>(op) || std::holds_alternative<Add>(op);
+  const bool is_elementwise =
+      std::holds_alternative<Arithmetic>(op) || std::holds_alternative<Cast>(op) ||
+      std::holds_alternative<Add>(op) || std::holds_alternative<Activation>(op) ||
+      std::holds_alternative<ActivationGradient>(op) || std::holds_alternative<Rotary>(op);
   return is_elementwise ? operands_of(op) : Operands();
 }
 
@@ -52,6 +54,13 @@ void check_sizes(const Op& op) {
   if (const auto* softmax = std::get_if<SoftmaxCrossEntropy>(&op)) {
     if (softmax->logits.shape.size() != 2 || softmax->labels.elements() != softmax->logits.rows())
       reject(softmax->logits, softmax->labels);
+  }
+  if (const auto* rotary = std::get_if<Rotary>(&op)) {
+    const std::int64_t head = 2 * std::ssize(rotary->frequencies);
+    if (head == 0 || head > kMostHeadSize || rotary->input.shape.size() != 3 ||
+        rotary->input.channels() % head != 0)
+      throw InputError(fmt::format("op rotary cannot cut {} into heads of {}",
+                                   shape_text(rotary->input.shape), head));
   }
   if (const auto* reduce = std::get_if<ReduceLoss>(&op)) {
     if (reduce->gradient.present() && reduce->gradient.elements() % reduce->terms.elements() != 0)

@@ -48,7 +48,11 @@ class MeanSquaredError final : public Loss {
 
 LossPointer cross_entropy() { return std::make_shared<CrossEntropy>(false); }
 
-LossPointer next_word() { return std::make_shared<CrossEntropy>(true); }
+LossPointer next_word() {
+  // The planner knows this loss by its address, and scores it in blocks.
+  static const LossPointer loss = std::make_shared<CrossEntropy>(true);
+  return loss;
+}
 
 LossPointer mean_squared_error() { return std::make_shared<MeanSquaredError>(); }
 

@@ -154,15 +154,19 @@ Program& Model::Impl::training_program(Range rows, const BatchTypes& types) {
 
 Program& Model::Impl::program_for(const PassSpec& pass) {
   if (const auto found = programs_.find(pass); found != programs_.end()) return found->second;
+  return programs_.emplace(pass, compile(pass, activations_)).first->second;
+}
+
+Program Model::Impl::compile(const PassSpec& pass, Workspace& activations) const {
   Program program(make_plan(graph_, layout_, pass), device_,
                   options_.split != nullptr ? &options_.split->holders() : nullptr);
-  activations_.reserve(program.activation_bytes());
-  return programs_.emplace(pass, std::move(program)).first->second;
+  activations.reserve(program.activation_bytes());
+  return program;
 }
 
 Program::Bases Model::Impl::bases_for(const BatchBinding& binding, std::int64_t samples, Range rows,
                                       BufferView totals) {
-  Program::Bases bases{weights().data, gradients().data, totals.data, activations_.at()};
+  Program::Bases bases{weights().data, gradients().data, totals.data, activations_.at(), nullptr};
   for (std::size_t tensor = 0; tensor < binding.values.size(); ++tensor) {
     const BufferView all = binding.values[tensor];
     const std::int64_t width = all.elements / std::max<std::int64_t>(samples, 1);
@@ -186,7 +190,9 @@ BufferView Model::Impl::spare_input(std::size_t input, BufferView like) {
 std::int64_t evaluation_batch(const Graph& graph) {
   constexpr std::int64_t kActivationElements = 4 << 20;
   std::int64_t widest = 1;
-  for (const Graph::Node& node : graph.nodes())
+  // A language model's logits are held in blocks, whatever the batch is.
+  const std::size_t held = graph.nodes().size() - (logit_block(graph, 1) > 0 ? 1 : 0);
+  for (const Graph::Node& node : std::span(graph.nodes()).first(held))
     widest = std::max(widest, element_count(node.spec.output));
   const auto fitting = std::clamp<std::uint64_t>(kActivationElements / widest, 1, 256);
   return static_cast<std::int64_t>(std::bit_floor(fitting));

@@ -35,8 +35,12 @@ class Model::Impl {
   std::vector<float> outputs(std::span<const float> samples);
 
   /// Scores a batch without dropout, and adds to `totals` on the device. Returns the last layer's
-  /// output, which stays on the device until the next pass.
+  /// output, which stays on the device until the next pass. It is empty for a language model, whose
+  /// logits are never held at once.
   BufferView evaluate(const Batch& batch, BufferView totals);
+
+  /// Compiles a pass, and makes `activations` large enough for it.
+  Program compile(const PassSpec& pass, Workspace& activations) const;
 
   /// Combines totals on the host with the counts that they were summed over.
   Score score_of(std::span<const double> totals, const BatchCounts& counts) const;

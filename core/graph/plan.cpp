@@ -2,119 +2,59 @@
 
 #include <algorithm>
 #include <map>
-#include <optional>
 #include <set>
 #include <utility>
 
 #include "core/base/text.h"
-#include "core/device/fusion.h"
 #include "core/device/operand_checks.h"
-#include "core/graph/memory_planner.h"
+#include "core/graph/plan_builder.h"
 
 namespace halay {
 namespace {
 
 constexpr std::int64_t kFloatBytes = sizeof(float);
 
-class Planner final : public OpSink {
+/// Walks a graph forward and backward, and has each layer emit its ops.
+class Planner {
  public:
   Planner(const Graph& graph, const ParameterLayout& layout, PassSpec pass)
       : graph_(graph),
         nodes_(graph.nodes()),
         layout_(layout),
         pass_(std::move(pass)),
-        calls_(nodes_.size()) {}
+        block_(scores() ? logit_block(graph, pass_.rows * graph.output_shape().front()) : 0),
+        calls_(nodes_.size()),
+        recomputed_(nodes_.size()) {}
 
   Plan plan() && {
     place_parameters();
     forward();
-    plan_.output = calls_.back().output;
-    use(plan_.output);
-    if (pass_.goal != PassSpec::Goal::kOutputs) score();
+    const ops::Operand output = calls_.back().output;
+    if (output.present()) sink_.use(output);
+    loss_step_ = step_count();
+    if (scores()) block_ > 0 ? score_in_blocks() : score(calls_.back(), take_targets());
     // An evaluation reads the output afterwards, so the loss's ops must not reuse its memory.
-    if (!training()) use(plan_.output);
-    const std::size_t loss_step =
-        plan_.steps.size() - (pass_.goal == PassSpec::Goal::kOutputs ? 0 : 1);
+    if (output.present() && !training()) sink_.use(output);
     if (training()) backward();
-    mark_ready_gradients(loss_step);
-    fuse_steps();
-    place_activations();
-    return std::move(plan_);
-  }
-
-  ops::Operand temporary(Shape shape, DataType type = DataType::kFloat32) override {
-    ops::Operand operand = slot({Arena::kActivations}, std::move(shape), type);
-    lifetimes_.back().bytes = operand.elements() * bytes_per_element(type);
-    return operand;
-  }
-
-  ops::Operand slice(const ops::Operand& tensor, Range rows) override {
-    Plan::Slot place = plan_.slots.at(tensor.slot);
-    place.offset_bytes += rows.begin * tensor.row_elements() * bytes_per_element(tensor.type);
-    ops::Operand part = slot(place, tensor.shape, tensor.type);
-    part.shape[0] = rows.size();
-    owners_.back() = owners_[tensor.slot];
-    return part;
-  }
-
-  void emit(ops::Op op) override {
-    ops::check_operands(op);
-    if (!defers_ || !std::holds_alternative<ops::ConvolutionWeightGradient>(op))
-      return append(std::move(op));
-    append_deferred();
-    deferred_ = std::move(op);
-  }
-
-  void sum_over_ranks(const ops::Operand& tensor) override {
-    sums_over_ranks_ = true;
-    exchange(Plan::Exchange::Kind::kStartSumOverRanks, tensor);
-    append_deferred();
-    exchange(Plan::Exchange::Kind::kFinishSumOverRanks, tensor);
-  }
-  void sum_over_parts(const ops::Operand& tensor) override {
-    exchange(Plan::Exchange::Kind::kSumOverParts, tensor);
-  }
-  void gather_parts(const ops::Operand& tensor) override {
-    exchange(Plan::Exchange::Kind::kGatherParts, tensor);
+    mark_ready_gradients();
+    return std::move(sink_).finish(output);
   }
 
  private:
-  void append(ops::Op op) {
-    for (const ops::Operand& operand : ops::operands_of(op)) use(operand);
-    plan_.steps.push_back({std::move(op)});
-  }
-
-  void append_deferred() {
-    if (std::optional<ops::Op> op = std::exchange(deferred_, std::nullopt)) append(std::move(*op));
-  }
-
-  void exchange(Plan::Exchange::Kind kind, const ops::Operand& tensor) {
-    use(tensor);
-    plan_.steps.push_back({Plan::Exchange{kind, tensor}});
-  }
-
   bool training() const { return pass_.goal == PassSpec::Goal::kGradients; }
-
-  ops::Operand slot(Plan::Slot place, Shape shape, DataType type = DataType::kFloat32) {
-    owners_.push_back(static_cast<int>(plan_.slots.size()));
-    plan_.slots.push_back(place);
-    lifetimes_.emplace_back();
-    return {owners_.back(), std::move(shape), type};
-  }
-
-  ops::Operand cast(const ops::Operand& tensor, DataType type) {
-    if (tensor.type == type) return tensor;
-    ops::Operand result = temporary(tensor.shape, type);
-    emit(ops::Cast{.input = tensor, .output = result});
-    return result;
-  }
+  bool scores() const { return pass_.goal != PassSpec::Goal::kOutputs; }
+  bool decodes() const { return pass_.steps > 0; }
+  std::int64_t step_count() { return std::ssize(sink_.steps()); }
 
   /// Returns a tensor of the batch as `type`. `tensor` is its index in `BatchTypes::tensors`.
   ops::Operand take_from_batch(std::size_t tensor, const Shape& sample, DataType type) {
-    const std::vector<DataType>& given = pass_.types.tensors;
-    return cast(slot({Arena::kBatch, 0, tensor}, batched(pass_.rows, sample),
-                     given.empty() ? type : given[tensor]),
-                type);
+    const std::vector<DataType>& types = pass_.types.tensors;
+    ops::Operand given = sink_.slot({Arena::kBatch, 0, tensor}, batched(pass_.rows, sample),
+                                    types.empty() ? type : types[tensor]);
+    if (given.type == type) return given;
+    ops::Operand result = sink_.temporary(given.shape, type);
+    sink_.emit(ops::Cast{.input = given, .output = result});
+    return result;
   }
 
   /// Runs `task`, and names the layer in any InputError that it throws.
@@ -127,13 +67,6 @@ class Planner final : public OpSink {
     }
   }
 
-  /// Keeps `operand` alive through the next step.
-  void use(const ops::Operand& operand) {
-    const std::int64_t now = std::ssize(plan_.steps);
-    Range& alive = lifetimes_[owners_.at(operand.slot)].ops;
-    alive = {alive.empty() ? now : alive.begin, now + 1};
-  }
-
   /// Gives each layer its parameters in the order of its spec, but with statistics last.
   void place_parameters() {
     struct Placed {
@@ -143,8 +76,8 @@ class Planner final : public OpSink {
     std::map<std::string, Placed> by_name;
     for (const Parameter& parameter : layout_.parameters()) {
       const std::int64_t offset = parameter.range.begin * kFloatBytes;
-      by_name[parameter.name] = {slot({Arena::kWeights, offset}, parameter.arena_shape()),
-                                 slot({Arena::kGradients, offset}, parameter.arena_shape()),
+      by_name[parameter.name] = {sink_.slot({Arena::kWeights, offset}, parameter.arena_shape()),
+                                 sink_.slot({Arena::kGradients, offset}, parameter.arena_shape()),
                                  parameter.is_split()};
       gradient_slots_.push_back(by_name[parameter.name].gradient.slot);
     }
@@ -175,77 +108,176 @@ class Planner final : public OpSink {
     for (std::size_t index = 0; index < nodes_.size(); ++index) {
       const Graph::Node& node = nodes_[index];
       LayerCall& call = calls_[index];
-      call.output_shape = batched(pass_.rows, node.spec.output);
-      call.training = training();
-      call.dropout = pass_.dropout;
-      call.sync_batch_norm = pass_.sync_batch_norm;
-      call.random_stream = index;
-      call.write = pass_.write;
-      call.needs_input_gradients = false;
-      for (const Graph::Value input : node.inputs) {
-        call.inputs.push_back(calls_[input.node].output);
-        call.needs_input_gradients = call.needs_input_gradients || learns(input.node);
-      }
-      if (node.layer) {
-        call.output = at_layer(node, [&] { return node.layer->forward(call, *this); });
-      } else {
+      if (!node.layer) {
         const TensorSpec& input = graph_.inputs()[inputs_taken];
-        call.output = take_from_batch(inputs_taken++, input.shape, input.type);
+        call.output = take_from_batch(inputs_taken++, decodes() ? Shape{pass_.steps} : input.shape,
+                                      input.type);
+        call.needs_input_gradients = false;
+        continue;
       }
+      prepare_call(index);
+      // The last layer of a language model runs later, together with the loss.
+      if (block_ == 0 || index + 1 < nodes_.size()) run_forward(node, call);
     }
   }
 
-  void score() {
-    LayerCall& last = calls_.back();
-    if (training()) last.output_gradient = temporary(last.output_shape);
-    LossCall call{.output = last.output,
-                  .totals = slot({Arena::kTotals}, {2}, DataType::kFloat64),
-                  .output_gradient = last.output_gradient};
+  void prepare_call(std::size_t index) {
+    const Graph::Node& node = nodes_[index];
+    LayerCall& call = calls_[index];
+    call.output_shape = batched(pass_.rows, node.spec.output);
+    call.training = training();
+    call.dropout = pass_.dropout;
+    call.sync_batch_norm = pass_.sync_batch_norm;
+    call.random_stream = index;
+    call.cache_steps = pass_.cache_steps;
+    call.write = pass_.write;
+    call.needs_input_gradients = false;
+    for (const Graph::Value input : node.inputs) {
+      call.inputs.push_back(calls_[input.node].output);
+      call.needs_input_gradients = call.needs_input_gradients || learns(input.node);
+    }
+    if (!decodes()) return;
+    call.output_shape[1] = pass_.steps;
+    // Decoding reads only the last step's logits.
+    if (index + 1 < nodes_.size() || node.spec.kind != "dense") return;
+    call.inputs[0] = sink_.slice(by_position(call.inputs[0]), {pass_.steps - 1, pass_.steps});
+    call.output_shape[1] = 1;
+  }
+
+  void run_forward(const Graph::Node& node, LayerCall& call) {
+    call.output = at_layer(node, [&] { return node.layer->forward(call, sink_); });
+  }
+
+  ops::Operands run_backward(const Graph::Node& node, const LayerCall& call) {
+    return at_layer(node, [&] { return node.layer->backward(call, sink_); });
+  }
+
+  /// Views sequences as one sequence of a single step for each position.
+  static ops::Operand by_position(ops::Operand sequences) {
+    sequences.shape[0] *= std::exchange(sequences.shape[1], 1);
+    return sequences;
+  }
+
+  LossCall take_targets() {
+    LossCall call{.totals = sink_.slot({Arena::kTotals}, {2}, DataType::kFloat64)};
     std::size_t tensor = graph_.inputs().size();
-    const LossSpec spec = graph_.loss_spec();
-    for (const TensorSpec& target : spec.targets)
+    for (const TensorSpec& target : graph_.loss_spec().targets)
       call.targets.push_back(take_from_batch(tensor++, target.shape, target.type));
     if (const std::int64_t weights = pass_.types.weights_per_sample; weights > 0)
       call.weights = take_from_batch(tensor, {weights}, DataType::kFloat32);
-    const std::int64_t first_step = std::ssize(plan_.steps);
-    graph_.loss().emit(call, *this);
+    return call;
+  }
 
-    check_loss(spec, call, first_step);
+  void score(LayerCall& last, LossCall call) {
+    if (training()) last.output_gradient = sink_.temporary(last.output_shape);
+    call.output = last.output;
+    call.output_gradient = last.output_gradient;
+    const std::int64_t first_step = step_count();
+    graph_.loss().emit(call, sink_);
+    loss_step_ = step_count() - 1;
+    if (block_ == 0) check_loss(call, first_step);
+  }
+
+  /// Runs the last layer, the loss and that layer's backward pass on one block of positions after
+  /// another, so that only one block's logits exist at a time.
+  void score_in_blocks() {
+    const Graph::Node& node = nodes_.back();
+    LayerCall& whole = calls_.back();
+    const ops::Operand input = by_position(whole.inputs[0]);
+    const LossCall all = take_targets();
+    const ops::Operand weights = weights_by_position(all.weights);
+    ops::Operand gradient;
+    if (training()) accumulate_if_tied(whole);
+    if (training() && whole.needs_input_gradients) gradient = sink_.temporary(input.shape);
+
+    const std::int64_t blocks = divide_up(input.rows(), block_);
+    for (std::int64_t block = 0; block < blocks; ++block) {
+      const Range rows = share_of(input.rows(), blocks, block);
+      LayerCall call = whole;
+      call.inputs = {sink_.slice(input, rows)};
+      call.output_shape = {rows.size(), 1, graph_.output_count()};
+      if (block > 0) call.write = ops::Write::kAdd;
+      run_forward(node, call);
+      score(call, {.targets = {sink_.slice(by_position(all.targets[0]), rows)},
+                   .weights = weights.present() ? sink_.slice(weights, rows) : weights,
+                   .totals = all.totals});
+      if (!training()) continue;
+      const ops::Operands parts = run_backward(node, call);
+      if (!gradient.present()) continue;
+      sink_.emit(ops::CopyRows{.input = parts.at(0),
+                               .output = sink_.slice(gradient, rows),
+                               .samples = rows.size(),
+                               .width = input.channels(),
+                               .from = {0, input.channels()},
+                               .to = {0, input.channels()}});
+    }
+    if (gradient.present())
+      calls_[node.inputs[0].node].output_gradient = gradient.reshaped(whole.inputs[0].shape);
+  }
+
+  /// Returns one weight for each position, also where the batch has one for each sample.
+  ops::Operand weights_by_position(const ops::Operand& weights) {
+    if (!weights.present()) return weights;
+    const std::int64_t steps = graph_.output_shape().front();
+    if (weights.channels() == steps) return by_position(weights);
+    ops::Operand repeated = sink_.temporary({pass_.rows * steps, 1});
+    sink_.emit(ops::CopyRows{.input = weights,
+                             .output = repeated,
+                             .samples = pass_.rows,
+                             .steps = steps,
+                             .width = 1,
+                             .from = {0, 1, 0},
+                             .to = {0, steps, 1}});
+    return repeated;
   }
 
   /// Refuses a loss whose mistake would give wrong gradients without any sign.
-  void check_loss(const LossSpec& spec, const LossCall& call, std::int64_t first_step) const {
-    for (const Plan::Step& step : std::span(plan_.steps).subspan(first_step)) {
+  void check_loss(const LossCall& call, std::int64_t first_step) {
+    const Shape declared = graph_.loss_spec().terms;
+    for (const Plan::Step& step : sink_.steps().subspan(first_step)) {
       const auto* op = std::get_if<ops::Op>(&step.action);
       const auto terms = op != nullptr ? ops::loss_term_count(*op) : std::nullopt;
-      if (!terms || *terms == pass_.rows * element_count(spec.terms)) continue;
+      if (!terms || *terms == pass_.rows * element_count(declared)) continue;
       throw InputError(
           fmt::format("the loss of model {} sums {} terms for a sample, but LossSpec::terms is {}",
-                      graph_.name(), *terms / pass_.rows, shape_text(spec.terms)));
+                      graph_.name(), *terms / pass_.rows, shape_text(declared)));
     }
     for (const auto& [name, operand] : {std::pair("totals", call.totals),
                                         {"weights", call.weights},
                                         {"output_gradient", call.output_gradient}}) {
-      if (!operand.present() || lifetimes_[operand.slot].ops.end > first_step) continue;
+      if (!operand.present() || sink_.end_of_use(operand.slot) > first_step) continue;
       throw InputError(
           fmt::format("the loss of model {} does not use LossCall::{}", graph_.name(), name));
     }
   }
 
   void backward() {
-    for (std::size_t index = nodes_.size() - 1; index > 0; --index) {
+    for (std::size_t index = nodes_.size() - (block_ > 0 ? 2 : 1); index > 0; --index) {
       if (!learns(index)) continue;
       const Graph::Node& node = nodes_[index];
-      defers_ = sums_over_ranks_ && node.spec.kind == "convolution";
+      sink_.defer_weight_gradients(node.spec.kind == "convolution");
       accumulate_if_tied(calls_[index]);
-      const ops::Operands gradients =
-          at_layer(node, [&] { return node.layer->backward(calls_[index], *this); });
+      recompute_inputs(index);
+      const ops::Operands gradients = run_backward(node, calls_[index]);
       for (std::size_t input = 0; input < node.inputs.size(); ++input) {
         const std::size_t source = node.inputs[input].node;
         if (learns(source)) add_gradient(calls_[source].output_gradient, gradients.at(input));
       }
     }
-    append_deferred();
+    sink_.append_deferred();
+  }
+
+  /// A layer with parameters reads its inputs in backward. Those that are quick to compute are
+  /// computed again, which frees their memory between the two passes.
+  void recompute_inputs(std::size_t index) {
+    LayerCall& call = calls_[index];
+    for (std::size_t input = 0; !call.parameters.empty() && input < call.inputs.size(); ++input) {
+      const std::size_t source = nodes_[index].inputs[input].node;
+      if (!nodes_[source].spec.recomputes) continue;
+      if (!recomputed_[source]) run_forward(nodes_[source], calls_[source]);
+      recomputed_[source] = true;
+      call.inputs[input] = calls_[source].output;
+    }
   }
 
   /// If a later layer has written the gradient of a tied parameter, this layer must add to it. A
@@ -256,9 +288,9 @@ class Planner final : public OpSink {
       if (written_gradients_.insert(gradient.slot).second) unwritten.push_back(gradient);
     }
     if (unwritten.size() == call.parameter_gradients.size()) return;
-    append_deferred();
+    sink_.append_deferred();
     if (std::exchange(call.write, ops::Write::kAdd) == ops::Write::kAdd) return;
-    for (const ops::Operand& gradient : unwritten) emit(ops::Fill{.output = gradient});
+    for (const ops::Operand& gradient : unwritten) sink_.emit(ops::Fill{.output = gradient});
   }
 
   /// An output with several users gets the sum of their gradients. The sum is a new tensor, as
@@ -268,52 +300,21 @@ class Planner final : public OpSink {
       total = term;
       return;
     }
-    const ops::Operand sum = temporary(term.shape);
-    emit(ops::Add{.left = total, .right = term, .sum = sum});
+    const ops::Operand sum = sink_.temporary(term.shape);
+    sink_.emit(ops::Add{.left = total, .right = term, .sum = sum});
     total = sum;
   }
 
-  void mark_ready_gradients(std::size_t loss_step) {
+  void mark_ready_gradients() {
     std::size_t next = 0;
-    for (std::size_t step = loss_step; step < plan_.steps.size(); ++step) {
-      const auto written = [&](int slot) {
-        return lifetimes_[slot].ops.end <= static_cast<std::int64_t>(step) + 1;
-      };
-      while (training() && next < gradient_slots_.size() && written(gradient_slots_[next])) {
+    for (std::int64_t step = loss_step_; step < step_count(); ++step) {
+      while (training() && next < gradient_slots_.size() &&
+             sink_.end_of_use(gradient_slots_[next]) <= step + 1) {
         ++next;
       }
-      plan_.steps[step].gradients_ready = next < gradient_slots_.size()
-                                              ? layout_.parameters()[next].range.begin
-                                              : layout_.elements();
-    }
-  }
-
-  /// Merges neighbouring ops that one kernel can compute. Lifetimes keep the old steps' numbers.
-  void fuse_steps() {
-    std::vector<Plan::Step> steps;
-    for (std::int64_t index = 0; index < std::ssize(plan_.steps); ++index) {
-      const auto* first = steps.empty() ? nullptr : std::get_if<ops::Op>(&steps.back().action);
-      const auto* second = std::get_if<ops::Op>(&plan_.steps[index].action);
-      const auto fusion =
-          first != nullptr && second != nullptr ? ops::fuse(*first, *second) : std::nullopt;
-      if (!fusion || lifetimes_[fusion->between.slot].ops != Range{index - 1, index + 1} ||
-          lifetimes_[fusion->result.slot].ops.begin != index) {
-        steps.push_back(std::move(plan_.steps[index]));
-        continue;
-      }
-      steps.back() = {fusion->op, plan_.steps[index].gradients_ready};
-      lifetimes_[fusion->between.slot].bytes = 0;
-      --lifetimes_[fusion->result.slot].ops.begin;
-    }
-    plan_.steps = std::move(steps);
-  }
-
-  void place_activations() {
-    const MemoryPlan memory = plan_memory(lifetimes_);
-    plan_.activation_bytes = memory.bytes;
-    for (std::size_t index = 0; index < plan_.slots.size(); ++index) {
-      Plan::Slot& place = plan_.slots[index];
-      if (place.arena == Arena::kActivations) place.offset_bytes += memory.offsets[owners_[index]];
+      sink_.steps()[step].gradients_ready = next < gradient_slots_.size()
+                                                ? layout_.parameters()[next].range.begin
+                                                : layout_.elements();
     }
   }
 
@@ -321,23 +322,32 @@ class Planner final : public OpSink {
   const std::vector<Graph::Node>& nodes_;
   const ParameterLayout& layout_;
   PassSpec pass_;
+  /// The positions in a block of logits, or 0 if the output is scored whole.
+  std::int64_t block_;
   std::vector<LayerCall> calls_;
-  /// There is one for each slot. Only those of activations have bytes to place.
-  std::vector<Lifetime> lifetimes_;
-  /// Each slot's entry is the slot that owns its memory, which differs only for a slice.
-  std::vector<int> owners_;
+  std::vector<bool> recomputed_;
   /// The slots of the parameters' gradients, in the layout's order.
   std::vector<int> gradient_slots_;
   std::set<int> written_gradients_;
-  bool sums_over_ranks_ = false;
-  bool defers_ = false;
-  /// No later op of the pass reads a convolution's weight gradient, so that op is delayed to
-  /// overlap with batch norm's next allreduce.
-  std::optional<ops::Op> deferred_;
-  Plan plan_;
+  /// After this step, the totals are final.
+  std::int64_t loss_step_ = 0;
+  PlanBuilder sink_;
 };
 
 }  // namespace
+
+std::int64_t logit_block(const Graph& graph, std::int64_t positions) {
+  if (&graph.loss() != losses::next_word().get() || graph.output_shape().size() != 2 ||
+      graph.nodes().back().spec.kind != "dense")
+    return 0;
+  // Each block makes a pass over the layer's weights and their gradient, so blocks must not be
+  // small or many.
+  constexpr std::int64_t kLeastPositions = 256;
+  constexpr std::int64_t kLeastLogits = 1 << 24;
+  constexpr std::int64_t kMostBlocks = 16;
+  return std::min(positions, std::max({kLeastPositions, kLeastLogits / graph.output_count(),
+                                       divide_up(positions, kMostBlocks)}));
+}
 
 Plan make_plan(const Graph& graph, const ParameterLayout& layout, const PassSpec& pass) {
   return Planner(graph, layout, pass).plan();

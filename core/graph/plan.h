@@ -8,7 +8,7 @@ namespace halay {
 
 /// The blocks of memory that a plan's tensors lie in. Each tensor of the batch is a block of its
 /// own.
-enum class Arena : std::uint8_t { kWeights, kGradients, kTotals, kActivations, kBatch };
+enum class Arena : std::uint8_t { kWeights, kGradients, kTotals, kActivations, kCache, kBatch };
 
 /// The form in which a batch holds the tensors that a graph takes.
 struct BatchTypes {
@@ -33,6 +33,10 @@ struct PassSpec {
   /// Whether the pass replaces the parameters' gradients, or adds to them.
   ops::Write write = ops::Write::kReplace;
   BatchTypes types;
+  /// A pass for kOutputs decodes if these are above 0. It then takes `steps` more steps of one
+  /// sequence, which grows to at most `cache_steps`.
+  std::int64_t steps = 0;
+  std::int64_t cache_steps = 0;
 
   auto operator<=>(const PassSpec&) const = default;  // NOLINT(modernize-use-nullptr)
 };
@@ -70,9 +74,16 @@ struct Plan {
   std::vector<Slot> slots;
   std::vector<Step> steps;
   std::int64_t activation_bytes = 0;
-  /// The last layer's output, which a pass for kOutputs leaves behind.
+  /// All passes that decode with the same `cache_steps` lay the cache out alike.
+  std::int64_t cache_bytes = 0;
+  /// The last layer's output, which a pass for kOutputs leaves behind. An evaluation leaves it too,
+  /// unless it scores the output in blocks.
   ops::Operand output;
 };
+
+/// Returns at how many of a pass's `positions` a language model's logits are held at once. Returns
+/// 0 for other models, whose output is held whole.
+std::int64_t logit_block(const Graph& graph, std::int64_t positions);
 
 Plan make_plan(const Graph& graph, const ParameterLayout& layout, const PassSpec& pass);
 

@@ -18,8 +18,8 @@ void Program::run(const Bases& bases, std::optional<Frame> frame, BackwardListen
                   bool last) {
   for (std::size_t index = 0; index < addresses_.size(); ++index) {
     const Plan::Slot& slot = plan_.slots[index];
-    addresses_[index] =
-        bases[static_cast<std::size_t>(slot.arena) + slot.tensor] + slot.offset_bytes;
+    std::byte* const base = bases[static_cast<std::size_t>(slot.arena) + slot.tensor];
+    addresses_[index] = base != nullptr ? base + slot.offset_bytes : nullptr;
   }
   if (frame) frame->slots = addresses_;
   std::optional<trace::Span> span;

@@ -19,14 +19,18 @@ class Program {
   Program(Plan plan, Device& device, Communicator* parts);
 
   std::int64_t activation_bytes() const { return plan_.activation_bytes; }
+  std::int64_t cache_bytes() const { return plan_.cache_bytes; }
 
   /// Queues every step, with `frame`'s slots filled in from `bases`. `listener` may be null; it
   /// hears of gradients only in a batch's `last` pass. A rank without samples passes no frame. It
   /// then runs no kernel, but still calls the listener, so that it joins every collective.
   void run(const Bases& bases, std::optional<Frame> frame, BackwardListener* listener, bool last);
 
-  /// Returns where the latest run left the last layer's output.
-  BufferView output() const { return view_of(plan_.output, DataType::kFloat32); }
+  /// Returns where the latest run left the last layer's output. The view is empty if the pass kept
+  /// none.
+  BufferView output() const {
+    return plan_.output.present() ? view_of(plan_.output, DataType::kFloat32) : BufferView();
+  }
 
  private:
   BufferView view_of(const ops::Operand& operand, DataType type) const {

@@ -46,19 +46,27 @@ HALAY_LANES V avalanche(D d, V bits) {
   return hn::Xor(bits, hn::ShiftRight<16>(bits));
 }
 
+/// Returns for each lane whether dropout keeps it. `key` is the sample's, and `elements` are
+/// unsigned indices within the sample. `threshold` is the rate times 2^24.
+template <class D, class Indices>
+HALAY_LANES auto dropout_keeps(D d, std::uint64_t key, Indices elements, float threshold) {
+  const hn::RebindToUnsigned<D> words;
+  auto bits = avalanche(words, hn::Add(elements, hn::Set(words, static_cast<std::uint32_t>(key))));
+  bits = avalanche(words, hn::Xor(bits, hn::Set(words, static_cast<std::uint32_t>(key >> 32U))));
+  const auto draw = hn::ConvertTo(d, hn::BitCast(hn::RebindToSigned<D>(), hn::ShiftRight<8>(bits)));
+  return hn::Ge(draw, hn::Set(d, threshold));
+}
+
 template <class D>
 HALAY_LANES void apply(D d, const kernels::Dropout& args, std::int64_t row, std::int64_t column) {
   const hn::RebindToUnsigned<D> words;
   const std::int64_t i = row * args.row_elements + column;
-  const std::uint64_t key = args.row_keys.bits(args.first_sample + row);
-  const auto first = static_cast<std::uint32_t>(key + column);
-  auto bits = avalanche(words, hn::Add(hn::Iota(words, 0), hn::Set(words, first)));
-  bits = avalanche(words, hn::Xor(bits, hn::Set(words, static_cast<std::uint32_t>(key >> 32U))));
-
-  const auto draw = hn::ConvertTo(d, hn::BitCast(hn::RebindToSigned<D>(), hn::ShiftRight<8>(bits)));
+  const auto elements =
+      hn::Add(hn::Iota(words, 0), hn::Set(words, static_cast<std::uint32_t>(column)));
+  const auto keeps =
+      dropout_keeps(d, args.row_keys.bits(args.first_sample + row), elements, args.threshold);
   const auto kept = hn::Mul(load_or(d, args.input, i, 1), hn::Set(d, args.scale));
-  hn::StoreU(hn::IfThenZeroElse(hn::Lt(draw, hn::Set(d, args.threshold)), kept), d,
-             args.output + i);
+  hn::StoreU(hn::IfThenElseZero(keeps, kept), d, args.output + i);
 }
 
 template <class D>

@@ -55,12 +55,17 @@ struct Dropout {
   float scale;
 };
 
+/// Returns the keys of a step's dropout masks, which a sample's place in the global batch indexes.
+inline Random dropout_keys(const Frame& frame, std::uint64_t stream) {
+  return Random(frame.seed, RandomPurpose::kDropout).fork(frame.step).fork(stream);
+}
+
 inline Dropout bind(const ops::Dropout& op, const Frame& frame) {
   return {.elements = op.output.elements(),
           .row_elements = op.output.row_elements(),
           .input = frame.at(op.input),
           .output = frame.at(op.output),
-          .row_keys = Random(frame.seed, RandomPurpose::kDropout).fork(frame.step).fork(op.stream),
+          .row_keys = dropout_keys(frame, op.stream),
           .first_sample = frame.first_sample,
           .threshold = op.rate * 0x1p24F,
           .scale = 1 / (1 - op.rate)};

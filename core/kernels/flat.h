@@ -2,6 +2,7 @@
 
 #include <variant>
 
+#include "core/kernels/activation.h"
 #include "core/kernels/arithmetic.h"
 #include "core/kernels/average_pool.h"
 #include "core/kernels/batch_norm.h"
@@ -12,11 +13,11 @@ namespace halay::kernels {
 
 /// A kernel that does the same for each of its `elements`, in any order. It is written once, and
 /// each back end has one function that runs them all.
-using Flat =
-    std::variant<Add, Relu, ReluGradient, Dropout, Scale, SgdUpdate, RmsPropUpdate, AdamUpdate,
-                 Statistics, InverseDeviation, Normalize, GradientTrend, NormalizeGradient,
-                 StatisticsShare, MovingAverage, AveragePool, AveragePoolGradient, CopyRows, Embed,
-                 LstmCell, LstmCellGradient, Cast, Fill, Arithmetic>;
+using Flat = std::variant<Add, Relu, ReluGradient, Dropout, Scale, SgdUpdate, RmsPropUpdate,
+                          AdamUpdate, Statistics, InverseDeviation, Normalize, GradientTrend,
+                          NormalizeGradient, StatisticsShare, MovingAverage, AveragePool,
+                          AveragePoolGradient, CopyRows, Embed, LstmCell, LstmCellGradient, Cast,
+                          Fill, Arithmetic, Activation, ActivationGradient>;
 
 /// A scalar kernel is called with each index. All other flat kernels are vectorised, and their
 /// arithmetic is in the files named *-inl.h.

@@ -21,11 +21,15 @@ struct CopyRows {
 
 inline CopyRows bind(const ops::CopyRows& op, const Frame& frame) {
   float* output = frame.at(op.output);
+  const auto at_position = [&](ops::CopyRows::Places places) {
+    places.offset += frame.position * places.per_position;
+    return places;
+  };
   return {op.samples * op.steps * op.width,
           op.width,
           op.steps,
-          op.from,
-          op.to,
+          at_position(op.from),
+          at_position(op.to),
           frame.at(op.input),
           frame.at(op.factor),
           op.write == ops::Write::kAdd ? output : nullptr,

@@ -7,6 +7,7 @@
 #include "halay/data/loader.h"
 #include "halay/graph/layers.h"
 #include "halay/graph/model.h"
+#include "halay/graph/transformer_layers.h"
 #include "tests/conformance/devices.h"
 #include "tests/conformance/reference.h"
 #include "tests/conformance/trial.h"
@@ -217,6 +218,50 @@ TEST_CASE("gradient check of regression") {
   Graph graph("test", {5}, losses::mean_squared_error());
   graph.add("first", layers::dense(7));
   graph.add("second", layers::dense(1));
+  check_gradients(graph);
+}
+
+TEST_CASE("gradient check of a block of GPT-2") {
+  Graph graph("test", {5}, losses::next_word());
+  graph.add("words", layers::embedding(kClasses, 6));
+  const Graph::Value stream = graph.add("positions", layers::learned_positions(7, 0.5));
+  graph.add("norm", layers::layer_norm());
+  graph.add("packed", layers::dense({.outputs = 18, .transposed = true}));
+  const Graph::Value mixed =
+      graph.add("attention", layers::attention({.heads = 2, .causal = true, .dropout = 0.3}));
+  graph.add("sum", layers::add(), {stream, mixed});
+  graph.add("gelu", layers::activation(layers::ActivationFunction::kGeluTanh));
+  add_head(graph);
+  check_gradients(graph);
+}
+
+TEST_CASE("gradient check of a block of Llama, with a padding mask") {
+  Graph graph("test", {5}, losses::next_word());
+  graph.add("words", layers::embedding(kClasses, 8));
+  const Graph::Value norm = graph.add("norm", layers::rms_norm());
+  const auto project = [&](const std::string& name, std::int64_t outputs) {
+    return graph.add(name, layers::dense({.outputs = outputs, .bias = false}), {norm});
+  };
+  const LayerPointer rotary = layers::rotary_positions({.head_size = 4, .base = 10});
+  const Graph::Value queries = graph.add("turned queries", rotary, {project("queries", 8)});
+  const Graph::Value keys = graph.add("turned keys", rotary, {project("keys", 4)});
+  // The ids are their own mask, so id 0 is padding.
+  const Graph::Value mixed = graph.add("attention", layers::attention({.heads = 2, .key_heads = 1}),
+                                       {queries, keys, project("values", 4), Graph::input()});
+  graph.add("gated", layers::activation(layers::ActivationFunction::kSilu),
+            {project("gate", 8), mixed});
+  graph.add("down", layers::dense(3));
+  add_head(graph);
+  check_gradients(graph);
+}
+
+TEST_CASE("gradient check of the ends of a ViT") {
+  Graph graph = image_stem();
+  graph.add("patches", layers::patch_embedding({.size = 3, .width = 6, .initial_deviation = 0.3}));
+  graph.add("attention", layers::attention({.heads = 1}));
+  graph.add("class token", layers::first_step());
+  graph.add("gelu", layers::activation(layers::ActivationFunction::kGelu));
+  graph.add("head", layers::dense(kClasses));
   check_gradients(graph);
 }
 

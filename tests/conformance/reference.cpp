@@ -60,8 +60,7 @@ static void compute(const ops::ReluGradient& op, const Call& call) {
 }
 
 /// The dropout mask is part of the op's definition, since every device must drop the same elements.
-static bool dropped(const Frame& frame, std::uint64_t stream, Index sample, Index element,
-                    float rate) {
+bool dropped(const Frame& frame, std::uint64_t stream, Index sample, Index element, float rate) {
   const auto mix = [](std::uint32_t bits) {
     bits = (bits ^ bits >> 16U) * 0x85EBCA6BU;
     bits = (bits ^ bits >> 13U) * 0xC2B2AE35U;

@@ -27,6 +27,9 @@ struct Call {
   }
 };
 
+/// Returns whether dropout drops an element of a sample.
+bool dropped(const Frame& frame, std::uint64_t stream, Index sample, Index element, float rate);
+
 // reference_spatial.cpp
 void compute(const ops::Convolution& op, const Call& call);
 void compute(const ops::ConvolutionInputGradient& op, const Call& call);
@@ -42,6 +45,15 @@ void compute(const ops::Embed& op, const Call& call);
 void compute(const ops::EmbedGradient& op, const Call& call);
 void compute(const ops::LstmCell& op, const Call& call);
 void compute(const ops::LstmCellGradient& op, const Call& call);
+
+// reference_transformer.cpp
+void compute(const ops::LayerNorm& op, const Call& call);
+void compute(const ops::LayerNormGradient& op, const Call& call);
+void compute(const ops::Activation& op, const Call& call);
+void compute(const ops::ActivationGradient& op, const Call& call);
+void compute(const ops::Rotary& op, const Call& call);
+void compute(const ops::Attention& op, const Call& call);
+void compute(const ops::AttentionGradient& op, const Call& call);
 
 // reference_batch_norm.cpp
 void compute(const ops::ChannelSums& op, const Call& call);

@@ -30,8 +30,8 @@ void compute(const ops::CopyRows& op, const Call& call) {
   for (Index i = 0; i < op.samples * op.steps * op.width; ++i) {
     const Index sample = i / op.width / op.steps;
     const auto at = [&](const ops::CopyRows::Places& places) {
-      return places.offset + sample * places.per_sample +
-             i / op.width % op.steps * places.per_step + i % op.width;
+      return places.offset + call.frame.position * places.per_position +
+             sample * places.per_sample + i / op.width % op.steps * places.per_step + i % op.width;
     };
     double& result = call[op.output][at(op.to)];
     result = (op.write == ops::Write::kAdd ? result : 0) +

@@ -17,6 +17,7 @@ namespace halay::cpu::HWY_NAMESPACE {
 #define HALAY_LANES HWY_INLINE
 #include "core/kernels/elementwise-inl.h"
 // The files below use the helpers of lanes-inl.h, so they must come after it.
+#include "core/kernels/activation-inl.h"
 #include "core/kernels/average_pool-inl.h"
 #include "core/kernels/sequence-inl.h"
 

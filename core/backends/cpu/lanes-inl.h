@@ -44,3 +44,14 @@ HWY_INLINE void for_each_vector(Range range, const Body& body) {
   for (; i + kLanes <= range.end; i += kLanes) body(Full(), i);
   for (; i < range.end; ++i) body(hn::CappedTag<float, 1>(), i);
 }
+
+/// Returns the sum of `term(d, i)`, which gives a vector, over `count` elements.
+template <class Term>
+HWY_INLINE float sum_of(std::int64_t count, const Term& term) {
+  Vector sums = hn::Zero(Full());
+  std::int64_t i = 0;
+  for (; i + kLanes <= count; i += kLanes) sums = hn::Add(sums, term(Full(), i));
+  float sum = hn::GetLane(hn::SumOfLanes(Full(), sums));
+  for (; i < count; ++i) sum += hn::GetLane(term(hn::CappedTag<float, 1>(), i));
+  return sum;
+}

@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "core/backends/cpu/compile.h"
+#include "core/backends/cpu/fast/rows.h"
 #include "core/backends/cpu/threads.h"
 #include "core/kernels/loss_terms.h"
 
@@ -16,6 +17,23 @@
 HWY_BEFORE_NAMESPACE();
 namespace halay::cpu::HWY_NAMESPACE {
 #include "core/backends/cpu/lanes-inl.h"
+
+/// Returns the first of the largest logits. With a NaN among them, it may return any logit.
+const float* first_largest(const float* logits, std::int64_t classes) {
+  if (classes < kLanes) return std::max_element(logits, logits + classes);
+  const Full d;
+  Vector largest = hn::LoadU(d, logits);
+  cover_with_vectors(classes, [&](std::int64_t i) HWY_ATTR {
+    largest = hn::Max(largest, hn::LoadU(d, logits + i));
+  });
+  largest = hn::MaxOfLanes(d, largest);
+  for (std::int64_t i = 0; i < classes; i += kLanes) {
+    const float* values = logits + std::min(i, classes - kLanes);
+    if (const auto lane = hn::FindFirstTrue(d, hn::Eq(hn::LoadU(d, values), largest)); lane >= 0)
+      return values + lane;
+  }
+  return logits;
+}
 
 /// Returns the sum of exp(logit - largest), and stores the terms if `terms` is not null.
 double sum_exponentials(const float* logits, std::int64_t classes, float largest, float* terms) {
@@ -37,6 +55,7 @@ HWY_AFTER_NAMESPACE();
 namespace halay::cpu {
 namespace {
 
+HWY_EXPORT(first_largest);
 HWY_EXPORT(sum_exponentials);
 
 struct RowScore {
@@ -57,13 +76,13 @@ RowScore score_row(const ops::SoftmaxCrossEntropy& op, const Frame& frame, std::
     return {};
   }
 
-  const float* largest = std::max_element(logits, logits + classes);
+  const float* largest = HWY_DYNAMIC_DISPATCH(first_largest)(logits, classes);
   const double sum = HWY_DYNAMIC_DISPATCH(sum_exponentials)(logits, classes, *largest, gradient);
   if (gradient != nullptr) {
     const float scale = frame.loss_scale * weight;
     const auto factor = static_cast<float>(scale / sum);
     const auto at_label = static_cast<float>((gradient[label] / sum - 1) * scale);
-    for (std::int64_t i = 0; i < classes; ++i) gradient[i] *= factor;
+    copy_rows({gradient}, {gradient}, 1, classes, factor);
     gradient[label] = at_label;
   }
   return {(std::log(sum) + (static_cast<double>(*largest) - logits[label])) * weight,

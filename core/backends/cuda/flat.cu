@@ -7,6 +7,7 @@ namespace {
 #define HALAY_LANES HALAY_DEVICE inline
 #include "core/kernels/elementwise-inl.h"
 // The files below use the operations of one_lane.h, so they must come after it.
+#include "core/kernels/activation-inl.h"
 #include "core/kernels/average_pool-inl.h"
 #include "core/kernels/sequence-inl.h"
 

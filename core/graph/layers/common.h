@@ -23,6 +23,22 @@ inline void require_rate(double rate) {
           fmt::format("a dropout rate must be at least 0 and below 1, not {:g}", rate));
 }
 
+inline void require_sequence(const Shape& input) {
+  require(input.size() == 2, fmt::format("takes steps x width, not {}", shape_text(input)));
+}
+
+/// Returns an operand that is left out if the list does not reach `index`.
+inline ops::Operand optional_operand(const ops::Operands& list, std::size_t index) {
+  return index < list.size() ? list[index] : ops::Operand();
+}
+
+/// Returns the op that gives the gradient of a parameter that is added to every sample.
+inline ops::SumRows sum_over_samples(const ops::Operand& above, const ops::Operand& gradient,
+                                     ops::Write write) {
+  return {above.reshaped({above.rows(), above.row_elements()}),
+          gradient.reshaped({gradient.elements()}), write};
+}
+
 /// Returns the copy of the same rows in the opposite direction, which a gradient needs.
 inline ops::CopyRows reversed(ops::CopyRows copy) {
   std::swap(copy.input, copy.output);
@@ -30,12 +46,12 @@ inline ops::CopyRows reversed(ops::CopyRows copy) {
   return copy;
 }
 
-/// Emits the backward pass of input x weight^T + bias. Returns the input's gradient, if `call`
-/// needs it.
+/// Emits the backward pass of input x weight^T + bias, or of input x weight + bias if the weight is
+/// `transposed`. The bias is optional. Returns the input's gradient, if `call` needs it.
 ops::Operand linear_backward(const ops::Operand& input, const ops::Operand& weight,
                              const ops::Operand& above, const ops::Operand& weight_gradient,
-                             const ops::Operand& bias_gradient, const LayerCall& call,
-                             OpSink& sink);
+                             const ops::Operand& bias_gradient, const LayerCall& call, OpSink& sink,
+                             bool transposed = false);
 
 inline float glorot_bound(std::int64_t fan_in, std::int64_t fan_out) {
   return static_cast<float>(std::sqrt(6.0 / static_cast<double>(fan_in + fan_out)));

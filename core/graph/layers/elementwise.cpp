@@ -1,5 +1,6 @@
 #include "core/graph/layers/common.h"
 #include "halay/graph/layers.h"
+#include "halay/graph/transformer_layers.h"
 
 namespace halay::layers {
 namespace {
@@ -7,7 +8,7 @@ namespace {
 class Relu final : public Layer {
  public:
   LayerSpec describe(const std::vector<Shape>& inputs) const override {
-    return {.output = only_input(inputs), .kind = "relu"};
+    return {.output = only_input(inputs), .kind = "relu", .decodes = true};
   }
 
   ops::Operand forward(const LayerCall& call, OpSink& sink) const override {
@@ -25,13 +26,54 @@ class Relu final : public Layer {
   }
 };
 
+class Activation final : public Layer {
+ public:
+  explicit Activation(ActivationFunction function) : function_(function) {}
+
+  LayerSpec describe(const std::vector<Shape>& inputs) const override {
+    require(inputs.size() == 1 || inputs.size() == 2,
+            fmt::format("takes 1 or 2 inputs, not {}", inputs.size()));
+    require(inputs.front() == inputs.back(),
+            fmt::format("cannot multiply {} by {}", shape_text(inputs.front()),
+                        shape_text(inputs.back())));
+    return {.output = inputs[0],
+            .kind = function_ == ActivationFunction::kSilu ? "silu" : "gelu",
+            .decodes = true,
+            .recomputes = true};
+  }
+
+  ops::Operand forward(const LayerCall& call, OpSink& sink) const override {
+    ops::Operand output = sink.temporary(call.output_shape);
+    sink.emit(ops::Activation{.function = function_,
+                              .input = call.inputs[0],
+                              .factor = optional_operand(call.inputs, 1),
+                              .output = output});
+    return output;
+  }
+
+  ops::Operands backward(const LayerCall& call, OpSink& sink) const override {
+    ops::Operands gradients;
+    for (const ops::Operand& input : call.inputs) gradients.push_back(sink.temporary(input.shape));
+    sink.emit(ops::ActivationGradient{.function = function_,
+                                      .input = call.inputs[0],
+                                      .factor = optional_operand(call.inputs, 1),
+                                      .output_gradient = call.output_gradient,
+                                      .input_gradient = gradients[0],
+                                      .factor_gradient = optional_operand(gradients, 1)});
+    return gradients;
+  }
+
+ private:
+  ActivationFunction function_;
+};
+
 class Dropout final : public Layer {
  public:
   explicit Dropout(double rate) : rate_(static_cast<float>(rate)) {}
 
   LayerSpec describe(const std::vector<Shape>& inputs) const override {
     require_rate(rate_);
-    return {.output = only_input(inputs), .kind = "dropout"};
+    return {.output = only_input(inputs), .kind = "dropout", .decodes = true};
   }
 
   ops::Operand forward(const LayerCall& call, OpSink& sink) const override {
@@ -60,7 +102,7 @@ class Add final : public Layer {
     require(inputs.size() == 2, fmt::format("takes 2 inputs, not {}", inputs.size()));
     require(inputs[0] == inputs[1],
             fmt::format("cannot add {} and {}", shape_text(inputs[0]), shape_text(inputs[1])));
-    return {.output = inputs[0], .kind = "add"};
+    return {.output = inputs[0], .kind = "add", .decodes = true};
   }
 
   ops::Operand forward(const LayerCall& call, OpSink& sink) const override {
@@ -85,7 +127,7 @@ class Concatenate final : public Layer {
               fmt::format("cannot join {} and {}", shape_text(inputs[0]), shape_text(input)));
       output.back() += input.back();
     }
-    return {.output = output, .kind = "concatenate"};
+    return {.output = output, .kind = "concatenate", .decodes = output.size() > 1};
   }
 
   ops::Operand forward(const LayerCall& call, OpSink& sink) const override {
@@ -123,6 +165,9 @@ class Concatenate final : public Layer {
 }  // namespace
 
 LayerPointer relu() { return std::make_shared<Relu>(); }
+LayerPointer activation(ActivationFunction function) {
+  return std::make_shared<Activation>(function);
+}
 LayerPointer dropout(double rate) { return std::make_shared<Dropout>(rate); }
 LayerPointer concatenate() { return std::make_shared<Concatenate>(); }
 LayerPointer add() { return std::make_shared<Add>(); }

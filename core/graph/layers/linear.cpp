@@ -9,10 +9,11 @@ ops::Operand as_matrix(const ops::Operand& tensor) {
   return tensor.reshaped({tensor.elements() / tensor.channels(), tensor.channels()});
 }
 
-/// Computes input x weight^T + bias over the last axis. The weight is outputs x inputs.
+/// Computes input x weight^T + bias over the last axis. The weight is outputs x inputs, unless it
+/// is stored transposed.
 class Dense final : public Layer {
  public:
-  explicit Dense(std::int64_t outputs) : outputs_(outputs) {}
+  explicit Dense(const DenseOptions& options) : options_(options), outputs_(options.outputs) {}
 
   LayerSpec describe(const std::vector<Shape>& inputs) const override {
     const Shape& input = only_input(inputs);
@@ -20,13 +21,17 @@ class Dense final : public Layer {
     require(!input.empty(), "takes an input with an axis");
     Shape output = input;
     output.back() = outputs_;
-    return {.output = output,
-            .parameters = {{.name = "weight",
-                            .shape = {outputs_, input.back()},
-                            .initial_bound = glorot_bound(input.back(), outputs_),
-                            .divisible = true},
-                           {.name = "bias", .shape = {outputs_}, .divisible = true}},
-            .kind = "dense"};
+    const ParameterSpec weight{.name = "weight",
+                               .shape = options_.transposed ? Shape{input.back(), outputs_}
+                                                            : Shape{outputs_, input.back()},
+                               .initial_bound = glorot_bound(input.back(), outputs_),
+                               .divisible = !options_.transposed,
+                               .initial_deviation = static_cast<float>(options_.initial_deviation)};
+    LayerSpec spec{
+        .output = output, .parameters = {weight}, .kind = "dense", .decodes = input.size() > 1};
+    if (options_.bias)
+      spec.parameters.push_back({.name = "bias", .shape = {outputs_}, .divisible = true});
+    return spec;
   }
 
   ops::Operand forward(const LayerCall& call, OpSink& sink) const override {
@@ -53,20 +58,20 @@ class Dense final : public Layer {
       above = sink.temporary(shape_of_part(call, call.part));
       sink.emit(take_columns(call.output_gradient, call, call.part, above));
     }
-    const ops::Operand gradient =
-        linear_backward(as_matrix(call.inputs[0]), call.parameters[0], above,
-                        call.parameter_gradients[0], call.parameter_gradients[1], call, sink);
+    const ops::Operand gradient = linear_backward(
+        as_matrix(call.inputs[0]), call.parameters[0], above, call.parameter_gradients[0],
+        optional_operand(call.parameter_gradients, 1), call, sink, options_.transposed);
     if (call.parts > 1 && gradient.present()) sink.sum_over_parts(gradient);
     return {gradient.reshaped(call.inputs[0].shape)};
   }
 
  private:
-  static void multiply(const LayerCall& call, const ops::Operand& product, OpSink& sink) {
+  void multiply(const LayerCall& call, const ops::Operand& product, OpSink& sink) const {
     sink.emit(ops::MatrixProduct{.left = as_matrix(call.inputs[0]),
                                  .right = call.parameters[0],
-                                 .bias = call.parameters[1],
+                                 .bias = optional_operand(call.parameters, 1),
                                  .product = product,
-                                 .transpose_right = true});
+                                 .transpose_right = !options_.transposed});
   }
 
   Shape shape_of_part(const LayerCall& call, std::int64_t part) const {
@@ -84,12 +89,14 @@ class Dense final : public Layer {
             .to = {0, columns.channels()}};
   }
 
+  DenseOptions options_;
   std::int64_t outputs_;
 };
 
 class Embedding final : public Layer {
  public:
-  Embedding(std::int64_t words, std::int64_t width) : words_(words), width_(width) {}
+  Embedding(std::int64_t words, std::int64_t width, double deviation)
+      : words_(words), width_(width), deviation_(static_cast<float>(deviation)) {}
 
   LayerSpec describe(const std::vector<Shape>& inputs) const override {
     const Shape& ids = only_input(inputs);
@@ -101,8 +108,10 @@ class Embedding final : public Layer {
     return {.output = output,
             .parameters = {{.name = "weight",
                             .shape = {words_, width_},
-                            .initial_bound = std::sqrt(3.0F)}},
-            .kind = "embedding"};
+                            .initial_bound = std::sqrt(3.0F),
+                            .initial_deviation = deviation_}},
+            .kind = "embedding",
+            .decodes = true};
   }
 
   ops::Operand forward(const LayerCall& call, OpSink& sink) const override {
@@ -123,32 +132,36 @@ class Embedding final : public Layer {
  private:
   std::int64_t words_;
   std::int64_t width_;
+  float deviation_;
 };
 
 }  // namespace
 
 ops::Operand linear_backward(const ops::Operand& input, const ops::Operand& weight,
                              const ops::Operand& above, const ops::Operand& weight_gradient,
-                             const ops::Operand& bias_gradient, const LayerCall& call,
-                             OpSink& sink) {
+                             const ops::Operand& bias_gradient, const LayerCall& call, OpSink& sink,
+                             bool transposed) {
   // The parameters' gradients come first, so that their bucket travels while the input's gradient
   // is computed.
-  sink.emit(ops::MatrixProduct{.left = above,
-                               .right = input,
+  sink.emit(ops::MatrixProduct{.left = transposed ? input : above,
+                               .right = transposed ? above : input,
                                .product = weight_gradient,
                                .transpose_left = true,
                                .write = call.write});
-  sink.emit(ops::SumRows{.input = above, .sum = bias_gradient, .write = call.write});
+  if (bias_gradient.present())
+    sink.emit(ops::SumRows{.input = above, .sum = bias_gradient, .write = call.write});
   if (!call.needs_input_gradients) return {};
   ops::Operand gradient = sink.temporary(input.shape);
-  sink.emit(ops::MatrixProduct{.left = above, .right = weight, .product = gradient});
+  sink.emit(ops::MatrixProduct{
+      .left = above, .right = weight, .product = gradient, .transpose_right = transposed});
   return gradient;
 }
 
-LayerPointer embedding(std::int64_t words, std::int64_t width) {
-  return std::make_shared<Embedding>(words, width);
+LayerPointer embedding(std::int64_t words, std::int64_t width, double initial_deviation) {
+  return std::make_shared<Embedding>(words, width, initial_deviation);
 }
 
-LayerPointer dense(std::int64_t outputs) { return std::make_shared<Dense>(outputs); }
+LayerPointer dense(const DenseOptions& options) { return std::make_shared<Dense>(options); }
+LayerPointer dense(std::int64_t outputs) { return dense(DenseOptions{.outputs = outputs}); }
 
 }  // namespace halay::layers

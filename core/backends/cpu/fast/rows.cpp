@@ -1,0 +1,56 @@
+#include "core/backends/cpu/fast/rows.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "halay/base/range.h"
+
+// Highway compiles this file once for each instruction set, and picks one at run time.
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "core/backends/cpu/fast/rows.cpp"
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
+
+HWY_BEFORE_NAMESPACE();
+namespace halay::cpu::HWY_NAMESPACE {
+#include "core/backends/cpu/lanes-inl.h"
+
+void copy_each_row(Rows from, Rows to, std::int64_t count, std::int64_t width, float factor,
+                   const float* row_factors) {
+  for (std::int64_t row = 0; row < count; ++row, from.data += from.stride, to.data += to.stride) {
+    const float scale = row_factors != nullptr ? factor * row_factors[row] : factor;
+    for_each_vector({0, width}, [=](auto d, std::int64_t i) HWY_ATTR {
+      hn::StoreU(hn::Mul(hn::LoadU(d, from.data + i), hn::Set(d, scale)), d, to.data + i);
+    });
+  }
+}
+
+void dot_each_row(Rows left, Rows right, std::int64_t count, std::int64_t width, float* dots) {
+  for (std::int64_t row = 0; row < count;
+       ++row, left.data += left.stride, right.data += right.stride) {
+    dots[row] = sum_of(width, [=](auto d, std::int64_t i) HWY_ATTR {
+      return hn::Mul(hn::LoadU(d, left.data + i), hn::LoadU(d, right.data + i));
+    });
+  }
+}
+
+}  // namespace halay::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace halay::cpu {
+
+HWY_EXPORT(copy_each_row);
+HWY_EXPORT(dot_each_row);
+
+void copy_rows(Rows from, Rows to, std::int64_t count, std::int64_t width, float factor,
+               const float* row_factors) {
+  HWY_DYNAMIC_DISPATCH(copy_each_row)(from, to, count, width, factor, row_factors);
+}
+
+void dot_rows(Rows left, Rows right, std::int64_t count, std::int64_t width, float* dots) {
+  HWY_DYNAMIC_DISPATCH(dot_each_row)(left, right, count, width, dots);
+}
+
+}  // namespace halay::cpu
+#endif

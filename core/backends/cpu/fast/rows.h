@@ -1,0 +1,21 @@
+#pragma once
+
+#include <cstdint>
+
+namespace halay::cpu {
+
+/// Rows that start `stride` elements apart.
+struct Rows {
+  float* data = nullptr;
+  std::int64_t stride = 0;
+};
+
+/// Copies `count` rows of `width` elements. Each is multiplied by `factor`, and by its own entry of
+/// `row_factors` unless that is null.
+void copy_rows(Rows from, Rows to, std::int64_t count, std::int64_t width, float factor = 1,
+               const float* row_factors = nullptr);
+
+/// Writes the dot product of each pair of rows to `dots`.
+void dot_rows(Rows left, Rows right, std::int64_t count, std::int64_t width, float* dots);
+
+}  // namespace halay::cpu
