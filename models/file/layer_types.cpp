@@ -40,7 +40,8 @@ LayerDraft pool(Fields& fields) {
 }
 
 LayerDraft dense(Fields& fields) {
-  if (holds_word(fields, "outputs", "classes")) return {layers::dense};
+  if (holds_word(fields, "outputs", "classes"))
+    return {[](std::int64_t classes) { return layers::dense(classes); }};
   return fixed(layers::dense(fields.integer("outputs", {})));
 }
 
