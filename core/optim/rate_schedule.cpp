@@ -1,5 +1,6 @@
 #include "halay/optim/rate_schedule.h"
 
+#include <algorithm>
 #include <cmath>
 #include <numbers>
 
@@ -17,7 +18,9 @@ double RateSchedule::at(std::int64_t step) const {
   }
   if (decay == Decay::kCosine && step > warmup_steps) {
     const double done = ratio(step - 1 - warmup_steps, total_steps - warmup_steps);
-    rate *= (1 + std::cos(std::numbers::pi * done)) / 2;
+    // A callback may have lowered the peak, and the cosine must never rise.
+    const double end = std::min(minimum, peak);
+    rate = end + (peak - end) * ((1 + std::cos(std::numbers::pi * done)) / 2);
   }
   return rate;
 }

@@ -82,9 +82,9 @@ class Trainer::Fit {
     for (const auto& [name, value] : std::initializer_list<std::pair<const char*, std::string>>{
              {"epochs", std::to_string(options_.epochs)},
              {"steps", std::to_string(options_.steps)},
-             {"schedule", fmt::format("rate {}, warm-up {}, decay {} over {}", schedule.peak,
+             {"schedule", fmt::format("rate {}, warm-up {}, decay {} over {} to {}", schedule.peak,
                                       schedule.warmup_steps, static_cast<int>(schedule.decay),
-                                      schedule.total_steps)},
+                                      schedule.total_steps, schedule.minimum)},
              {"evaluate", fmt::to_string(options_.evaluate)},
              {"metric", options_.metric ? name_of(*options_.metric) : "the default"},
              {"early_stop", std::to_string(options_.early_stop)},
@@ -97,6 +97,7 @@ class Trainer::Fit {
     run_together(group_, [&] {
       if (options_.epochs <= 0 && options_.steps <= 0)
         throw InputError("TrainOptions needs epochs or steps above 0");
+      if (!(schedule.minimum >= 0)) throw InputError("RateSchedule::minimum must be at least 0");
       if (options_.keep < 1) throw InputError("TrainOptions::keep must be at least 1");
       if (!options_.settings.empty() && !parse_json(options_.settings).is_object())
         throw InputError("TrainOptions::settings must be a JSON object");
