@@ -5,6 +5,11 @@ namespace halay {
 namespace {
 
 template <class Rule>
+double weight_decay_of(const Rule& rule, const UpdateOperands& operands) {
+  return operands.decays ? rule.weight_decay : 0;
+}
+
+template <class Rule>
 ops::AdamUpdate adam_update(const Rule& rule, const UpdateOperands& operands, bool decoupled) {
   return {.weights = operands.weights,
           .gradients = operands.gradients,
@@ -13,8 +18,9 @@ ops::AdamUpdate adam_update(const Rule& rule, const UpdateOperands& operands, bo
           .beta1 = rule.beta1,
           .beta2 = rule.beta2,
           .epsilon = rule.epsilon,
-          .weight_decay = rule.weight_decay,
-          .decoupled = decoupled};
+          .weight_decay = weight_decay_of(rule, operands),
+          .decoupled = decoupled,
+          .gradient_factor = operands.gradient_factor};
 }
 
 }  // namespace
@@ -30,7 +36,8 @@ Kernel Sgd::compile(Device& device, const UpdateOperands& operands) const {
                      .gradients = operands.gradients,
                      .velocity = momentum == 0 ? ops::Operand() : operands.state[0],
                      .momentum = momentum,
-                     .weight_decay = weight_decay});
+                     .weight_decay = weight_decay_of(*this, operands),
+                     .gradient_factor = operands.gradient_factor});
 }
 
 std::vector<std::string> RmsProp::state_names() const {
@@ -47,7 +54,8 @@ Kernel RmsProp::compile(Device& device, const UpdateOperands& operands) const {
                          .decay = decay,
                          .epsilon = epsilon,
                          .momentum = momentum,
-                         .weight_decay = weight_decay});
+                         .weight_decay = weight_decay_of(*this, operands),
+                         .gradient_factor = operands.gradient_factor});
 }
 
 std::vector<std::string> Adam::state_names() { return {"exp_avg", "exp_avg_sq"}; }

@@ -26,6 +26,11 @@ class AllReduce final : public SynchronousStrategy {
     }
   }
 
+  BufferView finish_clipping() override {
+    local_update().clip();
+    return local_update().norm();
+  }
+
   void update(std::int64_t step, double learning_rate) override {
     local_update().apply(step, learning_rate);
   }

@@ -6,7 +6,10 @@
 
 namespace halay {
 
-Clipper::Clipper(const Model& model, double max_norm) : model_(model) {
+Clipper::Clipper(const Model& model, double max_norm, bool scales)
+    : model_(model),
+      norm_(model.device().allocate(1, DataType::kFloat32)),
+      factor_(model.device().allocate(1, DataType::kFloat32)) {
   const ParameterLayout& layout = layout_of(model);
   const Range trained{0, layout.trained_elements()};
   std::int64_t count = 0;
@@ -22,10 +25,15 @@ Clipper::Clipper(const Model& model, double max_norm) : model_(model) {
     }
   }
   sums_ = model.device().allocate(count, DataType::kFloat64);
-  scale_ = model.device().compile(ops::ClipNorm{{0, {trained.size()}}, {1, {count}}, max_norm});
+  clip_ = model.device().compile(
+      ops::ClipNorm{.values = scales ? ops::Operand{0, {trained.size()}} : ops::Operand(),
+                    .sums = {1, {count}},
+                    .max_norm = max_norm,
+                    .norm = {2, {1}},
+                    .factor = {3, {1}}});
 }
 
-void Clipper::clip() const {
+void Clipper::run() const {
   const Split* split = model_.options().split;
   if (split != nullptr) model_.device().zero(sums_.view());
   for (const Run& run : runs_) {
@@ -34,8 +42,8 @@ void Clipper::clip() const {
     run.sum_squares({.slots = slots});
   }
   if (split != nullptr) split->holders().allreduce(sums_.view());
-  const std::array slots{model_.gradients().data, sums_.view().data};
-  scale_({.slots = slots});
+  const std::array slots{model_.gradients().data, sums_.view().data, norm().data, factor().data};
+  clip_({.slots = slots});
 }
 
 }  // namespace halay

@@ -53,8 +53,10 @@ class DistributedOptimizer::Impl final : public BackwardListener {
         strategy_(make_strategy(
             {local, model, group, options, buckets_for(model, options, any_gpu), any_gpu})) {
     Device& device = model.device();
-    for (KeptScore& kept : scores_)
-      kept = {device.allocate_staging(kTotals + 1, DataType::kFloat64), device.make_event()};
+    for (KeptScore& kept : scores_) {
+      kept = {device.allocate_staging(kTotals + 1, DataType::kFloat64),
+              device.allocate_staging(1, DataType::kFloat32), device.make_event()};
+    }
     model.impl().set_listener(this);
   }
 
@@ -66,6 +68,7 @@ class DistributedOptimizer::Impl final : public BackwardListener {
 
   void step() {
     if (phase_ != Phase::kReducing) throw InputError("step was called before forward_backward");
+    strategy_->on_backward_end();
     strategy_->start_reduction(detector_.finding(), ReduceOp::kMin);
     detector_.rewind();
     wait_for([&] {
@@ -76,7 +79,7 @@ class DistributedOptimizer::Impl final : public BackwardListener {
 
     const trace::Span span("update");
     phase_ = Phase::kIdle;
-    keep_score(steps + 1);
+    keep_score(steps + 1, strategy_->finish_clipping());
     strategy_->update(++steps, local.learning_rate);
     const Stopwatch clock;
     strategy_->after_update(steps);
@@ -93,7 +96,9 @@ class DistributedOptimizer::Impl final : public BackwardListener {
     const KeptScore& kept = scores_[step % kKeptScores];
     model.device().wait(*kept.copied);
     require_finite(kept);
-    return model.impl().score_of(kept.totals.view().as<const double>(), kept.counts);
+    Score score = model.impl().score_of(kept.totals.view().as<const double>(), kept.counts);
+    if (kept.has_norm) score.gradient_norm = kept.norm.view().as<const float>()[0];
+    return score;
   }
 
   Optimizer local;
@@ -109,9 +114,11 @@ class DistributedOptimizer::Impl final : public BackwardListener {
   struct KeptScore {
     /// This holds the step's totals, and then the detector's finding.
     Buffer totals;
+    Buffer norm;
     std::unique_ptr<Event> copied;
     std::int64_t step = 0;
     BatchCounts counts;
+    bool has_norm = false;
   };
 
   BatchCounts sum_counts(const BatchCounts& own) override {
@@ -155,12 +162,14 @@ class DistributedOptimizer::Impl final : public BackwardListener {
     waited += clock.elapsed();
   }
 
-  void keep_score(std::int64_t step) {
+  void keep_score(std::int64_t step, BufferView norm) {
     KeptScore& kept = scores_[step % kKeptScores];
     Device& device = model.device();
     device.copy(model.impl().totals(), kept.totals.view().slice({0, kTotals}), Queue::kCompute);
     device.copy(detector_.finding(), kept.totals.view().slice({kTotals, kTotals + 1}),
                 Queue::kCompute);
+    kept.has_norm = norm.elements > 0;
+    if (kept.has_norm) device.copy(norm, kept.norm.view(), Queue::kCompute);
     kept.copied->record(Queue::kCompute);
     kept.step = step;
     kept.counts = counts_;

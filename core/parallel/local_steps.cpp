@@ -26,6 +26,15 @@ class PeriodicExchange : public SynchronousStrategy {
 
   bool shares_batch_statistics() const override { return false; }
 
+  /// Each rank clips its own gradient, so the norms can travel together with the step's score.
+  void on_backward_end() override {
+    local_update().clip();
+    if (const BufferView norm = local_update().norm(); norm.elements > 0)
+      start_reduction(norm, ReduceOp::kMax);
+  }
+
+  BufferView finish_clipping() override { return local_update().norm(); }
+
   void update(std::int64_t step, double learning_rate) override {
     if (step == 1) copy(model().weights(), anchor());
     if (scales_gradients_ || has_samples_) local_update().apply(step, learning_rate);

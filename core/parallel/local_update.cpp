@@ -1,9 +1,34 @@
 #include "core/parallel/local_update.h"
 
+#include <limits>
+
 #include "core/graph/model_impl.h"
 #include "halay/comm/agreement.h"
 
 namespace halay {
+namespace {
+
+/// A range of the arenas that one kernel updates.
+struct DecayRun {
+  Range range;
+  bool decays = true;
+};
+
+/// Cuts the trained elements into as few runs as spare the right tensors from weight decay.
+std::vector<DecayRun> decay_runs(const ParameterLayout& layout, const Optimizer& optimizer) {
+  const std::int64_t end = layout.trained_elements();
+  std::vector<DecayRun> runs;
+  for (const Parameter& parameter : layout.parameters()) {
+    if (parameter.spec.statistic) continue;
+    const bool decays = parameter.decays || !optimizer.has_weight_decay;
+    if (!runs.empty() && runs.back().decays == decays) continue;
+    if (!runs.empty()) runs.back().range.end = parameter.range.begin;
+    runs.push_back({{parameter.range.begin, end}, decays});
+  }
+  return runs;
+}
+
+}  // namespace
 
 LocalUpdate::LocalUpdate(const Optimizer& optimizer, const Model& model, Communicator& group,
                          double clip_norm)
@@ -14,17 +39,28 @@ LocalUpdate::LocalUpdate(const Optimizer& optimizer, const Model& model, Communi
     return ops::Operand{static_cast<int>(slots_.size() - 1), {arena.elements}};
   };
   const Range trained{0, layout_of(model).trained_elements()};
-  UpdateOperands operands{slot_for(model.weights().slice(trained)),
-                          slot_for(model.gradients().slice(trained))};
   run_together(group, [&] {
-    while (state_.size() < state_names_.size()) {
+    while (state_.size() < state_names_.size())
       state_.push_back(device.allocate(trained.size(), DataType::kFloat32));
-      operands.state.push_back(slot_for(state_.back().view()));
-    }
   });
-  if (clip_norm > 0) clipper_.emplace(model, clip_norm);
 
-  kernels_.push_back(optimizer.compile(device, operands));
+  ops::Operand factor;
+  if (clip_norm > 0) {
+    clipper_.emplace(model, clip_norm, !optimizer.scales_gradients);
+    if (optimizer.scales_gradients) factor = slot_for(clipper_->factor());
+  } else if (model.graph().is_transformer()) {
+    clipper_.emplace(model, std::numeric_limits<double>::infinity(), false);
+  }
+
+  for (const auto& [range, decays] : decay_runs(layout_of(model), optimizer)) {
+    UpdateOperands operands{.weights = slot_for(model.weights().slice(range)),
+                            .gradients = slot_for(model.gradients().slice(range)),
+                            .gradient_factor = factor,
+                            .decays = decays};
+    for (const Buffer& arena : state_)
+      operands.state.push_back(slot_for(arena.view().slice(range)));
+    kernels_.push_back(optimizer.compile(device, operands));
+  }
   if (const Range statistics{trained.end, layout_of(model).elements()}; !statistics.empty()) {
     kernels_.push_back(
         device.compile(ops::MovingAverage{.values = slot_for(model.gradients().slice(statistics)),
@@ -33,8 +69,11 @@ LocalUpdate::LocalUpdate(const Optimizer& optimizer, const Model& model, Communi
   }
 }
 
+void LocalUpdate::clip() const {
+  if (clipper_) clipper_->run();
+}
+
 void LocalUpdate::apply(std::int64_t step, double learning_rate) const {
-  if (clipper_) clipper_->clip();
   const Frame frame{.slots = slots_, .step = step, .learning_rate = learning_rate};
   for (const Kernel& kernel : kernels_) kernel(frame);
 }

@@ -16,6 +16,12 @@ class LocalUpdate {
   LocalUpdate(const Optimizer& optimizer, const Model& model, Communicator& group,
               double clip_norm);
 
+  /// Measures the gradients' norm, if that is wanted, and makes the next `apply` clip them. This is
+  /// collective over the parts of a split model.
+  void clip() const;
+  /// Returns that norm as one float32 on the device, or an empty view if it is not measured.
+  BufferView norm() const { return clipper_ ? clipper_->norm() : BufferView(); }
+
   void apply(std::int64_t step, double learning_rate) const;
 
   /// Appends the optimizer's arenas to `arenas`.

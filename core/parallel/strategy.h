@@ -50,9 +50,16 @@ class Strategy {
   /// Is told that the first `elements` of the gradient arena are final.
   virtual void on_gradients_ready(std::int64_t elements) = 0;
 
+  /// Is told that the last pass has ended.
+  virtual void on_backward_end() {}
+
   /// Waits for all that the step has started. The weights must still be unchanged afterwards, since
   /// a step with a gradient that is not finite ends here.
   virtual void finish_exchange() = 0;
+
+  /// Clips the gradients, unless that is done. Returns their norm as one float32 on the device,
+  /// which is the same on all ranks, or an empty view if the norm is not measured.
+  virtual BufferView finish_clipping() = 0;
 
   /// Updates the weights. Steps count from 1.
   virtual void update(std::int64_t step, double learning_rate) = 0;

@@ -26,31 +26,17 @@ struct UpdateOperands {
 /// A local optimizer is any struct with a `kName`, a rate `lr` and these two functions. Its kernel
 /// makes one update, with `Frame::learning_rate` and `Frame::step`, and must give the same bits on
 /// every rank. State is saved in checkpoints under its names.
+///
+/// A rule is compiled once, for the whole arenas, and reads gradients that are already clipped. Two
+/// optional members change that. With `kScalesGradients` set to true, it applies `gradient_factor`
+/// itself, which saves a pass. If `has_weight_decay()` returns true, it is compiled for each run of
+/// neighbouring tensors that agree in `decays`.
 template <class T>
 concept UpdateRule = requires(const T rule, Device& device, const UpdateOperands operands) {
   std::string(T::kName);
   static_cast<double>(rule.lr);
   { rule.state_names() } -> std::same_as<std::vector<std::string>>;
   { rule.compile(device, operands) } -> std::same_as<Kernel>;
-};
-
-/// Holds any UpdateRule.
-struct Optimizer {
-  template <UpdateRule T>
-  Optimizer(const T& rule)  // NOLINT(google-explicit-constructor): any rule is an Optimizer
-      : name(T::kName),
-        learning_rate(rule.lr),
-        state_names(rule.state_names()),
-        compile([rule](Device& device, const UpdateOperands& operands) {
-          return rule.compile(device, operands);
-        }),
-        scales_gradients(requires { T::kScalesGradients; }) {}
-
-  std::string name;
-  double learning_rate;
-  std::vector<std::string> state_names;
-  std::function<Kernel(Device&, const UpdateOperands&)> compile;
-  bool scales_gradients;
 };
 
 struct Sgd {
@@ -61,6 +47,7 @@ struct Sgd {
   double weight_decay = 0;
 
   std::vector<std::string> state_names() const;
+  bool has_weight_decay() const { return weight_decay != 0; }
   Kernel compile(Device& device, const UpdateOperands& operands) const;
 };
 
@@ -74,6 +61,7 @@ struct RmsProp {
   double epsilon = 1e-8;
 
   std::vector<std::string> state_names() const;
+  bool has_weight_decay() const { return weight_decay != 0; }
   Kernel compile(Device& device, const UpdateOperands& operands) const;
 };
 
@@ -87,6 +75,7 @@ struct Adam {
   double epsilon = 1e-8;
 
   static std::vector<std::string> state_names();
+  bool has_weight_decay() const { return weight_decay != 0; }
   Kernel compile(Device& device, const UpdateOperands& operands) const;
 };
 
@@ -101,7 +90,44 @@ struct AdamW {
   double epsilon = 1e-8;
 
   static std::vector<std::string> state_names() { return Adam::state_names(); }
+  bool has_weight_decay() const { return weight_decay != 0; }
   Kernel compile(Device& device, const UpdateOperands& operands) const;
+};
+
+/// Holds any UpdateRule.
+struct Optimizer {
+  template <UpdateRule T>
+  Optimizer(const T& rule)  // NOLINT(google-explicit-constructor): any rule is an Optimizer
+      : name(T::kName),
+        learning_rate(rule.lr),
+        state_names(rule.state_names()),
+        compile([rule](Device& device, const UpdateOperands& operands) {
+          return rule.compile(device, operands);
+        }) {
+    // A rule that replaces a built-in rule's kernel inherits promises that it may not keep.
+    if constexpr (!replaces_kernel<T, Sgd>() && !replaces_kernel<T, RmsProp>() &&
+                  !replaces_kernel<T, Adam>() && !replaces_kernel<T, AdamW>()) {
+      if constexpr (requires { T::kScalesGradients; }) scales_gradients = T::kScalesGradients;
+      if constexpr (requires { rule.has_weight_decay(); })
+        has_weight_decay = rule.has_weight_decay();
+    }
+  }
+
+  std::string name;
+  double learning_rate;
+  std::vector<std::string> state_names;
+  std::function<Kernel(Device&, const UpdateOperands&)> compile;
+  bool scales_gradients = false;
+  bool has_weight_decay = false;
+
+ private:
+  template <class T, class Base>
+  static constexpr bool replaces_kernel() {
+    constexpr bool kInherits = requires {
+      requires std::same_as<decltype(&T::compile), decltype(&Base::compile)>;
+    };
+    return std::derived_from<T, Base> && !kInherits;
+  }
 };
 
 }  // namespace halay

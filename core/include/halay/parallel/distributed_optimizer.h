@@ -56,6 +56,9 @@ class DistributedOptimizer {
 
   /// Returns the score of a recent step's global batch, before its update. It waits for the device
   /// to finish that step, so asking for an earlier step than the last keeps a GPU busy.
+  ///
+  /// The gradient's norm is measured if gradients are clipped, and always for a transformer. With
+  /// local steps, it is the largest of the ranks' own norms.
   Score score(std::int64_t step) const;
   Score score() const { return score(steps()); }
   /// Returns false until this object has taken a step.
