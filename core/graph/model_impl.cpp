@@ -113,12 +113,15 @@ std::vector<float> Model::Impl::outputs(std::span<const float> samples) {
 }
 
 Score Model::Impl::score_of(std::span<const double> totals, const BatchCounts& counts) const {
+  // A language model reads one token for each term, unless it predicts only a window's next word.
+  const bool reads_tokens = loss_.traits.has_perplexity && !loss_.terms.empty();
   return {.loss_sum = totals[0] * options_.loss_unit,
           .correct = static_cast<std::int64_t>(totals[1]),
           .samples = counts.samples,
           .targets = counts.targets,
           .weight = counts.weight,
-          .traits = loss_.traits};
+          .traits = loss_.traits,
+          .tokens = reads_tokens ? counts.samples * element_count(loss_.terms) : 0};
 }
 
 void Model::Impl::require_no_listener() const {
