@@ -3,7 +3,10 @@
 #include <algorithm>
 #include <bit>
 
+#include "core/base/log.h"
+#include "core/base/text.h"
 #include "core/graph/model_impl.h"
+#include "halay/base/clock.h"
 #include "halay/comm/agreement.h"
 
 namespace halay {
@@ -24,6 +27,28 @@ bool has_confusion_matrix(const Model& model, const Dataset& data) {
          std::any_of(tensors.begin(), tensors.end(), is_label) &&
          std::none_of(tensors.begin(), tensors.end(), is_weight);
 }
+
+/// Logs how far an evaluation has come, if it takes long enough to look like a hang.
+class EvaluationLog {
+ public:
+  explicit EvaluationLog(Range batches) : batches_(batches) {}
+
+  void on_batch_end(std::int64_t batch) {
+    if (since_line_.elapsed() < kInterval) return;
+    since_line_.restart();
+    const double done =
+        static_cast<double>(batch + 1 - batches_.begin) / static_cast<double>(batches_.size());
+    log::info(fmt::format("evaluating: {:.0f}% done, {} left", 100 * done,
+                          duration_text(since_start_.elapsed() * (1 / done - 1))));
+  }
+
+ private:
+  static constexpr Seconds kInterval{30};
+
+  Range batches_;
+  Stopwatch since_start_;
+  Stopwatch since_line_;
+};
 
 }  // namespace
 
@@ -62,11 +87,13 @@ std::optional<Score> Evaluator::evaluate_unless(const std::function<bool()>& sho
   const Split* split = model_.options().split;
   std::array<bool, 1> stops{};
   BatchCounts counts;
+  EvaluationLog progress(own_batches_);
   for (const Batch& batch : loader_.steps(own_batches_)) {
     stops[0] = should_stop();
     if (split != nullptr) split->holders().allreduce(view_of(stops), ReduceOp::kMax);
     if (stops[0]) break;
     const BufferView outputs = model_.impl().evaluate(batch, totals_.view());
+    progress.on_batch_end(batch.step);
     if (!is_counted) continue;
     const BatchCounts own = count_batch(model_.impl().loss(), batch);
     counts.samples += own.samples;

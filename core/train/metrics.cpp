@@ -25,7 +25,7 @@ Json fields_of(const Score& score) {
               {"correct", score.traits.has_accuracy ? Json(score.correct) : Json()},
               {"samples", score.samples}};
   if (score.targets != score.samples) fields["targets"] = score.targets;
-  if (score.traits.has_perplexity) fields["perplexity"] = std::exp(score.loss());
+  if (score.traits.has_perplexity) fields["perplexity"] = perplexity_of(score);
   return fields;
 }
 
@@ -44,15 +44,33 @@ std::uintmax_t bytes_through(const Path& path, std::int64_t step) {
 
 }  // namespace
 
+double perplexity_of(const Score& score) { return std::exp(score.loss()); }
+
+std::string perplexity_text(const Score& score) {
+  const double value = perplexity_of(score);
+  return value < 1e7 ? fmt::format("perplexity {:.1f}", value)
+                     : fmt::format("perplexity {:.1e}", value);
+}
+
+std::vector<std::pair<const char*, double>> optional_figures(const StepReport& report) {
+  const Score& score = report.score;
+  std::vector<std::pair<const char*, double>> figures;
+  if (score.traits.has_perplexity) figures.emplace_back("perplexity", perplexity_of(score));
+  if (score.gradient_norm > 0) figures.emplace_back("gradient_norm", score.gradient_norm);
+  if (score.tokens > 0) figures.emplace_back("tokens_per_second", report.tokens_per_second());
+  return figures;
+}
+
 std::string to_json(const StepReport& report) {
-  return Json{{"event", "step"},
+  Json record{{"event", "step"},
               {"step", report.step},
               {"epoch", report.epoch},
               {"loss", report.score.loss()},
               {"accuracy", accuracy_of(report.score)},
               {"lr", report.learning_rate},
-              {"samples_per_second", report.samples_per_second()}}
-      .dump();
+              {"samples_per_second", report.samples_per_second()}};
+  for (const auto& [name, value] : optional_figures(report)) record[name] = value;
+  return record.dump();
 }
 
 std::string to_json(const EvalReport& report) {
@@ -68,8 +86,7 @@ std::string to_json(const Score& score) { return fields_of(score).dump(); }
 std::string to_text(const Score& score) {
   if (!score.traits.has_accuracy)
     return fmt::format("loss {:.6g} ({} over {})", score.loss(), score.traits.name, score.targets);
-  const std::string perplexity =
-      score.traits.has_perplexity ? fmt::format(", perplexity {:.1f}", std::exp(score.loss())) : "";
+  const std::string perplexity = score.traits.has_perplexity ? ", " + perplexity_text(score) : "";
   return fmt::format("loss {:.4f}{}, accuracy {:.4f} ({} of {})", score.loss(), perplexity,
                      score.accuracy(), score.correct, score.targets);
 }

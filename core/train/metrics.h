@@ -9,6 +9,14 @@ constexpr const char* name_of(Metric metric) {
   return metric == Metric::kLoss ? "loss" : "accuracy";
 }
 
+double perplexity_of(const Score& score);
+/// Returns a text such as "perplexity 6.5", which stays short for any loss.
+std::string perplexity_text(const Score& score);
+
+/// Returns the figures that only some runs' steps have, under their names in the records. They are
+/// the perplexity, the gradient's norm and tokens a second.
+std::vector<std::pair<const char*, double>> optional_figures(const StepReport& report);
+
 /// Each of these returns one JSON object, with numbers at full precision.
 std::string to_json(const StepReport& report);
 std::string to_json(const EvalReport& report);

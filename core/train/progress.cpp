@@ -26,8 +26,27 @@ std::string with_bar(const std::string& left, const std::string& right, double d
 
 void Progress::Tally::add(const StepReport& report) {
   score += report.score;
+  score.traits = report.score.traits;
   ++steps;
   seconds += report.seconds;
+  sum_of_norms += report.score.gradient_norm;
+}
+
+std::string Progress::Tally::text(std::int64_t room) const {
+  const bool has_tokens = score.tokens > 0;
+  const double rate = static_cast<double>(has_tokens ? score.tokens : score.samples) / seconds;
+  const std::string loss = fmt::format("loss {:#.4g}", score.loss());
+  const std::string speed =
+      fmt::format(", {:.{}f} {}/s", rate, rate < 10 ? 2 : 0, has_tokens ? "tokens" : "samples");
+  const std::string perplexity = score.traits.has_perplexity ? ", " + perplexity_text(score) : "";
+  const std::string norm = sum_of_norms > 0 ? fmt::format(", gradient norm {:.3g}",
+                                                          sum_of_norms / static_cast<double>(steps))
+                                            : "";
+  for (const std::string& more : {perplexity + norm, norm}) {
+    if (std::ssize(loss) + std::ssize(more) + std::ssize(speed) <= room)
+      return fmt::format("{}{}{}", loss, more, speed);
+  }
+  return loss + speed;
 }
 
 Progress::~Progress() { log::set_status_line(""); }
@@ -52,22 +71,21 @@ void Progress::on_step(const StepReport& report, TrainerRequests& /*requests*/) 
   const Seconds left{steps_left * launch_.seconds / static_cast<double>(launch_.steps)};
   const std::string place =
       fmt::format("epoch {}/{} step {}/{}", report.epoch, last_epoch_, report.step, last_step_);
-  const std::string figures =
-      fmt::format("loss {:#.4g}, {:.0f} samples/s, {} left", unshown_.score.loss(),
-                  unshown_.samples_per_second(), duration_text(left));
+  const std::string time = fmt::format(", {} left", duration_text(left));
   if (columns_ > 0) {
     const double done = 1 - steps_left / static_cast<double>(last_step_);
-    log::set_status_line(with_bar(place, figures, done, columns_));
+    const std::int64_t room = columns_ - 2 - std::ssize(place) - std::ssize(time);
+    log::set_status_line(with_bar(place, unshown_.text(room) + time, done, columns_));
   } else {
-    log::info(fmt::format("{}: {}", place, figures));
+    log::info(fmt::format("{}: {}{}", place, unshown_.text(), time));
   }
   unshown_ = {};
   since_shown_.restart();
 }
 
 void Progress::on_epoch_end(const EpochReport& report) {
-  log::info(fmt::format("epoch {}, up to step {}: train loss {:#.4g}, {:.0f} samples/s{}",
-                        report.epoch, report.step, epoch_.score.loss(), epoch_.samples_per_second(),
+  log::info(fmt::format("epoch {}, up to step {}: train {}{}", report.epoch, report.step,
+                        epoch_.text(),
                         report.evaluation ? "; " + to_text(*report.evaluation) : ""));
   epoch_ = {};
 }

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <string>
+
 #include "halay/base/clock.h"
 #include "halay/train/callback.h"
 
@@ -24,9 +26,12 @@ class Progress final : public Callback {
     Score score;
     std::int64_t steps = 0;
     double seconds = 0;
+    double sum_of_norms = 0;
 
     void add(const StepReport& report);
-    double samples_per_second() const { return static_cast<double>(score.samples) / seconds; }
+    /// Lists the loss, the perplexity, the gradient's mean norm and the speed. The second and the
+    /// third are left out as far as the text would be longer than `room`.
+    std::string text(std::int64_t room = INT64_MAX) const;
   };
 
   bool due(std::int64_t step) const;

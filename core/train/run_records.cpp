@@ -58,12 +58,17 @@ void RunRecords::on_step(const StepReport& report, TrainerRequests& /*requests*/
   auto scalars = scalars_of(report.score, "train");
   scalars.emplace_back("train/lr", report.learning_rate);
   scalars.emplace_back("train/samples_per_second", report.samples_per_second());
+  for (const auto& [name, value] : optional_figures(report))
+    scalars.emplace_back(std::string("train/") + name, value);
   events_.append(report.step, scalars);
 }
 
 void RunRecords::append(const EvalReport& report) {
   metrics_.append(to_json(report));
-  events_.append(report.step, scalars_of(report.score, report.split));
+  auto scalars = scalars_of(report.score, report.split);
+  if (report.score.traits.has_perplexity)
+    scalars.emplace_back(report.split + "/perplexity", perplexity_of(report.score));
+  events_.append(report.step, scalars);
   if (report.confusion.empty()) return;
   const Json record{{"step", report.step},
                     {"split", report.split},

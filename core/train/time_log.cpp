@@ -1,6 +1,7 @@
 #include "core/train/time_log.h"
 
 #include <algorithm>
+#include <array>
 #include <functional>
 
 #include "core/base/log.h"
@@ -10,6 +11,7 @@ namespace halay {
 namespace {
 
 constexpr Seconds kLogInterval{10};
+constexpr Seconds kLongestUnnoted{600};
 
 /// Describes the ranks' mean shares of time, and the rank that holds the others up, if one does.
 std::string describe(const std::vector<TimeSplit>& splits, const Communicator& group) {
@@ -41,15 +43,26 @@ std::string describe(const std::vector<TimeSplit>& splits, const Communicator& g
 
 void TimeLog::on_epoch_end(const EpochReport& report) {
   // Short epochs get one line for several.
-  const bool is_due = report.is_last || since_logged_.elapsed() > kLogInterval;
-  if (is_due) since_logged_.restart();
+  note(report.step, fmt::format("epoch {}", report.epoch),
+       report.is_last || since_logged_.elapsed() > kLogInterval);
+}
+
+void TimeLog::on_pause(std::int64_t step) {
+  std::array is_due{stepping_ - noted_ > kLongestUnnoted};
+  group_.allreduce(view_of(is_due), ReduceOp::kMax);
+  if (is_due[0]) note(step, fmt::format("step {}", step), true);
+}
+
+void TimeLog::note(std::int64_t step, const std::string& place, bool logs) {
+  noted_ = stepping_;
+  if (logs) since_logged_.restart();
   const Seconds data = batches_.waited();
   // The host cannot tell a GPU's compute from its wait for NCCL.
   if (optimizer_.lag() > 0) {
-    if (!is_due) return;
-    return log::info(fmt::format(
-        "epoch {}, time so far: data {:.0f}%, and the rest in compute or waiting on the GPU",
-        report.epoch, 100 * data / stepping_));
+    if (!logs) return;
+    return log::info(
+        fmt::format("{}, time so far: data {:.0f}%, and the rest in compute or waiting on the GPU",
+                    place, 100 * data / stepping_));
   }
 
   const Seconds waiting = optimizer_.waited();
@@ -59,13 +72,13 @@ void TimeLog::on_epoch_end(const EpochReport& report) {
                                  total.waiting - recorded_.waiting});
   recorded_ = total;
   group_.allgather(view_of(std::as_writable_bytes(std::span(splits))));
-  if (records_ != nullptr) records_->note_times(report.step, splits);
+  if (records_ != nullptr) records_->note_times(step, splits);
 
   unlogged_.resize(splits.size());
   std::transform(splits.begin(), splits.end(), unlogged_.begin(), unlogged_.begin(), std::plus());
-  if (!is_due) return;
-  log::info(fmt::format("up to epoch {}, time: {}", report.epoch,
-                        describe(std::exchange(unlogged_, {}), group_)));
+  if (!logs) return;
+  log::info(
+      fmt::format("up to {}, time: {}", place, describe(std::exchange(unlogged_, {}), group_)));
 }
 
 }  // namespace halay

@@ -21,13 +21,21 @@ class TimeLog final : public Callback {
   }
 
   void on_epoch_end(const EpochReport& report) override;
+  /// Gives the times during an epoch that takes long, so that a straggler is named in time.
+  void on_pause(std::int64_t step) override;
 
  private:
+  /// Records the times since the last such call. If `logs` is set, it also logs those since the
+  /// last line, which then ends at `place`, such as "epoch 3". Collective.
+  void note(std::int64_t step, const std::string& place, bool logs);
+
   const BatchSource& batches_;
   const DistributedOptimizer& optimizer_;
   Communicator& group_;
   RunRecords* records_;
   Seconds stepping_{};
+  /// The value of `stepping_` when the times were last noted.
+  Seconds noted_{};
   TimeSplit recorded_;
   /// Each rank's time since the last line of the log.
   std::vector<TimeSplit> unlogged_;

@@ -16,6 +16,19 @@ Html score_cells(const RunRecord::Evaluation& score) {
   return cells;
 }
 
+Html median_of(const Curve& speed) {
+  if (speed.empty()) return {};
+  const double median = speed.median();
+  return Html().add("{:.{}f}", median, median < 10 ? 2 : 1);
+}
+
+/// Returns the cells that only a language model fills.
+Html language_cells(const RunRecord& run) {
+  const std::optional<double>& perplexity = run.latest.perplexity;
+  return Html().add("<td>{}</td><td>{}</td>", median_of(run.token_throughput),
+                    perplexity ? Html().add("{:.5g}", *perplexity) : Html());
+}
+
 Html best_of(const RunRecord& run) {
   const RunRecord::Evaluation& best = run.best;
   if (run.ranks_by_accuracy(best))
@@ -44,6 +57,9 @@ std::string colour_of(std::size_t index) { return "run" + std::to_string(index %
 Html overview_of(const std::vector<RunRecord>& runs) {
   const bool any_validation = std::any_of(runs.begin(), runs.end(),
                                           [](const RunRecord& run) { return run.has_validation; });
+  const bool any_language = std::any_of(runs.begin(), runs.end(), [](const RunRecord& run) {
+    return run.latest.perplexity || !run.token_throughput.empty();
+  });
   const RunRecord::Evaluation none;
   Html rows;
   for (std::size_t index = 0; index < runs.size(); ++index) {
@@ -51,25 +67,29 @@ Html overview_of(const std::vector<RunRecord>& runs) {
     rows.add("<tr><th><i class='chip {}'></i><a href='#run-{}'>{}</a></th><td>{}</td><td>{}</td>",
              colour_of(index), index + 1, run.name, run.model,
              run.launches.empty() ? Html() : Html().add("{}", run.launches.back().hosts.size()));
-    rows.add("<td>{}</td><td>{}</td>{}{}<td>{}</td><td>{}</td></tr>\n", run.steps, run.epoch,
+    rows.add("<td>{}</td><td>{}</td>{}{}<td>{}</td><td>{}</td>{}</tr>\n", run.steps, run.epoch,
              any_validation ? score_cells(run.has_validation ? run.latest : none) : Html(),
              score_cells(run.has_validation ? run.final_test.value_or(none) : run.latest),
-             best_of(run),
-             run.throughput.empty() ? Html() : Html().add("{:.1f}", run.throughput.median()));
+             best_of(run), median_of(run.throughput), any_language ? language_cells(run) : Html());
   }
   std::vector<std::string> headings{"Run", "Model", "Ranks", "Step", "Epoch"};
   if (any_validation) headings.insert(headings.end(), {"Validation loss", "Validation accuracy"});
   headings.insert(headings.end(), {"Test loss", "Test accuracy", "Best", "Samples/s, median"});
+  if (any_language) headings.insert(headings.end(), {"Tokens/s, median", "Perplexity"});
   return Html().add("<section id='runs'>{}</section>\n", table(headings, rows));
 }
 
 Html curves_of(const std::vector<RunRecord>& runs) {
   using enum Chart::Scale;
   const Html charts = Html().add(
-      "{}{}{}{}",
+      "{}{}{}{}{}{}{}",
       chart_of(runs, {"Loss", kLogarithmicIfWide}, &RunRecord::loss, &RunRecord::test_loss),
       chart_of(runs, {"Accuracy", kFitted}, &RunRecord::accuracy, &RunRecord::test_accuracy),
+      chart_of(runs, {"Perplexity", kLogarithmicIfWide}, &RunRecord::perplexity,
+               &RunRecord::test_perplexity),
+      chart_of(runs, {"Gradient norm", kLogarithmicIfWide}, &RunRecord::gradient_norm),
       chart_of(runs, {"Samples a second", kFromZero}, &RunRecord::throughput),
+      chart_of(runs, {"Tokens a second", kFromZero}, &RunRecord::token_throughput),
       chart_of(runs, {"Learning rate", kFromZero}, &RunRecord::rate));
   if (charts.empty()) return Html().add("<p>No step has been taken yet.</p>\n");
   return Html().add(

@@ -16,13 +16,23 @@ bool is_best_yet(const RunRecord::Evaluation& score, const RunRecord& run) {
   return score.loss && (!run.best.loss || score.loss < run.best.loss);
 }
 
+/// A poor model's perplexity can overflow, so it is taken from the loss, within what a chart draws.
+std::optional<double> perplexity_in(const json& record) {
+  constexpr double kLargestLoss = 300;
+  const std::optional<double> loss = number_in(record, "loss");
+  if (!loss || !record.contains("perplexity")) return std::nullopt;
+  return std::exp(std::min(*loss, kLargestLoss));
+}
+
 void add_metrics(RunRecord& run, const json& record) {
   const auto& event = record.at("event").get_ref<const std::string&>();
   if (event != "step" && event != "eval") return;
   // All fields are read before `run` is changed, so that a damaged record has no effect.
   const RunRecord::Evaluation score{count_in(record, "step"), number_in(record, "loss"),
-                                    number_in(record, "accuracy")};
+                                    number_in(record, "accuracy"), perplexity_in(record)};
   const std::optional<double> throughput = number_in(record, "samples_per_second");
+  const std::optional<double> token_throughput = number_in(record, "tokens_per_second");
+  const std::optional<double> gradient_norm = number_in(record, "gradient_norm");
   const std::optional<double> rate = number_in(record, "lr");
   const std::string split = record.value("split", "");
   run.epoch = std::max(run.epoch, count_in(record, "epoch"));
@@ -34,7 +44,10 @@ void add_metrics(RunRecord& run, const json& record) {
   if (event == "step") {
     add(run.loss, score.loss);
     add(run.accuracy, score.accuracy);
+    add(run.perplexity, score.perplexity);
     add(run.throughput, throughput);
+    add(run.token_throughput, token_throughput);
+    add(run.gradient_norm, gradient_norm);
     add(run.rate, rate);
     run.final_test.reset();
   } else if (split == "test" && run.has_validation) {
@@ -43,6 +56,7 @@ void add_metrics(RunRecord& run, const json& record) {
     if (split == "validation" && !std::exchange(run.has_validation, true)) run.best = {};
     add(run.test_loss, score.loss);
     add(run.test_accuracy, score.accuracy);
+    add(run.test_perplexity, score.perplexity);
     run.latest = score;
     // A test score never counts as the best. Format-1 records name no split, and do count.
     if (split != "test" && is_best_yet(score, run)) run.best = score;

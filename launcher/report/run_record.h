@@ -17,6 +17,7 @@ struct RunRecord {
     std::int64_t step = 0;
     std::optional<double> loss;
     std::optional<double> accuracy;
+    std::optional<double> perplexity;
   };
   struct Launch {
     /// The last step that was finished before this launch.
@@ -43,13 +44,17 @@ struct RunRecord {
   std::int64_t epoch = 0;
   Curve loss;
   Curve accuracy;
-  /// These two curves follow the split that is evaluated after each epoch: the validation split if
-  /// there is one, and otherwise the test split.
+  Curve perplexity;
+  /// These three curves follow the split that is evaluated after each epoch: the validation split
+  /// if there is one, and otherwise the test split.
   Curve test_loss;
   Curve test_accuracy;
+  Curve test_perplexity;
   bool has_validation = false;
   Curve throughput;
+  Curve token_throughput;
   Curve rate;
+  Curve gradient_norm;
   Evaluation latest;
   /// The test score at the end of a run that also has a validation split.
   std::optional<Evaluation> final_test;

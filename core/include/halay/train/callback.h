@@ -28,6 +28,7 @@ struct StepReport {
   double seconds = 0;
 
   double samples_per_second() const { return static_cast<double>(score.samples) / seconds; }
+  double tokens_per_second() const { return static_cast<double>(score.tokens) / seconds; }
 };
 
 struct EvalReport {
