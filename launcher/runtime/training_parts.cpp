@@ -125,14 +125,15 @@ void read_as_for(const SavedWeights& init, std::int64_t outputs, DataOptions& op
   if (options.normalize && !options.normalization && !schema.normalization.mean.empty() &&
       schema.normalization != Normalization::imagenet(schema.sample.back()))
     options.normalization = schema.normalization;
-  if (!schema.tokens) return;
-  if (options.tokens.tokenizer.empty() && options.tokens.characters.empty()) {
-    const std::int64_t context = options.tokens.context;
-    options.tokens = *schema.tokens;
-    options.tokens.context = context;
-  }
-  if (options.classes == 0) options.classes = schema.classes;
-  if (init.has_usual_schema) options.initial.reset();
+  if (!schema.tokens || options.tokens.tokenizer.empty()) return;
+  // --tokenizer replaces a folder's own, but not the one that a run has trained with.
+  if (init.has_usual_schema) return options.initial.reset();
+  const TokenFormat& own = *schema.tokens;
+  if (own.characters.empty() &&
+      (own.tokenizer.empty() || own.tokenizer == options.tokens.tokenizer))
+    return;
+  throw_on_every_rank(
+      InputError("--init was trained with another tokenizer than that of --tokenizer or --model"));
 }
 
 }  // namespace halay

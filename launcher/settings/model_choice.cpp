@@ -69,10 +69,6 @@ DataOptions data_options(const models::Definition& model, const Flags& flags) {
   options.tokens = model.tokens;
   if (model.input == InputKind::kTokens) options.window = model.recipe.window;
   flags.read("window", options.window);
-  if (model.tokens.context > 0 && options.window > model.tokens.context) {
-    throw InputError(fmt::format("--window {} is more than the {} tokens that {} takes",
-                                 options.window, model.tokens.context, model.name));
-  }
   flags.read("min-count", options.min_count);
   flags.read("classes", options.classes);
   flags.read("image-size", options.image_size);
