@@ -21,6 +21,7 @@ dependencies:
   - libutf8proc
   - nlohmann_json
   - onednn 3.* omp*
+  - pcre2
   - protobuf-c
   - spdlog
   - tomlplusplus

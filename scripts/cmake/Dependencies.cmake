@@ -1,11 +1,12 @@
 # All dependencies come from the system. scripts/setup installs them on Debian.
 set(MPI_CXX_SKIP_MPICXX ON)
-find_package(ICU REQUIRED COMPONENTS uc)
+find_package(ICU 70 REQUIRED COMPONENTS uc)
 find_package(ISAL REQUIRED)
 find_package(JPEG REQUIRED)
 find_package(LibArchive REQUIRED)
 find_package(MPI 3.1 REQUIRED COMPONENTS CXX)
 find_package(OpenMP REQUIRED COMPONENTS CXX)
+find_package(PCRE2 REQUIRED)
 find_package(PNG REQUIRED)
 find_package(ProtobufC REQUIRED)
 find_package(Threads REQUIRED)
