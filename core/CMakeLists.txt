@@ -87,6 +87,23 @@ halay_library(halay_core core
   data/sampler.cpp
   data/schema.cpp
   data/split_reading.cpp
+  data/tokenizer/added_tokens.cpp
+  data/tokenizer/bpe.cpp
+  data/tokenizer/byte_level_tokenizer.cpp
+  data/tokenizer/encode_stream.cpp
+  data/tokenizer/normalizer.cpp
+  data/tokenizer/pattern.cpp
+  data/tokenizer/pre_tokenizer.cpp
+  data/tokenizer/stand_ins.cpp
+  data/tokenizer/tokenizer.cpp
+  data/tokenizer/tokenizer_file.cpp
+  data/tokens/json_lines.cpp
+  data/tokens/line_corpus.cpp
+  data/tokens/sequence_corpus.cpp
+  data/tokens/token_data.cpp
+  data/tokens/token_files.cpp
+  data/tokens/token_layout.cpp
+  data/tokens/vocabulary.cpp
   data/training_data.cpp
   data/weights_data.cpp
   data/words.cpp
@@ -114,8 +131,10 @@ halay_library(halay_core core
   io/folder_owner.cpp
   io/safetensors_read.cpp
   io/safetensors_write.cpp
+  io/text_stream.cpp
   io/toml_file.cpp
   io/unicode.cpp
+  io/utf8.cpp
   optim/optimizers.cpp
   optim/rate_schedule.cpp
   parallel/all_reduce.cpp
@@ -145,7 +164,7 @@ target_link_libraries(halay_core
   PRIVATE OpenMP::OpenMP_CXX Threads::Threads ZLIB::ZLIB hwy::hwy nlohmann_json::nlohmann_json
           oneDNN::oneDNN spdlog::spdlog ICU::uc JPEG::JPEG LibArchive::LibArchive PNG::PNG
           tomlplusplus::tomlplusplus utf8proc::utf8proc ISAL::ISAL libexif::libexif
-          ProtobufC::ProtobufC)
+          PCRE2::PCRE2 ProtobufC::ProtobufC)
 halay_add_proto(halay_core io/event.proto)
 
 if(HALAY_CUDA_FOUND)

@@ -10,6 +10,7 @@
 #include "core/data/readers/table_source.h"
 #include "core/data/readers/text.h"
 #include "core/data/sample_values.h"
+#include "halay/base/errors.h"
 
 namespace halay {
 namespace {
@@ -77,6 +78,23 @@ readers::RawData read_together(const Path& path, const readers::Request& request
     workers.agree_on(request.train ? name : "the test data", content);
   }
   return data;
+}
+
+double share_to_hold_out(const DataOptions& options, std::int64_t format, bool has_validation,
+                         bool has_test) {
+  has_test = has_test || options.test_data;
+  const double format_1_share = has_test || has_validation ? 0 : 0.1;
+  if (options.known || format == 1) {
+    const double share = format == 1 ? format_1_share : options.known->hold_out.share;
+    if (options.validation_share.value_or(share) == share) return share;
+    throw InputError(
+        fmt::format("--validation {} would change this run, which began with {}; drop the flag, or "
+                    "choose another --out",
+                    *options.validation_share, share));
+  }
+  if (options.validation_share) return *options.validation_share;
+  if (has_validation || options.validation_data) return 0;
+  return !has_test || options.needs_validation ? 0.1 : 0;
 }
 
 void fit_inputs(const readers::RawSplit& split, const Rows& rows, const DataOptions& options,

@@ -9,6 +9,11 @@ namespace halay {
 readers::RawData read_together(const Path& path, const readers::Request& request,
                                const Workers& workers);
 
+/// Returns the fraction of the training data that becomes the validation split, given which other
+/// splits the data has. Throws InputError if that would change a run that is resumed.
+double share_to_hold_out(const DataOptions& options, std::int64_t format, bool has_validation,
+                         bool has_test);
+
 /// Decides from `rows` of `split` how inputs are read. Collective.
 void fit_inputs(const readers::RawSplit& split, const Rows& rows, const DataOptions& options,
                 const Workers& workers, Schema& schema);

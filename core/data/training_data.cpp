@@ -25,7 +25,12 @@ std::string checksum_of(const Labels& labels) {
 
 TrainingData::TrainingData(const Path& path, DataOptions options, const Workers& workers,
                            const TrainingData* same_splits)
-    : options_(std::move(options)), raw_(read_together(path, {options_}, workers)) {
+    : options_(std::move(options)) {
+  if (options_.input == InputKind::kTokens) {
+    splits_ = tokens_.emplace(path, options_, workers).splits();
+    return;
+  }
+  raw_ = read_together(path, {options_}, workers);
   Schema& schema = splits_.schema;
   schema = options_.known.value_or(raw_.schema);
   workers.together([&] {
@@ -51,23 +56,6 @@ TrainingData::TrainingData(const Path& path, DataOptions options, const Workers&
   });
 }
 
-double TrainingData::share_to_hold_out() const {
-  const bool has_test = raw_.test || options_.test_data;
-  const double format_1_share = has_test || raw_.validation ? 0 : 0.1;
-  if (options_.known || splits_.schema.format == 1) {
-    const double share =
-        splits_.schema.format == 1 ? format_1_share : options_.known->hold_out.share;
-    if (options_.validation_share.value_or(share) == share) return share;
-    throw InputError(
-        fmt::format("--validation {} would change this run, which began with {}; drop the flag, or "
-                    "choose another --out",
-                    *options_.validation_share, share));
-  }
-  if (options_.validation_share) return *options_.validation_share;
-  if (raw_.validation || options_.validation_data) return 0;
-  return !has_test || options_.needs_validation ? 0.1 : 0;
-}
-
 std::span<const double> TrainingData::classes_of_rows() const {
   return options_.regression ? std::span<const double>() : raw_.train->labels.values;
 }
@@ -84,7 +72,8 @@ void TrainingData::choose_rows() {
         schema.classes == 0 && (is_same_task ? initial->classes == 0 : are_quantities(labels));
   }
   const std::int64_t size = raw_.train->samples->size();
-  share_ = share_to_hold_out();
+  share_ = share_to_hold_out(options_, schema.format, raw_.validation.has_value(),
+                             raw_.test.has_value());
   rows_.train = all_rows(size);
   if (share_ == 0 || schema.format == 1) return;
   HoldOut& rule = schema.hold_out;
@@ -152,16 +141,19 @@ void TrainingData::make_splits() {
 }
 
 bool TrainingData::has_chosen_validation() const {
+  if (tokens_) return splits_.validation && (!splits_.held_out || options_.validation_share);
   return splits_.schema.format > 1 && splits_.validation &&
          (raw_.validation || options_.validation_share);
 }
 
 std::string TrainingData::identity() const {
+  if (tokens_) return tokens_->identity();
   if (splits_.schema.format == 1) return splits_.train->fingerprint();
   return fmt::format("{} and labels {}", identity_of(digests_), checksum_of(raw_.train->labels));
 }
 
 std::string TrainingData::validation_identity() const {
+  if (tokens_) return tokens_->validation_identity();
   if (!raw_.validation) return "part of the training data";
   return fmt::format("{} with labels {}", raw_.validation->samples->fingerprint(),
                      checksum_of(raw_.validation->labels));
@@ -169,6 +161,7 @@ std::string TrainingData::validation_identity() const {
 
 TrainingData::Fold TrainingData::whole() const {
   Fold fold{splits_};
+  if (tokens_) return fold;
   const RawSplit& source = raw_.validation ? *raw_.validation : *raw_.train;
   if (const readers::TextSource* words = readers::as_text(*source.samples)) {
     fold.unknown_word_loss = words->unknown_word_loss(
@@ -178,6 +171,7 @@ TrainingData::Fold TrainingData::whole() const {
 }
 
 TrainingData::Fold TrainingData::fold(std::int64_t folds, std::int64_t fold) const {
+  if (tokens_) return {tokens_->fold(folds, fold)};
   Schema schema = splits_.schema;
   if (schema.format == 1) {
     const DataSplits parts = text() != nullptr

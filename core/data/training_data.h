@@ -2,6 +2,7 @@
 
 #include "core/data/readers/readers.h"
 #include "core/data/readers/text.h"
+#include "core/data/tokens/token_data.h"
 
 namespace halay {
 
@@ -40,7 +41,6 @@ class TrainingData {
   Fold whole() const;
 
  private:
-  double share_to_hold_out() const;
   void choose_rows();
   void read_other_files(const Workers& workers);
   void fit_labels();
@@ -49,6 +49,9 @@ class TrainingData {
   const readers::TextSource* text() const { return readers::as_text(*raw_.train->samples); }
 
   DataOptions options_;
+  /// A language model's tokens choose their own splits. The members up to `splits_` are then
+  /// unused.
+  std::optional<TokenData> tokens_;
   readers::RawData raw_;
   /// The hash of each sample in the training file.
   std::vector<std::uint64_t> digests_;

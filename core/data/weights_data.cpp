@@ -4,6 +4,7 @@
 #include "core/data/dataset_views.h"
 #include "core/data/readers/text.h"
 #include "core/data/split_reading.h"
+#include "core/data/tokens/token_data.h"
 
 namespace halay {
 namespace {
@@ -59,6 +60,8 @@ DatasetPointer held_out_of(const DatasetPointer& all, const RawSplit& split, con
 
 DataSplits open_for_weights(const Path& path, const DataOptions& options, bool labels,
                             const Workers& workers, const std::string& format_1_training) {
+  if (options.input == InputKind::kTokens)
+    return open_tokens_for_weights(path, options, labels, workers);
   // Without a saved schema, a table's scales must be fitted to its training split.
   const bool needs_train = !options.known && options.prepare;
   RawData data = read_together(path, {options, needs_train, labels}, workers);
