@@ -105,8 +105,12 @@ void fit_inputs(const readers::RawSplit& split, const Rows& rows, const DataOpti
     reject_file(split.source, fmt::format("its samples are {}, but the model takes images",
                                           shape_text(schema.sample)));
   }
-  if (options.normalize && schema.sample.size() == 3)
-    schema.normalization = Normalization::imagenet(schema.sample[2]);
+  if (schema.sample.size() != 3) return;
+  if (options.normalize) schema.normalization = Normalization::imagenet(schema.sample[2]);
+  if (!options.normalization) return;
+  // A pretrained model has a fixed count of channels, to which image files are converted.
+  schema.normalization = *options.normalization;
+  schema.sample[2] = std::ssize(schema.normalization.mean);
 }
 
 void fit_target(const Labels& labels, const Rows& rows, const DataOptions& options,

@@ -47,11 +47,10 @@ class CharacterSet {
 };
 
 [[noreturn]] void reject_text(const SplitFiles& split, std::int64_t vocabulary) {
-  reject_file(
-      split.origin,
-      fmt::format("is text, but the model has no tokenizer for its {}; give token files, "
-                  "which `halay tokenize` writes, or a model's folder with a tokenizer.json",
-                  counted(vocabulary, "token")));
+  reject_file(split.origin,
+              fmt::format("is text, but the model has no tokenizer for its {}; give token files, "
+                          "or a tokenizer.json as --tokenizer",
+                          counted(vocabulary, "token")));
 }
 
 /// The characters of every split count, since a model could not even score one that it lacks.
