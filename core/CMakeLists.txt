@@ -135,6 +135,8 @@ halay_library(halay_core core
   infer/decoder.cpp
   infer/generator.cpp
   infer/predictor.cpp
+  infer/sampling.cpp
+  infer/text_generator.cpp
   io/atomic_file.cpp
   io/encoding.cpp
   io/event_file.cpp

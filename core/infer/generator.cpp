@@ -2,9 +2,9 @@
 
 #include <unordered_map>
 
-#include "core/base/random.h"
 #include "core/data/words.h"
 #include "core/infer/logits.h"
+#include "core/infer/sampling.h"
 
 namespace halay {
 namespace {
@@ -25,16 +25,6 @@ std::vector<double> next_word_scores(Model& model, const std::vector<Continuatio
     for (const double score : next) scores.push_back(texts[index].log_probability + score);
   }
   return scores;
-}
-
-std::size_t draw(const std::vector<double>& scores, double temperature, float uniform) {
-  const double best = *std::max_element(scores.begin(), scores.end());
-  std::vector<double> cumulative(scores.size());
-  std::transform(scores.begin(), scores.end(), cumulative.begin(),
-                 [&](double score) { return std::exp((score - best) / temperature); });
-  std::partial_sum(cumulative.begin(), cumulative.end(), cumulative.begin());
-  return std::upper_bound(cumulative.begin(), cumulative.end(), uniform * cumulative.back()) -
-         cumulative.begin();
 }
 
 }  // namespace
@@ -63,7 +53,7 @@ Continuation generate(Model& model, const std::vector<float>& window,
       model.graph().sample_shape() != Shape{std::ssize(window)}) {
     throw InputError("model " + model.graph().name() + " does not continue this window of words");
   }
-  const Random random(options.seed, RandomPurpose::kSampling);
+  const SamplingOptions sampling{options.temperature, options.top_k, options.top_p, options.seed};
   const std::int64_t classes = model.graph().output_count();
   const bool draws = options.beams == 0 && options.temperature > 0;
   std::vector<Continuation> texts{{window}};
@@ -72,9 +62,8 @@ Continuation generate(Model& model, const std::vector<float>& window,
     const std::int64_t kept =
         std::clamp<std::int64_t>(options.beams, 1, std::ssize(texts) * (classes - 1));
     std::vector<Continuation> longer;
-    for (const std::size_t choice :
-         draws ? std::vector{draw(scores, options.temperature, random.uniform(word))}
-               : indices_of_largest(scores, kept)) {
+    for (const std::size_t choice : draws ? std::vector{draw_next(scores, sampling, word)}
+                                          : indices_of_largest(scores, kept)) {
       longer.push_back({texts[choice / classes].ids, scores[choice]});
       longer.back().ids.push_back(static_cast<float>(choice % classes));
     }

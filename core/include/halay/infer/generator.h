@@ -17,6 +17,9 @@ struct GenerationOptions {
   /// drawn.
   std::int64_t beams = 0;
   std::uint64_t seed = 0;
+  /// These limit the words that can be drawn, as in SamplingOptions.
+  std::int64_t top_k = 0;
+  double top_p = 1;
 };
 
 struct Prompt {
