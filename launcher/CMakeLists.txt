@@ -20,6 +20,7 @@ halay_executable(halay_program
   cli/report.cpp
   cli/run.cpp
   cli/search.cpp
+  cli/tokenize.cpp
   cli/train.cpp
   report/axis.cpp
   report/chart.cpp

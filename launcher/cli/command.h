@@ -30,6 +30,7 @@ Command eval_command();
 Command predict_command();
 Command generate_command();
 Command export_command();
+Command tokenize_command();
 Command search_command();
 Command report_command();
 Command bench_allreduce_command();

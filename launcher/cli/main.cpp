@@ -26,8 +26,9 @@ int status_for(const std::exception& error) {
 }
 
 std::vector<Command> all_commands() {
-  return {train_command(),           eval_command(),        predict_command(), generate_command(),
-          export_command(),          search_command(),      report_command(),  run_command(),
+  return {train_command(),           eval_command(),        predict_command(),
+          generate_command(),        tokenize_command(),    export_command(),
+          search_command(),          report_command(),      run_command(),
           bench_allreduce_command(), bench_train_command(), doctor_command()};
 }
 

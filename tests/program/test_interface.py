@@ -18,6 +18,7 @@ import rig
         "eval",
         "predict",
         "generate",
+        "tokenize",
         "search",
         "report",
         "bench allreduce",
