@@ -25,12 +25,10 @@ Clipper::Clipper(const Model& model, double max_norm, bool scales)
     }
   }
   sums_ = model.device().allocate(count, DataType::kFloat64);
-  clip_ = model.device().compile(
-      ops::ClipNorm{.values = scales ? ops::Operand{0, {trained.size()}} : ops::Operand(),
-                    .sums = {1, {count}},
-                    .max_norm = max_norm,
-                    .norm = {2, {1}},
-                    .factor = {3, {1}}});
+  ops::ClipNorm op{
+      .sums = {1, {count}}, .max_norm = max_norm, .norm = {2, {1}}, .factor = {3, {1}}};
+  if (scales) op.values = {0, {trained.size()}};
+  clip_ = model.device().compile(op);
 }
 
 void Clipper::run() const {
