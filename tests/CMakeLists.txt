@@ -115,6 +115,7 @@ endforeach()
 halay_test(mpi.over_2^31_elements SLOW RANKS 3 COMMAND mpi_tests [huge])
 
 halay_test_program(tasks program/tasks.cpp)
+halay_test_program(language_task program/language_task.cpp)
 
 halay_test_program(inject_fault faults/inject_fault.cpp)
 halay_module(no_locks faults/no_locks.cpp)

@@ -3,6 +3,8 @@
 #include "core/graph/model_impl.h"
 #include "core/parallel/gradient_reducer.h"
 #include "halay/data/loader.h"
+#include "halay/graph/layers.h"
+#include "halay/graph/transformer_layers.h"
 #include "halay/models/catalog.h"
 #include "halay/optim/rate_schedule.h"
 #include "halay/parallel/distributed_optimizer.h"
@@ -31,6 +33,14 @@ TEST_CASE("rate schedules") {
   rates(4, Decay::kConstant, {25, 50, 75, 100, 100});
   rates(0, Decay::kStep, {100, 100, 100, 100, 10, 10, 1, 1});
   rates(2, Decay::kCosine, {50, 100, 100, 75, 25});
+}
+
+TEST_CASE("the cosine ends at its minimum, and never rises to it") {
+  const RateSchedule schedule{100, 2, RateSchedule::Decay::kCosine, 5, 20};
+  const std::vector<double> expected{50, 100, 100, 80, 40, 20};
+  for (std::int64_t step = 1; step <= 6; ++step)
+    CHECK_THAT(schedule.at(step), WithinAbs(expected[step - 1], 1e-9));
+  CHECK(RateSchedule{10, 0, RateSchedule::Decay::kCosine, 5, 20}.at(5) == 10);
 }
 
 TEST_CASE("buckets close at the first tensor's end past their size") {
@@ -118,6 +128,90 @@ TEST_CASE("any rank count gives one rank's weights, with dropout and accumulatio
       error = std::max(error, std::abs(actual[i] - expected[i]));
     }
     CHECK(error < 1e-6);
+  }
+}
+
+/// Backward finishes its tensors in this order: a matrix, three vectors, and two matrices.
+Graph small_transformer() {
+  Graph graph("small", {4, 6});
+  graph.add("first", layers::dense({.outputs = 6, .bias = false}));
+  graph.add("qkv", layers::dense({.outputs = 18, .bias = false}));
+  graph.add("attention", layers::attention({.heads = 2}));
+  graph.add("norm", layers::layer_norm());
+  graph.add("token", layers::first_step());
+  graph.add("head", layers::dense(3));
+  return graph;
+}
+
+std::vector<float> weights_after_clipped_steps(const Optimizer& rule, Graph graph) {
+  const auto device = make_cpu_device(1);
+  Engine group(std::make_unique<LoneTransport>());
+  const auto data = std::make_shared<NumberedSamples>(8, graph.sample_shape(), 3);
+  Model model(std::move(graph), *device);
+  DistributedOptimizer optimizer(rule, model, group, {.clip_norm = 0.01});
+  Loader loader(data, {.global_batch = 4}, group, *device);
+  for (const Batch& batch : loader.epoch(1)) {
+    model.forward_backward(batch);
+    optimizer.step();
+    CHECK(optimizer.score().gradient_norm > 0.01);
+  }
+  const std::span weights = model.weights().as<float>();
+  return {weights.begin(), weights.end()};
+}
+
+TEST_CASE("weight decay cuts the update into as few kernels as it can") {
+  const auto runs_of = [](Optimizer rule, Graph graph) {
+    std::string runs;
+    std::int64_t elements = 0;
+    rule.compile = [&, compile = rule.compile](Device& device, const UpdateOperands& operands) {
+      runs += operands.decays ? "decayed " : "spared ";
+      elements += operands.weights.elements();
+      CHECK(operands.gradient_factor.present());
+      return compile(device, operands);
+    };
+    const auto weights = weights_after_clipped_steps(rule, std::move(graph));
+    CHECK(elements == std::ssize(weights));
+    return runs;
+  };
+  CHECK(runs_of(AdamW{}, small_transformer()) == "decayed spared decayed ");
+  CHECK(runs_of(AdamW{.weight_decay = 0}, small_transformer()) == "decayed ");
+  CHECK(runs_of(AdamW{}, small_cnn()) == "decayed ");
+}
+
+/// Plain SGD that knows nothing of `gradient_factor` or `decays`, and counts its kernels.
+Kernel plain_descent(Device& device, const UpdateOperands& operands, int& kernels) {
+  ++kernels;
+  return device.compile(ops::SgdUpdate{operands.weights, operands.gradients});
+}
+
+struct OwnRule {
+  static constexpr std::string_view kName = "own";
+  double lr = 0;
+  int* kernels = nullptr;
+
+  static std::vector<std::string> state_names() { return {}; }
+  Kernel compile(Device& device, const UpdateOperands& operands) const {
+    return plain_descent(device, operands, *kernels);
+  }
+};
+
+struct DerivedRule : Sgd {
+  int* kernels = nullptr;
+
+  Kernel compile(Device& device, const UpdateOperands& operands) const {
+    return plain_descent(device, operands, *kernels);
+  }
+};
+
+TEST_CASE("a user's rule gets the whole arenas, clipped to the bits of a built-in rule") {
+  int kernels = 0;
+  const Optimizer own = OwnRule{0.5, &kernels};
+  const Optimizer derived = DerivedRule{{.lr = 0.5, .weight_decay = 0.1}, &kernels};
+  const auto expected = weights_after_clipped_steps(Sgd{.lr = 0.5}, small_transformer());
+  for (const Optimizer& rule : {own, derived}) {
+    const bool is_same = weights_after_clipped_steps(rule, small_transformer()) == expected;
+    CHECK(is_same);
+    CHECK(std::exchange(kernels, 0) == 1);
   }
 }
 

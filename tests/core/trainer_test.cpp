@@ -5,6 +5,7 @@
 #include "core/backends/cpu/cpu_device.h"
 #include "core/base/text.h"
 #include "core/io/safetensors.h"
+#include "core/train/time_log.h"
 #include "halay/data/loader.h"
 #include "halay/models/catalog.h"
 #include "tests/support/catch.h"
@@ -174,6 +175,25 @@ TEST_CASE("with local steps, all ranks end with the saved weights, even if a cal
   CHECK(are_saved);
 }
 
+TEST_CASE("a long epoch's times are recorded once any rank has stepped for ten minutes") {
+  const ScratchFolder folder;
+  FolderLock lock(folder.path());
+  RunRecords records(folder.path(), 0, 0, lock);
+  run_ranks(kRanks, [&](Communicator& group) {
+    const Parts parts(group);
+    TimeLog times(parts.loader, parts.optimizer, group, group.rank() == 0 ? &records : nullptr);
+    TrainerRequests requests;
+    for (std::int64_t step = 1; step <= 3; ++step) {
+      times.on_step({.step = step, .seconds = group.rank() == 1 ? 400.0 : 100.0}, requests);
+      times.on_pause(step);
+    }
+  });
+  CHECK(read_file(folder.path() / "history.jsonl", 1000) ==
+        R"({"event":"times","step":2,"data":[0.0,0.0,0.0],"compute":[200.0,800.0,200.0],)"
+        R"("waiting":[0.0,0.0,0.0]})"
+        "\n");
+}
+
 TEST_CASE("the stop signals have their earlier effect once a run has finished") {
   const ScratchFolder folder;
   const auto before = std::signal(SIGTERM, SIG_IGN);
@@ -215,6 +235,8 @@ TEST_CASE("options that would hang or do nothing are refused before anything is 
       mentions("early_stop needs a validation split"));
   CHECK_THAT(refusal([](int) { return TrainOptions{.steps = 1, .settings = "lr=1"}; }),
              mentions("JSON object"));
+  CHECK_THAT(refusal([](int) { return TrainOptions{.steps = 1, .schedule = {.minimum = -1}}; }),
+             mentions("minimum must be at least 0"));
   CHECK_FALSE(std::filesystem::exists(folder.path() / "run"));
 }
 
