@@ -198,6 +198,7 @@ struct OwnRule {
 struct DerivedRule : Sgd {
   int* kernels = nullptr;
 
+  // NOLINTNEXTLINE(bugprone-derived-method-shadowing-base-method)
   Kernel compile(Device& device, const UpdateOperands& operands) const {
     return plain_descent(device, operands, *kernels);
   }

@@ -85,8 +85,8 @@ def write_data(folder, vocabulary):
     return ids, targets.masked_fill(~mask, -100)
 
 
-def train(folder, optimizer="adamw", variant="clipped", vocabulary=11, steps=STEPS):
-    return rig.run([PROGRAM, folder, optimizer, variant, vocabulary, steps], ranks=3).log
+def train(folder, optimizer="adamw", variant="clipped", vocabulary=11, steps=STEPS, env=None):
+    return rig.run([PROGRAM, folder, optimizer, variant, vocabulary, steps], ranks=3, env=env).log
 
 
 def average(replicas):
@@ -97,18 +97,22 @@ def average(replicas):
 
 
 @pytest.mark.parametrize(
-    ("optimizer", "variant", "vocabulary"),
+    ("optimizer", "variant", "vocabulary", "device"),
     [
-        *[(name, "clipped", 11) for name in OPTIMIZERS],
-        ("adamw", "unclipped", 11),
-        ("sgd", "local-steps", 11),
-        ("sgd", "split", 9000),
-        ("sgd", "clipped", 150_000),
+        *[(name, "clipped", 11, "cpu") for name in OPTIMIZERS],
+        ("adamw", "unclipped", 11, "cpu"),
+        ("sgd", "local-steps", 11, "cpu"),
+        ("sgd", "split", 9000, "cpu"),
+        ("sgd", "clipped", 150_000, "cpu"),
+        ("adamw", "clipped", 11, "gpu"),
+        ("sgd", "local-steps", 11, "gpu"),
     ],
 )
-def test_steps_and_their_records_are_pytorchs(optimizer, variant, vocabulary, tmp_path):
+def test_steps_and_their_records_are_pytorchs(optimizer, variant, vocabulary, device, tmp_path):
     ids, targets = write_data(tmp_path, vocabulary)
-    train(tmp_path, optimizer, variant, vocabulary)
+    env = rig.stand_ins() if device == "gpu" else None
+    log = train(tmp_path, optimizer, variant, vocabulary, env=env)
+    assert ("cpu (" in log) == (device == "cpu")
 
     shares = SHARES if variant == "local-steps" else [sum(SHARES)]
     replicas = [Replica(optimizer, vocabulary, tmp_path / "first.safetensors") for _ in shares]
