@@ -36,6 +36,21 @@ Indices counting(std::int64_t count) {
   return indices;
 }
 
+TEST_CASE("a computed order is a shuffle, which differs by epoch and not by rank count") {
+  const std::int64_t samples = GENERATE(65'537, 1 << 18);
+  const SamplerOptions options{.global_batch = 30'000, .seed = 3, .computed_order = true};
+  const Indices first = epoch_order(samples, options, 1, 1);
+  CHECK((first == epoch_order(samples, options, 3, 1)));
+  CHECK((first != epoch_order(samples, options, 1, 2)));
+  const std::set<std::int64_t> distinct(first.begin(), first.end());
+  CHECK((Indices(distinct.begin(), distinct.end()) == counting(samples)));
+  // Two random samples lie a third of the data apart on average.
+  std::int64_t distances = 0;
+  for (std::int64_t place = 1; place < samples; ++place)
+    distances += std::abs(first[place] - first[place - 1]);
+  CHECK(std::abs(3 * distances - samples * samples) < samples * samples / 50);
+}
+
 TEST_CASE("an epoch visits each sample once, in one order on any rank count") {
   const SamplerOptions options{.global_batch = GENERATE(1, 2, 10, 500), .seed = 3};
   Indices order = epoch_order(101, options, 1, 2);

@@ -4,8 +4,10 @@
 #include "core/data/readers/image_codec.h"
 #include "core/data/readers/npy.h"
 #include "core/data/readers/readers.h"
+#include "core/data/sample_values.h"
 #include "core/data/split_reading.h"
 #include "core/io/safetensors.h"
+#include "halay/data/tokenizer.h"
 #include "halay/models/model_file.h"
 #include "tests/support/fixtures.h"
 
@@ -69,6 +71,23 @@ void image(const std::string& bytes) {
   readers::inspect_image(bytes);
 }
 
+void tokenizer(const std::string& bytes) {
+  const Tokenizer parsed = Tokenizer::from_json(bytes, "file");
+  std::string text;
+  for (int copy = 0; copy < 30; ++copy) text += "ab <s> 12 e\u0301\U0002EBF0\n";
+  parsed.decode(parsed.encode(text));
+  parsed.find_cut(text);
+}
+
+void tokens(const std::string& name, const std::string& bytes, std::int64_t vocabulary) {
+  static const ScratchFolder folder;
+  const DatasetPointer data =
+      open_data(folder.write(name, bytes),
+                {.input = InputKind::kTokens, .classes = vocabulary, .window = 0})
+          .train;
+  data->read_tensors(data->size() - 1, SampleBuffer(data->tensors()).views());
+}
+
 void model_file(const std::string& bytes) {
   models::parse_model_file(bytes, "file").build({8, 8, 3}, 4);
 }
@@ -95,6 +114,14 @@ const std::vector<Parser>& parsers() {
        "\x38\0\0\0\0\0\0\0{\"a\":{\"dtype\":\"F16\",\"shape\":[2,1],\"data_offsets\":[0,4]}}abcd"s},
       {"schema", [](const std::string& bytes) { Schema::from_json(bytes, "file"); },
        R"({"sample":[2],"classes":2,"class_names":["a","b"],"columns":["x","y"]})"},
+      {"tokenizer", tokenizer, R"({"normalizer":{"type":"NFC"},"pre_tokenizer":{"type":"Sequence",
+"pretokenizers":[{"type":"Split","pattern":{"Regex":"\\p{L}+|[^\\s]{1,3}"},"behavior":"Isolated"},
+{"type":"ByteLevel"}]},"added_tokens":[{"content":"<s>","lstrip":true,"rstrip":true}],
+"model":{"vocab":{"a":0,"b":1,"ab":2},"merges":["a b"],"unk_token":"a"}})"},
+      {"jsonl", [](const std::string& bytes) { tokens("file.jsonl", bytes, 0); },
+       "{\"text\":\"caf\\u00e9\"}\r\n\n{\"prompt\":\"a\",\"completion\":\"b\"}\n{\"text\":\"c\"}"},
+      {"tokens", [](const std::string& bytes) { tokens("file.bin", bytes, 300); },
+       "\x88\xD8\x34\1\1\0\0\0\x14"s + std::string(1015, '\0') + std::string(40, '\1')},
       {"model", model_file, R"(recipe = {lr = 0.1, augment = ["crop"]}
 layer = [{type = "convolution", name = "a", channels = 3, padding = "same"},
   {type = "add", from = ["a", "input"]}, {type = "max-pool", size = 2}, {type = "flatten"},

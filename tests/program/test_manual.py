@@ -38,6 +38,7 @@ ELSEWHERE = {
     ("README.md", "int main"): "test_install.py",
     ("collectives.md", "int main"): "test_install.py",
     ("data.md", "fetch-data"): "test_fetch_data.py",
+    ("data.md", "halay tokenize"): "test_token_data.py",
     ("install.md", "find_package"): "test_install.py",
     ("install.md", "~/.local"): "test_packages.py",
     ("install.md", "cpack"): "test_packages.py",

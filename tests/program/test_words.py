@@ -149,6 +149,15 @@ def test_sampling_follows_the_models_probabilities_at_its_temperature(weights):
     assert rig.halay("generate", seed=1, **values).out.split() != words[:20]
 
 
+def test_top_k_and_top_p_limit_the_words_that_are_drawn(weights):
+    values = {"weights": weights, "prompt": "a king", "tokens": 9, "json": True}
+    likeliest = rig.halay("generate", temperature=0, **values).json()
+    assert [VOCABULARY[each] for each in likeliest["ids"]] == likeliest["text"].split()
+    assert len(likeliest["ids"]) == 9
+    assert rig.halay("generate", temperature=5, top_k=1, **values).json() == likeliest
+    assert rig.halay("generate", temperature=5, top_p=0.01, **values).json() == likeliest
+
+
 def test_foreign_weights_take_their_vocabulary_from_the_text(weights, text, tmp_path):
     foreign = oracle.save(twin_from(weights), tmp_path / "foreign.safetensors")
     values = {"weights": foreign, "model": "word-lstm", "prompt": "a king"}
