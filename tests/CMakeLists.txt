@@ -59,6 +59,7 @@ halay_test_program(unit_tests
   core/sampler_properties_test.cpp
   core/sampling_test.cpp
   core/task_test.cpp
+  core/tokenizer_test.cpp
   core/trainer_test.cpp
   fuzz/parsers.cpp
   support/main.cpp

@@ -49,19 +49,19 @@ def test_draws_follow_top_k_and_then_top_p(top_k, top_p, tmp_path):
     values = {"prompt": "a", "tokens": 400, "temperature": 1.5, "top_k": top_k, "top_p": top_p}
     texts = [generated(gpt, seed=seed, **values)["ids"] for seed in range(3)]
     assert len({tuple(ids) for ids in texts}) == 3
-    margins, surprises, entropies = [], [], []
+    reaches, surprises, entropies = [], [], []
     for ids in texts:
         for scores, chosen in zip(scores_along(gpt, b"a", ids), ids, strict=True):
             order = np.argsort(-scores)[: top_k or None]
             before = np.cumsum([0, *np.exp(log_softmax(scores[order] / 1.5))[:-1]])
             allowed = order[before < top_p].tolist()
-            margins.append(len(allowed) - 1 - allowed.index(chosen))
+            reaches.append((allowed.index(chosen) + 1) / len(allowed))
             kept = log_softmax(scores[allowed] / 1.5)
             surprises.append(-kept[allowed.index(chosen)])
             entropies.append(-(np.exp(kept) * kept).sum())
-    assert len(margins) > 200
-    assert min(margins) == 0
-    assert np.mean(surprises) == pytest.approx(np.mean(entropies), abs=3 / len(margins) ** 0.5)
+    assert len(reaches) > 200
+    assert max(reaches) > 0.98
+    assert np.mean(surprises) == pytest.approx(np.mean(entropies), abs=3 / len(reaches) ** 0.5)
 
 
 def test_an_end_id_stops_the_text_and_is_no_part_of_it(gpt, tmp_path):

@@ -93,7 +93,7 @@ def test_each_form_gives_the_same_windows_and_last_tenth(files, gpt, tmp_path, o
 
 
 def test_a_folders_texts_are_joined_by_the_end_token(gpt, tmp_path):
-    texts = {"a.txt": "first text", "last train.md": "and the second", "more/test.txt": "third"}
+    texts = {"a.txt": "first text", "last train.md": "and the second", "more/a.txt": "third"}
     data = write(tmp_path, texts | {"cover.png": "no text"})
     ids = [*b"first text", END, *b"and the second", END, *b"third"]
     outcome = rig.halay("eval", model=gpt.folder, data=data, window=5, json=True)

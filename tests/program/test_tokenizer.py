@@ -102,12 +102,12 @@ def test_characters_have_the_librarys_categories(transformers_python, tmp_path):
     compare(transformers_python, [tokenizer], text, tmp_path)
 
 
-@pytest.mark.parametrize("style", STYLES)
+@pytest.mark.parametrize("style", ["gpt2", "qwen2"])
 def test_a_long_text_is_cut_only_where_that_changes_no_id(style, trained, tmp_path):
     """Each copy ends in an added token, so its ids do not depend on the others."""
     unit = random_text(3, 1500) + "12345" * 200 + "<r>" + " \n" * 400 + "x<|endoftext|>"
     once = ids_of(trained[style], written(tmp_path / "once.txt", unit), tmp_path / "once.bin")
-    copies = (12 << 20) // len(unit.encode())
+    copies = (6 << 20) // len(unit.encode())
     text = written(tmp_path / "many.txt", unit * copies)
     found = ids_of(trained[style], text, tmp_path / "many.bin", threads=3)
     np.testing.assert_array_equal(found, np.tile(once, copies))

@@ -8,15 +8,20 @@
 namespace halay::tokenizer {
 
 void WordEncoder::encode(std::string_view word, std::vector<std::int32_t>& ids) {
-  CachedWord& cached = cache_[std::hash<std::string_view>()(word) % kCachedWords];
-  if (word == std::string_view(cached.bytes.data(), cached.byte_count)) {
+  // A word may lie in either of two neighbours, so that two frequent words never evict each other.
+  const std::size_t slot = std::hash<std::string_view>()(word) % kCachedWords;
+  for (const std::size_t place : {slot, slot ^ 1U}) {
+    const CachedWord& cached = cache_[place];
+    if (word != std::string_view(cached.bytes.data(), cached.byte_count)) continue;
     for (std::size_t i = 0; i < cached.id_count; ++i) ids.push_back(cached.ids[i]);
     return;
   }
   const std::size_t first = ids.size();
   merge_word(word, ids);
   const std::size_t count = ids.size() - first;
+  CachedWord& cached = cache_[slot];
   if (word.size() > cached.bytes.size() || count > cached.ids.size()) return;
+  if (cached.byte_count > 0) cache_[slot ^ 1U] = cached;
   cached.byte_count = static_cast<std::uint8_t>(word.size());
   cached.id_count = static_cast<std::uint8_t>(count);
   std::copy(word.begin(), word.end(), cached.bytes.begin());

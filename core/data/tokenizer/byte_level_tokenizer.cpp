@@ -18,11 +18,21 @@ Kind kind_of(char32_t character) {
   return (U_GET_GC_MASK(code) & U_GC_N_MASK) != 0 ? Kind::kNumber : Kind::kOther;
 }
 
+bool is_mark(char32_t character) {
+  return (U_GET_GC_MASK(static_cast<UChar32>(character)) & U_GC_M_MASK) != 0;
+}
+
+bool is_one_run(std::string_view text) {
+  const Kind kind = kind_of(utf8::last_of(text).code);
+  while (!text.empty() && kind_of(utf8::last_of(text).code) == kind)
+    text.remove_suffix(utf8::last_of(text).bytes);
+  return text.empty();
+}
+
 /// Returns whether a run of one kind of character ends between the two. Within a run, such as one
 /// of digits in threes, the words depend on a start that may be far away.
 bool ends_run(char32_t left, char32_t right) {
-  const bool is_mark = (U_GET_GC_MASK(static_cast<UChar32>(right)) & U_GC_M_MASK) != 0;
-  return kind_of(left) != kind_of(right) && !is_mark &&
+  return kind_of(left) != kind_of(right) && !is_mark(right) &&
          (kind_of(left) != Kind::kSpace || left == '\n');
 }
 
@@ -70,6 +80,8 @@ bool ByteLevelTokenizer::can_cut(std::string_view text, std::size_t at) const {
   while (end > at && utf8::is_continuation(text[end])) --end;
   const std::string_view around = text.substr(begin, end - begin);
   if (utf8::valid_bytes(around) < around.size()) return false;
+  // Added tokens within a run depend on its start, and a letter's normal form on all its marks.
+  if (is_one_run(around.substr(0, at - begin)) || is_mark(utf8::last_of(around).code)) return false;
 
   using Parts = std::vector<std::variant<std::string, std::int32_t>>;
   const auto add_parts = [&](std::string_view some, Parts& parts) {

@@ -58,11 +58,11 @@ class PartReader {
 };
 
 /// A folder of such texts gets only one line.
-void remark_on_crlf(const Path& path) {
+void remark_on_returns(const Path& path) {
   static std::atomic_flag has_remarked;
   if (has_remarked.test_and_set()) return;
-  log::info(fmt::format("{}: its lines end in CRLF, and the carriage returns count as text",
-                        path.string()));
+  log::info(
+      fmt::format("{} has carriage returns, as in CRLF, and they count as text", path.string()));
 }
 
 }  // namespace
@@ -97,7 +97,8 @@ void encode_stream(TextStream& text, const Tokenizer& tokenizer, std::int64_t vo
   PartReader reader(text, tokenizer);
   std::deque<std::future<Ids>> running;
   for (Part part = reader.next(); !part.text.empty(); part = reader.next()) {
-    if (running.empty() && part.text.find("\r\n") != std::string::npos) remark_on_crlf(text.path());
+    if (running.empty() && part.text.find('\r') != std::string::npos)
+      remark_on_returns(text.path());
     // A short text is not worth a thread.
     const bool is_alone = running.empty() && reader.is_drained();
     Ids oldest;

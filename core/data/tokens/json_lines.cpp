@@ -61,7 +61,7 @@ TextSample parse_sample(const Line& line, const Path& path, bool needs_completio
   };
   if (has("prompt") || has("completion"))
     return {text_of("prompt"), needs_completion || has("completion") ? text_of("completion") : ""};
-  if (has("text")) return {"", text_of("text")};
+  if (record.contains("text")) return {"", text_of("text")};
   std::vector<std::string> keys;
   for (const auto& item : record.items()) keys.push_back(quoted_start(item.key()));
   reject(fmt::format(R"(a sample needs "text", or "prompt" and "completion", but this has {})",

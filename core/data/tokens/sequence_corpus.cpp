@@ -99,7 +99,10 @@ class SequenceCorpus final : public Corpus {
 
   std::int64_t vocabulary_needed() const override {
     if (scans_all_) return highest_id_ + 1;
-    return std::max<std::int64_t>(std::bit_ceil(static_cast<std::uint32_t>(highest_id_) + 1), 256);
+    // The blocks that were not read may hold rare ids, such as special tokens at the end.
+    constexpr std::int64_t kSpareIds = 256;
+    const std::int64_t power = std::bit_ceil(static_cast<std::uint32_t>(highest_id_) + 1);
+    return std::clamp(power, kSpareIds, round_up(highest_id_ + 1 + kSpareIds, kSpareIds));
   }
 
   std::int64_t wanted_window() const override { return kUsualWindow; }
