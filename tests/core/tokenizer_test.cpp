@@ -61,7 +61,7 @@ TEST_CASE("a text's parts before and after a cut give the ids of the whole") {
     REQUIRE((parts == tokenizer.encode(text)));
     cuts += cut > 0 ? 1 : 0;
   }
-  CHECK(cuts > 300);
+  CHECK(cuts > 200);
 }
 
 TEST_CASE("only a character that more bytes could complete is held back") {

@@ -49,7 +49,7 @@ void split(std::string_view text, const SplitStep& step, const TakeWord& take) {
   Range word;
   bool word_matched = false;
   const auto finish_word = [&] {
-    if (!word.empty() && !(word_matched && step.behavior == Behavior::kRemoved))
+    if (!word.empty() && (!word_matched || step.behavior != Behavior::kRemoved))
       take(text.substr(word.begin, word.size()));
   };
   const auto extend_to = [&](std::int64_t end, bool matched) {
