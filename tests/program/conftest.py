@@ -4,8 +4,9 @@ from pathlib import Path
 
 import pytest
 
-pytest.register_assert_rewrite("jobs", "manual", "probe", "rig", "users_project")
+pytest.register_assert_rewrite("hugging_face", "jobs", "manual", "probe", "rig", "users_project")
 
+import hugging_face  # noqa: E402
 import jobs  # noqa: E402
 import rig  # noqa: E402
 from idx_files import write_fashion  # noqa: E402
@@ -58,6 +59,13 @@ def transformers_python():
     if not (prefix / "installed.txt").exists():
         pytest.skip("needs scripts/setup --transformers, or HALAY_TRANSFORMERS_PYTHON")
     return prefix / "bin" / "python"
+
+
+@pytest.fixture(scope="session")
+def transformers_oracle(transformers_python):
+    oracle = hugging_face.Oracle(transformers_python)
+    yield oracle
+    oracle.process.communicate(timeout=rig.LIMIT_SECONDS)
 
 
 @pytest.fixture(scope="session")

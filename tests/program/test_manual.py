@@ -46,6 +46,11 @@ ELSEWHERE = {
     ("install.md", "FetchContent"): "test_packages.py",
     ("models.md", "hf download"): "test_image_models.py",
     ("spark.md", "halay.spark"): "test_spark.py",
+    ("transformers.md", "--model gpt-mini"): "test_transformers.py",
+    ("transformers.md", "--model vit"): "test_transformers.py",
+    ("transformers.md", "completion"): "hugging_face.py",
+    ("transformers.md", "from_pretrained"): "hugging_face.py",
+    ("transformers.md", "pairs.jsonl"): "hugging_face.py",
 }
 NOT_RUN = {
     ("clusters.md", "sbatch"): "asks for GPUs; test_slurm.py runs the script's twin for CPUs",

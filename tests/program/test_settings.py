@@ -32,6 +32,10 @@ RECIPE = {
     "warmup-steps": 1,
     "lr-schedule": "step",
     "clip-norm": 2.0,
+    "steps": 3,
+    "window": 7,
+    "betas": "0.5,0.75",
+    "min-lr": 0.125,
 }
 
 
@@ -78,9 +82,16 @@ def test_a_recipe_takes_exactly_the_settings_that_the_list_says(tiny_data, out, 
         assert name in rig.train(model=model, data=tiny_data, out=out, status=2).errors[0]
 
 
-@pytest.mark.parametrize("batch", ["batch", "global-batch"])
-def test_a_recipes_key_does_what_the_flag_does(batch, tiny_data, tmp_path):
-    values = {name: value for name, value in RECIPE.items() if "batch" not in name or name == batch}
+@pytest.mark.parametrize(
+    ("left_out", "changes"),
+    [
+        (["global-batch", "steps"], {}),
+        (["batch", "steps"], {}),
+        (["batch", "epochs"], {"optimizer": "adamw", "lr-schedule": "cosine"}),
+    ],
+)
+def test_a_recipes_key_does_what_the_flag_does(left_out, changes, tiny_data, tmp_path):
+    values = {name: value for name, value in RECIPE.items() if name not in left_out} | changes
     recipe = "".join(f"{name} = {json.dumps(value)}\n" for name, value in values.items())
     model = tmp_path / "tiny.toml"
     pool = '[[layer]]\ntype = "max-pool"'
@@ -91,7 +102,7 @@ def test_a_recipes_key_does_what_the_flag_does(batch, tiny_data, tmp_path):
 
     assert rig.losses(tmp_path / "recipe") == rig.losses(tmp_path / "flags")
     saved = rig.settings(tmp_path / "recipe")
-    assert all(saved[name] == values[name] for name in set(values) - {"epochs", "batch"})
+    assert all(saved[name] == values[name] for name in set(values) - {"epochs", "steps", "batch"})
 
 
 def test_a_space_takes_exactly_the_settings_that_the_list_says(tiny_data, out, tmp_path):

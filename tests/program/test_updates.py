@@ -94,7 +94,9 @@ def assert_one_step_on_images(model, folder, **values):
 
 def test_every_built_in_model_is_compared():
     built_in = rig.halay("--complete", "train", "--model", "").out.split()
-    assert sorted(built_in) == sorted([*IMAGE_MODELS, "word-lstm"])
+    # test_transformers.py and test_pretrained.py compare these with `transformers`.
+    transformers = ["gpt-mini", "gpt2", "smollm2-135m", "vit-base"]
+    assert sorted(built_in) == sorted([*IMAGE_MODELS, "word-lstm", *transformers])
 
 
 @pytest.mark.parametrize(
