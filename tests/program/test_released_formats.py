@@ -5,7 +5,8 @@ after step 7, and `unbroken-metrics.jsonl` comes from the same job run to step 1
 
 format-1-readers has more from that release: runs of 2 ranks after step 4, on data whose default
 reading has changed since, and a halving search. Its `expected.json` has the release's own results.
-format-2 has the same for a prepared table and a study.
+format-2 has the same for a prepared table and a study, and format-2-transformer for a run that began
+from the folder of a tiny random Llama. That folder is left out, since the run must not need it.
 
 first-weights.json has checksums of the weights with which release 0.1 starts a model at a seed.
 """
@@ -123,6 +124,22 @@ def test_a_run_and_a_study_of_format_2_go_on(tmp_path, monkeypatch):
     before = rig.contents(Path("search"))
     rig.halay("search", space="space.toml", out="search", steps=4, folds=2, **values)
     assert before.items() <= rig.contents(Path("search")).items()
+
+
+def test_a_transformers_run_goes_on_without_its_folder(tmp_path, monkeypatch):
+    stored = shutil.copytree(rig.ROOT / "tests/fixtures/format-2-transformer", tmp_path / "stored")
+    monkeypatch.chdir(stored)
+    expected = json.loads(Path("expected.json").read_text())
+    score = rig.halay("eval", weights="run", data="pairs.jsonl", json=True).json()
+    assert score["loss"] == pytest.approx(expected["score"], rel=1e-5)
+    greedy = {"prompt": "every rank sends", "tokens": 8, "temperature": 0, "json": True}
+    assert rig.halay("generate", weights="run", **greedy).json()["ids"] == expected["ids"]
+    rig.halay("export", weights="run", format="hf", out="exported")
+    for name, checksum in expected["checksums"].items():
+        assert hashlib.sha256(Path("exported", name).read_bytes()).hexdigest() == checksum
+
+    rig.train(model="model", data="pairs.jsonl", out="run", steps=9, ranks=3)
+    assert rig.losses(Path("run")) == pytest.approx(expected["losses"], rel=1e-4)
 
 
 def first_weights_checksum(model, seed, folder):
