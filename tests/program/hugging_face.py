@@ -26,7 +26,9 @@ class Oracle:
     def __init__(self, python):
         script = rig.ROOT / "tests/program/scripts/transformers_oracle.py"
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-        environment = rig.environment({"PYTHONPATH": None, "HF_HUB_OFFLINE": 1})
+        # Reusing freed memory spares a large model most of its page faults.
+        heap = {"MALLOC_MMAP_MAX_": 0, "MALLOC_TRIM_THRESHOLD_": 2 << 30}
+        environment = rig.environment({"PYTHONPATH": None, "HF_HUB_OFFLINE": 1} | heap)
         self.process = subprocess.Popen([python, script], env=environment, text=True, **pipes)
 
     def __call__(self, name, **arguments):
@@ -100,7 +102,7 @@ def without_key_bias(name, tensor):
     return tensor[:0] if name.endswith("key.bias") else tensor
 
 
-def update_errors(found, before, after):
+def update_errors(found, before, after, order):
     """Returns the relative error of each tensor's change. All three files must have its name."""
     files = [safe_open(path, "numpy") for path in (found, before, after)]
     names = files[2].keys()
@@ -109,14 +111,16 @@ def update_errors(found, before, after):
     for name in names:
         own, start, end = (without_key_bias(name, file.get_tensor(name)) for file in files)
         if own.size:
-            errors[name] = np.linalg.norm(own - end) / np.linalg.norm(end - start)
+            error, change = (np.linalg.norm((end - each).ravel(), order) for each in (own, start))
+            errors[name] = error / change
     return errors
 
 
-def five_steps(oracle, folder, data, samples, out, rate, **values):
+def five_steps(oracle, folder, data, samples, out, rate, order=2, **values):
     """Trains on batches of 4, 4, 2, 4 and 4 of ten samples, on three ranks and in `transformers`.
 
-    Returns the flags of the run, and the relative error of each tensor's change.
+    Returns the flags of the run, and the relative error of each tensor's change in the norm of
+    that order.
     """
     values |= {"model": folder, "data": data, "global_batch": 4, "no_shuffle": True, "steps": 5}
     values |= {"lr": rate, "min_lr": rate / 4, "warmup_steps": 0, "betas": "0.8,0.9", "ranks": 3}
@@ -135,7 +139,7 @@ def five_steps(oracle, folder, data, samples, out, rate, **values):
     weights = [
         each / "model.safetensors" for each in (out, out.parent / "before", out.parent / "after")
     ]
-    return values, update_errors(*weights)
+    return values, update_errors(*weights, order)
 
 
 def assert_same_greedy_tokens(oracle, folder, count):

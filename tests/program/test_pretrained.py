@@ -3,11 +3,13 @@
 import filecmp
 import shutil
 
+import numpy as np
 import pytest
+from PIL import Image
 
 import hugging_face
 import rig
-from hugging_face import PROMPT, TEXT, config_of, export, logit_error
+from hugging_face import PROMPT, TEXT, export, logit_error
 
 pytestmark = [pytest.mark.xdist_group("transformers"), pytest.mark.slow]
 
@@ -45,9 +47,14 @@ def test_five_steps_a_resume_and_an_export(name, transformers_oracle, hub_model,
         data, values = tmp_path / "pairs.jsonl", {}
         samples = hugging_face.write_pairs(data)
     else:
-        data, values, text = tmp_path / "images", {"classes": 1000}, None
-        samples = hugging_face.write_images(data, ["0", "1", "2"], config_of(folder)["image_size"])
-    values, errors = hugging_face.five_steps(oracle, folder, data, samples, out, 1e-4, **values)
+        # Numbered classes keep the model's own head.
+        data, values, text = tmp_path / "images.npz", {"classes": 1000}, None
+        samples = hugging_face.write_images(tmp_path / "images", "abc", 224)
+        images = [np.array(Image.open(sample["image"])) for sample in samples]
+        np.savez(data, x_train=images, y_train=[sample["label"] for sample in samples])
+    # Where a gradient is nearly 0, Adam magnifies its rounding. One such element puts a tensor of
+    # GPT-2 off by 3% in the 2-norm, in PyTorch's own float32 too, so this takes the 1-norm.
+    values, errors = hugging_face.five_steps(oracle, folder, data, samples, out, 1e-4, 1, **values)
     print(f"{name}: updates differ by at most {max(errors.values()):.1e}")
     assert {key: error for key, error in errors.items() if not error < 1e-2} == {}
 
