@@ -7,11 +7,14 @@
 namespace halay::cpu {
 namespace {
 
-constexpr std::int64_t kDeepestBlock = 256;
-constexpr std::int64_t kBlockElements = 64 << 10;
-/// A transposed left matrix is copied this many rows at a time. If it were read in place, its long
+/// Processors with 16 lanes have an L2 cache of at least 1 MiB, and so take larger blocks. The
+/// blocks' sizes do not change the order of any sum.
+std::int64_t deepest_block() { return vector_lanes() >= 16 ? 512 : 256; }
+std::int64_t block_elements() { return vector_lanes() >= 16 ? 96 << 10 : 64 << 10; }
+
+/// A transposed left matrix is packed this many rows at a time. If it were read in place, its long
 /// strides would map to only a few cache sets.
-constexpr std::int64_t kCopiedRows = 48;
+constexpr std::int64_t kPackedRows = 768;
 
 Matrix matrix_of(const ops::Operand& operand, bool transposed, const Frame& frame) {
   const Matrix stored{frame.at(operand), operand.shape[1]};
@@ -25,16 +28,19 @@ class BlockedProduct {
         rows_(op.product.shape[0]),
         columns_(op.product.shape[1]),
         workers_(op.product.elements() * op.depth() < (1 << 18) ? 1 : thread_count()),
-        depth_blocks_(divide_up(op.depth(), kDeepestBlock)),
+        depth_blocks_(divide_up(op.depth(), deepest_block())),
         block_depth_(divide_up(op.depth(), depth_blocks_)),
         split_columns_((columns_ > 4 * rows_ && column_panels(columns_) >= workers_) ||
                        rows_ < 12 * std::min(workers_, column_panels(columns_))),
-        column_blocks_(std::min(round_up(divide_up(columns_ * block_depth_, kBlockElements),
+        column_blocks_(std::min(round_up(divide_up(columns_ * block_depth_, block_elements()),
                                          split_columns_ ? workers_ : 1),
                                 column_panels(columns_))),
         packed_(claim, workers_,
                 block_depth_ * (divide_up(columns_, column_blocks_) + 3 * panel_columns())),
-        copied_(claim, workers_, op.transpose_left ? block_depth_ * kCopiedRows : 0) {}
+        strips_(claim, workers_,
+                op.transpose_left
+                    ? block_depth_ * round_up(std::min(rows_, kPackedRows), kStripRows)
+                    : 0) {}
 
   void operator()(const Frame& frame) const {
     if (split_columns_) {
@@ -56,50 +62,54 @@ class BlockedProduct {
   };
 
   void add_blocks(const Frame& frame, std::int64_t worker, Range rows, Range blocks) const {
-    const auto piece = [&](std::int64_t index) {
-      if (index == column_blocks_ * depth_blocks_) return Piece();
-      return Piece{column_block(columns_, column_blocks_, index / depth_blocks_),
-                   share_of(op_.depth(), depth_blocks_, index % depth_blocks_)};
+    const auto piece = [&](std::int64_t column, std::int64_t depth) {
+      if (column == column_blocks_ || depth == depth_blocks_) return Piece();
+      return Piece{column_block(columns_, column_blocks_, column),
+                   share_of(op_.depth(), depth_blocks_, depth)};
     };
-    for (std::int64_t index = blocks.begin * depth_blocks_; index < blocks.end * depth_blocks_;
-         ++index)
-      add_piece(frame, worker, rows, piece(index), piece(index + 1));
+    const Matrix left = matrix_of(op_.left, op_.transpose_left, frame);
+    if (!op_.transpose_left) {
+      for (std::int64_t column = blocks.begin; column < blocks.end; ++column) {
+        for (std::int64_t depth = 0; depth < depth_blocks_; ++depth) {
+          const Piece own = piece(column, depth);
+          add_piece(frame, worker, left.from(rows.begin, own.depth.begin), rows, own,
+                    depth + 1 < depth_blocks_ ? piece(column, depth + 1) : piece(column + 1, 0));
+        }
+      }
+      return;
+    }
+    for (std::int64_t row = rows.begin; row < rows.end; row += kPackedRows) {
+      const Range part{row, std::min(row + kPackedRows, rows.end)};
+      for (std::int64_t depth = 0; depth < depth_blocks_; ++depth) {
+        const Range steps = piece(0, depth).depth;
+        pack_left(left.from(row, steps.begin), part.size(), steps.size(), strips_[worker]);
+        for (std::int64_t column = blocks.begin; column < blocks.end; ++column)
+          add_piece(frame, worker, {strips_[worker]}, part, piece(column, depth),
+                    piece(column + 1, depth));
+      }
+    }
   }
 
-  void add_piece(const Frame& frame, std::int64_t worker, Range rows, Piece piece,
+  /// Adds the product of `left` and one piece to some rows of the result, and prefetches `next`.
+  void add_piece(const Frame& frame, std::int64_t worker, Matrix left, Range rows, Piece piece,
                  Piece next) const {
     const auto [columns, depth] = piece;
     const Matrix right = matrix_of(op_.right, op_.transpose_right, frame);
     pack(right.from(depth.begin, columns.begin), depth.size(), columns.size(), packed_[worker]);
-    const std::int64_t step = op_.transpose_left ? kCopiedRows : rows.size();
-    for (std::int64_t row = rows.begin; row < rows.end; row += step) {
-      Product product{std::min(step, rows.end - row),
-                      columns.size(),
-                      depth.size(),
-                      matrix_of(op_.left, op_.transpose_left, frame).from(row, depth.begin),
-                      {packed_[worker]},
-                      frame.at(op_.product) + row * columns_ + columns.begin,
-                      columns_};
-      if (op_.transpose_left) {
-        for (std::int64_t line = 0; line < product.depth; ++line)
-          std::copy_n(product.left.from(0, line).data, product.rows,
-                      copied_[worker] + line * kCopiedRows);
-        product.upcoming = {product.left.from(kCopiedRows, 0).data, kCopiedRows, product.depth,
-                            product.left.column_stride};
-        product.left = {copied_[worker], 1, kCopiedRows};
-      }
-      if (depth.begin > 0 || op_.write == ops::Write::kAdd) {
-        product.start = {product.result, columns_};
-      } else if (op_.bias.present()) {
-        product.start = {frame.at(op_.bias) + columns.begin};
-      }
-      if (row + step >= rows.end) {
-        product.upcoming = {right.from(next.depth.begin, next.columns.begin).data,
-                            next.columns.size(), next.depth.size(), op_.right.shape[1]};
-        if (op_.transpose_right) std::swap(product.upcoming.length, product.upcoming.lines);
-      }
-      product.run();
+    Product product{
+        rows.size(),       columns.size(),
+        depth.size(),      left,
+        {packed_[worker]}, frame.at(op_.product) + rows.begin * columns_ + columns.begin,
+        columns_};
+    if (depth.begin > 0 || op_.write == ops::Write::kAdd) {
+      product.start = {product.result, columns_};
+    } else if (op_.bias.present()) {
+      product.start = {frame.at(op_.bias) + columns.begin};
     }
+    product.upcoming = {right.from(next.depth.begin, next.columns.begin).data, next.columns.size(),
+                        next.depth.size(), op_.right.shape[1]};
+    if (op_.transpose_right) std::swap(product.upcoming.length, product.upcoming.lines);
+    product.run();
   }
 
   ops::MatrixProduct op_;
@@ -113,7 +123,7 @@ class BlockedProduct {
   bool split_columns_;
   std::int64_t column_blocks_;
   WorkerScratch packed_;
-  WorkerScratch copied_;
+  WorkerScratch strips_;
 };
 
 }  // namespace

@@ -1,6 +1,8 @@
 #include "core/backends/cpu/fast/product.h"
 
 #include <array>
+#include <bit>
+#include <cstring>
 
 // Highway compiles this file once for each instruction set, and picks one at run time.
 #undef HWY_TARGET_INCLUDE
@@ -15,7 +17,6 @@ namespace halay::cpu::HWY_NAMESPACE {
 /// The panel's width is chosen so that the accumulators fill 12 of 16 vector registers, or 24 of
 /// 32.
 constexpr int kPanelVectors = HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_SSE4 ? 2 : 4;
-constexpr int kStripRows = 12;
 constexpr int kLineElements = 16;
 /// Rows at least this many elements apart are prefetched explicitly. The hardware prefetcher
 /// handles closer ones.
@@ -42,28 +43,22 @@ HWY_INLINE void pack_transposed(const float* from, std::int64_t from_stride, std
                                 float* to, std::int64_t to_stride) {
   std::int64_t done = 0;
 #if HWY_TARGET != HWY_SCALAR
-  const hn::Full128<float> four;
-  const hn::Full128<std::uint64_t> two;
-  done = count / 4 * 4;
-  for (std::int64_t lane = 0; lane < kLanes; lane += 4) {
-    for (std::int64_t row = 0; row < done; row += 4) {
-      const auto in = [&](int i) HWY_ATTR {
-        return hn::LoadU(four, from + (lane + i) * from_stride + row);
-      };
-      const auto store_two = [&](int i, auto first, auto second) HWY_ATTR {
-        hn::StoreU(hn::BitCast(four, hn::InterleaveLower(two, hn::BitCast(two, first),
-                                                         hn::BitCast(two, second))),
-                   four, to + (row + i) * to_stride + lane);
-        hn::StoreU(hn::BitCast(four, hn::InterleaveUpper(two, hn::BitCast(two, first),
-                                                         hn::BitCast(two, second))),
-                   four, to + (row + i + 1) * to_stride + lane);
-      };
-      const std::array values{in(0), in(1), in(2), in(3)};
-      store_two(0, hn::InterleaveLower(four, values[0], values[1]),
-                hn::InterleaveLower(four, values[2], values[3]));
-      store_two(2, hn::InterleaveUpper(four, values[0], values[1]),
-                hn::InterleaveUpper(four, values[2], values[3]));
-    }
+  const Full d;
+  for (; done + kLanes <= count; done += kLanes) {
+    Line<kLanes> square;
+    unrolled<kLanes>([&](auto i)
+                         HWY_ATTR { square[i] = hn::LoadU(d, from + i * from_stride + done); });
+    // Each round puts the even elements before the odd ones, and log2(kLanes) rounds transpose.
+    unrolled<std::countr_zero(unsigned{kLanes})>([&](auto /*round*/) HWY_ATTR {
+      Line<kLanes> next;
+      unrolled<kLanes / 2>([&](auto i) HWY_ATTR {
+        next[i] = hn::ConcatEven(d, square[2 * i + 1], square[2 * i]);
+        next[kLanes / 2 + i] = hn::ConcatOdd(d, square[2 * i + 1], square[2 * i]);
+      });
+      unrolled<kLanes>([&](auto i) HWY_ATTR { square[i] = next[i]; });
+    });
+    unrolled<kLanes>([&](auto i)
+                         HWY_ATTR { hn::StoreU(square[i], d, to + (done + i) * to_stride); });
   }
 #endif
   for (std::int64_t row = done; row < count; ++row) {
@@ -94,10 +89,67 @@ void pack_panels(Matrix matrix, std::int64_t rows, std::int64_t columns, float* 
   }
 }
 
+void pack_strips(Matrix matrix, std::int64_t rows, std::int64_t depth, float* packed) {
+  // A few steps of the depth are packed at a time, so that the reads follow the memory.
+  constexpr std::int64_t kSteps = 16;
+  for (std::int64_t top = 0; top < depth; top += kSteps) {
+    const std::int64_t count = std::min(kSteps, depth - top);
+    for (std::int64_t strip = 0; strip < rows; strip += kStripRows) {
+      const float* from = matrix.from(strip, top).data;
+      float* to = packed + strip * depth + top * kStripRows;
+      for (std::int64_t step = 0; step < count;
+           ++step, from += matrix.column_stride, to += kStripRows) {
+        if (strip + kStripRows <= rows) {
+          __builtin_prefetch(from + kSteps * matrix.column_stride, 0, 2);
+          std::memcpy(to, from, kStripRows * sizeof(float));
+        } else {
+          std::copy_n(from, rows - strip, to);
+        }
+      }
+    }
+  }
+}
+
+/// Prefetches a block a few cache lines at a time, spread evenly over `calls` calls of
+/// `fetch_some`.
+class Prefetcher {
+ public:
+  Prefetcher() = default;
+  Prefetcher(const Block& block, std::int64_t calls)
+      : block_(block),
+        lines_per_call_(
+            block.lines <= 0
+                ? 0
+                : divide_up(block.lines * divide_up(block.length, kLineElements), calls)) {}
+
+  HWY_INLINE void fetch_some() {
+    for (std::int64_t count = lines_per_call_; count > 0; --count) {
+      __builtin_prefetch(block_.data + done_, 0, 2);
+      if ((done_ += kLineElements) < block_.length) continue;
+      done_ = 0;
+      block_.data += block_.stride;
+      if (--block_.lines == 0) count = lines_per_call_ = 0;
+    }
+  }
+
+ private:
+  Block block_;
+  std::int64_t lines_per_call_ = 0;
+  std::int64_t done_ = 0;
+};
+
+/// A tile prefetches after every so many steps of the depth. Between two tiles, no arithmetic would
+/// hide that work.
+constexpr std::int64_t kRoundSteps = 32;
+
+/// These fetch the next strips of the result and of the left matrix, and `Product::upcoming`.
+using Prefetchers = std::array<Prefetcher, 3>;
+
 /// Multiplies one tile, which is one panel wide. `last` and `right_last` are the offsets of the
 /// last vector in the result and in the right matrix.
 template <int kRows, int kVectors>
-void multiply_tile(const Product& tile, std::int64_t last, std::int64_t right_last) {
+void multiply_tile(const Product& tile, std::int64_t last, std::int64_t right_last,
+                   Prefetchers& prefetchers) {
   const Full d;
   std::array<Line<kVectors>, kRows> sums;
   const auto offset = [](int vector, std::int64_t of_last) {
@@ -119,20 +171,25 @@ void multiply_tile(const Product& tile, std::int64_t last, std::int64_t right_la
   const Matrix left = tile.left;
   const float* right = tile.right.data;
   const float* factors = left.data;
+  const std::int64_t right_stride = tile.right.row_stride;
+  for (std::int64_t steps_left = tile.depth; steps_left > 0; steps_left -= kRoundSteps) {
+    for (Prefetcher& prefetcher : prefetchers) prefetcher.fetch_some();
 #pragma GCC unroll 2
-  for (std::int64_t step = 0; step < tile.depth;
-       ++step, right += tile.right.row_stride, factors += left.column_stride) {
-    Line<kVectors> line;
-    unrolled<kVectors>([&](auto vector) HWY_ATTR {
-      line[vector] = hn::LoadU(d, right + offset(vector, right_last));
-    });
-    unrolled<kRows>([&](auto row) HWY_ATTR {
-      const Vector factor = hn::Set(d, factors[row * left.row_stride]);
+    for (std::int64_t step = std::min(steps_left, kRoundSteps); step > 0;
+         --step, right += right_stride, factors += left.column_stride) {
+      Line<kVectors> line;
       unrolled<kVectors>([&](auto vector) HWY_ATTR {
-        sums[row][vector] = hn::MulAdd(factor, line[vector], sums[row][vector]);
+        line[vector] = hn::LoadU(d, right + offset(vector, right_last));
       });
-    });
+      unrolled<kRows>([&](auto row) HWY_ATTR {
+        const Vector factor = hn::Set(d, factors[row * left.row_stride]);
+        unrolled<kVectors>([&](auto vector) HWY_ATTR {
+          sums[row][vector] = hn::MulAdd(factor, line[vector], sums[row][vector]);
+        });
+      });
+    }
   }
+
   float* const result = tile.result;
   const std::int64_t stride = tile.result_stride;
   for_each_sum([&](Vector& sum, int row, std::int64_t column)
@@ -147,47 +204,34 @@ constexpr auto tile_kernels(std::index_sequence<kIndex...> /*indices*/) {
   return std::array{&multiply_tile<kIndex % 6 + 1, kIndex / 6 + 1>...};
 }
 
-/// Prefetches a block a few cache lines at a time, spread evenly over `calls` calls of
-/// `fetch_some`.
-class Prefetcher {
- public:
-  Prefetcher(const Block& block, std::int64_t calls)
-      : block_(block),
-        lines_per_call_(
-            block.lines == 0
-                ? 0
-                : divide_up(block.lines * divide_up(block.length, kLineElements), calls)) {}
-
-  HWY_INLINE void fetch_some() {
-    for (std::int64_t count = 0; count < lines_per_call_ && block_.lines > 0; ++count) {
-      __builtin_prefetch(block_.data + done_, 0, 2);
-      if ((done_ += kLineElements) < block_.length) continue;
-      done_ = 0;
-      block_.data += block_.stride;
-      --block_.lines;
-    }
-  }
-
- private:
-  Block block_;
-  std::int64_t lines_per_call_;
-  std::int64_t done_ = 0;
-};
+/// Returns the strip of the left matrix that starts at `row`, if it is worth prefetching.
+Block strip_after(const Product& all, std::int64_t row) {
+  const std::int64_t rows = std::min<std::int64_t>(kStripRows, all.rows - row);
+  if (all.left.row_stride == 0)
+    return {all.left.data + row * all.depth, all.depth * kStripRows, rows > 0 ? 1 : 0};
+  const bool far_apart = all.left.column_stride == 1 && all.left.row_stride >= kFarStride;
+  return {all.left.from(row, 0).data, all.depth, far_apart ? rows : 0, all.left.row_stride};
+}
 
 void multiply(const Product& all) {
-  const std::int64_t tiles_per_strip = 2 * divide_up(all.columns, whole_panel());
-  Prefetcher upcoming(all.upcoming, divide_up(all.rows, kStripRows) * tiles_per_strip);
+  const std::int64_t rounds_per_strip =
+      2 * divide_up(all.columns, whole_panel()) * divide_up(all.depth, kRoundSteps);
+  Prefetchers prefetchers;
+  prefetchers[2] = {all.upcoming, divide_up(all.rows, kStripRows) * rounds_per_strip};
   static constexpr auto kKernels =
       tile_kernels(std::make_index_sequence<6 * kPanelVectors + most_rows(kPanelVectors + 1)>());
   const bool packed = all.right.row_stride == 0;
+
   // A strip of rows of `left` stays in the L1 cache while all of `right` is read.
   for (std::int64_t strip = 0; strip < all.rows; strip += kStripRows) {
     const std::int64_t end = std::min(strip + kStripRows, all.rows);
-    const bool far_apart = all.left.column_stride == 1 && all.left.row_stride >= kFarStride;
-    Prefetcher next_strip(
-        {all.left.from(end, 0).data, all.depth,
-         far_apart ? std::min<std::int64_t>(kStripRows, all.rows - end) : 0, all.left.row_stride},
-        tiles_per_strip);
+    const Matrix left = all.left.row_stride == 0
+                            ? Matrix{all.left.data + strip * all.depth, 1, kStripRows}
+                            : all.left.from(strip, 0);
+    prefetchers[0] = {
+        {all.result + end * all.result_stride, all.columns, kStripRows, all.result_stride},
+        rounds_per_strip};
+    prefetchers[1] = {strip_after(all, end), rounds_per_strip};
     for_each_panel(
         all.columns, [&](std::int64_t first, std::int64_t vectors, std::int64_t last) HWY_ATTR {
           Product tile = all;
@@ -196,17 +240,11 @@ void multiply(const Product& all) {
           for (std::int64_t row = strip; row < end; row += tile.rows) {
             // Eight rows are faster as two tiles of 4 than as tiles of 6 and 2.
             tile.rows = end - row == 8 ? 4 : std::min<std::int64_t>(most_rows(vectors), end - row);
-            tile.left = all.left.from(row, 0);
+            tile.left = left.from(row - strip, 0);
             tile.result = all.result + row * all.result_stride + first;
             if (all.start.data != nullptr) tile.start = all.start.from(row, first);
-            for (std::int64_t line = 0; line < tile.rows; ++line) {
-              for (std::int64_t i = 0; i < vectors * kLanes; i += kLineElements)
-                __builtin_prefetch(tile.result + (line + kStripRows) * all.result_stride + i, 1);
-            }
-            upcoming.fetch_some();
-            next_strip.fetch_some();
-            kKernels[6 * (vectors - 1) + tile.rows - 1](tile, last,
-                                                        packed ? (vectors - 1) * kLanes : last);
+            kKernels[6 * (vectors - 1) + tile.rows - 1](
+                tile, last, packed ? (vectors - 1) * kLanes : last, prefetchers);
           }
         });
   }
@@ -221,6 +259,7 @@ namespace halay::cpu {
 HWY_EXPORT(lanes);
 HWY_EXPORT(whole_panel);
 HWY_EXPORT(pack_panels);
+HWY_EXPORT(pack_strips);
 HWY_EXPORT(multiply);
 
 std::int64_t vector_lanes() { return HWY_DYNAMIC_DISPATCH(lanes)(); }
@@ -239,6 +278,10 @@ Range column_block(std::int64_t columns, std::int64_t blocks, std::int64_t index
 
 void pack(Matrix matrix, std::int64_t rows, std::int64_t columns, float* packed) {
   HWY_DYNAMIC_DISPATCH(pack_panels)(matrix, rows, columns, packed);
+}
+
+void pack_left(Matrix matrix, std::int64_t rows, std::int64_t depth, float* packed) {
+  HWY_DYNAMIC_DISPATCH(pack_strips)(matrix, rows, depth, packed);
 }
 
 void Product::run() const { HWY_DYNAMIC_DISPATCH(multiply)(*this); }

@@ -10,6 +10,9 @@
 // last panel ends at the last column, so it may overlap the vector before it.
 namespace halay::cpu {
 
+/// The left matrix is read in strips of this many rows.
+inline constexpr int kStripRows = 12;
+
 /// Returns the number of floats in a SIMD vector. A product must have at least this many columns.
 std::int64_t vector_lanes();
 
@@ -37,6 +40,10 @@ struct Matrix {
 /// `columns` rounded up to whole vectors.
 void pack(Matrix matrix, std::int64_t rows, std::int64_t columns, float* packed);
 
+/// Copies a left matrix whose row stride is 1 into `packed`, strip by strip. `packed` needs room
+/// for `depth` times `rows` rounded up to whole strips.
+void pack_left(Matrix matrix, std::int64_t rows, std::int64_t depth, float* packed);
+
 /// A region of memory: `lines` runs of `length` elements, which start `stride` elements apart.
 struct Block {
   const float* data = nullptr;
@@ -50,8 +57,8 @@ struct Product {
   std::int64_t rows = 0;
   std::int64_t columns = 0;
   std::int64_t depth = 0;
+  /// In these two, a row stride of 0 means that the data was laid out by `pack_left` or `pack`.
   Matrix left;
-  /// A row stride of 0 means that the data was laid out by `pack`.
   Matrix right;
   float* result = nullptr;
   std::int64_t result_stride = 0;
