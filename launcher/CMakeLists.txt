@@ -13,12 +13,14 @@ halay_executable(halay_program
   cli/completion.cpp
   cli/doctor.cpp
   cli/eval.cpp
+  cli/export.cpp
   cli/generate.cpp
   cli/main.cpp
   cli/predict.cpp
   cli/report.cpp
   cli/run.cpp
   cli/search.cpp
+  cli/tokenize.cpp
   cli/train.cpp
   report/axis.cpp
   report/chart.cpp

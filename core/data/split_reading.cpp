@@ -10,6 +10,7 @@
 #include "core/data/readers/table_source.h"
 #include "core/data/readers/text.h"
 #include "core/data/sample_values.h"
+#include "halay/base/errors.h"
 
 namespace halay {
 namespace {
@@ -79,6 +80,23 @@ readers::RawData read_together(const Path& path, const readers::Request& request
   return data;
 }
 
+double share_to_hold_out(const DataOptions& options, std::int64_t format, bool has_validation,
+                         bool has_test) {
+  has_test = has_test || options.test_data;
+  const double format_1_share = has_test || has_validation ? 0 : 0.1;
+  if (options.known || format == 1) {
+    const double share = format == 1 ? format_1_share : options.known->hold_out.share;
+    if (options.validation_share.value_or(share) == share) return share;
+    throw InputError(
+        fmt::format("--validation {} would change this run, which began with {}; drop the flag, or "
+                    "choose another --out",
+                    *options.validation_share, share));
+  }
+  if (options.validation_share) return *options.validation_share;
+  if (has_validation || options.validation_data) return 0;
+  return !has_test || options.needs_validation ? 0.1 : 0;
+}
+
 void fit_inputs(const readers::RawSplit& split, const Rows& rows, const DataOptions& options,
                 const Workers& workers, Schema& schema) {
   if (options.initial && options.pixel_max == 0) schema.pixels = options.initial->pixels;
@@ -87,8 +105,12 @@ void fit_inputs(const readers::RawSplit& split, const Rows& rows, const DataOpti
     reject_file(split.source, fmt::format("its samples are {}, but the model takes images",
                                           shape_text(schema.sample)));
   }
-  if (options.normalize && schema.sample.size() == 3)
-    schema.normalization = Normalization::imagenet(schema.sample[2]);
+  if (schema.sample.size() != 3) return;
+  if (options.normalize) schema.normalization = Normalization::imagenet(schema.sample[2]);
+  if (!options.normalization) return;
+  // A pretrained model has a fixed count of channels, to which image files are converted.
+  schema.normalization = *options.normalization;
+  schema.sample[2] = std::ssize(schema.normalization.mean);
 }
 
 void fit_target(const Labels& labels, const Rows& rows, const DataOptions& options,

@@ -38,6 +38,7 @@ ELSEWHERE = {
     ("README.md", "int main"): "test_install.py",
     ("collectives.md", "int main"): "test_install.py",
     ("data.md", "fetch-data"): "test_fetch_data.py",
+    ("data.md", "halay tokenize"): "test_token_data.py",
     ("install.md", "find_package"): "test_install.py",
     ("install.md", "~/.local"): "test_packages.py",
     ("install.md", "cpack"): "test_packages.py",
@@ -45,6 +46,11 @@ ELSEWHERE = {
     ("install.md", "FetchContent"): "test_packages.py",
     ("models.md", "hf download"): "test_image_models.py",
     ("spark.md", "halay.spark"): "test_spark.py",
+    ("transformers.md", "--model gpt-mini"): "test_transformers.py",
+    ("transformers.md", "--model vit"): "test_transformers.py",
+    ("transformers.md", "completion"): "hugging_face.py",
+    ("transformers.md", "from_pretrained"): "hugging_face.py",
+    ("transformers.md", "pairs.jsonl"): "hugging_face.py",
 }
 NOT_RUN = {
     ("clusters.md", "sbatch"): "asks for GPUs; test_slurm.py runs the script's twin for CPUs",
