@@ -11,6 +11,9 @@ namespace halay::cuda {
 /// Throws a DeviceError that names `action`, unless all went well.
 void check(cudaError_t status, std::string_view action);
 
+/// Narrows a size to the `int` that NVIDIA's libraries take. Throws InputError if it does not fit.
+int as_int(std::int64_t size);
+
 class Libraries;
 
 /// The resources that kernels use. They outlive the kernels.
@@ -18,6 +21,8 @@ struct Backend {
   cudaStream_t stream;
   Workspace& workspace;
   const Libraries& libraries;
+  /// Whether products may round their factors to TF32.
+  bool tf32;
 };
 
 void run(const kernels::Flat& kernel, cudaStream_t stream);

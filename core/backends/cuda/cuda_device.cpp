@@ -137,7 +137,8 @@ class CudaDevice final : public Gpu {
   }
 
   Kernel compile(const ops::Op& op) override {
-    const Backend backend{streams_[Queue::kCompute], workspace_, libraries_};
+    const Backend backend{streams_[Queue::kCompute], workspace_, libraries_,
+                          libraries_.options().tf32};
     Kernel kernel =
         std::visit([&](const auto& specific) { return cuda::compile(specific, backend); }, op);
     kernel =

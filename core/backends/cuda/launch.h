@@ -1,31 +1,112 @@
 #pragma once
 
 #include <algorithm>
-#include <array>
+#include <cstring>
 
 #include "core/backends/cuda/compile.h"
+#include "core/backends/cuda/team.h"
 
 // All CUDA-specific syntax is in this header. A kernel is a plain struct, so the tests can run it
 // on a CPU by replacing this one file.
 #define HALAY_DEVICE __device__
+/// Unrolls the next loop. An array stays in registers only if all loops over it are unrolled.
+#define HALAY_UNROLL _Pragma("unroll")
+/// Unrolls the next loop by 8, so that several of its loads are in flight at once.
+#define HALAY_UNROLL_SOME _Pragma("unroll 8")
+#define HALAY_NO_UNROLL _Pragma("unroll 1")
 
 namespace halay::cuda {
 
-/// The threads of one CUDA block.
-struct Team {
-  static constexpr int kThreads = 256;
+/// A value that each thread of a team keeps in its registers from step to step. A thread may index
+/// it only with its own number.
+template <class T, int kThreads = kUsualTeamThreads>
+struct PerThread {
+  T value;
+
+  __device__ T& operator[](int /*thread*/) { return value; }
+  __device__ const T& operator[](int /*thread*/) const { return value; }
+};
+
+template <int kCount, int kAtOnce>
+struct TeamOf {
+  static constexpr int kThreads = kCount;
+  static constexpr int kTeamsAtOnce = kAtOnce;
 
   /// Calls `step(thread)` on every thread, and waits for all of them. A kernel may access shared
-  /// memory only inside such a step.
+  /// memory only inside a step.
   template <class Step>
   __device__ void each(const Step& step) const {
     step(static_cast<int>(threadIdx.x));
-    __syncthreads();
+    wait();
+  }
+
+  /// This is like `each`, but a thread waits only for its own warp.
+  template <class Step>
+  __device__ void each_in_warp(const Step& step) const {
+    step(static_cast<int>(threadIdx.x));
+    __syncwarp();
+  }
+
+  __device__ void wait() const { __syncthreads(); }
+
+  /// Gives each thread the value of thread number `thread ^ mask`, which must be in its warp.
+  template <class T>
+  __device__ PerThread<T, kCount> exchange(PerThread<T, kCount> values, int mask) const {
+    std::array<int, sizeof(T) / sizeof(int)> words;
+    memcpy(&words, &values.value, sizeof(T));
+    HALAY_UNROLL
+    for (int& word : words) word = __shfl_xor_sync(~0U, word, mask);
+    memcpy(&values.value, &words, sizeof(T));
+    return values;
   }
 };
 
+#if __CUDA_ARCH__ >= 800
+inline constexpr bool kHasTf32 = true;
+
+__device__ inline float round_to_tf32(float value) {
+  unsigned bits = 0;
+  asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(value));
+  return __uint_as_float(bits);
+}
+
+/// Multiplies a 16 x 16 matrix by `kBlocks` matrices of 16 x 8 on the tensor cores. All threads of
+/// a warp call it together, with values that are rounded to TF32. Thread 4g + t of the warp holds
+/// the same four terms of each sum: `left(thread)[i]` has them for row g + 8i, and
+/// `right(thread)[b]` for column g of block b. Its `sums[i][2b + e]` is for row g + 8i and column
+/// 2t + e of block b.
+template <int kBlocks, class Left, class Right>
+__device__ void multiply_add_tf32(int thread, const Left& left, const Right& right,
+                                  std::array<std::array<float, 2 * kBlocks>, 2>& sums) {
+  const std::array<Quad, 2> rows = left(thread);
+  const std::array<Quad, kBlocks> columns = right(thread);
+  const auto bits = [](const Quad& quad, int term) { return __float_as_uint(quad.values[term]); };
+  HALAY_UNROLL
+  for (int k = 0; k < 4; k += 2) {
+    HALAY_UNROLL
+    for (int b = 0; b < kBlocks; ++b) {
+      asm volatile(
+          "mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 "
+          "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+          : "+f"(sums[0][2 * b]), "+f"(sums[0][2 * b + 1]), "+f"(sums[1][2 * b]),
+            "+f"(sums[1][2 * b + 1])
+          : "r"(bits(rows[0], k)), "r"(bits(rows[1], k)), "r"(bits(rows[0], k + 1)),
+            "r"(bits(rows[1], k + 1)), "r"(bits(columns[b], k)), "r"(bits(columns[b], k + 1)));
+    }
+  }
+}
+#else
+// Older GPUs have no TF32, and no kernel calls these functions there.
+inline constexpr bool kHasTf32 = false;
+
+__device__ float round_to_tf32(float value);
+template <int kBlocks, class Left, class Right, class Sums>
+__device__ void multiply_add_tf32(int /*thread*/, const Left&, const Right&, Sums&) {}
+#endif
+
 template <class Body>
-__global__ void __launch_bounds__(Team::kThreads) for_each_index(std::int64_t count, Body body) {
+__global__ void __launch_bounds__(Team::kThreads)
+    for_each_index(std::int64_t count, const __grid_constant__ Body body) {
   const std::int64_t stride = std::int64_t{gridDim.x} * Team::kThreads;
   for (std::int64_t i = std::int64_t{blockIdx.x} * Team::kThreads + threadIdx.x; i < count;
        i += stride) {
@@ -33,34 +114,41 @@ __global__ void __launch_bounds__(Team::kThreads) for_each_index(std::int64_t co
   }
 }
 
-template <class Body>
-__global__ void __launch_bounds__(Team::kThreads) for_each_team(std::int64_t count, Body body) {
-  __shared__ typename Body::Shared shared;
-  for (std::int64_t i = blockIdx.x; i < count; i += gridDim.x) body(Team(), shared, i);
-}
-
-template <class Body>
-void launch_blocks(void (*kernel)(std::int64_t, Body), std::int64_t blocks, std::int64_t count,
-                   Body body, cudaStream_t stream) {
-  if (count == 0) return;
-  std::array<void*, 2> arguments{&count, &body};
-  const dim3 grid(static_cast<unsigned>(std::min<std::int64_t>(blocks, 1 << 20)));
-  check(cudaLaunchKernel(reinterpret_cast<const void*>(kernel), grid, dim3(Team::kThreads),
-                         arguments.data(), 0, stream),
-        "launching a kernel");
+template <class Body, class Threads>
+__global__ void __launch_bounds__(Threads::kThreads, Threads::kTeamsAtOnce)
+    for_each_team(const __grid_constant__ Body body) {
+  extern __shared__ Quad shared[];
+  body(Threads(), *reinterpret_cast<typename Body::Shared*>(shared), std::int64_t{blockIdx.x});
 }
 
 /// Calls `body(i)` for each i below `count`.
 template <class Body>
-void launch(std::int64_t count, const Body& body, cudaStream_t stream) {
-  launch_blocks(for_each_index<Body>, divide_up(count, Team::kThreads), count, body, stream);
+void launch(std::int64_t count, Body body, cudaStream_t stream) {
+  if (count == 0) return;
+  std::array<void*, 2> arguments{&count, &body};
+  const std::int64_t blocks = std::min<std::int64_t>(divide_up(count, Team::kThreads), 1 << 20);
+  check(cudaLaunchKernel(reinterpret_cast<const void*>(for_each_index<Body>),
+                         dim3(static_cast<unsigned>(blocks)), dim3(Team::kThreads),
+                         arguments.data(), 0, stream),
+        "launching a kernel");
 }
 
 /// Calls `body(team, shared, i)` for each i below `count`, on one block each. `shared` is an
-/// uninitialised Body::Shared in the block's shared memory.
+/// uninitialised Body::Shared in the block's shared memory. Teams start in the order of i.
 template <class Body>
-void launch_teams(std::int64_t count, const Body& body, cudaStream_t stream) {
-  launch_blocks(for_each_team<Body>, count, count, body, stream);
+void launch_teams(std::int64_t count, Body body, cudaStream_t stream) {
+  if (count == 0) return;
+  using Threads = typename TeamFor<Body>::Type;
+  const auto* kernel = reinterpret_cast<const void*>(for_each_team<Body, Threads>);
+  constexpr int kBytes = sizeof(typename Body::Shared);
+  if constexpr (kBytes > 48 << 10) {
+    check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, kBytes),
+          "asking for shared memory");
+  }
+  std::array<void*, 1> arguments{&body};
+  check(cudaLaunchKernel(kernel, dim3(as_int(count)), dim3(Threads::kThreads), arguments.data(),
+                         kBytes, stream),
+        "launching a kernel");
 }
 
 }  // namespace halay::cuda

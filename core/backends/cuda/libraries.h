@@ -43,9 +43,6 @@ class Libraries {
   Owned<cublasHandle_t> cublas_;
 };
 
-/// Narrows a size to the `int` that cuDNN and cuBLAS take. Throws InputError if it does not fit.
-int as_int(std::int64_t size);
-
 using TensorDescriptor = Owned<cudnnTensorDescriptor_t>;
 
 /// Describes an N x H x W x C or N x C tensor to cuDNN.

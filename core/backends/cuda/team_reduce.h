@@ -2,6 +2,7 @@
 
 #include "core/backends/cuda/launch.h"
 
+// These sums have a fixed order and use no atomics, so their results are reproducible.
 namespace halay::cuda {
 
 /// One value for each thread of a team.
@@ -9,8 +10,7 @@ template <class T>
 using Slots = std::array<T, Team::kThreads>;
 
 /// Reduces the slots in place. Afterwards slots[i], for i below `kept`, holds the sum of all slots
-/// whose index is i modulo `kept`, which must be a power of two. The additions have a fixed order
-/// and use no atomics, so results are reproducible.
+/// whose index is i modulo `kept`, which must be a power of two.
 template <class T>
 HALAY_DEVICE void fold(Team team, Slots<T>& slots, int kept = 1) {
   for (int half = Team::kThreads / 2; half >= kept; half /= 2) {
@@ -19,5 +19,36 @@ HALAY_DEVICE void fold(Team team, Slots<T>& slots, int kept = 1) {
     });
   }
 }
+
+/// Gives each thread the combined values of all threads of its warp whose numbers differ from its
+/// own only in `bits`. `combine` must be commutative, so that they all get the same result.
+template <class Threads, class T, class Combine>
+HALAY_DEVICE void combine_in_warp(Threads team, PerThread<T, Threads::kThreads>& values, int bits,
+                                  const Combine& combine) {
+  HALAY_UNROLL
+  for (int bit = 1; bit < kWarpThreads; bit *= 2) {
+    if ((bits & bit) == 0) continue;
+    const auto others = team.exchange(values, bit);
+    team.each_in_warp(
+        [&](int thread) { values[thread] = combine(values[thread], others[thread]); });
+  }
+}
+
+template <class Threads, class T>
+HALAY_DEVICE void sum_in_warp(Threads team, PerThread<T, Threads::kThreads>& values,
+                              int bits = kWarpThreads - 1) {
+  combine_in_warp(team, values, bits, [](const T& left, const T& right) { return left + right; });
+}
+
+/// Two sums that are taken in one pass.
+template <class T>
+struct SumPair {
+  T plain;
+  T products;
+
+  HALAY_DEVICE SumPair operator+(const SumPair& other) const {
+    return {plain + other.plain, products + other.products};
+  }
+};
 
 }  // namespace halay::cuda

@@ -1,26 +1,75 @@
 #pragma once
 
 #include <algorithm>
-#include <array>
 #include <cstring>
 
 #include "core/backends/cuda/compile.h"
+#include "core/backends/cuda/team.h"
 #include "tests/stand_ins/machine.h"
 
 // This header replaces the real launch.h. It runs the threads one by one in reverse order, so a
 // kernel that depends on their order gives a wrong result.
 #define HALAY_DEVICE
+#define HALAY_UNROLL
+#define HALAY_UNROLL_SOME
+#define HALAY_NO_UNROLL
 
 namespace halay::cuda {
 
-struct Team {
-  static constexpr int kThreads = 256;
+template <class T, int kThreads = kUsualTeamThreads>
+struct PerThread {
+  std::array<T, kThreads> values;
+
+  T& operator[](int thread) { return values[thread]; }
+  const T& operator[](int thread) const { return values[thread]; }
+};
+
+template <int kCount, int kAtOnce>
+struct TeamOf {
+  static constexpr int kThreads = kCount;
 
   template <class Step>
   void each(const Step& step) const {
     for (int thread = kThreads - 1; thread >= 0; --thread) step(thread);
   }
+
+  template <class Step>
+  void each_in_warp(const Step& step) const {
+    each(step);
+  }
+
+  void wait() const {}
+
+  template <class T>
+  PerThread<T, kCount> exchange(const PerThread<T, kCount>& values, int mask) const {
+    stand_in::require(mask < kWarpThreads, "threads of different warps exchanged values");
+    PerThread<T, kCount> others;
+    each([&](int thread) { others[thread] = values[thread ^ mask]; });
+    return others;
+  }
 };
+
+inline constexpr bool kHasTf32 = true;
+
+inline float round_to_tf32(float value) { return stand_in::to_tf32(value); }
+
+template <int kBlocks, class Left, class Right>
+void multiply_add_tf32(int thread, const Left& left, const Right& right,
+                       std::array<std::array<float, std::size_t{2} * kBlocks>, 2>& sums) {
+  const int warp = thread - thread % kWarpThreads;
+  for (int t = 0; t < 4; ++t) {
+    const std::array<Quad, 2> rows = left(thread - thread % 4 + t);
+    for (int e = 0; e < 2; ++e) {
+      const std::array<Quad, kBlocks> columns = right(warp + 4 * (2 * (thread % 4) + e) + t);
+      for (int i = 0; i < 2; ++i) {
+        for (int b = 0; b < kBlocks; ++b) {
+          for (int k = 0; k < 4; ++k)
+            sums[i][2 * b + e] += rows[i].values[k] * columns[b].values[k];
+        }
+      }
+    }
+  }
+}
 
 template <class Body, class Run>
 void enqueue_kernel(Body body, cudaStream_t stream, const Run& run) {
@@ -43,10 +92,11 @@ template <class Body>
 void launch_teams(std::int64_t count, const Body& body, cudaStream_t stream) {
   enqueue_kernel(body, stream, [count](const Body& kernel) {
     typename Body::Shared shared;
-    static_assert(sizeof shared <= 48 << 10);
+    // Turing has the least shared memory of the GPUs that halay supports.
+    static_assert(sizeof shared <= 64 << 10);
     for (std::int64_t i = count - 1; i >= 0; --i) {
       std::memset(static_cast<void*>(&shared), 0xFF, sizeof shared);
-      kernel(Team(), shared, i);
+      kernel(typename TeamFor<Body>::Type(), shared, i);
     }
   });
 }
