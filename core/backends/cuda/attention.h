@@ -1,6 +1,6 @@
 #pragma once
 
-#include "core/backends/cuda/one_lane.h"
+#include "core/backends/cuda/lanes.h"
 #include "core/backends/cuda/team_reduce.h"
 #include "core/backends/cuda/tile_products.h"
 
@@ -26,8 +26,7 @@ struct Region {
   HALAY_DEVICE bool has(int row, int column) const { return row < rows && column < columns; }
 
   HALAY_DEVICE Quad load(int row, int quad) const {
-    if (in_quads)
-      return has(row, 4 * quad) ? *reinterpret_cast<const Quad*>(at(row, quad)) : Quad{};
+    if (in_quads) return has(row, 4 * quad) ? load_quad(at(row, quad)) : Quad{};
     Quad loaded;
     unrolled<4>([&](int k) { loaded.values[k] = has(row, 4 * quad + k) ? at(row, quad)[k] : 0; });
     return loaded;
@@ -35,7 +34,7 @@ struct Region {
 
   HALAY_DEVICE void store(int row, int quad, const Quad& values) const {
     if (in_quads) {
-      if (has(row, 4 * quad)) *reinterpret_cast<Quad*>(at(row, quad)) = values;
+      if (has(row, 4 * quad)) store_quad(values, at(row, quad));
       return;
     }
     unrolled<4>([&](int k) {
@@ -251,7 +250,10 @@ struct Inputs {
             kept = 1 / (1 - dropout_rate)](int query_row, int key_row) {
       const auto element =
           static_cast<std::uint32_t>(index_of(0, head, query_row) * keys + key_row);
-      return dropout_keeps(hn::Lane<float>(), bits, element, dropout_rate * 0x1p24F) ? kept : 0;
+      return dropout_keeps(hn::Lanes<float, 1>(), bits, std::array{element},
+                           dropout_rate * 0x1p24F)[0]
+                 ? kept
+                 : 0;
     };
   }
 };

@@ -64,8 +64,9 @@ Kernel compile(const ops::SoftmaxCrossEntropy& op, const Backend& backend);
 /// Implements Gpu::divide.
 void divide(BufferView values, double divisor, cudaStream_t stream);
 
-/// Adds `bias` along the last axis of `values`, unless it is left out.
-void add_bias(const ops::Operand& bias, const ops::Operand& values, const Frame& frame,
+/// Adds `bias` along the last axis of `values`, unless it is left out. With `relu`, the same pass
+/// applies a ReLU.
+void add_bias(const ops::Operand& bias, const ops::Operand& values, bool relu, const Frame& frame,
               cudaStream_t stream);
 
 /// Computes ops::ChannelSums into an address that is given at each launch.

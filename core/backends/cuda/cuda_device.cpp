@@ -4,7 +4,6 @@
 #include "core/backends/cuda/libraries.h"
 #include "core/backends/cuda/pinning.h"
 #include "core/base/text.h"
-#include "core/device/fusion.h"
 #include "core/device/memory_advice.h"
 
 namespace halay::cuda {
@@ -141,8 +140,6 @@ class CudaDevice final : public Gpu {
                           libraries_.options().tf32};
     Kernel kernel =
         std::visit([&](const auto& specific) { return cuda::compile(specific, backend); }, op);
-    kernel =
-        ops::with_second_op(op, std::move(kernel), std::bind_front(&CudaDevice::compile, this));
     return [this, kernel = std::move(kernel)](const Frame& frame) {
       streams_.gpu().select();
       kernel(frame);

@@ -90,7 +90,7 @@ Kernel compile(const ops::Convolution& op, const Backend& backend) {
               frame.at(op.weight), d.convolution.get(), choice.algorithm, choice.workspace.get(),
               choice.workspace_bytes, &kZero, d.output.get(), frame.at(op.output)),
           "convolving");
-    add_bias(op.bias, op.output, frame, backend.stream);
+    add_bias(op.bias, op.output, op.relu, frame, backend.stream);
   };
 }
 
@@ -107,6 +107,9 @@ Kernel compile(const ops::ConvolutionInputGradient& op, const Backend& backend) 
               choice.workspace.get(), choice.workspace_bytes, &kZero, d.input.get(),
               frame.at(op.input_gradient)),
           "finding a convolution's input gradient");
+    if (op.gate.present())
+      run(kernels::bind(ops::ReluGradient{op.gate, op.input_gradient, op.input_gradient}, frame),
+          backend.stream);
   };
 }
 

@@ -61,6 +61,18 @@ struct TeamOf {
   }
 };
 
+// These two need an address that is aligned as a Quad is.
+__device__ inline Quad load_quad(const float* from) {
+  const float4 loaded = *reinterpret_cast<const float4*>(from);
+  return {{loaded.x, loaded.y, loaded.z, loaded.w}};
+}
+
+__device__ inline void store_quad(const Quad& quad, float* to) {
+  // With a plain store, the compiler can merge a part of it with a caller's unaligned case.
+  __stwb(reinterpret_cast<float4*>(to),
+         {quad.values[0], quad.values[1], quad.values[2], quad.values[3]});
+}
+
 #if __CUDA_ARCH__ >= 800
 inline constexpr bool kHasTf32 = true;
 

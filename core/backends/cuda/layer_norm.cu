@@ -22,24 +22,14 @@ struct Rows {
     return team * kPerTeam + thread / kWarpThreads;
   }
 
-  /// Calls `visit(row, column)` for the thread's values. It loads a few of them before it calls
-  /// `store(row, column, result)` for any, since the compiler moves no load above a store.
-  template <class Visit, class Store>
-  HALAY_DEVICE void each_value(std::int64_t team, int thread, const Visit& visit,
-                               const Store& store) const {
-    constexpr int kAtOnce = 8;
+  /// Calls `use(row, column, load(row, column))` for each of the thread's values.
+  template <class Load, class Use>
+  HALAY_DEVICE void each_value(std::int64_t team, int thread, const Load& load,
+                               const Use& use) const {
     const std::int64_t own = row(team, thread);
-    if (own >= count) return;
-    for (int first = thread % kWarpThreads; first < width; first += kAtOnce * kWarpThreads) {
-      std::array<decltype(visit(own, first)), kAtOnce> results;
-      HALAY_UNROLL
-      for (int i = 0; i < kAtOnce; ++i)
-        results[i] = visit(own, std::min(first + i * kWarpThreads, width - 1));
-      HALAY_UNROLL
-      for (int i = 0; i < kAtOnce; ++i) {
-        if (first + i * kWarpThreads < width) store(own, first + i * kWarpThreads, results[i]);
-      }
-    }
+    stream_through(
+        thread % kWarpThreads, kWarpThreads, own < count ? width : 0,
+        [&](int c) { return load(own, c); }, [&](int c, auto value) { use(own, c, value); });
   }
 
   /// Gives each thread the sum of `term(thread, row, column)` over its warp's row.

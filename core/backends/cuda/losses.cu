@@ -1,3 +1,5 @@
+#include <cfloat>
+#include <climits>
 #include <cmath>
 
 #include "core/backends/cuda/team_reduce.h"
@@ -6,14 +8,21 @@
 namespace halay::cuda {
 namespace {
 
-/// A logit with its class. Adding two gives the larger one, or the earlier one of two equals.
-struct Candidate {
-  float logit;
-  std::int64_t index;
+/// Describes some logits of a row. Adding two gives the description of both sets.
+struct Exponentials {
+  /// This is finite even for no logits, so that a difference of two is never NaN.
+  float largest = -FLT_MAX;
+  /// The class of the first of the largest logits.
+  int index = INT_MAX;
+  /// The sum of exp(logit - largest).
+  float sum = 0;
 
-  HALAY_DEVICE Candidate operator+(const Candidate& other) const {
-    const bool loses = other.logit > logit || (other.logit == logit && other.index < index);
-    return loses ? other : *this;
+  HALAY_DEVICE Exponentials operator+(const Exponentials& other) const {
+    const bool loses = other.largest > largest || (other.largest == largest && other.index < index);
+    const Exponentials winner = loses ? other : *this;
+    const Exponentials loser = loses ? *this : other;
+    return {winner.largest, winner.index,
+            winner.sum + loser.sum * expf(loser.largest - winner.largest)};
   }
 };
 
@@ -26,55 +35,50 @@ struct RowScore {
   }
 };
 
-/// Computes the cross-entropy of one row with one team.
+/// Computes the cross-entropy of one row with one team, which reads the row twice.
+template <int kThreads>
 struct ScoreRow {
-  struct Shared {
-    Slots<Candidate> best;
-    Slots<float> sum;
-  };
+  using Team = TeamOf<kThreads>;
+  using Shared = std::array<Exponentials, kThreads / kWarpThreads>;
 
   const float* all_logits;
   const std::int32_t* labels;
-  std::int64_t classes;
+  int classes;
   kernels::TermWeights weights;
   float loss_scale;
   float* all_gradients;
   RowScore* scores;
 
   HALAY_DEVICE void operator()(Team team, Shared& shared, std::int64_t row) const {
-    const float* logits = all_logits + row * classes;
-    team.each([&](int thread) {
-      Candidate best{logits[0], 0};
-      for (std::int64_t c = thread; c < classes; c += Team::kThreads)
-        best = best + Candidate{logits[c], c};
-      shared.best[thread] = best;
+    const auto logit_of = [&](int c) { return all_logits[row * classes + c]; };
+    const float weight = weights[row];
+    const std::int32_t label = labels[row];
+    PerThread<Exponentials, kThreads> all{};
+    team.each_in_warp([&](int thread) {
+      stream_through(thread, kThreads, weight != 0 ? classes : 0, logit_of,
+                     [&](int c, float logit) {
+                       all[thread] = all[thread] + Exponentials{logit, c, 1};
+                     });
     });
-    fold(team, shared.best);
+    sum_in_team(team, all, shared);
     team.each([&](int thread) {
-      float sum = 0;
-      for (std::int64_t c = thread; c < classes; c += Team::kThreads) {
-        sum += expf(logits[c] - shared.best[0].logit);
-      }
-      shared.sum[thread] = sum;
-    });
-    fold(team, shared.sum);
-    team.each([&](int thread) {
-      const Candidate best = shared.best[0];
-      const float sum = shared.sum[0];
-      const std::int32_t label = labels[row];
-      const float weight = weights[row];
-      for (std::int64_t c = thread; all_gradients != nullptr && c < classes; c += Team::kThreads) {
-        const float probability = expf(logits[c] - best.logit) / sum;
-        all_gradients[row * classes + c] =
-            weight != 0 ? (c == label ? probability - 1 : probability) * (loss_scale * weight) : 0;
-      }
       if (thread != 0) return;
+      const auto [largest, index, sum] = all[thread];
       scores[row] = {};
       if (weight == 0) return;
       scores[row] = {
-          (log(static_cast<double>(sum)) + (static_cast<double>(best.logit) - logits[label])) *
+          (log(static_cast<double>(sum)) + (static_cast<double>(largest) - logit_of(label))) *
               weight,
-          best.index == label ? 1.0 : 0.0};
+          index == label ? 1.0 : 0.0};
+    });
+    if (all_gradients == nullptr) return;
+    team.each_in_warp([&](int thread) {
+      const float share = 1 / all[thread].sum;
+      stream_through(thread, kThreads, classes, logit_of, [&](int c, float logit) {
+        const float probability = expf(logit - all[thread].largest) * share;
+        all_gradients[row * classes + c] =
+            weight != 0 ? (c == label ? probability - 1 : probability) * (loss_scale * weight) : 0;
+      });
     });
   }
 };
@@ -97,6 +101,7 @@ struct AddScores {
   HALAY_DEVICE void operator()(Team team, Shared& slots, std::int64_t /*index*/) const {
     team.each([&](int thread) {
       RowScore sum{};
+      HALAY_UNROLL_SOME
       for (std::int64_t row = thread; row < rows; row += Team::kThreads) sum = sum + scores[row];
       slots[thread] = sum;
     });
@@ -120,19 +125,26 @@ Kernel sum_loss_terms(const Op& op, const Backend& backend) {
   };
 }
 
-}  // namespace
-
-Kernel compile(const ops::SoftmaxCrossEntropy& op, const Backend& backend) {
+template <int kThreads>
+Kernel score_rows(const ops::SoftmaxCrossEntropy& op, const Backend& backend) {
   const std::int64_t rows = op.logits.rows();
   const Scratch<RowScore> scores = WorkspaceClaim(backend.workspace).take<RowScore>(rows);
   return [=, stream = backend.stream](const Frame& frame) {
     launch_teams(rows,
-                 ScoreRow{frame.at(op.logits), frame.at<std::int32_t>(op.labels),
-                          op.logits.channels(), kernels::term_weights(op.weights, rows, frame),
-                          frame.loss_scale, frame.at(op.logits_gradient), scores.get()},
+                 ScoreRow<kThreads>{frame.at(op.logits), frame.at<std::int32_t>(op.labels),
+                                    as_int(op.logits.channels()),
+                                    kernels::term_weights(op.weights, rows, frame),
+                                    frame.loss_scale, frame.at(op.logits_gradient), scores.get()},
                  stream);
     launch_teams(1, AddScores{scores.get(), rows, frame.at<double>(op.totals)}, stream);
   };
+}
+
+}  // namespace
+
+Kernel compile(const ops::SoftmaxCrossEntropy& op, const Backend& backend) {
+  return op.logits.channels() <= 512 ? score_rows<kWarpThreads>(op, backend)
+                                     : score_rows<512>(op, backend);
 }
 
 Kernel compile(const ops::SquaredError& op, const Backend& backend) {

@@ -27,9 +27,12 @@ struct Search {
   HALAY_DEVICE void operator()(Team team, Shared& slots, std::int64_t own) const {
     team.each([&](int thread) {
       MinIndex first{HUGE_VAL};
-      for (std::int64_t i = own * Team::kThreads + thread; i < count; i += teams * Team::kThreads) {
-        if (values[i] - values[i] != 0) first = first + MinIndex{static_cast<double>(i)};
-      }
+      stream_through(
+          own * Team::kThreads + thread, teams * Team::kThreads, count,
+          [&](std::int64_t i) { return values[i]; },
+          [&](std::int64_t i, float value) {
+            if (value - value != 0) first = first + MinIndex{static_cast<double>(i)};
+          });
       slots[thread] = first;
     });
     fold(team, slots);
@@ -48,8 +51,11 @@ struct KeepFirst {
   double* first;
 
   HALAY_DEVICE void operator()(Team team, Shared& slots, std::int64_t /*index*/) const {
-    team.each(
-        [&](int thread) { slots[thread] = thread < teams ? found[thread] : MinIndex{HUGE_VAL}; });
+    team.each([&](int thread) {
+      MinIndex least{HUGE_VAL};
+      for (std::int64_t i = thread; i < teams; i += Team::kThreads) least = least + found[i];
+      slots[thread] = least;
+    });
     fold(team, slots);
     team.each([&](int thread) {
       if (thread == 0 && base + slots[0].index < *first) *first = base + slots[0].index;
@@ -61,7 +67,7 @@ struct KeepFirst {
 
 Kernel compile(const ops::FindNonFinite& op, const Backend& backend) {
   const std::int64_t count = op.values.elements();
-  const std::int64_t teams = std::min<std::int64_t>(divide_up(count, 4096), Team::kThreads);
+  const std::int64_t teams = std::min<std::int64_t>(divide_up(count, 4096), 2048);
   const Scratch<MinIndex> found = WorkspaceClaim(backend.workspace).take<MinIndex>(teams);
   return [=, stream = backend.stream](const Frame& frame) {
     launch_teams(teams, Search{frame.at(op.values), count, teams, found.get()}, stream);

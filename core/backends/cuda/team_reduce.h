@@ -40,6 +40,39 @@ HALAY_DEVICE void sum_in_warp(Threads team, PerThread<T, Threads::kThreads>& val
   combine_in_warp(team, values, bits, [](const T& left, const T& right) { return left + right; });
 }
 
+/// Gives each thread the sum of the values of the whole team. `by_warp` is in shared memory.
+template <class Threads, class T>
+HALAY_DEVICE void sum_in_team(Threads team, PerThread<T, Threads::kThreads>& values,
+                              std::array<T, Threads::kThreads / kWarpThreads>& by_warp) {
+  constexpr int kWarps = Threads::kThreads / kWarpThreads;
+  sum_in_warp(team, values);
+  if constexpr (kWarps > 1) {
+    team.each([&](int thread) {
+      if (thread % kWarpThreads == 0) by_warp[thread / kWarpThreads] = values[thread];
+    });
+    team.each_in_warp([&](int thread) { values[thread] = by_warp[thread % kWarps]; });
+    sum_in_warp(team, values, kWarps - 1);
+  }
+}
+
+/// Calls `use(i, load(i))` for i = first, first + stride and so on, below `end`. It makes several
+/// loads before it uses any, so that they are in flight together. The compiler would not move a
+/// load above a store or a branch.
+template <class Index, class Load, class Use>
+HALAY_DEVICE void stream_through(Index first, Index stride, Index end, const Load& load,
+                                 const Use& use) {
+  constexpr int kAtOnce = 8;
+  for (; first < end; first += kAtOnce * stride) {
+    std::array<decltype(load(first)), kAtOnce> loaded;
+    HALAY_UNROLL
+    for (int i = 0; i < kAtOnce; ++i) loaded[i] = load(std::min(first + i * stride, end - 1));
+    HALAY_UNROLL
+    for (int i = 0; i < kAtOnce; ++i) {
+      if (first + i * stride < end) use(first + i * stride, loaded[i]);
+    }
+  }
+}
+
 /// Two sums that are taken in one pass.
 template <class T>
 struct SumPair {

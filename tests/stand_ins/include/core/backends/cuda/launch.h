@@ -49,6 +49,21 @@ struct TeamOf {
   }
 };
 
+inline void require_aligned(const float* quad) {
+  if (reinterpret_cast<std::uintptr_t>(quad) % sizeof(Quad) != 0)
+    stand_in::require(false, "a kernel accessed a misaligned quad");
+}
+
+inline Quad load_quad(const float* from) {
+  require_aligned(from);
+  return {{from[0], from[1], from[2], from[3]}};
+}
+
+inline void store_quad(const Quad& quad, float* to) {
+  require_aligned(to);
+  std::copy(quad.values.begin(), quad.values.end(), to);
+}
+
 inline constexpr bool kHasTf32 = true;
 
 inline float round_to_tf32(float value) { return stand_in::to_tf32(value); }
