@@ -10,4 +10,7 @@ namespace halay::test {
 /// instruction set that this machine supports, and one with three threads.
 void for_each_device(const std::function<void(Device&)>& body);
 
+/// Returns whether the device under test rounds the factors of products to TF32.
+bool rounds_to_tf32();
+
 }  // namespace halay::test

@@ -8,7 +8,8 @@
 #include "tests/support/catch.h"
 #include "tests/support/runner.h"
 
-// Usage: conformance cpu|cuda [CATCH2'S ARGUMENTS]
+// Usage: conformance cpu|cuda|cuda-tf32 [CATCH2'S ARGUMENTS]
+// Only the cases that are tagged [products] apply to cuda-tf32.
 namespace halay::test {
 namespace {
 
@@ -17,7 +18,11 @@ std::unique_ptr<Gpu>& gpu() {
   return opened;
 }
 
+GpuOptions gpu_options;
+
 }  // namespace
+
+bool rounds_to_tf32() { return gpu_options.tf32; }
 
 void for_each_device(const std::function<void(Device&)>& body) {
   if (gpu()) return body(*gpu());
@@ -37,13 +42,14 @@ void for_each_device(const std::function<void(Device&)>& body) {
 int main(int argc, char** argv) {
   using namespace halay::test;
   const std::string_view device = argc > 1 ? argv[1] : "";
-  if (device != "cpu" && device != "cuda") {
-    std::cerr << "usage: conformance cpu|cuda [arguments of Catch2]\n";
+  gpu_options.tf32 = device == "cuda-tf32";
+  if (device != "cpu" && device != "cuda" && !gpu_options.tf32) {
+    std::cerr << "usage: conformance cpu|cuda|cuda-tf32 [arguments of Catch2]\n";
     return 2;
   }
-  if (device == "cuda") {
+  if (device != "cpu") {
     try {
-      gpu() = halay::open_gpu(0, {});
+      gpu() = halay::open_gpu(0, gpu_options);
     } catch (const halay::Unavailable& reason) {
       return skip(reason.what());
     }

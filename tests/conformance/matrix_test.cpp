@@ -6,7 +6,7 @@ namespace {
 
 using ops::Write;
 
-TEST_CASE("matrix product") {
+TEST_CASE("matrix product", "[products]") {
   const Shape sizes = GENERATE(values<Shape>({{1, 1, 1},
                                               {5, 3, 7},
                                               {6, 6, 6},

@@ -33,6 +33,8 @@ NamedTensors one_pass(const models::Definition& definition, std::int64_t rows, D
                       float noise) {
   const models::Workload& work = definition.workload;
   Model model(definition.build(work.sample, work.classes), device);
+  const TensorSpec input = model.graph().inputs()[0];
+  const TensorSpec target = model.graph().loss_spec().targets[0];
   const Random random = test_random(1);
   std::vector<float> weights(model.weights().elements);
   device.copy_now(model.weights(), view_of(weights));
@@ -40,23 +42,27 @@ NamedTensors one_pass(const models::Definition& definition, std::int64_t rows, D
     weights[i] *= 1 + noise * (2 * random.fork(0).uniform(i) - 1);
   device.copy_now(view_of(weights), model.weights());
 
+  const auto upload = [&](auto values) {
+    Buffer buffer = device.allocate(std::ssize(values), view_of(values).type);
+    device.copy_now(view_of(values), buffer.view());
+    return buffer;
+  };
+  const auto ids = [&](const TensorSpec& spec, const Random& stream) {
+    std::vector<std::int32_t> values(rows * element_count(spec.shape));
+    for (std::size_t i = 0; i < values.size(); ++i)
+      values[i] = static_cast<std::int32_t>(stream.below(i, work.classes));
+    return upload(values);
+  };
   std::vector<float> samples(rows * element_count(work.sample));
   for (std::size_t i = 0; i < samples.size(); ++i) {
     samples[i] = definition.input == InputKind::kWords
                      ? static_cast<float>(random.below(i, work.classes))
                      : random.uniform(i);
   }
-  std::vector<std::int32_t> classes(rows);
-  for (std::size_t i = 0; i < classes.size(); ++i)
-    classes[i] = static_cast<std::int32_t>(random.fork(1).below(i, work.classes));
-  const Buffer inputs = device.allocate(std::ssize(samples), DataType::kFloat32);
-  const Buffer labels = device.allocate(rows, DataType::kInt32);
-  device.copy_now(view_of(samples), inputs.view());
-  device.copy_now(view_of(classes), labels.view());
+  const Buffer inputs = input.type == DataType::kInt32 ? ids(input, random) : upload(samples);
+  const Buffer labels = ids(target, random.fork(1));
   model.forward_backward(
-      {.tensors = {{{TensorSpec::kInput, work.sample}, inputs.view()},
-                   {{TensorSpec::kTarget, {}, DataType::kInt32, work.classes}, labels.view()}},
-       .global_samples = rows});
+      {.tensors = {{input, inputs.view()}, {target, labels.view()}}, .global_samples = rows});
 
   NamedTensors results = layout_of(model).read(device, model.gradients());
   std::array<double, Model::Impl::kTotals> totals{};
@@ -65,30 +71,42 @@ NamedTensors one_pass(const models::Definition& definition, std::int64_t rows, D
   return results;
 }
 
-double relative_error(const Tensor& found, const Tensor& due) {
-  double gap = 0;
-  double size = 0;
-  for (std::size_t i = 0; i < due.values.size(); ++i) {
-    gap += std::pow(found.values[i] - due.values[i], 2);
-    size += std::pow(due.values[i], 2);
-  }
-  return gap == 0 ? 0 : std::sqrt(gap / size);
+double root_mean_square(const Tensor& tensor) {
+  double sum = 0;
+  for (const double value : tensor.values) sum += value * value;
+  return std::sqrt(sum / static_cast<double>(tensor.values.size()));
 }
 
-/// Returns whether `device` agrees with the CPU. A deep network magnifies rounding errors, so the
-/// tolerance is derived from how the CPU's results change when the weights get errors of that size.
+/// Returns the size against which the error of a tensor counts. A bias of attention's keys has no
+/// effect, so its gradient is only rounding. It counts against the gradient of its layer's weight.
+double size_of(const std::string& name, const NamedTensors& due) {
+  const double own = root_mean_square(due.at(name));
+  const auto weight = due.find(name.substr(0, name.rfind('.')) + ".weight");
+  if (!name.ends_with(".bias") || weight == due.end()) return own;
+  const double other = root_mean_square(weight->second);
+  return own < 1e-4 * other ? other : own;
+}
+
+double relative_error(Tensor found, const Tensor& due, double size) {
+  for (std::size_t i = 0; i < due.values.size(); ++i) found.values[i] -= due.values[i];
+  const double gap = root_mean_square(found);
+  return gap == 0 ? 0 : gap / size;
+}
+
+/// Returns whether `device` agrees with the CPU, which gave `due`. A deep network magnifies
+/// rounding errors, so the tolerance is derived from how the CPU's results change when the weights
+/// get errors of that size.
 bool agrees(const models::Definition& model, std::int64_t rows, Device& device,
-            const Precision& precision) {
-  const std::unique_ptr<Device> cpu = make_cpu_device(static_cast<int>(given_cores().size()));
-  const NamedTensors due = one_pass(model, rows, *cpu, 0);
-  const NamedTensors rounded = one_pass(model, rows, *cpu, precision.rounding);
+            const Precision& precision, Device& cpu, const NamedTensors& due) {
+  const NamedTensors rounded = one_pass(model, rows, cpu, precision.rounding);
   const NamedTensors found = one_pass(model, rows, device, 0);
   bool all_agree = true;
   std::pair<double, std::string> worst;
   for (const auto& [name, tensor] : due) {
-    const double error = relative_error(found.at(name), tensor);
+    const double size = size_of(name, due);
+    const double error = relative_error(found.at(name), tensor, size);
     const double least = name == "loss" ? 4 * precision.rounding : precision.least_tolerance;
-    const double tolerance = std::max(least, 4 * relative_error(rounded.at(name), tensor));
+    const double tolerance = std::max(least, 4 * relative_error(rounded.at(name), tensor, size));
     const std::string finding =
         fmt::format("{} is off by {:.1e} of {:.1e}", name, error, tolerance);
     worst = std::max(worst, {error / tolerance, finding});
@@ -106,13 +124,16 @@ bool agrees(const models::Definition& model, std::int64_t rows, Device& device,
 int check(const std::vector<std::string>& words) {
   const bool on_gpu = words.at(0) == "cuda";
   const std::int64_t batch = std::stoll(words.at(1));
+  const std::unique_ptr<Device> cpu = make_cpu_device(static_cast<int>(given_cores().size()));
   int failures = 0;
   for (const models::Definition& model : models::catalog()) {
     if (words.size() > 2 && std::count(words.begin(), words.end(), model.name) == 0) continue;
     const std::int64_t rows = batch > 0 ? batch : model.workload.batch;
     const std::unique_ptr<Device> device = on_gpu ? open_gpu(0, {}) : make_cpu_device(1);
-    failures += agrees(model, rows, *device, kFloat32) ? 0 : 1;
-    if (on_gpu) failures += agrees(model, rows, *open_gpu(0, {.tf32 = true}), kTf32) ? 0 : 1;
+    const NamedTensors due = one_pass(model, rows, *cpu, 0);
+    failures += agrees(model, rows, *device, kFloat32, *cpu, due) ? 0 : 1;
+    if (on_gpu)
+      failures += agrees(model, rows, *open_gpu(0, {.tf32 = true}), kTf32, *cpu, due) ? 0 : 1;
   }
   return failures > 0 ? 1 : 0;
 }

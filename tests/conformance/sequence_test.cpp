@@ -40,6 +40,16 @@ TEST_CASE("embedding, and its gradient") {
                                   trial.output({words, width}, write), write}});
 }
 
+TEST_CASE("an embedding's gradient for many ids, of which some are frequent") {
+  const std::int64_t count = GENERATE(64, 128, 5003);
+  const std::int64_t words = GENERATE(2, 40, 9000);
+  CAPTURE(count, words);
+  Trial trial;
+  // One id more than the table has is drawn, and its uses must be skipped.
+  trial.check({ops::EmbedGradient{trial.whole_numbers({1, count}, words + 1),
+                                  trial.input({1, count, 9}), trial.output({words, 9})}});
+}
+
 TEST_CASE("an id outside the embedding gives NaN") {
   const DataType type = GENERATE(DataType::kInt32, DataType::kFloat32);
   Trial trial;

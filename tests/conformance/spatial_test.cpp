@@ -16,7 +16,7 @@ struct ConvolutionCase {
   ops::Window window;
 };
 
-TEST_CASE("convolution, and both of its gradients") {
+TEST_CASE("convolution, and both of its gradients", "[products]") {
   const ConvolutionCase shapes = GENERATE(values<ConvolutionCase>({
       {{1, 1, 1, 1}, 1, {1, 1, 0}},
       {{3, 12, 9, 1}, 32, {5, 1, 2}},

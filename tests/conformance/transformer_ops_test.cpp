@@ -84,7 +84,7 @@ void check_attention(Trial& trial, const ops::AttentionInputs& in, double tolera
       tolerance);
 }
 
-TEST_CASE("attention, and its gradient") {
+TEST_CASE("attention, and its gradient", "[products]") {
   const auto [steps, heads, key_heads, size] = GENERATE(values<AttentionSizes>({{2, 1, 1, 1},
                                                                                 {7, 4, 2, 5},
                                                                                 {64, 2, 2, 32},
@@ -117,7 +117,7 @@ TEST_CASE("attention, and its gradient") {
   check_attention(trial, in);
 }
 
-TEST_CASE("attention gives zeros to a query that sees no key") {
+TEST_CASE("attention gives zeros to a query that sees no key", "[products]") {
   Trial trial;
   check_attention(trial, {.query = trial.input({2, 3, 4}),
                           .key = trial.input({2, 3, 4}),
@@ -141,7 +141,7 @@ TEST_CASE("attention with scores beyond the range of float32's exponential") {
                   2e-4);
 }
 
-TEST_CASE("attention against a cache reads no later key") {
+TEST_CASE("attention against a cache reads no later key", "[products]") {
   const std::int64_t queries = GENERATE(1, 4, 70);
   Trial trial;
   trial.frame.position = GENERATE(0, 45);

@@ -11,6 +11,8 @@ namespace halay::test {
 namespace {
 
 constexpr std::uint8_t kGuardByte = 0xFF;  // These bytes form a NaN, which exposes a stray read.
+// A factor is off by up to 2^-11 in TF32, and attention's gradient takes three products in a row.
+constexpr double kTf32Tolerance = 6 * 0x1p-11;
 
 }  // namespace
 
@@ -97,6 +99,7 @@ std::vector<std::vector<double>> Trial::run(Device& device, const std::vector<op
 }
 
 void Trial::check(const std::vector<ops::Op>& ops, double tolerance) const {
+  if (rounds_to_tf32()) tolerance += kTf32Tolerance;
   std::vector<Values> expected = tensors_;
   reference::Tensors addresses;
   for (Values& tensor : expected) addresses.push_back(tensor.values.data());

@@ -60,5 +60,17 @@ TEST_CASE("clipping") {
       trial, ops::ClipNorm{{}, sums, max_norm, trial.output({1}), trial.output({1})});
 }
 
+TEST_CASE("the norm of a model with tens of millions of weights") {
+  Trial trial;
+  std::vector<double> sums(9001);
+  for (std::size_t i = 0; i < sums.size(); ++i) sums[i] = 1 / static_cast<double>(1 + i % 97);
+  check_with_same_bits_everywhere(trial,
+                                  ops::ClipNorm{{},
+                                                trial.exactly({9001}, sums, DataType::kFloat64),
+                                                1,
+                                                trial.output({1}),
+                                                trial.output({1})});
+}
+
 }  // namespace
 }  // namespace halay::test

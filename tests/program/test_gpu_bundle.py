@@ -18,7 +18,7 @@ def test_the_bundle_runs_on_the_cpu_outside_the_checkout(tmp_path):
 
     environment = {"PYTHON": sys.executable, "OUT": None}
     report = rig.run([tmp_path / "gpu-check/run", "cpu"], env=environment, cwd="/").out
-    assert "9 passed, 0 failed, 2 skipped" in report
+    assert "12 passed, 0 failed, 2 skipped" in report
     assert "| mnist-cnn |" in report
 
 
@@ -33,8 +33,8 @@ MOCKS = {
 @pytest.mark.parametrize(
     ("under_nccl", "summary", "status"),
     [
-        ("echo travel through NCCL", "5 passed, 0 failed, 0 skipped", 0),
-        ("echo travel through NCCL; exit 1", "4 passed, 1 failed, 0 skipped", 1),
+        ("echo travel through NCCL", "6 passed, 0 failed, 0 skipped", 0),
+        ("echo travel through NCCL; exit 1", "5 passed, 1 failed, 0 skipped", 1),
         ("exit 1", "2 passed, 0 failed, 1 skipped", 0),
     ],
 )

@@ -59,6 +59,8 @@ faulty_module(tf32_by_default cuda core/backends/cuda/cudnn_convolution.cpp
 set(modules "HALAY_MODULE_PATH=${CMAKE_CURRENT_BINARY_DIR}/cuda:${CMAKE_CURRENT_BINARY_DIR}/nccl")
 halay_test(conformance.stand_ins NEVER_SKIPPED
            ENVIRONMENT ${modules} CUDA_VISIBLE_DEVICES=0 COMMAND conformance cuda)
+halay_test(conformance.stand_ins_tf32 NEVER_SKIPPED
+           ENVIRONMENT ${modules} CUDA_VISIBLE_DEVICES=0 COMMAND conformance cuda-tf32 attention*[products])
 halay_test(collectives.stand_ins.nccl NEVER_SKIPPED RANKS 3
            ENVIRONMENT ${modules} CUDA_VISIBLE_DEVICES=0,1,2 COMMAND gpu_collectives)
 halay_test(collectives.stand_ins.staged NEVER_SKIPPED RANKS 3
