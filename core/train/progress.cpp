@@ -12,6 +12,8 @@ namespace {
 
 constexpr Seconds kBarInterval{0.2};
 constexpr Seconds kLineInterval{10};
+/// The figures leave this much of a line for the bar and its margins.
+constexpr int kLeastBarColumns = 12;
 
 /// The result is narrower than the terminal, since a wrapped line cannot be redrawn.
 std::string with_bar(const std::string& left, const std::string& right, double done, int columns) {
@@ -74,7 +76,7 @@ void Progress::on_step(const StepReport& report, TrainerRequests& /*requests*/) 
   const std::string time = fmt::format(", {} left", duration_text(left));
   if (columns_ > 0) {
     const double done = 1 - steps_left / static_cast<double>(last_step_);
-    const std::int64_t room = columns_ - 2 - std::ssize(place) - std::ssize(time);
+    const std::int64_t room = columns_ - kLeastBarColumns - std::ssize(place) - std::ssize(time);
     log::set_status_line(with_bar(place, unshown_.text(room) + time, done, columns_));
   } else {
     log::info(fmt::format("{}: {}{}", place, unshown_.text(), time));
