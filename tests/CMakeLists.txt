@@ -132,6 +132,8 @@ else()
   set_tests_properties(stand_ins PROPERTIES SKIP_RETURN_CODE 77)
 endif()
 
-# This benchmark is built only on request.
+# These benchmarks are built only on request.
 halay_executable(batch_norm_cost EXCLUDE_FROM_ALL ../scripts/batch_norm_cost.cpp)
 target_link_libraries(batch_norm_cost PRIVATE halay::halay)
+halay_executable(multiply_add_peak EXCLUDE_FROM_ALL ../scripts/multiply_add_peak.cpp)
+target_link_libraries(multiply_add_peak PRIVATE hwy::hwy)

@@ -1,0 +1,106 @@
+"""Measures PyTorch's training speed on a model of `transformers`, and prints a line of JSON.
+
+scripts/benchmark runs this with the settings that suit PyTorch best. Under torchrun it uses DDP.
+A sample is one window of tokens, or one image. No model here has dropout.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+import transformers as hf
+
+import measuring
+
+
+@dataclass(frozen=True)
+class Workload:
+    """One benchmark case. `batch` is per rank, and `window` is 0 for images."""
+
+    build: Callable[[], Any]
+    batch: int
+    window: int = 0
+
+
+def gpt(vocabulary: int, context: int, width: int, layers: int, heads: int) -> Any:
+    config = hf.GPT2Config(
+        vocab_size=vocabulary,
+        n_positions=context,
+        n_embd=width,
+        n_layer=layers,
+        n_head=heads,
+        use_cache=False,
+        resid_pdrop=0.0,
+        embd_pdrop=0.0,
+        attn_pdrop=0.0,
+        bos_token_id=0,
+        eos_token_id=0,
+        activation_function="gelu_pytorch_tanh",  # This is GPT-2's function, as one kernel.
+    )
+    return hf.GPT2LMHeadModel(config)
+
+
+def smollm2() -> Any:
+    config = hf.LlamaConfig(
+        vocab_size=49152,
+        hidden_size=576,
+        intermediate_size=1536,
+        num_hidden_layers=30,
+        num_attention_heads=9,
+        num_key_value_heads=3,
+        tie_word_embeddings=True,
+        use_cache=False,
+    )
+    return hf.LlamaForCausalLM(config)
+
+
+WORKLOADS = {
+    "gpt-mini": Workload(lambda: gpt(65, 64, 128, 4, 4), batch=12, window=64),
+    "gpt2": Workload(lambda: gpt(50257, 1024, 768, 12, 12), batch=2, window=256),
+    "smollm2-135m": Workload(smollm2, batch=2, window=256),
+    "vit-base": Workload(
+        lambda: hf.ViTForImageClassification(hf.ViTConfig(num_labels=1000)), batch=2
+    ),
+}
+
+
+def main() -> None:
+    parser = measuring.common_parser(__doc__, WORKLOADS)
+    parser.add_argument("--window", type=int, help="tokens per sample (default: the workload's)")
+    parser.add_argument("--compile", action="store_true", help="use torch.compile")
+    options = parser.parse_args()
+    measuring.set_up(options)
+
+    work = WORKLOADS[options.model]
+    model = work.build().to(options.device)
+    batch = options.batch or work.batch
+    if work.window:
+        inputs = torch.randint(model.config.vocab_size, (batch, options.window or work.window))
+        labels = torch.randint(model.config.vocab_size, inputs.shape)
+    else:
+        inputs, labels = torch.rand(batch, 3, 224, 224), torch.randint(1000, (batch,))
+    inputs, labels = inputs.to(options.device), labels.to(options.device)
+    api: Any = torch
+    optimizer = api.optim.AdamW(model.parameters(), lr=1e-4, fused=True)
+
+    model = measuring.distributed(model, options.device)
+    mode = "reduce-overhead" if options.device == "cuda" else "default"
+    forward = api.compile(model, mode=mode) if options.compile else model
+
+    def step() -> None:
+        optimizer.zero_grad()
+        # The logits get no name, which would keep them in memory during backward.
+        with api.autocast(options.device, torch.bfloat16, enabled=options.autocast):
+            loss = torch.nn.functional.cross_entropy(
+                forward(inputs).logits.flatten(0, -2), labels.flatten()
+            )
+        loss.backward()
+        api.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+        optimizer.step()
+
+    measuring.print_speed(step, batch, options)
+
+
+if __name__ == "__main__":
+    main()
