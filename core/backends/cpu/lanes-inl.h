@@ -6,6 +6,8 @@ namespace hn = hwy::HWY_NAMESPACE;
 using Full = hn::ScalableTag<float>;
 using Vector = hn::Vec<Full>;
 constexpr std::int64_t kLanes = hn::MaxLanes(Full());
+/// A cache line holds this many floats.
+constexpr int kLineElements = 16;
 
 /// An array of vectors. std::array cannot be used, because its constructor is compiled for a
 /// different instruction set than the vectors are.

@@ -17,7 +17,6 @@ namespace halay::cpu::HWY_NAMESPACE {
 /// The panel's width is chosen so that the accumulators fill 12 of 16 vector registers, or 24 of
 /// 32.
 constexpr int kPanelVectors = HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_SSE4 ? 2 : 4;
-constexpr int kLineElements = 16;
 /// Rows at least this many elements apart are prefetched explicitly. The hardware prefetcher
 /// handles closer ones.
 constexpr int kFarStride = 128;

@@ -15,9 +15,16 @@ HWY_BEFORE_NAMESPACE();
 namespace halay::cpu::HWY_NAMESPACE {
 #include "core/backends/cpu/lanes-inl.h"
 
+constexpr std::int64_t kRowsAhead = 8;
+
 void copy_each_row(Rows from, Rows to, std::int64_t count, std::int64_t width, float factor,
                    const float* row_factors) {
   for (std::int64_t row = 0; row < count; ++row, from.data += from.stride, to.data += to.stride) {
+    // The hardware does not prefetch across short rows that lie far apart.
+    for (std::int64_t i = 0; row + kRowsAhead < count && i < width; i += kLineElements) {
+      __builtin_prefetch(from.data + kRowsAhead * from.stride + i);
+      __builtin_prefetch(to.data + kRowsAhead * to.stride + i, 1);
+    }
     const float scale = row_factors != nullptr ? factor * row_factors[row] : factor;
     for_each_vector({0, width}, [=](auto d, std::int64_t i) HWY_ATTR {
       hn::StoreU(hn::Mul(hn::LoadU(d, from.data + i), hn::Set(d, scale)), d, to.data + i);
