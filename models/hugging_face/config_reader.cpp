@@ -70,8 +70,8 @@ std::string ConfigReader::choice(const std::string& key, const std::vector<std::
                                  std::optional<std::string> otherwise) {
   const json* value = find(key);
   if (value == nullptr && otherwise) return *otherwise;
-  if (value != nullptr && std::find(choices.begin(), choices.end(), *value) != choices.end())
-    return value->get<std::string>();
+  std::string text = value != nullptr && value->is_string() ? value->get<std::string>() : "";
+  if (std::find(choices.begin(), choices.end(), text) != choices.end()) return text;
   reject(key, "halay implements only " + alternatives(choices));
 }
 

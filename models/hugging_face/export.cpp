@@ -1,5 +1,7 @@
 #include "models/hugging_face/export.h"
 
+#include <nlohmann/json.hpp>
+
 #include "core/base/files.h"
 #include "core/base/tensor_checks.h"
 #include "core/base/text.h"
@@ -7,7 +9,6 @@
 #include "core/io/atomic_file.h"
 #include "core/io/safetensors.h"
 #include "models/hugging_face/architecture.h"
-#include "models/hugging_face/config_reader.h"
 #include "models/hugging_face/definitions.h"
 #include "models/hugging_face/tokenizer_files.h"
 
@@ -15,7 +16,12 @@ namespace halay::models::hugging_face {
 namespace {
 
 namespace fs = std::filesystem;
-using nlohmann::json;
+// Programs often list the values of id2label, so its keys must stay in the classes' order.
+using json = nlohmann::ordered_json;
+
+std::string text_of(const json& object) {
+  return object.dump(2, ' ', false, json::error_handler_t::replace) + '\n';
+}
 
 void describe_language_model(json& config, const Architecture& architecture, const Schema& schema) {
   const std::string family = architecture.type == "llama" ? "Llama" : "Qwen2";
@@ -39,13 +45,16 @@ void describe_classifier(json& config, const Architecture& architecture, const S
   // Numbered classes have kept their rows of the classifier, and so they keep their names.
   const bool keeps_names =
       schema.class_names.empty() && std::ssize(architecture.class_names) == schema.classes;
-  config["id2label"] = config["label2id"] = json::object();
+  json names = json::object();
+  json indices = json::object();
   for (std::int64_t index = 0; index < schema.classes; ++index) {
     const std::string name =
         keeps_names ? architecture.class_names[index] : schema.class_name(index);
-    config["id2label"][std::to_string(index)] = name;
-    config["label2id"][name] = index;
+    names[std::to_string(index)] = name;
+    indices[name] = index;
   }
+  config["id2label"] = std::move(names);
+  config["label2id"] = std::move(indices);
 }
 
 std::string image_processor_of(const Schema& schema) {
@@ -61,13 +70,13 @@ std::string image_processor_of(const Schema& schema) {
     processor["image_mean"] = normalization.mean;
     processor["image_std"] = normalization.deviation;
   }
-  return file_text(processor);
+  return text_of(processor);
 }
 
 /// Returns the folder's files but the weights, by their names.
 Metadata text_files(const Definition& model, const Schema& schema) {
   const Architecture architecture = read_architecture(model.config, model.name);
-  json config = parse_object(model.config, model.name);
+  json config = json::parse(model.config);
   // `from_pretrained` would round the weights to the type that the config names.
   config["dtype"] = "float32";
   if (config.contains("torch_dtype")) config["torch_dtype"] = "float32";
@@ -82,7 +91,7 @@ Metadata text_files(const Definition& model, const Schema& schema) {
     if (model.companions.contains(kGenerationFile))
       files[kGenerationFile] = model.companions.at(kGenerationFile);
   }
-  files[kConfigFile] = file_text(config);
+  files[kConfigFile] = text_of(config);
   return files;
 }
 
