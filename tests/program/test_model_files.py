@@ -111,7 +111,7 @@ MISTAKES = [
     ),
     ('"stem", "norm"', '"stem", "nrom"', "line 31: layer add1: no layer above it is named 'nrom'"),
     ('"stem", "norm"', '"stem", "branch"', "line 25: layer norm: nothing uses its output"),
-    ('"relu"', '"gelu"', "line 34: layer 5: type takes add, average-pool, "),
+    ('"relu"', '"mish"', "line 34: layer 5: type takes add, attention, average-pool, "),
     ("stride = 2", "strides = 2", "line 15: layer stem: 'strides' is not a key here"),
     ("stride = 2", "stride = 1.5", "line 15: layer stem: needs stride, as a whole number"),
     ('name = "branch"', 'name = "stem"', "line 20: layer stem: the name is taken"),

@@ -44,17 +44,18 @@ def test_the_built_in_model_is_the_hubs(name, transformers_oracle, hub_model, tm
 def test_five_steps_a_resume_and_an_export(name, transformers_oracle, hub_model, out, tmp_path):
     oracle, folder, text = transformers_oracle, hub_model(name), PROMPT + " 1234<|endoftext|>"
     if name in LANGUAGE_MODELS:
-        data, values = tmp_path / "pairs.jsonl", {}
+        data, values = tmp_path / "pairs.jsonl", {"rate": 1e-4}
         samples = hugging_face.write_pairs(data)
     else:
-        # Numbered classes keep the model's own head.
-        data, values, text = tmp_path / "images.npz", {"classes": 1000}, None
+        # Numbered classes keep the model's own head. At a higher rate, five steps in PyTorch's own
+        # float32 already end too far from those in float64.
+        data, values, text = tmp_path / "images.npz", {"classes": 1000, "rate": 1e-5}, None
         samples = hugging_face.write_images(tmp_path / "images", "abc", 224)
         images = [np.array(Image.open(sample["image"])) for sample in samples]
         np.savez(data, x_train=images, y_train=[sample["label"] for sample in samples])
     # Where a gradient is nearly 0, Adam magnifies its rounding. One such element puts a tensor of
     # GPT-2 off by 3% in the 2-norm, in PyTorch's own float32 too, so this takes the 1-norm.
-    values, errors = hugging_face.five_steps(oracle, folder, data, samples, out, 1e-4, 1, **values)
+    values, errors = hugging_face.five_steps(oracle, folder, data, samples, out, order=1, **values)
     print(f"{name}: updates differ by at most {max(errors.values()):.1e}")
     assert {key: error for key, error in errors.items() if not error < 1e-2} == {}
 

@@ -5,8 +5,8 @@ after step 7, and `unbroken-metrics.jsonl` comes from the same job run to step 1
 
 format-1-readers has more from that release: runs of 2 ranks after step 4, on data whose default
 reading has changed since, and a halving search. Its `expected.json` has the release's own results.
-format-2 has the same for a prepared table and a study, and format-2-transformer for a run that began
-from the folder of a tiny random Llama. That folder is left out, since the run must not need it.
+format-2 has the same for a prepared table and a study, and format-2-transformer for a run that
+began from the folder of a tiny random Llama. The run must not need that folder, which is left out.
 
 first-weights.json has checksums of the weights with which release 0.1 starts a model at a seed.
 """
