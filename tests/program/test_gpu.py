@@ -89,6 +89,22 @@ def test_other_layers_give_the_cpus_losses(kind, data, tmp_path):
     assert agree(tmp_path / "gpu", tmp_path / "cpu")
 
 
+def test_a_transformer_trains_and_generates_as_on_the_cpu(tmp_path):
+    text = tmp_path / "text.txt"
+    text.write_text("To be or not to be, or to go. " * 20)
+    values = {"model": rig.EXAMPLES / "transformer.toml", "data": text, "ranks": 3, "window": 9}
+    values |= {"global_batch": 4, "steps": 4, "warmup_steps": 0}
+    texts = []
+    for device in "cpu", "cuda":
+        rig.train(out=tmp_path / device, device=device, env=rig.stand_ins(), **values)
+        weights = tmp_path / "cpu/model.safetensors"
+        flags = {"weights": weights, "prompt": "To be", "tokens": 12, "device": device}
+        texts.append(rig.halay("generate", env=rig.stand_ins(), **flags).out)
+    assert agree(tmp_path / "cuda", tmp_path / "cpu")
+    assert texts[0] == texts[1]
+    assert len(texts[0]) > 12
+
+
 def test_ranks_pin_by_local_rank_within_the_visible_gpus(data, out):
     log = rig.run(train_line(data, out, steps=1), 3, rig.stand_ins(gpus="5,2,7,1")).log
     assert pinned_gpus(log) == [("0", "0", "5"), ("1", "1", "2"), ("2", "2", "7")]

@@ -3,7 +3,7 @@
 # are used.
 add_library(stand_ins SHARED
   cublas.cpp cudnn.cpp cudnn_batch_norm.cpp cudnn_convolution.cpp cudnn_pooling.cpp machine.cpp
-  nccl.cpp runtime.cpp)
+  nccl.cpp runtime.cpp warps.cpp)
 halay_configure(stand_ins)
 target_link_libraries(stand_ins PUBLIC halay::base cuDNN::cuDNN)
 target_include_directories(stand_ins SYSTEM PUBLIC ${NCCL_INCLUDE_DIR} ${CUDAToolkit_INCLUDE_DIRS})

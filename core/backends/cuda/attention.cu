@@ -21,7 +21,7 @@ struct Attend {
     RowValues<Math> peak;
     /// Each thread sums only its own part of a row.
     RowValues<Math> total;
-    Own<typename Math::Sums> sums;
+    PerThread<typename Math::Sums> sums;
   };
 
   Inputs in;
@@ -35,7 +35,7 @@ struct Attend {
       unrolled<Math::kRows>([&](int i) { state.peak[thread][i] = -INFINITY; });
     });
     for (int first = 0; first < in.keys_seen(task); first += kStreamedRows) {
-      Own<typename Math::Dots> weights{};
+      PerThread<typename Math::Dots> weights{};
       HALAY_NO_UNROLL
       for (int turn = 0; turn < in.chunks; ++turn) {
         const int chunk = in.chunk_in_turn(task, turn);
@@ -53,8 +53,8 @@ struct Attend {
   }
 
   /// Turns a tile's dot products into the weights of its values.
-  HALAY_DEVICE void weigh(Team team, const ScoreTile<Math>& tile, Own<typename Math::Dots>& weights,
-                          Softmax& state) const {
+  HALAY_DEVICE void weigh(Team team, const ScoreTile<Math>& tile,
+                          PerThread<typename Math::Dots>& weights, Softmax& state) const {
     RowValues<Math> peak = state.peak;
     team.each_in_warp([&](int thread) {
       tile.score(thread, in, weights[thread]);

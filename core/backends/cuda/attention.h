@@ -123,7 +123,7 @@ HALAY_DEVICE void stage_own(int thread, const Region& from, Tile<kOwnRows>& to) 
 template <class Math, class Also>
 HALAY_DEVICE void stage_streamed(Team team, const std::array<Region, 2>& from,
                                  std::array<Tile<kStreamedRows>, 2>& to, const Also& also) {
-  Own<std::array<Fetched<kStreamedRows>, 2>> fetched;
+  PerThread<std::array<Fetched<kStreamedRows>, 2>> fetched;
   team.each(
       [&](int thread) { unrolled<2>([&](int i) { fetched[thread][i].load(thread, from[i]); }); });
   team.each([&](int thread) {
@@ -133,7 +133,8 @@ HALAY_DEVICE void stage_streamed(Team team, const std::array<Region, 2>& from,
 }
 
 template <class Math>
-HALAY_DEVICE void store_sums(Team team, const Own<typename Math::Sums>& sums, const Region& to) {
+HALAY_DEVICE void store_sums(Team team, const PerThread<typename Math::Sums>& sums,
+                             const Region& to) {
   team.each_in_warp([&](int thread) {
     unrolled<Math::kRows, Math::kQuads>([&](int i, int q) {
       Quad values;
@@ -145,7 +146,7 @@ HALAY_DEVICE void store_sums(Team team, const Own<typename Math::Sums>& sums, co
 
 /// One value for each of a thread's own rows.
 template <class Math>
-using RowValues = Own<std::array<float, Math::kRows>>;
+using RowValues = PerThread<std::array<float, Math::kRows>>;
 
 /// Gives all threads that have a row the combination of their values for it.
 template <class Math, class Combine>

@@ -27,9 +27,9 @@ struct GradientTiles {
 template <class Math>
 struct Gradients {
   /// These start as the dot products of queries and keys, and end as the weights of the values.
-  Own<typename Math::Dots> weights;
+  PerThread<typename Math::Dots> weights;
   /// These start as the gradient of the weights, and end as that of the dot products.
-  Own<typename Math::Dots> slopes;
+  PerThread<typename Math::Dots> slopes;
 
   HALAY_DEVICE void add_dots(Team team, const GradientTiles<Math>& shared) {
     Math::add_dots(team, shared.own[0], shared.streamed[0], weights);
@@ -76,7 +76,7 @@ struct QueryGradient {
   HALAY_DEVICE void operator()(Team team, Shared& shared, std::int64_t index) const {
     const Task task = in.query_task(index);
     find_terms(team, task, shared);
-    Own<typename Math::Sums> sums{};
+    PerThread<typename Math::Sums> sums{};
     for (int first = 0; first < in.keys_seen(task); first += kStreamedRows) {
       Gradients<Math> tile{};
       HALAY_NO_UNROLL
@@ -141,8 +141,8 @@ struct KeyAndValueGradient {
 
   HALAY_DEVICE void operator()(Team team, Shared& shared, std::int64_t index) const {
     const Task task = in.key_task(index);
-    Own<typename Math::Sums> key_sums{};
-    Own<typename Math::Sums> value_sums{};
+    PerThread<typename Math::Sums> key_sums{};
+    PerThread<typename Math::Sums> value_sums{};
     bool is_staged = false;
     for (int head = task.head * in.group; head < (task.head + 1) * in.group; ++head) {
       for (int first = std::max(task.first_row - in.reach, 0); first < in.queries;
@@ -153,7 +153,7 @@ struct KeyAndValueGradient {
           const int chunk = in.chunk_in_turn(task, turn);
           const std::array from{in.query.at(task.sample, head, first, chunk),
                                 above.at(task.sample, head, first, chunk)};
-          Own<RowTerms> terms{};
+          PerThread<RowTerms> terms{};
           team.each_in_warp([&](int thread) {
             if (thread < kStreamedRows && first + thread < in.queries)
               terms[thread] = all_terms[in.index_of(task.sample, head, first + thread)];

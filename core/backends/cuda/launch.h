@@ -19,7 +19,7 @@ namespace halay::cuda {
 
 /// A value that each thread of a team keeps in its registers from step to step. A thread may index
 /// it only with its own number.
-template <class T, int kThreads = kUsualTeamThreads>
+template <class T>
 struct PerThread {
   T value;
 
@@ -37,7 +37,7 @@ struct TeamOf {
   template <class Step>
   __device__ void each(const Step& step) const {
     step(static_cast<int>(threadIdx.x));
-    wait();
+    __syncthreads();
   }
 
   /// This is like `each`, but a thread waits only for its own warp.
@@ -47,11 +47,9 @@ struct TeamOf {
     __syncwarp();
   }
 
-  __device__ void wait() const { __syncthreads(); }
-
   /// Gives each thread the value of thread number `thread ^ mask`, which must be in its warp.
   template <class T>
-  __device__ PerThread<T, kCount> exchange(PerThread<T, kCount> values, int mask) const {
+  __device__ PerThread<T> exchange(PerThread<T> values, int mask) const {
     std::array<int, sizeof(T) / sizeof(int)> words;
     memcpy(&words, &values.value, sizeof(T));
     HALAY_UNROLL

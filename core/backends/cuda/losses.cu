@@ -53,7 +53,7 @@ struct ScoreRow {
     const auto logit_of = [&](int c) { return all_logits[row * classes + c]; };
     const float weight = weights[row];
     const std::int32_t label = labels[row];
-    PerThread<Exponentials, kThreads> all{};
+    PerThread<Exponentials> all{};
     team.each_in_warp([&](int thread) {
       stream_through(thread, kThreads, weight != 0 ? classes : 0, logit_of,
                      [&](int c, float logit) {

@@ -6,7 +6,6 @@
 namespace halay::cuda {
 
 inline constexpr int kWarpThreads = 32;
-inline constexpr int kUsualTeamThreads = 256;
 
 /// Four neighbouring values, which a thread reads or writes with one instruction.
 struct alignas(16) Quad {
@@ -18,7 +17,7 @@ struct alignas(16) Quad {
 template <int kCount, int kAtOnce = 1>
 struct TeamOf;
 
-using Team = TeamOf<kUsualTeamThreads>;
+using Team = TeamOf<256>;
 
 /// A kernel runs on the usual team, unless it names another as its `Team`.
 template <class Body>

@@ -23,7 +23,7 @@ HALAY_DEVICE void fold(Team team, Slots<T>& slots, int kept = 1) {
 /// Gives each thread the combined values of all threads of its warp whose numbers differ from its
 /// own only in `bits`. `combine` must be commutative, so that they all get the same result.
 template <class Threads, class T, class Combine>
-HALAY_DEVICE void combine_in_warp(Threads team, PerThread<T, Threads::kThreads>& values, int bits,
+HALAY_DEVICE void combine_in_warp(Threads team, PerThread<T>& values, int bits,
                                   const Combine& combine) {
   HALAY_UNROLL
   for (int bit = 1; bit < kWarpThreads; bit *= 2) {
@@ -35,14 +35,13 @@ HALAY_DEVICE void combine_in_warp(Threads team, PerThread<T, Threads::kThreads>&
 }
 
 template <class Threads, class T>
-HALAY_DEVICE void sum_in_warp(Threads team, PerThread<T, Threads::kThreads>& values,
-                              int bits = kWarpThreads - 1) {
+HALAY_DEVICE void sum_in_warp(Threads team, PerThread<T>& values, int bits = kWarpThreads - 1) {
   combine_in_warp(team, values, bits, [](const T& left, const T& right) { return left + right; });
 }
 
 /// Gives each thread the sum of the values of the whole team. `by_warp` is in shared memory.
 template <class Threads, class T>
-HALAY_DEVICE void sum_in_team(Threads team, PerThread<T, Threads::kThreads>& values,
+HALAY_DEVICE void sum_in_team(Threads team, PerThread<T>& values,
                               std::array<T, Threads::kThreads / kWarpThreads>& by_warp) {
   constexpr int kWarps = Threads::kThreads / kWarpThreads;
   sum_in_warp(team, values);

@@ -18,9 +18,6 @@ inline constexpr int kColumns = 64;
 
 using Team = TeamOf<kOwnRows / kWarpRows * kWarpThreads, 3>;
 
-template <class T>
-using Own = PerThread<T, Team::kThreads>;
-
 /// The spare quad of each row puts neighbouring rows into different banks.
 template <int kRows>
 using Tile = std::array<std::array<Quad, kColumns / 4 + 1>, kRows>;
@@ -67,7 +64,7 @@ struct Float32 {
   HALAY_DEVICE static int place(int q, int k) { return 4 * q + k; }
 
   HALAY_DEVICE static void add_dots(Team team, const Tile<kOwnRows>& own,
-                                    const Tile<kStreamedRows>& streamed, Own<Dots>& dots) {
+                                    const Tile<kStreamedRows>& streamed, PerThread<Dots>& dots) {
     team.each_in_warp([&](int thread) {
       HALAY_UNROLL_SOME
       for (int q = 0; q < kColumns / 4; ++q) {
@@ -84,8 +81,9 @@ struct Float32 {
     });
   }
 
-  HALAY_DEVICE static void add_weighted(Team team, const Own<Dots>& weights, Spare& spare,
-                                        const Tile<kStreamedRows>& streamed, Own<Sums>& sums) {
+  HALAY_DEVICE static void add_weighted(Team team, const PerThread<Dots>& weights, Spare& spare,
+                                        const Tile<kStreamedRows>& streamed,
+                                        PerThread<Sums>& sums) {
     team.each_in_warp([&](int thread) {
       unrolled<kRows, kStreamed>([&](int i, int j) {
         const int row = streamed_row(thread, j);
@@ -133,7 +131,7 @@ struct Tf32 {
   HALAY_DEVICE static int place(int q, int k) { return q / 2 * 8 + 2 * k + q % 2; }
 
   HALAY_DEVICE static void add_dots(Team team, const Tile<kOwnRows>& own,
-                                    const Tile<kStreamedRows>& streamed, Own<Dots>& dots) {
+                                    const Tile<kStreamedRows>& streamed, PerThread<Dots>& dots) {
     constexpr int kBlocks = kStreamedRows / 8;
     team.each_in_warp([&](int thread) {
       unrolled<kQuads>([&](int q) {
@@ -150,8 +148,9 @@ struct Tf32 {
     });
   }
 
-  HALAY_DEVICE static void add_weighted(Team team, const Own<Dots>& weights, Spare& /*spare*/,
-                                        const Tile<kStreamedRows>& streamed, Own<Sums>& sums) {
+  HALAY_DEVICE static void add_weighted(Team team, const PerThread<Dots>& weights, Spare& /*spare*/,
+                                        const Tile<kStreamedRows>& streamed,
+                                        PerThread<Sums>& sums) {
     constexpr int kBlocks = kColumns / 8;
     team.each_in_warp([&](int thread) {
       unrolled<kStreamed / 4>([&](int part) {
