@@ -53,8 +53,9 @@ void compute(const ops::EmbedGradient& op, const Call& call) {
   const Index width = op.table_gradient.channels();
   double* table = call.result(op.table_gradient, op.write);
   for (Index i = 0; i < op.output_gradient.elements(); ++i) {
-    table[static_cast<Index>(call[op.ids][i / width]) * width + i % width] +=
-        call[op.output_gradient][i];
+    const auto id = static_cast<Index>(call[op.ids][i / width]);
+    if (id >= 0 && id < op.table_gradient.rows())
+      table[id * width + i % width] += call[op.output_gradient][i];
   }
 }
 
