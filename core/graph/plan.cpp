@@ -37,6 +37,8 @@ class Planner {
     if (output.present() && !training()) sink_.use(output);
     if (training()) backward();
     mark_ready_gradients();
+    // Backward frees activations as it fills gradients, so the two can share memory.
+    if (training() && graph_.is_transformer()) sink_.borrow_gradients(loss_step_);
     return std::move(sink_).finish(output);
   }
 

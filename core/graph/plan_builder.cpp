@@ -1,5 +1,6 @@
 #include "core/graph/plan_builder.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "core/device/fusion.h"
@@ -69,6 +70,44 @@ void PlanBuilder::append_deferred() {
   if (std::optional<ops::Op> op = std::exchange(deferred_, std::nullopt)) append(std::move(*op));
 }
 
+void PlanBuilder::borrow_gradients(std::int64_t step) {
+  struct Room {
+    Range bytes;
+    std::int64_t first_write;
+  };
+  std::vector<Room> rooms;
+  for (std::int64_t index = 0; index < std::ssize(plan_.steps); ++index) {
+    const auto* op =
+        std::get_if<ops::MatrixProduct>(std::get_if<ops::Op>(&plan_.steps[index].action));
+    if (op == nullptr || op->write != ops::Write::kReplace) continue;
+    const Plan::Slot& place = plan_.slots[op->product.slot];
+    if (place.arena != Arena::kGradients || lifetimes_[op->product.slot].ops.begin != index ||
+        owners_[op->product.slot] != op->product.slot)
+      continue;
+    const std::int64_t bytes = op->product.elements() * bytes_per_element(op->product.type);
+    rooms.push_back({{place.offset_bytes, place.offset_bytes + bytes}, index});
+  }
+
+  std::vector<int> tensors;
+  for (int slot = 0; slot < std::ssize(lifetimes_); ++slot) {
+    if (lifetimes_[slot].bytes > 0 && lifetimes_[slot].ops.overlaps({step, step + 1}))
+      tensors.push_back(slot);
+  }
+  // Large tensors and late ones fit the fewest rooms, so they choose first.
+  const auto need = [&](int slot) { return std::pair(lifetimes_[slot].bytes, end_of_use(slot)); };
+  std::stable_sort(tensors.begin(), tensors.end(),
+                   [&](int left, int right) { return need(left) > need(right); });
+  for (const int slot : tensors) {
+    Lifetime& tensor = lifetimes_[slot];
+    const auto room = std::find_if(rooms.begin(), rooms.end(), [&](const Room& each) {
+      return each.first_write >= tensor.ops.end && each.bytes.size() >= tensor.bytes;
+    });
+    if (room == rooms.end()) continue;
+    borrowed_[slot] = room->bytes.begin;
+    room->bytes.begin += round_up(std::exchange(tensor.bytes, 0), Buffer::kAlignmentBytes);
+  }
+}
+
 Plan PlanBuilder::finish(ops::Operand output) && {
   plan_.output = std::move(output);
   fuse_steps();
@@ -111,7 +150,11 @@ void PlanBuilder::place_activations() {
   plan_.activation_bytes = memory.bytes;
   for (std::size_t index = 0; index < plan_.slots.size(); ++index) {
     Plan::Slot& place = plan_.slots[index];
-    if (place.arena == Arena::kActivations) place.offset_bytes += memory.offsets[owners_[index]];
+    if (const auto found = borrowed_.find(owners_[index]); found != borrowed_.end()) {
+      place = {Arena::kGradients, found->second + place.offset_bytes};
+    } else if (place.arena == Arena::kActivations) {
+      place.offset_bytes += memory.offsets[owners_[index]];
+    }
   }
 }
 

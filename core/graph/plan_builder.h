@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <optional>
 
 #include "core/graph/memory_planner.h"
@@ -34,6 +35,10 @@ class PlanBuilder final : public OpSink {
   void defer_weight_gradients(bool on) { defers_ = on && sums_over_ranks_; }
   void append_deferred();
 
+  /// Moves tensors that are alive at `step` into gradients that a matrix product replaces only
+  /// after those tensors' last use. Call it after the last op.
+  void borrow_gradients(std::int64_t step);
+
   Plan finish(ops::Operand output) &&;
 
  private:
@@ -46,6 +51,8 @@ class PlanBuilder final : public OpSink {
   std::vector<Lifetime> lifetimes_;
   /// Each slot's entry is the slot that owns its memory, which differs only for a slice.
   std::vector<int> owners_;
+  /// The places of the tensors that lie in the gradients' arena, by their slots.
+  std::map<int, std::int64_t> borrowed_;
   bool sums_over_ranks_ = false;
   bool defers_ = false;
   std::optional<ops::Op> deferred_;

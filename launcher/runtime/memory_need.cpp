@@ -12,11 +12,13 @@ MemoryNeed memory_need(const Graph& graph, const ParameterLayout& layout,
                        bool takes_snapshots) {
   const std::int64_t saved = 1 + std::ssize(optimizer.state_names);
   const std::int64_t arenas = 1 + saved * (takes_snapshots ? 2 : 1);
-  const Plan plan = make_plan(graph, layout,
-                              {.rows = divide_up(rows, options.passes),
-                               .goal = PassSpec::Goal::kGradients,
-                               .dropout = options.dropout,
-                               .sync_batch_norm = options.sync_batch_norm});
+  const Plan plan =
+      make_plan(graph, layout,
+                {.rows = divide_up(rows, options.passes),
+                 .goal = PassSpec::Goal::kGradients,
+                 .dropout = options.dropout,
+                 .sync_batch_norm = options.sync_batch_norm,
+                 .write = options.passes > 1 ? ops::Write::kAdd : ops::Write::kReplace});
   constexpr std::int64_t kFloatBytes = sizeof(float);
   // The loader fills one batch while the model reads another.
   return {arenas * layout.elements() * kFloatBytes,

@@ -255,6 +255,22 @@ TEST_CASE("gradient check of a block of Llama, with a padding mask") {
   check_gradients(graph);
 }
 
+TEST_CASE("gradient check of a transformer whose activations lie in its gradients") {
+  Graph graph("test", {2, 16});
+  for (const std::string block : {"first ", "second ", "third "}) {
+    graph.add(block + "packed", layers::dense(48));
+    graph.add(block + "attention", layers::attention({.heads = 2}));
+  }
+  add_head(graph);
+  const auto bytes = [&](ops::Write write) {
+    return make_plan(graph, ParameterLayout(graph),
+                     {.rows = kRows, .goal = PassSpec::Goal::kGradients, .write = write})
+        .activation_bytes;
+  };
+  CHECK(bytes(ops::Write::kReplace) < bytes(ops::Write::kAdd));
+  check_gradients(graph);
+}
+
 TEST_CASE("gradient check of the ends of a ViT") {
   Graph graph = image_stem();
   graph.add("patches", layers::patch_embedding({.size = 3, .width = 6, .initial_deviation = 0.3}));
