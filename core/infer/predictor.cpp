@@ -119,10 +119,14 @@ void write_predictions(const Path& path, const DatasetPointer& inputs, const Sch
   });
 
   const Communicator& replicas = model.replicas_in(group);
-  const std::int64_t round = evaluation_batch(model.graph()) * replicas.size();
+  // Unlike an evaluation, this holds all logits of a language model's batch.
+  constexpr std::int64_t kMostOutputs = 4 << 20;
+  const std::int64_t width = element_count(output);
+  const std::int64_t round =
+      std::clamp<std::int64_t>(kMostOutputs / width, 1, evaluation_batch(model.graph())) *
+      replicas.size();
   Loader loader(inputs, {.global_batch = round, .shuffle = false, .full_shares = true}, replicas,
                 model.device());
-  const std::int64_t width = element_count(output);
   std::optional<Loader::Batches> batches;
   for (std::int64_t first = 0; first < inputs->size(); first += round) {
     std::string text;

@@ -3,11 +3,14 @@
 #include <array>
 
 #include "core/base/checksum.h"
+#include "core/base/files.h"
+#include "core/base/log.h"
 #include "core/base/text.h"
 #include "core/checkpoint/run_files.h"
 #include "core/checkpoint/weight_file.h"
 #include "halay/comm/agreement.h"
 #include "halay/models/model_file.h"
+#include "models/hugging_face/architecture.h"
 #include "models/hugging_face/definitions.h"
 #include "models/hugging_face/folder.h"
 #include "models/hugging_face/tokenizer_files.h"
@@ -17,9 +20,18 @@ namespace halay {
 
 namespace hugging_face = models::hugging_face;
 
+/// A user may keep a config.json of their own beside weights that halay wrote.
+static bool is_from_hugging_face(const Path& path) {
+  std::error_code ignored;
+  return hugging_face::is_model_folder(path) &&
+         !std::filesystem::exists(path / run_files::kSettings, ignored) &&
+         hugging_face::read_optional(path, hugging_face::kConfigFile).find("\"model_type\"") !=
+             std::string::npos;
+}
+
 SavedWeights SavedWeights::read(const Path& path) {
   SavedWeights saved;
-  if (!hugging_face::is_model_folder(path)) {
+  if (!is_from_hugging_face(path)) {
     saved.path = weights_file(path);
     saved.file = open_safetensors(saved.path);
     saved.schema = schema_in(saved.file.metadata, saved.path);
@@ -56,9 +68,12 @@ models::Definition SavedWeights::definition(const std::optional<std::string>& va
 models::Definition SavedWeights::with_tokenizer(models::Definition model, const Path& tokenizer) {
   if (!schema || !schema->tokens) return hugging_face::with_tokenizer(std::move(model), tokenizer);
   TokenFormat& own = *schema->tokens;
-  model.vocabulary = schema->classes;
+  // A vocabulary that was guessed from token files may lack the tokenizer's last ids.
+  if (model.vocabulary > 0) model.vocabulary = schema->classes;
   model.tokens = own;
   model = hugging_face::with_tokenizer(std::move(model), tokenizer);
+  model.vocabulary = schema->classes;
+  std::erase_if(model.tokens.end_ids, [&](std::int32_t id) { return id >= model.vocabulary; });
   const bool had_one = !has_usual_schema && !(own.tokenizer.empty() && own.characters.empty());
   if (had_one &&
       (own.tokenizer != model.tokens.tokenizer || own.characters != model.tokens.characters))
@@ -70,6 +85,18 @@ models::Definition SavedWeights::with_tokenizer(models::Definition model, const 
 void SavedWeights::require_head(const models::Definition& model) const {
   if (hugging_face::is_pretrained(model) && schema && schema->classes == 0)
     reject_file(path, "has no classifier; `halay train` gives it one");
+}
+
+void SavedWeights::warn_of_other_config(const models::Definition& model) const {
+  if (model.config.empty() || !models::has_saved_config(file.metadata)) return;
+  const std::vector<std::string> differences = hugging_face::hidden_differences(
+      hugging_face::read_architecture(model.config, model.name),
+      hugging_face::read_architecture(models::saved_definition("", file.metadata, path).config,
+                                      path));
+  if (differences.empty()) return;
+  log::warning(
+      fmt::format("{}: its config differs from that of --model in {}, and that of --model is used",
+                  path.string(), abridged(differences, 6)));
 }
 
 void SavedWeights::rename_for(const models::Definition& model) {
@@ -92,6 +119,7 @@ Model SavedWeights::load(const models::Definition& model, const Schema& data, De
                          Communicator& group, const Split* split) {
   std::optional<Model> built;
   run_together(group, [&] {
+    warn_of_other_config(model);
     rename_for(model);
     built.emplace(build_for(model, data), device,
                   ModelOptions{.split = split, .loss_unit = loss_unit_of(data)});
@@ -102,7 +130,7 @@ Model SavedWeights::load(const models::Definition& model, const Schema& data, De
 }
 
 std::string checksum_of_weights(const Path& path) {
-  if (!hugging_face::is_model_folder(path)) return checksum_of_file(weights_file(path));
+  if (!is_from_hugging_face(path)) return checksum_of_file(weights_file(path));
   std::string all = hugging_face::read_optional(path, hugging_face::kTokenizerFile);
   for (const Path& file : hugging_face::weight_files(path)) all += checksum_of_file(file);
   return Checksum().add(std::as_bytes(std::span(all))).text();

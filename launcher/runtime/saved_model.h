@@ -38,6 +38,9 @@ struct SavedWeights {
   /// Throws InputError for a pretrained model that was saved without a classifier.
   void require_head(const models::Definition& model) const;
 
+  /// Warns if the weights came with a config by which they compute something else than in `model`.
+  void warn_of_other_config(const models::Definition& model) const;
+
   /// Leaves only the weights among the tensors, under the names that `model` gives them.
   void rename_for(const models::Definition& model);
 

@@ -66,7 +66,8 @@ TrainingParts::TrainingParts(const Inputs& inputs, const Context& job, Communica
     const ParameterLayout layout(*graph, parts);
     if (split != nullptr && layout.runs(true).empty()) {
       throw InputError(
-          fmt::format("--model-parallel splits dense layers of {} weights or more, but {} has none",
+          fmt::format("--model-parallel splits dense layers of {} weights or more, but {} has none "
+                      "that is neither tied nor stored transposed, as GPT-2's are",
                       ParameterLayout::kSplitElements, graph->name()));
     }
     const bool has_statistics = layout.trained_elements() < layout.elements();
@@ -105,6 +106,7 @@ TrainingParts::TrainingParts(const Inputs& inputs, const Context& job, Communica
 void TrainingParts::load_initial_weights(SavedWeights init) {
   if (init.path.empty()) return;
   run_on_root(group_, [&] {
+    init.warn_of_other_config(definition_);
     init.rename_for(definition_);
     strip_wrapper_prefix(init.file.tensors, layout_of(*model_).parameters()[0].name);
     if (schema_.tokens) return;

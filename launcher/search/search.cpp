@@ -4,6 +4,7 @@
 #include "core/base/log.h"
 #include "core/base/text.h"
 #include "core/checkpoint/weight_file.h"
+#include "core/data/tokens/token_layout.h"
 #include "core/graph/parameters.h"
 #include "core/io/atomic_file.h"
 #include "core/train/best_score.h"
@@ -211,6 +212,7 @@ class Search {
     std::vector<json> compared = journal_->recorded();
     compared.push_back(key_of(0));
     require_comparable_words(compared);
+
     std::vector<Study::Entry> wanted;
     for (const Candidate& candidate : candidates_) {
       Study::Entry& entry = wanted.emplace_back(Study::Entry{key_of(std::ssize(wanted))});
@@ -218,7 +220,9 @@ class Search {
         const FlagValue& value = candidate[entry.settings.size()];
         entry.settings[dimension.key] = json_of(value);
       }
+      compared.push_back(entry.key);
     }
+    require_comparable_windows(compared);
     std::vector<models::Definition> models;
     for (const auto& entry : models_) models.push_back(entry.second);
     std::vector<json> all;
@@ -238,6 +242,21 @@ class Search {
     if (rules_.metric == Metric::kAccuracy && std::any_of(keys.begin(), keys.end(), differs))
       throw InputError(
           "--metric accuracy cannot compare trials that differ in min-count; use loss");
+  }
+
+  /// A shorter window cuts the ends of JSON lines, so its trials would be scored on other targets.
+  void require_comparable_windows(const std::vector<json>& keys) const {
+    const auto differs = [&](const json& key) {
+      return key.value("window", json()) != keys[0].value("window", json());
+    };
+    if (models_.begin()->second.input != InputKind::kTokens ||
+        std::none_of(keys.begin(), keys.end(), differs))
+      return;
+    const auto train = tokens::find_layout(flags_.required_text("data")).train;
+    if (train && train->form == tokens::Form::kJsonLines)
+      throw InputError(
+          "trials on JSON lines cannot differ in window, since each would be scored on other "
+          "targets");
   }
 
   void prepare() {

@@ -1,6 +1,7 @@
 #include "models/hugging_face/architecture.h"
 
 #include <algorithm>
+#include <tuple>
 
 #include "core/base/text.h"
 #include "core/io/unicode.h"
@@ -208,6 +209,26 @@ Architecture read_architecture(const std::string& config, const Path& path) {
   allow_common_keys(reader);
   reader.finish();
   return model;
+}
+
+std::vector<std::string> hidden_differences(const Architecture& one, const Architecture& other) {
+  std::vector<std::string> names;
+  const auto compare = [&](const char* name, const auto& value_of) {
+    if (value_of(one) != value_of(other)) names.emplace_back(name);
+  };
+  compare("the heads",
+          [](const Architecture& model) { return std::pair(model.heads, model.key_heads); });
+  compare("the activation", [](const Architecture& model) { return model.activation; });
+  compare("the norms' epsilon", [](const Architecture& model) { return model.norm_epsilon; });
+  compare("the attention's scale", [](const Architecture& model) {
+    return std::pair(model.scales_by_head_size, model.scales_by_layer);
+  });
+  compare("the rotary positions", [](const Architecture& model) {
+    const auto scaling = model.rotary.scaling.value_or(layers::Llama3Scaling{.factor = 1});
+    return std::tuple(model.rotary.base, scaling.factor, scaling.low_frequency_factor,
+                      scaling.high_frequency_factor, scaling.original_context);
+  });
+  return names;
 }
 
 }  // namespace halay::models::hugging_face

@@ -59,6 +59,10 @@ struct Architecture {
 /// `path` and the key.
 Architecture read_architecture(const std::string& config, const Path& path);
 
+/// Names the parts that two architectures compute differently, and that no tensor's shape would
+/// show.
+std::vector<std::string> hidden_differences(const Architecture& one, const Architecture& other);
+
 /// Builds the graph, with the names and layouts of the tensors that `save_pretrained` writes.
 /// `sample` is a window or an image's shape, and `classes` counts the logits.
 Graph build_graph(const Architecture& model, const std::string& name, const Shape& sample,

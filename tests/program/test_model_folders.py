@@ -168,3 +168,20 @@ def test_export_refuses_and_overwrites_nothing(model, trained, tiny_data, out, t
     assert "model mlp has no Hugging Face type" in error(weights=out)
     assert not (tmp_path / "new").exists()
     assert config_of(model)["vocab_size"] == len(set(TEXT[:200]))
+
+
+def test_a_users_own_config_leaves_a_run_as_it_is(trained, out):
+    shutil.copytree(trained / "run", out)
+    values = {"weights": out, "data": trained / "book.txt", "json": True}
+    clean = rig.halay("eval", **values).json()
+    (out / "config.json").write_text('{"model_type": "mine"}')
+    assert rig.halay("eval", **values).json() == clean
+
+
+def test_weights_with_another_config_are_not_taken_in_silence(model, trained, out):
+    (model / "config.json").write_text(json.dumps(config_of(model) | {"n_head": 2}))
+    values = {"model": trained / "model", "data": trained / "book.txt"}
+    warning = "differs from that of --model in the heads"
+    assert warning in rig.halay("eval", weights=model, **values).log
+    assert warning in rig.train(init=model, out=out, steps=1, window=8, **values).log
+    assert "differs" not in rig.halay("eval", weights=trained / "run", **values).log

@@ -243,3 +243,51 @@ def test_a_token_that_the_model_lacks_is_refused_on_all_ranks(tmp_path, out):
     data = write(tmp_path, {"a.txt": "one\ntwo <pad> three"})
     line = ["train", *rig.flags(model=gpt.folder, data=data, out=out)]
     assert "line 2: the token '<pad>' has id 257" in rig.refusal(line, line, line)
+
+
+@pytest.mark.parametrize(
+    ("held_out", "split", "others"),
+    [("dev.txt", "validation", []), ("test.txt", "test", ["README.md", "LICENSE.txt", "a.txt"])],
+)
+def test_a_held_out_file_is_never_trained_on(held_out, split, others, gpt, out, tmp_path):
+    files = {"train.txt": TEXT[:500], held_out: TEXT[500:]} | dict.fromkeys(others, "notes " * 9)
+    rig.train(model=gpt.folder, data=write(tmp_path / "data", files), out=out, **STILL)
+    assert scores(out) == {split: gpt.loss(windows(list(TEXT[500:].encode())))}
+
+
+def test_a_run_inside_its_data_resumes(gpt, tmp_path):
+    data = write(tmp_path / "data", {"book.txt": TEXT}).parent
+    values = STILL | {"model": gpt.folder, "data": data, "out": data / "run"}
+    rig.train(**values)
+    assert "resuming" in rig.train(**values | {"steps": 2}).log
+
+
+def test_tokenize_ends_each_document(gpt, tmp_path):
+    def ids_of(data):
+        rig.halay("tokenize", model=gpt.folder, data=data, out=tmp_path / "a.bin")
+        return np.fromfile(tmp_path / "a.bin", "<u2").tolist()
+
+    assert ids_of(write(tmp_path / "texts", {"a.txt": "ab", "b.txt": "c"})) == [97, 98, END, 99]
+    texts = [f"é{index}" for index in range(50)]
+    data = write(tmp_path, {"a.jsonl": "".join(json.dumps({"text": t}) + "\n" for t in texts)})
+    assert ids_of(data) == [each for text in texts for each in [*text.encode(), END]]
+    values = {"model": gpt.folder, "out": tmp_path / "b.bin", "status": 2}
+    data = write(tmp_path, {"b.jsonl": lines(PAIRS)})
+    assert "line 2: has a prompt" in rig.halay("tokenize", data=data, threads=1, **values).errors[0]
+
+
+def test_a_guessed_vocabulary_takes_the_tokenizer_that_made_its_ids(gpt, out, tmp_path):
+    data = write(tmp_path, {"a.bin": bare(list(b"abcd" * 50))})
+    rig.train(model="gpt-mini", data=data, out=out, **STILL)
+    values = {"weights": out, "tokenizer": gpt.folder, "tokens": 3}
+    assert len(rig.halay("generate", prompt="ab", json=True, **values).json()["ids"]) == 3
+    rig.halay("generate", prompt="z", status=2, **values)
+
+
+def test_windows_that_pad_or_cut_json_lines(gpt, out, tmp_path):
+    data = write(tmp_path, {"a.jsonl": lines([("Q", "a")] * 99 + [("Q", "a" * 22)])})
+    values = {"model": gpt.folder, "data": data, "steps": 1}
+    assert "--window 8 holds 98%" in rig.train(out=out, **values).log
+    space = write(tmp_path, {"space.toml": "window = [4, 16]"})
+    outcome = rig.halay("search", space=space, out=tmp_path / "search", status=2, **values)
+    assert "cannot differ in window" in outcome.errors[0]

@@ -185,7 +185,7 @@ def test_another_tokenizer_is_refused_by_name(change, cause, plain, tmp_path):
         ("a.txt", b"", "is empty"),
         ("a.txt", b"a" * (34 << 20), "no end of a word in 32 MiB"),
         ("a.txt.gz", gzip.compress(b"word " * 100)[:-6], "damaged or cut off"),
-        ("a.jsonl", b'{"text": "a"}', "is no plain text"),
+        ("b.bin", b"\1\0", "is no plain text"),
     ],
     ids=range(7),
 )

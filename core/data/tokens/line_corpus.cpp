@@ -110,6 +110,7 @@ class LineCorpus final : public Corpus {
           "{}: {} of {} cut to the window of {}; the longest needs {}", origin_.string(), cut,
           counted(count, "sample") + (cut == 1 ? " is" : " are"), window, longest_));
     }
+    log_padding(window);
     if (unscored > 0) {
       log::warning(fmt::format("{}: the window holds no target of {}", origin_.string(),
                                counted(unscored, "sample")));
@@ -136,6 +137,21 @@ class LineCorpus final : public Corpus {
   }
 
  private:
+  /// Every sample costs the time of the whole window, so a few long ones slow down all steps.
+  void log_padding(std::int64_t window) const {
+    std::vector<std::int64_t> lengths;
+    lengths.reserve(samples_->size());
+    for (const Sample& sample : *samples_) lengths.push_back(std::ssize(sample.ids) - 1);
+    const auto most = lengths.begin() + (std::ssize(lengths) - 1) * 98 / 100;
+    std::nth_element(lengths.begin(), most, lengths.end());
+    const std::int64_t enough = round_up(std::max<std::int64_t>(*most, 1), 8);
+    if (2 * enough > window) return;
+    log::warning(
+        fmt::format("{}: every sample is padded to {} tokens; --window {} holds 98% of them whole, "
+                    "and takes less time",
+                    origin_.string(), window, enough));
+  }
+
   DatasetPointer padded(Rows rows, const Schema& schema) const {
     if (rows.empty()) return nullptr;
     return std::make_shared<PaddedSamples>(samples_, std::move(rows), content_, schema);
@@ -174,7 +190,8 @@ CorpusPointer read_json_lines(const SplitFiles& files, const Vocabulary& vocabul
   if (vocabulary.format.end_ids.empty()) {
     reject_file(files.origin,
                 "holds JSON lines, whose samples end with the end-of-text token, but the model has "
-                "none; a config.json names it as eos_token_id");
+                "none; a folder names it as eos_token_id, and gpt-mini has one only if it began on "
+                "JSON lines");
   }
   std::vector<Sample> samples;
   for (const Path& path : files.paths) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <map>
+#include <set>
 
 #include "core/base/files.h"
 #include "core/base/log.h"
@@ -31,15 +32,27 @@ std::optional<Form> form_by_name(const Path& file) {
   return std::nullopt;
 }
 
+Role role_of_word(const std::string& word) {
+  if (word == "train" || word == "training") return Role::kTrain;
+  for (const char* name : {"val", "valid", "validation", "dev", "eval"}) {
+    if (word == name) return Role::kValidation;
+  }
+  return word == "test" || word == "testing" ? Role::kTest : Role::kUnnamed;
+}
+
+/// Returns whether a file or a folder at the top has no other name than its split's.
+bool is_named_plainly(const Path& relative) {
+  const std::string top = lower_case(relative.begin()->string());
+  return role_of_word(top.substr(0, top.find('.'))) != Role::kUnnamed;
+}
+
 /// A word in a file's name, or in that of a folder above it, may name its split.
 Role role_of(const Path& relative, Form form) {
   std::string name = lower_case(relative.string());
   std::replace_if(
       name.begin(), name.end(), [](char letter) { return letter < 'a' || letter > 'z'; }, ' ');
   for (const std::string& word : split_list(name, ' ')) {
-    if (word == "train" || word == "training") return Role::kTrain;
-    if (word == "val" || word == "valid" || word == "validation") return Role::kValidation;
-    if (word == "test" || word == "testing") return Role::kTest;
+    if (const Role role = role_of_word(word); role != Role::kUnnamed) return role;
   }
   if (form != Form::kIds) return Role::kUnnamed;
   if (name.starts_with("train")) return Role::kTrain;
@@ -51,7 +64,13 @@ void collect_files(const Path& folder, int level, std::vector<Path>& files) {
     reject_file(folder, fmt::format("lies over {} levels of folders deep", kMostLevels));
   const readers::Listing listing = readers::list_folder(folder);
   files.insert(files.end(), listing.files.begin(), listing.files.end());
-  for (const Path& inner : listing.folders) collect_files(inner, level + 1, files);
+  for (const Path& inner : listing.folders) {
+    // A run or a search may lie in its data's folder, and its records are no data.
+    std::error_code ignored;
+    if (!std::filesystem::exists(inner / "run.json", ignored) &&
+        !std::filesystem::exists(inner / "search.json", ignored))
+      collect_files(inner, level + 1, files);
+  }
 }
 
 using ByRole = std::map<Role, std::vector<Path>>;
@@ -59,9 +78,13 @@ using ByRole = std::map<Role, std::vector<Path>>;
 ByRole files_of_form(const std::vector<Path>& files, const Path& folder, Form form) {
   ByRole by_role;
   std::vector<Path> all;
+  std::set<Role> plain;
   for (const Path& file : files) {
     if (form_by_name(file) != form) continue;
-    by_role[role_of(file.lexically_relative(folder), form)].push_back(file);
+    const Path relative = file.lexically_relative(folder);
+    const Role role = role_of(relative, form);
+    by_role[role].push_back(file);
+    if (is_named_plainly(relative)) plain.insert(role);
     all.push_back(file);
   }
   if (!by_role.contains(Role::kUnnamed)) return by_role;
@@ -69,7 +92,8 @@ ByRole files_of_form(const std::vector<Path>& files, const Path& folder, Form fo
   const bool has_splits = form == Form::kIds
                               ? by_role.size() > 1
                               : by_role.contains(Role::kTrain) && by_role.size() > 2 &&
-                                    by_role[Role::kUnnamed].size() * 2 < all.size();
+                                    ((plain.contains(Role::kTrain) && plain.size() > 1) ||
+                                     by_role[Role::kUnnamed].size() * 2 < all.size());
   if (!has_splits) return {{Role::kUnnamed, all}};
   by_role.erase(Role::kUnnamed);
   return by_role;
