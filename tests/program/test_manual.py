@@ -60,7 +60,8 @@ NOT_RUN = {
     ("install.md", "environment.yml"): "needs conda",
     ("install.md", "MPI_HOME"): "needs conda",
     ("performance.md", "batch_norm_cost"): "a benchmark",
-    ("performance.md", "scripts/benchmark"): "a benchmark",
+    ("performance.md", "--pairs 5"): "a benchmark",
+    ("performance.md", "smollm2-135m"): "a benchmark",
     ("performance.md", "scripts/hosts"): "a benchmark",
 }
 BELOW = [
