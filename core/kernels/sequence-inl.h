@@ -1,4 +1,4 @@
-// Include this file in the same way as elementwise-inl.h, and after it.
+// Include this file in the same way as elementwise-inl.h, and after it and activation-inl.h.
 
 template <class D>
 HALAY_LANES void apply(D d, const kernels::CopyRows& args, std::int64_t row, std::int64_t c) {
@@ -20,21 +20,16 @@ HALAY_LANES void apply(D d, const kernels::Embed& args, std::int64_t row, std::i
              args.output + row * args.row_elements + c);
 }
 
-template <class D, class V>
-HALAY_LANES V quartic(D d, V x, float first, float second, float third, float fourth) {
-  const V high = hn::MulAdd(hn::Set(d, fourth), x, hn::Set(d, third));
-  const V middle = hn::MulAdd(hn::MulAdd(high, x, hn::Set(d, second)), x, hn::Set(d, first));
-  return hn::MulAdd(middle, x, hn::Set(d, 1.0F));
-}
-
 /// This is a minimax fit up to 9, beyond which tanh rounds to 1. Its relative error is below 4e-7,
 /// and it takes half the instructions of an exponential.
 template <class D, class V>
 HALAY_LANES V hyperbolic_tangent(D d, V x) {
   const V near = hn::Max(hn::Min(x, hn::Set(d, 9.0F)), hn::Set(d, -9.0F));
   const V square = hn::Mul(near, near);
-  const V above = quartic(d, square, 0.133839801F, 3.49899638e-3F, 2.06612658e-5F, 1.34198279e-8F);
-  const V below = quartic(d, square, 0.46717301F, 2.58902069e-2F, 3.29103874e-4F, 7.80473158e-7F);
+  const V above =
+      polynomial(d, square, 1.0F, 0.133839801F, 3.49899638e-3F, 2.06612658e-5F, 1.34198279e-8F);
+  const V below =
+      polynomial(d, square, 1.0F, 0.46717301F, 2.58902069e-2F, 3.29103874e-4F, 7.80473158e-7F);
   // x - x brings back a NaN, which Min has dropped.
   return hn::Div(hn::MulAdd(near, above, hn::Sub(x, x)), below);
 }
