@@ -53,7 +53,7 @@ target_link_libraries(halay_named PUBLIC halay::collectives
 
 if(NCCL_FOUND)
   # The objects are a separate target, since the tests also link them to a stand-in for NCCL.
-  halay_objects(halay_nccl_host nccl/bfloat16_wire.cpp nccl/nccl_communicator.cpp
+  halay_objects(halay_nccl_host nccl/bfloat16_wire.cpp nccl/nccl_communicator.cpp nccl/rank_order_sum.cpp
                 nccl/nccl_link.cpp nccl/stall_inquiry.cpp)
   target_link_libraries(halay_nccl_host PUBLIC halay::base spdlog::spdlog Threads::Threads)
   target_include_directories(halay_nccl_host SYSTEM PUBLIC

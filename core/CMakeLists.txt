@@ -63,6 +63,7 @@ halay_library(halay_core core
   backends/cpu/softmax.cpp
   backends/cpu/threads.cpp
   checkpoint/checkpoint.cpp
+  checkpoint/checkpoint_writer.cpp
   checkpoint/sharded_tensors.cpp
   checkpoint/snapshot.cpp
   checkpoint/weight_file.cpp
@@ -125,6 +126,7 @@ halay_library(halay_core core
   data/workers.cpp
   graph/batch_binding.cpp
   graph/bfloat16_storage.cpp
+  graph/buckets.cpp
   graph/graph.cpp
   graph/layers/attention.cpp
   graph/layers/batch_norm.cpp
@@ -139,11 +141,15 @@ halay_library(halay_core core
   graph/memory_planner.cpp
   graph/model.cpp
   graph/model_impl.cpp
+  graph/parameter_blocks.cpp
+  graph/parameter_store.cpp
   graph/parameters.cpp
   graph/plan.cpp
   graph/plan_builder.cpp
   graph/plan_draft.cpp
   graph/program.cpp
+  graph/recompute.cpp
+  graph/shards.cpp
   infer/decoder.cpp
   infer/generator.cpp
   infer/predictor.cpp
@@ -163,14 +169,15 @@ halay_library(halay_core core
   optim/optimizers.cpp
   optim/rate_schedule.cpp
   parallel/all_reduce.cpp
-  parallel/buckets.cpp
   parallel/clipper.cpp
   parallel/distributed_optimizer.cpp
   parallel/gradient_reducer.cpp
+  parallel/gradient_shards.cpp
   parallel/local_steps.cpp
   parallel/local_update.cpp
   parallel/non_finite_detector.cpp
   parallel/replicas.cpp
+  parallel/sharded.cpp
   parallel/strategy.cpp
   parallel/synchronous_strategy.cpp
   train/best_score.cpp

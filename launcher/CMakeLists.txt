@@ -46,6 +46,7 @@ halay_executable(halay_program
   runtime/output_paths.cpp
   runtime/print.cpp
   runtime/random_workload.cpp
+  runtime/sharding_choice.cpp
   runtime/text_samples.cpp
   runtime/timeline_callback.cpp
   runtime/trained_model.cpp

@@ -43,6 +43,7 @@ halay_test_program(unit_tests
   ${engine_tests}
   collectives/checker.cpp
   collectives/header_codec_test.cpp
+  collectives/order_test.cpp
   collectives/schedule_properties_test.cpp
   collectives/schedule_test.cpp
   collectives/stall_inquiry_test.cpp
@@ -59,6 +60,7 @@ halay_test_program(unit_tests
   core/safetensors_test.cpp
   core/sampler_properties_test.cpp
   core/sampling_test.cpp
+  core/sharding_test.cpp
   core/task_test.cpp
   core/tokenizer_test.cpp
   core/trainer_test.cpp

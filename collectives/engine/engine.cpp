@@ -12,9 +12,6 @@
 namespace halay::collectives {
 namespace {
 
-// Each wake-up of the background thread takes a few microseconds from the compute thread.
-constexpr Seconds kShortestPollInterval{100e-6};
-constexpr Seconds kLongestPollInterval{1e-3};
 constexpr Seconds kLongestSleep{0.05};
 constexpr std::int64_t kLargestPageBytes = 64 << 10;
 

@@ -12,6 +12,11 @@
 
 namespace halay::collectives {
 
+/// While its rank computes, the background thread sleeps for between these times whenever nothing
+/// moves. Each wake-up takes a few microseconds from the compute thread.
+inline constexpr Seconds kShortestPollInterval{100e-6};
+inline constexpr Seconds kLongestPollInterval{1e-3};
+
 /// All ranks must use the same options.
 struct EngineOptions {
   /// The size of the largest message. Over TCP, Open MPI sends up to 64 KiB eagerly, and the kernel
@@ -49,6 +54,9 @@ class Engine final : public Communicator {
   Work start(const Collective& collective) override;
   void run(const Collective& collective) override;
   Buffer allocate(std::int64_t elements, DataType type) override;
+  std::vector<Range> allreduce_shards(std::int64_t elements, std::int32_t granule) const override {
+    return collectives::allreduce_shards(elements, granule, runner_.topology(), options_.algorithm);
+  }
   std::unique_ptr<Communicator> split(int color, int key) override;
   void set_timeout(Seconds timeout) override;
   bool set_excused(bool excused) override { return excused_.exchange(excused); }

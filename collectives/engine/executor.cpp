@@ -18,6 +18,14 @@ void Executor::begin(const Pipeline& pipeline, const Collective& collective,
   sends_ = receives_ = {};
 }
 
+void Executor::round_as_if_sent(BufferView values) {
+  const std::int64_t step = segment_bytes_ / bytes_per_element(values.type);
+  for (std::int64_t first = 0; first < values.elements; first += step) {
+    const BufferView part = values.slice({first, std::min(first + step, values.elements)});
+    encode(compression_, part.as<float>(), scratch_for(2 * kWindow, part).data());
+  }
+}
+
 bool Executor::advance() {
   // Messages are started first, so that peers have work before this rank spends time reducing.
   bool moved = false;

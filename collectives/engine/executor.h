@@ -18,6 +18,9 @@ class Executor final : public Phase {
   /// `pipeline` and `collective` must stay alive until `finished` is true.
   void begin(const Pipeline& pipeline, const Collective& collective, Compression compression);
 
+  /// Rounds `values` as sending them in the last pipeline's format would.
+  void round_as_if_sent(BufferView values);
+
   bool advance() override;
   bool finished() const override;
   int awaited_peer() const override;

@@ -53,8 +53,12 @@ const Runner::Plan& Runner::plan_for(const Signature& signature) {
     plan.pipelines.push_back(make_pipeline(messages ? stage.schedule() : Schedule(),
                                            segment_bytes_ / bytes_per_element(signature.type)));
   }
-  if (signature.kind != Collective::Kind::kAlltoall)
+  if (signature.order == Order::kAsAllreduce) {
+    plan.own_shard = allreduce_shards(signature.elements, signature.granule, topology_,
+                                      signature.algorithm)[topology_.rank];
+  } else if (signature.kind != Collective::Kind::kAlltoall) {
     plan.own_shard = shards_of(*collective_, topology_.all.size())[topology_.rank];
+  }
   return plans_[signature] = std::move(plan);
 }
 
@@ -99,14 +103,21 @@ Phase* Runner::next_phase() {
     return &executor_;
   }
   const int divisor = topology_.hosts.size() == 1 ? std::exchange(divisor_, 1) : 1;
-  shared_executor_->begin(stage, collective_->buffer,
-                          {collective_->buffer.type, collective_->op, divisor});
+  shared_executor_->begin(
+      stage, collective_->buffer, {collective_->buffer.type, collective_->op, divisor},
+      collective_->order == Order::kByRank ? collective_->result.data : nullptr);
   return &*shared_executor_;
 }
 
 void Runner::complete() {
   const BufferView& buffer = collective_->buffer;
   if (plan_->route.ends_with_handshake) handshake_->write_result(buffer.data);
+  const std::vector<Stage>& stages = plan_->route.stages;
+  if (collective_->order == Order::kByRank && stages.empty())
+    Reduction{buffer.type}.into(collective_->result.data, buffer.data, buffer.elements);
+  // The second half of an allreduce would round the sums.
+  if (!stages.empty() && stages.back().compressed && !stages.back().gathers)
+    executor_.round_as_if_sent(buffer.slice(plan_->own_shard));
   if (divisor_ != 1) {
     const BufferView sums =
         collective_->kind == Collective::Kind::kAllreduce ? buffer : buffer.slice(plan_->own_shard);

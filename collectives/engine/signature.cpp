@@ -19,6 +19,8 @@ std::vector<std::pair<std::string_view, std::string>> fields_of(const Signature&
       {"sizes", signature.sizes == 0 ? "equal sizes"
                                      : fmt::format("sizes with checksum {:016x}", signature.sizes)},
       {"compression", std::string(name_of(signature.compression))},
+      {"order", std::string(name_of(signature.order))},
+      {"granule", std::to_string(signature.granule)},
       {"algorithm", std::string(name_of(signature.algorithm))},
       {"route", signature.check_only ? "a device's own transport" : "the host's transport"}};
 }
@@ -40,6 +42,8 @@ Signature Signature::of(const Collective& collective, Algorithm algorithm) {
   signature.type = collective.buffer.type;
   signature.compression = collective.compression;
   signature.algorithm = algorithm;
+  signature.order = collective.order;
+  signature.granule = collective.granule;
   signature.check_only = collective.check_only;
   return signature;
 }

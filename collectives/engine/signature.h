@@ -11,11 +11,13 @@ struct Signature {
   /// A hash of `Collective::sizes`, or 0 if those are empty.
   std::uint64_t sizes = 0;
   int root = 0;
+  std::int32_t granule = 1;
   Collective::Kind kind{};
   DataType type{};
   ReduceOp op{};
   Compression compression{};
   Algorithm algorithm{};
+  Order order{};
   bool check_only = false;
 
   static Signature of(const Collective& collective, Algorithm algorithm);

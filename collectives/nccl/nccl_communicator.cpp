@@ -11,6 +11,7 @@
 #include "collectives/device/gpu_communicator.h"
 #include "collectives/nccl/bfloat16_wire.h"
 #include "collectives/nccl/nccl_link.h"
+#include "collectives/nccl/rank_order_sum.h"
 #include "collectives/nccl/stall_inquiry.h"
 #include "core/base/deadline.h"
 #include "core/base/text.h"
@@ -36,8 +37,10 @@ bool is_compressed(const Collective& collective) {
   return collective.compression != Compression::kNone;
 }
 
-/// Only the host's ring has the scale factors that keep fp16 from overflowing.
+/// Only the host's ring has the scale factors that keep fp16 from overflowing, and only it has
+/// the halves of its own allreduce.
 bool runs_in_nccl(const Collective& collective) {
+  if (collective.order == Order::kAsAllreduce) return false;
   if (!is_compressed(collective)) return Link::can_run(collective);
   return collective.compression == Compression::kBfloat16 &&
          (collective.op == ReduceOp::kSum || collective.op == ReduceOp::kAverage);
@@ -57,6 +60,7 @@ class NcclCommunicator final : public DeviceCommunicator {
         link_(host, timeout, std::bind_front(&NcclCommunicator::explain_stall, this)),
         staged_(host, gpu),
         wire_(gpu, host.rank(), host.size()),
+        rank_order_(gpu, host.size()),
         watchdog_([this] { watch(); }) {
     gpu_.set_wait_guard(this, [this] { lock_or_throw(); });
   }
@@ -159,6 +163,7 @@ class NcclCommunicator final : public DeviceCommunicator {
     for (const Collective& collective : collectives) {
       start_comparison(collective);
       if (is_compressed(collective)) wire_.reserve(collective);
+      if (collective.order == Order::kByRank) rank_order_.reserve(collective);
     }
 
     queue_collected_kernels();
@@ -188,11 +193,17 @@ class NcclCommunicator final : public DeviceCommunicator {
     for (const Collective& collective : collectives) {
       if (collective.after != nullptr) collective.after->hold(Queue::kExchange);
       if (is_compressed(collective)) continue;
+      if (collective.order == Order::kByRank) {
+        link_.enqueue(std::array{rank_order_.exchange(collective)}, stream_, timeout_);
+        rank_order_.add_up(collective);
+        continue;
+      }
       if (const double early = early_divisor(collective); early != 1)
         gpu_.divide(collective.buffer, early, Queue::kExchange);
       group.push_back(collective);
     }
-    // A compressed allreduce takes two groups, and the other collectives join its second one.
+    // A compressed allreduce takes two groups, and the other collectives join its second one. A
+    // compressed reduce-scatter runs as an allreduce, which has its result and more.
     for (const Collective& collective : collectives) {
       if (!is_compressed(collective)) continue;
       link_.enqueue(std::array{wire_.pack(collective)}, stream_, timeout_);
@@ -305,6 +316,7 @@ class NcclCommunicator final : public DeviceCommunicator {
   Link link_;
   StagedCommunicator staged_;
   Bfloat16Wire wire_;
+  RankOrderSum rank_order_;
   /// Holds the argument comparisons that have not been waited for, each with its ticket.
   std::deque<std::pair<std::int64_t, Work>> checks_;
   /// Holds the kind, the compression and the log2 of the byte count of each collective so far.

@@ -102,7 +102,8 @@ void Link::issue(const Collective& collective, cudaStream_t stream) {
     broadcast(all, collective.root);
   } else if (collective.kind == Kind::kAlltoall) {
     issue_alltoall(collective, stream);
-  } else if (collective.sizes.empty() && all.elements % size_ == 0) {
+  } else if (collective.sizes.empty() &&
+             all.elements % (std::int64_t{size_} * collective.granule) == 0) {
     const BufferView own = shard(rank_);
     issued(
         collective.kind == Kind::kAllgather

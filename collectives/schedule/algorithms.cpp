@@ -1,5 +1,6 @@
 #include "collectives/schedule/algorithms.h"
 
+#include <algorithm>
 #include <bit>
 
 namespace halay::collectives {
@@ -47,6 +48,22 @@ Schedule recursive_doubling(const RankRing& ring, Range range) {
     schedule.push_back({swap, swap, Arrival::kReduce});
   }
   if (paired) schedule.push_back({.send = with(ring.position + 1)});
+  return schedule;
+}
+
+Schedule reduce_scatter_by_rank(const std::vector<Range>& shards, Range sum) {
+  // All owners need rank 0's term first. Going stripe by stripe keeps the other links busy too.
+  constexpr std::int64_t kStripeElements = 15 << 10;
+  std::int64_t longest = 0;
+  for (const Range shard : shards) longest = std::max(longest, shard.size());
+  Schedule schedule;
+  for (std::int64_t first = 0; first < longest; first += kStripeElements) {
+    const auto stripe = [&](Range all) {
+      return all.overlap({all.begin + first, all.begin + first + kStripeElements});
+    };
+    for (int peer = 0; peer < std::ssize(shards); ++peer)
+      schedule.push_back({{peer, stripe(shards[peer])}, {peer, stripe(sum)}, Arrival::kReduce});
+  }
   return schedule;
 }
 

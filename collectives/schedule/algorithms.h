@@ -30,6 +30,10 @@ Schedule ring_allgather(const RankRing& ring, const std::vector<Range>& shards);
 /// it.
 Schedule recursive_doubling(const RankRing& ring, Range range);
 
+/// Each rank sends every shard straight to its owner, which adds the terms to `sum` in the order of
+/// the ranks, its own among them. `shards` is indexed by rank.
+Schedule reduce_scatter_by_rank(const std::vector<Range>& shards, Range sum);
+
 /// In round k, a rank sends to the rank k positions ahead, and receives from the rank k positions
 /// behind.
 Schedule pairwise_exchange(const RankRing& ring, const std::vector<Range>& outgoing,

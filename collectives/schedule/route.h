@@ -24,18 +24,18 @@ struct HostTopology {
 
 /// One step of a collective, which runs on some or all of its ranks.
 struct Stage {
-  enum class Method : std::uint8_t { kSharedMemory, kRing, kDoubling, kPairwise };
+  enum class Method : std::uint8_t { kSharedMemory, kRing, kDoubling, kPairwise, kByRank };
 
   Method method = Method::kRing;
   RankRing ring;
   /// Holds the shard of each position in the ring. For kDoubling it holds only the whole buffer,
-  /// and for kPairwise the ranges to send.
+  /// for kPairwise the ranges to send, and for kByRank the shard of each rank.
   std::vector<Range> shards;
   /// `reduces` reduces each shard onto its owner, and `gathers` then copies it to all ranks.
   bool reduces = false;
   bool gathers = false;
-  /// For kPairwise, the ranges to receive. Indices past the end of the buffer refer to
-  /// `Collective::result`.
+  /// For kPairwise, the ranges to receive, and for kByRank the sum. Indices past the end of the
+  /// buffer refer to `Collective::result`.
   std::vector<Range> incoming;
   bool compressed = false;
 
@@ -57,7 +57,11 @@ struct Route {
 /// With kAuto, the handshake carries the data if it fits. Otherwise one host uses shared memory.
 /// Between hosts, an allreduce uses recursive doubling up to 2 KiB for each host, and beyond that
 /// the hierarchy, which is a plain ring if each host has one rank. Other collectives between hosts
-/// use the ring.
+/// use the ring, unless they are halves of an allreduce or sum in rank order.
 Route plan_route(const Collective& collective, const HostTopology& topology, Algorithm algorithm);
+
+/// Returns the range that each rank owns between the two halves of an allreduce.
+std::vector<Range> allreduce_shards(std::int64_t elements, std::int64_t granule,
+                                    const HostTopology& topology, Algorithm algorithm);
 
 }  // namespace halay::collectives

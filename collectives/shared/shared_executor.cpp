@@ -14,12 +14,14 @@ void copy(const std::byte* from, std::int64_t bytes, std::byte* to) {
 
 }  // namespace
 
-void SharedExecutor::begin(const Stage& stage, BufferView buffer, const Reduction& reduction) {
+void SharedExecutor::begin(const Stage& stage, BufferView buffer, const Reduction& reduction,
+                           std::byte* sum) {
   // A piece of this size stays in the L2 cache from one round to the next.
   constexpr std::int64_t kLargestPieceBytes = 64 << 10;
   stage_ = &stage;
   buffer_ = buffer;
   reduction_ = reduction;
+  sum_ = sum;
   piece_elements_ =
       std::min(SharedSlots::kPayloadBytes / ring_size() / 64 * 64, kLargestPieceBytes) /
       bytes_per_element(buffer.type);
@@ -58,14 +60,19 @@ bool SharedExecutor::all_in_one_window() const {
 }
 
 template <class Address>
-void SharedExecutor::reduce(std::int64_t elements, const Address& address_of) {
+void SharedExecutor::reduce(BufferView part, const Address& address_of) {
   sources_.clear();
   targets_.clear();
+  if (sum_ != nullptr) {
+    targets_.push_back(sum_ + (part.data - buffer_.slice(stage_->shards[own()]).data));
+    sources_.push_back(targets_[0]);
+  }
   for (int position = 0; position < ring_size(); ++position) {
     sources_.push_back(address_of(position));
-    if (stage_->gathers || position == own()) targets_.push_back(address_of(position));
+    if (stage_->gathers || (position == own() && sum_ == nullptr))
+      targets_.push_back(address_of(position));
   }
-  reduction_.apply(sources_, targets_, elements);
+  reduction_.apply(sources_, targets_, part.elements);
 }
 
 void SharedExecutor::work_in_place() {
@@ -75,7 +82,7 @@ void SharedExecutor::work_in_place() {
         .slice(stage_->shards[owner]);
   };
   if (stage_->reduces)
-    return reduce(stage_->shards[own()].size(),
+    return reduce(buffer_.slice(stage_->shards[own()]),
                   [&](int position) { return shard_at(position, own()).data; });
   for (int position = 0; position < ring_size(); ++position) {
     const BufferView shard = shard_at(position, position);
@@ -104,7 +111,7 @@ void SharedExecutor::prepare_own_piece(std::int64_t index) {
     copy(part.data, part.bytes(), &slots_.next().payload[cell(own())]);
     return;
   }
-  reduce(part.elements, [&](int position) {
+  reduce(part, [&](int position) {
     return position == own() ? part.data : &slots_.posted(position).payload[cell(own())];
   });
 }

@@ -17,8 +17,9 @@ class SharedExecutor final : public Phase {
  public:
   SharedExecutor(SharedSlots& slots, const Windows& windows) : slots_(slots), windows_(windows) {}
 
-  /// `stage` and `buffer` must stay alive until `finished` is true.
-  void begin(const Stage& stage, BufferView buffer, const Reduction& reduction);
+  /// `stage` and `buffer` must stay alive until `finished` is true. If `sum` is not null, the
+  /// ranks' terms of this rank's shard are added to it, and the buffer stays as it is.
+  void begin(const Stage& stage, BufferView buffer, const Reduction& reduction, std::byte* sum);
 
   bool advance() override;
   bool finished() const override { return round_ > last_round_; }
@@ -28,10 +29,10 @@ class SharedExecutor final : public Phase {
   int own() const { return slots_.host().position; }
   int ring_size() const { return slots_.host().size(); }
 
-  /// Reduces the data at `address_of(position)` over all positions. It writes the result to this
-  /// rank's address, or to all addresses if the stage gathers.
+  /// Reduces `part` of this rank's shard, which each position has at `address_of(position)`. The
+  /// result goes to this rank's address, or to all addresses if the stage gathers.
   template <class Address>
-  void reduce(std::int64_t elements, const Address& address_of);
+  void reduce(BufferView part, const Address& address_of);
 
   bool all_in_one_window() const;
   void work_in_place();
@@ -53,6 +54,7 @@ class SharedExecutor final : public Phase {
   const Stage* stage_ = nullptr;
   BufferView buffer_;
   Reduction reduction_;
+  std::byte* sum_ = nullptr;
   std::int64_t piece_elements_ = 0;
   std::int64_t round_ = 0;
   std::int64_t last_round_ = 0;

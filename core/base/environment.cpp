@@ -35,8 +35,8 @@ std::int64_t free_host_memory_bytes() {
   return std::min(bytes, memory_left_in_groups().value_or(bytes));
 }
 
-std::int64_t free_memory_bytes() {
-  std::int64_t bytes = free_host_memory_bytes();
+std::int64_t free_address_space_bytes() {
+  std::int64_t bytes = INT64_MAX;
   std::array<std::int64_t, 6> pages{};  // Entry 0 is the total size, and 5 the data size.
   std::ifstream usage("/proc/self/statm");
   for (std::int64_t& count : pages) usage >> count;
@@ -46,6 +46,10 @@ std::int64_t free_memory_bytes() {
           std::min(bytes, static_cast<std::int64_t>(limit.rlim_cur) - used * sysconf(_SC_PAGESIZE));
   }
   return bytes;
+}
+
+std::int64_t free_memory_bytes() {
+  return std::min(free_host_memory_bytes(), free_address_space_bytes());
 }
 
 std::string host_name() {

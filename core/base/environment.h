@@ -18,6 +18,9 @@ std::string host_name();
 /// their cgroups' limits.
 std::int64_t free_host_memory_bytes();
 
+/// Returns how much this process's `ulimit` settings still allow it to map.
+std::int64_t free_address_space_bytes();
+
 /// Returns `free_host_memory_bytes`, capped by what this process's `ulimit` settings still allow.
 std::int64_t free_memory_bytes();
 

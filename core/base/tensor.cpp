@@ -1,5 +1,7 @@
 #include "halay/base/tensor.h"
 
+#include <utility>
+
 #include "core/base/tensor_pieces.h"
 
 namespace halay {
@@ -27,6 +29,12 @@ std::vector<Range> pieces_of(const Shape& shape, Range rows) {
   for (std::int64_t first = rows.begin; first < end; first += step)
     pieces.push_back({first, std::min(first + step, end)});
   return pieces;
+}
+
+void fetch_all(NamedTensors& tensors) {
+  for (auto& [name, tensor] : tensors) {
+    if (tensor.fetch) tensor.values = std::exchange(tensor.fetch, nullptr)({0, tensor.shape[0]});
+  }
 }
 
 }  // namespace halay

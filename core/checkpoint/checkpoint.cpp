@@ -14,8 +14,8 @@ void save_checkpoint(const Path& run, const Model& model, DistributedOptimizer& 
   if (optimizer.has_score()) optimizer.score();
   require_identical_replicas(model, optimizer, group);
   optimizer.with_common_weights([&] {
-    sharded_state(model, optimizer, group).gather([&](NamedTensors sharded) {
-      Snapshot(model, optimizer, options, std::move(sharded)).write(run);
+    sharded_state(model, optimizer, group.size()).gather(group, [&](NamedTensors sharded) {
+      Snapshot(model, optimizer, options).write(run, std::move(sharded));
     });
   });
 }

@@ -3,6 +3,7 @@
 #include <charconv>
 
 #include "core/base/log.h"
+#include "core/base/tensor_pieces.h"
 #include "core/base/text.h"
 #include "core/checkpoint/run_files.h"
 #include "core/checkpoint/weight_file.h"
@@ -72,7 +73,7 @@ std::vector<StateArena> per_rank_state(const DistributedOptimizer& optimizer) {
   return arenas;
 }
 
-/// Gives rank 0 its weights and state.
+/// Gives rank 0 its weights and state. The checkpoint then has the weights as the model holds them.
 void apply(Checkpoint& checkpoint, Model& model, DistributedOptimizer& optimizer) {
   const auto require = [&](std::string_view what, const std::string& saved,
                            const std::string& own) {
@@ -87,7 +88,9 @@ void apply(Checkpoint& checkpoint, Model& model, DistributedOptimizer& optimizer
   } catch (const InputError& error) {
     reject_file(checkpoint.path, error.what());
   }
-  import_weights(model, checkpoint.content, checkpoint.path);
+  NamedTensors weights = import_weights(model, checkpoint.content, checkpoint.path);
+  weights.merge(checkpoint.content.tensors);
+  checkpoint.content.tensors = std::move(weights);
   optimizer.set_steps(checkpoint.step);
 }
 
@@ -112,28 +115,26 @@ void prune_checkpoints(const Path& run, std::int64_t newest_step, std::int64_t k
   remove_partial_files(folder_of(run));
 }
 
-ShardedTensors sharded_state(const Model& model, const DistributedOptimizer& optimizer,
-                             Communicator& group) {
-  ShardedTensors sharded(model, group);
-  sharded.add_split("", model.weights());
+ShardedTensors sharded_state(const Model& model, const DistributedOptimizer& optimizer, int ranks) {
+  ShardedTensors sharded(model);
+  sharded.add_spread("", parameters_of(model).weights());
   for (const auto& [name, arena, scope] : optimizer_state(optimizer))
-    sharded.add_split(prefix_of(name), arena);
+    sharded.add_spread(prefix_of(name), arena);
   for (const auto& [name, arena, scope] : per_rank_state(optimizer)) {
-    for (int rank = 0; rank < group.size(); ++rank)
+    for (int rank = 0; rank < ranks; ++rank)
       sharded.add_of_rank(rank, prefix_of(name, rank), arena);
   }
   return sharded;
 }
 
 Snapshot::Snapshot(const Model& model, const DistributedOptimizer& optimizer,
-                   CheckpointOptions options, NamedTensors sharded)
-    : file_(export_weights(model, sharded)),
+                   CheckpointOptions options)
+    : file_(view_weights(model)),
       weights_metadata_(file_.metadata),
       step_(optimizer.steps()),
       options_(std::move(options)) {
-  file_.tensors.merge(sharded);
   for (const auto& [name, arena, scope] : optimizer_state(optimizer))
-    file_.tensors.merge(layout_of(model).read(model.device(), arena, prefix_of(name)));
+    file_.tensors.merge(layout_of(model).view(model.device(), arena, prefix_of(name)));
   file_.metadata.insert({{kFormatKey, kFormatVersion},
                          {kStepKey, std::to_string(step_)},
                          {kOptimizerKey, optimizer.name()},
@@ -141,13 +142,26 @@ Snapshot::Snapshot(const Model& model, const DistributedOptimizer& optimizer,
   file_.metadata.merge(options_.notes);
 }
 
-TensorFile Snapshot::content() && {
+std::int64_t Snapshot::bytes() const {
+  std::int64_t elements = 0;
+  for (const auto& [name, tensor] : file_.tensors) elements += element_count(tensor.shape);
+  return elements * bytes_per_element(DataType::kFloat32);
+}
+
+void Snapshot::copy() { fetch_all(file_.tensors); }
+
+void Snapshot::complete(NamedTensors sharded) {
   refuse_to_save_non_finite(file_.tensors);
+  file_.tensors.merge(sharded);
+}
+
+TensorFile Snapshot::content(NamedTensors sharded) && {
+  complete(std::move(sharded));
   return std::move(file_);
 }
 
-void Snapshot::write(const Path& run) && {
-  refuse_to_save_non_finite(file_.tensors);
+void Snapshot::write(const Path& run, NamedTensors sharded) && {
+  complete(std::move(sharded));
   make_folder(folder_of(run));
   // The best weights come first, since the checkpoint's metadata says that they exist.
   if (options_.is_best) write_weights(run / run_files::kBestWeights);
@@ -209,7 +223,7 @@ void restore_checkpoint(std::optional<Checkpoint> checkpoint, Model& model,
         "the rank count has changed, so all ranks go on from the mean weights and rank 0's "
         "optimizer state");
   }
-  sharded_state(model, optimizer, group).scatter(saved.content.tensors);
+  sharded_state(model, optimizer, group.size()).scatter(group, saved.content.tensors);
 }
 
 }  // namespace halay

@@ -9,24 +9,25 @@ namespace halay {
 /// A checkpoint's metadata has `CheckpointOptions::settings` under this key.
 inline constexpr const char* kSettingsKey = "halay.settings";
 
-// `save_checkpoint` has the two halves below, which a caller that writes in the background needs.
+/// Returns the tensors of a checkpoint that rank 0 does not hold: shards, the other parts of a
+/// split model, or the state of ranks that take steps on their own.
+ShardedTensors sharded_state(const Model& model, const DistributedOptimizer& optimizer, int ranks);
 
-/// Returns the tensors of a checkpoint that rank 0 does not hold: the other parts of a split model,
-/// or the state of ranks that take steps on their own.
-ShardedTensors sharded_state(const Model& model, const DistributedOptimizer& optimizer,
-                             Communicator& group);
-
-/// A copy of all that a checkpoint holds. Without `sharded` tensors, any thread can write it
-/// while training goes on.
+/// All else that a checkpoint holds. It reads the model and the optimizer when it is written.
 class Snapshot {
  public:
-  Snapshot(const Model& model, const DistributedOptimizer& optimizer, CheckpointOptions options,
-           NamedTensors sharded = {});
+  Snapshot(const Model& model, const DistributedOptimizer& optimizer, CheckpointOptions options);
 
-  void write(const Path& run) &&;
-  TensorFile content() &&;
+  std::int64_t bytes() const;
+  /// Copies the tensors. Any thread can then write the snapshot while training goes on.
+  void copy();
+
+  /// `sharded` are the tensors of `sharded_state`.
+  void write(const Path& run, NamedTensors sharded) &&;
+  TensorFile content(NamedTensors sharded) &&;
 
  private:
+  void complete(NamedTensors sharded);
   void write_weights(const Path& path);
 
   TensorFile file_;

@@ -8,6 +8,7 @@
 #include "core/base/files.h"
 #include "core/base/log.h"
 #include "core/base/tensor_checks.h"
+#include "core/base/tensor_pieces.h"
 #include "core/base/text.h"
 #include "core/checkpoint/sharded_tensors.h"
 #include "core/graph/model_impl.h"
@@ -66,18 +67,24 @@ std::optional<Schema> schema_in(const Metadata& metadata, const Path& path) {
   return text.empty() ? std::nullopt : std::optional(Schema::from_json(text, path));
 }
 
-TensorFile export_weights(const Model& model, const NamedTensors& sharded) {
-  TensorFile file{.tensors = model.state(),
+TensorFile view_weights(const Model& model) {
+  TensorFile file{.tensors = view_state(model),
                   .metadata = {{"format", "pt"},
                                {kModelKey, model.graph().name()},
                                {kLayersKey, checksum_of_layer_names(model.graph())},
                                {"halay.input", shape_text(model.graph().sample_shape())}}};
   file.metadata.insert(model.metadata.begin(), model.metadata.end());
+  return file;
+}
+
+TensorFile export_weights(const Model& model, const NamedTensors& sharded) {
+  TensorFile file = view_weights(model);
   refuse_to_save_non_finite(file.tensors);
   for (const Parameter& parameter : layout_of(model).parameters()) {
-    if (!parameter.is_split()) continue;
+    if (file.tensors.contains(parameter.name)) continue;
     if (!sharded.contains(parameter.name))
-      throw InputError("a split model's weights can only be saved by all ranks together");
+      throw InputError(
+          "a split or sharded model's weights can only be saved by all ranks together");
     file.tensors[parameter.name] = sharded.at(parameter.name);
   }
   return file;
@@ -98,29 +105,23 @@ void drop_optimizer_state(NamedTensors& tensors) {
                 [](const auto& entry) { return entry.first.starts_with(kOptimizerPrefix); });
 }
 
-void import_weights(Model& model, TensorFile file, const Path& path) {
+NamedTensors import_weights(Model& model, TensorFile file, const Path& path) {
   drop_optimizer_state(file.tensors);
   strip_wrapper_prefix(file.tensors, layout_of(model).parameters()[0].name);
   fold_colours(model, file.tensors);
   try {
-    model.load_state(std::move(file.tensors));
+    return load_state(model, std::move(file.tensors));
   } catch (const InputError& error) {
     reject_file(path, error.what());
   }
 }
 
 void import_weights(Model& model, TensorFile file, const Path& path, Communicator& group) {
-  NamedTensors split;
-  run_on_root(group, [&] {
-    for (const Parameter& parameter : layout_of(model).parameters()) {
-      if (parameter.is_split() && file.tensors.contains(parameter.name))
-        split[parameter.name] = file.tensors[parameter.name];
-    }
-    import_weights(model, std::move(file), path);
-  });
-  ShardedTensors sharded(model, group);
-  sharded.add_split("", model.weights());
-  sharded.scatter(split);
+  NamedTensors weights;
+  run_on_root(group, [&] { weights = import_weights(model, std::move(file), path); });
+  ShardedTensors sharded(model);
+  sharded.add_spread("", parameters_of(model).weights());
+  sharded.scatter(group, weights);
   broadcast_parameters(model, group);
 }
 
@@ -206,7 +207,10 @@ void adapt_head(const Model& model, TensorFile& file, const std::vector<std::int
 }
 
 void refuse_to_save_non_finite(const NamedTensors& tensors) {
-  for (const auto& [name, tensor] : tensors) refuse_to_save_non_finite(name, tensor.values);
+  for (const auto& [name, tensor] : tensors) {
+    for (const Range rows : pieces_of(tensor.shape))
+      refuse_to_save_non_finite(name, tensor.rows(rows));
+  }
 }
 
 void refuse_to_save_non_finite(const std::string& name, std::span<const float> values) {

@@ -25,8 +25,12 @@ std::optional<Schema> schema_in(const Metadata& metadata, const Path& path);
 inline constexpr const char* kOptimizerPrefix = "optimizer/";
 void drop_optimizer_state(NamedTensors& tensors);
 
-/// Returns the weights, with the model's name, input shape and metadata. Throws if a weight is not
-/// finite. The weights of split layers must be in `sharded`.
+/// Returns the weights that this rank holds whole, with the model's name, input shape and metadata.
+/// The tensors read the model when they are fetched.
+TensorFile view_weights(const Model& model);
+
+/// Returns the same with all weights, of which the split or sharded ones must be in `sharded`.
+/// Throws if a weight is not finite.
 TensorFile export_weights(const Model& model, const NamedTensors& sharded = {});
 
 /// Returns the name of the model that `file` was written for, or "" for a foreign file.
@@ -36,8 +40,9 @@ std::string model_name_in(const TensorFile& file);
 /// added to a built-in model. The tensors alone would not show a layer without weights.
 void require_saved_layers(const Graph& graph, const TensorFile& file, const Path& path);
 
-/// Sets the weights from `file`, which was read from `path` and may be a checkpoint.
-void import_weights(Model& model, TensorFile file, const Path& path);
+/// Sets the weights from `file`, which was read from `path` and may be a checkpoint. Returns them
+/// as the model's parameters hold them.
+NamedTensors import_weights(Model& model, TensorFile file, const Path& path);
 /// Sets the weights on all ranks from rank 0's `file`.
 void import_weights(Model& model, TensorFile file, const Path& path, Communicator& group);
 

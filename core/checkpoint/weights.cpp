@@ -2,6 +2,7 @@
 
 #include "core/checkpoint/sharded_tensors.h"
 #include "core/checkpoint/weight_file.h"
+#include "core/graph/model_impl.h"
 
 namespace halay {
 
@@ -10,10 +11,11 @@ void save_weights(const Path& path, const Model& model) {
 }
 
 void save_weights(const Path& path, const Model& model, Communicator& group) {
-  ShardedTensors sharded(model, group);
-  sharded.add_split("", model.weights());
-  sharded.gather(
-      [&](const NamedTensors& split) { write_safetensors(path, export_weights(model, split)); });
+  ShardedTensors sharded(model);
+  sharded.add_spread("", parameters_of(model).weights());
+  sharded.gather(group, [&](const NamedTensors& split) {
+    write_safetensors(path, export_weights(model, split));
+  });
 }
 
 void load_weights(const Path& path, Model& model) {

@@ -29,6 +29,21 @@ void require_filled(std::string_view what, const BufferView& view,
                                counted(view.elements, "element"), parts.back().end));
 }
 
+void check_order(const Collective& collective, int rank, int ranks) {
+  const bool is_half =
+      collective.kind == Kind::kReduceScatter || collective.kind == Kind::kAllgather;
+  if (collective.order == Order::kAsAllreduce && (!is_half || !collective.sizes.empty()))
+    throw InputError("a half of an allreduce is a reduce-scatter or an allgather without sizes");
+  if (collective.order != Order::kByRank) return;
+  const BufferView& result = collective.result;
+  if (collective.kind != Kind::kReduceScatter || collective.op != ReduceOp::kSum ||
+      collective.buffer.type != DataType::kFloat32 || collective.compression != Compression::kNone)
+    throw InputError("only an uncompressed reduce-scatter can sum float32 in rank order");
+  if (result.type != DataType::kFloat32 || result.memory != collective.buffer.memory ||
+      result.elements != shards_of(collective, ranks)[rank].size())
+    throw InputError("a sum in rank order needs a result like this rank's shard");
+}
+
 template <class Enum>
 std::string_view pick(Enum value, std::initializer_list<std::string_view> names) {
   return names.begin()[static_cast<std::size_t>(value)];
@@ -43,12 +58,25 @@ bool sum_may_overflow(const Collective& collective) {
   return is_reduction(collective) && collective.op == ReduceOp::kAverage && is_narrow;
 }
 
+std::vector<Range> even_shards(Range range, int count, std::int64_t granule) {
+  const auto edge = [&](std::int64_t granules) {
+    return std::min(range.begin + granules * granule, range.end);
+  };
+  std::vector<Range> shards(count);
+  for (int index = 0; index < count; ++index) {
+    const Range share = share_of(divide_up(range.size(), granule), count, index);
+    shards[index] = {edge(share.begin), edge(share.end)};
+  }
+  return shards;
+}
+
 std::vector<Range> shards_of(const Collective& collective, int ranks) {
   const std::int64_t elements = collective.buffer.elements;
+  if (collective.kind != Kind::kBroadcast && collective.sizes.empty())
+    return even_shards({0, elements}, ranks, collective.granule);
   return one_after_another(ranks, [&](std::int64_t rank) {
     if (collective.kind == Kind::kBroadcast) return rank == collective.root ? elements : 0;
-    return collective.sizes.empty() ? share_of(elements, ranks, rank).size()
-                                    : collective.sizes[rank];
+    return collective.sizes[rank];
   });
 }
 
@@ -74,9 +102,11 @@ void check_collective(const Collective& collective, int rank, int ranks) {
                                  counted(ranks, "rank")));
   }
   if (collective.compression != Compression::kNone &&
-      (kind != Kind::kAllreduce || buffer.type != DataType::kFloat32)) {
-    throw InputError("only an allreduce of float32 can be compressed");
+      (!is_reduction(collective) || buffer.type != DataType::kFloat32)) {
+    throw InputError("only an allreduce or a reduce-scatter of float32 can be compressed");
   }
+  if (collective.granule < 1 || (collective.granule > 1 && kind == Kind::kAlltoall))
+    throw InputError("a granule has at least one element, and an alltoall takes none");
   if (const std::vector<std::int64_t>& sizes = collective.sizes; !sizes.empty()) {
     const bool sharded = kind == Kind::kReduceScatter || kind == Kind::kAllgather;
     const std::int64_t due =
@@ -88,6 +118,7 @@ void check_collective(const Collective& collective, int rank, int ranks) {
     require_filled("buffer", buffer,
                    sharded ? shards_of(collective, ranks) : send_ranges(collective, rank, ranks));
   }
+  check_order(collective, rank, ranks);
   if (kind != Kind::kAlltoall) return;
   if (collective.result.type != buffer.type || collective.result.memory != buffer.memory)
     throw InputError("alltoall needs a result of the buffer's type and memory");
@@ -106,6 +137,9 @@ std::string_view name_of(Compression compression) {
 }
 std::string_view name_of(Algorithm algorithm) {
   return pick(algorithm, {"auto", "ring", "hierarchy", "doubling"});
+}
+std::string_view name_of(Order order) {
+  return pick(order, {"any order", "an allreduce's order", "rank order"});
 }
 
 }  // namespace halay

@@ -1,11 +1,18 @@
 #include "halay/comm/communicator.h"
 
+#include "core/comm/collective_traits.h"
+
 namespace halay {
 
 using Kind = Collective::Kind;
 
 void Work::wait() const {
   if (communicator_ != nullptr) communicator_->finish(ticket_);
+}
+
+std::vector<Range> Communicator::allreduce_shards(std::int64_t elements,
+                                                  std::int32_t granule) const {
+  return even_shards({0, elements}, size(), granule);
 }
 
 void Communicator::allreduce(BufferView buffer, ReduceOp op) {

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "core/device/gpu.h"
+
 namespace halay {
 namespace {
 
@@ -12,6 +14,13 @@ std::vector<Work> start_each(Communicator& group, std::span<const Collective> co
 }
 
 }  // namespace
+
+void DeviceCommunicator::run_alone(const Collective& collective) {
+  if (collective.kind == Collective::Kind::kAlltoall)
+    device_.copy(collective.buffer, collective.result, Queue::kCompute);
+  if (collective.order == Order::kByRank)
+    dynamic_cast<Gpu&>(device_).add(collective.buffer, collective.result, Queue::kCompute);
+}
 
 std::vector<Work> DeviceCommunicator::start_together_on_device(
     std::span<const Collective> collectives) {
@@ -27,6 +36,11 @@ std::vector<Work> start_together(Communicator& group, std::span<const Collective
   for (const Collective& collective : collectives)
     check_collective(collective, group.rank(), group.size());
   return on_device->start_together_on_device(collectives);
+}
+
+Communicator& host_group(Communicator& group) {
+  auto* on_device = dynamic_cast<DeviceCommunicator*>(&group);
+  return on_device != nullptr ? on_device->host() : group;
 }
 
 bool uses_nccl(const Communicator& group) {

@@ -25,8 +25,7 @@ class DeviceCommunicator : public Communicator {
       return host_.start(collective);
     check_collective(collective, rank(), size());
     if (size() > 1) return start_on_device(collective);
-    if (collective.kind == Collective::Kind::kAlltoall)
-      device_.copy(collective.buffer, collective.result, Queue::kCompute);
+    run_alone(collective);
     return {};
   }
 
@@ -37,6 +36,10 @@ class DeviceCommunicator : public Communicator {
 
   Buffer allocate(std::int64_t elements, DataType type) final {
     return host_.allocate(elements, type);
+  }
+
+  std::vector<Range> allreduce_shards(std::int64_t elements, std::int32_t granule) const final {
+    return host_.allreduce_shards(elements, granule);
   }
 
   std::unique_ptr<Communicator> split(int color, int key) final {
@@ -63,6 +66,7 @@ class DeviceCommunicator : public Communicator {
  protected:
   friend std::vector<Work> start_together(Communicator& group,
                                           std::span<const Collective> collectives);
+  friend Communicator& host_group(Communicator& group);
   virtual std::vector<Work> start_together_on_device(std::span<const Collective> collectives);
 
   /// Starts a collective that runs after all work now on the compute queue.
@@ -76,6 +80,9 @@ class DeviceCommunicator : public Communicator {
   Device& device() const { return device_; }
 
  private:
+  /// Runs a collective of a group that has only this rank.
+  void run_alone(const Collective& collective);
+
   Communicator& host_;
   Device& device_;
   std::unique_ptr<Communicator> owned_host_;
@@ -84,6 +91,9 @@ class DeviceCommunicator : public Communicator {
 /// Starts the collectives in their order, and in one launch where NCCL runs them. All ranks must
 /// start the same ones together. The caller must wait for all results.
 std::vector<Work> start_together(Communicator& group, std::span<const Collective> collectives);
+
+/// Returns the communicator that runs the group's collectives on host memory.
+Communicator& host_group(Communicator& group);
 
 /// Returns whether the group moves device memory through NCCL.
 bool uses_nccl(const Communicator& group);

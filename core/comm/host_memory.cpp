@@ -43,6 +43,14 @@ std::shared_ptr<std::byte> accept(const std::string& offer, std::int64_t bytes) 
 
 }  // namespace
 
+std::int64_t sum_on_host(Communicator& group, std::int64_t own) {
+  const std::vector<std::int64_t> all = group.gather_sizes({own});
+  std::int64_t sum = 0;
+  for (int rank = 0; rank < group.size(); ++rank)
+    sum += group.host_of(rank) == group.host_of(group.rank()) ? all[rank] : 0;
+  return sum;
+}
+
 HostMemory share_on_host(Communicator& group, std::int64_t bytes,
                          std::optional<std::int64_t> limit_bytes) {
   std::vector<int> neighbours;

@@ -18,6 +18,9 @@ struct HostMemory {
   int sharers = 1;
 };
 
+/// Returns the sum of `own` over the ranks on this host. Collective.
+std::int64_t sum_on_host(Communicator& group, std::int64_t own);
+
 /// Without `limit_bytes`, the limit is half of the host's free memory. Collective.
 HostMemory share_on_host(Communicator& group, std::int64_t bytes,
                          std::optional<std::int64_t> limit_bytes);

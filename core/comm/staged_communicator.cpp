@@ -33,7 +33,8 @@ Work StagedCommunicator::start_on_device(const Collective& collective) {
   Collective staged = collective;
   staged.buffer = {stage.memory.view().data, buffer.elements, buffer.type};
   staged.result = {staged.buffer.data + buffer.bytes(), result.elements, buffer.type};
-  const bool in_place = collective.kind != Collective::Kind::kAlltoall;
+  const bool adds = collective.order == Order::kByRank;
+  const bool in_place = collective.kind != Collective::Kind::kAlltoall && !adds;
   stage.on_device = in_place ? buffer : result;
   stage.on_host = in_place ? staged.buffer : staged.result;
 
@@ -41,6 +42,7 @@ Work StagedCommunicator::start_on_device(const Collective& collective) {
   mark_->hold(Queue::kExchange);
   if (collective.after != nullptr) collective.after->hold(Queue::kExchange);
   device().copy(buffer, staged.buffer, Queue::kExchange);
+  if (adds) device().copy(result, staged.result, Queue::kExchange);
   stage.downloaded->record(Queue::kExchange);
 
   staged.after = stage.downloaded.get();

@@ -150,8 +150,9 @@ Loader::~Loader() { stop(); }
 std::string Loader::description() const {
   const SamplerOptions& sampling = sampler_.options();
   return fmt::format(
-      "{} an epoch of {}, {}, from {}", counted(steps_per_epoch(), "step"),
+      "{} an epoch of {}{}, {}, from {}", counted(steps_per_epoch(), "step"),
       counted(sampling.global_batch, "sample"),
+      sampling.slices > 0 ? " in " + counted(sampling.slices, "slice") : "",
       sampling.shuffle ? fmt::format("shuffled by seed {}", sampling.seed) : "in order",
       data_->fingerprint());
 }

@@ -65,8 +65,22 @@ Range Sampler::global_batch(std::int64_t step) const {
   return {begin, step % steps_per_epoch() == 0 ? samples_ : begin + options_.global_batch};
 }
 
+std::vector<PassShare> Sampler::slices(std::int64_t samples) const {
+  const std::int64_t count =
+      std::clamp<std::int64_t>(samples / (options_.no_lone_sample ? 2 : 1), 1, options_.slices);
+  std::vector<PassShare> own;
+  for (std::int64_t slice = rank_, taken = 0; slice < round_up(count, ranks_); slice += ranks_) {
+    // In the last pass, some ranks may have no slice.
+    const Range rows = slice < count ? share_of(samples, count, slice) : Range{samples, samples};
+    own.push_back({{taken, taken + rows.size()}, rows.begin, std::min(slice, count - 1)});
+    taken += rows.size();
+  }
+  return own;
+}
+
 std::vector<PassShare> Sampler::shares(std::int64_t step) const {
   const std::int64_t samples = global_batch(step).size();
+  if (options_.slices > 0) return slices(samples);
   const std::int64_t passes = std::clamp<std::int64_t>(samples / 2, 1, options_.passes);
   std::vector<PassShare> shares;
   for (std::int64_t pass = 0, taken = 0; pass < passes; ++pass) {
@@ -105,7 +119,7 @@ Sampler::Draw Sampler::draw(std::int64_t step) {
   }
   const std::span<const PassShare> passes(drawn_passes_);
   return {drawn_, passes[0].first_sample, batch.size(),
-          passes.first(options_.passes > 1 ? passes.size() : 0)};
+          passes.first(options_.passes > 1 || options_.slices > 0 ? passes.size() : 0)};
 }
 
 std::int64_t Sampler::Draw::place_of(std::int64_t row) const {

@@ -33,12 +33,15 @@ class Gpu : public Device {
   /// Adds bfloat16 `terms`, which lie one after another and are each as long as `sum`. It adds in
   /// their order and in float32, divides, and rounds once to bfloat16.
   virtual void add_up(BufferView terms, BufferView sum, double divisor, Queue queue) = 0;
+  /// Adds float32 `term` to `sum`, which has equally many elements.
+  virtual void add(BufferView term, BufferView sum, Queue queue) = 0;
   /// Divides values of any type in place, and rounds as the host does.
   virtual void divide(BufferView values, double divisor, Queue queue) = 0;
   /// Converts between float32 and bfloat16. Both views have equally many elements.
   virtual void convert(BufferView from, BufferView to, Queue queue) = 0;
   /// Returns the memory in use on the whole GPU, including that of libraries and other processes.
   virtual std::int64_t used_bytes() const = 0;
+  virtual std::int64_t free_bytes() const = 0;
 };
 
 /// Opens visible GPU number `local_rank`, modulo the number of visible GPUs, so a task that sees

@@ -38,7 +38,11 @@ class BackwardListener {
   /// Is called before the forward pass overwrites the gradients and the totals.
   virtual GradientScales on_start(const BatchCounts& own, const BatchCounts& global) = 0;
 
-  /// After the work that is queued so far, the totals and the first `elements` gradients are final.
+  /// Is called before each pass of the step.
+  virtual void on_pass_start(bool is_last) = 0;
+
+  /// After the work that is queued so far, this pass has finished the totals and the first
+  /// `elements` gradients.
   virtual void on_gradients_ready(std::int64_t elements) = 0;
 
   /// Starts to sum `values` over all ranks.

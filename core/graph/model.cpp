@@ -56,8 +56,8 @@ Model::~Model() = default;
 const Graph& Model::graph() const { return impl_->graph(); }
 Device& Model::device() const { return impl_->device(); }
 const ModelOptions& Model::options() const { return impl_->options(); }
-BufferView Model::weights() const { return impl_->weights(); }
-BufferView Model::gradients() const { return impl_->gradients(); }
+BufferView Model::weights() const { return impl_->parameters().weights().values; }
+BufferView Model::gradients() const { return impl_->parameters().gradients().values; }
 
 Communicator& Model::replicas_in(Communicator& group) const {
   return options().split != nullptr ? options().split->replicas() : group;
@@ -72,35 +72,45 @@ std::vector<float> Model::outputs(std::span<const float> samples) {
 }
 
 NamedTensors Model::state() const {
-  NamedTensors tensors = impl_->layout().read(device(), weights());
-  tensors.merge(extra_state(*this));
+  NamedTensors tensors = view_state(*this);
+  fetch_all(tensors);
   return tensors;
 }
 
-void Model::load_state(NamedTensors tensors) {
-  merge_tied(graph(), tensors);
+void Model::load_state(NamedTensors tensors) { halay::load_state(*this, std::move(tensors)); }
+
+NamedTensors view_state(const Model& model) {
+  NamedTensors tensors = layout_of(model).view(model.device(), parameters_of(model).weights());
+  tensors.merge(extra_state(model));
+  return tensors;
+}
+
+NamedTensors load_state(Model& model, NamedTensors tensors) {
+  const Graph& graph = model.graph();
+  merge_tied(graph, tensors);
   std::set<std::string> known;
-  for (const Parameter& parameter : impl_->layout().parameters()) {
+  for (const Parameter& parameter : layout_of(model).parameters()) {
     known.insert(parameter.name);
     if (parameter.spec.second_term.empty()) continue;
-    const std::string name =
-        graph().nodes()[parameter.node].name + '.' + parameter.spec.second_term;
+    const std::string name = graph.nodes()[parameter.node].name + '.' + parameter.spec.second_term;
     const Tensor& term = find_fitting(tensors, name, parameter.spec.shape);
     find_fitting(tensors, parameter.name, parameter.spec.shape);
     std::vector<float>& sum = tensors[parameter.name].values;
     std::transform(sum.begin(), sum.end(), term.values.begin(), sum.begin(), std::plus());
   }
 
-  const NamedTensors extras = extra_state(*this);
+  const NamedTensors extras = extra_state(model);
   float batches = 0;
   for (const auto& [name, tensor] : tensors) {
     if (known.contains(name)) continue;
     if (!extras.contains(name))
-      throw InputError(fmt::format("tensor {} has no place in {}", name, graph().name()));
+      throw InputError(fmt::format("tensor {} has no place in {}", name, graph.name()));
     if (extras.at(name).integer && tensor.values.size() == 1) batches = tensor.values[0];
   }
-  impl_->layout().write(device(), weights(), tensors);
-  impl_->batches_tracked = batches > 0 && batches < 1e18F ? static_cast<std::int64_t>(batches) : 0;
+  layout_of(model).write(model.device(), parameters_of(model).weights(), tensors);
+  model.impl().batches_tracked =
+      batches > 0 && batches < 1e18F ? static_cast<std::int64_t>(batches) : 0;
+  return tensors;
 }
 
 }  // namespace halay

@@ -30,16 +30,18 @@ Model::Impl::Impl(Graph graph, Device& device, const ModelOptions& options)
                   : ParameterLayout(graph_)),
       device_(device),
       options_(options),
-      weights_(device.allocate(layout_.elements(), DataType::kFloat32)),
-      gradients_(device.allocate(layout_.elements(), DataType::kFloat32)),
-      totals_(device.allocate(kTotals, DataType::kFloat64)),
-      activations_(device) {
+      totals_(
+          device.allocate(kTotals * std::max<std::int64_t>(options.slices, 1), DataType::kFloat64)),
+      activations_(device),
+      parameters_(layout_, device, options) {
   if (options.passes < 1) throw InputError("a batch takes at least one pass");
-  layout_.write(device_, weights(), layout_.initial_values(options.seed));
+  if (options.split != nullptr && (options.slices > 0 || options.shard_among != nullptr))
+    throw InputError("a split model can be neither sharded nor trained in slices");
+  layout_.write_unchecked(device_, parameters_.weights(), layout_.initial_values(options.seed));
 }
 
 void Model::Impl::prepare_training(std::int64_t samples) {
-  const std::int64_t passes = std::min(options_.passes, samples + 1);
+  const std::int64_t passes = options_.slices > 0 ? 1 : std::min(options_.passes, samples + 1);
   for (std::int64_t pass = 0; pass < passes; ++pass)
     training_program(share_of(samples, passes, pass), declared_types(graph_, loss_));
 }
@@ -48,29 +50,48 @@ void Model::Impl::prepare_evaluation(std::int64_t samples) {
   if (samples > 0) program_for({.rows = samples, .types = declared_types(graph_, loss_)});
 }
 
+std::vector<PassShare> Model::Impl::passes_of(const Batch& batch) const {
+  const auto fits = [&](const PassShare& pass) {
+    return options_.slices > 0 ? pass.slice >= 0 && pass.slice < options_.slices : pass.slice < 0;
+  };
+  if (!std::all_of(batch.passes.begin(), batch.passes.end(), fits) ||
+      (options_.slices > 0 && batch.passes.empty()))
+    throw InputError("ModelOptions::slices and SamplerOptions::slices must be equal");
+  if (!batch.passes.empty()) return batch.passes;
+  // Every rank makes the same passes, some perhaps empty, so that all meet in the same collectives.
+  std::vector<PassShare> passes(std::min(options_.passes, batch.global_samples));
+  for (std::int64_t index = 0; index < std::ssize(passes); ++index) {
+    const Range rows = share_of(batch.samples(), std::ssize(passes), index);
+    passes[index] = {rows, batch.first_sample + rows.begin};
+  }
+  return passes;
+}
+
 void Model::Impl::forward_backward(const Batch& batch) {
   const BatchBinding binding = bind(batch, &loss_);
+  const std::vector<PassShare> passes = passes_of(batch);
+  if (options_.slices > 0 && listener_ == nullptr)
+    throw InputError("a batch in slices needs a DistributedOptimizer to sum them");
   const GradientScales scales = begin_step(batch);
+  const BufferView gradients = parameters_.gradients().values;
   device_.zero(totals());
-  if (batch.samples() == 0) device_.zero(gradients());
+  if (parameters_.is_sharded() || (batch.samples() == 0 && !sums_every_pass()))
+    device_.zero(gradients);
 
-  // Every rank makes the same passes, some perhaps empty, so that all meet in the same collectives.
-  const std::int64_t passes = batch.passes.empty() ? std::min(options_.passes, batch.global_samples)
-                                                   : std::ssize(batch.passes);
-  for (std::int64_t index = 0; index < passes; ++index) {
-    const Range even = share_of(batch.samples(), passes, index);
-    const PassShare pass = batch.passes.empty() ? PassShare{even, batch.first_sample + even.begin}
-                                                : batch.passes[index];
+  for (const PassShare& pass : passes) {
+    if (listener_ != nullptr) listener_->on_pass_start(&pass == &passes.back());
+    if (pass.rows.empty() && options_.slices > 0 && !parameters_.is_sharded())
+      device_.zero(gradients);
     Frame frame = frame_for(batch);
     frame.first_sample = pass.first_sample;
     frame.loss_scale = scales.loss_scale;
     frame.sample_scale = scales.sample_scale;
     Program& program = training_program(pass.rows, binding.types);
-    const Program::Bases bases =
-        bases_for(pass_binding(binding, batch.samples(), pass.rows), totals());
+    const std::int64_t first_total = kTotals * std::max<std::int64_t>(pass.slice, 0);
+    const Program::Bases bases = bases_for(pass_binding(binding, batch.samples(), pass.rows),
+                                           totals().slice({first_total, first_total + kTotals}));
     run_as_graphs(device_, [&] {
-      program.run(bases, pass.rows.empty() ? std::nullopt : std::optional(frame), listener_,
-                  index + 1 == passes);
+      program.run(bases, pass.rows.empty() ? std::nullopt : std::optional(frame), listener_);
     });
   }
   ++batches_tracked;
@@ -88,24 +109,34 @@ GradientScales Model::Impl::begin_step(const Batch& batch) {
   return listener_ != nullptr ? listener_->on_start(own, global) : GradientScales::of_mean(global);
 }
 
-BufferView Model::Impl::evaluate(const Batch& batch, BufferView totals) {
-  const BatchBinding binding = bind(batch, &loss_);
+BufferView Model::Impl::infer(const Batch& batch, PassSpec::Goal goal, BufferView totals) {
+  const BatchBinding binding = bind(batch, goal == PassSpec::Goal::kScore ? &loss_ : nullptr);
   const std::int64_t rows = batch.samples();
-  if (rows == 0) return {};
-  Program& program = program_for({.rows = rows, .types = binding.types});
-  program.run(bases_for(binding, totals), frame_for(batch), nullptr, false);
-  return program.output();
+  // The other ranks need a sharded model's weights even if this rank has no samples.
+  if (rows == 0 && !parameters_.is_sharded()) return {};
+  Program& program =
+      program_for({.rows = std::max<std::int64_t>(rows, 1), .goal = goal, .types = binding.types});
+  program.run(bases_for(binding, totals), rows > 0 ? std::optional(frame_for(batch)) : std::nullopt,
+              nullptr);
+  return rows > 0 ? program.output() : BufferView();
+}
+
+BufferView Model::Impl::evaluate(const Batch& batch, BufferView totals) {
+  return infer(batch, PassSpec::Goal::kScore, totals);
+}
+
+void Model::Impl::join_evaluation() {
+  const BatchBinding none{
+      .values = std::vector<BufferView>(graph_.inputs().size() + loss_.targets.size()),
+      .types = declared_types(graph_, loss_)};
+  Program& program = program_for({.rows = 1, .types = none.types});
+  program.run(bases_for(none, totals()), std::nullopt, nullptr);
 }
 
 std::vector<float> Model::Impl::outputs(const Batch& batch) {
-  const BatchBinding binding = bind(batch, nullptr);
-  const std::int64_t rows = batch.samples();
-  if (rows == 0) return {};
-  Program& program =
-      program_for({.rows = rows, .goal = PassSpec::Goal::kOutputs, .types = binding.types});
-  program.run(bases_for(binding, totals()), frame_for(batch), nullptr, false);
-  std::vector<float> values(program.output().elements);
-  device_.copy_now(program.output(), view_of(values));
+  const BufferView output = infer(batch, PassSpec::Goal::kOutputs, totals());
+  std::vector<float> values(output.elements);
+  if (!values.empty()) device_.copy_now(output, view_of(values));
   return values;
 }
 
@@ -124,8 +155,11 @@ std::vector<float> Model::Impl::outputs(std::span<const float> samples) {
 Score Model::Impl::score_of(std::span<const double> totals, const BatchCounts& counts) const {
   // A language model reads one token for each term, unless it predicts only a window's next word.
   const bool reads_tokens = loss_.traits.has_perplexity && !loss_.terms.empty();
-  return {.loss_sum = totals[0] * options_.loss_unit,
-          .correct = static_cast<std::int64_t>(totals[1]),
+  std::array<double, kTotals> sums{};
+  for (std::size_t index = 0; index < totals.size(); ++index)
+    sums[index % kTotals] += totals[index];
+  return {.loss_sum = sums[0] * options_.loss_unit,
+          .correct = static_cast<std::int64_t>(sums[1]),
           .samples = counts.samples,
           .targets = counts.targets,
           .weight = counts.weight,
@@ -136,11 +170,6 @@ Score Model::Impl::score_of(std::span<const double> totals, const BatchCounts& c
 void Model::Impl::require_no_listener() const {
   if (listener_ != nullptr)
     throw InputError(fmt::format("model {} already has an optimizer", graph_.name()));
-}
-
-void Model::Impl::move_gradients(Buffer arena) {
-  require_no_listener();
-  gradients_ = std::move(arena);
 }
 
 void Model::Impl::set_listener(BackwardListener* listener) {
@@ -156,12 +185,9 @@ BatchBinding Model::Impl::bind(const Batch& batch, const LossSpec* loss) const {
 }
 
 Program& Model::Impl::training_program(Range rows, const BatchTypes& types) {
-  return program_for({.rows = std::max<std::int64_t>(rows.size(), 1),
-                      .goal = PassSpec::Goal::kGradients,
-                      .dropout = options_.dropout,
-                      .sync_batch_norm = options_.sync_batch_norm,
-                      .write = rows.begin == 0 ? ops::Write::kReplace : ops::Write::kAdd,
-                      .types = types});
+  PassSpec pass = training_pass(options_, rows.size(), rows.begin > 0 && !sums_every_pass());
+  pass.types = types;
+  return program_for(pass);
 }
 
 Program& Model::Impl::program_for(const PassSpec& pass) {
@@ -169,10 +195,10 @@ Program& Model::Impl::program_for(const PassSpec& pass) {
   return programs_.emplace(pass, compile(pass, activations_)).first->second;
 }
 
-Program Model::Impl::compile(PassSpec pass, Workspace& activations) const {
+Program Model::Impl::compile(PassSpec pass, Workspace& activations) {
   pass.bfloat16 = bfloat16_use(options_, device_.memory());
-  Program program(make_plan(graph_, layout_, pass), device_,
-                  options_.split != nullptr ? &options_.split->holders() : nullptr);
+  pass.sharded = parameters_.is_sharded();
+  Program program(make_plan(graph_, layout_, pass), device_, parameters_, options_);
   activations.reserve(program.activation_bytes());
   return program;
 }
@@ -190,7 +216,9 @@ BatchBinding Model::Impl::pass_binding(BatchBinding binding, std::int64_t sample
 }
 
 Program::Bases Model::Impl::bases_for(const BatchBinding& binding, BufferView totals) const {
-  Program::Bases bases{weights().data, gradients().data, totals.data, activations_.at(), nullptr};
+  Program::Bases bases{parameters_.weights_in_flight().values.data,
+                       parameters_.gradients().values.data, totals.data, activations_.at(),
+                       nullptr};
   for (const BufferView& values : binding.values) bases.push_back(values.data);
   return bases;
 }
@@ -204,6 +232,15 @@ BufferView Model::Impl::spare_input(std::size_t input, BufferView like) {
 Bfloat16Use bfloat16_use(const ModelOptions& options, Memory memory) {
   if (!options.bf16) return Bfloat16Use::kNone;
   return memory == Memory::kDevice ? Bfloat16Use::kProductsAndStorage : Bfloat16Use::kProducts;
+}
+
+PassSpec training_pass(const ModelOptions& options, std::int64_t rows, bool adds) {
+  return {.rows = std::max<std::int64_t>(rows, 1),
+          .goal = PassSpec::Goal::kGradients,
+          .dropout = options.dropout,
+          .sync_batch_norm = options.sync_batch_norm && options.slices == 0,
+          .write = adds ? ops::Write::kAdd : ops::Write::kReplace,
+          .recompute = options.recompute};
 }
 
 std::int64_t evaluation_batch(const Graph& graph) {

@@ -23,9 +23,11 @@ class Model::Impl {
   const ParameterLayout& layout() const { return layout_; }
   Device& device() const { return device_; }
   const ModelOptions& options() const { return options_; }
-  BufferView weights() const { return weights_.view(); }
-  BufferView gradients() const { return gradients_.view(); }
-  /// `forward_backward` leaves this rank's totals here.
+  ParameterStore& parameters() { return parameters_; }
+  /// Returns whether the ranks sum the gradients of every pass, and not only those of the whole
+  /// step.
+  bool sums_every_pass() const { return options_.slices > 0 || parameters_.is_sharded(); }
+  /// `forward_backward` leaves this rank's totals here. Each slice has its own.
   BufferView totals() const { return totals_.view(); }
 
   void prepare_training(std::int64_t samples);
@@ -39,14 +41,18 @@ class Model::Impl {
   /// logits are never held at once.
   BufferView evaluate(const Batch& batch, BufferView totals);
 
-  /// Compiles a pass, and makes `activations` large enough for it.
-  Program compile(PassSpec pass, Workspace& activations) const;
+  /// Gives a sharded model's weights to the other ranks' `evaluate`, in place of calling it.
+  void join_evaluation();
 
-  /// Combines totals on the host with the counts that they were summed over.
+  /// Compiles a pass, and makes `activations` large enough for it.
+  Program compile(PassSpec pass, Workspace& activations);
+
+  /// Combines totals on the host with the counts that they were summed over. Several totals are
+  /// added in their order.
   Score score_of(std::span<const double> totals, const BatchCounts& counts) const;
 
-  /// Keeps the gradients in `arena` from now on. It must be zeroed and of the same size.
-  void move_gradients(Buffer arena);
+  /// Throws InputError if the model has a listener, and so an optimizer.
+  void require_no_listener() const;
 
   /// A model has at most one listener. Null removes it.
   void set_listener(BackwardListener* listener);
@@ -57,12 +63,14 @@ class Model::Impl {
   Metadata loaded_metadata;
 
  private:
-  void require_no_listener() const;
   BatchBinding bind(const Batch& batch, const LossSpec* loss) const;
   GradientScales begin_step(const Batch& batch);
   Frame frame_for(const Batch& batch) const {
     return {.seed = options_.seed, .step = batch.step, .first_sample = batch.first_sample};
   }
+  std::vector<PassShare> passes_of(const Batch& batch) const;
+  /// Runs a pass without gradients. Returns the last layer's output, if the pass keeps it.
+  BufferView infer(const Batch& batch, PassSpec::Goal goal, BufferView totals);
   Program& training_program(Range rows, const BatchTypes& types);
   Program& program_for(const PassSpec& pass);
   /// Narrows a batch of `samples` to one pass. On a GPU, it copies the rows to `spare_inputs_`.
@@ -75,20 +83,32 @@ class Model::Impl {
   ParameterLayout layout_;
   Device& device_;
   ModelOptions options_;
-  Buffer weights_;
-  Buffer gradients_;
   Buffer totals_;
   /// All programs share this, so it is as large as the largest one needs.
   Workspace activations_;
   /// Each tensor of a batch has room here for a copy of itself.
   std::deque<Workspace> spare_inputs_;
+  /// This ends its collectives when it is destroyed, so it must come after the activations.
+  ParameterStore parameters_;
   std::map<PassSpec, Program> programs_;
   BackwardListener* listener_ = nullptr;
 };
 
 inline const ParameterLayout& layout_of(const Model& model) { return model.impl().layout(); }
 
+inline ParameterStore& parameters_of(const Model& model) { return model.impl().parameters(); }
+
+/// Returns what `Model::state` does, but the tensors are copied out only when they are fetched.
+NamedTensors view_state(const Model& model);
+
+/// Does what `Model::load_state` does. Returns the tensors as the model's parameters hold them.
+NamedTensors load_state(Model& model, NamedTensors tensors);
+
 Bfloat16Use bfloat16_use(const ModelOptions& options, Memory memory);
+
+/// Describes a training pass over `rows` samples, but for the batch's types. It `adds` to the
+/// gradients of earlier passes.
+PassSpec training_pass(const ModelOptions& options, std::int64_t rows, bool adds);
 
 /// Returns a batch size that keeps the largest activation to about 16 MiB.
 std::int64_t evaluation_batch(const Graph& graph);

@@ -13,8 +13,6 @@
 namespace halay {
 namespace {
 
-constexpr std::int64_t kAlignmentElements = Buffer::kAlignmentBytes / sizeof(float);
-
 /// Treats each block of `entry` values as a matrix of `height` rows, and transposes it.
 std::vector<float> with_inner_axes_swapped(const std::vector<float>& values, std::size_t entry,
                                            std::size_t height) {
@@ -30,10 +28,9 @@ std::vector<float> with_inner_axes_swapped(const std::vector<float>& values, std
   return swapped;
 }
 
-BufferView place_of(const Parameter& parameter, BufferView arena, Range rows) {
-  const std::int64_t width = parameter.row_elements();
-  const std::int64_t begin = parameter.range.begin + (rows.begin - parameter.rows.begin) * width;
-  return arena.slice({begin, begin + rows.size() * width});
+void copy_now(Device& device, BufferView from, BufferView to) {
+  if (from.memory != Memory::kHost || to.memory != Memory::kHost) return device.copy_now(from, to);
+  std::copy_n(from.data, from.bytes(), to.data);
 }
 
 bool has_tied_parameter(const Graph& graph, const Graph::Node& node) {
@@ -86,18 +83,30 @@ Shape Parameter::arena_shape() const {
   return shape;
 }
 
-std::vector<float> Parameter::read(Device& device, BufferView arena, Range some) const {
-  const std::int64_t width = row_elements();
-  std::vector<float> values(some.size() * width);
-  device.copy_now(place_of(*this, arena, some), view_of(values));
-  if (spec.channels_last) return with_inner_axes_swapped(values, width, width / spec.shape[1]);
-  return values;
+Range Parameter::elements_of(Range some) const {
+  const std::int64_t begin = range.begin + (some.begin - rows.begin) * row_elements();
+  return {begin, begin + some.size() * row_elements()};
 }
 
-void Parameter::write(Device& device, BufferView arena, Range some,
+std::vector<float> Parameter::read(Device& device, const ArenaView& arena, Range some) const {
+  const Range all = elements_of(some);
+  std::vector<float> values(all.size());
+  for (const Range part : arena.stored(all)) {
+    copy_now(device, arena.slice(part),
+             view_of(values).slice({part.begin - all.begin, part.end - all.begin}));
+  }
+  if (!spec.channels_last) return values;
+  return with_inner_axes_swapped(values, row_elements(), row_elements() / spec.shape[1]);
+}
+
+void Parameter::write(Device& device, const ArenaView& arena, Range some,
                       std::vector<float> values) const {
   if (spec.channels_last) values = with_inner_axes_swapped(values, row_elements(), spec.shape[1]);
-  device.copy_now(view_of(values), place_of(*this, arena, some));
+  const Range all = elements_of(some);
+  for (const Range part : arena.stored(all)) {
+    copy_now(device, view_of(values).slice({part.begin - all.begin, part.end - all.begin}),
+             arena.slice(part));
+  }
 }
 
 ParameterLayout::ParameterLayout(const Graph& graph, std::int64_t parts, std::int64_t part)
@@ -140,45 +149,51 @@ std::int64_t ParameterLayout::parameter_count() const {
   return count;
 }
 
+std::span<const Parameter> ParameterLayout::parameters_in(const ArenaView& arena) const {
+  return {parameters_.begin(),
+          std::partition_point(parameters_.begin(), parameters_.end(), [&](const Parameter& each) {
+            return each.range.end <= arena.elements;
+          })};
+}
+
 NamedTensors ParameterLayout::initial_values(std::uint64_t seed) const {
   NamedTensors tensors;
   for (const Parameter& parameter : parameters_) {
     const Random random = Random(seed, RandomPurpose::kWeights).fork(tensors.size());
-    Tensor tensor{parameter.spec.shape};
-    if (parameter.is_split()) {
-      tensor.fetch = std::bind_front(initial_rows, parameter.spec, random);
-    } else {
-      tensor.values = initial_rows(parameter.spec, random, parameter.rows);
-    }
-    tensors.emplace(parameter.name, std::move(tensor));
+    tensors[parameter.name] = {.shape = parameter.spec.shape,
+                               .fetch = std::bind_front(initial_rows, parameter.spec, random)};
   }
   return tensors;
 }
 
-NamedTensors ParameterLayout::read(Device& device, BufferView arena,
+NamedTensors ParameterLayout::view(Device& device, const ArenaView& arena,
                                    const std::string& prefix) const {
   NamedTensors tensors;
-  for (const Parameter& parameter : parameters_) {
-    if (parameter.range.end > arena.elements) break;
-    if (parameter.is_split()) continue;
-    tensors[prefix + parameter.name] = {parameter.spec.shape,
-                                        parameter.read(device, arena, parameter.rows)};
+  for (const Parameter& parameter : parameters_in(arena)) {
+    if (parameter.is_spread(arena)) continue;
+    tensors[prefix + parameter.name] = {
+        .shape = parameter.spec.shape,
+        .fetch = [&, arena](Range rows) { return parameter.read(device, arena, rows); }};
   }
   return tensors;
 }
 
-void ParameterLayout::write(Device& device, BufferView arena, const NamedTensors& tensors,
+void ParameterLayout::write(Device& device, const ArenaView& arena, const NamedTensors& tensors,
                             const std::string& prefix) const {
-  const auto held = std::partition_point(
-      parameters_.begin(), parameters_.end(),
-      [&](const Parameter& parameter) { return parameter.range.end <= arena.elements; });
-  const std::span parameters(parameters_.begin(), held);
-  for (const Parameter& parameter : parameters)
+  for (const Parameter& parameter : parameters_in(arena))
     find_fitting(tensors, prefix + parameter.name, parameter.spec.shape);
-  for (const Parameter& parameter : parameters) {
+  write_unchecked(device, arena, tensors, prefix);
+}
+
+void ParameterLayout::write_unchecked(Device& device, const ArenaView& arena,
+                                      const NamedTensors& tensors,
+                                      const std::string& prefix) const {
+  for (const Parameter& parameter : parameters_in(arena)) {
     const Tensor& tensor = tensors.at(prefix + parameter.name);
-    for (const Range rows : pieces_of(tensor.shape, parameter.rows))
-      parameter.write(device, arena, rows, tensor.rows(rows));
+    for (const Range rows : pieces_of(tensor.shape, parameter.rows)) {
+      if (!arena.stored(parameter.elements_of(rows)).empty())
+        parameter.write(device, arena, rows, tensor.rows(rows));
+    }
   }
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "core/graph/shards.h"
 #include "halay/base/tensor.h"
 #include "halay/device/device.h"
 #include "halay/graph/graph.h"
@@ -20,13 +21,18 @@ struct Parameter {
   bool decays = true;
 
   bool is_split() const { return rows.size() < spec.shape[0]; }
+  /// Returns whether other ranks hold some of its values in this arena.
+  bool is_spread(const ArenaView& arena) const { return is_split() || arena.shards != nullptr; }
   std::int64_t row_elements() const { return element_count(spec.shape) / spec.shape[0]; }
+  /// Returns the elements that `some` of the stored rows take in an arena.
+  Range elements_of(Range some) const;
   /// Returns the shape that ops see.
   Shape arena_shape() const;
 
-  /// These copy `some` of the stored rows from or to the host, in PyTorch's layout.
-  std::vector<float> read(Device& device, BufferView arena, Range some) const;
-  void write(Device& device, BufferView arena, Range some, std::vector<float> values) const;
+  /// These copy `some` of the stored rows from or to the host, in PyTorch's layout. Values in other
+  /// ranks' shards are read as zeros, and are not written. Any thread may read host memory.
+  std::vector<float> read(Device& device, const ArenaView& arena, Range some) const;
+  void write(Device& device, const ArenaView& arena, Range some, std::vector<float> values) const;
 };
 
 /// Says where each parameter of a graph lies in a flat arena. Weights, gradients and optimizer
@@ -37,6 +43,8 @@ class ParameterLayout {
  public:
   /// A layer is split if it supports that, and has at least this many weights.
   static constexpr std::int64_t kSplitElements = 1 << 16;
+  /// Every parameter starts at a multiple of this.
+  static constexpr std::int64_t kAlignmentElements = Buffer::kAlignmentBytes / sizeof(float);
 
   /// Lays out one part of a model whose large layers are divided into `parts`.
   explicit ParameterLayout(const Graph& graph, std::int64_t parts = 1, std::int64_t part = 0);
@@ -53,18 +61,22 @@ class ParameterLayout {
   std::int64_t trained_elements() const { return trained_elements_; }
   std::int64_t parameter_count() const;
 
-  /// The values of a split tensor are generated only when they are fetched.
+  /// Returns the parameters that lie in an arena, which may end before the statistics.
+  std::span<const Parameter> parameters_in(const ArenaView& arena) const;
+
+  /// The values are generated only when they are fetched.
   NamedTensors initial_values(std::uint64_t seed) const;
 
-  /// Copies the parameters that `arena` holds out as tensors in PyTorch's layouts, each named
-  /// `prefix` and its name. It leaves out those that are split.
-  NamedTensors read(Device& device, BufferView arena, const std::string& prefix = "") const;
+  /// Returns the parameters that this rank holds whole in `arena`, as tensors in PyTorch's layouts,
+  /// each named `prefix` and its name. They are copied out only when they are fetched.
+  NamedTensors view(Device& device, const ArenaView& arena, const std::string& prefix = "") const;
 
-  /// Copies tensors into `arena`; of a split one, only this rank's rows. If a tensor is missing,
-  /// misshapen or not finite, throws InputError and leaves the arena as it was. Other tensors are
-  /// ignored.
-  void write(Device& device, BufferView arena, const NamedTensors& tensors,
+  /// Copies this rank's part of the tensors into `arena`. If a tensor is missing, misshapen or not
+  /// finite, throws InputError and leaves the arena as it was. Other tensors are ignored.
+  void write(Device& device, const ArenaView& arena, const NamedTensors& tensors,
              const std::string& prefix = "") const;
+  void write_unchecked(Device& device, const ArenaView& arena, const NamedTensors& tensors,
+                       const std::string& prefix = "") const;
 
  private:
   std::int64_t parts_;

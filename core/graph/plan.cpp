@@ -8,7 +8,9 @@
 #include "core/base/text.h"
 #include "core/device/operand_checks.h"
 #include "core/graph/bfloat16_storage.h"
+#include "core/graph/parameter_blocks.h"
 #include "core/graph/plan_builder.h"
+#include "core/graph/recompute.h"
 
 namespace halay {
 namespace {
@@ -41,6 +43,8 @@ class Planner {
     PlanDraft draft = std::move(sink_).finish(output, !training());
     fuse_steps(draft);
     if (pass_.bfloat16 == Bfloat16Use::kProductsAndStorage) store_in_bfloat16(draft);
+    recompute_segments(draft);
+    if (pass_.sharded) move_parameters_by_block(draft, layout_);
     // Backward frees activations as it fills gradients, so the two can share memory.
     return place_tensors(std::move(draft), training() && graph_.is_transformer());
   }
@@ -109,6 +113,8 @@ class Planner {
   }
 
   void forward() {
+    std::set<std::size_t> ends;
+    if (training() && pass_.recompute) ends = segment_ends(graph_);
     std::size_t inputs_taken = 0;
     for (std::size_t index = 0; index < nodes_.size(); ++index) {
       const Graph::Node& node = nodes_[index];
@@ -123,6 +129,7 @@ class Planner {
       prepare_call(index);
       // The last layer of a language model runs later, together with the loss.
       if (block_ == 0 || index + 1 < nodes_.size()) run_forward(node, call);
+      if (ends.contains(index) && step_count() > 0) sink_.steps().back().ends_segment = true;
     }
   }
 

@@ -46,6 +46,10 @@ struct PassSpec {
   std::int64_t steps = 0;
   std::int64_t cache_steps = 0;
   Bfloat16Use bfloat16 = Bfloat16Use::kNone;
+  /// Whether backward computes most activations again.
+  bool recompute = false;
+  /// Whether the weights and their gradients exist only a block at a time, among the activations.
+  bool sharded = false;
 
   auto operator<=>(const PassSpec&) const = default;  // NOLINT(modernize-use-nullptr)
 };
@@ -59,17 +63,23 @@ struct Plan {
     std::size_t tensor = 0;
   };
 
-  /// One of the collectives that an OpSink offers.
+  /// A collective that an OpSink offers, or one that moves a block of sharded parameters.
   struct Exchange {
-    /// A sum over ranks has two steps, so that other work can come between them.
+    /// Most have two steps, so that other work can come between them.
     enum class Kind : std::uint8_t {
       kStartSumOverRanks,
       kFinishSumOverRanks,
       kSumOverParts,
-      kGatherParts
+      kGatherParts,
+      kStartGatherWeights,
+      kFinishGatherWeights,
+      kStartReduceGradients,
+      kFinishReduceGradients
     };
     Kind kind{};
     ops::Operand tensor;
+    /// For sharded parameters, the range of the arenas that `tensor` holds.
+    Range block;
   };
 
   struct Step {
@@ -77,6 +87,14 @@ struct Plan {
     /// After this step, the totals and this many elements of the gradient arena are final.
     /// It is negative for the steps before the loss is known.
     std::int64_t gradients_ready = -1;
+    /// Whether a segment of the forward pass ends here. See recompute.h.
+    bool ends_segment = false;
+
+    ops::OperandFields fields() {
+      auto* op = std::get_if<ops::Op>(&action);
+      return op != nullptr ? ops::fields_of(*op)
+                           : ops::OperandFields{&std::get<Exchange>(action).tensor};
+    }
 
     ops::Operands operands() const {
       const auto* op = std::get_if<ops::Op>(&action);

@@ -70,6 +70,12 @@ ops::Operand PlanDraft::add_temporary(Shape shape, DataType type) {
   return operand;
 }
 
+int PlanDraft::add_view(int owner, std::int64_t offset_bytes) {
+  const int slot = add_slot({Arena::kActivations, offset_bytes}, {}, DataType::kUint8).slot;
+  owners[slot] = owner;
+  return slot;
+}
+
 std::vector<Lifetime> PlanDraft::lifetimes() const {
   std::vector<Lifetime> all(owners.size());
   const auto use = [&](const ops::Operand& operand, std::int64_t step) {
@@ -96,7 +102,8 @@ void fuse_steps(PlanDraft& draft) {
     if (fusion && lifetimes[fusion->result.slot].ops.begin == index &&
         (!fusion->between.present() ||
          lifetimes[fusion->between.slot].ops == Range{index - 1, index + 1})) {
-      steps.back() = {fusion->op, step.gradients_ready};
+      steps.back() = {fusion->op, step.gradients_ready,
+                      steps.back().ends_segment || step.ends_segment};
     } else {
       steps.push_back(std::move(step));
     }

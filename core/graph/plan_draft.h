@@ -18,6 +18,9 @@ struct PlanDraft {
   ops::Operand add_slot(Plan::Slot place, Shape shape, DataType type);
   ops::Operand add_temporary(Shape shape, DataType type);
 
+  /// Returns a new slot, which lies `offset_bytes` into the temporary tensor of slot `owner`.
+  int add_view(int owner, std::int64_t offset_bytes);
+
   /// Returns one lifetime for each slot. That of a slice is empty, since its owner stands for it.
   std::vector<Lifetime> lifetimes() const;
 };

@@ -62,7 +62,7 @@ class Decoder::Impl {
       device_.copy_now(rest.slice({0, steps}), ids_.view().slice({0, steps}));
       program.run({model_.weights().data, nullptr, nullptr, activations_.at(), cache_.view().data,
                    ids_.view().data},
-                  Frame{.position = size}, nullptr, false);
+                  Frame{.position = size}, nullptr);
       output = program.output();
       size += steps;
       rest = rest.slice({steps, rest.elements});

@@ -137,7 +137,6 @@ void write_predictions(const Path& path, const DatasetPointer& inputs, const Sch
         batches = loader.epoch(1);
       }
       const Batch& batch = **batches;
-      if (batch.samples() == 0) return;
       const std::vector<float> outputs = model.outputs(batch);
       for (std::int64_t row = 0; layout_of(model).part() == 0 && row < batch.samples(); ++row) {
         text += rows.of_sample(first + batch.first_sample + row,

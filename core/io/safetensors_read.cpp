@@ -180,13 +180,6 @@ TensorFile parse(const Source& source, Integrity integrity, const NameFilter& is
   return content;
 }
 
-TensorFile fetched(TensorFile content) {
-  for (auto& [name, tensor] : content.tensors) {
-    if (tensor.fetch) tensor.values = std::exchange(tensor.fetch, nullptr)({0, tensor.shape[0]});
-  }
-  return content;
-}
-
 TensorFile open_file(const Path& path, Integrity integrity, const NameFilter& is_ignored) {
   const Source source = in_file(path);
   try {
@@ -214,7 +207,9 @@ NamedTensors open_shards(const std::vector<Path>& paths, const NameFilter& is_ig
 }
 
 TensorFile read_safetensors(const Path& path, Integrity integrity) {
-  return fetched(open_safetensors(path, integrity));
+  TensorFile content = open_safetensors(path, integrity);
+  fetch_all(content.tensors);
+  return content;
 }
 
 TensorFile from_safetensors(std::string bytes) {

@@ -8,13 +8,10 @@ namespace {
 
 class AllReduce final : public SynchronousStrategy {
  public:
-  explicit AllReduce(const StrategyParts& parts) : SynchronousStrategy(parts, parts.buckets) {}
-
-  GradientScales begin_step(const BatchCounts& /*own*/, const BatchCounts& global) override {
-    return GradientScales::of_mean(global);
+  explicit AllReduce(const StrategyParts& parts) : SynchronousStrategy(parts) {
+    allreduce_gradients(parts);
+    prepare_update(parts, model().gradients());
   }
-
-  bool shares_batch_statistics() const override { return true; }
 
   void finish_exchange() override {
     SynchronousStrategy::finish_exchange();
@@ -25,26 +22,38 @@ class AllReduce final : public SynchronousStrategy {
         split->holders().broadcast(model().gradients().slice(run));
     }
   }
+};
 
-  BufferView finish_clipping() override {
-    local_update().clip();
-    return local_update().norm();
+/// Sums the slices shard by shard, and gives every rank all sums after the last pass.
+class SlicedAllReduce final : public SynchronousStrategy {
+ public:
+  explicit SlicedAllReduce(const StrategyParts& parts)
+      : SynchronousStrategy(parts),
+        shards_(reduce_scatter_gradients(parts)),
+        buckets_(parts.buckets) {
+    prepare_update(parts, replicas().size() > 1 ? model().gradients() : shards_.sums().values);
   }
 
-  void update(std::int64_t step, double learning_rate) override {
-    local_update().apply(step, learning_rate);
+  void finish_exchange() override {
+    SynchronousStrategy::finish_exchange();
+    if (replicas().size() == 1) return;
+    const BufferView gradients = model().gradients();
+    for (const Range bucket : buckets_) {
+      for (const Range own : shards_.shards().owned(bucket))
+        model().device().copy(shards_.sums().slice(own), gradients.slice(own), Queue::kCompute);
+      replicas().run(shards_.allgather(gradients, bucket));
+    }
   }
 
-  std::vector<StateArena> state() const override {
-    std::vector<StateArena> arenas{{"", model().weights()}};
-    local_update().list_state(StateArena::Scope::kReplicated, arenas);
-    return arenas;
-  }
+ private:
+  const GradientShards& shards_;
+  std::vector<Range> buckets_;
 };
 
 }  // namespace
 
 std::unique_ptr<Strategy> make_all_reduce(const StrategyParts& parts) {
+  if (parts.model.options().slices > 0) return std::make_unique<SlicedAllReduce>(parts);
   return std::make_unique<AllReduce>(parts);
 }
 

@@ -2,19 +2,27 @@
 
 #include <vector>
 
+#include "core/graph/shards.h"
 #include "halay/graph/model.h"
 
 namespace halay {
 
-/// Measures the norm of a model's gradients, which for a split model is that of all its parts, and
-/// finds the factor that clips them. The model outlives it.
+/// Measures the norm of a model's gradients, over all shards or parts, and finds the factor that
+/// clips them. The model outlives it.
 class Clipper {
  public:
+  struct Gradients {
+    ArenaView values;
+    /// If this is set, only this rank's shards are summed gradients, and `group` has the others.
+    const Shards* shards;
+    Communicator& group;
+  };
+
   /// With `scales`, the clipper also multiplies the gradients by the factor. `max_norm` may be
   /// infinite.
-  Clipper(const Model& model, double max_norm, bool scales);
+  Clipper(const Model& model, const Gradients& gradients, double max_norm, bool scales);
 
-  /// This is collective over the parts of a split model.
+  /// This is collective over the shards, or over the parts of a split model.
   void run() const;
 
   /// Each is one float32 on the device, which `run` writes.
@@ -23,17 +31,19 @@ class Clipper {
 
  private:
   struct Run {
-    Range elements;
+    BufferView gradients;
     Range sums;
-    Kernel sum_squares;
+    Kernel kernel;
   };
 
-  const Model& model_;
-  std::vector<Run> runs_;
+  Device& device_;
+  /// The ranks that have the other blocks' sums, or null.
+  Communicator* partners_;
+  std::vector<Run> squares_;
+  std::vector<Run> clips_;
   Buffer sums_;
   Buffer norm_;
   Buffer factor_;
-  Kernel clip_;
 };
 
 }  // namespace halay

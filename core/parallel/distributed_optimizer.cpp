@@ -1,12 +1,14 @@
 #include "halay/parallel/distributed_optimizer.h"
 
 #include <array>
+#include <optional>
+#include <utility>
 
 #include "core/base/text.h"
 #include "core/base/trace.h"
+#include "core/graph/buckets.h"
 #include "core/graph/model_impl.h"
 #include "core/graph/step_graphs.h"
-#include "core/parallel/buckets.h"
 #include "core/parallel/non_finite_detector.h"
 #include "core/parallel/strategy.h"
 #include "halay/comm/agreement.h"
@@ -14,23 +16,24 @@
 namespace halay {
 namespace {
 
-constexpr std::int64_t kTotals = Model::Impl::kTotals;
-
 bool any_rank_has_gpu(const Model& model, Communicator& group) {
   std::array<std::int32_t, 1> any{model.device().memory() == Memory::kHost ? 0 : 1};
   group.allreduce(view_of(any), ReduceOp::kMax);
   return any[0] != 0;
 }
 
-std::vector<Range> buckets_for(const Model& model, const DistributedOptions& options,
+std::vector<Range> buckets_for(const Model& model, const DistributedOptions& options, int replicas,
                                bool any_gpu) {
   const std::int64_t usual =
       any_gpu ? DistributedOptions::kGpuBucketBytes : DistributedOptions::kCpuBucketBytes;
+  // Statistics are never compressed, so with compression they need a bucket of their own.
   return gradient_buckets(layout_of(model), options.bucket_bytes > 0 ? options.bucket_bytes : usual,
-                          options.compression);
+                          replicas, options.compression != Compression::kNone);
 }
 
-void broadcast_arena(const Model& model, BufferView arena, Communicator& group, int root) {
+void broadcast_arena(const Model& model, const ArenaView& stored, Communicator& group, int root) {
+  if (stored.shards != nullptr) return;  // Each value has only one holder.
+  const BufferView arena = stored.values;
   const Split* split = model.options().split;
   if (split == nullptr) return group.broadcast(arena, root);
   for (const Range run : layout_of(model).runs(false))
@@ -50,12 +53,22 @@ class DistributedOptimizer::Impl final : public BackwardListener {
         model(trained),
         group(ranks),
         any_gpu(any_rank_has_gpu(model, group)),
-        detector_(model, buckets_for(model, options, any_gpu), group.rank()),
-        strategy_(make_strategy(
-            {local, model, group, options, buckets_for(model, options, any_gpu), any_gpu})) {
+        sums_every_pass_(model.impl().sums_every_pass()),
+        totals_(model.impl().totals()) {
+    const std::vector<Range> buckets =
+        buckets_for(model, options, model.replicas_in(group).size(), any_gpu);
+    strategy_ = make_strategy({local, model, group, options, buckets, any_gpu});
+    // A rank's own gradients show where a bad value came from, which the sum hides. If there is a
+    // sum in every pass, searching them would cost too much.
+    if (sums_every_pass_) {
+      const ArenaView sums = strategy_->gradient_shards();
+      detector_.emplace(model, sums, sums.stored({0, sums.elements}), 0);
+    } else {
+      detector_.emplace(model, model.gradients(), buckets, group.rank());
+    }
     Device& device = model.device();
     for (KeptScore& kept : scores_) {
-      kept = {device.allocate_staging(kTotals + 1, DataType::kFloat64),
+      kept = {device.allocate_staging(totals_.elements + 1, DataType::kFloat64),
               device.allocate_staging(1, DataType::kFloat32), device.make_event()};
     }
     model.impl().set_listener(this);
@@ -70,12 +83,14 @@ class DistributedOptimizer::Impl final : public BackwardListener {
   void step() {
     if (phase_ != Phase::kReducing) throw InputError("step was called before forward_backward");
     strategy_->on_backward_end();
-    detector_.rewind();
-    wait_for([&] {
-      strategy_->finish_exchange();
-      if (const Split* split = model.options().split)
-        split->holders().allreduce(detector_.finding(), ReduceOp::kMin);
-    });
+    wait_for([&] { strategy_->finish_exchange(); });
+    const Split* split = model.options().split;
+    if (sums_every_pass_) detector_->search_through(INT64_MAX);
+    if (sums_every_pass_ || split != nullptr) {
+      Communicator& searchers = split != nullptr ? split->holders() : group;
+      wait_for([&] { searchers.allreduce(detector_->finding(), ReduceOp::kMin); });
+    }
+    detector_->rewind();
 
     const trace::Span span("update");
     phase_ = Phase::kIdle;
@@ -99,7 +114,8 @@ class DistributedOptimizer::Impl final : public BackwardListener {
     const KeptScore& kept = scores_[step % kKeptScores];
     model.device().wait(*kept.copied);
     require_finite(kept);
-    Score score = model.impl().score_of(kept.totals.view().as<const double>(), kept.counts);
+    Score score = model.impl().score_of(
+        kept.totals.view().as<const double>().first(totals_.elements), kept.counts);
     if (kept.has_norm) score.gradient_norm = kept.norm.view().as<const float>()[0];
     return score;
   }
@@ -141,10 +157,16 @@ class DistributedOptimizer::Impl final : public BackwardListener {
     return strategy_->begin_step(own, global);
   }
 
+  void on_pass_start(bool is_last) override {
+    if (!is_last_pass_ && sums_every_pass_) wait_for([&] { strategy_->finish_pass(); });
+    is_last_pass_ = is_last;
+  }
+
   void on_gradients_ready(std::int64_t elements) override {
-    if (phase_ == Phase::kForward) reduce_totals_and_finding();
-    phase_ = Phase::kReducing;
-    detector_.search_through(elements);
+    if (is_last_pass_ && std::exchange(phase_, Phase::kReducing) == Phase::kForward)
+      reduce_totals_and_finding();
+    if (!is_last_pass_ && !sums_every_pass_) return;
+    if (!sums_every_pass_) detector_->search_through(elements);
     strategy_->on_gradients_ready(elements);
   }
 
@@ -152,11 +174,12 @@ class DistributedOptimizer::Impl final : public BackwardListener {
   /// own. On CPUs they travel while backward runs.
   void reduce_totals_and_finding() {
     if (any_gpu) {
-      strategy_->reduce_with_last_gradients(model.impl().totals(), ReduceOp::kSum);
+      strategy_->reduce_with_last_gradients(totals_, ReduceOp::kSum);
     } else {
-      strategy_->start_reduction(model.impl().totals(), ReduceOp::kSum);
+      strategy_->start_reduction(totals_, ReduceOp::kSum);
     }
-    strategy_->reduce_with_last_gradients(detector_.finding(), ReduceOp::kMin);
+    if (!sums_every_pass_)
+      strategy_->reduce_with_last_gradients(detector_->finding(), ReduceOp::kMin);
   }
 
   void on_sum_start(BufferView values) override {
@@ -178,8 +201,9 @@ class DistributedOptimizer::Impl final : public BackwardListener {
   void keep_score(std::int64_t step, BufferView norm) {
     KeptScore& kept = scores_[step % kKeptScores];
     Device& device = model.device();
-    device.copy(model.impl().totals(), kept.totals.view().slice({0, kTotals}), Queue::kCompute);
-    device.copy(detector_.finding(), kept.totals.view().slice({kTotals, kTotals + 1}),
+    const std::int64_t count = totals_.elements;
+    device.copy(totals_, kept.totals.view().slice({0, count}), Queue::kCompute);
+    device.copy(detector_->finding(), kept.totals.view().slice({count, count + 1}),
                 Queue::kCompute);
     kept.has_norm = norm.elements > 0;
     if (kept.has_norm) device.copy(norm, kept.norm.view(), Queue::kCompute);
@@ -190,9 +214,14 @@ class DistributedOptimizer::Impl final : public BackwardListener {
   }
 
   void require_finite(const KeptScore& kept) const {
-    const double finding = kept.totals.view().as<const double>()[kTotals];
+    const double finding = kept.totals.view().as<const double>().back();
     if (finding == 0) return;
-    const auto [rank, tensor] = detector_.locate(finding);
+    const auto [rank, tensor] = detector_->locate(finding);
+    if (sums_every_pass_) {
+      throw_on_every_rank(Error(fmt::format(
+          "training has diverged at step {}: the gradient of {} is not finite; try a lower rate",
+          kept.step, tensor)));
+    }
     // Batch norm's sums carry a NaN to all ranks, so finding it on rank 0 does not show its origin.
     const bool has_spread = rank == 0 && strategy_->shares_batch_statistics() &&
                             model.replicas_in(group).size() > 1 &&
@@ -206,11 +235,14 @@ class DistributedOptimizer::Impl final : public BackwardListener {
         has_spread ? "--no-sync-batch-norm to learn on which rank" : "look at that rank's data")));
   }
 
+  const bool sums_every_pass_;
+  const BufferView totals_;
   std::array<KeptScore, kKeptScores> scores_;
   /// The detector must outlive the strategy, whose collectives may still be writing its finding.
-  NonFiniteDetector detector_;
+  std::optional<NonFiniteDetector> detector_;
   std::unique_ptr<Strategy> strategy_;
   Phase phase_ = Phase::kIdle;
+  bool is_last_pass_ = true;
   BatchCounts counts_;
 };
 
@@ -221,6 +253,11 @@ DistributedOptimizer::DistributedOptimizer(Optimizer local, Model& model, Commun
 DistributedOptimizer::~DistributedOptimizer() = default;
 
 void DistributedOptimizer::step() {
+  step_without_waiting();
+  parameters_of(impl_->model).await_weights(0);
+}
+
+void DistributedOptimizer::step_without_waiting() {
   run_as_graphs(impl_->model.device(), [&] { impl_->step(); });
 }
 
@@ -229,7 +266,9 @@ void DistributedOptimizer::set_steps(std::int64_t steps) { impl_->steps = steps;
 Score DistributedOptimizer::score(std::int64_t step) const { return impl_->score(step); }
 bool DistributedOptimizer::has_score() const { return impl_->has_score(steps()); }
 std::int64_t DistributedOptimizer::lag() const { return impl_->any_gpu ? 2 : 0; }
-Seconds DistributedOptimizer::waited() const { return impl_->waited; }
+Seconds DistributedOptimizer::waited() const {
+  return impl_->waited + parameters_of(impl_->model).waited;
+}
 const std::string& DistributedOptimizer::name() const { return impl_->local.name; }
 double DistributedOptimizer::learning_rate() const { return impl_->local.learning_rate; }
 void DistributedOptimizer::set_learning_rate(double rate) { impl_->local.learning_rate = rate; }
@@ -247,7 +286,7 @@ void DistributedOptimizer::with_common_weights(const std::function<void()>& task
 }
 
 void broadcast_parameters(Model& model, Communicator& group, int root) {
-  broadcast_arena(model, model.weights(), group, root);
+  broadcast_arena(model, parameters_of(model).weights(), group, root);
 }
 
 }  // namespace halay

@@ -7,30 +7,14 @@
 
 namespace halay {
 
-std::vector<Range> plan_buckets(std::span<const std::int64_t> tensor_ends,
-                                std::int64_t bucket_elements) {
-  std::vector<Range> buckets;
-  std::int64_t begin = 0;
-  for (const std::int64_t end : tensor_ends) {
-    if (end - begin >= bucket_elements || end == tensor_ends.back()) {
-      buckets.push_back({std::exchange(begin, end), end});
-    }
-  }
-  return buckets;
-}
-
-GradientReducer::GradientReducer(BufferView gradients, std::vector<Range> buckets,
-                                 Communicator& group, Compression compression,
-                                 std::int64_t compressed_elements)
-    : gradients_(gradients),
-      buckets_(std::move(buckets)),
-      group_(group),
-      compression_(compression),
-      compressed_elements_(compressed_elements) {}
-
 GradientReducer::~GradientReducer() {
   // The arena is about to be freed, and the group may still be writing to it.
   if (!under_way_.empty()) group_.abandon();
+}
+
+void GradientReducer::add_bucket(std::int64_t end, Collective sum) {
+  sum.bucket = std::ssize(buckets_);
+  buckets_.push_back({end, std::move(sum)});
 }
 
 void GradientReducer::add(BufferView buffer, ReduceOp op) {
@@ -57,12 +41,7 @@ void GradientReducer::wait_for_added() {
 
 void GradientReducer::mark_ready(std::int64_t elements) {
   for (; next_bucket_ < buckets_.size() && buckets_[next_bucket_].end <= elements; ++next_bucket_) {
-    const Range bucket = buckets_[next_bucket_];
-    const Collective sum{
-        .kind = Collective::Kind::kAllreduce,
-        .buffer = gradients_.slice(bucket),
-        .compression = bucket.end <= compressed_elements_ ? compression_ : Compression::kNone,
-        .bucket = static_cast<std::int64_t>(next_bucket_)};
+    const Collective& sum = buckets_[next_bucket_].sum;
     if (next_bucket_ + 1 < buckets_.size()) {
       under_way_.push_back(group_.start(sum));
     } else {
@@ -72,7 +51,7 @@ void GradientReducer::mark_ready(std::int64_t elements) {
 }
 
 void GradientReducer::finish() {
-  mark_ready(gradients_.elements);
+  mark_ready(INT64_MAX);
   if (!companions_.empty()) start_with_companions({});
   for (const Work& work : under_way_) work.wait();
   under_way_.clear();

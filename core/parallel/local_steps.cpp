@@ -89,7 +89,7 @@ class PeriodicExchange : public SynchronousStrategy {
   };
 
   explicit PeriodicExchange(const StrategyParts& parts)
-      : SynchronousStrategy(parts, {}),
+      : SynchronousStrategy(parts),
         options_(parts.options.sync),
         compression_(parts.options.compression),
         // Scaling gradients by each rank's batch size is exact only if ranks exchange in every
@@ -98,7 +98,9 @@ class PeriodicExchange : public SynchronousStrategy {
         scales_gradients_(options_.scales_gradients || options_.every == 1),
         anchor_(model().device().allocate(layout_of(model()).elements(), DataType::kFloat32)),
         trained_(section({0, layout_of(model()).trained_elements()})),
-        statistics_(section({trained_.range.end, layout_of(model()).elements()})) {}
+        statistics_(section({trained_.range.end, layout_of(model()).elements()})) {
+    prepare_update(parts, model().gradients());
+  }
 
   /// Combines the ranks' weights. `difference` holds the anchor minus this rank's weights.
   virtual void exchange() = 0;

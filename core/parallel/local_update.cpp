@@ -31,42 +31,52 @@ std::vector<DecayRun> decay_runs(const ParameterLayout& layout, const Optimizer&
 
 }  // namespace
 
-LocalUpdate::LocalUpdate(const Optimizer& optimizer, const Model& model, Communicator& group,
-                         double clip_norm)
-    : state_names_(optimizer.state_names) {
+LocalUpdate::LocalUpdate(const StrategyParts& parts, const ArenaView& gradients,
+                         const Shards* shards)
+    : shards_(shards),
+      trained_elements_(layout_of(parts.model).trained_elements()),
+      state_names_(parts.optimizer.state_names) {
+  const Model& model = parts.model;
+  const Optimizer& optimizer = parts.optimizer;
   Device& device = model.device();
-  const auto slot_for = [&](BufferView arena) {
-    slots_.push_back(arena.data);
-    return ops::Operand{static_cast<int>(slots_.size() - 1), {arena.elements}};
+  const auto slot_for = [&](BufferView values) {
+    slots_.push_back(values.data);
+    return ops::Operand{static_cast<int>(slots_.size() - 1), {values.elements}};
   };
-  const Range trained{0, layout_of(model).trained_elements()};
-  run_together(group, [&] {
-    while (state_.size() < state_names_.size())
-      state_.push_back(device.allocate(trained.size(), DataType::kFloat32));
+  run_together(parts.group, [&] {
+    while (state_.size() < state_names_.size()) {
+      state_.push_back(device.allocate(
+          shards != nullptr ? shards->owned_before(trained_elements_) : trained_elements_,
+          DataType::kFloat32));
+    }
   });
 
+  const Clipper::Gradients clipped{gradients, shards, parts.group};
   ops::Operand factor;
-  if (clip_norm > 0) {
-    clipper_.emplace(model, clip_norm, !optimizer.scales_gradients);
+  if (parts.options.clip_norm > 0) {
+    clipper_.emplace(model, clipped, parts.options.clip_norm, !optimizer.scales_gradients);
     if (optimizer.scales_gradients) factor = slot_for(clipper_->factor());
   } else if (model.graph().is_transformer()) {
-    clipper_.emplace(model, std::numeric_limits<double>::infinity(), false);
+    clipper_.emplace(model, clipped, std::numeric_limits<double>::infinity(), false);
   }
 
-  for (const auto& [range, decays] : decay_runs(layout_of(model), optimizer)) {
-    UpdateOperands operands{.weights = slot_for(model.weights().slice(range)),
-                            .gradients = slot_for(model.gradients().slice(range)),
-                            .gradient_factor = factor,
-                            .decays = decays};
-    for (const Buffer& arena : state_)
-      operands.state.push_back(slot_for(arena.view().slice(range)));
-    kernels_.push_back(
-        keep_foreign_kernel_outside_graphs(device, optimizer.compile(device, operands)));
+  const ArenaView weights = parameters_of(model).weights();
+  for (const auto& [run, decays] : decay_runs(layout_of(model), optimizer)) {
+    for (const Range range : owned_parts(run, shards)) {
+      UpdateOperands operands{.weights = slot_for(weights.slice(range)),
+                              .gradients = slot_for(gradients.slice(range)),
+                              .gradient_factor = factor,
+                              .decays = decays};
+      for (std::size_t index = 0; index < state_.size(); ++index)
+        operands.state.push_back(slot_for(state_view(index).slice(range)));
+      kernels_.push_back(
+          keep_foreign_kernel_outside_graphs(device, optimizer.compile(device, operands)));
+    }
   }
-  if (const Range statistics{trained.end, layout_of(model).elements()}; !statistics.empty()) {
+  for (const Range statistics : owned_parts({trained_elements_, weights.elements}, shards)) {
     kernels_.push_back(
-        device.compile(ops::MovingAverage{.values = slot_for(model.gradients().slice(statistics)),
-                                          .average = slot_for(model.weights().slice(statistics)),
+        device.compile(ops::MovingAverage{.values = slot_for(gradients.slice(statistics)),
+                                          .average = slot_for(weights.slice(statistics)),
                                           .decay = 0.9}));
   }
 }
@@ -82,7 +92,7 @@ void LocalUpdate::apply(std::int64_t step, double learning_rate) const {
 
 void LocalUpdate::list_state(StateArena::Scope scope, std::vector<StateArena>& arenas) const {
   for (std::size_t index = 0; index < state_.size(); ++index)
-    arenas.push_back({state_names_[index], state_[index].view(), scope});
+    arenas.push_back({state_names_[index], state_view(index), scope});
 }
 
 }  // namespace halay

@@ -11,19 +11,19 @@ constexpr std::int64_t kFirstFinding = -(std::int64_t{1} << 53);
 
 }  // namespace
 
-NonFiniteDetector::NonFiniteDetector(const Model& model, const std::vector<Range>& buckets,
-                                     int rank)
+NonFiniteDetector::NonFiniteDetector(const Model& model, const ArenaView& gradients,
+                                     const std::vector<Range>& buckets, int rank)
     : model_(model), finding_(model.device().allocate(1, DataType::kFloat64)) {
   for (const Range bucket : buckets) {
     const std::int64_t base = kFirstFinding + rank * layout_of(model).elements() + bucket.begin;
     const ops::FindNonFinite search{{0, {bucket.size()}}, {1, {1}, DataType::kFloat64}, base};
-    searches_.push_back({bucket, model.device().compile(search)});
+    searches_.push_back({bucket, gradients.slice(bucket).data, model.device().compile(search)});
   }
 }
 
 void NonFiniteDetector::search_through(std::int64_t elements) {
   for (; next_ < searches_.size() && searches_[next_].bucket.end <= elements; ++next_) {
-    const std::array slots{model_.gradients().slice(searches_[next_].bucket).data, finding().data};
+    const std::array slots{searches_[next_].values, finding().data};
     searches_[next_].kernel({.slots = slots});
   }
 }

@@ -1,14 +1,15 @@
 #pragma once
 
+#include "core/graph/shards.h"
 #include "halay/graph/model.h"
 
 namespace halay {
 
-/// Looks for NaN and infinity in a rank's own gradients, before the sum spreads them to all ranks
-/// and hides where they came from. The model outlives it.
+/// Looks for NaN and infinity in gradients. The model outlives it.
 class NonFiniteDetector {
  public:
-  NonFiniteDetector(const Model& model, const std::vector<Range>& buckets, int rank);
+  NonFiniteDetector(const Model& model, const ArenaView& gradients,
+                    const std::vector<Range>& buckets, int rank);
 
   /// Searches the buckets within the first `elements` that this step has not searched yet.
   void search_through(std::int64_t elements);
@@ -26,6 +27,7 @@ class NonFiniteDetector {
  private:
   struct Search {
     Range bucket;
+    std::byte* values;
     Kernel kernel;
   };
 

@@ -44,11 +44,10 @@ void require_identical_replicas(const Model& model, const DistributedOptimizer& 
   if (group.size() == parts) return;
   Checksum checksum;
   const std::vector<StateArena> state = optimizer.strategy().state();
-  const auto replicated = std::find_if(state.begin(), state.end(), [](const StateArena& arena) {
-    return arena.scope == StateArena::Scope::kReplicated;
-  });
+  const auto replicated =
+      std::find_if(state.begin(), state.end(), std::mem_fn(&StateArena::is_replicated));
   if (replicated == state.end()) return;
-  const BufferView weights = replicated->values;
+  const BufferView weights = replicated->values.values;
   for (const Range piece : pieces_of({weights.elements})) {
     std::vector<float> values(piece.size());
     model.device().copy_now(weights.slice(piece), view_of(values));

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "core/graph/backward_listener.h"
+#include "core/graph/shards.h"
 #include "halay/parallel/distributed_optimizer.h"
 
 namespace halay {
@@ -13,16 +14,18 @@ namespace halay {
 /// An arena that a run needs in order to go on. It has the layout of the model's weights.
 struct StateArena {
   enum class Scope : std::uint8_t {
-    /// All replicas hold the same bits.
-    kReplicated,
+    /// The job has one. Each replica holds all of it, or its shards.
+    kCommon,
     /// Each rank has its own, and a checkpoint keeps all of them.
     kPerRank
   };
 
   /// The name in a checkpoint, such as "exp_avg". It is empty for the weights themselves.
   std::string name;
-  BufferView values;
-  Scope scope = Scope::kReplicated;
+  ArenaView values;
+  Scope scope = Scope::kCommon;
+
+  bool is_replicated() const { return scope == Scope::kCommon && values.shards == nullptr; }
 };
 
 /// How replicas agree. A strategy does all of a step's communication, applies the update, and owns
@@ -53,12 +56,20 @@ class Strategy {
   /// Is told that the first `elements` of the gradient arena are final.
   virtual void on_gradients_ready(std::int64_t elements) = 0;
 
+  /// If the ranks sum the gradients of every pass, this is called between two passes. It waits
+  /// until the arena is free again.
+  virtual void finish_pass() = 0;
+
   /// Is told that the last pass has ended.
   virtual void on_backward_end() {}
 
   /// Waits for all that the step has started. The weights must still be unchanged afterwards, since
   /// a step with a gradient that is not finite ends here.
   virtual void finish_exchange() = 0;
+
+  /// If the ranks sum the gradients of every pass, this returns the rank's shards of the step's
+  /// sum.
+  virtual ArenaView gradient_shards() const = 0;
 
   /// Clips the gradients, unless that is done. Returns their norm as one float32 on the device,
   /// which is the same on all ranks, or an empty view if the norm is not measured.

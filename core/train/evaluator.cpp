@@ -13,6 +13,9 @@ namespace halay {
 
 namespace {
 
+/// Each batch has totals of its own, so that their sum does not depend on the rank count.
+constexpr std::int64_t kTotals = Model::Impl::kTotals;
+
 bool has_confusion_matrix(const Model& model, const Dataset& data) {
   const LossTraits& traits = model.impl().loss().traits;
   const std::vector<TensorSpec> tensors = data.tensors();
@@ -60,7 +63,7 @@ Evaluator::Evaluator(const DatasetPointer& data, Model& model, Communicator& gro
               Sampler(data->size(),
                       {.global_batch = evaluation_batch(model.graph()), .shuffle = false}, 0, 1),
               model.device()),
-      totals_(model.device().allocate(Model::Impl::kTotals, DataType::kFloat64)) {
+      totals_(model.device().allocate(kTotals * loader_.steps_per_epoch(), DataType::kFloat64)) {
   const Graph& graph = model.graph();
   if (has_confusion_matrix(model, *data))
     confusion_.resize(graph.output_count() * graph.output_count());
@@ -84,15 +87,22 @@ std::optional<Score> Evaluator::evaluate_unless(const std::function<bool()>& sho
   std::fill(confusion_.begin(), confusion_.end(), 0);
   // The parts of a split model all get the same results, so only the first part's are counted.
   const bool is_counted = layout_of(model_).part() == 0;
-  const Split* split = model_.options().split;
+  // These ranks need each other in every pass, so they must stop at the same batch.
+  const ModelOptions& options = model_.options();
+  Communicator* partners =
+      options.split != nullptr ? &options.split->holders() : options.shard_among;
   std::array<bool, 1> stops{};
+  const auto goes_on = [&] {
+    stops[0] = should_stop();
+    if (partners != nullptr) partners->allreduce(view_of(stops), ReduceOp::kMax);
+    return !stops[0];
+  };
   BatchCounts counts;
   EvaluationLog progress(own_batches_);
   for (const Batch& batch : loader_.steps(own_batches_)) {
-    stops[0] = should_stop();
-    if (split != nullptr) split->holders().allreduce(view_of(stops), ReduceOp::kMax);
-    if (stops[0]) break;
-    const BufferView outputs = model_.impl().evaluate(batch, totals_.view());
+    if (!goes_on()) break;
+    const BufferView outputs = model_.impl().evaluate(
+        batch, totals_.view().slice({kTotals * (batch.step - 1), kTotals * batch.step}));
     progress.on_batch_end(batch.step);
     if (!is_counted) continue;
     const BatchCounts own = count_batch(model_.impl().loss(), batch);
@@ -101,9 +111,12 @@ std::optional<Score> Evaluator::evaluate_unless(const std::function<bool()>& sho
     counts.weight += own.weight;
     if (!confusion_.empty()) tally(batch, outputs);
   }
+  if (parameters_of(model_).is_sharded() && !stops[0] &&
+      own_batches_.size() < divide_up(loader_.steps_per_epoch(), group_.size()) && goes_on())
+    model_.impl().join_evaluation();
   group_.allreduce(view_of(stops), ReduceOp::kMax);
   if (stops[0]) return std::nullopt;
-  std::array<double, Model::Impl::kTotals> totals{};
+  std::vector<double> totals(totals_.view().elements);
   if (is_counted) device.copy_now(totals_.view(), view_of(totals));
   group_.allreduce(view_of(totals));
   group_.allreduce(view_of(confusion_));

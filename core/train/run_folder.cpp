@@ -113,10 +113,10 @@ void RunFolder::set_best_aside(std::int64_t step) const {
             kept.string());
 }
 
-void RunFolder::write(Snapshot snapshot) {
+void RunFolder::write(Snapshot snapshot, NamedTensors sharded) {
   // After a power cut, a checkpoint must not exist without the records of its own steps.
   records_.value().sync();
-  std::move(snapshot).write(path_);
+  std::move(snapshot).write(path_, std::move(sharded));
 }
 
 void RunFolder::require_model(const std::string& model) const {

@@ -47,7 +47,7 @@ class RunFolder {
   RunRecords& begin(const Launch& launch);
 
   /// Saves a checkpoint. Any one thread may call it, once `begin` has returned.
-  void write(Snapshot snapshot);
+  void write(Snapshot snapshot, NamedTensors sharded);
 
   /// Renames the best weights, for a resume whose scores cannot be compared with theirs.
   void set_best_aside(std::int64_t step) const;

@@ -2,11 +2,11 @@
 
 #include <cmath>
 #include <deque>
-#include <future>
 
 #include "core/base/log.h"
 #include "core/base/text.h"
 #include "core/base/trace.h"
+#include "core/checkpoint/checkpoint_writer.h"
 #include "core/graph/step_graphs.h"
 #include "halay/comm/agreement.h"
 #include "halay/parallel/replicas.h"
@@ -21,7 +21,10 @@ constexpr std::int64_t kStepsBetweenReplicaChecks = 100;
 class TrainingLoop {
  public:
   explicit TrainingLoop(const LoopParts& parts)
-      : parts_(parts), optimizer_(parts.optimizer), reported_(optimizer_.steps()) {}
+      : parts_(parts),
+        optimizer_(parts.optimizer),
+        reported_(optimizer_.steps()),
+        writer_(parts.group, std::bind_front(&RunFolder::write, parts.folder)) {}
 
   TrainResult run(const Metadata& checkpoint) {
     const StartReport start{optimizer_.steps(), parts_.last_step, parts_.batches.steps_per_epoch(),
@@ -41,7 +44,7 @@ class TrainingLoop {
       report_through(step - optimizer_.lag());
       after_step(step);
     }
-    finish_saving();
+    writer_.finish();
     return result();
   }
 
@@ -51,7 +54,7 @@ class TrainingLoop {
     TrainerRequests callbacks;
     bool signalled = false;
     bool pause = false;
-    /// Rank 0 sets this when its background write has ended, so that all ranks learn of a failure.
+    /// A rank sets this when its background write has ended, so that all ranks learn of a failure.
     bool check_save = false;
   };
 
@@ -73,7 +76,7 @@ class TrainingLoop {
     optimizer_.set_learning_rate(unreported_rates_.emplace_back(schedule.at(batch.step)));
     run_as_graphs(parts_.model.device(), [&] {
       parts_.model.forward_backward(batch);
-      optimizer_.step();
+      optimizer_.step_without_waiting();
     });
     optimizer_.set_learning_rate(own_rate);
   }
@@ -89,13 +92,12 @@ class TrainingLoop {
   void after_step(std::int64_t step) {
     const auto every = [&](std::int64_t steps) { return steps > 0 && step % steps == 0; };
     StepRequests own{.signalled = parts_.saves && stop_requested(),
-                     .check_save = writing_.valid() &&
-                                   writing_.wait_for(Seconds()) == std::future_status::ready};
+                     .check_save = writer_.has_ended()};
     for (const Callback* callback : parts_.callbacks) own.pause |= callback->pauses_after(step);
     requests_.save |= parts_.checkpoint_every == 0 && since_save_.elapsed() > kLongestUnsaved;
     const StepRequests all = agree(own);
 
-    if (all.check_save) finish_saving();
+    if (all.check_save) writer_.finish();
     interrupted_ = all.signalled && step < parts_.last_step;
     if (every(parts_.batches.steps_per_epoch()) || step == parts_.last_step || stopped_) {
       pause(step, Pause::kEpochEnd);
@@ -175,26 +177,8 @@ class TrainingLoop {
     options.is_best = is_best;
     if (evaluation_is_owed) options.notes[kEvaluationOwedKey] = "yes";
     for (Callback* callback : parts_.callbacks) callback->on_save(options.notes);
-
-    const auto write = [folder = parts_.folder](Snapshot snapshot) {
-      folder->write(std::move(snapshot));
-    };
-    const ShardedTensors sharded = sharded_state(parts_.model, optimizer_, parts_.group);
-    sharded.gather([&](NamedTensors tensors) {
-      if (writing_.valid()) writing_.get();
-      Snapshot snapshot(parts_.model, optimizer_, options, std::move(tensors));
-      // Other ranks' tensors can be fetched only while training stands still.
-      if (!sharded.empty()) return write(std::move(snapshot));
-      writing_ = std::async(std::launch::async, write, std::move(snapshot));
-    });
+    writer_.start(parts_.model, optimizer_, std::move(options));
     since_save_.restart();
-  }
-
-  /// Waits for the background write. A failure is thrown on every rank.
-  void finish_saving() {
-    run_on_root(parts_.group, [&] {
-      if (writing_.valid()) writing_.get();
-    });
   }
 
   TrainResult result() const {
@@ -218,8 +202,7 @@ class TrainingLoop {
   std::optional<EvalReport> last_evaluation_;
   Stopwatch step_clock_;
   Stopwatch since_save_;
-  /// Rank 0's background write. Its destructor waits, so a save survives a failure of the job.
-  std::future<void> writing_;
+  CheckpointWriter writer_;
 };
 
 }  // namespace

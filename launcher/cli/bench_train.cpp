@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "core/base/log.h"
 #include "core/base/median.h"
 #include "core/base/text.h"
 #include "core/device/gpu.h"
@@ -14,6 +15,7 @@
 #include "launcher/runtime/job_options.h"
 #include "launcher/runtime/print.h"
 #include "launcher/runtime/random_workload.h"
+#include "launcher/runtime/sharding_choice.h"
 #include "launcher/runtime/timeline_callback.h"
 #include "launcher/settings/model_choice.h"
 #include "launcher/settings/run_settings.h"
@@ -67,12 +69,21 @@ struct Timing {
 Timing time_steps(const Context& job, const models::Definition& definition,
                   const RunSettings& settings, const Flags& flags, std::int64_t steps) {
   const models::Workload& workload = definition.workload;
-  Model model(definition.build(workload.sample, workload.classes), job.device(),
-              settings.model_options(job.size()));
-  if (model.options().bf16) log_bfloat16(job.device());
-  DistributedOptimizer optimizer(settings.optimizer(), model, job.world(),
-                                 settings.distributed_options());
+  Graph graph = definition.build(workload.sample, workload.classes);
+  const Optimizer local = settings.optimizer();
   const SamplerOptions sampling = settings.sampler_options();
+  const ShardingChoice sharding =
+      choose_sharding({.graph = graph,
+                       .optimizer = local,
+                       .model = settings.model_options(job.size()),
+                       .distributed = settings.distributed_options(),
+                       .global_batch = sampling.global_batch,
+                       .evaluates = false},
+                      settings.get<std::string>("shard"), job.world(), job.device());
+  if (!sharding.summary.empty()) log::info(sharding.summary);
+  Model model(std::move(graph), job.device(), sharding.model);
+  if (model.options().bf16) log_bfloat16(job.device());
+  DistributedOptimizer optimizer(local, model, job.world(), sharding.distributed);
   Loader loader(random_samples(model.graph(), workload.classes, sampling.global_batch), sampling,
                 job.world(), job.device());
 
@@ -103,8 +114,12 @@ void run_bench_train(const std::shared_ptr<Session>& session, const Flags& flags
   const std::int64_t batch = model.workload.batch;
   training.values["batch"] = batch;
   const std::int64_t steps = flags.get<std::int64_t>("steps").value_or(kDefaultSteps);
-  const Timing timing =
-      time_steps(job, model, RunSettings::resolve(training, model, job.size()), flags, steps);
+  RunSettings settings;
+  run_together(job.world(), [&] {
+    settings = RunSettings::resolve(training, model, job.size());
+    settings.require_slice_for_each(job.size());
+  });
+  const Timing timing = time_steps(job, model, settings, flags, steps);
   const double seconds = timing.median_seconds;
 
   const double samples_per_second = static_cast<double>(batch * job.size()) / seconds;
@@ -142,7 +157,8 @@ Command bench_train_command() {
             {text_flag("model", "MODEL", "The model: " + model_choices() + "."), flag_of("set"),
              integer_flag("steps", 1, "Steps to time, after 3 that warm up. Default: 30."),
              integer_flag("batch", 1, "Samples for each rank. Default: the model's.", 1e6),
-             integer_flag("accumulate", 1, "Take a rank's batch in N passes."),
+             integer_flag("accumulate", 1, "Take a rank's batch in N passes."), flag_of("slices"),
+             flag_of("shard"), flag_of("recompute"),
              text_flag("sample", "SHAPE", "One input, such as 32x32x3. Default: the model's."),
              integer_flag("window", 1, "The tokens in a sample. Default: the model's.", 1 << 20),
              flag_of("no-dropout"),

@@ -1,59 +1,70 @@
 #include "launcher/runtime/memory_need.h"
 
-#include "core/base/environment.h"
-#include "core/base/text.h"
-#include "core/graph/plan.h"
-#include "halay/comm/agreement.h"
+#include "core/comm/device_communicator.h"
+#include "core/graph/model_impl.h"
 
 namespace halay {
+namespace {
 
-MemoryNeed memory_need(const Graph& graph, const ParameterLayout& layout,
-                       const Optimizer& optimizer, const ModelOptions& options, std::int64_t rows,
-                       bool takes_snapshots) {
-  const std::int64_t saved = 1 + std::ssize(optimizer.state_names);
-  const std::int64_t arenas = 1 + saved * (takes_snapshots ? 2 : 1);
-  const Plan plan =
-      make_plan(graph, layout,
-                {.rows = divide_up(rows, options.passes),
-                 .goal = PassSpec::Goal::kGradients,
-                 .dropout = options.dropout,
-                 .sync_batch_norm = options.sync_batch_norm,
-                 .write = options.passes > 1 ? ops::Write::kAdd : ops::Write::kReplace});
-  constexpr std::int64_t kFloatBytes = sizeof(float);
-  // The loader fills one batch while the model reads another.
-  return {arenas * layout.elements() * kFloatBytes,
-          plan.activation_bytes + 2 * rows * element_count(graph.sample_shape()) * kFloatBytes};
+constexpr std::int64_t kFloatBytes = sizeof(float);
+
+/// Returns the bytes of this rank's shards of one arena.
+std::int64_t shard_bytes(const TrainingShape& job, const ParameterLayout& layout,
+                         const Communicator& group) {
+  const bool are_even =
+      job.sharding != Sharding::kOptimizer || job.model.slices > 0 || uses_nccl(group);
+  return kFloatBytes * (are_even
+                            ? divide_up(layout.elements(), group.size())
+                            : group.allreduce_shards(layout.elements(), 1)[group.rank()].size());
 }
 
-void require_memory(Communicator& group, MemoryNeed own, bool is_split) {
-  const std::int64_t available = free_memory_bytes();
-  const std::int64_t on_host = free_host_memory_bytes();
-  const std::vector<std::int64_t> needs =
-      group.gather_sizes({own.state_bytes, own.activation_bytes});
-  MemoryNeed all;
-  int ranks = 0;
-  for (int rank = 0; rank < group.size(); ++rank) {
-    if (group.host_of(rank) != group.host_of(group.rank())) continue;
-    all.state_bytes += needs[std::size_t{2} * rank];
-    all.activation_bytes += needs[std::size_t{2} * rank + 1];
-    ++ranks;
-  }
-  const auto require = [&](MemoryNeed need, std::int64_t room, int sharers) {
-    if (need.state_bytes + need.activation_bytes <= room) return;
-    throw Error(fmt::format(
-        "out of memory: to train and save this model takes {} MiB for {}, of which {} MiB are "
-        "activations, but {} MiB are free; {}",
-        (need.state_bytes + need.activation_bytes) >> 20, counted(sharers, "rank"),
-        need.activation_bytes >> 20, room >> 20,
-        need.state_bytes < room
-            ? "lower the batch, or raise --accumulate"
-            : fmt::format("split its dense layers over {}ranks with --model-parallel",
-                          is_split ? "more " : "")));
+std::int64_t activation_bytes(const TrainingShape& job, const ParameterLayout& layout,
+                              std::int64_t replicas, Memory memory) {
+  const ModelOptions& options = job.model;
+  const auto bytes_of = [&](PassSpec pass) {
+    pass.bfloat16 = bfloat16_use(options, memory);
+    pass.sharded = job.sharding == Sharding::kParameters;
+    return make_plan(job.graph, layout, pass).activation_bytes;
   };
-  run_together(group, [&] {
-    require(all, on_host, ranks);
-    require(own, available, 1);
-  });
+  const std::int64_t passes =
+      options.slices > 0 ? divide_up(options.slices, replicas) : options.passes;
+  const std::int64_t rows =
+      divide_up(job.global_batch, options.slices > 0 ? options.slices : passes * replicas);
+  const bool adds = passes > 1 && options.slices == 0 && job.sharding != Sharding::kParameters;
+  std::int64_t bytes = bytes_of(training_pass(options, rows, adds));
+  if (job.evaluates) bytes = std::max(bytes, bytes_of({.rows = evaluation_batch(job.graph)}));
+  // The loader fills two batches while the model reads a third.
+  const std::int64_t batch = std::min(passes * rows, job.global_batch);
+  return bytes + 3 * batch * element_count(job.graph.sample_shape()) * kFloatBytes;
+}
+
+}  // namespace
+
+MemoryNeed memory_need(const TrainingShape& job, const Communicator& group, Memory memory) {
+  const int parts = job.model.split != nullptr ? job.model.split->parts() : 1;
+  const ParameterLayout layout(job.graph, parts);
+  const std::int64_t whole = layout.elements() * kFloatBytes;
+  const std::int64_t shard = shard_bytes(job, layout, group);
+  const std::int64_t held = job.sharding == Sharding::kParameters ? shard : whole;
+  std::int64_t states = std::ssize(job.optimizer.state_names);
+  if (const SyncOptions& sync = job.distributed.sync; sync.every > 0)
+    states += sync.method == SyncOptions::Method::kMomentum ? 2 : 1;
+
+  MemoryNeed need{.weights = held,
+                  .gradients = held,
+                  .optimizer = states * (job.sharding == Sharding::kNone ? whole : shard),
+                  .activations = activation_bytes(job, layout, group.size() / parts, memory),
+                  .scratch = std::int64_t{memory == Memory::kHost ? 64 : 512} << 20};
+  if (job.model.slices > 0 && job.sharding != Sharding::kParameters) need.gradients += shard;
+  // NCCL's sums in rank order, and those in bfloat16, pass through a buffer as large as a bucket.
+  if (uses_nccl(group) &&
+      (job.model.slices > 0 || job.distributed.compression != Compression::kNone)) {
+    std::int64_t largest = 0;
+    for (const Parameter& parameter : layout.parameters())
+      largest = std::max(largest, parameter.range.size());
+    need.scratch += largest * kFloatBytes;
+  }
+  return need;
 }
 
 }  // namespace halay

@@ -1,24 +1,41 @@
 #pragma once
 
-#include "core/graph/parameters.h"
+#include <string>
+
 #include "halay/comm/communicator.h"
 #include "halay/graph/model.h"
-#include "halay/optim/optimizers.h"
+#include "halay/parallel/distributed_optimizer.h"
 
 namespace halay {
 
-struct MemoryNeed {
-  std::int64_t state_bytes = 0;
-  std::int64_t activation_bytes = 0;
+/// What each rank keeps only its share of. Each saves more memory than the one before it.
+enum class Sharding : std::uint8_t { kNone, kOptimizer, kParameters };
+
+/// Describes a training job before any of its memory exists.
+struct TrainingShape {
+  const Graph& graph;
+  const Optimizer& optimizer;
+  ModelOptions model;
+  DistributedOptions distributed;
+  Sharding sharding = Sharding::kNone;
+  std::int64_t global_batch = 0;
+  bool evaluates = true;
 };
 
-/// Returns the memory that a rank needs to train on `rows` samples at a time, and to save.
-MemoryNeed memory_need(const Graph& graph, const ParameterLayout& layout,
-                       const Optimizer& optimizer, const ModelOptions& options, std::int64_t rows,
-                       bool takes_snapshots);
+/// The bytes that a rank needs on its device.
+struct MemoryNeed {
+  std::int64_t weights = 0;
+  std::int64_t gradients = 0;
+  std::int64_t optimizer = 0;
+  /// This includes the batches, and the blocks of a sharded model that a pass works on.
+  std::int64_t activations = 0;
+  /// An allowance for the kernels' scratch memory, and for saving piece by piece.
+  std::int64_t scratch = 0;
 
-/// Throws on every rank unless each host has room for its ranks. Past its limit, a control group
-/// would have a rank killed without any message. Collective.
-void require_memory(Communicator& group, MemoryNeed own, bool is_split);
+  std::int64_t total() const { return weights + gradients + optimizer + activations + scratch; }
+};
+
+/// Not collective.
+MemoryNeed memory_need(const TrainingShape& job, const Communicator& group, Memory memory);
 
 }  // namespace halay

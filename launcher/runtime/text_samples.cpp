@@ -73,8 +73,8 @@ std::string TextSamples::continue_tokens(double temperature, std::int64_t step) 
 }
 
 void TextSamples::print(std::int64_t step) {
-  // The parts of a split model must all take part.
-  if (world_.rank() >= layout_of(model_).parts()) return;
+  // All ranks that hold a part of rank 0's model must take part.
+  if (world_.rank() >= layout_of(model_).parts() && !parameters_of(model_).is_sharded()) return;
   log::set_status_line("");
   for (const double temperature : {0.5, 1.0, 1.5}) {
     const std::string text =

@@ -1,12 +1,12 @@
 #include "launcher/runtime/training_parts.h"
 
+#include "core/base/environment.h"
 #include "core/base/log.h"
 #include "core/base/text.h"
 #include "core/checkpoint/weight_file.h"
 #include "core/data/labels.h"
 #include "core/graph/model_impl.h"
 #include "halay/comm/agreement.h"
-#include "launcher/runtime/memory_need.h"
 
 namespace halay {
 namespace {
@@ -14,16 +14,21 @@ namespace {
 /// Batch norm over one value outputs its shift whatever the input was, and so learns nothing.
 void require_batch_for_statistics(const Graph& graph, std::int64_t global_batch,
                                   const ModelOptions& options, int replicas) {
-  const std::int64_t pass = global_batch / options.passes;
+  const bool has_slices = options.slices > 0;
+  const std::int64_t pass = global_batch / (has_slices ? options.slices : options.passes);
   for (const Graph::Node& node : graph.nodes()) {
     if (node.spec.kind != "batch-norm") continue;
     if (pass < 2) {
       throw InputError(
           fmt::format("batch norm, as in layer {}, cannot learn from a pass of one sample; raise "
                       "--global-batch{}",
-                      node.name, options.passes > 1 ? ", or lower --accumulate" : ""));
+                      node.name,
+                      has_slices           ? ", or lower --slices"
+                      : options.passes > 1 ? ", or lower --accumulate"
+                                           : ""));
     }
-    if (!options.sync_batch_norm && node.spec.output.size() == 1 && pass / replicas < 2) {
+    if (!options.sync_batch_norm && !has_slices && node.spec.output.size() == 1 &&
+        pass / replicas < 2) {
       throw InputError(fmt::format(
           "batch norm, as in layer {}, cannot learn from a pass of one sample on a rank; raise the "
           "batch, or do without --no-sync-batch-norm and --sync-every",
@@ -60,8 +65,8 @@ TrainingParts::TrainingParts(const Inputs& inputs, const Context& job, Communica
   sampling.computed_order = schema_.tokens.has_value();
   const std::int64_t batch = std::min(sampling.global_batch, samples);
   std::optional<Graph> graph;
-  MemoryNeed need;
   run_together(group, [&] {
+    settings_.require_slice_for_each(replicas);
     graph = build_for(inputs.definition, schema_);
     const ParameterLayout layout(*graph, parts);
     if (split != nullptr && layout.runs(true).empty()) {
@@ -77,22 +82,29 @@ TrainingParts::TrainingParts(const Inputs& inputs, const Context& job, Communica
       sampling.no_lone_sample = true;
       if (settings_.get<bool>("sync-batch-norm")) sampling.passes = model_options.passes;
     }
-    if (job.device().memory() == Memory::kDevice) return;
-    need = memory_need(*graph, layout, local, model_options, divide_up(batch, replicas),
-                       group.rank() == 0 && split == nullptr);
   });
-  require_memory(group, need, split != nullptr);
-  DistributedOptions options = settings_.distributed_options();
+  sharding_ = choose_sharding({.graph = *graph,
+                               .optimizer = local,
+                               .model = model_options,
+                               .distributed = settings_.distributed_options(),
+                               .global_batch = batch,
+                               .evaluates = !settings_.get<bool>("no-eval")},
+                              settings_.get<std::string>("shard"), group, job.device());
+  DistributedOptions options = sharding_.distributed;
   run_together(group, [&] {
-    model_.emplace(std::move(*graph), job.device(), model_options);
+    model_.emplace(std::move(*graph), job.device(), sharding_.model);
 
     Sampler sampler(samples, sampling, model_->replicas_in(group).rank(), replicas);
     const std::int64_t last_step =
         settings_.last_step(inputs.definition.recipe, sampler.steps_per_epoch());
     settings_.complete(last_step, inputs.can_mirror);
     options_ = settings_.train_options(last_step);
-    model_->prepare_training(sampler.share_size(1));
-    model_->prepare_training(sampler.share_size(sampler.steps_per_epoch()));
+    if (model_options.slices > 0) {
+      model_->prepare_training(divide_up(batch, model_options.slices));
+    } else {
+      model_->prepare_training(sampler.share_size(1));
+      model_->prepare_training(sampler.share_size(sampler.steps_per_epoch()));
+    }
     options.sync.weight = static_cast<double>(sampler.share_size(1) * replicas) /
                           static_cast<double>(sampler.steps_per_epoch() == 1 ? samples : batch);
     const models::AugmentationChoice augmentation = settings_.augmentation();
@@ -101,6 +113,10 @@ TrainingParts::TrainingParts(const Inputs& inputs, const Context& job, Communica
   });
 
   optimizer_.emplace(local, *model_, group, options);
+}
+
+std::int64_t TrainingParts::spare_memory_bytes() const {
+  return std::min(sharding_.spare_host_bytes, free_memory_bytes());
 }
 
 void TrainingParts::load_initial_weights(SavedWeights init) {

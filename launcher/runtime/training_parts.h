@@ -6,6 +6,7 @@
 #include "halay/data/loader.h"
 #include "halay/train/trainer.h"
 #include "launcher/runtime/saved_model.h"
+#include "launcher/runtime/sharding_choice.h"
 #include "launcher/settings/run_settings.h"
 
 namespace halay {
@@ -40,6 +41,10 @@ class TrainingParts {
   DistributedOptimizer& optimizer() { return *optimizer_; }
   Loader& loader() { return *loader_; }
   const TrainOptions& options() const { return options_; }
+  const std::string& sharding_summary() const { return sharding_.summary; }
+  /// Returns the host memory that will be free while training runs. Pages that the first step has
+  /// yet to touch are not among it.
+  std::int64_t spare_memory_bytes() const;
 
  private:
   Communicator& group_;
@@ -47,6 +52,7 @@ class TrainingParts {
   Schema schema_;
   const models::Definition& definition_;
   TrainOptions options_;
+  ShardingChoice sharding_;
 
   // Keep this order: each member refers to earlier ones, so it must be destroyed before them.
   std::optional<Model> model_;

@@ -2,7 +2,6 @@
 
 #include <spdlog/fmt/ranges.h>
 
-#include "core/base/environment.h"
 #include "core/base/log.h"
 #include "core/base/stopped.h"
 #include "core/base/text.h"
@@ -195,9 +194,6 @@ class TrainingRun final : private Callback {
           "--early-stop goes by the evaluations, which --no-eval leaves out; drop one, or give "
           "--early-stop 0");
     }
-    if (settings_.get<std::int64_t>("model-parallel") > 1 &&
-        settings_.get<std::int64_t>("sync-every") > 0)
-      throw InputError("--model-parallel and --sync-every cannot be combined");
     if (settings_.get<std::int64_t>("sample-every") > 0 && definition_.input != InputKind::kWords &&
         definition_.input != InputKind::kTokens) {
       throw InputError(
@@ -237,7 +233,7 @@ class TrainingRun final : private Callback {
   /// Caches the data, which a run that is already complete has no need to do.
   void on_setup() override {
     const std::optional<std::int64_t> mib = flags_.get<std::int64_t>("cache-mib");
-    const std::int64_t limit_bytes = mib ? *mib << 20 : free_memory_bytes() / 2;
+    const std::int64_t limit_bytes = mib ? *mib << 20 : parts_->spare_memory_bytes() / 2;
     DatasetPointer evaluated = data_.validation ? data_.validation : data_.test;
     if (settings_.get<bool>("no-eval")) evaluated = nullptr;
     data_.train->cache(world_, limit_bytes);
@@ -257,6 +253,7 @@ class TrainingRun final : private Callback {
                           layout_of(model).parameter_count(), describe_splits(data_)));
     for (const std::string& line : data_.schema.summary()) log::info(line);
     if (model.options().bf16) log_bfloat16(model.device());
+    if (const std::string& line = parts_->sharding_summary(); !line.empty()) log::info(line);
     if (split_) log_split(*split_, layout_of(model));
     if (data_.held_out) log::info("the validation samples are held out of the training data");
     if (!data_.validation && !data_.test)

@@ -137,8 +137,9 @@ std::optional<TrialRunner::Outcome> TrialRunner::train(const Trial& trial, const
   Outcome outcome{{.loss = score.loss() + fold.unknown_word_loss,
                    .accuracy = score.accuracy(),
                    .samples = samples}};
-  run_on_root(group_, [&] {
-    if (task.divisor > 1) outcome.state = to_safetensors(Snapshot(model, optimizer, {}).content());
+  if (task.divisor == 1) return outcome;
+  sharded_state(model, optimizer, group_.size()).gather(group_, [&](NamedTensors sharded) {
+    outcome.state = to_safetensors(Snapshot(model, optimizer, {}).content(std::move(sharded)));
   });
   return outcome;
 }

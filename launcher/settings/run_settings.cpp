@@ -71,6 +71,9 @@ void check_new_run(const Flags& flags) {
   if (flags.has("sync-every") && flags.on("sync-batch-norm"))
     throw InputError(
         "--sync-batch-norm exchanges in every step, which --sync-every avoids; drop one");
+  if (flags.has("slices") && flags.on("sync-batch-norm"))
+    throw InputError(
+        "--sync-batch-norm takes all ranks' statistics, and --slices each slice's; drop one");
 }
 
 /// Returns the always-saved settings of a stored run. One that is newer than the run takes its
@@ -95,7 +98,7 @@ Flags fixed_settings_of(const Flags& stored, const models::Recipe& recipe, int64
                                 const FlagValue& saved) {
   const std::string change =
       given == FlagValue(true) || saved == FlagValue(std::string()) ||
-              (name == "sync-every" && saved == FlagValue(int64_t{0}))
+              ((name == "sync-every" || name == "slices") && saved == FlagValue(int64_t{0}))
           ? fmt::format("--{} would change this run, which began without it", name)
           : fmt::format("--{0} {1} would change this run, which began with {0} {2}", name,
                         to_text(given), to_text(saved));
@@ -129,6 +132,7 @@ RunSettings RunSettings::resolve(const Flags& given, const models::Definition& m
   if (flags.has("betas") && !settings.get<std::string>("optimizer").starts_with(Adam::kName))
     log::warning(
         fmt::format("--betas has no effect on {}", settings.get<std::string>("optimizer")));
+  settings.refuse_impossible_pairs();
   settings.has_recipes_warmup_ = format > 1 && !flags.has("warmup-steps");
   settings.has_recipes_flip_ =
       format > 1 && !flags.has("augment") && model.recipe.flips_known_data_only;
@@ -149,7 +153,8 @@ RunSettings RunSettings::resume(const std::string& saved_json, const Flags& give
   for (auto& [name, value] : settings.values_.values) {
     if (!flags.has(name) || flags.values.at(name) == value || name == "batch") continue;
     // Like the rank count, accumulation changes only the rounding, unless there is batch norm.
-    if (name != "accumulate") refuse_change(name, flags.values.at(name), value);
+    if (name != "accumulate" || stored.get<int64_t>("slices") > 0)
+      refuse_change(name, flags.values.at(name), value);
     settings.earlier_passes_ = std::exchange(value, flags.values.at(name));
   }
   settings.values_.values[kFormatKey] = format;
@@ -173,7 +178,42 @@ RunSettings RunSettings::resume(const std::string& saved_json, const Flags& give
                                  to_text(value)));
   }
   settings.add_defaults({.given = flags, .recipe = model.recipe, .ranks = ranks, .format = format});
+  settings.refuse_impossible_pairs();
   return settings;
+}
+
+void RunSettings::refuse_impossible_pairs() const {
+  const auto shard = get<std::string>("shard");
+  const bool is_split = get<int64_t>("model-parallel") > 1;
+  const bool takes_local_steps = get<int64_t>("sync-every") > 0;
+  const auto refuse = [](std::string_view first, std::string_view second) {
+    throw InputError(fmt::format("--{} and --{} cannot be combined", first, second));
+  };
+  if (is_split && takes_local_steps) refuse("model-parallel", "sync-every");
+  if (is_split || takes_local_steps) {
+    const char* other = is_split ? "model-parallel" : "sync-every";
+    if (shard != "auto" && shard != "none") refuse("shard " + shard, other);
+    if (slices() > 0) refuse("slices", other);
+  }
+  if (slices() > 0 && get<std::string>("compression") != "none") refuse("slices", "compression");
+  if (slices() > 0 && values_.on("no-deterministic")) refuse("slices", "no-deterministic");
+  if (const int64_t batch = get<int64_t>("global-batch"); get<int64_t>("slices") > batch) {
+    throw InputError(fmt::format("--slices {} is more than the global batch's {}",
+                                 get<int64_t>("slices"), counted(batch, "sample")));
+  }
+}
+
+void RunSettings::require_slice_for_each(int ranks) const {
+  if (const int64_t count = get<int64_t>("slices"); count > 0 && ranks > count) {
+    throw InputError(fmt::format("--slices {0} gives work to at most {1}, but the job has {2}",
+                                 count, counted(count, "rank"), ranks));
+  }
+}
+
+int64_t RunSettings::slices() const {
+  // Each of a slice's passes is summed like a slice of its own.
+  const int64_t batch = get<int64_t>("global-batch");
+  return std::min(get<int64_t>("slices") * std::min(get<int64_t>("accumulate"), batch), batch);
 }
 
 void RunSettings::keep_given(const Flags& flags) {
@@ -330,6 +370,8 @@ std::string RunSettings::summary() const {
     text += fmt::format(" after a warm-up of {} steps", steps);
   if (const models::AugmentationChoice choice = augmentation(); choice.crop || choice.flip)
     text += choice.crop && choice.flip ? ", crops and flips" : choice.crop ? ", crops" : ", flips";
+  if (const int64_t count = get<int64_t>("slices"); count > 0)
+    text += ", " + counted(count, "slice");
   if (const int64_t period = get<int64_t>("sync-every"); period > 0)
     text +=
         fmt::format(", {} exchange every {}", get<std::string>("sync"), counted(period, "step"));
@@ -341,13 +383,16 @@ ModelOptions RunSettings::model_options(int replicas) const {
           .dropout = !get<bool>("no-dropout"),
           .passes = get<int64_t>("accumulate"),
           .sync_batch_norm = get<bool>("sync-batch-norm") && replicas > 1,
-          .bf16 = get<std::string>("precision") == "bf16"};
+          .bf16 = get<std::string>("precision") == "bf16",
+          .recompute = get<bool>("recompute"),
+          .slices = slices()};
 }
 
 SamplerOptions RunSettings::sampler_options() const {
   return {.global_batch = get<int64_t>("global-batch"),
           .shuffle = !get<bool>("no-shuffle"),
-          .seed = static_cast<std::uint64_t>(get<int64_t>("seed"))};
+          .seed = static_cast<std::uint64_t>(get<int64_t>("seed")),
+          .slices = slices()};
 }
 
 models::AugmentationChoice RunSettings::augmentation() const {

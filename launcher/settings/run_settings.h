@@ -52,6 +52,9 @@ class RunSettings {
   /// Throws InputError if a resume has changed --accumulate.
   void require_same_passes() const;
 
+  /// Throws InputError if there are more ranks than slices.
+  void require_slice_for_each(int ranks) const;
+
   /// Throws InputError if ranks differ in a setting that would make them compute apart, or wait in
   /// different collectives. Collective.
   void require_same_on_all_ranks(Communicator& world) const;
@@ -86,6 +89,9 @@ class RunSettings {
  private:
   /// Adds the defaults of the settings that have no value yet.
   void add_defaults(const DefaultContext& context);
+  void refuse_impossible_pairs() const;
+  /// Returns the count of passes that a batch in slices takes over all ranks, or 0 without slices.
+  std::int64_t slices() const;
   void keep_given(const Flags& flags);
   void require_same_batch(std::int64_t batch, int ranks) const;
 

@@ -142,7 +142,9 @@ SettingGroup batch_group() {
     {.flag = integer_flag("global-batch", 1, "The samples of all ranks together. They need not divide evenly.", 1e9),
      .by_default = {"the recipe's", default_global_batch}, .in_recipe = true},
     {.flag = integer_flag("accumulate", 1, "Take a rank's batch in N passes, to save memory."),
-     .by_default = constant(1), .resume_note = "kept, but fixed with batch norm"},
+     .by_default = constant(1), .resume_note = "kept, but fixed with batch norm or slices"},
+    {.flag = integer_flag("slices", 1, "Cut each global batch into N slices, for the same bits on any rank and thread count.", 1 << 16),
+     .by_default = constant(0, ""), .if_absent = constant(0)},
     {.flag = integer_flag("seed", 0, "The seed of the weights, the order, dropout and augmentation.", 1e19),
      .by_default = constant(0)},
     {.flag = switch_flag("no-shuffle", "Take samples in file order."), .by_default = off()},
@@ -152,8 +154,8 @@ SettingGroup batch_group() {
     {.flag = switch_flag("no-augment", "Turn the recipe's augmentation off."),
      .by_default = off(), .alternative_to = "augment"},
     {.flag = switch_flag("sync-batch-norm", "Take batch norm's statistics over all ranks."),
-     .by_default = {"on, except with --sync-every", [](const DefaultContext& run) {
-       return FlagValue(run.format > 1 && !run.given.has("sync-every")); }}},
+     .by_default = {"on, except with --sync-every or --slices", [](const DefaultContext& run) {
+       return FlagValue(run.format > 1 && !run.given.has("sync-every") && !run.given.has("slices")); }}},
     {.flag = switch_flag("no-sync-batch-norm", "Let each rank take batch norm's statistics on its own."),
      .alternative_to = "sync-batch-norm", .negates = true},
     {.flag = integer_flag("cache-mib", 0, "Keep decoded images if they fit in this many MiB on each host."),
@@ -233,6 +235,13 @@ SettingGroup optimizer_group() {
 
 SettingGroup strategy_group() {
   return {"Large models and slow links", {
+    {.flag = choice_flag("shard", {"auto", "none", "optimizer", "parameters"},
+                         "What each rank keeps only its share of. auto takes the least that fits in memory."),
+     .by_default = constant("auto"), .on_resume = kKept},
+    {.flag = switch_flag("recompute", "Compute most activations again in backward, to save memory."),
+     .by_default = off(), .on_resume = kKept},
+    {.flag = switch_flag("no-recompute", "Keep the activations."),
+     .on_resume = kKept, .alternative_to = "recompute", .negates = true},
     {.flag = integer_flag("model-parallel", 1, "Split large dense layers over groups of N ranks.", 1e6),
      .by_default = constant(1), .on_resume = kThisLaunch, .in_search = kRefused},
     {.flag = integer_flag("sync-every", 1, "Let each rank take N steps on its own between exchanges."),

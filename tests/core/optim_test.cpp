@@ -1,7 +1,7 @@
 #include "collectives/transport/lone_transport.h"
 #include "core/backends/cpu/cpu_device.h"
+#include "core/graph/buckets.h"
 #include "core/graph/model_impl.h"
-#include "core/parallel/gradient_reducer.h"
 #include "halay/data/loader.h"
 #include "halay/graph/layers.h"
 #include "halay/graph/transformer_layers.h"

@@ -94,16 +94,17 @@ Kernel by_onednn(const ops::ConvolutionWeightGradient& op, Workspace& workspace)
 
 template <class Op>
 Kernel fastest(const Op& op, Workspace& workspace) {
+  const auto general = [&] { return plan_primitives([&] { return by_onednn(op, workspace); }); };
   // halay has no kernel for AMX, which is several times as fast as the vector instructions.
   const bool takes_amx = op.bf16 && bfloat16_unit() == Bfloat16Unit::kAmx;
   if (Kernel kernel = takes_amx ? Kernel() : by_winograd(op, workspace)) return kernel;
   if (op.bf16) {
     const Kernel own = takes_amx ? Kernel() : by_pairs(op, workspace);
-    return own ? own : with_second_op(op, by_onednn(op, workspace), workspace);
+    return own ? own : with_second_op(op, general(), workspace);
   }
   Kernel kernel = by_patches(op, workspace);
   if (kernel && std::is_same_v<Op, ops::Convolution>) return kernel;
-  return with_second_op(op, kernel ? kernel : by_onednn(op, workspace), workspace);
+  return with_second_op(op, kernel ? kernel : general(), workspace);
 }
 
 }  // namespace

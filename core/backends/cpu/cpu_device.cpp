@@ -58,9 +58,15 @@ class CpuDevice final : public Device {
     if (view.bytes() > 0) std::memset(view.data, 0, view.bytes());
   }
 
-  Kernel compile(const ops::Op& op) override {
+  Kernel compile(const ops::Op& op) override { return make_kernel(op, false); }
+  Kernel compile_for_any_threads(const ops::Op& op) override { return make_kernel(op, true); }
+
+  std::unique_ptr<Event> make_event() override { return std::make_unique<CompletedEvent>(); }
+
+ private:
+  Kernel make_kernel(const ops::Op& op, bool any_threads) {
     // oneDNN plans a primitive for the thread count that is set when the primitive is created.
-    const cpu::ComputeScope planning(threads_);
+    const cpu::ComputeScope planning(threads_, any_threads);
     Kernel kernel = cpu::needs_rounded_copies(op)
                         ? cpu::with_rounded_copies(op, workspace_, rounded_factors_)
                         : cpu::compile_any(op, workspace_);
@@ -70,9 +76,6 @@ class CpuDevice final : public Device {
     };
   }
 
-  std::unique_ptr<Event> make_event() override { return std::make_unique<CompletedEvent>(); }
-
- private:
   int threads_;
   Workspace workspace_{*this};
   Workspace rounded_factors_{*this};

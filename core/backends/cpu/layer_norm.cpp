@@ -103,7 +103,7 @@ Kernel compile(const ops::LayerNorm& op, Workspace& /*workspace*/) {
 Kernel compile(const ops::LayerNormGradient& op, Workspace& workspace) {
   const std::int64_t rows = op.inverse_deviation.elements();
   const std::int64_t width = op.input.channels();
-  const std::int64_t workers = std::min<std::int64_t>(thread_count(), rows);
+  const std::int64_t workers = std::min(partial_sum_count(2 * width), rows);
   WorkspaceClaim claim(workspace);
   const WorkerScratch scale_sums(claim, workers, width);
   const WorkerScratch shift_sums(claim, workers, width);

@@ -19,11 +19,7 @@ PrimitiveArgument matrix(const ops::Operand& tensor, bool transposed = false) {
   return {Layout(extents, dnnl::memory::data_type::f32, strides), tensor};
 }
 
-Kernel multiply(const ops::MatrixProduct& op, Workspace& workspace) {
-  // halay has no kernel for AMX, which is several times as fast as the vector instructions.
-  if (!op.bf16 || bfloat16_unit() != Bfloat16Unit::kAmx) {
-    if (Kernel kernel = blocked_product(op, workspace)) return kernel;
-  }
+Kernel by_onednn(const ops::MatrixProduct& op, Workspace& workspace) {
   PrimitiveChain chain(workspace);
   const auto factor = [&](const ops::Operand& tensor, bool transposed) {
     const Shape shape = transposed ? Shape{tensor.shape[1], tensor.shape[0]} : tensor.shape;
@@ -42,6 +38,14 @@ Kernel multiply(const ops::MatrixProduct& op, Workspace& workspace) {
              {DNNL_ARG_BIAS, bias},
              {DNNL_ARG_DST, product}});
   return chain;
+}
+
+Kernel multiply(const ops::MatrixProduct& op, Workspace& workspace) {
+  // halay has no kernel for AMX, which is several times as fast as the vector instructions.
+  if (!op.bf16 || bfloat16_unit() != Bfloat16Unit::kAmx) {
+    if (Kernel kernel = blocked_product(op, workspace)) return kernel;
+  }
+  return plan_primitives([&] { return by_onednn(op, workspace); });
 }
 
 Kernel multiply_groups(ops::ProductGroups groups, Workspace& workspace) {

@@ -1,5 +1,7 @@
 #include "core/backends/cpu/primitive.h"
 
+#include "core/backends/cpu/threads.h"
+
 namespace halay::cpu {
 
 const dnnl::engine& engine() {
@@ -61,6 +63,15 @@ void PrimitiveChain::operator()(const Frame& frame) {
     step.primitive.execute(stream_, step.memories);
   }
   stream_.wait();
+}
+
+Kernel plan_primitives(const std::function<Kernel()>& plan) {
+  if (!is_for_any_threads()) return plan();
+  const ComputeScope planning(1);
+  return [kernel = plan()](const Frame& frame) {
+    const ComputeScope running(1);
+    kernel(frame);
+  };
 }
 
 }  // namespace halay::cpu

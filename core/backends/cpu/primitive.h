@@ -65,4 +65,8 @@ class PrimitiveChain {
   std::vector<Step> steps_;
 };
 
+/// Returns the kernel that `plan` makes from oneDNN's primitives. Their sums depend on the thread
+/// count, so they get only one thread where that is not allowed.
+Kernel plan_primitives(const std::function<Kernel()>& plan);
+
 }  // namespace halay::cpu

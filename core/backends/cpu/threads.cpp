@@ -5,6 +5,8 @@
 #include <xmmintrin.h>
 #endif
 
+#include <utility>
+
 namespace halay::cpu {
 namespace {
 
@@ -26,17 +28,32 @@ std::uint64_t float_mode() { return 0; }
 void set_float_mode(std::uint64_t /*mode*/) {}
 #endif
 
+thread_local bool for_any_threads = false;
+
 }  // namespace
 
 FlushDenormals::FlushDenormals() : saved_(float_mode()) { set_float_mode(saved_ | kFlushBits); }
 FlushDenormals::~FlushDenormals() { set_float_mode(saved_); }
 
-ComputeScope::ComputeScope(int threads) : saved_threads_(omp_get_max_threads()) {
+ComputeScope::ComputeScope(int threads, bool any_threads)
+    : saved_threads_(omp_get_max_threads()),
+      saved_any_threads_(std::exchange(for_any_threads, any_threads)) {
   omp_set_num_threads(threads);
 }
-ComputeScope::~ComputeScope() { omp_set_num_threads(saved_threads_); }
+ComputeScope::~ComputeScope() {
+  omp_set_num_threads(saved_threads_);
+  for_any_threads = saved_any_threads_;
+}
 
 int thread_count() { return omp_get_max_threads(); }
+
+bool is_for_any_threads() { return for_any_threads; }
+
+std::int64_t partial_sum_count(std::int64_t elements) {
+  // A single thread pays for every partial sum, so together they must fit its cache.
+  constexpr std::int64_t kElements = 1 << 17;
+  return for_any_threads ? std::clamp<std::int64_t>(kElements / elements, 1, 16) : thread_count();
+}
 
 void run_parallel(std::int64_t items, std::int64_t elements_per_item,
                   const std::function<void(Range)>& body) {

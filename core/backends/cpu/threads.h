@@ -28,7 +28,9 @@ class FlushDenormals {
 /// the program's own settings.
 class ComputeScope {
  public:
-  explicit ComputeScope(int threads);
+  /// With `any_threads`, the kernels that are compiled meanwhile must give the same bits with any
+  /// thread count.
+  explicit ComputeScope(int threads, bool any_threads = false);
   ComputeScope(const ComputeScope&) = delete;
   ComputeScope& operator=(const ComputeScope&) = delete;
   ~ComputeScope();
@@ -36,6 +38,7 @@ class ComputeScope {
  private:
   FlushDenormals flush_;
   int saved_threads_;
+  bool saved_any_threads_;
 };
 
 void run_parallel(std::int64_t items, std::int64_t elements_per_item,
@@ -51,6 +54,13 @@ void parallel_for(std::int64_t items, std::int64_t elements_per_item, const Body
 
 /// Returns the thread count of the current ComputeScope.
 int thread_count();
+
+/// Returns whether the current ComputeScope asks for bits that do not depend on the thread count.
+bool is_for_any_threads();
+
+/// Returns into how many partial sums of `elements` each a long sum is cut. That is one for each
+/// thread, or a count that the size alone decides if the bits must not depend on the threads.
+std::int64_t partial_sum_count(std::int64_t elements);
 
 /// Cuts `items` into `workers` shares, and calls `body(worker, share)` in parallel for each share
 /// that is not empty. The shares do not depend on how many threads OpenMP provides, so results are

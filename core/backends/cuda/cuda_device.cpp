@@ -125,6 +125,11 @@ class CudaDevice final : public Gpu {
     cuda::add_up(terms, sum, divisor, stream_for(queue));
   }
 
+  void add(BufferView term, BufferView sum, Queue queue) override {
+    if (sum.elements == 0) return;
+    run(kernels::Add{sum.elements, {sum.data}, {term.data}, {sum.data}}, stream_for(queue));
+  }
+
   void divide(BufferView values, double divisor, Queue queue) override {
     cuda::divide(values, divisor, stream_for(queue));
   }
@@ -134,12 +139,11 @@ class CudaDevice final : public Gpu {
   }
 
   std::int64_t used_bytes() const override {
-    streams_.gpu().select();
-    std::size_t unused = 0;
-    std::size_t total = 0;
-    check(cudaMemGetInfo(&unused, &total), "asking for the free memory");
-    return static_cast<std::int64_t>(total - unused);
+    const auto [unused, total] = free_and_total_bytes();
+    return total - unused;
   }
+
+  std::int64_t free_bytes() const override { return free_and_total_bytes().first; }
 
   Buffer allocate(std::int64_t elements, DataType type) override {
     streams_.gpu().select();
@@ -195,6 +199,14 @@ class CudaDevice final : public Gpu {
   }
 
  private:
+  std::pair<std::int64_t, std::int64_t> free_and_total_bytes() const {
+    streams_.gpu().select();
+    std::size_t unused = 0;
+    std::size_t total = 0;
+    check(cudaMemGetInfo(&unused, &total), "asking for the free memory");
+    return {unused, total};
+  }
+
   /// Returns the stream for work that must follow all earlier work on its queue.
   cudaStream_t stream_for(Queue queue) {
     if (queue == Queue::kCompute) collector_->flush();

@@ -31,10 +31,10 @@ class PairWeightGradient {
         outputs_(op.output_gradient.channels()),
         columns_(images_.patch_words()),
         column_blocks_(std::min(divide_up(columns_, kBlockColumns), column_panels(columns_))),
-        split_pixels_(images_.pixels() > columns_ && thread_count() > 1),
-        workers_(std::min<std::int64_t>(
-            thread_count(),
-            split_pixels_ ? divide_up(images_.pixels(), kBlockDepth) : column_blocks_)),
+        split_pixels_(images_.pixels() > columns_ && partial_sum_count(outputs_ * columns_) > 1),
+        workers_(split_pixels_ ? std::min(partial_sum_count(outputs_ * columns_),
+                                          divide_up(images_.pixels(), kBlockDepth))
+                               : std::min<std::int64_t>(thread_count(), column_blocks_)),
         stride_(PaddedImages::stride_for(kBlockColumns + 2 * panel_columns())),
         above_(claim, workers_, kBlockDepth * outputs_),
         strips_(claim, workers_, kBlockDepth * round_up(outputs_, kStripRows)),

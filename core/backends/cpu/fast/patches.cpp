@@ -111,9 +111,9 @@ Kernel by_patches(const ops::ConvolutionWeightGradient& op, Workspace& workspace
   const Patches patches(op.input.shape, op.output_gradient.shape, op.window);
   const std::int64_t outputs = op.output_gradient.channels();
   const std::int64_t all_pixels = op.output_gradient.elements() / outputs;
-  const std::int64_t workers =
-      std::min({std::int64_t{thread_count()}, divide_up(all_pixels, kBlockPixels),
-                divide_up(kMostSumElements, op.weight_gradient.elements())});
+  const std::int64_t workers = std::min(
+      {partial_sum_count(op.weight_gradient.elements()), divide_up(all_pixels, kBlockPixels),
+       divide_up(kMostSumElements, op.weight_gradient.elements())});
   // The bias is treated as the weight of an extra input that is always 1.
   const std::int64_t rows = patches.elements() + (op.bias_gradient.present() ? 1 : 0);
   WorkspaceClaim claim(workspace);

@@ -12,7 +12,8 @@ class WeightGradient {
         tiling_(std::move(tiling)),
         inputs_(tiling_.input[3]),
         outputs_(tiling_.output[3]),
-        keeps_tiles_(keeps_tiles(tiling_, divide_up(thread_count(), 2))),
+        sums_in_order_(is_for_any_threads() && thread_count() > 1),
+        keeps_tiles_(sums_in_order_ || keeps_tiles(tiling_, divide_up(thread_count(), 2))),
         block_(keeps_tiles_ ? tiling_.tiles() : kBlockTiles),
         workers_(std::min<std::int64_t>(thread_count(), tiling_.tiles())),
         zero_pixel_(std::max(inputs_, outputs_)),
@@ -31,8 +32,7 @@ class WeightGradient {
         transform_inputs(tiling_, frame.at(op_.input), zero_pixel_.data(), tiles, images);
         transform_gradients(tiling_, frame.at(op_.output_gradient), zero_pixel_.data(), tiles,
                             gradients);
-        for (std::int64_t row = 0; op_.bias_gradient.present() && row < tiles.size(); ++row)
-          add_to(bias_sums_[worker], gradients.at(tiling_.points(), row), outputs_);
+        if (!sums_in_order_) add_to_bias(bias_sums_[worker], gradients, tiles.size());
         if (!keeps_tiles_)
           multiply(gradients, images, tiles.size(), {0, outputs_}, sums_[worker],
                    first > own.begin);
@@ -46,12 +46,18 @@ class WeightGradient {
                 {group * kFiltersAtOnce, std::min((group + 1) * kFiltersAtOnce, outputs_)});
           }
         });
+    if (sums_in_order_) add_to_bias(bias_sums_[0], gradients_[0], block_);
     add_up(bias_sums_, workers_, op_.bias_gradient, op_.write, frame);
   }
 
  private:
   static constexpr std::int64_t kBlockTiles = 64;
   static constexpr std::int64_t kFiltersAtOnce = 24;
+
+  void add_to_bias(float* sums, Planes gradients, std::int64_t tiles) const {
+    for (std::int64_t row = 0; op_.bias_gradient.present() && row < tiles; ++row)
+      add_to(sums, gradients.at(tiling_.points(), row), outputs_);
+  }
 
   void multiply(Planes gradients, Planes images, std::int64_t tiles, Range filters, Planes sums,
                 bool add) const {
@@ -86,6 +92,8 @@ class WeightGradient {
   Tiling tiling_;
   std::int64_t inputs_;
   std::int64_t outputs_;
+  /// Whether several threads must add the tiles in the order that one thread does.
+  bool sums_in_order_;
   bool keeps_tiles_;
   std::int64_t block_;
   std::int64_t workers_;

@@ -52,6 +52,10 @@ class Communicator {
   /// may outlive the communicator. Collective.
   virtual Buffer allocate(std::int64_t elements, DataType type) = 0;
 
+  /// Returns the range that each rank sums in an allreduce of host memory, which may be empty. The
+  /// ranges need not lie in rank order.
+  virtual std::vector<Range> allreduce_shards(std::int64_t elements, std::int32_t granule) const;
+
   /// Forms a new group from the ranks that give the same `color`, ordered by `key` and then by
   /// rank. A negative color returns null. This communicator must outlive the new one. Collective.
   virtual std::unique_ptr<Communicator> split(int color, int key) = 0;

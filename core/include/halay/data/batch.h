@@ -18,6 +18,8 @@ struct PassShare {
   Range rows;
   /// The position of the first of these rows in the global batch.
   std::int64_t first_sample = 0;
+  /// If the global batch is cut into slices, this is the number of the pass's slice.
+  std::int64_t slice = -1;
 };
 
 struct BatchTensor {

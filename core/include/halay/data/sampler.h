@@ -31,6 +31,9 @@ struct SamplerOptions {
   /// With this, a large data set's shuffle is computed place by place, and takes no memory. Its
   /// order differs from that of the stored shuffle, which takes 8 bytes a sample.
   bool computed_order = false;
+  /// If this is above 0, it replaces `passes`. Each global batch is cut into this many slices,
+  /// which the ranks take in turn, one in each pass. See `ModelOptions::slices`.
+  std::int64_t slices = 0;
 };
 
 /// Says which samples a rank takes in each step. The global batch is a function of the seed and
@@ -43,7 +46,7 @@ class Sampler {
     /// The position of the first of these samples in the global batch.
     std::int64_t first_sample = 0;
     std::int64_t global_samples = 0;
-    /// This is empty unless `SamplerOptions::passes` is above 1, and is valid until the next draw.
+    /// This is empty unless the options ask for passes or slices, and is valid until the next draw.
     std::span<const PassShare> passes;
 
     /// Returns the position of `indices[row]` in the global batch.
@@ -67,6 +70,7 @@ class Sampler {
   Range global_batch(std::int64_t step) const;
   /// Returns this rank's rows in each pass of the step.
   std::vector<PassShare> shares(std::int64_t step) const;
+  std::vector<PassShare> slices(std::int64_t samples) const;
 
   std::int64_t samples_;
   SamplerOptions options_;

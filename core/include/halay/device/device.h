@@ -36,6 +36,8 @@ class Device {
   virtual void zero(BufferView view) = 0;
 
   virtual Kernel compile(const ops::Op& op) = 0;
+  /// Returns a kernel whose bits do not depend on the device's thread count. It may be slower.
+  virtual Kernel compile_for_any_threads(const ops::Op& op) { return compile(op); }
   virtual std::unique_ptr<Event> make_event() = 0;
 
   /// Blocks the host until `event` is reached.

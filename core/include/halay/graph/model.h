@@ -31,6 +31,17 @@ struct ModelOptions {
   /// Whether convolutions, matrix products and attention multiply in bfloat16. Their sums, the
   /// weights and the gradients stay float32.
   bool bf16 = false;
+  /// Whether backward computes most activations again, so that they need not be kept. The bits stay
+  /// the same.
+  bool recompute = false;
+  /// If this is above 0, it must equal `SamplerOptions::slices`, and replaces `passes`. Training
+  /// then gives the same bits on any rank count and any thread count. Batch norm takes each slice's
+  /// statistics.
+  std::int64_t slices = 0;
+  /// If this is set, each of its ranks keeps only its shards of the weights, the gradients and the
+  /// optimizer's state. Every pass is then collective, also one without samples. The group outlives
+  /// the model.
+  Communicator* shard_among = nullptr;
 };
 
 /// One replica of a network: a graph with its weights and gradients. The device outlives it.
@@ -50,7 +61,7 @@ class Model {
   Communicator& replicas_in(Communicator& group) const;
 
   /// These compile batches of this size now, so that no step has to. Other sizes are compiled on
-  /// first use.
+  /// first use. With slices, `samples` counts those of one slice.
   void prepare_training(std::int64_t samples);
   void prepare_evaluation(std::int64_t samples);
 
@@ -65,11 +76,12 @@ class Model {
   /// only one input.
   std::vector<float> outputs(std::span<const float> samples);
 
-  /// These are flat arenas in the device's memory.
+  /// These are flat arenas in the device's memory. A sharded model has only its shards.
   BufferView weights() const;
   BufferView gradients() const;
 
-  /// Returns the weights in PyTorch's names and layouts. Those of split layers are left out.
+  /// Returns the weights in PyTorch's names and layouts. Those that are split or sharded are left
+  /// out.
   NamedTensors state() const;
 
   /// Throws InputError, and changes nothing, unless `tensors` are exactly the model's. A tied

@@ -27,10 +27,12 @@ struct UpdateOperands {
 /// makes one update, with `Frame::learning_rate` and `Frame::step`, and must give the same bits on
 /// every rank. State is saved in checkpoints under its names.
 ///
-/// A rule is compiled once, for the whole arenas, and reads gradients that are already clipped. Two
-/// optional members change that. With `kScalesGradients` set to true, it applies `gradient_factor`
-/// itself, which saves a pass. If `has_weight_decay()` returns true, it is compiled for each run of
-/// neighbouring tensors that agree in `decays`.
+/// A rule is compiled once, for the whole arenas, and reads gradients that are already clipped.
+/// Three optional members change that. With `kScalesGradients` set to true, it applies
+/// `gradient_factor` itself, which saves a pass. If `has_weight_decay()` returns true, it is
+/// compiled for each run of neighbouring tensors that agree in `decays`. With `kElementwise` set to
+/// true, it promises to treat each element on its own, and can then be compiled for a rank's
+/// shards.
 template <class T>
 concept UpdateRule = requires(const T rule, Device& device, const UpdateOperands operands) {
   std::string(T::kName);
@@ -42,6 +44,7 @@ concept UpdateRule = requires(const T rule, Device& device, const UpdateOperands
 struct Sgd {
   static constexpr std::string_view kName = "sgd";
   static constexpr bool kScalesGradients = true;
+  static constexpr bool kElementwise = true;
   double lr = 1e-3;
   double momentum = 0;
   double weight_decay = 0;
@@ -54,6 +57,7 @@ struct Sgd {
 struct RmsProp {
   static constexpr std::string_view kName = "rmsprop";
   static constexpr bool kScalesGradients = true;
+  static constexpr bool kElementwise = true;
   double lr = 1e-2;
   double momentum = 0;
   double weight_decay = 0;
@@ -68,6 +72,7 @@ struct RmsProp {
 struct Adam {
   static constexpr std::string_view kName = "adam";
   static constexpr bool kScalesGradients = true;
+  static constexpr bool kElementwise = true;
   double lr = 1e-3;
   double weight_decay = 0;
   double beta1 = 0.9;
@@ -83,6 +88,7 @@ struct Adam {
 struct AdamW {
   static constexpr std::string_view kName = "adamw";
   static constexpr bool kScalesGradients = true;
+  static constexpr bool kElementwise = true;
   double lr = 1e-3;
   double weight_decay = 1e-2;
   double beta1 = 0.9;
@@ -110,6 +116,7 @@ struct Optimizer {
       if constexpr (requires { T::kScalesGradients; }) scales_gradients = T::kScalesGradients;
       if constexpr (requires { rule.has_weight_decay(); })
         has_weight_decay = rule.has_weight_decay();
+      if constexpr (requires { T::kElementwise; }) is_elementwise = T::kElementwise;
     }
   }
 
@@ -119,6 +126,7 @@ struct Optimizer {
   std::function<Kernel(Device&, const UpdateOperands&)> compile;
   bool scales_gradients = false;
   bool has_weight_decay = false;
+  bool is_elementwise = false;
 
  private:
   template <class T, class Base>

@@ -25,6 +25,9 @@ struct DistributedOptions {
   Compression compression = Compression::kNone;
   /// These options let ranks take local steps. Clipping then acts on each rank's own gradient.
   SyncOptions sync;
+  /// Whether each rank keeps the optimizer's state only for its shards of the weights. The rule
+  /// must have `kElementwise`. `ModelOptions::shard_among` includes this.
+  bool shard_optimizer = false;
 };
 
 class Strategy;
@@ -48,6 +51,10 @@ class DistributedOptimizer {
   /// all ranks throw instead. On a GPU they throw later, from `score`, and the weights are lost.
   /// Collective.
   void step();
+  /// Does the same, but a sharded optimizer's new weights may still be on their way. The next pass
+  /// waits for each layer's as it gets there, and any other use of the weights waits for all. One
+  /// of them must come before the job is closed.
+  void step_without_waiting();
 
   /// Returns the count of updates so far.
   std::int64_t steps() const;
