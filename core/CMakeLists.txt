@@ -51,6 +51,9 @@ halay_library(halay_core core
   backends/cpu/fast/patches.cpp
   backends/cpu/fast/product.cpp
   backends/cpu/fast/rows.cpp
+  backends/cpu/fast/sparse.cpp
+  backends/cpu/fast/sparse_convolution.cpp
+  backends/cpu/fast/sparse_product.cpp
   backends/cpu/fast/winograd_convolution.cpp
   backends/cpu/fast/winograd_transforms.cpp
   backends/cpu/fast/winograd_weight_gradient.cpp

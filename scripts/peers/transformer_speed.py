@@ -4,6 +4,7 @@ scripts/benchmark runs this with the settings that suit PyTorch best. Under torc
 A sample is one window of tokens, or one image. No model here has dropout.
 """
 
+import importlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -65,10 +66,23 @@ WORKLOADS = {
 }
 
 
+def fully_sharded(model: Any, device: str) -> Any:
+    """Wraps each block in FSDP2, and then the rest of the model."""
+    api: Any = torch.distributed
+    api.init_process_group("nccl" if device == "cuda" else "gloo")
+    mesh = api.device_mesh.init_device_mesh(device, (measuring.RANKS,))
+    fsdp = importlib.import_module("torch.distributed.fsdp")
+    for blocks in [each for each in model.modules() if isinstance(each, torch.nn.ModuleList)]:
+        for block in blocks:
+            fsdp.fully_shard(block, mesh=mesh)
+    return fsdp.fully_shard(model, mesh=mesh)
+
+
 def main() -> None:
     parser = measuring.common_parser(__doc__, WORKLOADS)
     parser.add_argument("--window", type=int, help="tokens per sample (default: the workload's)")
     parser.add_argument("--compile", action="store_true", help="use torch.compile")
+    parser.add_argument("--fsdp", action="store_true", help="use FSDP2 in place of DDP")
     options = parser.parse_args()
     measuring.set_up(options)
 
@@ -82,9 +96,8 @@ def main() -> None:
         inputs, labels = torch.rand(batch, 3, 224, 224), torch.randint(1000, (batch,))
     inputs, labels = inputs.to(options.device), labels.to(options.device)
     api: Any = torch
+    model = (fully_sharded if options.fsdp else measuring.distributed)(model, options.device)
     optimizer = api.optim.AdamW(model.parameters(), lr=1e-4, fused=True)
-
-    model = measuring.distributed(model, options.device)
     on_gpu = options.device == "cuda"
     forward = api.compile(model) if options.compile and not on_gpu else model
 

@@ -1,105 +1,126 @@
 // Times halay's engine under SimGrid, and predicts training steps from that:
-//   scaling TFLOPS [MODEL BATCH]...
-#include <mpi.h>
-
+//   scaling TFLOPS [MODEL BATCH SHARD]...
+#include <deque>
 #include <iostream>
 
-#include "collectives/engine/engine.h"
-#include "collectives/transport/mpi_transport.h"
 #include "core/base/text.h"
-#include "core/parallel/buckets.h"
-#include "core/parallel/gradient_reducer.h"
+#include "core/graph/buckets.h"
+#include "core/graph/model_impl.h"
 #include "halay/models/catalog.h"
 #include "halay/parallel/distributed_optimizer.h"
+#include "scripts/simulation/network.h"
 
 namespace {
 
-using namespace halay;  // NOLINT(google-build-using-namespace)
+using namespace halay;              // NOLINT(google-build-using-namespace)
+using namespace halay::simulation;  // NOLINT(google-build-using-namespace)
 
-/// A transport that blocks in simulated time, since polling would cost minutes of real time.
-class SimulatedTransport final : public collectives::MpiTransport {
- public:
-  using MpiTransport::MpiTransport;
-  void pause(Seconds /*idle*/) override { wait_for_any(); }
-
-  // No rank can fail in a simulation, so stall probes are dropped.
-  void send_probe(int /*peer*/, const collectives::ProbeMessage& /*probe*/) override {}
-  std::optional<std::pair<int, collectives::ProbeMessage>> receive_probe() override {
-    return std::nullopt;
-  }
-};
-
-/// Returns each node's multiply-adds in the forward pass of one sample.
-std::vector<double> work_of(const Graph& graph) {
-  std::vector<double> work;
-  for (const Graph::Node& node : graph.nodes()) {
-    const bool multiplies =
-        !node.spec.parameters.empty() && node.spec.parameters[0].shape.size() > 1;
-    const std::int64_t places = element_count(node.spec.output) / node.spec.output.back();
-    work.push_back(multiplies
-                       ? static_cast<double>(places * element_count(node.spec.parameters[0].shape))
-                       : 0);
-  }
-  return work;
+std::int64_t multiply_adds(const ops::Op& op) {
+  if (const auto* product = std::get_if<ops::MatrixProduct>(&op))
+    return product->product.elements() * product->depth();
+  if (const auto* forward = std::get_if<ops::Convolution>(&op))
+    return forward->output.elements() * forward->weight.row_elements();
+  if (const auto* inputs = std::get_if<ops::ConvolutionInputGradient>(&op))
+    return inputs->output_gradient.elements() * inputs->weight.row_elements();
+  if (const auto* weights = std::get_if<ops::ConvolutionWeightGradient>(&op))
+    return weights->output_gradient.elements() * weights->weight_gradient.row_elements();
+  return 0;
 }
 
-/// Models an allreduce's time as a straight line through two simulated sizes. Simulating each
-/// bucket of each model on 512 ranks would take hours.
-class Network {
+/// A rank's clock, and its collectives, which finish in order.
+class Clock {
  public:
-  explicit Network(Communicator& world)
-      : small_(simulated(world, kSmall)), large_(simulated(world, kLarge)) {}
-
-  double seconds(std::int64_t elements) const {
-    return small_ + (large_ - small_) * static_cast<double>(elements - kSmall) / (kLarge - kSmall);
+  /// Returns a ticket for `wait`.
+  std::size_t start(Duration duration) {
+    exchange += duration.awaited;
+    queue_.push_back(duration);
+    return finished_ + queue_.size();
   }
+
+  void compute(double seconds) {
+    now += seconds;
+    computed += seconds;
+    while (!queue_.empty() && queue_.front().in_background <= seconds)
+      seconds -= pop().in_background;
+    if (queue_.empty()) return;
+    Duration& rest = queue_.front();
+    rest.awaited *= 1 - seconds / rest.in_background;
+    rest.in_background -= seconds;
+  }
+
+  void wait(std::size_t ticket = SIZE_MAX) {
+    while (finished_ < ticket && !queue_.empty()) now += pop().awaited;
+  }
+
+  double now = 0;
+  double computed = 0;
+  /// The time of all collectives, if the rank did nothing but wait for them.
+  double exchange = 0;
 
  private:
-  static constexpr std::int64_t kSmall = 1 << 18;
-  static constexpr std::int64_t kLarge = 1 << 22;
-
-  static double simulated(Communicator& world, std::int64_t elements) {
-    // SimGrid maps all ranks' buffers onto the same few pages, so their values are meaningless.
-    const BufferView buffer{static_cast<std::byte*>(SMPI_SHARED_MALLOC(4 * elements)), elements,
-                            DataType::kFloat32};
-    world.barrier();
-    const double start = MPI_Wtime();
-    world.allreduce(buffer);
-    std::array taken{MPI_Wtime() - start};
-    world.allreduce(view_of(taken), ReduceOp::kMax);
-    return taken[0];
+  Duration pop() {
+    const Duration first = queue_.front();
+    queue_.pop_front();
+    ++finished_;
+    return first;
   }
 
-  double small_;
-  double large_;
+  std::deque<Duration> queue_;
+  std::size_t finished_ = 0;
 };
 
-/// Predicts one training step. A bucket's allreduce starts once the backward pass has passed the
-/// bucket's layers and the previous allreduce has ended.
-std::string predict(const models::Definition& model, double seconds_per_multiply_add,
-                    const Network& network) {
+struct Network {
+  int ranks;
+  /// Each half of an allreduce takes half its time.
+  CollectiveModel allreduce;
+  /// Sharded parameters travel round one ring, on which a reduce-scatter takes as long.
+  CollectiveModel allgather;
+};
+
+/// Walks through the plan of one training step, and starts and awaits collectives where halay does.
+std::string predict(const models::Definition& model, std::int64_t batch, const std::string& shard,
+                    double multiply_adds_per_second, const Network& network) {
+  using Kind = Plan::Exchange::Kind;
   const Graph graph = model.build(model.workload.sample, model.workload.classes);
   const ParameterLayout layout(graph);
-  const std::vector<double> work = work_of(graph);
-  const auto seconds_until = [&](std::size_t node) {
-    double passes = 0;
-    for (std::size_t index = 0; index < work.size(); ++index)
-      passes += work[index] * (index >= node ? 3 : 1);
-    return passes * seconds_per_multiply_add;
-  };
-  double exchange = 0;
-  double end = 0;
-  for (const Range bucket :
-       gradient_buckets(layout, DistributedOptions::kGpuBucketBytes, Compression::kNone)) {
-    std::size_t first_node = work.size();
-    for (const Parameter& parameter : layout.parameters()) {
-      if (parameter.range.overlaps(bucket)) first_node = std::min(first_node, parameter.node);
+  PassSpec pass = training_pass({}, batch, false);
+  pass.sharded = shard == "parameters";
+  const Plan plan = make_plan(graph, layout, pass);
+  std::vector<Range> buckets;
+  if (!pass.sharded)
+    buckets = gradient_buckets(layout, DistributedOptions::kGpuBucketBytes, network.ranks, false);
+
+  Clock clock;
+  const double share = shard == "optimizer" ? 0.5 : 1;
+  std::vector<std::size_t> new_weights(buckets.size());
+  for (std::size_t bucket = buckets.size(); shard == "optimizer" && bucket-- > 0;)
+    new_weights[bucket] = clock.start(network.allreduce.of(buckets[bucket].size(), share));
+  std::map<int, std::size_t> tickets;
+  std::size_t next = 0;
+  for (const Plan::Step& step : plan.steps) {
+    for (const ops::Operand& operand : step.operands()) {
+      const Plan::Slot& slot = plan.slots[operand.slot];
+      for (std::size_t bucket = 0; slot.arena == Arena::kWeights && bucket < buckets.size();
+           ++bucket) {
+        if (4 * buckets[bucket].end > slot.offset_bytes) clock.wait(new_weights[bucket]);
+      }
     }
-    exchange += network.seconds(bucket.size());
-    end = std::max(end, seconds_until(first_node)) + network.seconds(bucket.size());
+    if (const auto* op = std::get_if<ops::Op>(&step.action)) {
+      clock.compute(static_cast<double>(multiply_adds(*op)) / multiply_adds_per_second);
+    } else if (const auto& [kind, tensor, block] = std::get<Plan::Exchange>(step.action);
+               kind == Kind::kStartSumOverRanks) {
+      tickets[tensor.slot] = clock.start(network.allreduce.of(2 * tensor.elements()));
+    } else if (kind == Kind::kStartGatherWeights || kind == Kind::kStartReduceGradients) {
+      tickets[tensor.slot] = clock.start(network.allgather.of(block.size()));
+    } else {
+      clock.wait(tickets.at(tensor.slot));
+    }
+    for (; next < buckets.size() && buckets[next].end <= step.gradients_ready; ++next)
+      clock.start(network.allreduce.of(buckets[next].size(), share));
   }
+  clock.wait();
   return fmt::format(R"({{"gradient_bytes":{},"exchange_seconds":{},"efficiency":{}}})",
-                     4 * layout.elements(), exchange, seconds_until(0) / end);
+                     4 * layout.elements(), clock.exchange, clock.computed / clock.now);
 }
 
 /// Checks the result of one allreduce on ordinary memory, which SimGrid does not alias.
@@ -116,17 +137,20 @@ void check_sums(Communicator& world) {
 void simulate(const std::vector<std::string>& arguments) {
   MPI_Comm communicator = MPI_COMM_NULL;
   MPI_Comm_dup(MPI_COMM_WORLD, &communicator);
-  collectives::Engine world(std::make_unique<SimulatedTransport>(communicator),
-                            {.segment_bytes = 1 << 20,
-                             .background_thread = false,
-                             .shared_memory = false,
-                             .polls_before_pausing = 0,
-                             .timeout = Seconds(1e6)});
+  auto owned = std::make_unique<SimulatedTransport>(communicator);
+  SimulatedTransport& transport = *owned;
+  collectives::Engine world(std::move(owned), {.background_thread = false,
+                                               .shared_memory = false,
+                                               .polls_before_pausing = 0,
+                                               .timeout = Seconds(1e6)});
   check_sums(world);
-  const Network network(world);
-  for (std::size_t next = 1; world.rank() == 0 && next + 1 < arguments.size(); next += 2) {
-    const double seconds = 2 * std::stod(arguments[next + 1]) / (std::stod(arguments[0]) * 1e12);
-    std::cout << predict(*models::find(arguments[next]), seconds, network) << '\n';
+  const Network network{world.size(),
+                        {world, transport, Collective::Kind::kAllreduce},
+                        {world, transport, Collective::Kind::kAllgather}};
+  for (std::size_t next = 1; world.rank() == 0 && next + 2 < arguments.size(); next += 3) {
+    std::cout << predict(*models::find(arguments[next]), std::stoll(arguments[next + 1]),
+                         arguments[next + 2], std::stod(arguments[0]) * 1e12 / 2, network)
+              << '\n';
   }
 }
 

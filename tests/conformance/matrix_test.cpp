@@ -1,3 +1,6 @@
+#include <cmath>
+
+#include "tests/conformance/devices.h"
 #include "tests/conformance/trial.h"
 #include "tests/support/catch.h"
 
@@ -31,6 +34,38 @@ TEST_CASE("matrix product", "[products]") {
       trial.input(transpose_right ? Shape{columns, depth} : Shape{depth, columns}),
       bias ? trial.input({columns}) : ops::Operand(), trial.output({rows, columns}, write),
       transpose_left, transpose_right, write}});
+}
+
+TEST_CASE("matrix product with a factor that is mostly zeros") {
+  if (is_gpu()) return;  // Only a CPU has kernels for it.
+  const Shape sizes = GENERATE(values<Shape>({{9, 272, 101}, {131, 256, 19}, {272, 21, 101}}));
+  const bool is_right = sizes[0] > sizes[1];
+  const bool transpose_left = is_right || GENERATE(false, true);
+  const bool transpose_right = GENERATE(false, true);
+  const Write write = GENERATE(Write::kReplace, Write::kAdd);
+  CAPTURE(sizes, transpose_left, transpose_right, write);
+  const std::int64_t rows = sizes[0];
+  const std::int64_t columns = sizes[1];
+  const std::int64_t depth = sizes[2];
+
+  Trial trial;
+  trial.check({ops::MatrixProduct{
+      trial.sparse_input(transpose_left ? Shape{depth, rows} : Shape{rows, depth},
+                         is_right ? 1 : 0.2),
+      trial.sparse_input(transpose_right ? Shape{columns, depth} : Shape{depth, columns},
+                         is_right ? 0.2 : 1),
+      write == Write::kReplace && !is_right ? trial.input({columns}) : ops::Operand(),
+      trial.output({rows, columns}, write), transpose_left, transpose_right, write}});
+}
+
+TEST_CASE("a NaN among zeros reaches the product") {
+  std::vector<double> left(std::size_t{8} * 32);
+  left[33] = NAN;
+  Trial trial;
+  trial.check({ops::MatrixProduct{.left = trial.exactly({8, 32}, left),
+                                  .right = trial.input({32, 256}),
+                                  .bias = trial.input({256}),
+                                  .product = trial.output({8, 256})}});
 }
 
 TEST_CASE("matrix product in groups", "[products]") {

@@ -36,6 +36,9 @@ TEST_CASE("convolution, and both of its gradients", "[products]") {
       {{4, 6, 7, 81}, 70, {3, 1, 2}},
       {{5, 14, 14, 19}, 33, {5, 1, 2}},
       {{4, 9, 10, 35}, 41, {5, 1, 1}},
+      // In these, the tiles at the edges stick out and skip their last points.
+      {{4, 7, 7, 19}, 21, {3, 1, 1}},
+      {{8, 3, 6, 17}, 18, {3, 1, 1}},
       // These shapes are computed from patches of the input.
       {{3, 21, 19, 3}, 21, {7, 2, 3}},
       {{4, 11, 12, 18}, 35, {3, 2, 1}},
@@ -66,6 +69,27 @@ TEST_CASE("convolution, and both of its gradients", "[products]") {
            input, above, weight_gradient,
            bias ? trial.output({shapes.channels}, write) : ops::Operand(), window, write}},
       2e-5);
+}
+
+TEST_CASE("a convolution's gradients, from an output gradient that is mostly zeros") {
+  if (is_gpu()) return;  // Only a CPU has kernels for it.
+  const ConvolutionCase shapes = GENERATE(values<ConvolutionCase>({{{4, 17, 18, 50}, 21, {3, 1, 1}},
+                                                                   {{2, 7, 9, 67}, 5, {3, 1, 0}},
+                                                                   {{3, 8, 6, 35}, 19, {5, 1, 2}},
+                                                                   {{1, 5, 6, 16}, 9, {2, 1, 1}}}));
+  const Write write = GENERATE(Write::kReplace, Write::kAdd);
+  const ops::Window& window = shapes.window;
+  CAPTURE(shapes.input, write);
+
+  Trial trial;
+  const Shape weight_shape{shapes.channels, window.size, window.size, shapes.input[3]};
+  const ops::Operand input = trial.input(shapes.input);
+  const ops::Operand above = trial.sparse_input(slid(shapes.input, window, shapes.channels), 0.1);
+  trial.check(
+      {ops::ConvolutionInputGradient{above, trial.input(weight_shape), trial.output(shapes.input),
+                                     window, write == Write::kAdd ? input : ops::Operand()},
+       ops::ConvolutionWeightGradient{input, above, trial.output(weight_shape, write),
+                                      trial.output({shapes.channels}, write), window, write}});
 }
 
 TEST_CASE("max pooling, and its gradient") {

@@ -54,6 +54,14 @@ ops::Operand Trial::input(Shape shape, double low, double high) {
   return exactly(std::move(shape), std::move(values));
 }
 
+ops::Operand Trial::sparse_input(Shape shape, double density) {
+  ops::Operand operand = input(std::move(shape));
+  const Random random = test_random(tensors_.size()).fork(1);
+  std::vector<double>& values = tensors_.back().values;
+  for (std::size_t i = 0; i < values.size(); ++i) values[i] *= random.uniform(i) < density ? 1 : 0;
+  return operand;
+}
+
 ops::Operand Trial::whole_numbers(Shape shape, std::int64_t bound, DataType type) {
   ops::Operand operand = input(std::move(shape), 0, static_cast<double>(bound));
   for (double& value : tensors_.back().values) {

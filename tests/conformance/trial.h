@@ -11,6 +11,8 @@ class Trial {
  public:
   /// The values are random between `low` and `high`.
   ops::Operand input(Shape shape, double low = -1, double high = 1);
+  /// About `density` of the values are random, and the others are zero.
+  ops::Operand sparse_input(Shape shape, double density);
   /// The values are random whole numbers that are at least 0 and below `bound`.
   ops::Operand whole_numbers(Shape shape, std::int64_t bound, DataType type = DataType::kInt32);
   ops::Operand exactly(Shape shape, std::vector<double> values, DataType type = DataType::kFloat32);

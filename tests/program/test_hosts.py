@@ -71,6 +71,8 @@ def test_the_simulator_runs_the_engine_near_the_links_rate():
     command = [rig.ROOT / "scripts/simulate", "--ranks", 8, "--gigabits", 25, "--json"]
     for line in rig.run(command).out.splitlines():
         result = json.loads(line)
-        # Each of two hosts sends the gradients once.
-        on_the_wire = 8 * result["gradient_bytes"] / 25e9
+        # Each of two hosts sends the gradients once. Sharded parameters go three times round a ring
+        # of 8 ranks.
+        copies = 3 * 7 / 8 if result["shard"] == "parameters" else 1
+        on_the_wire = copies * 8 * result["gradient_bytes"] / 25e9
         assert on_the_wire < result["exchange_seconds"] < 2 * on_the_wire

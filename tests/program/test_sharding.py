@@ -164,11 +164,11 @@ def test_a_failed_or_diverged_save_in_shards_is_one_error(shard, tiny_data, out)
 def test_a_search_in_shards_and_slices_gives_one_ranks_scores(tiny_data, tmp_path):
     (tmp_path / "space.toml").write_text("lr = [0.001, 0.01, 0.1]\n")
     values = {"model": MLP, "data": tiny_data, "space": tmp_path / "space.toml", "slices": 3}
-    values |= {"method": "halving", "epochs": 3, "global_batch": 9}
+    values |= {"method": "halving", "epochs": 3, "global_batch": 9, "metric": "loss"}
     rig.halay("search", out=tmp_path / "alone", **values)
     rig.halay("search", out=tmp_path / "three", ranks=3, ranks_per_trial=3, shard="parameters", **values)
     alone, three = (json.loads((tmp_path / name / "best.json").read_text()) for name in ("alone", "three"))
-    assert three["loss"] == alone["loss"]
+    assert three == alone
 
 
 @pytest.mark.parametrize(

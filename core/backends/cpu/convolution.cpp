@@ -112,11 +112,11 @@ Kernel fastest(const Op& op, Workspace& workspace) {
 Kernel compile(const ops::Convolution& op, Workspace& workspace) { return fastest(op, workspace); }
 
 Kernel compile(const ops::ConvolutionInputGradient& op, Workspace& workspace) {
-  return fastest(op, workspace);
+  return skipping_zeros(op, fastest(op, workspace), workspace);
 }
 
 Kernel compile(const ops::ConvolutionWeightGradient& op, Workspace& workspace) {
-  return fastest(op, workspace);
+  return skipping_zeros(op, fastest(op, workspace), workspace);
 }
 
 }  // namespace halay::cpu

@@ -43,7 +43,8 @@ Kernel by_onednn(const ops::MatrixProduct& op, Workspace& workspace) {
 Kernel multiply(const ops::MatrixProduct& op, Workspace& workspace) {
   // halay has no kernel for AMX, which is several times as fast as the vector instructions.
   if (!op.bf16 || bfloat16_unit() != Bfloat16Unit::kAmx) {
-    if (Kernel kernel = blocked_product(op, workspace)) return kernel;
+    if (Kernel kernel = blocked_product(op, workspace))
+      return skipping_zeros(op, std::move(kernel), workspace);
   }
   return plan_primitives([&] { return by_onednn(op, workspace); });
 }

@@ -18,11 +18,6 @@ std::int64_t block_words(bool pairs) {
 /// strides would map to only a few cache sets.
 constexpr std::int64_t kPackedRows = 768;
 
-Matrix matrix_of(const ops::Operand& operand, bool transposed, const Frame& frame) {
-  const Matrix stored{frame.at(operand), operand.row_stride()};
-  return transposed ? stored.transposed() : stored;
-}
-
 class BlockedProduct {
  public:
   BlockedProduct(const ops::MatrixProduct& op, WorkspaceClaim claim)

@@ -7,7 +7,7 @@
 
 // These are halay's own kernels for the most expensive ops. Each function returns an empty kernel
 // if it does not support the shape, or if oneDNN is faster for it. The choice depends only on
-// shapes and never on timing, so runs are reproducible.
+// shapes and values, and never on timing, so runs are reproducible.
 namespace halay::cpu {
 
 Kernel blocked_product(const ops::MatrixProduct& op, Workspace& workspace);
@@ -27,6 +27,12 @@ Kernel by_patches(const ops::ConvolutionWeightGradient& op, Workspace& workspace
 Kernel by_pairs(const ops::Convolution& op, Workspace& workspace);
 Kernel by_pairs(const ops::ConvolutionInputGradient& op, Workspace& workspace);
 Kernel by_pairs(const ops::ConvolutionWeightGradient& op, Workspace& workspace);
+
+/// These return a kernel that skips a factor's zeros whenever it has many, and otherwise runs
+/// `dense`.
+Kernel skipping_zeros(const ops::MatrixProduct& op, Kernel dense, Workspace& workspace);
+Kernel skipping_zeros(const ops::ConvolutionInputGradient& op, Kernel dense, Workspace& workspace);
+Kernel skipping_zeros(const ops::ConvolutionWeightGradient& op, Kernel dense, Workspace& workspace);
 
 /// Returns a stride of an odd number of cache lines, which spreads rows over all cache sets.
 inline std::int64_t odd_lines(std::int64_t elements) { return (divide_up(elements, 16) | 1) * 16; }

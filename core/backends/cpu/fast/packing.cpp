@@ -58,7 +58,24 @@ HWY_INLINE Vector last_words(const float* row, std::int64_t count) {
 }
 
 HWY_INLINE void transpose([[maybe_unused]] Line<kLanes>& square) {
-#if HWY_TARGET != HWY_SCALAR
+#if HWY_TARGET == HWY_AVX2
+  // Shuffles within 128-bit halves are the cheap ones, so only the last round crosses them.
+  const Full d;
+  unrolled<2>([&](auto /*round*/) HWY_ATTR {
+    Line<kLanes> next;
+    unrolled<kLanes / 2>([&](auto i) HWY_ATTR {
+      const int first = i / 2 * 4 + i % 2;
+      next[2 * i] = hn::InterleaveLower(d, square[first], square[first + 2]);
+      next[2 * i + 1] = hn::InterleaveUpper(d, square[first], square[first + 2]);
+    });
+    unrolled<kLanes>([&](auto i) HWY_ATTR { square[i] = next[i]; });
+  });
+  unrolled<kLanes / 2>([&](auto i) HWY_ATTR {
+    const Vector lower = hn::ConcatLowerLower(d, square[i + 4], square[i]);
+    square[i + 4] = hn::ConcatUpperUpper(d, square[i + 4], square[i]);
+    square[i] = lower;
+  });
+#elif HWY_TARGET != HWY_SCALAR
   // Each round puts the even elements before the odd ones, and log2(kLanes) rounds transpose.
   unrolled<std::countr_zero(unsigned{kLanes})>([&](auto /*round*/) HWY_ATTR {
     Line<kLanes> next;
@@ -121,6 +138,39 @@ void pack_panels(Matrix matrix, std::int64_t rows, std::int64_t columns, float* 
             }
           }
         });
+  }
+}
+
+void copy_any_matrix(Matrix matrix, std::int64_t rows, std::int64_t columns, float* to,
+                     std::int64_t to_stride, ops::Write write) {
+  const bool adds = write == ops::Write::kAdd;
+  std::int64_t column = 0;
+  if (matrix.column_stride == 1) {
+    const bool is_far = std::max(matrix.row_stride, to_stride) >= 1024;
+    for (std::int64_t row = 0; row < rows; ++row, to += to_stride) {
+      const float* from = matrix.from(row, 0).data;
+      // The hardware prefetcher does not follow short rows that lie far apart.
+      constexpr std::int64_t kRowsAhead = 8;
+      for (std::int64_t i = 0; is_far && i < columns; i += kLineElements) {
+        if (matrix.row_stride > to_stride) {
+          __builtin_prefetch(from + kRowsAhead * matrix.row_stride + i);
+        } else {
+          __builtin_prefetch(to + kRowsAhead * to_stride + i, 1);
+        }
+      }
+      for_each_vector({0, columns}, [=](auto d, std::int64_t i) HWY_ATTR {
+        const auto value = hn::LoadU(d, from + i);
+        hn::StoreU(adds ? hn::Add(value, hn::LoadU(d, to + i)) : value, d, to + i);
+      });
+    }
+    return;
+  }
+  for (; !adds && column + kLanes <= columns; column += kLanes)
+    pack_transposed<false>(matrix.from(0, column).data, matrix.column_stride, rows, to + column,
+                           to_stride);
+  for (std::int64_t row = 0; column < columns && row < rows; ++row, to += to_stride) {
+    for (std::int64_t i = column; i < columns; ++i)
+      to[i] = *matrix.from(row, i).data + (adds ? to[i] : 0);
   }
 }
 
@@ -238,10 +288,16 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace halay::cpu {
 
+HWY_EXPORT(copy_any_matrix);
 HWY_EXPORT(pack_right);
 HWY_EXPORT(pack_either);
 HWY_EXPORT(pair_in_rows);
 HWY_EXPORT(pair_between_rows);
+
+void copy_matrix(Matrix matrix, std::int64_t rows, std::int64_t columns, float* to,
+                 std::int64_t to_stride, ops::Write write) {
+  HWY_DYNAMIC_DISPATCH(copy_any_matrix)(matrix, rows, columns, to, to_stride, write);
+}
 
 void pack(Matrix matrix, std::int64_t rows, std::int64_t columns, float* packed, bool pairs) {
   HWY_DYNAMIC_DISPATCH(pack_right)(matrix, rows, columns, packed, pairs);

@@ -3,6 +3,7 @@
 #include <cstdint>
 
 #include "halay/base/range.h"
+#include "halay/device/kernel.h"
 
 // These single-threaded matrix products are the base of the other kernels. A panel is a group of
 // columns that is a few vectors wide. A few rows of one panel of the result stay in registers
@@ -38,6 +39,15 @@ struct Matrix {
   }
   Matrix transposed() const { return {data, column_stride, row_stride}; }
 };
+
+inline Matrix matrix_of(const ops::Operand& operand, bool transposed, const Frame& frame) {
+  const Matrix stored{frame.at(operand), operand.row_stride()};
+  return transposed ? stored.transposed() : stored;
+}
+
+/// Copies or adds `matrix` to a row-major one.
+void copy_matrix(Matrix matrix, std::int64_t rows, std::int64_t columns, float* to,
+                 std::int64_t to_stride, ops::Write write = ops::Write::kReplace);
 
 /// Copies `matrix` into `packed`, panel by panel. `packed` needs room for `rows` rows, each with
 /// `columns` rounded up to whole vectors.

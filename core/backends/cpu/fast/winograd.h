@@ -24,13 +24,6 @@ inline bool suits_winograd(const Tiling& tiling, const ops::Window& window) {
          std::min(tiling.output[1], tiling.output[2]) > 2;
 }
 
-/// Returns true if all tiles should be transformed first and kept, while the filters are
-/// transformed piece by piece. False means the reverse. The smaller of the two is kept, and keeping
-/// the filters would take `copies` copies of them.
-inline bool keeps_tiles(const Tiling& tiling, std::int64_t copies = 1) {
-  return tiling.tiles() < copies * tiling.output[3];
-}
-
 /// Scratch planes in the workspace, with one set for each worker.
 class PlaneScratch {
  public:

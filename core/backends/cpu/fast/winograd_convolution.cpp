@@ -18,7 +18,7 @@ class Convolver {
         outputs_(tiling_.output[3]),
         panels_(column_panels(outputs_)),
         workers_(thread_count()),
-        keeps_tiles_(keeps_tiles(tiling_)),
+        keeps_tiles_(tiling_.has_few_tiles()),
         block_(keeps_tiles_ ? tiling_.tiles() : kBlockTiles),
         zero_pixel_(inputs_),
         taps_(claim, workers_, tiling_.filter * tiling_.filter, 1, inputs_ * widest_panel()),
@@ -75,22 +75,37 @@ class Convolver {
     transform_filters(tiling_, taps, inputs_ * round_up(channels.size(), vector_lanes()), filters);
   }
 
+  /// Calls `body` with each run of the block's tiles that need a point's product.
+  template <class Body>
+  void for_each_run(std::int64_t point, std::int64_t tiles, const Body& body) const {
+    if (!keeps_tiles_) return body(Range{0, tiles});
+    const std::int64_t in_row = tiling_.across() * tiling_.output[0];
+    const std::int64_t needed = tiling_.across_at(point) * tiling_.output[0];
+    // Short runs are slower than the tiles that they save.
+    if (needed == in_row || needed < 4) return body(Range{0, tiling_.down_at(point) * in_row});
+    for (std::int64_t row = 0; row < tiling_.down_at(point); ++row)
+      body(Range{row * in_row, row * in_row + needed});
+  }
+
   void multiply(std::int64_t worker, Planes points, Range tiles, Planes filters, Range channels,
                 const Epilogue& epilogue, float* output, const Block& upcoming = {}) const {
     const Planes products = products_[worker];
     for (std::int64_t point = 0; point < tiling_.points(); ++point) {
-      const Range lines = share_of(upcoming.lines, tiling_.points(), point);
-      Product{tiles.size(),
-              channels.size(),
-              inputs_,
-              {points.at(point), points.row_stride},
-              {filters.at(point)},
-              products.at(point),
-              products.row_stride,
-              {},
-              {upcoming.data + lines.begin * upcoming.stride, upcoming.length, lines.size(),
-               upcoming.stride}}
-          .run();
+      Range lines = share_of(upcoming.lines, tiling_.points(), point);
+      for_each_run(point, tiles.size(), [&](Range rows) {
+        Product{rows.size(),
+                channels.size(),
+                inputs_,
+                {points.at(point, rows.begin), points.row_stride},
+                {filters.at(point)},
+                products.at(point, rows.begin),
+                products.row_stride,
+                {},
+                {upcoming.data + lines.begin * upcoming.stride, upcoming.length, lines.size(),
+                 upcoming.stride}}
+            .run();
+        lines = {};
+      });
     }
     restore_outputs(tiling_, products, tiles, channels, epilogue, output);
   }
@@ -101,6 +116,8 @@ class Convolver {
   std::int64_t outputs_;
   std::int64_t panels_;
   std::int64_t workers_;
+  /// If this is true, all tiles are transformed first and kept, while the filters are transformed
+  /// piece by piece. Otherwise it is the reverse.
   bool keeps_tiles_;
   std::int64_t block_;
   std::vector<float> zero_pixel_;

@@ -113,13 +113,15 @@ HWY_INLINE Line<kPoints> interpolate_transposed(const Line<kPoints>& pixels) {
   return values;
 }
 
+/// A Line is never copied whole, since GCC would move it through memory in pieces of 16 bytes.
 template <int kPoints>
-HWY_INLINE Line<kPoints> scaled(Line<kPoints> values) {
-  unrolled<kPoints - 1>([&](auto point) HWY_ATTR {
+HWY_INLINE Line<kPoints> scaled(const Line<kPoints>& values) {
+  Line<kPoints> result;
+  unrolled<kPoints>([&](auto point) HWY_ATTR {
     constexpr double kScale = Points<kPoints>::scale(decltype(point)::value);
-    values[point] = hn::Mul(values[point], constant(kScale));
+    result[point] = hn::Mul(values[point], constant(kScale));
   });
-  return values;
+  return result;
 }
 
 template <int kPoints, int kTerms>

@@ -55,9 +55,11 @@ HWY_INLINE auto offsets_of(const Tiling& tiling, std::int64_t tile, const Shape&
                            std::int64_t margin) {
   const std::int64_t height = images[1];
   const std::int64_t width = images[2];
-  const std::int64_t top = tile % tiling.per_image() / tiling.across() * tiling.side - margin;
-  const std::int64_t left = tile % tiling.across() * tiling.side - margin;
-  const std::int64_t first_row = tile / tiling.per_image() * height;
+  const bool is_few = tiling.has_few_tiles();
+  const std::int64_t position = is_few ? tile / images[0] : tile % tiling.per_image();
+  const std::int64_t top = position / tiling.across() * tiling.side - margin;
+  const std::int64_t left = position % tiling.across() * tiling.side - margin;
+  const std::int64_t first_row = (is_few ? tile % images[0] : tile / tiling.per_image()) * height;
   std::array<std::int64_t, std::size_t{kSize} * kSize> offsets;
   for (std::int64_t y = top, place = 0; y < top + kSize; ++y) {
     for (std::int64_t x = left; x < left + kSize; ++x) {

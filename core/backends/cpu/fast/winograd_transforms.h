@@ -7,7 +7,7 @@
 // channel count must be at least one SIMD vector.
 namespace halay::cpu {
 
-/// Cuts a convolution's output into square tiles of `side` pixels, numbered in row-major order.
+/// Cuts a convolution's output into square tiles of `side` pixels.
 struct Tiling {
   /// The filter's height and width, which is 3 or 5.
   std::int64_t filter = 0;
@@ -22,8 +22,24 @@ struct Tiling {
 
   std::int64_t points() const { return (side + filter - 1) * (side + filter - 1); }
   std::int64_t across() const { return divide_up(output[2], side); }
-  std::int64_t per_image() const { return divide_up(output[1], side) * across(); }
+  std::int64_t down() const { return divide_up(output[1], side); }
+  std::int64_t per_image() const { return down() * across(); }
   std::int64_t tiles() const { return output[0] * per_image(); }
+
+  /// Whether there are fewer tiles than filters. Tiles are then numbered by row, column and image,
+  /// and otherwise by image, row and column.
+  bool has_few_tiles() const { return tiles() < output[3]; }
+
+  /// Along each axis, the last point adds only to a tile's last pixel. These return how many rows
+  /// or columns of tiles need a point, which those that stick out of the image may not.
+  std::int64_t down_at(std::int64_t point) const {
+    return point / (side + filter - 1) == side + filter - 2
+               ? std::max<std::int64_t>(output[1] / side, 1)
+               : down();
+  }
+  std::int64_t across_at(std::int64_t point) const {
+    return point % (side + filter - 1) == side + filter - 2 ? output[2] / side : across();
+  }
 };
 
 /// One matrix for each Winograd point. A row stands for a tile, or for an output channel's filter.

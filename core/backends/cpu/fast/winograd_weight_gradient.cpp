@@ -13,7 +13,7 @@ class WeightGradient {
         inputs_(tiling_.input[3]),
         outputs_(tiling_.output[3]),
         sums_in_order_(is_for_any_threads() && thread_count() > 1),
-        keeps_tiles_(sums_in_order_ || keeps_tiles(tiling_, divide_up(thread_count(), 2))),
+        keeps_tiles_(sums_in_order_ || tiling_.tiles() < divide_up(thread_count(), 2) * outputs_),
         block_(keeps_tiles_ ? tiling_.tiles() : kBlockTiles),
         workers_(std::min<std::int64_t>(thread_count(), tiling_.tiles())),
         zero_pixel_(std::max(inputs_, outputs_)),
@@ -64,7 +64,7 @@ class WeightGradient {
     for (std::int64_t point = 0; point < tiling_.points(); ++point) {
       Product{filters.size(),
               inputs_,
-              tiles,
+              tiling_.has_few_tiles() ? tiling_.down_at(point) * tiles / tiling_.down() : tiles,
               {gradients.at(point) + filters.begin, 1, gradients.row_stride},
               {images.at(point), images.row_stride},
               sums.at(point),
@@ -94,6 +94,7 @@ class WeightGradient {
   std::int64_t outputs_;
   /// Whether several threads must add the tiles in the order that one thread does.
   bool sums_in_order_;
+  /// Whether all tiles are transformed and kept, since they are smaller than the workers' sums.
   bool keeps_tiles_;
   std::int64_t block_;
   std::int64_t workers_;
