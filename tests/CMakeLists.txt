@@ -156,5 +156,7 @@ endif()
 # These benchmarks are built only on request.
 halay_executable(batch_norm_cost EXCLUDE_FROM_ALL ../scripts/batch_norm_cost.cpp)
 target_link_libraries(batch_norm_cost PRIVATE halay::halay)
+halay_executable(slice_sum_cost EXCLUDE_FROM_ALL ../scripts/slice_sum_cost.cpp)
+target_link_libraries(slice_sum_cost PRIVATE halay::base)
 halay_executable(multiply_add_peak EXCLUDE_FROM_ALL ../scripts/multiply_add_peak.cpp)
 target_link_libraries(multiply_add_peak PRIVATE hwy::hwy)

@@ -185,6 +185,13 @@ check_ranks() {
   check nccl-was-used 5 grep "travel through NCCL" "$logs/two-ranks-through-nccl.log"
   replays_exactly graphs-through-nccl batch-norm "${through_nccl[@]}"
   names_frozen_rank frozen-rank-in-nccl "${through_nccl[@]}"
+  more=(--shard optimizer)
+  matches_cpu sharded-optimizer transformer "${on_all_gpus[@]}"
+  more=(--slices 4)
+  train slices-alone cuda transformer 12
+  more=(--slices 4 --shard parameters --recompute)
+  train slices-in-shards cuda transformer 12 "${through_nccl[@]}" && same_losses slices-in-shards slices-alone 0
+  record slices-in-shards $?
   more=(--compression bf16)
   matches_cpu bf16-on-the-wire transformer "${on_all_gpus[@]}"
   check bf16-was-sent 5 grep "travel as bfloat16" "$logs/bf16-on-the-wire.log"

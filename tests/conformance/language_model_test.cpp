@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "core/base/tensor_pieces.h"
 #include "core/graph/model_impl.h"
 #include "halay/data/loader.h"
 #include "halay/graph/layers.h"
@@ -87,7 +88,9 @@ TEST_CASE("logits in blocks give the loss and the gradients of whole logits") {
       model.forward_backward(batch);
       std::vector<double> totals(Model::Impl::kTotals);
       device.copy_now(model.impl().totals(), view_of(totals));
-      return std::pair(totals, layout_of(model).read(device, model.gradients()));
+      NamedTensors gradients = layout_of(model).view(device, model.gradients());
+      fetch_all(gradients);
+      return std::pair(totals, gradients);
     };
     const auto [totals, gradients] = results(losses::next_word());
     const auto [whole_totals, whole_gradients] = results(std::make_shared<WholeLoss>());

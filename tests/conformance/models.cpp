@@ -9,6 +9,7 @@
 
 #include "core/backends/cpu/cpu_device.h"
 #include "core/base/cores.h"
+#include "core/base/tensor_pieces.h"
 #include "core/base/text.h"
 #include "core/device/gpu.h"
 #include "core/graph/model_impl.h"
@@ -68,7 +69,8 @@ NamedTensors one_pass(const models::Definition& definition, std::int64_t rows, D
   model.forward_backward(
       {.tensors = {{input, inputs.view()}, {target, labels.view()}}, .global_samples = rows});
 
-  NamedTensors results = layout_of(model).read(device, model.gradients());
+  NamedTensors results = layout_of(model).view(device, model.gradients());
+  fetch_all(results);
   std::array<double, Model::Impl::kTotals> totals{};
   device.copy_now(model.impl().totals(), view_of(totals));
   results["loss"] = {{}, {static_cast<float>(totals[0])}};

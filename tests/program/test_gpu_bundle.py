@@ -50,8 +50,8 @@ def run_on_mocks(folder, mocks, *parts, status=0, **variables):
 @pytest.mark.parametrize(
     ("under_nccl", "summary", "status"),
     [
-        ("echo travel through NCCL", "12 passed, 0 failed, 0 skipped", 0),
-        ("echo travel through NCCL; exit 1", "11 passed, 1 failed, 0 skipped", 1),
+        ("echo travel through NCCL", "14 passed, 0 failed, 0 skipped", 0),
+        ("echo travel through NCCL; exit 1", "13 passed, 1 failed, 0 skipped", 1),
         ("exit 1", "3 passed, 0 failed, 1 skipped", 0),
     ],
 )
