@@ -41,6 +41,9 @@ class BackwardListener {
   /// Is called before each pass of the step.
   virtual void on_pass_start(bool is_last) = 0;
 
+  /// Is called before a pass first writes to the gradient arena.
+  virtual void on_gradient_arena_needed() = 0;
+
   /// After the work that is queued so far, this pass has finished the totals and the first
   /// `elements` gradients.
   virtual void on_gradients_ready(std::int64_t elements) = 0;

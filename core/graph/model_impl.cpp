@@ -80,8 +80,10 @@ void Model::Impl::forward_backward(const Batch& batch) {
 
   for (const PassShare& pass : passes) {
     if (listener_ != nullptr) listener_->on_pass_start(&pass == &passes.back());
-    if (pass.rows.empty() && options_.slices > 0 && !parameters_.is_sharded())
+    if (pass.rows.empty() && options_.slices > 0 && !parameters_.is_sharded()) {
+      listener_->on_gradient_arena_needed();
       device_.zero(gradients);
+    }
     Frame frame = frame_for(batch);
     frame.first_sample = pass.first_sample;
     frame.loss_scale = scales.loss_scale;

@@ -18,7 +18,10 @@ Program::Program(Plan plan, Device& device, ParameterStore& parameters, const Mo
       kernel = options.slices > 0 ? device.compile_for_any_threads(*op) : device.compile(*op);
     std::int64_t& first = first_weights_.emplace_back(INT64_MAX);
     for (const ops::Operand& operand : step.operands()) {
-      if (const Plan::Slot& slot = plan_.slots[operand.slot]; slot.arena == Arena::kWeights)
+      const Plan::Slot& slot = plan_.slots[operand.slot];
+      if (slot.arena == Arena::kGradients)
+        first_gradient_step_ = std::min(first_gradient_step_, kernels_.size() - 1);
+      if (slot.arena == Arena::kWeights)
         first = std::min(first, slot.offset_bytes / bytes_per_element(DataType::kFloat32));
     }
   }
@@ -37,6 +40,7 @@ void Program::run(const Bases& bases, std::optional<Frame> frame, BackwardListen
   for (std::size_t index = 0; index < kernels_.size(); ++index) {
     const Plan::Step& step = plan_.steps[index];
     parameters_.await_weights(first_weights_[index]);
+    if (listener != nullptr && index == first_gradient_step_) listener->on_gradient_arena_needed();
     if (frame && kernels_[index]) kernels_[index](*frame);
     if (const auto* collective = std::get_if<Plan::Exchange>(&step.action))
       exchange(*collective, frame.has_value(), listener);

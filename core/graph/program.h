@@ -47,6 +47,8 @@ class Program {
   std::vector<Kernel> kernels_;
   /// The first element of the weights that each step reads.
   std::vector<std::int64_t> first_weights_;
+  /// The first step that names the gradient arena.
+  std::size_t first_gradient_step_ = SIZE_MAX;
   std::vector<std::byte*> addresses_;
 };
 

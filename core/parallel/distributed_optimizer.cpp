@@ -158,8 +158,12 @@ class DistributedOptimizer::Impl final : public BackwardListener {
   }
 
   void on_pass_start(bool is_last) override {
-    if (!is_last_pass_ && sums_every_pass_) wait_for([&] { strategy_->finish_pass(); });
+    if (!is_last_pass_ && sums_every_pass_) strategy_->begin_next_pass();
     is_last_pass_ = is_last;
+  }
+
+  void on_gradient_arena_needed() override {
+    if (sums_every_pass_) wait_for([&] { strategy_->finish_last_pass(); });
   }
 
   void on_gradients_ready(std::int64_t elements) override {

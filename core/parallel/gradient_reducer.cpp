@@ -33,11 +33,22 @@ void GradientReducer::start_with_companions(std::vector<Collective> collectives)
   for (const Work& work : start_together(group_, collectives)) under_way_.push_back(work);
 }
 
-void GradientReducer::wait_for_added() {
-  const auto end = under_way_.begin() + std::exchange(through_added_, 0);
+void GradientReducer::wait_for_first(std::int64_t count) {
+  const auto end = under_way_.begin() + count;
   std::for_each(under_way_.begin(), end, [](const Work& work) { work.wait(); });
   under_way_.erase(under_way_.begin(), end);
+  through_added_ = std::max<std::int64_t>(through_added_ - count, 0);
+  through_last_pass_ = std::max<std::int64_t>(through_last_pass_ - count, 0);
 }
+
+void GradientReducer::wait_for_added() { wait_for_first(through_added_); }
+
+void GradientReducer::begin_next_pass() {
+  next_bucket_ = 0;
+  through_last_pass_ = std::ssize(under_way_);
+}
+
+void GradientReducer::wait_for_last_pass() { wait_for_first(through_last_pass_); }
 
 void GradientReducer::mark_ready(std::int64_t elements) {
   for (; next_bucket_ < buckets_.size() && buckets_[next_bucket_].end <= elements; ++next_bucket_) {
@@ -53,9 +64,7 @@ void GradientReducer::mark_ready(std::int64_t elements) {
 void GradientReducer::finish() {
   mark_ready(INT64_MAX);
   if (!companions_.empty()) start_with_companions({});
-  for (const Work& work : under_way_) work.wait();
-  under_way_.clear();
-  through_added_ = 0;
+  wait_for_first(std::ssize(under_way_));
   next_bucket_ = 0;
 }
 

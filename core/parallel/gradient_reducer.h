@@ -29,6 +29,11 @@ class GradientReducer {
   /// Starts every bucket that lies within the first `elements` of the arena, which are final.
   void mark_ready(std::int64_t elements);
 
+  /// Begins with the first bucket again, while this pass's sums go on.
+  void begin_next_pass();
+  /// Waits for those sums, after which the arena may be written again.
+  void wait_for_last_pass();
+
   /// Starts what is left, waits for all, and begins with the first bucket again.
   void finish();
 
@@ -38,6 +43,7 @@ class GradientReducer {
     Collective sum;
   };
 
+  void wait_for_first(std::int64_t count);
   void start_with_companions(std::vector<Collective> collectives);
 
   Communicator& group_;
@@ -45,8 +51,9 @@ class GradientReducer {
   std::size_t next_bucket_ = 0;
   std::vector<Collective> companions_;
   std::vector<Work> under_way_;
-  /// The count of entries in `under_way_` up to and including the last `add`.
+  /// The counts of entries in `under_way_` up to and including the last `add`, and the last pass.
   std::int64_t through_added_ = 0;
+  std::int64_t through_last_pass_ = 0;
 };
 
 }  // namespace halay

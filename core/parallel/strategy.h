@@ -56,9 +56,10 @@ class Strategy {
   /// Is told that the first `elements` of the gradient arena are final.
   virtual void on_gradients_ready(std::int64_t elements) = 0;
 
-  /// If the ranks sum the gradients of every pass, this is called between two passes. It waits
-  /// until the arena is free again.
-  virtual void finish_pass() = 0;
+  /// If the ranks sum the gradients of every pass, the first of these is called between two passes.
+  /// The second comes before the new pass writes to the arena, and waits until that is free.
+  virtual void begin_next_pass() = 0;
+  virtual void finish_last_pass() = 0;
 
   /// Is told that the last pass has ended.
   virtual void on_backward_end() {}

@@ -22,7 +22,8 @@ class SynchronousStrategy : public Strategy {
     reducer_.add_to_last_bucket(values, op);
   }
   void on_gradients_ready(std::int64_t elements) override { reducer_.mark_ready(elements); }
-  void finish_pass() override { reducer_.finish(); }
+  void begin_next_pass() override { reducer_.begin_next_pass(); }
+  void finish_last_pass() override { reducer_.wait_for_last_pass(); }
   void finish_exchange() override { reducer_.finish(); }
   ArenaView gradient_shards() const override;
   BufferView finish_clipping() override;

@@ -43,7 +43,9 @@ def test_a_run_resumes_with_another_shard_and_keeps_its_bits(small_data, tmp_pat
     assert "each rank keeps its share of the optimizer state" in log
     rig.train(out=out, shard="parameters", recompute=True, **values | {"steps": 3})
     assert "share of the weights" in rig.train(out=out, **values | {"steps": 5}).log
-    assert "keeps its share" not in rig.train(out=out, shard="auto", no_recompute=True, **values).log
+    assert (
+        "keeps its share" not in rig.train(out=out, shard="auto", no_recompute=True, **values).log
+    )
     assert_same_bits(out, tmp_path / "whole", 6)
 
 
@@ -102,7 +104,11 @@ def test_slices_on_the_stand_ins_keep_the_bits_in_nccl_and_without_it(tiny_data,
     rig.train(out=tmp_path / "cpu", steps=6, **values)
     rig.train(out=tmp_path / "alone", steps=6, env=rig.stand_ins(), **values)
     assert rig.losses(tmp_path / "alone") == pytest.approx(rig.losses(tmp_path / "cpu"), abs=1e-5)
-    for steps, gpus, shard in (2, "0,1,2", "none"), (4, "0,1,2", "parameters"), (6, "0", "optimizer"):
+    for steps, gpus, shard in (
+        (2, "0,1,2", "none"),
+        (4, "0,1,2", "parameters"),
+        (6, "0", "optimizer"),
+    ):
         env = rig.stand_ins(gpus=gpus)
         rig.train(out=out, steps=steps, ranks=3, shard=shard, env=env, **values)
     assert_same_bits(out, tmp_path / "alone", 6)
@@ -166,8 +172,12 @@ def test_a_search_in_shards_and_slices_gives_one_ranks_scores(tiny_data, tmp_pat
     values = {"model": MLP, "data": tiny_data, "space": tmp_path / "space.toml", "slices": 3}
     values |= {"method": "halving", "epochs": 3, "global_batch": 9, "metric": "loss"}
     rig.halay("search", out=tmp_path / "alone", **values)
-    rig.halay("search", out=tmp_path / "three", ranks=3, ranks_per_trial=3, shard="parameters", **values)
-    alone, three = (json.loads((tmp_path / name / "best.json").read_text()) for name in ("alone", "three"))
+    rig.halay(
+        "search", out=tmp_path / "three", ranks=3, ranks_per_trial=3, shard="parameters", **values
+    )
+    alone, three = (
+        json.loads((tmp_path / name / "best.json").read_text()) for name in ("alone", "three")
+    )
     assert three == alone
 
 

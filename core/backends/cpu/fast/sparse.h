@@ -2,6 +2,7 @@
 
 #include "core/backends/cpu/fast/fast.h"
 #include "core/backends/cpu/fast/product.h"
+#include "core/backends/cpu/threads.h"
 
 // ReLU, dropout and max pooling leave most values of a gradient zero. These single-threaded
 // functions multiply by the others alone.
@@ -61,6 +62,11 @@ inline Indices part_of(const std::vector<std::int32_t>& indices, Range range) {
 
 /// Returns the numbers from 0 to `count` - 1.
 std::vector<std::int32_t> first_indices(std::int64_t count);
+
+/// Returns whether so many tasks leave no thread idle. The dense kernels cut their work finer.
+inline bool keeps_threads_busy(std::int64_t tasks) {
+  return is_for_any_threads() || tasks >= thread_count();
+}
 
 /// Returns a kernel that runs `sparse` if at most this share of a fixed sample of the tensor's
 /// values is not zero, and otherwise `dense`.

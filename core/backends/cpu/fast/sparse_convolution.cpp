@@ -20,7 +20,8 @@ class Chunks {
   static bool suit(const ops::Operand& input, const ops::Operand& output,
                    const ops::Window& window) {
     // The last limit bounds the scratch memory for one image.
-    return window.stride == 1 && window.size > 1 && 2 * window.size <= kMostSparseVectors &&
+    return keeps_threads_busy(input.rows()) && window.stride == 1 && window.size > 1 &&
+           2 * window.size <= kMostSparseVectors &&
            input.channels() >= std::max<std::int64_t>(vector_lanes(), 16) &&
            output.row_elements() <= 1 << 20;
   }
@@ -266,7 +267,12 @@ Kernel skipping_zeros(const ops::ConvolutionInputGradient& op, Kernel dense, Wor
 
 Kernel skipping_zeros(const ops::ConvolutionWeightGradient& op, Kernel dense,
                       Workspace& workspace) {
-  if (op.bf16 || !Chunks::suit(op.input, op.output_gradient, op.window)) return dense;
+  // Each worker has its own copy of the gradient, and one of them adds those up.
+  constexpr std::int64_t kMostSumElements = 4 << 20;
+  const std::int64_t elements = op.weight_gradient.elements();
+  if (op.bf16 || !Chunks::suit(op.input, op.output_gradient, op.window) ||
+      partial_sum_count(elements) * elements > kMostSumElements)
+    return dense;
   return by_density(op.output_gradient, kMostDensity, WeightGradient(op, WorkspaceClaim(workspace)),
                     std::move(dense));
 }

@@ -24,6 +24,7 @@ class SparseFactor {
     const std::int64_t columns = op.product.shape[is_right ? 0 : 1];
     return rows >= 8 && op.depth() >= 8 && rows * op.depth() <= kMostElements &&
            columns >= kTileColumns && columns % vector_lanes() == 0 &&
+           keeps_threads_busy(divide_up(rows, kTileRows) * divide_up(columns, kTileColumns)) &&
            !(op.bias.present() && (is_right || op.write == ops::Write::kAdd));
   }
 
