@@ -64,6 +64,7 @@ halay_executable(halay_program
   search/trials.cpp
   search/winner.cpp
   settings/config_file.cpp
+  settings/conflicts.cpp
   settings/flags.cpp
   settings/model_choice.cpp
   settings/run_settings.cpp

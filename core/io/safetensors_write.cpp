@@ -75,8 +75,10 @@ void write_safetensors(const Path& path, const TensorFile& content, Integrity in
   AtomicFile file(path);
   const std::string head = emit(
       content, integrity, [&](std::span<const std::byte> bytes) { file.content().write(bytes); });
-  file.content().seek(0);
-  file.content().write(head);
+  if (integrity == Integrity::kChecksum) {
+    file.content().seek(0);
+    file.content().write(head);
+  }
   file.commit();
 }
 

@@ -7,6 +7,8 @@ namespace halay {
 namespace {
 
 constexpr std::int64_t kFloatBytes = sizeof(float);
+constexpr std::int64_t kCpuScratchBytes = 64 << 20;
+constexpr std::int64_t kGpuScratchBytes = 512 << 20;
 
 /// Returns the bytes of this rank's shards of one arena.
 std::int64_t shard_bytes(const TrainingShape& job, const ParameterLayout& layout,
@@ -53,8 +55,11 @@ MemoryNeed memory_need(const TrainingShape& job, const Communicator& group, Memo
   MemoryNeed need{.weights = held,
                   .gradients = held,
                   .optimizer = states * (job.sharding == Sharding::kNone ? whole : shard),
-                  .activations = activation_bytes(job, layout, group.size() / parts, memory),
-                  .scratch = std::int64_t{memory == Memory::kHost ? 64 : 512} << 20};
+                  .activations = activation_bytes(job, layout, group.size() / parts, memory)};
+  // A small model has small filters to transform, and small pieces to save.
+  need.scratch = memory == Memory::kDevice
+                     ? kGpuScratchBytes
+                     : std::min(kCpuScratchBytes, 2 * whole + need.activations);
   if (job.model.slices > 0 && job.sharding != Sharding::kParameters) need.gradients += shard;
   // NCCL's sums in rank order, and those in bfloat16, pass through a buffer as large as a bucket.
   if (uses_nccl(group) &&

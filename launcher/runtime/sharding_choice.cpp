@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <utility>
 
 #include "core/base/environment.h"
 #include "core/base/text.h"
@@ -16,6 +15,10 @@ constexpr auto kNames = std::to_array<std::string_view>({"none", "optimizer", "p
 
 std::string_view name_of(Sharding sharding) {
   return kNames.at(static_cast<std::size_t>(sharding));
+}
+
+Sharding next_after(Sharding sharding) {
+  return static_cast<Sharding>(static_cast<int>(sharding) + 1);
 }
 
 /// Compares what jobs would need with the memory that is free now.
@@ -86,24 +89,27 @@ class MemoryBudget {
 
 /// Returns the flags with which a job that does not fit would. It may shard up to `most`.
 std::string advice_for(TrainingShape job, Sharding most, const MemoryBudget& budget) {
-  std::string flags;
+  std::string shard;
   while (job.sharding < most) {
-    job.sharding = static_cast<Sharding>(static_cast<int>(job.sharding) + 1);
-    flags = fmt::format("--shard {} ", name_of(job.sharding));
-    if (budget.fits(job)) return flags + "would fit";
+    job.sharding = next_after(job.sharding);
+    shard = fmt::format(" --shard {}", name_of(job.sharding));
+    if (budget.fits(job)) return "it would fit with" + shard;
   }
-  if (!std::exchange(job.model.recompute, true) && budget.fits(job))
-    return flags + "--recompute would fit";
-  // Shorter passes cost less time than recomputing, so that comes last.
-  const ModelOptions given = job.model;
-  for (const bool recompute : {false, true}) {
-    job.model.recompute = recompute;
-    for (std::int64_t factor = 2; given.passes * factor / 2 < job.global_batch; factor *= 2) {
-      job.model.passes = given.passes * factor;
-      job.model.slices = given.slices * factor;
+  // Shorter passes cost less time than recomputing, and an evaluation's batches cannot shrink.
+  const TrainingShape given = job;
+  for (const auto& [recompute, evaluates] : {std::pair(false, true), {true, true}, {true, false}}) {
+    job.model.recompute = given.model.recompute || recompute;
+    job.evaluates = given.evaluates && evaluates;
+    const std::string flags = shard +
+                              (job.model.recompute != given.model.recompute ? " --recompute" : "") +
+                              (job.evaluates != given.evaluates ? " --no-eval" : "");
+    for (std::int64_t factor = 1; factor * given.model.passes < 2 * job.global_batch; factor *= 2) {
+      job.model.passes = given.model.passes * factor;
+      job.model.slices = given.model.slices * factor;
       if (!budget.fits(job)) continue;
-      return fmt::format("{}{}--accumulate {} would fit", flags, recompute ? "--recompute " : "",
-                         job.model.passes);
+      if (factor == 1) return "it would fit with" + flags;
+      return fmt::format("raise --accumulate to {}{}{}", job.model.passes,
+                         flags.empty() ? "" : ", and give", flags);
     }
   }
   if (job.model.split != nullptr)
@@ -129,7 +135,7 @@ ShardingChoice choose_sharding(TrainingShape job, const std::string& flag, Commu
   std::string reason;
   while (is_auto && !verdict.shortage.empty() && job.sharding < most) {
     reason = fmt::format(", since --shard {} takes {}", name_of(job.sharding), verdict.shortage);
-    job.sharding = static_cast<Sharding>(static_cast<int>(job.sharding) + 1);
+    job.sharding = next_after(job.sharding);
     verdict = budget.judge(job);
   }
   if (!verdict.shortage.empty()) {

@@ -11,6 +11,7 @@
 #include "halay/base/errors.h"
 #include "halay/comm/agreement.h"
 #include "halay/models/model_file.h"
+#include "launcher/settings/conflicts.h"
 #include "launcher/settings/flags_json.h"
 #include "launcher/settings/model_choice.h"
 #include "launcher/settings/settings.h"
@@ -54,26 +55,6 @@ Flags canonical(const Flags& given) {
     throw InputError(fmt::format("--betas {}", error.what()));
   }
   return flags;
-}
-
-void check_new_run(const Flags& flags) {
-  if (flags.has("batch") && flags.has("global-batch"))
-    throw InputError("--batch and --global-batch both set the batch; give only one");
-  for (const std::string name : {"sync", "sync-rate", "sync-momentum"}) {
-    if (flags.has(name) && !flags.has("sync-every"))
-      throw InputError(fmt::format("--{} needs --sync-every", name));
-  }
-  const std::string method = flags.get<std::string>("sync").value_or("average");
-  if (flags.has("sync-momentum") && method != "momentum")
-    throw InputError("--sync-momentum needs --sync momentum");
-  if (flags.has("sync-rate") && method != "momentum" && method != "elastic")
-    throw InputError("--sync-rate needs --sync momentum or elastic");
-  if (flags.has("sync-every") && flags.on("sync-batch-norm"))
-    throw InputError(
-        "--sync-batch-norm exchanges in every step, which --sync-every avoids; drop one");
-  if (flags.has("slices") && flags.on("sync-batch-norm"))
-    throw InputError(
-        "--sync-batch-norm takes all ranks' statistics, and --slices each slice's; drop one");
 }
 
 /// Returns the always-saved settings of a stored run. One that is newer than the run takes its
@@ -132,7 +113,7 @@ RunSettings RunSettings::resolve(const Flags& given, const models::Definition& m
   if (flags.has("betas") && !settings.get<std::string>("optimizer").starts_with(Adam::kName))
     log::warning(
         fmt::format("--betas has no effect on {}", settings.get<std::string>("optimizer")));
-  settings.refuse_impossible_pairs();
+  refuse_impossible_pairs(settings.values_);
   settings.has_recipes_warmup_ = format > 1 && !flags.has("warmup-steps");
   settings.has_recipes_flip_ =
       format > 1 && !flags.has("augment") && model.recipe.flips_known_data_only;
@@ -178,29 +159,8 @@ RunSettings RunSettings::resume(const std::string& saved_json, const Flags& give
                                  to_text(value)));
   }
   settings.add_defaults({.given = flags, .recipe = model.recipe, .ranks = ranks, .format = format});
-  settings.refuse_impossible_pairs();
+  refuse_impossible_pairs(settings.values_);
   return settings;
-}
-
-void RunSettings::refuse_impossible_pairs() const {
-  const auto shard = get<std::string>("shard");
-  const bool is_split = get<int64_t>("model-parallel") > 1;
-  const bool takes_local_steps = get<int64_t>("sync-every") > 0;
-  const auto refuse = [](std::string_view first, std::string_view second) {
-    throw InputError(fmt::format("--{} and --{} cannot be combined", first, second));
-  };
-  if (is_split && takes_local_steps) refuse("model-parallel", "sync-every");
-  if (is_split || takes_local_steps) {
-    const char* other = is_split ? "model-parallel" : "sync-every";
-    if (shard != "auto" && shard != "none") refuse("shard " + shard, other);
-    if (slices() > 0) refuse("slices", other);
-  }
-  if (slices() > 0 && get<std::string>("compression") != "none") refuse("slices", "compression");
-  if (slices() > 0 && values_.on("no-deterministic")) refuse("slices", "no-deterministic");
-  if (const int64_t batch = get<int64_t>("global-batch"); get<int64_t>("slices") > batch) {
-    throw InputError(fmt::format("--slices {} is more than the global batch's {}",
-                                 get<int64_t>("slices"), counted(batch, "sample")));
-  }
 }
 
 void RunSettings::require_slice_for_each(int ranks) const {

@@ -89,7 +89,6 @@ class RunSettings {
  private:
   /// Adds the defaults of the settings that have no value yet.
   void add_defaults(const DefaultContext& context);
-  void refuse_impossible_pairs() const;
   /// Returns the count of passes that a batch in slices takes over all ranks, or 0 without slices.
   std::int64_t slices() const;
   void keep_given(const Flags& flags);

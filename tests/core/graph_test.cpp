@@ -1,6 +1,7 @@
 #include <cmath>
 
 #include "core/backends/cpu/cpu_device.h"
+#include "core/base/tensor_pieces.h"
 #include "core/graph/memory_planner.h"
 #include "core/graph/model_impl.h"
 #include "core/io/safetensors.h"
@@ -55,6 +56,7 @@ TEST_CASE("a chain of tensors needs room for only two") {
 
 TEST_CASE("weights start Glorot-uniform, and biases at zero") {
   NamedTensors weights = ParameterLayout(models::mnist_cnn()).initial_values(0);
+  fetch_all(weights);
   for (const auto& [name, fans] :
        {std::pair{"conv2", 25 * (32 + 64)}, std::pair{"fc1", 3136 + 1024}}) {
     const std::vector<float>& values = weights[name + std::string(".weight")].values;
@@ -73,6 +75,7 @@ TEST_CASE("weights that do not fit change nothing") {
   Model model(models::mnist_cnn({4, 4, 1}), *device);
   const NamedTensors before = model.state();
   NamedTensors other = layout_of(model).initial_values(1);
+  fetch_all(other);
   other["conv1.bias"].values[3] = NAN;
   CHECK_THROWS_WITH(model.load_state(other), "tensor conv1.bias holds NaN or infinity");
   const bool unchanged = model.state() == before;

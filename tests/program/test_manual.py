@@ -28,7 +28,7 @@ COMMANDS = [
     ),
     ("report.md", "halay report", {}, "../compared.html"),
     ("clusters.md", "halay run", SHORT | HERE | {"resnet50": "mnist-cnn"}, "../RUN/run.json"),
-    ("memory.md", "mpirun", SHORT | HERE | SMALL_RESNET, "sharded/model.safetensors"),
+    ("memory.md", "mpirun", SHORT | SMALL_RESNET | {"-np 8": "-np 3"}, "sharded/model.safetensors"),
     ("slices.md", "mpirun", SHORT | {"-np 8": "-np 3", "resnet18": "resnet20"}, "desk/run.json"),
     ("model-parallel.md", "mpirun", SHORT | {"6000": 300}, "wide/model.safetensors"),
     ("slow-links.md", "mpirun", {"a,b": "localhost:3"}, "far/model.safetensors"),

@@ -1,6 +1,7 @@
 """--shard, --recompute and --slices, under the real mpirun."""
 
 import json
+import os
 import re
 import signal
 
@@ -136,21 +137,54 @@ def test_auto_shards_as_far_as_a_memory_cap_requires(tiny_data, tmp_path):
     assert re.fullmatch(
         r"out of memory: to train this model with --shard none takes \d+ MiB for 1 rank on .* "
         r"\(weights 192, gradients 192, optimizer state 38\d, activations \d+, scratch 64\), but "
-        r"\d+ MiB are free; --shard parameters would fit",
+        r"\d+ MiB are free; it would fit with --shard parameters",
         error,
     )
     assert not (tmp_path / "refused").exists()
 
 
-def test_the_advice_for_too_many_activations_fits():
+@pytest.mark.parametrize(
+    ("values", "advice"),
+    [
+        ({"batch": 256}, "raise --accumulate to 2"),
+        ({"batch": 1, "sample": "512x512x3"}, "it would fit with --recompute"),
+    ],
+)
+def test_the_advice_for_too_many_activations_fits(values, advice):
     def bench(*more, status):
         capped = ["sh", "-c", 'ulimit -d 400000; exec "$@"', "sh", rig.HALAY, "bench", "train"]
-        line = rig.flags(model="resnet20", batch=256, steps=1)
+        line = rig.flags(model="resnet20", steps=1, **values)
         return rig.run([*capped, *line, *more], status=status)
 
     (error,) = bench(status=1).errors
-    assert error.endswith("; --recompute would fit")
-    bench("--recompute", status=0)
+    assert error.endswith(advice)
+    bench(*re.findall(r"--\w+|\d+", advice), status=0)
+
+
+def test_a_gpu_that_is_too_small_is_named_with_the_flag_that_fits():
+    """Whole replicas would take 72 GiB of the stand-in's 64."""
+    values = {"model": MLP, "set": "width=70000,depth=2", "sample": "8", "shard": "none"}
+    (error,) = rig.halay("bench", "train", ranks=3, env=rig.stand_ins(), status=1, **values).errors
+    assert "for 1 rank on a GPU of" in error and error.endswith(
+        "it would fit with --shard optimizer"
+    )
+
+
+@pytest.mark.parametrize("shard", ["none", "parameters"])
+def test_training_goes_on_while_a_save_cannot_be_written(shard, tiny_data, tmp_path, out):
+    values = {"model": MLP, "data": tiny_data, "global_batch": 2, "no_eval": True, "ranks": 3}
+    rig.train(out=tmp_path / "short", steps=5, **values)
+    rig.train(out=out, steps=1, **values)
+    pipe = out / "model.safetensors"
+    pipe.unlink()
+    os.mkfifo(pipe)
+    line = rig.flags(out=out, steps=9, checkpoint_every=5, shard=shard, **values | {"ranks": None})
+    with jobs.Job([*rig.launcher(3), rig.HALAY, "train", *line], tmp_path) as job:
+        job.wait_for(lambda: jobs.steps_in(out) == 9)
+        with pipe.open("rb") as file:
+            pipe.unlink()
+            assert file.read() == (tmp_path / "short/model.safetensors").read_bytes()
+        assert job.finish().status == 0
 
 
 @pytest.mark.parametrize("shard", ["optimizer", "parameters"])
