@@ -62,8 +62,10 @@ NOT_RUN = {
     ("install.md", "environment.yml"): "needs conda",
     ("install.md", "MPI_HOME"): "needs conda",
     ("performance.md", "batch_norm_cost"): "a benchmark",
-    ("performance.md", "--pairs 5"): "a benchmark",
-    ("performance.md", "smollm2-135m"): "a benchmark",
+    ("performance.md", "OLD/bin/halay"): "a benchmark",
+    ("performance.md", "gpt-mini gpt2"): "a benchmark",
+    ("performance.md", "--fsdp"): "a benchmark",
+    ("performance.md", "--slices"): "a benchmark",
     ("performance.md", "--precision bf16"): "a benchmark",
     ("performance.md", "scripts/hosts"): "a benchmark",
 }
