@@ -42,7 +42,7 @@ struct Duration {
 };
 
 /// Models one kind of collective as straight lines through a few simulated sizes. Simulating each
-/// bucket of each model on 512 ranks would take hours.
+/// bucket of each model on many ranks would take hours.
 class CollectiveModel {
  public:
   CollectiveModel(Communicator& world, SimulatedTransport& transport, Collective::Kind kind) {
@@ -75,6 +75,7 @@ class CollectiveModel {
     world.run({.kind = kind, .buffer = buffer});
     std::array taken{MPI_Wtime() - start};
     world.allreduce(view_of(taken), ReduceOp::kMax);
+    SMPI_SHARED_FREE(buffer.data);
     return taken[0];
   }
 

@@ -9,14 +9,17 @@ constexpr std::int64_t kLanes = hn::MaxLanes(Full());
 /// A cache line holds this many floats.
 constexpr int kLineElements = 16;
 
-/// An array of vectors. std::array cannot be used, because its constructor is compiled for a
-/// different instruction set than the vectors are.
-template <int kCount>
+/// An array of vectors, or of such arrays. std::array cannot be used, because an implicit
+/// constructor is compiled for a different instruction set than the vectors are.
+template <int kCount, class Element = Vector>
 struct Line {
-  Vector values[kCount];  // NOLINT(modernize-avoid-c-arrays)
+  HWY_INLINE Line() {}  // NOLINT(modernize-use-equals-default): that would be implicit too
+  HWY_INLINE Line(Element first, Element second) : values{first, second} {}
 
-  HWY_INLINE Vector& operator[](int index) { return values[index]; }
-  HWY_INLINE const Vector& operator[](int index) const { return values[index]; }
+  HWY_INLINE Element& operator[](int index) { return values[index]; }
+  HWY_INLINE const Element& operator[](int index) const { return values[index]; }
+
+  Element values[kCount];  // NOLINT(modernize-avoid-c-arrays)
 };
 
 template <class Body, int... kIndex>

@@ -62,7 +62,7 @@ template <int kRows, int kVectors, bool kPairs>
 void multiply_tile(const Product& tile, std::int64_t last, std::int64_t right_last,
                    Prefetchers& prefetchers) {
   const Full d;
-  std::array<Line<kVectors>, kRows> sums;
+  Line<kRows, Line<kVectors>> sums;
   const auto offset = [](int vector, std::int64_t of_last) {
     return vector == kVectors - 1 ? of_last : vector * kLanes;
   };

@@ -138,7 +138,7 @@ HWY_INLINE Line<kTerms> evaluate_transposed_scaled(const Line<kPoints>& values) 
 /// take row-major indices.
 template <int kIn, int kOut, auto kTransform, class Load, class Store>
 HWY_INLINE void both_axes(const Load& load, const Store& store) {
-  std::array<Line<kIn>, kOut> half;
+  Line<kOut, Line<kIn>> half;
 #pragma GCC unroll 1
   for (int column = 0; column < kIn; ++column) {
     Line<kIn> in;
