@@ -47,7 +47,8 @@ Segmentation cheapest_within(const std::vector<Cut>& cuts, std::int64_t limit) {
   std::vector<std::size_t> previous(cuts.size());
   kept[0] = 0;
   for (std::size_t end = 1; end < cuts.size(); ++end) {
-    for (std::size_t start = end; start-- > 0 && cuts[end].total - cuts[start].total <= limit;) {
+    for (std::size_t start = end; start-- > 0;) {
+      if (cuts[end].total - cuts[start].total > limit) break;
       if (kept[start] == INT64_MAX || kept[start] + cuts[end].kept > kept[end]) continue;
       kept[end] = kept[start] + cuts[end].kept;
       previous[end] = start;

@@ -202,11 +202,12 @@ TEST_CASE("recomputing and sharding take the memory that they promise") {
   };
   CHECK(bytes(16, true, false) < bytes(16, false, false) / 2);
   // The blocks of weights and gradients are small beside the two arenas that they replace.
-  CHECK(bytes(1, false, true) - bytes(1, false, false) < 2 * 4 * layout.elements() / 3);
+  CHECK(bytes(1, false, true) - bytes(1, false, false) < layout.elements() * 2 * 4 / 3);
 }
 
 TEST_CASE("a rule that may not be elementwise cannot be sharded") {
   struct Whole : Sgd {
+    // NOLINTNEXTLINE(bugprone-derived-method-shadowing-base-method): a user may do just this
     Kernel compile(Device& device, const UpdateOperands& operands) const {
       return Sgd::compile(device, operands);
     }

@@ -80,7 +80,8 @@ def test_a_hugging_face_folder_trains_and_writes_text_in_shards(precision, text,
     values |= {"global_batch": 7, "slices": 3, "accumulate": 2, "steps": 3, "sample_every": 3}
     alone = rig.train(out=tmp_path / "alone", **values)
     sharded = rig.train(out=out, ranks=3, shard="parameters", recompute=True, **values)
-    assert "temperature 1.5" in alone.out and sharded.out == alone.out
+    assert "temperature 1.5" in alone.out
+    assert sharded.out == alone.out
     assert_same_bits(out, tmp_path / "alone", 3)
 
 
@@ -165,9 +166,8 @@ def test_a_gpu_that_is_too_small_is_named_with_the_flag_that_fits():
     """Whole replicas would take 72 GiB of the stand-in's 64."""
     values = {"model": MLP, "set": "width=70000,depth=2", "sample": "8", "shard": "none"}
     (error,) = rig.halay("bench", "train", ranks=3, env=rig.stand_ins(), status=1, **values).errors
-    assert "for 1 rank on a GPU of" in error and error.endswith(
-        "it would fit with --shard optimizer"
-    )
+    assert "for 1 rank on a GPU of" in error
+    assert error.endswith("it would fit with --shard optimizer")
 
 
 @pytest.mark.parametrize("shard", ["none", "parameters"])
@@ -188,16 +188,18 @@ def test_training_goes_on_while_a_save_cannot_be_written(shard, tiny_data, tmp_p
 
 
 @pytest.mark.parametrize("shard", ["optimizer", "parameters"])
-def test_a_failed_or_diverged_save_in_shards_is_one_error(shard, tiny_data, out):
+def test_divergence_and_a_failed_save_in_shards_are_one_error_each(shard, tiny_data, out):
     values = {"model": MLP, "data": tiny_data, "out": out, "ranks": 3, "shard": shard}
     diverged = rig.train(optimizer="sgd", lr=1e30, steps=5, status=1, **values)
-    assert len(diverged.errors) == 1 and "diverged" in diverged.errors[0]
+    assert len(diverged.errors) == 1
+    assert "diverged" in diverged.errors[0]
     rig.train(steps=1, **values)
     (out / "model.safetensors").unlink()
     (out / "model.safetensors/in-the-way").mkdir(parents=True)
     line = ["train", *rig.flags(**values | {"ranks": None, "steps": 2})]
     outcome = rig.finish(rig.start([*rig.launcher(3), rig.HALAY, *line]))
-    assert outcome.status != 0 and len(outcome.errors) == 1, outcome.log
+    assert outcome.status != 0
+    assert len(outcome.errors) == 1, outcome.log
     assert "model.safetensors" in outcome.errors[0]
 
 

@@ -25,7 +25,7 @@ class SparseFactor {
     return rows >= 8 && op.depth() >= 8 && rows * op.depth() <= kMostElements &&
            columns >= kTileColumns && columns % vector_lanes() == 0 &&
            keeps_threads_busy(divide_up(rows, kTileRows) * divide_up(columns, kTileColumns)) &&
-           !(op.bias.present() && (is_right || op.write == ops::Write::kAdd));
+           (!op.bias.present() || (!is_right && op.write == ops::Write::kReplace));
   }
 
   SparseFactor(const ops::MatrixProduct& op, bool is_right, WorkspaceClaim claim)
