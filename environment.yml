@@ -10,6 +10,7 @@ dependencies:
   - ninja
   - openmpi 5.*
   - cxxopts
+  - hdf5 * nompi*
   - icu
   - isa-l
   - libarchive
@@ -17,6 +18,7 @@ dependencies:
   - libhwloc
   - libhwy
   - libjpeg-turbo
+  - libparquet
   - libpng
   - libutf8proc
   - nlohmann_json

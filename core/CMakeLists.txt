@@ -72,19 +72,26 @@ halay_library(halay_core core
   checkpoint/weight_file.cpp
   checkpoint/weights.cpp
   data/augmentation.cpp
+  data/class_weights.cpp
   data/dataset.cpp
   data/dataset_views.cpp
   data/hold_out.cpp
   data/image_upload.cpp
+  data/labelled.cpp
   data/labels.cpp
   data/loader.cpp
   data/open.cpp
   data/readers/archive.cpp
+  data/readers/array.cpp
+  data/readers/array_file_source.cpp
+  data/readers/array_labels.cpp
   data/readers/array_samples.cpp
   data/readers/arrays.cpp
+  data/readers/block_cache.cpp
   data/readers/cifar.cpp
   data/readers/csv.cpp
   data/readers/decimal_mark.cpp
+  data/readers/hdf5_array.cpp
   data/readers/idx.cpp
   data/readers/idx_folder.cpp
   data/readers/image_codec.cpp
@@ -94,18 +101,26 @@ halay_library(halay_core core
   data/readers/image_scaling.cpp
   data/readers/image_source.cpp
   data/readers/jpeg.cpp
+  data/readers/loose_images.cpp
   data/readers/npy.cpp
   data/readers/png.cpp
   data/readers/readers.cpp
+  data/readers/sample_index.cpp
+  data/readers/shard_images.cpp
+  data/readers/shards.cpp
   data/readers/table.cpp
   data/readers/table_header.cpp
   data/readers/table_labels.cpp
   data/readers/table_source.cpp
   data/readers/text.cpp
+  data/resized_crop.cpp
+  data/rows.cpp
   data/sampler.cpp
   data/schema.cpp
+  data/split_names.cpp
   data/split_reading.cpp
   data/stored_images.cpp
+  data/target_arrays.cpp
   data/tokenizer/added_tokens.cpp
   data/tokenizer/bpe.cpp
   data/tokenizer/byte_level_tokenizer.cpp
@@ -130,9 +145,11 @@ halay_library(halay_core core
   graph/batch_binding.cpp
   graph/bfloat16_storage.cpp
   graph/buckets.cpp
+  graph/freeze.cpp
   graph/graph.cpp
   graph/layers/attention.cpp
   graph/layers/batch_norm.cpp
+  graph/layers/convolution_1d.cpp
   graph/layers/elementwise.cpp
   graph/layers/layer_norm.cpp
   graph/layers/linear.cpp
@@ -140,6 +157,7 @@ halay_library(halay_core core
   graph/layers/patches.cpp
   graph/layers/positions.cpp
   graph/layers/spatial.cpp
+  graph/layers/upsampling.cpp
   graph/losses.cpp
   graph/memory_planner.cpp
   graph/model.cpp
@@ -153,6 +171,8 @@ halay_library(halay_core core
   graph/program.cpp
   graph/recompute.cpp
   graph/shards.cpp
+  infer/array_predictions.cpp
+  infer/csv_predictions.cpp
   infer/decoder.cpp
   infer/generator.cpp
   infer/predictor.cpp
@@ -163,6 +183,7 @@ halay_library(halay_core core
   io/event_file.cpp
   io/folder_lock.cpp
   io/folder_owner.cpp
+  io/format_modules.cpp
   io/safetensors_read.cpp
   io/safetensors_write.cpp
   io/text_stream.cpp
@@ -184,8 +205,10 @@ halay_library(halay_core core
   parallel/strategy.cpp
   parallel/synchronous_strategy.cpp
   train/best_score.cpp
+  train/class_tally.cpp
   train/evaluator.cpp
   train/metrics.cpp
+  train/number_tally.cpp
   train/progress.cpp
   train/run_folder.cpp
   train/run_records.cpp
@@ -202,6 +225,15 @@ target_link_libraries(halay_core
           PCRE2::PCRE2 ProtobufC::ProtobufC)
 halay_add_proto(halay_core io/event.proto)
 halay_precompile_headers(halay_core)
+
+if(libHDF5_FOUND)
+  halay_module(halay_hdf5 io/modules/hdf5.cpp)
+  target_link_libraries(halay_hdf5 PRIVATE halay::base libHDF5::libHDF5 spdlog::spdlog)
+endif()
+if(libParquet_FOUND)
+  halay_module(halay_parquet io/modules/parquet.cpp)
+  target_link_libraries(halay_parquet PRIVATE halay::base libParquet::libParquet)
+endif()
 
 if(HALAY_CUDA_FOUND)
   add_subdirectory(backends/cuda)

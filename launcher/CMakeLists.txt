@@ -41,6 +41,7 @@ halay_executable(halay_program
   report/page.cpp
   report/run_record.cpp
   report/search_record.cpp
+  runtime/fine_tuning.cpp
   runtime/job_options.cpp
   runtime/memory_need.cpp
   runtime/output_paths.cpp
@@ -85,7 +86,7 @@ target_link_libraries(halay_program PRIVATE halay::halay cxxopts::cxxopts
 # This code is not on a training step's hot path, and full optimisation would double its build time.
 target_compile_options(halay_program PRIVATE $<$<CONFIG:Release>:-O1>)
 halay_precompile_headers(halay_program)
-foreach(module halay_cuda halay_nccl)
+foreach(module halay_cuda halay_hdf5 halay_nccl halay_parquet)
   if(TARGET ${module})
     add_dependencies(halay_program ${module})
   endif()

@@ -8,6 +8,7 @@ namespace halay::models {
 struct AugmentationChoice {
   bool crop = false;
   bool flip = false;
+  bool resized_crop = false;
   bool normalize = false;
 
   /// Throws an InputError that says what a list may hold.

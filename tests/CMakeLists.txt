@@ -129,6 +129,7 @@ halay_test(mpi.over_2^31_elements SLOW RANKS 3 COMMAND mpi_tests [huge])
 halay_test_program(gpu_batches program/gpu_batches.cpp)
 halay_test_program(gpu_steps program/gpu_steps.cpp)
 halay_test_program(tasks program/tasks.cpp)
+halay_test_program(draw_crops program/draw_crops.cpp)
 halay_test_program(language_task program/language_task.cpp)
 
 halay_test_program(inject_fault faults/inject_fault.cpp)

@@ -101,6 +101,29 @@ void File::write(std::span<const std::byte> bytes) {
   }
 }
 
+void File::read_at(std::int64_t offset, std::span<std::byte> bytes) const {
+  while (!bytes.empty()) {
+    const ssize_t count = ::pread(descriptor_, bytes.data(), bytes.size(), offset);
+    if (count == 0) reject_file(path_, fmt::format("is cut off: it ends before byte {}", offset));
+    if (count < 0 && errno != EINTR) reject_file(path_, "cannot read: " + last_error());
+    if (count < 0) continue;
+    bytes = bytes.subspan(count);
+    offset += count;
+  }
+}
+
+void File::write_at(std::int64_t offset, std::span<const std::byte> bytes) const {
+  while (!bytes.empty()) {
+    const ssize_t count = ::pwrite(descriptor_, bytes.data(), bytes.size(), offset);
+    if (count < 0 && errno != EINTR) fail_to_write(path_);
+    if (count < 0) continue;
+    bytes = bytes.subspan(count);
+    offset += count;
+  }
+}
+
+void File::expect_random_reads() const { ::posix_fadvise(descriptor_, 0, 0, POSIX_FADV_RANDOM); }
+
 void File::seek(std::int64_t offset) {
   if (::lseek(descriptor_, offset, SEEK_SET) < 0)
     throw Error(fmt::format("{}: cannot seek: {}", path_.string(), last_error()));

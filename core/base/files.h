@@ -29,6 +29,8 @@ class File {
   /// Creates the file, or opens it to write at its end.
   static File open_to_append(const Path& path);
   static File standard_output();
+  /// Takes over an open descriptor. Errors name `path`.
+  static File adopt(Path path, int descriptor) { return {std::move(path), descriptor}; }
 
   File(File&& other) noexcept;
   File& operator=(File&& other) noexcept;
@@ -38,6 +40,13 @@ class File {
   std::size_t read(std::span<std::byte> bytes);
   void write(std::span<const std::byte> bytes);
   void write(std::string_view text) { write(std::as_bytes(std::span(text))); }
+  /// These work at `offset`, on any number of threads at once. The file must hold all of `bytes`.
+  void read_at(std::int64_t offset, std::span<std::byte> bytes) const;
+  void write_at(std::int64_t offset, std::span<const std::byte> bytes) const;
+
+  /// Tells the system to read no more than is asked for, since the next read will be elsewhere.
+  void expect_random_reads() const;
+
   /// Sets the offset of the next `read` or `write`.
   void seek(std::int64_t offset);
   /// Returns once everything written is on the disk.

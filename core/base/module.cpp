@@ -19,7 +19,7 @@ std::string own_folder() {
 
 }  // namespace
 
-void* module_symbol(const std::string& name, const char* symbol) {
+void* module_symbol(const std::string& name, const char* symbol, std::string_view needs) {
   const std::string file = fmt::format("libhalay_{}.so", name);
   const std::string search_path = environment_text("HALAY_MODULE_PATH").value_or(own_folder());
   std::istringstream folders(search_path);
@@ -33,8 +33,8 @@ void* module_symbol(const std::string& name, const char* symbol) {
       throw Unavailable(fmt::format("{} cannot be loaded: {}", file, dlerror()));
     return address;
   }
-  throw Unavailable(fmt::format(
-      "{} is not in {}; it is built only where NVIDIA's libraries are found", file, search_path));
+  throw Unavailable(fmt::format("{} is not in {}; it is built only where {} are found", file,
+                                search_path, needs));
 }
 
 }  // namespace halay

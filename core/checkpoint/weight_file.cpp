@@ -34,7 +34,7 @@ void fold_colours(const Model& model, NamedTensors& tensors) {
   for (const Parameter& parameter : layout_of(model).parameters()) {
     const auto found = tensors.find(parameter.name);
     const Shape& grey = parameter.spec.shape;
-    if (parameter.node != 1 || !parameter.spec.channels_last || grey[1] != 1 ||
+    if (parameter.node != 1 || !parameter.spec.channels_last || grey.size() != 4 || grey[1] != 1 ||
         found == tensors.end() || found->second.shape != Shape{grey[0], 3, grey[2], grey[3]}) {
       continue;
     }

@@ -3,6 +3,7 @@
 #include <memory>
 #include <optional>
 
+#include "core/base/files.h"
 #include "halay/comm/communicator.h"
 
 namespace halay {
@@ -24,5 +25,15 @@ std::int64_t sum_on_host(Communicator& group, std::int64_t own);
 /// Without `limit_bytes`, the limit is half of the host's free memory. Collective.
 HostMemory share_on_host(Communicator& group, std::int64_t bytes,
                          std::optional<std::int64_t> limit_bytes);
+
+/// Returns a copy of `bytes` that the ranks of this host share, or null if there is nobody to share
+/// it with, or no room. All ranks give the same bytes. Collective.
+std::shared_ptr<std::byte> copy_to_host_memory(Communicator& group,
+                                               std::span<const std::byte> bytes);
+
+/// Returns a nameless file in the temporary folder, which the ranks of this host share. Returns
+/// nothing if `bytes` are over half of that disk's free space, or if this rank cannot open it.
+/// Collective.
+std::optional<File> share_file_on_host(Communicator& group, std::int64_t bytes);
 
 }  // namespace halay

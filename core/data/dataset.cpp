@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/base/text.h"
+#include "core/data/resized_crop.h"
 #include "core/data/sample_values.h"
 #include "halay/base/errors.h"
 
@@ -49,6 +50,16 @@ std::vector<TensorSpec> Dataset::tensors() const {
 
 void Dataset::read_tensors(std::int64_t index, std::span<const BufferView> sample) const {
   store_label(index, read(index, sample[0].as<float>()), classes(), sample[1]);
+}
+
+void Dataset::read_cropped(std::int64_t index, const Random& random,
+                           std::span<const BufferView> sample) const {
+  read_tensors(index, sample);
+  const Shape shape = sample_shape();
+  const std::span<float> image = sample[0].as<float>();
+  const std::vector<float> crop =
+      ResizedCrop::random(shape, shape, random).apply<float>(image, shape);
+  std::copy(crop.begin(), crop.end(), image.begin());
 }
 
 std::string Dataset::fingerprint() const {

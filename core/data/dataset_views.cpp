@@ -26,14 +26,15 @@ class Normalized final : public DatasetAdapter, public HasStoredImages {
 
   double read(std::int64_t index, std::span<float> sample) const override {
     const double label = DatasetAdapter::read(index, sample);
-    const std::size_t width = by_column_.mean.size();
-    for (std::size_t row = 0; row < sample.size(); row += width) {
-      for (std::size_t i = 0; i < width; ++i) sample[row + i] = normalize(sample[row + i], i);
-    }
+    normalize(sample);
     return label;
   }
 
-  double label_of(std::int64_t index) const override { return inner().label_of(index); }
+  void read_cropped(std::int64_t index, const Random& random,
+                    std::span<const BufferView> sample) const override {
+    inner().read_cropped(index, random, sample);
+    normalize(sample[0].as<float>());
+  }
 
   std::optional<StoredImages> stored_images() const override {
     std::optional<StoredImages> stored = stored_images_of(inner());
@@ -47,6 +48,13 @@ class Normalized final : public DatasetAdapter, public HasStoredImages {
   }
 
  private:
+  void normalize(std::span<float> sample) const {
+    const std::size_t width = by_column_.mean.size();
+    for (std::size_t row = 0; row < sample.size(); row += width) {
+      for (std::size_t i = 0; i < width; ++i) sample[row + i] = normalize(sample[row + i], i);
+    }
+  }
+
   float normalize(float value, std::size_t column) const {
     return (value - by_column_.mean[column]) / by_column_.deviation[column];
   }
@@ -57,10 +65,8 @@ class Normalized final : public DatasetAdapter, public HasStoredImages {
 
 class Subset final : public DatasetAdapter, public HasStoredImages {
  public:
-  Subset(DatasetPointer whole, std::span<const std::int64_t> indices)
-      : DatasetAdapter(std::move(whole)), indices_(indices.begin(), indices.end()) {
-    std::sort(indices_.begin(), indices_.end());
-  }
+  Subset(DatasetPointer whole, Rows indices)
+      : DatasetAdapter(std::move(whole)), indices_(std::move(indices)) {}
 
   std::int64_t size() const override { return std::ssize(indices_); }
   double read(std::int64_t index, std::span<float> sample) const override {
@@ -70,6 +76,13 @@ class Subset final : public DatasetAdapter, public HasStoredImages {
   std::vector<TensorSpec> tensors() const override { return inner().tensors(); }
   void read_tensors(std::int64_t index, std::span<const BufferView> sample) const override {
     inner().read_tensors(indices_[index], sample);
+  }
+  void read_cropped(std::int64_t index, const Random& random,
+                    std::span<const BufferView> sample) const override {
+    inner().read_cropped(indices_[index], random, sample);
+  }
+  std::optional<std::string> id_of(std::int64_t index) const override {
+    return inner().id_of(indices_[index]);
   }
   std::string fingerprint() const override {
     return fmt::format("{} out of {}", size(), DatasetAdapter::fingerprint());
@@ -88,8 +101,16 @@ class Subset final : public DatasetAdapter, public HasStoredImages {
   }
 
  private:
-  std::vector<std::int64_t> indices_;
+  Rows indices_;
 };
+
+DatasetPointer unsorted_subset(DatasetPointer whole, std::span<const std::int64_t> indices) {
+  std::vector<std::int64_t> sorted(indices.begin(), indices.end());
+  std::sort(sorted.begin(), sorted.end());
+  Rows rows;
+  for (const std::int64_t row : sorted) rows.push_back(row);
+  return std::make_shared<Subset>(std::move(whole), std::move(rows));
+}
 
 DataSplits fold_of(const DatasetPointer& all, std::int64_t folds,
                    const std::vector<std::int64_t>& train, const std::vector<std::int64_t>& test) {
@@ -97,7 +118,7 @@ DataSplits fold_of(const DatasetPointer& all, std::int64_t folds,
     throw InputError(fmt::format("{} are too few to train on and to validate with, in {} parts",
                                  counted(all->size(), "sample"), folds));
   }
-  return {std::make_shared<Subset>(all, train), std::make_shared<Subset>(all, test), true};
+  return {unsorted_subset(all, train), unsorted_subset(all, test), true};
 }
 
 }  // namespace
@@ -134,19 +155,18 @@ DatasetPointer normalized(DatasetPointer images, const Normalization& normalizat
   return std::make_shared<Normalized>(std::move(images), normalization);
 }
 
-DatasetPointer subset(DatasetPointer whole, std::span<const std::int64_t> indices) {
-  if (std::ssize(indices) == whole->size()) return whole;
-  return std::make_shared<Subset>(std::move(whole), indices);
+DatasetPointer subset(DatasetPointer whole, Rows rows) {
+  if (rows.size() == whole->size()) return whole;
+  return std::make_shared<Subset>(std::move(whole), std::move(rows));
 }
 
 DataSplits hold_out_by_place(const DatasetPointer& all, bool shuffle) {
   std::vector<std::int64_t> order = permutation(all->size(), Random(0, RandomPurpose::kHoldOut));
   if (!shuffle) std::iota(order.begin(), order.end(), 0);
   const std::size_t test_samples = std::max<std::size_t>(order.size() / 10, 1);
-  return {
-      .train = std::make_shared<Subset>(all, std::span(order).first(order.size() - test_samples)),
-      .test = std::make_shared<Subset>(all, std::span(order).last(test_samples)),
-      .held_out = true};
+  return {.train = unsorted_subset(all, std::span(order).first(order.size() - test_samples)),
+          .test = unsorted_subset(all, std::span(order).last(test_samples)),
+          .held_out = true};
 }
 
 }  // namespace halay

@@ -3,6 +3,7 @@
 #include <span>
 #include <utility>
 
+#include "core/data/rows.h"
 #include "halay/data/dataset.h"
 
 namespace halay {
@@ -23,6 +24,9 @@ class DatasetAdapter : public Dataset {
   }
   std::string fingerprint() const override { return inner_->fingerprint(); }
   std::string name_of(std::int64_t index) const override { return inner_->name_of(index); }
+  std::optional<std::string> id_of(std::int64_t index) const override {
+    return inner_->id_of(index);
+  }
   void cache(Communicator& group, std::optional<std::int64_t> limit_bytes) const override {
     inner_->cache(group, limit_bytes);
   }
@@ -47,9 +51,9 @@ DataSplits stratified_fold(const DatasetPointer& all, std::int64_t folds, std::i
 DataSplits contiguous_fold(const DatasetPointer& all, std::int64_t folds, std::int64_t fold,
                            std::int64_t overlap);
 
-/// Returns the samples at `indices`, in the order that `whole` has them.
-DatasetPointer subset(DatasetPointer whole, std::span<const std::int64_t> indices);
+DatasetPointer subset(DatasetPointer whole, Rows rows);
 
+/// `images` are a reader's samples, which have no labels yet.
 DatasetPointer normalized(DatasetPointer images, const Normalization& normalization);
 
 }  // namespace halay

@@ -18,36 +18,66 @@ namespace {
 
 using Keys = std::vector<std::uint64_t>;
 
-/// Gives each sample a uniformly distributed key. Duplicates get the same key, and so the same
-/// split. A sample that makes up over a fiftieth of the data, as in a table of a few categories, is
-/// an exception: training must see it, so each of its repeats gets a key of its own.
-Keys keys_of(std::span<const std::uint64_t> digests) {
+/// Returns the digests that make up over a fiftieth of the data. The algorithm of Misra and Gries
+/// finds all candidates with 50 counters.
+std::set<std::uint64_t> common_digests(std::span<const std::uint64_t> digests) {
   constexpr std::int64_t kCommonShare = 50;
   constexpr std::int64_t kCommonCount = 5;
+  std::unordered_map<std::uint64_t, std::int64_t> counts;
+  for (const std::uint64_t digest : digests) {
+    ++counts[digest];
+    if (std::ssize(counts) <= kCommonShare) continue;
+    for (auto entry = counts.begin(); entry != counts.end();)
+      entry = --entry->second == 0 ? counts.erase(entry) : std::next(entry);
+  }
+  for (auto& entry : counts) entry.second = 0;
+  std::set<std::uint64_t> common;
   const std::int64_t most_copies = std::max(std::ssize(digests) / kCommonShare, kCommonCount);
-  Keys keys(digests.begin(), digests.end());
-  std::sort(keys.begin(), keys.end());
-  std::unordered_map<std::uint64_t, std::uint64_t> repeats_seen;
-  for (std::int64_t place = most_copies; place < std::ssize(keys); ++place) {
-    if (keys[place] == keys[place - most_copies]) repeats_seen[keys[place]] = 0;
+  for (const std::uint64_t digest : digests) {
+    if (const auto found = counts.find(digest);
+        found != counts.end() && ++found->second > most_copies)
+      common.insert(digest);
   }
-  for (std::size_t row = 0; row < keys.size(); ++row) {
-    const auto common = repeats_seen.find(digests[row]);
-    keys[row] = Random(digests[row], RandomPurpose::kHoldOut)
-                    .bits(common == repeats_seen.end() ? 0 : common->second++);
-  }
-  return keys;
+  return common;
 }
 
-/// Returns the sorted keys of each class's samples.
-std::map<double, Keys> keys_by_class(const Keys& keys, std::span<const double> classes,
-                                     const Rows& rows) {
-  std::map<double, Keys> by_class;
-  for (const std::int64_t row : rows)
-    by_class[classes.empty() ? 0 : classes[row]].push_back(keys[row]);
-  for (auto& entry : by_class) std::sort(entry.second.begin(), entry.second.end());
-  return by_class;
-}
+/// Gives each sample a uniformly distributed key. Duplicates get the same key, and so the same
+/// split. A common sample, as in a table of a few categories, is an exception: training must see
+/// it, so each of its repeats gets a key of its own. The keys are computed anew in each pass, since
+/// storing them would take every rank 8 bytes a sample.
+class SampleKeys {
+ public:
+  SampleKeys(std::span<const std::uint64_t> digests, std::span<const double> classes)
+      : digests_(digests), classes_(classes), common_(common_digests(digests)) {}
+
+  /// Calls `visit(row, class, key)` for each sample.
+  template <class Visit>
+  void for_each(const Visit& visit) const {
+    std::map<std::uint64_t, std::uint64_t> repeats_seen;
+    for (std::int64_t row = 0; row < std::ssize(digests_); ++row) {
+      const std::uint64_t digest = digests_[row];
+      visit(row, classes_.empty() ? 0 : classes_[row],
+            Random(digest, RandomPurpose::kHoldOut)
+                .bits(common_.contains(digest) ? repeats_seen[digest]++ : 0));
+    }
+  }
+
+  /// Returns the sorted keys of each class, of the samples that `is_wanted(row, class)` accepts.
+  template <class IsWanted>
+  std::map<double, Keys> by_class(const IsWanted& is_wanted) const {
+    std::map<double, Keys> found;
+    for_each([&](std::int64_t row, double label, std::uint64_t key) {
+      if (is_wanted(row, label)) found[label].push_back(key);
+    });
+    for (auto& entry : found) std::sort(entry.second.begin(), entry.second.end());
+    return found;
+  }
+
+ private:
+  std::span<const std::uint64_t> digests_;
+  std::span<const double> classes_;
+  std::set<std::uint64_t> common_;
+};
 
 std::int64_t copies_of(std::uint64_t key, const Keys& sorted) {
   const auto [first, last] = std::equal_range(sorted.begin(), sorted.end(), key);
@@ -68,11 +98,33 @@ class HoldOutChooser {
            (static_cast<double>(key) * 0x1p-64 < share_ && !never_.contains(key));
   }
 
+  /// Returns the keys of the classes that may need an exception. The three functions below would do
+  /// nothing for any other.
+  std::map<double, Keys> unusual_classes(const SampleKeys& keys) const {
+    struct Count {
+      std::size_t all = 0;
+      std::int64_t held = 0;
+    };
+    std::map<double, Count> counts;
+    keys.for_each([&](std::int64_t /*row*/, double label, std::uint64_t key) {
+      Count& count = counts[label];
+      count = {count.all + 1, count.held + (is_held(key) ? 1 : 0)};
+    });
+    std::erase_if(counts, [&](const auto& entry) {
+      const Count& count = entry.second;
+      return count.all > kSmallClass && count.held > 0 && count.held <= spare(count.all);
+    });
+    if (counts.empty()) return {};
+    return keys.by_class(
+        [&](std::int64_t /*row*/, double label) { return counts.contains(label); });
+  }
+
   /// Gives samples back to a class that would lose most of them.
   void leave_enough(const Keys& of_class) {
     if (of_class.front() == of_class.back()) never_.insert(of_class.front());
     std::int64_t held = count_held(of_class);
-    for (auto key = of_class.rbegin(); key != of_class.rend() && held > spare(of_class); ++key) {
+    for (auto key = of_class.rbegin(); key != of_class.rend() && held > spare(of_class.size());
+         ++key) {
       if (!is_held(*key) || always_.contains(*key)) continue;
       never_.insert(*key);
       held -= copies_of(*key, of_class);
@@ -84,7 +136,7 @@ class HoldOutChooser {
   void take_one(const Keys& of_class) {
     if (count_held(of_class) > 0) return;
     const auto key = std::find_if(of_class.begin(), of_class.end(), [&](std::uint64_t each) {
-      return !trained_.contains(each) && copies_of(each, of_class) <= spare(of_class);
+      return !trained_.contains(each) && copies_of(each, of_class) <= spare(of_class.size());
     });
     if (key != of_class.end()) {
       always_.insert(*key);
@@ -96,7 +148,6 @@ class HoldOutChooser {
 
   /// Pins a small class's held-out samples, so that `leave_enough` gives others back if it grows.
   void keep_held(const Keys& of_class) {
-    constexpr std::size_t kSmallClass = 20;
     if (of_class.size() > kSmallClass) return;
     for (const std::uint64_t key : of_class) {
       if (is_held(key)) always_.insert(key);
@@ -109,13 +160,15 @@ class HoldOutChooser {
   }
 
  private:
+  static constexpr std::size_t kSmallClass = 20;
+
   std::int64_t count_held(const Keys& keys) const {
     return std::count_if(keys.begin(), keys.end(), [&](std::uint64_t key) { return is_held(key); });
   }
 
   /// Returns the most samples that a class may lose, which is halfway between the share and all.
-  std::int64_t spare(const Keys& of_class) const {
-    return static_cast<std::int64_t>(static_cast<double>(of_class.size()) * (1 + share_) / 2);
+  std::int64_t spare(std::size_t samples) const {
+    return static_cast<std::int64_t>(static_cast<double>(samples) * (1 + share_) / 2);
   }
 
   double share_;
@@ -126,12 +179,6 @@ class HoldOutChooser {
 };
 
 }  // namespace
-
-Rows all_rows(std::int64_t count) {
-  Rows rows(count);
-  std::iota(rows.begin(), rows.end(), 0);
-  return rows;
-}
 
 std::vector<std::uint64_t> digests_of(const Dataset& samples) {
   const std::vector<TensorSpec> specs = samples.tensors();
@@ -156,30 +203,34 @@ std::string identity_of(std::span<const std::uint64_t> digests) {
 
 RowSplit hold_out(std::span<const std::uint64_t> digests, std::span<const double> classes,
                   HoldOut& rule) {
-  const Keys keys = keys_of(digests);
-  const std::map<double, Keys> by_class = keys_by_class(keys, classes, all_rows(std::ssize(keys)));
+  const SampleKeys keys(digests, classes);
   HoldOutChooser chooser(rule);
-  for (const auto& entry : by_class) chooser.leave_enough(entry.second);
+  for (const auto& entry : chooser.unusual_classes(keys)) chooser.leave_enough(entry.second);
+  // A duplicate that one class has got back may have been the only one held out of another.
+  const std::map<double, Keys> by_class = chooser.unusual_classes(keys);
   for (const auto& entry : by_class) chooser.take_one(entry.second);
   for (const auto& entry : by_class) chooser.keep_held(entry.second);
   chooser.save(rule);
   RowSplit split;
-  for (std::int64_t row = 0; row < std::ssize(keys); ++row)
-    (chooser.is_held(keys[row]) ? split.validation : split.train).push_back(row);
+  keys.for_each([&](std::int64_t row, double /*label*/, std::uint64_t key) {
+    (chooser.is_held(key) ? split.validation : split.train).push_back(row);
+  });
   return split;
 }
 
 RowSplit fold_by_content(const Rows& rows, std::span<const std::uint64_t> digests,
                          std::span<const double> classes, std::int64_t folds, std::int64_t fold) {
-  const Keys keys = keys_of(digests);
+  const SampleKeys keys(digests, classes);
   std::unordered_map<std::uint64_t, std::int64_t> part_of;
-  for (const auto& entry : keys_by_class(keys, classes, rows)) {
+  for (const auto& entry :
+       keys.by_class([&](std::int64_t row, double /*label*/) { return rows.contains(row); })) {
     for (const std::uint64_t key : entry.second) part_of.emplace(key, std::ssize(part_of) % folds);
   }
   RowSplit split;
-  for (const std::int64_t row : rows)
-    (part_of[keys[row]] == fold ? split.validation : split.train).push_back(row);
-  if (std::ssize(part_of) < folds) split.validation.clear();
+  keys.for_each([&](std::int64_t row, double /*label*/, std::uint64_t key) {
+    if (rows.contains(row)) (part_of[key] == fold ? split.validation : split.train).push_back(row);
+  });
+  if (std::ssize(part_of) < folds) split.validation = {};
   return split;
 }
 
@@ -187,8 +238,7 @@ RowSplit hold_out_end(std::int64_t count, double share) {
   // The margin keeps a tenth of 30 from being 2.999.
   const auto held = std::max<std::int64_t>(
       static_cast<std::int64_t>(static_cast<double>(count) * share + 1e-6), count > 1 ? 1 : 0);
-  const Rows rows = all_rows(count);
-  return {{rows.begin(), rows.end() - held}, {rows.end() - held, rows.end()}};
+  return {all_rows(count - held), Rows(Range{count - held, count})};
 }
 
 DataSplits hold_out_tenth(const DatasetPointer& all, bool shuffle) {

@@ -3,21 +3,17 @@
 #include <span>
 #include <vector>
 
+#include "core/data/rows.h"
 #include "halay/data/dataset.h"
 
 // These functions choose validation samples by their content. `digests` has one hash for each
 // sample. `classes` has each sample's class, and is empty for a regression.
 namespace halay {
 
-/// Indices of samples, in ascending order.
-using Rows = std::vector<std::int64_t>;
-
 struct RowSplit {
   Rows train;
   Rows validation;
 };
-
-Rows all_rows(std::int64_t count);
 
 /// Returns a hash of each sample's tensors other than its target and weight. Samples that share
 /// only one of several inputs, such as a user's id, thus get different hashes.

@@ -6,6 +6,7 @@
 #include <cmath>
 #include <map>
 
+#include "core/base/checksum.h"
 #include "core/base/files.h"
 #include "core/base/text.h"
 #include "core/io/unicode.h"
@@ -59,8 +60,10 @@ bool are_class_numbers(const LabelCounts& counts) {
   });
 }
 
+bool is_whole(double value) { return value == std::floor(value); }
+
 bool look_like_quantities(const LabelCounts& counts) {
-  const auto is_fraction = [](const auto& entry) { return entry.first != std::floor(entry.first); };
+  const auto is_fraction = [](const auto& entry) { return !is_whole(entry.first); };
   if (std::any_of(counts.begin(), counts.end(), is_fraction)) return true;
   // A large set of class labels is numbered from 0 or 1, and has few gaps.
   const bool are_numbered = are_class_numbers(counts) && counts.begin()->first <= 1 &&
@@ -108,20 +111,11 @@ void refuse_outlier_label(const Splits& splits, const LabelCounts& counts) {
   const auto [highest, count] = *counts.rbegin();
   if (count > 1 || highest < std::max(10.0, 3 * std::next(counts.rbegin())->first)) return;
   for (const Labels* split : splits) {
-    const auto found = std::find(split->values.begin(), split->values.end(), highest);
+    const auto* found = std::find(split->values.begin(), split->values.end(), highest);
     if (found == split->values.end() || splits[0]->values.size() < 10) continue;
     reject_label(*split, found - split->values.begin(),
                  "is out of range of all others; if it really is a class, give --target classes");
   }
-}
-
-/// Prints the label without an exponent. `number_in_name` rejects exponents, because a name such as
-/// "1e5" may be a word.
-std::string class_name_for(double label) {
-  std::array<char, 512> digits{};
-  return {digits.data(), std::to_chars(digits.data(), digits.data() + digits.size(), label + 0.0,
-                                       std::chars_format::fixed)
-                             .ptr};
 }
 
 void find_numeric_classes(const Splits& splits, const DataOptions& options, Schema& schema) {
@@ -184,15 +178,16 @@ bool has_words(const std::vector<std::string>& names) {
   return !std::all_of(names.begin(), names.end(), number_in_name);
 }
 
-std::vector<double> standardised(const Labels& labels, const Scale& scale) {
+Targets standardised(const Labels& labels, const Scale& scale) {
   if (!labels.names.empty()) reject_label(labels, 0, "is not a number, which this model predicts");
-  std::vector<double> targets = labels.values;
-  for (std::size_t index = 0; index < targets.size(); ++index) {
-    targets[index] = (targets[index] - scale.mean) / scale.deviation;
-    if (!std::isfinite(static_cast<float>(targets[index])))
+  const auto target = [values = labels.values, scale](std::int64_t index) {
+    return (values[index] - scale.mean) / scale.deviation;
+  };
+  for (std::int64_t index = 0; index < std::ssize(labels.values); ++index) {
+    if (!std::isfinite(static_cast<float>(target(index))))
       reject_label(labels, index, "is not finite");
   }
-  return targets;
+  return target;
 }
 
 /// Names the classes of a model that knows them only by number, using the labels in sorted order.
@@ -211,8 +206,17 @@ Schema with_names_of(const Labels& labels, Schema schema) {
 
 }  // namespace
 
+std::string Labels::checksum() const {
+  Checksum all;
+  for (const std::string& name : names) all.add(std::as_bytes(std::span(name)));
+  if (arrays) all.add(std::as_bytes(std::span(&arrays->summary.checksum, 1)));
+  return all.add(std::as_bytes(std::span(values))).text();
+}
+
 bool are_quantities(const Labels& labels) {
   if (!labels.names.empty() || labels.values.empty()) return false;
+  // Counting fractions would take memory for each sample.
+  if (!std::all_of(labels.values.begin(), labels.values.end(), is_whole)) return true;
   const LabelCounts counts = count_labels({&labels});
   if (look_like_quantities(counts)) return true;
   if (counts.size() <= kFewValues) return false;
@@ -246,6 +250,15 @@ void find_classes(const Labels& train, const std::vector<const Labels*>& others,
   if (schema.classes < 2) reject_file(train.source, "has only one class");
 }
 
+/// Prints the label without an exponent. `number_in_name` rejects exponents, because a name such as
+/// "1e5" may be a word.
+std::string class_name_for(double label) {
+  std::array<char, 512> digits{};
+  return {digits.data(), std::to_chars(digits.data(), digits.data() + digits.size(), label + 0.0,
+                                       std::chars_format::fixed)
+                             .ptr};
+}
+
 std::optional<double> number_in_name(const std::string& name) {
   if (const std::string word = lower_case(name); word == "true" || word == "false")
     return word == "true" ? 1 : 0;
@@ -258,24 +271,29 @@ std::optional<double> number_in_name(const std::string& name) {
 
 bool has_worded_classes(const Schema& schema) { return has_words(schema.class_names); }
 
-std::vector<double> targets_of(const Labels& labels, const Schema& schema) {
+Targets targets_of(const Labels& labels, const Schema& schema) {
   if (labels.values.empty()) return {};
   if (schema.classes == 0) return standardised(labels, schema.target);
   if (labels.names.empty() && (schema.class_names.empty() || has_worded_classes(schema))) {
     require_range(labels, schema.classes);
-    return labels.values;
+    return [values = labels.values](std::int64_t index) { return values[index]; };
   }
   const bool needs_names = schema.class_names.empty() && has_words(labels.names);
   const ClassIndex classes(needs_names ? with_names_of(labels, schema) : schema);
-  std::vector<double> targets = labels.values;
-  for (std::size_t index = 0; index < targets.size(); ++index) {
-    const std::int64_t found =
-        labels.names.empty() ? classes.find(targets[index])
-                             : classes.find(labels.names[static_cast<std::size_t>(targets[index])]);
-    if (found < 0) reject_label(labels, index, "is not among the classes of the training data");
-    targets[index] = static_cast<double>(found);
+  std::map<double, std::int64_t> class_of;
+  for (std::size_t index = 0; index < labels.values.size(); ++index) {
+    const double value = labels.values[index];
+    const auto [entry, is_new] = class_of.try_emplace(value);
+    if (!is_new) continue;
+    entry->second = labels.names.empty()
+                        ? classes.find(value)
+                        : classes.find(labels.names[static_cast<std::size_t>(value)]);
+    if (entry->second < 0)
+      reject_label(labels, index, "is not among the classes of the training data");
   }
-  return targets;
+  return [values = labels.values, class_of = std::move(class_of)](std::int64_t index) {
+    return static_cast<double>(class_of.at(values[index]));
+  };
 }
 
 std::vector<std::int64_t> match_classes(const Schema& now, const Schema& earlier) {

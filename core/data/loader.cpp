@@ -15,6 +15,9 @@
 namespace halay {
 namespace {
 
+/// `draw_move` takes the streams before this one.
+constexpr std::uint64_t kResizedCropStream = 3;
+
 void check_specs(const std::vector<TensorSpec>& specs) {
   if (specs.empty()) throw InputError("the data set lists no tensors");
   std::set<std::string> names;
@@ -31,16 +34,30 @@ void check_specs(const std::vector<TensorSpec>& specs) {
   }
 }
 
-void check_can_augment(const std::vector<TensorSpec>& specs) {
+/// Returns whether a tensor has values for each pixel of the image, as a mask does.
+bool is_by_pixel(const TensorSpec& spec, const Shape& image) {
+  return spec.shape.size() >= 2 && spec.shape[0] == image[0] && spec.shape[1] == image[1];
+}
+
+void mirror(BufferView values, const Shape& image) {
+  const std::int64_t pixel = values.bytes() / (image[0] * image[1]);
+  for (std::byte* row = values.data; row < values.data + values.bytes(); row += image[1] * pixel) {
+    for (std::int64_t x = 0; x < image[1] / 2; ++x)
+      std::swap_ranges(row + x * pixel, row + (x + 1) * pixel, row + (image[1] - 1 - x) * pixel);
+  }
+}
+
+void check_can_augment(const std::vector<TensorSpec>& specs, const Augmentation& augmentation) {
   if (specs[0].shape.size() != 3 || specs[0].type != DataType::kFloat32) {
     throw InputError(fmt::format("only images can be augmented, not {} samples of {}",
                                  name_of(specs[0].type), shape_text(specs[0].shape)));
   }
   for (const TensorSpec& spec : std::span(specs).subspan(1)) {
-    if (spec.shape.size() < 2) continue;
-    throw InputError(fmt::format(
-        "augmentation crops and flips only the first tensor, so {} would no longer line up with it",
-        spec.name));
+    const bool crops = augmentation.crop || augmentation.resized_crop;
+    if (spec.shape.size() < 2 || (!crops && is_by_pixel(spec, specs[0].shape))) continue;
+    throw InputError(
+        fmt::format("augmentation {} only the image, so {} would no longer line up with it",
+                    crops ? "crops" : "flips", spec.name));
   }
 }
 
@@ -120,12 +137,14 @@ Loader::Loader(DatasetPointer data, Sampler sampler, Device& device, const Loade
       options_(options),
       specs_(data_->tensors()) {
   check_specs(specs_);
-  if (options.augmentation.any()) check_can_augment(specs_);
+  if (options.augmentation.any()) check_can_augment(specs_, options.augmentation);
   const std::vector<TensorSpec> batch_specs = specs_;
   const std::int64_t samples =
       std::max(sampler_.share_size(1), sampler_.share_size(sampler_.steps_per_epoch()));
   std::int64_t expanded_bytes = 0;
-  if (DatasetPointer upload = ImageUpload::make(data_, device, options.augmentation.any())) {
+  if (DatasetPointer upload = options.augmentation.resized_crop
+                                  ? nullptr
+                                  : ImageUpload::make(data_, device, options.augmentation.any())) {
     data_ = std::move(upload);
     specs_ = data_->tensors();
     expanded_bytes = padded_bytes(batch_specs[0], samples);
@@ -280,14 +299,24 @@ void Loader::read_rows(const Slot& slot, const Sampler::Draw& draw, Range rows) 
     }
     const BufferView image = sample[0];
     if (!original.empty()) sample[0] = view_of(original);
-    data_->read_tensors(draw.indices[row], sample);
-    if (gpu_augments) {
-      sample.back().as<ImageMove>()[0] =
-          draw_move(options_.augmentation, specs_[0].shape, random.fork(draw.place_of(row)));
+    const Augmentation& augmentation = options_.augmentation;
+    const Random own = random.fork(draw.place_of(row));
+    if (augmentation.resized_crop) {
+      data_->read_cropped(draw.indices[row], own.fork(kResizedCropStream), sample);
+    } else {
+      data_->read_tensors(draw.indices[row], sample);
     }
-    if (original.empty()) continue;
-    options_.augmentation.apply(original, specs_[0].shape, random.fork(draw.place_of(row)),
-                                image.as<float>());
+    if (!augmentation.any()) continue;
+    const Shape& shape = specs_[0].shape;
+    const ImageMove move = draw_move(augmentation, shape, own);
+    for (std::size_t tensor = 1; move.mirror != 0 && tensor < specs_.size(); ++tensor) {
+      if (is_by_pixel(specs_[tensor], shape)) mirror(sample[tensor], shape);
+    }
+    if (gpu_augments) {
+      sample.back().as<ImageMove>()[0] = move;
+    } else {
+      augmentation.apply(original, shape, own, image.as<float>());
+    }
   }
 }
 

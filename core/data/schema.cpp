@@ -10,15 +10,17 @@ namespace halay {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Normalization, mean, deviation)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Scale, mean, deviation)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(ColumnEncoding, scale, words)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(PixelFormat, white, whole, deep_white, ground)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(ColumnEncoding, scale, words, spellings)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(PixelFormat, white, whole, deep_white, ground,
+                                                crop_fraction)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(HoldOut, share, source, always, never)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(TokenFormat, tokenizer, characters, end_ids,
                                                 context)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Schema, sample, classes, class_names, columns,
                                                 label, normalization, encodings, target,
                                                 headerless_columns, decimal_mark, pixels, hold_out,
-                                                format)
+                                                format, target_shape, binary, target_columns,
+                                                target_scales, id, computed_order)
 
 namespace {
 
@@ -28,6 +30,9 @@ bool has_consistent_columns(const Schema& schema) {
   std::int64_t inputs = schema.encodings.empty() ? std::ssize(schema.columns) : 0;
   for (const ColumnEncoding& encoding : schema.encodings) {
     if (encoding.scale.deviation <= 0) return false;
+    for (const auto& [spelling, word] : encoding.spellings) {
+      if (word < 0 || word >= std::ssize(encoding.words)) return false;
+    }
     inputs += encoding.inputs();
   }
   return (schema.encodings.empty() || schema.encodings.size() == schema.columns.size()) &&
@@ -42,21 +47,36 @@ bool has_consistent_tokens(const Schema& schema) {
          std::all_of(ends.begin(), ends.end(), [](std::int32_t id) { return id >= 0; });
 }
 
+bool is_sane(const Shape& shape) {
+  double elements = 1;
+  for (const std::int64_t extent : shape)
+    elements *= extent < 1 ? INFINITY : static_cast<double>(extent);
+  return shape.size() <= 3 && elements <= 0x1p30;
+}
+
+bool empty_or(const auto& list, std::int64_t size) {
+  return list.empty() || std::ssize(list) == size;
+}
+
+bool has_consistent_targets(const Schema& schema) {
+  const std::vector<Scale>& scales = schema.target_scales;
+  return is_sane(schema.target_shape) && empty_or(schema.target_columns, schema.outputs()) &&
+         empty_or(scales, schema.outputs()) &&
+         std::all_of(scales.begin(), scales.end(),
+                     [](const Scale& scale) { return scale.deviation > 0; });
+}
+
 bool is_consistent(const Schema& schema) {
   const Shape& sample = schema.sample;
-  double elements = 1;
-  for (const std::int64_t extent : sample)
-    elements *= extent < 1 ? INFINITY : static_cast<double>(extent);
-  if (sample.empty() || sample.size() > 3 || elements > 0x1p30 || schema.classes < 0) return false;
-  const auto empty_or = [](const auto& list, std::int64_t size) {
-    return list.empty() || std::ssize(list) == size;
-  };
+  if (sample.empty() || !is_sane(sample) || schema.classes < 0 || !has_consistent_targets(schema))
+    return false;
   const Normalization& normalization = schema.normalization;
   const PixelFormat& pixels = schema.pixels;
   return empty_or(schema.class_names, schema.classes) && has_consistent_columns(schema) &&
          has_consistent_tokens(schema) && empty_or(normalization.mean, sample.back()) &&
          normalization.mean.size() == normalization.deviation.size() && pixels.white >= 0 &&
-         pixels.deep_white >= 0 && pixels.deep_white <= UINT16_MAX && pixels.ground <= UINT8_MAX;
+         pixels.deep_white >= 0 && pixels.deep_white <= UINT16_MAX && pixels.ground <= UINT8_MAX &&
+         (pixels.crop_fraction == 0 || (pixels.crop_fraction >= 0.1 && pixels.crop_fraction <= 1));
 }
 
 std::string describe_pixels(const Schema& schema) {
@@ -66,6 +86,8 @@ std::string describe_pixels(const Schema& schema) {
                                                      pixels.white > 0 ? pixels.white : 255);
   if (pixels.ground >= 0) text += fmt::format(", on a background of grey level {}", pixels.ground);
   if (!schema.normalization.mean.empty()) text += ", and normalised";
+  if (pixels.crop_fraction > 0)
+    text += fmt::format("; image files are cropped to their central {:g}", pixels.crop_fraction);
   return text;
 }
 
@@ -86,6 +108,18 @@ std::string describe_columns(const Schema& schema) {
   return text;
 }
 
+std::string describe_target_arrays(const Schema& schema) {
+  const std::string what = schema.target_columns.empty()
+                               ? "arrays of " + shape_text(schema.target_shape)
+                               : abridged(schema.target_columns, kMostLoggedNames);
+  if (schema.classes > 0)
+    return fmt::format("the targets are {}, with a class at each place", what);
+  if (schema.binary) return fmt::format("the targets are {}, and each is a yes or a no", what);
+  return fmt::format(
+      "the targets are {}, and are {}", what,
+      schema.target_scales.empty() ? "used as they are" : "standardised, also in the loss");
+}
+
 }  // namespace
 
 Normalization Normalization::imagenet(std::int64_t channels) {
@@ -97,10 +131,24 @@ std::string Schema::class_name(std::int64_t index) const {
   return index < std::ssize(class_names) ? class_names[index] : std::to_string(index);
 }
 
+std::int64_t Schema::outputs() const {
+  if (classes > 0 && !binary) return classes;
+  // A target of height x width has one channel.
+  const bool is_one_channel = sample.size() == 3 && target_shape.size() == 2;
+  return target_shape.empty() || is_one_channel ? 1 : target_shape.back();
+}
+
+std::string Schema::output_name(std::int64_t index) const {
+  if (classes > 0) return class_name(binary ? 1 : index);
+  if (index < std::ssize(target_columns)) return target_columns[index];
+  return target_shape.empty() && !label.empty() ? label : std::to_string(index);
+}
+
 std::vector<std::string> Schema::summary() const {
   std::vector<std::string> lines;
   if (sample.size() == 3) lines.push_back(describe_pixels(*this));
   if (sample.size() == 1 && !columns.empty()) lines.push_back("columns " + describe_columns(*this));
+  if (!target_shape.empty()) lines.push_back(describe_target_arrays(*this));
   if (tokens) {
     lines.push_back(
         fmt::format("a vocabulary of {}",

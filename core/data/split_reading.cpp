@@ -7,66 +7,12 @@
 #include "core/base/log.h"
 #include "core/base/text.h"
 #include "core/data/dataset_views.h"
+#include "core/data/labelled.h"
 #include "core/data/readers/table_source.h"
-#include "core/data/readers/text.h"
-#include "core/data/sample_values.h"
-#include "core/data/stored_images.h"
+#include "core/data/target_arrays.h"
 #include "halay/base/errors.h"
 
 namespace halay {
-namespace {
-
-/// Gives a reader's samples their labels.
-class Labelled final : public DatasetAdapter, public HasStoredImages {
- public:
-  Labelled(DatasetPointer samples, std::vector<double> labels, std::int64_t classes)
-      : DatasetAdapter(std::move(samples)), labels_(std::move(labels)), classes_(classes) {}
-
-  std::int64_t classes() const override { return classes_; }
-
-  double read(std::int64_t index, std::span<float> sample) const override {
-    DatasetAdapter::read(index, sample);
-    return label_of(index);
-  }
-
-  double label_of(std::int64_t index) const override {
-    return labels_.empty() ? 0 : labels_[index];
-  }
-
-  std::vector<TensorSpec> tensors() const override {
-    return {inner().tensors()[0], label_spec(classes_)};
-  }
-
-  void read_tensors(std::int64_t index, std::span<const BufferView> sample) const override {
-    std::array<float, 1> unused_label{};
-    inner().read_tensors(index, std::array{sample[0], view_of(unused_label)});
-    store_label(index, label_of(index), classes_, sample[1]);
-  }
-
-  std::optional<StoredImages> stored_images() const override {
-    std::optional<StoredImages> stored = stored_images_of(inner());
-    if (!stored) return std::nullopt;
-    stored->read_tensors = [this, read = stored->read_tensors](std::int64_t index, auto sample) {
-      read(index, sample);
-      store_label(index, label_of(index), classes_, sample[1]);
-    };
-    return stored;
-  }
-
-  std::string fingerprint() const override {
-    const std::string samples = DatasetAdapter::fingerprint();
-    Checksum content;
-    content.add(std::as_bytes(std::span(samples))).add(std::as_bytes(std::span(labels_)));
-    return fmt::format("{} of {} with checksum {}", counted(size(), "sample"),
-                       shape_text(sample_shape()), content.text());
-  }
-
- private:
-  std::vector<double> labels_;
-  std::int64_t classes_;
-};
-
-}  // namespace
 
 readers::RawData read_together(const Path& path, const readers::Request& request,
                                const Workers& workers) {
@@ -76,17 +22,18 @@ readers::RawData read_together(const Path& path, const readers::Request& request
   for (const auto& [name, split] : {std::pair("the training data", &data.train),
                                     {"the validation data", &data.validation},
                                     {"the test data", &data.test}}) {
-    if (workers.group == nullptr || workers.group->size() == 1) break;
+    const char* what = request.train ? name : "the test data";
+    workers.agree_on(what, *split && (*split)->finish ? (*split)->outline : "in memory, or none");
+    if (*split && (*split)->finish) std::exchange((*split)->finish, {})(**split, workers);
+    if (workers.group == nullptr || workers.group->size() == 1) continue;
     std::string content = "none";
     if (*split) {
       const readers::Source& samples = *(*split)->samples;
-      content = samples.fingerprint();
-      Checksum all;
-      all.add(std::as_bytes(std::span(content)))
-          .add(std::as_bytes(std::span((*split)->labels.values)));
-      content = fmt::format("{} with checksum {}", counted(samples.size(), "sample"), all.text());
+      content = samples.fingerprint() + (*split)->labels.checksum();
+      content = fmt::format("{} with checksum {}", counted(samples.size(), "sample"),
+                            Checksum().add(std::as_bytes(std::span(content))).text());
     }
-    workers.agree_on(request.train ? name : "the test data", content);
+    workers.agree_on(what, content);
   }
   return data;
 }
@@ -116,6 +63,8 @@ void fit_inputs(const readers::RawSplit& split, const Rows& rows, const DataOpti
     reject_file(split.source, fmt::format("its samples are {}, but the model takes images",
                                           shape_text(schema.sample)));
   }
+  if (!options.id.empty() && schema.id.empty())
+    reject_file(split.source, "is not a table, so it has no column for --id");
   if (schema.sample.size() != 3) return;
   if (options.normalize) schema.normalization = Normalization::imagenet(schema.sample[2]);
   if (!options.normalization) return;
@@ -126,10 +75,19 @@ void fit_inputs(const readers::RawSplit& split, const Rows& rows, const DataOpti
 
 void fit_target(const Labels& labels, const Rows& rows, const DataOptions& options,
                 Schema& schema) {
-  if (!options.prepare || schema.columns.empty() || labels.values.empty()) return;
+  if (!options.prepare || schema.columns.empty() || schema.binary) return;
   const std::optional<Schema>& initial = options.initial;
-  const bool is_same_target = initial && initial->classes == 0 && initial->label == schema.label;
-  schema.target = is_same_target ? initial->target : readers::scale_of(labels.values, rows);
+  const bool is_same_target = initial && initial->classes == 0 && !initial->binary &&
+                              initial->label == schema.label &&
+                              initial->target_shape == schema.target_shape;
+  if (is_same_target) {
+    schema.target = initial->target;
+    schema.target_scales = initial->target_scales;
+  } else if (schema.target_shape.size() == 1) {
+    schema.target_scales = scales_of_columns(*labels.arrays->array, rows);
+  } else if (!labels.values.empty()) {
+    schema.target = readers::scale_of(labels.values, rows);
+  }
 }
 
 DatasetPointer read_split(const readers::RawSplit& split, const Schema& schema) {
@@ -139,12 +97,7 @@ DatasetPointer read_split(const readers::RawSplit& split, const Schema& schema) 
                 fmt::format("its samples are {}, but those for training are {}",
                             shape_text(samples->sample_shape()), shape_text(schema.sample)));
   }
-  const readers::TextSource* text = readers::as_text(*split.samples);
-  std::vector<double> labels =
-      text != nullptr ? text->labels(schema) : targets_of(split.labels, schema);
-  return normalized(
-      std::make_shared<Labelled>(std::move(samples), std::move(labels), schema.classes),
-      schema.normalization);
+  return labelled(normalized(std::move(samples), schema.normalization), split, schema);
 }
 
 void log_remarks(const readers::RawSplit& split, const Schema& schema) {

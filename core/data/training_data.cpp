@@ -1,27 +1,17 @@
 #include "core/data/training_data.h"
 
-#include "core/base/checksum.h"
 #include "core/base/files.h"
 #include "core/base/log.h"
 #include "core/base/text.h"
 #include "core/data/dataset_views.h"
 #include "core/data/split_reading.h"
+#include "core/data/target_arrays.h"
 #include "halay/base/errors.h"
 
 namespace halay {
 
 using readers::RawData;
 using readers::RawSplit;
-
-namespace {
-
-std::string checksum_of(const Labels& labels) {
-  Checksum all;
-  for (const std::string& name : labels.names) all.add(std::as_bytes(std::span(name)));
-  return all.add(std::as_bytes(std::span(labels.values))).text();
-}
-
-}  // namespace
 
 TrainingData::TrainingData(const Path& path, DataOptions options, const Workers& workers,
                            const TrainingData* same_splits)
@@ -45,6 +35,7 @@ TrainingData::TrainingData(const Path& path, DataOptions options, const Workers&
   // collectives.
   workers.together([&] {
     try {
+      choose_task();
       choose_rows();
       if (!options_.known) fit_inputs(*raw_.train, rows_.train, options_, workers, schema);
       read_other_files(workers);
@@ -60,17 +51,24 @@ std::span<const double> TrainingData::classes_of_rows() const {
   return options_.regression ? std::span<const double>() : raw_.train->labels.values;
 }
 
-void TrainingData::choose_rows() {
+void TrainingData::choose_task() {
   Schema& schema = splits_.schema;
+  if (!options_.known) choose_target_form(raw_.train->labels, options_, schema);
   if (options_.known) {
     options_.regression = schema.classes == 0;
-  } else if (options_.quantities == DataOptions::Quantities::kRegress && options_.classes == 0) {
+  } else if (options_.quantities == DataOptions::Quantities::kRegress && options_.classes == 0 &&
+             schema.target_shape.empty()) {
     const std::optional<Schema>& initial = options_.initial;
     const Labels& labels = raw_.train->labels;
     const bool is_same_task = initial && initial->label == schema.label && labels.names.empty();
     options_.regression =
         schema.classes == 0 && (is_same_task ? initial->classes == 0 : are_quantities(labels));
   }
+  settle_targets(raw_.train->labels, schema, options_.regression);
+}
+
+void TrainingData::choose_rows() {
+  Schema& schema = splits_.schema;
   const std::int64_t size = raw_.train->samples->size();
   share_ = share_to_hold_out(options_, schema.format, raw_.validation.has_value(),
                              raw_.test.has_value());
@@ -100,7 +98,8 @@ void TrainingData::read_other_files(const Workers& workers) {
   if (splits_.schema.format == 1 && raw_.test) raw_.validation.reset();
   if (options_.validation_share || share_ > 0) raw_.validation.reset();
   if (options_.validation_data) raw_.validation = read(*options_.validation_data, false);
-  for (const std::optional<RawSplit>* split : {&raw_.validation, &raw_.test}) {
+  for (std::optional<RawSplit>* split : {&raw_.validation, &raw_.test}) {
+    if (*split) settle_targets((*split)->labels, splits_.schema, options_.regression);
     // An image source's fingerprint covers the files' content only after this call.
     if (*split && splits_.schema.format > 1) (*split)->samples->digests(workers);
   }
@@ -112,7 +111,17 @@ void TrainingData::fit_labels() {
   std::vector<const Labels*> others;
   if (raw_.validation) others.push_back(&raw_.validation->labels);
   if (raw_.test) others.push_back(&raw_.test->labels);
-  find_classes(raw_.train->labels, others, options_, splits_.schema);
+  Schema& schema = splits_.schema;
+  if (!schema.target_shape.empty()) {
+    others.insert(others.begin(), &raw_.train->labels);
+    return find_mask_classes(others, options_, schema);
+  }
+  find_classes(raw_.train->labels, others, options_, schema);
+  if (!schema.binary || schema.classes == 2) return;
+  reject_file(raw_.train->labels.source,
+              fmt::format("has {} classes, but a binary cross-entropy takes 2, or a row of zeros "
+                          "and ones for each sample",
+                          schema.classes));
 }
 
 void TrainingData::make_splits() {
@@ -149,14 +158,14 @@ bool TrainingData::has_chosen_validation() const {
 std::string TrainingData::identity() const {
   if (tokens_) return tokens_->identity();
   if (splits_.schema.format == 1) return splits_.train->fingerprint();
-  return fmt::format("{} and labels {}", identity_of(digests_), checksum_of(raw_.train->labels));
+  return fmt::format("{} and labels {}", identity_of(digests_), raw_.train->labels.checksum());
 }
 
 std::string TrainingData::validation_identity() const {
   if (tokens_) return tokens_->validation_identity();
   if (!raw_.validation) return "part of the training data";
   return fmt::format("{} with labels {}", raw_.validation->samples->fingerprint(),
-                     checksum_of(raw_.validation->labels));
+                     raw_.validation->labels.checksum());
 }
 
 TrainingData::Fold TrainingData::whole() const {

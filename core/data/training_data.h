@@ -41,6 +41,8 @@ class TrainingData {
   Fold whole() const;
 
  private:
+  /// Decides whether the targets are classes or numbers, and single ones or arrays.
+  void choose_task();
   void choose_rows();
   void read_other_files(const Workers& workers);
   void fit_labels();
@@ -54,7 +56,7 @@ class TrainingData {
   std::optional<TokenData> tokens_;
   readers::RawData raw_;
   /// The hash of each sample in the training file.
-  std::vector<std::uint64_t> digests_;
+  readers::Digests digests_;
   double share_ = 0;
   RowSplit rows_;
   DatasetPointer all_;

@@ -4,6 +4,7 @@
 #include "core/data/dataset_views.h"
 #include "core/data/readers/text.h"
 #include "core/data/split_reading.h"
+#include "core/data/target_arrays.h"
 #include "core/data/tokens/token_data.h"
 
 namespace halay {
@@ -14,17 +15,23 @@ using readers::RawSplit;
 
 /// Builds a schema from the data, for weights that were saved without one. Such weights tell only
 /// their number of outputs.
-Schema schema_from(const RawData& data, const DataOptions& options, bool labels,
-                   const Workers& workers) {
-  const RawSplit& first = data.first();
+Schema schema_from(RawData& data, DataOptions options, bool labels, const Workers& workers) {
+  RawSplit& first = data.first();
   const Rows rows = all_rows(first.samples->size());
   Schema schema = data.schema;
+  choose_target_form(first.labels, options, schema);
+  settle_targets(first.labels, schema, options.regression);
   fit_inputs(first, rows, options, workers, schema);
   if (readers::as_text(*first.samples) != nullptr) return schema;
   if (options.regression) {
     fit_target(first.labels, rows, options, schema);
     return schema;
   }
+  if (!schema.target_shape.empty()) {
+    find_mask_classes({&first.labels}, options, schema);
+    return schema;
+  }
+  if (options.binary) options.classes = 2;
   // The labels' names are used for the outputs only if there is one name for each output.
   const std::int64_t names = std::ssize(first.labels.names);
   if (names == options.classes ? names > 0 : labels && (names > options.classes || names == 0))
@@ -39,8 +46,7 @@ Schema schema_from(const RawData& data, const DataOptions& options, bool labels,
 /// Returns the validation split that the run held out, if `all` is the data that the run was
 /// trained on. Returns null otherwise.
 DatasetPointer held_out_of(const DatasetPointer& all, const RawSplit& split, const Schema& schema,
-                           const std::vector<std::uint64_t>& digests,
-                           const std::string& format_1_training) {
+                           const readers::Digests& digests, const std::string& format_1_training) {
   const bool is_text = readers::as_text(*split.samples) != nullptr;
   if (schema.format == 1) {
     if (all->size() < 2) return nullptr;
@@ -69,13 +75,14 @@ DataSplits open_for_weights(const Path& path, const DataOptions& options, bool l
                     : data.validation ? *data.validation
                                       : data.train.value();
   const bool may_hold_out = labels && !data.test && !data.validation && options.known;
-  std::vector<std::uint64_t> digests;
+  readers::Digests digests;
   if (may_hold_out && options.known->hold_out.share > 0) digests = split.samples->digests(workers);
   DataSplits splits;
   workers.together([&] {
     try {
       splits.schema = options.known ? *options.known : schema_from(data, options, labels, workers);
       if (!labels) split.labels = {};
+      settle_targets(split.labels, splits.schema, splits.schema.classes == 0);
       splits.test = read_split(split, splits.schema);
       log_remarks(split, splits.schema);
       if (may_hold_out)

@@ -37,8 +37,9 @@ OperandFields factors(SomeOp& op) {
 /// keeps a transformer's residual stream in float32.
 template <class SomeOp>
 OperandFields others(SomeOp& op) {
-  if constexpr (OneOf<SomeOp, MaxPool, MaxPoolGradient, AveragePool, AveragePoolGradient, Transpose,
-                      Activation, ActivationGradient, Rotary, Add, Relu, ReluGradient, Dropout>)
+  if constexpr (OneOf<SomeOp, MaxPool, MaxPoolGradient, AveragePool, AveragePoolGradient, Upsample,
+                      UpsampleGradient, Transpose, Activation, ActivationGradient, Rotary, Add,
+                      Relu, ReluGradient, Dropout>)
     return op.operands();
   if constexpr (OneOf<SomeOp, Convolution, LayerNorm>) return {&op.output};
   if constexpr (OneOf<SomeOp, ConvolutionInputGradient>) return {&op.input_gradient, &op.gate};

@@ -54,6 +54,9 @@ void check_sizes(const Op& op) {
   if (const auto* softmax = std::get_if<SoftmaxCrossEntropy>(&op)) {
     if (softmax->logits.shape.size() != 2 || softmax->labels.elements() != softmax->logits.rows())
       reject(softmax->logits, softmax->labels);
+    const std::int64_t weights = std::ssize(softmax->smoothing.class_weights);
+    if (weights > 0 && weights != softmax->logits.channels())
+      reject(softmax->logits, {0, {weights}});
   }
   if (const auto* rotary = std::get_if<Rotary>(&op)) {
     const std::int64_t head = 2 * std::ssize(rotary->frequencies);

@@ -17,6 +17,8 @@ class Workspace {
     buffer_ = device_.allocate(bytes, DataType::kUint8);
   }
 
+  Device& device() const { return device_; }
+
   /// The pointer is valid until the next `reserve`.
   template <class T = std::byte>
   T* at(std::int64_t offset_bytes = 0) const {

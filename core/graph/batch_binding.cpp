@@ -10,12 +10,6 @@
 namespace halay {
 namespace {
 
-/// A label of shape {} suits an output of shape {1}, since both lie alike in memory.
-Shape without_trailing_ones(Shape shape) {
-  while (!shape.empty() && shape.back() == 1) shape.pop_back();
-  return shape;
-}
-
 const BatchTensor& find_tensor(const Graph& graph, const Batch& batch, const std::string& name) {
   if (const BatchTensor* found = batch.find(name)) return *found;
   std::vector<std::string> names;
@@ -60,6 +54,11 @@ void check_weights(const Graph& graph, const Shape& terms, const Shape& weights)
 }
 
 }  // namespace
+
+Shape without_trailing_ones(Shape shape) {
+  while (!shape.empty() && shape.back() == 1) shape.pop_back();
+  return shape;
+}
 
 BatchBinding bind_batch(const Graph& graph, const LossSpec* loss, const Batch& batch) {
   BatchBinding binding;

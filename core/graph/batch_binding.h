@@ -16,6 +16,9 @@ struct BatchBinding {
   BatchTypes types;
 };
 
+/// A label of shape {} suits an output of shape {1}, since both lie alike in memory.
+Shape without_trailing_ones(Shape shape);
+
 /// Finds the tensors by their names. A null `loss` leaves out the targets and the weights. Throws
 /// InputError if a tensor is missing or does not fit.
 BatchBinding bind_batch(const Graph& graph, const LossSpec* loss, const Batch& batch);

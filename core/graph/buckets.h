@@ -16,4 +16,7 @@ std::vector<Range> plan_buckets(std::span<const std::int64_t> tensor_ends,
 std::vector<Range> gradient_buckets(const ParameterLayout& layout, std::int64_t bucket_bytes,
                                     int ranks, bool statistics_apart);
 
+/// Cuts the weights' arena into the blocks in which a sharded model's parameters travel.
+std::vector<Range> parameter_blocks(const ParameterLayout& layout, int ranks);
+
 }  // namespace halay

@@ -3,6 +3,8 @@
 namespace halay::losses {
 namespace {
 
+using enum ops::Arithmetic::Function;
+
 class CrossEntropy final : public Loss {
  public:
   explicit CrossEntropy(bool has_perplexity) : has_perplexity_(has_perplexity) {}
@@ -20,20 +22,31 @@ class CrossEntropy final : public Loss {
                                        .labels = call.targets[0].reshaped({matrix[0]}),
                                        .totals = call.totals,
                                        .logits_gradient = call.output_gradient.reshaped(matrix),
-                                       .weights = call.weights});
+                                       .weights = call.weights,
+                                       .smoothing = call.smoothing});
   }
 
  private:
   bool has_perplexity_;
 };
 
-class MeanSquaredError final : public Loss {
+/// A loss with one term for each output, and a target of the output's shape.
+class ElementLoss : public Loss {
  public:
-  LossSpec describe(const Shape& output) const override {
-    return {.targets = {{TensorSpec::kTarget, output}},
-            .terms = output,
-            .traits = {"mean squared error"}};
+  ElementLoss(std::string name, LossTraits::Outputs outputs)
+      : traits_{.name = std::move(name), .outputs = outputs} {}
+
+  LossSpec describe(const Shape& output) const final {
+    return {.targets = {{TensorSpec::kTarget, output}}, .terms = output, .traits = traits_};
   }
+
+ private:
+  LossTraits traits_;
+};
+
+class MeanSquaredError final : public ElementLoss {
+ public:
+  MeanSquaredError() : ElementLoss("mean squared error", LossTraits::Outputs::kNumbers) {}
 
   void emit(const LossCall& call, OpSink& sink) const override {
     sink.emit(ops::SquaredError{.outputs = call.output,
@@ -41,6 +54,47 @@ class MeanSquaredError final : public Loss {
                                 .totals = call.totals,
                                 .outputs_gradient = call.output_gradient,
                                 .weights = call.weights});
+  }
+};
+
+class MeanAbsoluteError final : public ElementLoss {
+ public:
+  MeanAbsoluteError() : ElementLoss("mean absolute error", LossTraits::Outputs::kNumbers) {}
+
+  void emit(const LossCall& call, OpSink& sink) const override {
+    const ops::Operand terms = sink.temporary(call.output.shape);
+    sink.emit(ops::Arithmetic{kSubtract, call.output, call.targets[0], terms});
+    if (call.output_gradient.present())
+      sink.emit(ops::Arithmetic{kSign, terms, {}, call.output_gradient});
+    sink.emit(ops::Arithmetic{kAbs, terms, {}, terms});
+    sink.emit(ops::ReduceLoss{terms, call.totals, call.output_gradient, call.weights});
+  }
+};
+
+/// A term is max(x, 0) - x target - log(sigmoid(|x|)), in which nothing overflows.
+class BinaryCrossEntropy final : public ElementLoss {
+ public:
+  BinaryCrossEntropy() : ElementLoss("binary cross-entropy", LossTraits::Outputs::kBinaryLogits) {}
+
+  void emit(const LossCall& call, OpSink& sink) const override {
+    constexpr auto kSigmoid = ops::ActivationFunction::kSigmoid;
+    const ops::Operand& logits = call.output;
+    const ops::Operand& gradient = call.output_gradient;
+    const ops::Operand terms = sink.temporary(logits.shape);
+    const ops::Operand part = sink.temporary(logits.shape);
+    const ops::Operand confidence = sink.temporary(logits.shape);
+    sink.emit(ops::Arithmetic{kMaximum, logits, {}, terms, 0});
+    sink.emit(ops::Arithmetic{kMultiply, logits, call.targets[0], part});
+    sink.emit(ops::Arithmetic{kSubtract, terms, part, terms});
+    sink.emit(ops::Arithmetic{kAbs, logits, {}, part});
+    sink.emit(ops::Activation{kSigmoid, part, {}, confidence});
+    sink.emit(ops::Arithmetic{kLog, confidence, {}, part});
+    sink.emit(ops::Arithmetic{kSubtract, terms, part, terms});
+    if (gradient.present()) {
+      sink.emit(ops::Activation{kSigmoid, logits, {}, gradient});
+      sink.emit(ops::Arithmetic{kSubtract, gradient, call.targets[0], gradient});
+    }
+    sink.emit(ops::ReduceLoss{terms, call.totals, gradient, call.weights});
   }
 };
 
@@ -55,5 +109,7 @@ LossPointer next_word() {
 }
 
 LossPointer mean_squared_error() { return std::make_shared<MeanSquaredError>(); }
+LossPointer mean_absolute_error() { return std::make_shared<MeanAbsoluteError>(); }
+LossPointer binary_cross_entropy() { return std::make_shared<BinaryCrossEntropy>(); }
 
 }  // namespace halay::losses

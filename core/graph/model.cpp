@@ -12,14 +12,18 @@
 namespace halay {
 namespace {
 
+constexpr const char* kBatchCountName = "num_batches_tracked";
+
 /// Returns the tensors that PyTorch's state has beside the parameters.
 NamedTensors extra_state(const Model& model) {
   NamedTensors tensors;
   for (const Parameter& parameter : layout_of(model).parameters()) {
     const std::string layer = model.graph().nodes()[parameter.node].name + '.';
     if (parameter.spec.statistic) {
-      tensors[layer + "num_batches_tracked"] = {
-          {}, {static_cast<float>(model.impl().batches_tracked)}, true};
+      const std::string name = layer + kBatchCountName;
+      const std::int64_t batches =
+          parameter.spec.frozen ? model.impl().frozen_batches[name] : model.impl().batches_tracked;
+      tensors[name] = {{}, {static_cast<float>(batches)}, true};
     }
     if (!parameter.spec.second_term.empty()) {
       tensors[layer + parameter.spec.second_term] = {parameter.spec.shape,
@@ -27,6 +31,20 @@ NamedTensors extra_state(const Model& model) {
     }
   }
   return tensors;
+}
+
+void load_batch_counts(Model& model, const NamedTensors& tensors) {
+  model.impl().batches_tracked = 0;
+  for (const Parameter& parameter : layout_of(model).parameters()) {
+    if (!parameter.spec.statistic) continue;
+    const auto found =
+        tensors.find(model.graph().nodes()[parameter.node].name + '.' + kBatchCountName);
+    if (found == tensors.end() || found->second.values.size() != 1) continue;
+    const float count = found->second.values[0];
+    (parameter.spec.frozen ? model.impl().frozen_batches[found->first]
+                           : model.impl().batches_tracked) =
+        count > 0 && count < 1e18F ? static_cast<std::int64_t>(count) : 0;
+  }
 }
 
 /// PyTorch's state has a tied tensor under each of its names, and this keeps only halay's.
@@ -100,16 +118,12 @@ NamedTensors load_state(Model& model, NamedTensors tensors) {
   }
 
   const NamedTensors extras = extra_state(model);
-  float batches = 0;
   for (const auto& [name, tensor] : tensors) {
-    if (known.contains(name)) continue;
-    if (!extras.contains(name))
+    if (!known.contains(name) && !extras.contains(name))
       throw InputError(fmt::format("tensor {} has no place in {}", name, graph.name()));
-    if (extras.at(name).integer && tensor.values.size() == 1) batches = tensor.values[0];
   }
   layout_of(model).write(model.device(), parameters_of(model).weights(), tensors);
-  model.impl().batches_tracked =
-      batches > 0 && batches < 1e18F ? static_cast<std::int64_t>(batches) : 0;
+  load_batch_counts(model, tensors);
   return tensors;
 }
 

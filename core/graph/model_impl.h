@@ -59,6 +59,8 @@ class Model::Impl {
 
   /// The count of training batches so far, which PyTorch saves as batch norm's num_batches_tracked.
   std::int64_t batches_tracked = 0;
+  /// A frozen batch norm keeps the count that it was loaded with. These are by the tensor's name.
+  std::map<std::string, std::int64_t> frozen_batches;
   /// The entries of `Model::metadata` that came with the weights that were loaded last.
   Metadata loaded_metadata;
 

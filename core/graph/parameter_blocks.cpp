@@ -76,16 +76,10 @@ std::vector<ops::Op> gap_fills(PlanDraft& draft, const Copy& copy, const Paramet
 
 }  // namespace
 
-std::int64_t parameter_block_bytes(const ParameterLayout& layout) {
-  // A few blocks exist at once, and must be small beside the model.
-  return std::min<std::int64_t>(8 << 20, layout.elements() * kFloatBytes / 16);
-}
-
 void move_parameters_by_block(PlanDraft& draft, const ParameterLayout& layout) {
   // Backward turns back a layer or two for norms and deferred ops, which is not worth a new gather.
   constexpr std::size_t kRememberedWeights = 3;
-  const std::vector<Range> blocks =
-      gradient_buckets(layout, parameter_block_bytes(layout), 1, true);
+  const std::vector<Range> blocks = parameter_blocks(layout, 1);
   const std::vector<Copy> weights = redirect(draft, Arena::kWeights, blocks, kRememberedWeights);
   const std::vector<Copy> gradients = redirect(draft, Arena::kGradients, blocks, blocks.size());
 

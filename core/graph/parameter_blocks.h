@@ -4,10 +4,6 @@
 
 namespace halay {
 
-/// Returns the size from which some layers of a sharded model form a block, which is gathered as
-/// one.
-std::int64_t parameter_block_bytes(const ParameterLayout& layout);
-
 /// Moves the weights and gradients that the steps name into temporary tensors, each of one block.
 /// A block's weights are gathered while the block before it is in use, and its gradients are
 /// reduced while the next are computed. The order of these collectives does not depend on the

@@ -4,7 +4,6 @@
 
 #include "core/base/trace.h"
 #include "core/graph/buckets.h"
-#include "core/graph/parameter_blocks.h"
 
 namespace halay {
 namespace {
@@ -30,14 +29,14 @@ ParameterStore::ParameterStore(const ParameterLayout& layout, Device& device,
       device_(device),
       group_(options.shard_among),
       order_(options.slices > 0 ? Order::kByRank : Order::kAny) {
-  std::int64_t elements = layout.elements();
-  if (group_ != nullptr && group_->size() > 1) {
-    shards_.emplace(gradient_buckets(layout, parameter_block_bytes(layout), group_->size(), true),
-                    *group_, order_);
-    elements = shards_->owned_before(elements);
-  }
-  weights_ = device.allocate(elements, DataType::kFloat32);
-  gradients_ = device.allocate(elements, DataType::kFloat32);
+  if (group_ != nullptr && group_->size() > 1)
+    shards_.emplace(parameter_blocks(layout, group_->size()), *group_, order_);
+  const auto arena_of = [&](std::int64_t elements) {
+    return device.allocate(shards_ ? shards_->owned_before(elements) : elements,
+                           DataType::kFloat32);
+  };
+  weights_ = arena_of(layout.elements());
+  gradients_ = arena_of(layout.gradient_elements());
 }
 
 ParameterStore::~ParameterStore() {
@@ -88,7 +87,7 @@ void ParameterStore::start_reduce(Range block, BufferView gradients) {
         {.kind = Collective::Kind::kReduceScatter,
          .buffer = part_of(gradients, block, section.range),
          .sizes = std::move(section.sizes),
-         .result = order_ == Order::kByRank ? view_of(gradients_).slice(section.own) : BufferView(),
+         .result = order_ == Order::kByRank ? this->gradients().slice(section.own) : BufferView(),
          .compression = is_trained ? compression : Compression::kNone,
          .order = order_}));
   }
@@ -100,8 +99,7 @@ void ParameterStore::finish_reduce(Range block, BufferView gradients) {
   for (const Range own : shards_->owned(block)) {
     Kernel& add = additions_[own.size()];
     if (!add) add = compile_addition(device_, {own.size()});
-    const std::array slots{view_of(gradients_).slice(own).data,
-                           part_of(gradients, block, own).data};
+    const std::array slots{this->gradients().slice(own).data, part_of(gradients, block, own).data};
     add({.slots = slots});
   }
 }

@@ -25,8 +25,8 @@ class ParameterStore {
     return weights_in_flight();
   }
   /// Does not wait, so a reader must call `await_weights` first.
-  ArenaView weights_in_flight() const { return view_of(weights_); }
-  ArenaView gradients() const { return view_of(gradients_); }
+  ArenaView weights_in_flight() const { return view_of(weights_, layout_.elements()); }
+  ArenaView gradients() const { return view_of(gradients_, layout_.gradient_elements()); }
   void move_gradients(Buffer arena) { gradients_ = std::move(arena); }
 
   /// Notes that `work` brings the updated weights of `range`. Ranges come from the arena's end to
@@ -50,8 +50,8 @@ class ParameterStore {
   Seconds waited{};
 
  private:
-  ArenaView view_of(const Buffer& arena) const {
-    return {arena.view(), shards_ ? &*shards_ : nullptr, layout_.elements()};
+  ArenaView view_of(const Buffer& arena, std::int64_t elements) const {
+    return {arena.view(), shards_ ? &*shards_ : nullptr, elements};
   }
   void wait_for(const Work& work);
   void finish_oldest(std::deque<std::vector<Work>>& started);

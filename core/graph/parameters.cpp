@@ -113,21 +113,32 @@ ParameterLayout::ParameterLayout(const Graph& graph, std::int64_t parts, std::in
     : parts_(parts), part_(part) {
   const bool is_transformer = graph.is_transformer();
   for (const bool statistics : {false, true}) {
-    trained_elements_ = elements_;
     for (std::size_t index = graph.nodes().size(); index-- > 0;) {
       const Graph::Node& node = graph.nodes()[index];
       for (const ParameterSpec& spec : node.spec.parameters) {
         if (spec.statistic != statistics || graph.ties().contains(node.name + '.' + spec.name))
           continue;
         const std::int64_t shares = is_worth_splitting(graph, node, parts) ? parts : 1;
-        const Range range{elements_, elements_ + divide_up(spec.shape[0], shares) *
-                                                     (element_count(spec.shape) / spec.shape[0])};
-        parameters_.push_back({node.name + "." + spec.name, spec, index, range,
+        const std::int64_t size =
+            divide_up(spec.shape[0], shares) * (element_count(spec.shape) / spec.shape[0]);
+        parameters_.push_back({node.name + "." + spec.name,
+                               spec,
+                               index,
+                               {0, size},
                                share_of(spec.shape[0], shares, part % shares),
-                               spec.shape.size() > 1 || !is_transformer});
-        elements_ = round_up(range.end, kAlignmentElements);
+                               spec.shape.size() > 1 || !is_transformer,
+                               parameters_.size()});
       }
     }
+  }
+  std::stable_partition(parameters_.begin(), parameters_.end(),
+                        [](const Parameter& each) { return !each.spec.frozen; });
+  for (Parameter& parameter : parameters_) {
+    parameter.range = {elements_, elements_ + parameter.range.size()};
+    elements_ = round_up(parameter.range.end, kAlignmentElements);
+    if (parameter.spec.frozen) continue;
+    gradient_elements_ = elements_;
+    if (!parameter.spec.statistic) trained_elements_ = elements_;
   }
 }
 
@@ -159,7 +170,7 @@ std::span<const Parameter> ParameterLayout::parameters_in(const ArenaView& arena
 NamedTensors ParameterLayout::initial_values(std::uint64_t seed) const {
   NamedTensors tensors;
   for (const Parameter& parameter : parameters_) {
-    const Random random = Random(seed, RandomPurpose::kWeights).fork(tensors.size());
+    const Random random = Random(seed, RandomPurpose::kWeights).fork(parameter.stream);
     tensors[parameter.name] = {.shape = parameter.spec.shape,
                                .fetch = std::bind_front(initial_rows, parameter.spec, random)};
   }

@@ -19,6 +19,8 @@ struct Parameter {
   Range rows;
   /// Weight decay spares a transformer's biases and norms.
   bool decays = true;
+  /// The random stream of its initial values, which freezing does not change.
+  std::uint64_t stream = 0;
 
   bool is_split() const { return rows.size() < spec.shape[0]; }
   /// Returns whether other ranks hold some of its values in this arena.
@@ -38,7 +40,7 @@ struct Parameter {
 /// Says where each parameter of a graph lies in a flat arena. Weights, gradients and optimizer
 /// state all have this layout. A tied tensor lies at its earliest layer. Parameters come in the
 /// order that backward finishes their gradients, so the part that is ready is always a prefix.
-/// Statistics come last. The gaps that align them all hold zeros.
+/// Statistics follow, and frozen tensors come last. The gaps that align them all hold zeros.
 class ParameterLayout {
  public:
   /// A layer is split if it supports that, and has at least this many weights.
@@ -57,11 +59,17 @@ class ParameterLayout {
   const std::vector<Parameter>& parameters() const { return parameters_; }
   /// Returns the arena's size, including the gaps.
   std::int64_t elements() const { return elements_; }
-  /// Returns the size without the statistics, which is the size of the optimizer's arenas.
+  /// Returns the size without the frozen tensors, which is the size of the gradients' arena.
+  std::int64_t gradient_elements() const { return gradient_elements_; }
+
+  /// Returns the size without the statistics too, which is the size of the optimizer's arenas.
   std::int64_t trained_elements() const { return trained_elements_; }
+  /// Returns whether training takes statistics of its batches.
+  bool has_statistics() const { return trained_elements_ < gradient_elements_; }
+
   std::int64_t parameter_count() const;
 
-  /// Returns the parameters that lie in an arena, which may end before the statistics.
+  /// Returns the parameters that lie in an arena, which may be one of the shorter ones.
   std::span<const Parameter> parameters_in(const ArenaView& arena) const;
 
   /// The values are generated only when they are fetched.
@@ -83,6 +91,7 @@ class ParameterLayout {
   std::int64_t part_;
   std::vector<Parameter> parameters_;
   std::int64_t elements_ = 0;
+  std::int64_t gradient_elements_ = 0;
   std::int64_t trained_elements_ = 0;
 };
 

@@ -85,10 +85,13 @@ class Planner {
     std::map<std::string, Placed> by_name;
     for (const Parameter& parameter : layout_.parameters()) {
       const std::int64_t offset = parameter.range.begin * kFloatBytes;
-      by_name[parameter.name] = {sink_.slot({Arena::kWeights, offset}, parameter.arena_shape()),
-                                 sink_.slot({Arena::kGradients, offset}, parameter.arena_shape()),
-                                 parameter.is_split()};
-      gradient_slots_.push_back(by_name[parameter.name].gradient.slot);
+      const Shape shape = parameter.arena_shape();
+      const bool is_frozen = parameter.spec.frozen;
+      by_name[parameter.name] = {
+          sink_.slot({Arena::kWeights, offset}, shape),
+          is_frozen ? sink_.discarded(shape) : sink_.slot({Arena::kGradients, offset}, shape),
+          parameter.is_split()};
+      if (!is_frozen) gradient_slots_.push_back(by_name[parameter.name].gradient.slot);
     }
     for (const auto& [alias, owner] : graph_.ties()) by_name[alias] = by_name.at(owner);
 
@@ -96,6 +99,8 @@ class Planner {
       std::vector<ParameterSpec> specs = nodes_[index].spec.parameters;
       std::stable_partition(specs.begin(), specs.end(), [](auto& spec) { return !spec.statistic; });
       LayerCall& call = calls_[index];
+      call.frozen = std::all_of(specs.begin(), specs.end(), [](auto& spec) { return spec.frozen; });
+      call.frozen_statistics = !specs.empty() && specs.back().statistic && specs.back().frozen;
       for (const ParameterSpec& spec : specs) {
         const Placed& placed = by_name.at(nodes_[index].name + '.' + spec.name);
         call.parameters.push_back(placed.weight);
@@ -107,9 +112,10 @@ class Planner {
     }
   }
 
-  /// Returns whether a parameter lies at or before this node, so that its output needs a gradient.
+  /// Returns whether a trained parameter lies at or before this node, so that its output needs a
+  /// gradient.
   bool learns(std::size_t node) const {
-    return calls_[node].needs_input_gradients || !calls_[node].parameters.empty();
+    return calls_[node].needs_input_gradients || !calls_[node].frozen;
   }
 
   void forward() {
@@ -184,6 +190,7 @@ class Planner {
     if (training()) last.output_gradient = sink_.temporary(last.output_shape);
     call.output = last.output;
     call.output_gradient = last.output_gradient;
+    if (training()) call.smoothing = graph_.label_smoothing();
     const std::int64_t first_step = step_count();
     graph_.loss().emit(call, sink_);
     loss_step_ = step_count() - 1;
@@ -281,13 +288,13 @@ class Planner {
     sink_.append_deferred();
   }
 
-  /// A layer with parameters reads its inputs in backward. Those that are quick to compute are
-  /// computed again, which frees their memory between the two passes. Beside products on tensor
+  /// A layer with trained parameters reads its inputs in backward. Those that are quick to compute
+  /// are computed again, which frees their memory between the two passes. Beside products on tensor
   /// cores, they are not quick enough.
   void recompute_inputs(std::size_t index) {
     if (pass_.bfloat16 == Bfloat16Use::kProductsAndStorage) return;
     LayerCall& call = calls_[index];
-    for (std::size_t input = 0; !call.parameters.empty() && input < call.inputs.size(); ++input) {
+    for (std::size_t input = 0; !call.frozen && input < call.inputs.size(); ++input) {
       const std::size_t source = nodes_[index].inputs[input].node;
       if (!nodes_[source].spec.recomputes) continue;
       if (!recomputed_[source]) run_forward(nodes_[source], calls_[source]);
@@ -330,7 +337,7 @@ class Planner {
       }
       sink_.steps()[step].gradients_ready = next < gradient_slots_.size()
                                                 ? layout_.parameters()[next].range.begin
-                                                : layout_.elements();
+                                                : layout_.gradient_elements();
     }
   }
 

@@ -29,8 +29,29 @@ ops::Operand PlanBuilder::cache(Shape shape) {
   return operand;
 }
 
+ops::Operand PlanBuilder::discarded(Shape shape) {
+  ops::Operand tensor = temporary(std::move(shape));
+  discarded_.insert(tensor.slot);
+  return tensor;
+}
+
+bool PlanBuilder::is_needless(const ops::Op& op) const {
+  const auto is_unread = [&](const ops::Operand& result) {
+    return !result.present() || discarded_.contains(draft_.owners[result.slot]);
+  };
+  if (const auto* filters = std::get_if<ops::ConvolutionWeightGradient>(&op))
+    return is_unread(filters->weight_gradient) && is_unread(filters->bias_gradient);
+  if (const auto* matrix = std::get_if<ops::MatrixProduct>(&op)) return is_unread(matrix->product);
+  if (const auto* rows = std::get_if<ops::SumRows>(&op)) return is_unread(rows->sum);
+  if (const auto* embed = std::get_if<ops::EmbedGradient>(&op))
+    return is_unread(embed->table_gradient);
+  if (const auto* fill = std::get_if<ops::Fill>(&op)) return is_unread(fill->output);
+  return false;
+}
+
 void PlanBuilder::emit(ops::Op op) {
   ops::check_operands(op);
+  if (is_needless(op)) return;
   if (bf16_) ops::set_bfloat16(op);
   if (!defers_ || !std::holds_alternative<ops::ConvolutionWeightGradient>(op))
     return append({std::move(op)});

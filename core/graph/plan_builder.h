@@ -24,6 +24,9 @@ class PlanBuilder final : public OpSink {
   /// Returns a tensor that lies at a fixed place.
   ops::Operand slot(Plan::Slot place, Shape shape, DataType type = DataType::kFloat32);
 
+  /// Returns a temporary tensor that nothing reads. An op that writes only such tensors is dropped.
+  ops::Operand discarded(Shape shape);
+
   /// Returns the number of the step after the last one that has used this slot so far.
   std::int64_t end_of_use(int slot) const;
 
@@ -38,10 +41,12 @@ class PlanBuilder final : public OpSink {
 
  private:
   void append(Plan::Step step);
+  bool is_needless(const ops::Op& op) const;
 
   bool bf16_;
   /// These are the values of `end_of_use`, by the slot that owns a tensor.
   std::map<int, std::int64_t> ends_;
+  std::set<int> discarded_;
   bool sums_over_ranks_ = false;
   bool defers_ = false;
   std::optional<ops::Op> deferred_;

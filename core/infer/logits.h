@@ -22,6 +22,11 @@ inline std::vector<double> log_softmax(std::span<const float> logits) {
   return result;
 }
 
+inline float sigmoid(float logit) {
+  if (std::isnan(logit)) throw Error("the model's output is not finite");
+  return static_cast<float>(1 / (1 + std::exp(-static_cast<double>(logit))));
+}
+
 /// Returns the indices of the `count` largest values, largest first. Of equal ones, the earlier
 /// wins.
 inline std::vector<std::size_t> indices_of_largest(std::span<const double> values,

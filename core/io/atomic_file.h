@@ -21,6 +21,9 @@ class AtomicFile {
   ~AtomicFile();
 
   File& content() { return *file_; }
+  /// Returns where the content lies until `commit`, for a library that opens it by name. This is
+  /// empty if the target is written to directly.
+  const Path& partial_path() const { return partial_; }
   void commit();
 
  private:

@@ -28,8 +28,8 @@ HALAY_LANES V exponential(D d, V x) {
   return hn::IfThenZeroElse(hn::Lt(x, hn::Set(d, -87.0F)), hn::Mul(series, power));
 }
 
-/// Each activation is x times a gate between 0 and 1. This returns the gate, and sets `slope` to
-/// the gate's derivative.
+/// GELU and SiLU are x times a gate between 0 and 1, and sigmoid is SiLU's gate. This returns the
+/// gate, and sets `slope` to its derivative.
 template <class D, class V>
 HALAY_LANES V activation_gate(D d, ops::ActivationFunction function, V x, V& slope) {
   const V one = hn::Set(d, 1.0F);
@@ -44,7 +44,7 @@ HALAY_LANES V activation_gate(D d, ops::ActivationFunction function, V x, V& slo
     return hn::IfThenElse(hn::Lt(x, hn::Zero(d)), tail, hn::Sub(one, tail));
   }
   // SiLU's gate is sigmoid(x). That of GELU's tanh form is sigmoid(linear x + cubic x^3).
-  const bool is_silu = function == ops::ActivationFunction::kSilu;
+  const bool is_silu = function != ops::ActivationFunction::kGeluTanh;
   const float linear = is_silu ? 1.0F : 1.59576912F;
   const float cubic = is_silu ? 0.0F : 1.59576912F * 0.044715F;
   const V negated = hn::Mul(x, polynomial(d, square, -linear, -cubic));
@@ -53,21 +53,39 @@ HALAY_LANES V activation_gate(D d, ops::ActivationFunction function, V x, V& slo
   return gate;
 }
 
+/// Returns the function's value, and sets `slope` to its derivative.
+template <class D, class V>
+HALAY_LANES V activate(D d, ops::ActivationFunction function, V x, V& slope) {
+  const bool is_tanh = function == ops::ActivationFunction::kTanh;
+  const V gate = activation_gate(d, function, is_tanh ? hn::Add(x, x) : x, slope);
+  if (function == ops::ActivationFunction::kSigmoid) {
+    // The gate's exponent is clamped, which drops a NaN on some processors.
+    return hn::IfThenElse(hn::Lt(hn::Set(d, -1.0F), hn::Abs(x)), gate, x);
+  }
+  if (!is_tanh) {
+    slope = hn::MulAdd(x, slope, gate);
+    return hn::Mul(x, gate);
+  }
+  // tanh(x) is 2 sigmoid(2x) - 1. Near 0 that difference loses digits, so a series replaces it.
+  slope = hn::Mul(slope, hn::Set(d, 4.0F));
+  const V series = hn::Mul(
+      x, polynomial(d, hn::Mul(x, x), 1.0F, -1 / 3.0F, 2 / 15.0F, -17 / 315.0F, 62 / 2835.0F));
+  return hn::IfThenElse(hn::Lt(hn::Set(d, 0.3F), hn::Abs(x)),
+                        hn::MulAdd(gate, hn::Set(d, 2.0F), hn::Set(d, -1.0F)), series);
+}
+
 template <class D>
 HALAY_LANES void apply(D d, const kernels::Activation& args, std::int64_t i) {
-  const auto x = load(d, args.input, i);
   auto slope = hn::Zero(d);
-  const auto value = hn::Mul(x, activation_gate(d, args.function, x, slope));
+  const auto value = activate(d, args.function, load(d, args.input, i), slope);
   store(hn::Mul(value, load_or(d, args.factor, i, 1)), d, args.output, i);
 }
 
 template <class D>
 HALAY_LANES void apply(D d, const kernels::ActivationGradient& args, std::int64_t i) {
-  const auto x = load(d, args.input, i);
   const auto above = load(d, args.output_gradient, i);
   auto slope = hn::Zero(d);
-  const auto gate = activation_gate(d, args.function, x, slope);
-  store(hn::Mul(hn::Mul(above, load_or(d, args.factor, i, 1)), hn::MulAdd(x, slope, gate)), d,
-        args.input_gradient, i);
-  if (args.factor.present()) store(hn::Mul(above, hn::Mul(x, gate)), d, args.factor_gradient, i);
+  const auto value = activate(d, args.function, load(d, args.input, i), slope);
+  store(hn::Mul(hn::Mul(above, load_or(d, args.factor, i, 1)), slope), d, args.input_gradient, i);
+  if (args.factor.present()) store(hn::Mul(above, value), d, args.factor_gradient, i);
 }

@@ -16,8 +16,8 @@ namespace halay::kernels {
 using Flat = std::variant<Add, Relu, ReluGradient, Dropout, Scale, SgdUpdate, RmsPropUpdate,
                           AdamUpdate, Statistics, InverseDeviation, Normalize, GradientTrend,
                           NormalizeGradient, StatisticsShare, MovingAverage, AveragePool,
-                          AveragePoolGradient, CopyRows, Embed, LstmCell, LstmCellGradient, Cast,
-                          Fill, Arithmetic, Activation, ActivationGradient>;
+                          AveragePoolGradient, Upsample, CopyRows, Embed, LstmCell,
+                          LstmCellGradient, Cast, Fill, Arithmetic, Activation, ActivationGradient>;
 
 /// A scalar kernel is called with each index. All other flat kernels are vectorised, and their
 /// arithmetic is in the files named *-inl.h. The `layout()` of such a kernel lists each address,

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <numeric>
 
 #include "core/kernels/portable.h"
 #include "halay/device/kernel.h"
@@ -24,6 +25,41 @@ struct TermWeights {
 inline TermWeights term_weights(const ops::Operand& weights, std::int64_t terms,
                                 const Frame& frame) {
   return {frame.at(weights), weights.present() ? terms / weights.elements() : 1};
+}
+
+/// The target of a cross-entropy with label smoothing.
+struct SmoothTarget {
+  float amount;
+  /// This is `amount` divided by the count of classes.
+  float share;
+  /// If this is null, every class has a weight of 1.
+  const float* class_weights;
+  /// The mean of the classes' weights.
+  float mean_weight;
+
+  HALAY_PORTABLE float relative_weight(std::int32_t label) const {
+    return class_weights != nullptr ? 1 / class_weights[label] : 1;
+  }
+
+  /// Returns what class `c` gets of the moved probability.
+  HALAY_PORTABLE float moved_to(std::int64_t c, std::int32_t label) const {
+    return class_weights != nullptr ? share * class_weights[c] * relative_weight(label) : share;
+  }
+
+  /// Returns the sum over all classes, including what the label keeps.
+  HALAY_PORTABLE float total(std::int32_t label) const {
+    return 1 - amount + amount * mean_weight * relative_weight(label);
+  }
+};
+
+/// `class_weights` is the op's list in the device's memory.
+inline SmoothTarget smooth_target(const ops::SoftmaxCrossEntropy& op, const float* class_weights) {
+  const auto& [amount, weights] = op.smoothing;
+  const auto classes = static_cast<double>(op.logits.channels());
+  const double mean =
+      weights.empty() ? 1 : std::accumulate(weights.begin(), weights.end(), 0.0) / classes;
+  return {amount, static_cast<float>(amount / classes), weights.empty() ? nullptr : class_weights,
+          static_cast<float>(mean)};
 }
 
 // A call of the two structs below writes one term's gradient, and returns the weighted term.

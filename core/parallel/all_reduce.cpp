@@ -18,8 +18,11 @@ class AllReduce final : public SynchronousStrategy {
     // The parts of a split model compute its unsplit layers' gradients from the same inputs, but
     // different processors may round them differently.
     if (const Split* split = model().options().split) {
-      for (const Range run : layout_of(model()).runs(false))
-        split->holders().broadcast(model().gradients().slice(run));
+      const BufferView gradients = model().gradients();
+      for (const Range run : layout_of(model()).runs(false)) {
+        if (run.begin < gradients.elements)
+          split->holders().broadcast(gradients.slice(run.overlap({0, gradients.elements})));
+      }
     }
   }
 };

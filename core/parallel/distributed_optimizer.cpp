@@ -36,10 +36,14 @@ void broadcast_arena(const Model& model, const ArenaView& stored, Communicator& 
   const BufferView arena = stored.values;
   const Split* split = model.options().split;
   if (split == nullptr) return group.broadcast(arena, root);
-  for (const Range run : layout_of(model).runs(false))
-    group.broadcast(arena.slice(run.overlap({0, arena.elements})), root);
-  for (const Range run : layout_of(model).runs(true))
-    split->replicas().broadcast(arena.slice(run), root / split->parts());
+  for (const bool is_split : {false, true}) {
+    for (const Range run : layout_of(model).runs(is_split)) {
+      if (run.begin >= arena.elements) continue;
+      (is_split ? split->replicas() : group)
+          .broadcast(arena.slice(run.overlap({0, arena.elements})),
+                     is_split ? root / split->parts() : root);
+    }
+  }
 }
 
 }  // namespace
@@ -229,8 +233,7 @@ class DistributedOptimizer::Impl final : public BackwardListener {
     // Batch norm's sums carry a NaN to all ranks, so finding it on rank 0 does not show its origin.
     const bool has_spread = rank == 0 && strategy_->shares_batch_statistics() &&
                             model.replicas_in(group).size() > 1 &&
-                            model.options().sync_batch_norm &&
-                            layout_of(model).trained_elements() < layout_of(model).elements();
+                            model.options().sync_batch_norm && layout_of(model).has_statistics();
     throw_on_every_rank(Error(fmt::format(
         "training has diverged at step {}: the gradient of {} {}is not finite; try a lower rate, "
         "or {}",

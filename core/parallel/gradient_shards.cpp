@@ -35,14 +35,14 @@ GradientShards::GradientShards(const StrategyParts& parts)
       shards_(parts.buckets, parts.group, order_) {
   if (order_ != Order::kByRank) return;
   run_together(parts.group, [&] {
-    slice_sums_ = model_.device().allocate(shards_.owned_before(layout_of(model_).elements()),
-                                           DataType::kFloat32);
+    slice_sums_ = model_.device().allocate(
+        shards_.owned_before(layout_of(model_).gradient_elements()), DataType::kFloat32);
   });
 }
 
 ArenaView GradientShards::sums() const {
   if (order_ != Order::kByRank) return model_.gradients();
-  return {slice_sums_.view(), &shards_, layout_of(model_).elements()};
+  return {slice_sums_.view(), &shards_, layout_of(model_).gradient_elements()};
 }
 
 void GradientShards::clear() const {

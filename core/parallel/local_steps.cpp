@@ -36,7 +36,7 @@ class PeriodicExchange : public SynchronousStrategy {
   BufferView finish_clipping() override { return local_update().norm(); }
 
   void update(std::int64_t step, double learning_rate) override {
-    if (step == 1) copy(model().weights(), anchor());
+    if (step == 1) copy(weights(), anchor());
     if (scales_gradients_ || has_samples_) local_update().apply(step, learning_rate);
   }
 
@@ -44,24 +44,24 @@ class PeriodicExchange : public SynchronousStrategy {
     if (step % options_.every != 0) return;
     const trace::Span span("sync");
     copy(anchor(), difference());
-    subtract(trained_, difference(), 1, model().weights());
-    subtract(statistics_, difference(), 1, model().weights());
+    subtract(trained_, difference(), 1, weights());
+    subtract(statistics_, difference(), 1, weights());
     exchange();
   }
 
   void adopt_common_weights(std::int64_t step) override {
     if (step % options_.every == 0 && exchange_makes_weights_equal()) return;
-    weigh(model().weights());
-    replicas().allreduce(model().weights(), ReduceOp::kAverage);
+    weigh(weights());
+    replicas().allreduce(weights(), ReduceOp::kAverage);
   }
 
   void with_common_weights(std::int64_t step, const std::function<void()>& task) override {
     if (model_holds_mean_) return task();
-    copy(model().weights(), model().gradients());
+    copy(weights(), model().gradients());
     adopt_common_weights(step);
     const auto put_back = [&] {
       model_holds_mean_ = false;
-      copy(model().gradients(), model().weights());
+      copy(model().gradients(), weights());
     };
     model_holds_mean_ = true;
     try {
@@ -74,9 +74,9 @@ class PeriodicExchange : public SynchronousStrategy {
   }
 
   std::vector<StateArena> state() const override {
-    std::vector<StateArena> arenas{{"anchor", anchor()},
-                                   {"", model_holds_mean_ ? model().gradients() : model().weights(),
-                                    StateArena::Scope::kPerRank}};
+    std::vector<StateArena> arenas{
+        {"anchor", anchor()},
+        {"", model_holds_mean_ ? model().gradients() : weights(), StateArena::Scope::kPerRank}};
     local_update().list_state(StateArena::Scope::kPerRank, arenas);
     return arenas;
   }
@@ -96,9 +96,10 @@ class PeriodicExchange : public SynchronousStrategy {
         // step. Otherwise it would raise the rate on ranks with more samples, so the means are
         // weighted.
         scales_gradients_(options_.scales_gradients || options_.every == 1),
-        anchor_(model().device().allocate(layout_of(model()).elements(), DataType::kFloat32)),
+        anchor_(
+            model().device().allocate(layout_of(model()).gradient_elements(), DataType::kFloat32)),
         trained_(section({0, layout_of(model()).trained_elements()})),
-        statistics_(section({trained_.range.end, layout_of(model()).elements()})) {
+        statistics_(section({trained_.range.end, layout_of(model()).gradient_elements()})) {
     prepare_update(parts, model().gradients());
   }
 
@@ -109,6 +110,10 @@ class PeriodicExchange : public SynchronousStrategy {
 
   const SyncOptions& options() const { return options_; }
   const Section& trained() const { return trained_; }
+  /// Frozen weights are the same on all ranks already, so these end before them.
+  BufferView weights() const {
+    return model().weights().slice({0, layout_of(model()).gradient_elements()});
+  }
   BufferView anchor() const { return anchor_.view(); }
   BufferView difference() const { return model().gradients(); }
 
@@ -135,7 +140,7 @@ class PeriodicExchange : public SynchronousStrategy {
   /// Copies the anchor into this rank's weights, from element `begin` on.
   void adopt_anchor(std::int64_t begin) {
     const Range adopted{begin, anchor().elements};
-    copy(anchor().slice(adopted), model().weights().slice(adopted));
+    copy(anchor().slice(adopted), weights().slice(adopted));
   }
 
  private:
@@ -209,7 +214,7 @@ class ElasticAveraging final : public PeriodicExchange {
 
  private:
   void exchange() override {
-    subtract(trained(), model().weights(), -options().rate / replicas().size(), difference());
+    subtract(trained(), weights(), -options().rate / replicas().size(), difference());
     move_anchor(options().rate);
     adopt_anchor(trained().range.end);
   }

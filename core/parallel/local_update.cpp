@@ -20,7 +20,7 @@ std::vector<DecayRun> decay_runs(const ParameterLayout& layout, const Optimizer&
   const std::int64_t end = layout.trained_elements();
   std::vector<DecayRun> runs;
   for (const Parameter& parameter : layout.parameters()) {
-    if (parameter.spec.statistic) continue;
+    if (parameter.range.begin >= end) break;
     const bool decays = parameter.decays || !optimizer.has_weight_decay;
     if (!runs.empty() && runs.back().decays == decays) continue;
     if (!runs.empty()) runs.back().range.end = parameter.range.begin;
@@ -73,7 +73,7 @@ LocalUpdate::LocalUpdate(const StrategyParts& parts, const ArenaView& gradients,
           keep_foreign_kernel_outside_graphs(device, optimizer.compile(device, operands)));
     }
   }
-  for (const Range statistics : owned_parts({trained_elements_, weights.elements}, shards)) {
+  for (const Range statistics : owned_parts({trained_elements_, gradients.elements}, shards)) {
     kernels_.push_back(
         device.compile(ops::MovingAverage{.values = slot_for(gradients.slice(statistics)),
                                           .average = slot_for(weights.slice(statistics)),

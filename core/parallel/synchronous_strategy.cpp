@@ -28,7 +28,7 @@ SynchronousStrategy::SynchronousStrategy(const StrategyParts& parts)
     return;
   model_.impl().require_no_listener();
   parameters_of(model_).move_gradients(
-      replicas_.allocate(layout_of(model_).elements(), DataType::kFloat32));
+      replicas_.allocate(layout_of(model_).gradient_elements(), DataType::kFloat32));
 }
 
 void SynchronousStrategy::allreduce_gradients(const StrategyParts& parts) {

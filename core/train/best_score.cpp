@@ -6,6 +6,7 @@
 #include "core/io/safetensors.h"
 #include "core/train/metrics.h"
 #include "halay/base/errors.h"
+#include "halay/train/evaluator.h"
 
 namespace halay {
 namespace {
@@ -13,18 +14,36 @@ namespace {
 constexpr const char* kBestKey = "halay.best";
 /// The key has this name because format 1 chose by the test split.
 constexpr const char* kDataKey = "halay.test_data";
+/// This has the best score's figure, if its metric is neither the loss nor the accuracy.
+constexpr const char* kFigureKey = "halay.best_figure";
 constexpr const char* kMetricKey = "halay.metric";
 
 }  // namespace
 
 Metric choose_metric(std::optional<Metric> given, const LossTraits& traits,
                      const std::string& model) {
-  if (given == Metric::kAccuracy && !traits.has_accuracy) {
-    throw InputError(
-        fmt::format("--metric accuracy needs classes, but {} predicts a number", model));
+  const bool is_binary = traits.outputs == LossTraits::Outputs::kBinaryLogits;
+  const auto refuse = [&](std::string_view needs, std::string_view predicts) {
+    throw InputError(fmt::format("--metric {} needs {}, but {} predicts {}", name_of(*given), needs,
+                                 model, predicts));
+  };
+  if (given >= Metric::kMae) {
+    if (traits.outputs != LossTraits::Outputs::kNumbers)
+      refuse("numbers", traits.has_accuracy || is_binary ? "classes" : "something else");
+  } else if (given >= Metric::kAccuracy) {
+    if (!traits.has_accuracy && !is_binary) refuse("classes", "a number");
+    if (given > Metric::kAccuracy && traits.has_perplexity) refuse("classes", "words");
   }
   return given.value_or(traits.has_accuracy && !traits.has_perplexity ? Metric::kAccuracy
                                                                       : Metric::kLoss);
+}
+
+void require_room_for(Metric metric, std::int64_t outputs) {
+  if (metric != Metric::kAuc || outputs <= Evaluator::kAucOutputLimit) return;
+  throw InputError(
+      fmt::format("--metric auc holds all {} outputs of an evaluation, and takes at most {}; "
+                  "choose another metric, or validate on less",
+                  outputs, Evaluator::kAucOutputLimit));
 }
 
 BestScore::BestScore(Rules rules, const Metadata& checkpoint) : rules_(std::move(rules)) {
@@ -44,6 +63,8 @@ BestScore::BestScore(Rules rules, const Metadata& checkpoint) : rules_(std::move
     score.targets = score.samples;
     score.weight = static_cast<double>(score.samples);
   }
+  if (double figure = 0; std::istringstream(entry_of(checkpoint, kFigureKey)) >> figure)
+    score.figures[rules_.metric] = figure;
   best_ = report;
 }
 
@@ -61,8 +82,10 @@ std::string BestScore::describe() const {
 
 bool BestScore::is_improved_by(const Score& score) const {
   if (!best_ || rules_.data.empty()) return true;
+  // If the validation split leaves the metric undefined, as one class does AUC, the loss decides.
+  const double value = score.by(rules_.metric);
   const bool is_tie =
-      rules_.breaks_ties && score.by(rules_.metric) == best_->score.by(rules_.metric);
+      std::isnan(value) || (rules_.breaks_ties && value == best_->score.by(rules_.metric));
   const Metric metric = is_tie ? Metric::kLoss : rules_.metric;
   return is_better(score.by(metric), best_->score.by(metric), metric);
 }
@@ -83,6 +106,8 @@ void BestScore::on_save(Metadata& notes) {
   std::string& text = notes[kBestKey];
   if (!best_) return;
   const Score& score = best_->score;
+  if (score.figures.contains(rules_.metric))
+    notes[kFigureKey] = fmt::to_string(score.by(rules_.metric));
   text = fmt::format("{} {} {} {} {} {}", best_->step, best_->epoch, score.loss_sum, score.correct,
                      score.samples, scored_epoch_.value_or(best_->epoch));
   if (score.targets != score.samples || score.weight != static_cast<double>(score.samples))

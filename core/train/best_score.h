@@ -12,6 +12,9 @@ namespace halay {
 Metric choose_metric(std::optional<Metric> given, const LossTraits& traits,
                      const std::string& model);
 
+/// Throws InputError if an evaluation with this many `outputs` in all would leave the metric out.
+void require_room_for(Metric metric, std::int64_t outputs);
+
 /// Chooses the weights for best.safetensors, and stops a run whose score no longer improves.
 class BestScore final : public Callback {
  public:

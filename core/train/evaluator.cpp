@@ -5,7 +5,9 @@
 
 #include "core/base/log.h"
 #include "core/base/text.h"
+#include "core/data/sample_values.h"
 #include "core/graph/model_impl.h"
+#include "core/train/tally.h"
 #include "halay/base/clock.h"
 #include "halay/comm/agreement.h"
 
@@ -16,19 +18,48 @@ namespace {
 /// Each batch has totals of its own, so that their sum does not depend on the rank count.
 constexpr std::int64_t kTotals = Model::Impl::kTotals;
 
-bool has_confusion_matrix(const Model& model, const Dataset& data) {
-  const LossTraits& traits = model.impl().loss().traits;
-  const std::vector<TensorSpec> tensors = data.tensors();
-  const auto is_label = [](const TensorSpec& spec) {
-    return spec.name == TensorSpec::kTarget && element_count(spec.shape) == 1 &&
-           spec.type == DataType::kInt32 && spec.classes > 0;
-  };
-  const auto is_weight = [](const TensorSpec& spec) { return spec.name == TensorSpec::kWeight; };
-  const std::int64_t outputs = element_count(model.graph().output_shape());
-  return traits.has_accuracy && !traits.has_perplexity && data.classes() <= outputs &&
-         outputs <= Evaluator::kConfusionClassLimit &&
-         std::any_of(tensors.begin(), tensors.end(), is_label) &&
-         std::none_of(tensors.begin(), tensors.end(), is_weight);
+/// Returns whether the outputs are a class's logits for each label, and the classes are no words.
+bool predicts_classes(const Model& model) {
+  const LossSpec& loss = model.impl().loss();
+  const Graph& graph = model.graph();
+  return loss.traits.has_accuracy && !loss.traits.has_perplexity && loss.targets.size() == 1 &&
+         loss.targets[0].classes == graph.output_count() &&
+         element_count(loss.targets[0].shape) * graph.output_count() ==
+             element_count(graph.output_shape());
+}
+
+/// Returns null if the loss has no figures beside its own.
+std::unique_ptr<Tally> make_tally(const Model& model, std::int64_t samples, std::int64_t batches,
+                                  std::span<std::int64_t> confusion) {
+  const Graph& graph = model.graph();
+  const LossTraits::Outputs outputs = model.impl().loss().traits.outputs;
+  if (outputs == LossTraits::Outputs::kNumbers)
+    return make_number_tally(graph.output_count(), batches);
+  const bool is_binary = outputs == LossTraits::Outputs::kBinaryLogits;
+  if (!is_binary && !predicts_classes(model)) return nullptr;
+  return make_class_tally(
+      {graph.output_count(), is_binary,
+       samples * element_count(graph.output_shape()) <= Evaluator::kAucOutputLimit, confusion});
+}
+
+std::vector<float> on_host(Device& device, BufferView values) {
+  std::vector<float> floats(values.elements);
+  if (floats.empty()) return floats;
+  if (values.type == DataType::kFloat32) return device.copy_now(values, view_of(floats)), floats;
+  std::vector<std::byte> bytes(values.bytes());
+  const BufferView copy{bytes.data(), values.elements, values.type};
+  device.copy_now(values, copy);
+  for (std::int64_t index = 0; index < copy.elements; ++index)
+    floats[index] = static_cast<float>(value_at(copy, index));
+  return floats;
+}
+
+void add_to(Tally& tally, const Model& model, const Batch& batch, BufferView outputs) {
+  Device& device = model.device();
+  const BatchTensor* weights = batch.find(TensorSpec::kWeight);
+  tally.add({batch.step - 1, on_host(device, outputs),
+             on_host(device, batch.find(model.impl().loss().targets[0].name)->values),
+             on_host(device, weights != nullptr ? weights->values : BufferView())});
 }
 
 /// Logs how far an evaluation has come, if it takes long enough to look like a hang.
@@ -55,9 +86,11 @@ class EvaluationLog {
 
 }  // namespace
 
-Evaluator::Evaluator(const DatasetPointer& data, Model& model, Communicator& group)
+Evaluator::Evaluator(const DatasetPointer& data, Model& model, Communicator& group, Schema schema)
     : model_(model),
       group_(group),
+      data_(data),
+      schema_(std::move(schema)),
 
       loader_(data,
               Sampler(data->size(),
@@ -65,7 +98,7 @@ Evaluator::Evaluator(const DatasetPointer& data, Model& model, Communicator& gro
               model.device()),
       totals_(model.device().allocate(kTotals * loader_.steps_per_epoch(), DataType::kFloat64)) {
   const Graph& graph = model.graph();
-  if (has_confusion_matrix(model, *data))
+  if (predicts_classes(model) && graph.output_count() <= kConfusionClassLimit)
     confusion_.resize(graph.output_count() * graph.output_count());
   const Communicator& replicas = model.replicas_in(group);
   const Range share =
@@ -85,6 +118,8 @@ std::optional<Score> Evaluator::evaluate_unless(const std::function<bool()>& sho
   Device& device = model_.device();
   device.zero(totals_.view());
   std::fill(confusion_.begin(), confusion_.end(), 0);
+  const std::unique_ptr<Tally> tally =
+      make_tally(model_, data_->size(), loader_.steps_per_epoch(), confusion_);
   // The parts of a split model all get the same results, so only the first part's are counted.
   const bool is_counted = layout_of(model_).part() == 0;
   // These ranks need each other in every pass, so they must stop at the same batch.
@@ -109,7 +144,7 @@ std::optional<Score> Evaluator::evaluate_unless(const std::function<bool()>& sho
     counts.samples += own.samples;
     counts.targets += own.targets;
     counts.weight += own.weight;
-    if (!confusion_.empty()) tally(batch, outputs);
+    if (tally) add_to(*tally, model_, batch, outputs);
   }
   if (parameters_of(model_).is_sharded() && !stops[0] &&
       own_batches_.size() < divide_up(loader_.steps_per_epoch(), group_.size()) && goes_on())
@@ -119,25 +154,13 @@ std::optional<Score> Evaluator::evaluate_unless(const std::function<bool()>& sho
   std::vector<double> totals(totals_.view().elements);
   if (is_counted) device.copy_now(totals_.view(), view_of(totals));
   group_.allreduce(view_of(totals));
-  group_.allreduce(view_of(confusion_));
   counts = allreduce_counts(group_, counts);
   // A loss of 0 over no targets would pass for the best score.
   if (counts.targets == 0)
     throw_on_every_rank(InputError("every target of the data to score is masked"));
-  return model_.impl().score_of(totals, counts);
-}
-
-void Evaluator::tally(const Batch& batch, BufferView outputs) {
-  std::vector<float> logits(outputs.elements);
-  std::vector<std::int32_t> labels(batch.samples());
-  model_.device().copy_now(outputs, view_of(logits));
-  model_.device().copy_now(batch.find(TensorSpec::kTarget)->values, view_of(labels));
-  const std::int64_t width = model_.graph().output_count();
-  auto row = logits.begin();
-  for (const std::int64_t label : labels) {
-    ++confusion_[label * width + (std::max_element(row, row + width) - row)];
-    row += width;
-  }
+  Score score = model_.impl().score_of(totals, counts);
+  if (tally) tally->finish(group_, schema_, score);
+  return score;
 }
 
 }  // namespace halay

@@ -1,13 +1,27 @@
 #pragma once
 
+#include <array>
+
 #include "core/base/files.h"
 #include "halay/train/callback.h"
 
 namespace halay {
 
+/// These are the metrics' names for `--metric`, in the enum's order.
+inline constexpr std::array kMetricNames{
+    "loss", "accuracy", "balanced-accuracy", "precision", "recall", "f1", "iou", "auc",
+    "mae",  "r2"};
+
 constexpr const char* name_of(Metric metric) {
-  return metric == Metric::kLoss ? "loss" : "accuracy";
+  return kMetricNames.at(static_cast<std::size_t>(metric));
 }
+std::optional<Metric> metric_named(std::string_view name);
+
+/// Returns the metric's key in the records, such as "balanced_accuracy".
+std::string key_of(Metric metric);
+
+/// Returns the metric's name in a sentence or a heading, such as "F1".
+const char* title_of(Metric metric);
 
 double perplexity_of(const Score& score);
 /// Returns a text such as "perplexity 6.5", which stays short for any loss.
@@ -24,6 +38,10 @@ std::string to_json(const Score& score);
 
 /// Returns a text such as "loss 0.3121, accuracy 0.8860 (8860 of 10000)".
 std::string to_text(const Score& score);
+/// Returns the lines of a table of the score's classes or targets. It has none if there is only
+/// one.
+std::vector<std::string> table_of_parts(const Score& score);
+
 /// Returns that text after the split's name.
 std::string to_text(const EvalReport& report);
 

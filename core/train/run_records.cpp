@@ -21,6 +21,8 @@ std::vector<std::pair<std::string, double>> scalars_of(const Score& score,
                                                        const std::string& section) {
   std::vector<std::pair<std::string, double>> scalars{{section + "/loss", score.loss()}};
   if (score.traits.has_accuracy) scalars.emplace_back(section + "/accuracy", score.accuracy());
+  for (const auto& [metric, value] : score.figures)
+    scalars.emplace_back(section + '/' + key_of(metric), value);
   return scalars;
 }
 

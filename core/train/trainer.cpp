@@ -105,6 +105,8 @@ class Trainer::Fit {
         throw InputError("TrainOptions::early_stop needs a validation split that is evaluated");
       const Graph& graph = loop_.model.graph();
       metric_ = choose_metric(options_.metric, graph.loss_spec().traits, graph.name());
+      if (watched())
+        require_room_for(metric_, watched()->size() * element_count(graph.output_shape()));
     });
   }
 
@@ -156,7 +158,7 @@ class Trainer::Fit {
                   state_.checkpoint);
     run_together(group_, [&] {
       if (options_.evaluate && watched())
-        loop_.evaluator = &evaluator_.emplace(watched(), loop_.model, group_);
+        loop_.evaluator = &evaluator_.emplace(watched(), loop_.model, group_, schema_);
     });
   }
 
@@ -238,7 +240,7 @@ class Trainer::Fit {
         weights = open_safetensors(best);
     });
     const bool is_of_best = !broadcast_text(group_, weights.tensors.empty() ? "" : "yes").empty();
-    run_together(group_, [&] { evaluator_.emplace(test_, loop_.model, group_); });
+    run_together(group_, [&] { evaluator_.emplace(test_, loop_.model, group_, schema_); });
 
     if (is_of_best) import_weights(loop_.model, std::move(weights), best, group_);
     const std::optional<Score> score =

@@ -25,8 +25,9 @@ void run_eval(const std::shared_ptr<Session>& session, const Flags& flags) {
   } else if (data.schema.hold_out.share > 0) {
     log::info("this is not the data that the weights held a part out of, so all of it is scored");
   }
-  const Score score = Evaluator(data.test, model, world).evaluate();
+  const Score score = Evaluator(data.test, model, world, data.schema).evaluate();
   if (!std::isfinite(score.loss_sum)) throw_on_every_rank(Error("the test loss is not finite"));
+  for (const std::string& line : table_of_parts(score)) log::info(line);
   print_result(world, flags.on("json") ? to_json(score) : to_text(score));
   trained.close();
 }
@@ -39,7 +40,7 @@ Command eval_command() {
       .summary = "Score saved weights on the test split, or on all of data without splits.",
       .usage = "--weights FILE --data PATH [FLAGS]",
       .groups = trained_model_flags(
-          "Evaluation", {switch_flag("json", "Print loss, accuracy, correct and samples as JSON."),
+          "Evaluation", {switch_flag("json", "Print all scores as JSON, also those of each class."),
                          flag_of("model-parallel")}),
       .examples = R"(
   A run's latest weights:

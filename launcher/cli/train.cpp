@@ -1,3 +1,4 @@
+#include "core/base/log.h"
 #include "core/train/metrics.h"
 #include "launcher/cli/command.h"
 #include "launcher/runtime/print.h"
@@ -8,8 +9,10 @@ namespace halay::cli {
 namespace {
 
 void run_train(const std::shared_ptr<Session>& session, const Flags& flags) {
-  if (const std::optional<EvalReport> last = run_training(session, flags))
-    print_result(session->world(), flags.on("json") ? to_json(*last) : to_text(*last));
+  const std::optional<EvalReport> last = run_training(session, flags);
+  if (!last) return;
+  for (const std::string& line : table_of_parts(last->score)) log::info(line);
+  print_result(session->world(), flags.on("json") ? to_json(*last) : to_text(*last));
 }
 
 }  // namespace

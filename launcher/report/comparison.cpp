@@ -31,9 +31,28 @@ Html language_cells(const RunRecord& run) {
 
 Html best_of(const RunRecord& run) {
   const RunRecord::Evaluation& best = run.best;
-  if (run.ranks_by_accuracy(best))
-    return Html().add("accuracy {:.4f} at step {}", *best.accuracy, best.step);
-  return best.loss ? Html().add("loss {:#.4g} at step {}", *best.loss, best.step) : Html();
+  const Metric metric = run.ranks_by(best);
+  const std::optional<double> value = best.by(metric);
+  if (!value) return {};
+  const bool is_share = metric != Metric::kLoss && metric != Metric::kMae;
+  return Html().add("{} {} at step {}", title_of(metric),
+                    is_share ? fmt::format("{:.4f}", *value) : fmt::format("{:#.4g}", *value),
+                    best.step);
+}
+
+/// Draws a chart for each figure that only evaluations have.
+Html figure_charts(const std::vector<RunRecord>& runs) {
+  std::map<Metric, Chart> charts;
+  for (std::size_t index = 0; index < runs.size(); ++index) {
+    for (const auto& [metric, curve] : runs[index].test_figures)
+      charts[metric].lines.push_back({&curve, colour_of(index), runs[index].name, true});
+  }
+  Html all;
+  for (auto& [metric, chart] : charts) {
+    chart.title = heading_of(metric);
+    all.add("{}", draw(chart));
+  }
+  return all;
 }
 
 Html chart_of(const std::vector<RunRecord>& runs, Chart chart, Curve RunRecord::*training,
@@ -53,6 +72,12 @@ Html chart_of(const std::vector<RunRecord>& runs, Chart chart, Curve RunRecord::
 }  // namespace
 
 std::string colour_of(std::size_t index) { return "run" + std::to_string(index % kColours); }
+
+std::string heading_of(Metric metric) {
+  std::string heading = metric == Metric::kR2 ? "R²" : title_of(metric);
+  heading[0] = static_cast<char>(std::toupper(heading[0]));
+  return heading;
+}
 
 Html overview_of(const std::vector<RunRecord>& runs) {
   const bool any_validation = std::any_of(runs.begin(), runs.end(),
@@ -82,9 +107,10 @@ Html overview_of(const std::vector<RunRecord>& runs) {
 Html curves_of(const std::vector<RunRecord>& runs) {
   using enum Chart::Scale;
   const Html charts = Html().add(
-      "{}{}{}{}{}{}{}",
+      "{}{}{}{}{}{}{}{}",
       chart_of(runs, {"Loss", kLogarithmicIfWide}, &RunRecord::loss, &RunRecord::test_loss),
       chart_of(runs, {"Accuracy", kFitted}, &RunRecord::accuracy, &RunRecord::test_accuracy),
+      figure_charts(runs),
       chart_of(runs, {"Perplexity", kLogarithmicIfWide}, &RunRecord::perplexity,
                &RunRecord::test_perplexity),
       chart_of(runs, {"Gradient norm", kLogarithmicIfWide}, &RunRecord::gradient_norm),

@@ -90,15 +90,48 @@ Html confusion_of(const RunRecord::Confusion& confusion) {
       confusion.step, numbered ? "numbered" : "dense", head, rows);
 }
 
+/// Lists the latest scores of each class or target, with a bar for its F1 or its R².
+Html parts_of(const RunRecord& run) {
+  constexpr std::size_t kMostParts = 1000;
+  const RunRecord::Evaluation& score = run.final_test ? *run.final_test : run.latest;
+  if (score.parts.empty()) return {};
+  std::set<Metric> metrics;
+  for (const PartScore& part : score.parts) {
+    for (const auto& figure : part.figures) metrics.insert(figure.first);
+  }
+  const bool are_classes = metrics.contains(Metric::kF1);
+  std::vector<std::string> headings{are_classes ? "Class" : "Target", "Support"};
+  for (const Metric metric : metrics) headings.push_back(heading_of(metric));
+  headings.emplace_back("");
+  Html rows;
+  for (const PartScore& part :
+       std::span(score.parts).first(std::min(score.parts.size(), kMostParts))) {
+    Html cells;
+    for (const Metric metric : metrics)
+      part.figures.contains(metric) ? cells.add("<td>{:#.4g}</td>", part.figures.at(metric))
+                                    : cells.add("<td></td>");
+    const auto bar = part.figures.find(are_classes ? Metric::kF1 : Metric::kR2);
+    rows.add(
+        "<tr><th>{}</th><td>{}</td>{}<td><div class='bar'><i class='compute' "
+        "style='width:{:.1f}%'></i></div></td></tr>\n",
+        part.name, part.support, cells,
+        bar == part.figures.end() ? 0 : 100 * std::clamp(bar->second, 0.0, 1.0));
+  }
+  return Html().add(
+      "<div class='parts'><h3>{} scores at step {}</h3>{}<p>The bars show {}.</p></div>",
+      run.final_test || !run.has_validation ? "Test" : "Validation", score.step,
+      table(headings, rows), are_classes ? "F1" : "R²");
+}
+
 }  // namespace
 
 Html details_of(const RunRecord& run, std::size_t index) {
   return Html().add(
       "<section id='run-{}'><h2><i class='chip {}'></i>{}</h2><div class='pair'><div>"
       "<div class='times'><h3>Each rank's times</h3>{}</div>"
-      "<div class='launches'><h3>Launches and restarts</h3>{}</div></div>{}</div></section>\n",
+      "<div class='launches'><h3>Launches and restarts</h3>{}</div></div>{}</div>{}</section>\n",
       index + 1, colour_of(index), run.name, times_of(run), launches_of(run),
-      confusion_of(run.confusion));
+      confusion_of(run.confusion), parts_of(run));
 }
 
 }  // namespace halay::report

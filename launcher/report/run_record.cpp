@@ -11,9 +11,29 @@ namespace {
 using nlohmann::json;
 
 bool is_best_yet(const RunRecord::Evaluation& score, const RunRecord& run) {
-  if (run.ranks_by_accuracy(score) && score.accuracy != run.best.accuracy)
-    return score.accuracy > run.best.accuracy;
-  return score.loss && (!run.best.loss || score.loss < run.best.loss);
+  Metric metric = run.ranks_by(score);
+  if (score.by(metric) == run.best.by(metric)) metric = Metric::kLoss;
+  const std::optional<double> value = score.by(metric);
+  const std::optional<double> best = run.best.by(metric);
+  return value && (!best || is_better(*value, *best, metric));
+}
+
+Figures figures_in(const json& record) {
+  Figures figures;
+  for (auto index = static_cast<std::size_t>(Metric::kBalancedAccuracy);
+       index < kMetricNames.size(); ++index) {
+    const auto metric = static_cast<Metric>(index);
+    if (const auto value = number_in(record, key_of(metric).c_str())) figures[metric] = *value;
+  }
+  return figures;
+}
+
+std::vector<PartScore> parts_in(const json& record) {
+  std::vector<PartScore> parts;
+  for (const json& part : record.value("classes", record.value("outputs", json::array())))
+    parts.push_back(
+        {part.at("name").get<std::string>(), count_in(part, "support"), figures_in(part)});
+  return parts;
 }
 
 /// A poor model's perplexity can overflow, so it is taken from the loss, within what a chart draws.
@@ -28,8 +48,9 @@ void add_metrics(RunRecord& run, const json& record) {
   const auto& event = record.at("event").get_ref<const std::string&>();
   if (event != "step" && event != "eval") return;
   // All fields are read before `run` is changed, so that a damaged record has no effect.
-  const RunRecord::Evaluation score{count_in(record, "step"), number_in(record, "loss"),
-                                    number_in(record, "accuracy"), perplexity_in(record)};
+  const RunRecord::Evaluation score{
+      count_in(record, "step"), number_in(record, "loss"), number_in(record, "accuracy"),
+      perplexity_in(record),    figures_in(record),        parts_in(record)};
   const std::optional<double> throughput = number_in(record, "samples_per_second");
   const std::optional<double> token_throughput = number_in(record, "tokens_per_second");
   const std::optional<double> gradient_norm = number_in(record, "gradient_norm");
@@ -57,6 +78,8 @@ void add_metrics(RunRecord& run, const json& record) {
     add(run.test_loss, score.loss);
     add(run.test_accuracy, score.accuracy);
     add(run.test_perplexity, score.perplexity);
+    for (const auto& [metric, value] : score.figures)
+      run.test_figures[metric].add(score.step, value);
     run.latest = score;
     // A test score never counts as the best. Format-1 records name no split, and do count.
     if (split != "test" && is_best_yet(score, run)) run.best = score;

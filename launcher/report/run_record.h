@@ -18,6 +18,13 @@ struct RunRecord {
     std::optional<double> loss;
     std::optional<double> accuracy;
     std::optional<double> perplexity;
+    Figures figures;
+    std::vector<PartScore> parts;
+
+    std::optional<double> by(Metric metric) const {
+      if (metric <= Metric::kAccuracy) return metric == Metric::kLoss ? loss : accuracy;
+      return figures.contains(metric) ? std::optional(figures.at(metric)) : std::nullopt;
+    }
   };
   struct Launch {
     /// The last step that was finished before this launch.
@@ -45,11 +52,12 @@ struct RunRecord {
   Curve loss;
   Curve accuracy;
   Curve perplexity;
-  /// These three curves follow the split that is evaluated after each epoch: the validation split
+  /// These curves follow the split that is evaluated after each epoch: the validation split
   /// if there is one, and otherwise the test split.
   Curve test_loss;
   Curve test_accuracy;
   Curve test_perplexity;
+  std::map<Metric, Curve> test_figures;
   bool has_validation = false;
   Curve throughput;
   Curve token_throughput;
@@ -68,8 +76,10 @@ struct RunRecord {
   std::vector<std::string> timed_hosts;
   Confusion confusion;
 
-  bool ranks_by_accuracy(const Evaluation& score) const {
-    return score.accuracy && metric != "loss";
+  /// Returns the metric that chooses the best of scores like this one.
+  Metric ranks_by(const Evaluation& score) const {
+    const Metric chosen = metric_named(metric).value_or(Metric::kAccuracy);
+    return score.by(chosen) ? chosen : Metric::kLoss;
   }
 };
 

@@ -17,9 +17,11 @@ Html overview_of(const std::vector<RunRecord>& runs);
 Html curves_of(const std::vector<RunRecord>& runs);
 Html settings_of(const std::vector<RunRecord>& runs);
 
-/// Draws one run's times, launches and confusion matrix.
+/// Draws one run's times, launches, confusion matrix and scores by class.
 Html details_of(const RunRecord& run, std::size_t index);
 
 Html leaderboard_of(const SearchRecord& search);
+
+std::string heading_of(Metric metric);
 
 }  // namespace halay::report

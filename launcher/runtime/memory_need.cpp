@@ -11,13 +11,12 @@ constexpr std::int64_t kCpuScratchBytes = 64 << 20;
 constexpr std::int64_t kGpuScratchBytes = 512 << 20;
 
 /// Returns the bytes of this rank's shards of one arena.
-std::int64_t shard_bytes(const TrainingShape& job, const ParameterLayout& layout,
+std::int64_t shard_bytes(const TrainingShape& job, std::int64_t elements,
                          const Communicator& group) {
   const bool are_even =
       job.sharding != Sharding::kOptimizer || job.model.slices > 0 || uses_nccl(group);
-  return kFloatBytes * (are_even
-                            ? divide_up(layout.elements(), group.size())
-                            : group.allreduce_shards(layout.elements(), 1)[group.rank()].size());
+  return kFloatBytes * (are_even ? divide_up(elements, group.size())
+                                 : group.allreduce_shards(elements, 1)[group.rank()].size());
 }
 
 std::int64_t activation_bytes(const TrainingShape& job, const ParameterLayout& layout,
@@ -46,15 +45,16 @@ MemoryNeed memory_need(const TrainingShape& job, const Communicator& group, Memo
   const int parts = job.model.split != nullptr ? job.model.split->parts() : 1;
   const ParameterLayout layout(job.graph, parts);
   const std::int64_t whole = layout.elements() * kFloatBytes;
-  const std::int64_t shard = shard_bytes(job, layout, group);
-  const std::int64_t held = job.sharding == Sharding::kParameters ? shard : whole;
+  const std::int64_t changing = layout.gradient_elements() * kFloatBytes;
+  const std::int64_t shard = shard_bytes(job, layout.gradient_elements(), group);
+  const bool shards_all = job.sharding == Sharding::kParameters;
   std::int64_t states = std::ssize(job.optimizer.state_names);
   if (const SyncOptions& sync = job.distributed.sync; sync.every > 0)
     states += sync.method == SyncOptions::Method::kMomentum ? 2 : 1;
 
-  MemoryNeed need{.weights = held,
-                  .gradients = held,
-                  .optimizer = states * (job.sharding == Sharding::kNone ? whole : shard),
+  MemoryNeed need{.weights = shards_all ? shard_bytes(job, layout.elements(), group) : whole,
+                  .gradients = shards_all ? shard : changing,
+                  .optimizer = states * (job.sharding == Sharding::kNone ? changing : shard),
                   .activations = activation_bytes(job, layout, group.size() / parts, memory)};
   // A small model has small filters to transform, and small pieces to save.
   need.scratch = memory == Memory::kDevice

@@ -24,8 +24,9 @@ Path place_within(const Path& path, const Path& folder) {
 
 /// Predictions and timelines may be kept beside the data, and be written again.
 bool is_earlier_output(const Path& path) {
-  const std::string start = first_bytes(path, 32);
-  return start.empty() || start.find("input,prediction") <= 3 ||
+  const std::string start = first_bytes(path, 512);
+  return start.empty() ||
+         (start.find("input,") <= 3 && start.find(",prediction") < start.find('\n')) ||
          start.starts_with("{\"traceEvents");
 }
 

@@ -16,8 +16,7 @@ class RandomSamples final : public TensorDataset {
  public:
   RandomSamples(const Graph& graph, std::int64_t classes, std::int64_t size)
       : input_(graph.inputs()[0]),
-        target_(graph.output_shape().size() > 1 ? graph.loss_spec().targets[0]
-                                                : label_spec(classes)),
+        target_(graph.loss_spec().targets[0]),
         classes_(classes),
         size_(size),
         are_words_(graph.loss_spec().traits.has_perplexity) {}
@@ -38,8 +37,8 @@ class RandomSamples final : public TensorDataset {
     }
     for (std::int64_t i = 0; i < sample[1].elements; ++i) {
       const std::int64_t label =
-          random.below(sample[0].elements + i, std::max<std::int64_t>(classes_, 2));
-      store_label(index, static_cast<double>(label), classes_, sample[1].slice({i, i + 1}));
+          random.below(sample[0].elements + i, target_.classes > 0 ? classes_ : 2);
+      store_label(index, static_cast<double>(label), target_.classes, sample[1].slice({i, i + 1}));
     }
   }
 
@@ -82,7 +81,7 @@ models::Definition model_with_workload(const Flags& flags) {
     throw InputError("a model file needs --sample, the shape of one input");
   flags.read("classes", workload.classes);
   flags.read("batch", workload.batch);
-  if (model.regression) workload.classes = 0;
+  if (model.regression && !flags.has("classes")) workload.classes = 0;
   model.build(workload.sample, workload.classes);
   return model;
 }

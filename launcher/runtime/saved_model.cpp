@@ -29,6 +29,20 @@ static bool is_from_hugging_face(const Path& path) {
              std::string::npos;
 }
 
+/// A built-in model ends in a dense layer, which can give several numbers or answers as well.
+static Graph build_built_in(const models::Definition& model, const Schema& schema) {
+  if (schema.target_shape.empty()) return model.build(schema.sample, schema.classes);
+  if (schema.target_shape.size() > 1 || schema.classes > 0) {
+    throw InputError(
+        fmt::format("the targets are arrays of {}, which {} cannot give; write a model file, as "
+                    "docs/examples/unet.toml is",
+                    shape_text(schema.target_shape), model.name));
+  }
+  Graph graph = model.build(schema.sample, schema.outputs());
+  graph.set_loss(schema.binary ? losses::binary_cross_entropy() : losses::mean_squared_error());
+  return graph;
+}
+
 SavedWeights SavedWeights::read(const Path& path) {
   SavedWeights saved;
   if (!is_from_hugging_face(path)) {
@@ -117,16 +131,24 @@ std::int64_t SavedWeights::outputs_for(const models::Definition& model, Communic
 
 Model SavedWeights::load(const models::Definition& model, const Schema& data, Device& device,
                          Communicator& group, ModelOptions options) {
-  options.loss_unit = loss_unit_of(data);
   std::optional<Model> built;
   run_together(group, [&] {
     warn_of_other_config(model);
     rename_for(model);
-    built.emplace(build_for(model, data), device, options);
+    Graph graph = build_for(model, data);
+    options.loss_unit = loss_unit_of(data, graph);
+    built.emplace(std::move(graph), device, options);
   });
   inherit_metadata(*built, file);
   import_weights(*built, std::move(file), path, group);
   return std::move(*built);
+}
+
+Model SavedWeights::load_alone(const models::Definition& model, Device& device) {
+  rename_for(model);
+  Model built(build_for(model, schema.value()), device);
+  import_weights(built, std::move(file), path);
+  return built;
 }
 
 std::string checksum_of_weights(const Path& path) {
@@ -138,7 +160,7 @@ std::string checksum_of_weights(const Path& path) {
 
 Graph build_for(const models::Definition& model, const Schema& schema) {
   try {
-    Graph graph = model.build(schema.sample, schema.classes);
+    Graph graph = model.build_checked ? model.build_checked(schema) : build_built_in(model, schema);
     graph.metadata = models::metadata_of(model);
     return graph;
   } catch (const InputError& error) {
@@ -149,8 +171,11 @@ Graph build_for(const models::Definition& model, const Schema& schema) {
   }
 }
 
-double loss_unit_of(const Schema& schema) {
-  return schema.target.deviation * schema.target.deviation;
+double loss_unit_of(const Schema& schema, const Graph& graph) {
+  const double unit = schema.target.deviation;
+  const bool is_absolute =
+      graph.loss_spec().traits.name == losses::mean_absolute_error()->describe({1}).traits.name;
+  return is_absolute ? unit : unit * unit;
 }
 
 }  // namespace halay

@@ -51,6 +51,9 @@ struct SavedWeights {
   /// Builds `model` for data of `data` and moves the weights into it. Collective.
   Model load(const models::Definition& model, const Schema& data, Device& device,
              Communicator& group, ModelOptions options = {});
+
+  /// Does the same for the saved schema, without a job.
+  Model load_alone(const models::Definition& model, Device& device);
 };
 
 /// Returns a checksum of the files that `SavedWeights::read` takes from `path`, but for a config.
@@ -60,6 +63,6 @@ std::string checksum_of_weights(const Path& path);
 Graph build_for(const models::Definition& model, const Schema& schema);
 
 /// Returns the `ModelOptions::loss_unit` that gives losses in the target's own units.
-double loss_unit_of(const Schema& schema);
+double loss_unit_of(const Schema& schema, const Graph& graph);
 
 }  // namespace halay

@@ -25,8 +25,8 @@ namespace {
 /// These flags describe the data's file. The other flags for reading describe the model's inputs,
 /// which its weights remember.
 bool describes_the_file(const std::string& flag) {
-  return flag == "label" || flag == "no-header" || flag == "encoding" || flag == "decimal-mark" ||
-         flag == "pixel-max";
+  return flag == "label" || flag == "id" || flag == "crop-fraction" || flag == "no-header" ||
+         flag == "encoding" || flag == "decimal-mark" || flag == "pixel-max";
 }
 
 /// A model of tokens takes these flags, whatever its weights remember.
@@ -118,6 +118,8 @@ DataOptions TrainedModel::own_data_options() const {
   DataOptions options = data_options(definition_, flags_);
   Schema& schema = options.known.emplace(saved_.schema.value());
   flags_.read("label", schema.label);
+  flags_.read("id", schema.id);
+  flags_.read("crop-fraction", schema.pixels.crop_fraction);
   options.regression = schema.classes == 0;
   if (options.pixel_max > 0) {
     schema.pixels.white = options.pixel_max;
@@ -156,7 +158,7 @@ DataOptions TrainedModel::foreign_data_options(std::int64_t outputs) const {
     }
     options.regression = outputs == 1;
   }
-  if (outputs > 0 && !options.regression) options.classes = outputs;
+  if (outputs > 0 && !options.regression && !options.binary) options.classes = outputs;
   return options;
 }
 

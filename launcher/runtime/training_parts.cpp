@@ -7,6 +7,7 @@
 #include "core/data/labels.h"
 #include "core/graph/model_impl.h"
 #include "halay/comm/agreement.h"
+#include "launcher/runtime/fine_tuning.h"
 
 namespace halay {
 namespace {
@@ -17,7 +18,7 @@ void require_batch_for_statistics(const Graph& graph, std::int64_t global_batch,
   const bool has_slices = options.slices > 0;
   const std::int64_t pass = global_batch / (has_slices ? options.slices : options.passes);
   for (const Graph::Node& node : graph.nodes()) {
-    if (node.spec.kind != "batch-norm") continue;
+    if (node.spec.kind != "batch-norm" || node.spec.parameters.back().frozen) continue;
     if (pass < 2) {
       throw InputError(
           fmt::format("batch norm, as in layer {}, cannot learn from a pass of one sample; raise "
@@ -35,6 +36,22 @@ void require_batch_for_statistics(const Graph& graph, std::int64_t global_batch,
           node.name));
     }
   }
+}
+
+/// Returns, for each output of the last layer, the same output of the earlier weights, or -1.
+std::vector<std::int64_t> match_outputs(const Schema& now, const Schema& earlier) {
+  if (!now.binary && !earlier.binary && now.target_columns.empty())
+    return match_classes(now, earlier);
+  std::vector<std::int64_t> matches(now.outputs(), -1);
+  if (now.binary != earlier.binary || (now.classes > 0) != (earlier.classes > 0)) return matches;
+  std::map<std::string, std::int64_t> places;
+  for (std::int64_t index = 0; index < earlier.outputs(); ++index)
+    places.emplace(earlier.output_name(index), index);
+  for (std::int64_t index = 0; index < now.outputs(); ++index) {
+    if (const auto found = places.find(now.output_name(index)); found != places.end())
+      matches[index] = found->second;
+  }
+  return matches;
 }
 
 /// Gives the weights of a model that was saved without a classifier a new one.
@@ -60,14 +77,16 @@ TrainingParts::TrainingParts(const Inputs& inputs, const Context& job, Communica
   const std::int64_t samples = inputs.data.train->size();
   ModelOptions model_options = settings_.model_options(replicas);
   model_options.split = split;
-  model_options.loss_unit = loss_unit_of(schema_);
   SamplerOptions sampling = settings_.sampler_options();
-  sampling.computed_order = schema_.tokens.has_value();
+  sampling.computed_order = schema_.tokens.has_value() || schema_.computed_order;
   const std::int64_t batch = std::min(sampling.global_batch, samples);
   std::optional<Graph> graph;
+  DatasetPointer train;
   run_together(group, [&] {
     settings_.require_slice_for_each(replicas);
     graph = build_for(inputs.definition, schema_);
+    model_options.loss_unit = loss_unit_of(schema_, *graph);
+    train = apply_fine_tuning(settings_, inputs.data, *graph);
     const ParameterLayout layout(*graph, parts);
     if (split != nullptr && layout.runs(true).empty()) {
       throw InputError(
@@ -75,9 +94,8 @@ TrainingParts::TrainingParts(const Inputs& inputs, const Context& job, Communica
                       "that is neither tied nor stored transposed, as GPT-2's are",
                       ParameterLayout::kSplitElements, graph->name()));
     }
-    const bool has_statistics = layout.trained_elements() < layout.elements();
-    if (has_statistics) settings_.require_same_passes();
-    if (has_statistics && settings_.format() > 1) {
+    if (layout.has_statistics()) settings_.require_same_passes();
+    if (layout.has_statistics() && settings_.format() > 1) {
       require_batch_for_statistics(*graph, batch, model_options, replicas);
       sampling.no_lone_sample = true;
       if (settings_.get<bool>("sync-batch-norm")) sampling.passes = model_options.passes;
@@ -108,8 +126,9 @@ TrainingParts::TrainingParts(const Inputs& inputs, const Context& job, Communica
     options.sync.weight = static_cast<double>(sampler.share_size(1) * replicas) /
                           static_cast<double>(sampler.steps_per_epoch() == 1 ? samples : batch);
     const models::AugmentationChoice augmentation = settings_.augmentation();
-    loader_.emplace(inputs.data.train, std::move(sampler), job.device(),
-                    LoaderOptions{{augmentation.crop, augmentation.flip}, job.threads()});
+    loader_.emplace(train, std::move(sampler), job.device(),
+                    LoaderOptions{{augmentation.crop, augmentation.flip, augmentation.resized_crop},
+                                  job.threads()});
   });
 
   optimizer_.emplace(local, *model_, group, options);
@@ -129,9 +148,15 @@ void TrainingParts::load_initial_weights(SavedWeights init) {
     if (init.has_usual_schema && init.schema && init.schema->classes == 0)
       return add_new_head(*model_, init.file.tensors);
     adapt_head(*model_, init.file,
-               init.schema ? match_classes(schema_, *init.schema) : std::vector<std::int64_t>());
+               init.schema ? match_outputs(schema_, *init.schema) : std::vector<std::int64_t>());
   });
   import_weights(*model_, std::move(init.file), init.path, group_);
+}
+
+std::int64_t cache_limit_bytes(const Flags& flags, const Schema& schema, std::int64_t free_bytes) {
+  if (const auto mib = flags.get<std::int64_t>("cache-mib")) return *mib << 20;
+  // A run on shards takes the same memory for any number of them.
+  return schema.computed_order ? 0 : free_bytes / 2;
 }
 
 void read_as_for(const SavedWeights& init, std::int64_t outputs, DataOptions& options) {

@@ -15,6 +15,9 @@ namespace halay {
 /// layer has `outputs`.
 void read_as_for(const SavedWeights& init, std::int64_t outputs, DataOptions& options);
 
+/// Returns how much of a host's memory decoded images may take.
+std::int64_t cache_limit_bytes(const Flags& flags, const Schema& schema, std::int64_t free_bytes);
+
 /// The model, the optimizer, the loader and the options that a Trainer needs, as the settings ask
 /// for them.
 class TrainingParts {

@@ -34,6 +34,16 @@ std::string describe_splits(const DataSplits& data) {
   return fmt::format("{} samples of {}", text, shape_text(data.train->sample_shape()));
 }
 
+std::string describe_parameters(const ParameterLayout& layout) {
+  std::int64_t frozen = 0;
+  for (const Parameter& parameter : layout.parameters())
+    frozen += parameter.spec.frozen && !parameter.spec.statistic
+                  ? element_count(parameter.spec.shape)
+                  : 0;
+  return fmt::format("{} parameters{}", layout.parameter_count(),
+                     frozen > 0 ? fmt::format(", of which {} are frozen", frozen) : "");
+}
+
 /// A transformer has hundreds of layers, of which the first block and the head show all kinds.
 void log_layers(const Graph& graph) {
   constexpr std::int64_t kFirst = 22;
@@ -232,11 +242,13 @@ class TrainingRun final : private Callback {
 
   /// Caches the data, which a run that is already complete has no need to do.
   void on_setup() override {
-    const std::optional<std::int64_t> mib = flags_.get<std::int64_t>("cache-mib");
-    const std::int64_t limit_bytes = mib ? *mib << 20 : parts_->spare_memory_bytes() / 2;
+    const std::int64_t limit_bytes =
+        cache_limit_bytes(flags_, data_.schema, parts_->spare_memory_bytes());
     DatasetPointer evaluated = data_.validation ? data_.validation : data_.test;
     if (settings_.get<bool>("no-eval")) evaluated = nullptr;
-    data_.train->cache(world_, limit_bytes);
+    // A resized crop is cut from the whole file, so a cache would serve only held-out samples.
+    const bool crops = settings_.augmentation().resized_crop && !(evaluated && data_.held_out);
+    data_.train->cache(world_, crops ? 0 : limit_bytes);
     if (evaluated) evaluated->cache(world_, limit_bytes - data_.train->cached_bytes());
     // A resume decodes each image on first use, since the first launch has found them all whole.
     if (!resumes()) data_.train->fill_cache(world_, job_->threads());
@@ -249,8 +261,8 @@ class TrainingRun final : private Callback {
   void on_start(const StartReport& report, TrainerRequests& /*requests*/) override {
     const Model& model = parts_->model();
     log_layers(model.graph());
-    log::info(fmt::format("{}: {} parameters; {}", definition_.name,
-                          layout_of(model).parameter_count(), describe_splits(data_)));
+    log::info(fmt::format("{}: {}; {}", definition_.name, describe_parameters(layout_of(model)),
+                          describe_splits(data_)));
     for (const std::string& line : data_.schema.summary()) log::info(line);
     if (model.options().bf16) log_bfloat16(model.device());
     if (const std::string& line = parts_->sharding_summary(); !line.empty()) log::info(line);

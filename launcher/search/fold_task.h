@@ -5,6 +5,8 @@
 #include <cstdint>
 #include <string>
 
+#include "core/train/metrics.h"
+
 namespace halay::search {
 
 /// One piece of work, which trains a trial on one fold for 1 / `divisor` of its steps.
@@ -24,8 +26,26 @@ struct TaskResult {
   /// The samples trained on since the trial's start.
   std::int64_t samples = 0;
   double seconds = 0;
+  /// The other metrics, by their names. Results of release 0.1 have none.
+  std::map<std::string, double> figures;
+
+  /// Returns NaN if the result lacks this metric.
+  double by(Metric metric) const {
+    if (metric <= Metric::kAccuracy) return metric == Metric::kLoss ? loss : accuracy;
+    return figures.contains(name_of(metric)) ? figures.at(name_of(metric)) : NAN;
+  }
 };
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(TaskResult, error, loss, accuracy, samples, seconds)
+
+inline void to_json(nlohmann::json& record, const TaskResult& result) {
+  record = {{"error", result.error},     {"loss", result.loss},       {"accuracy", result.accuracy},
+            {"samples", result.samples}, {"seconds", result.seconds}, {"figures", result.figures}};
+}
+
+inline void from_json(const nlohmann::json& record, TaskResult& result) {
+  result = {record.at("error"),    record.at("loss"),
+            record.at("accuracy"), record.at("samples"),
+            record.at("seconds"),  record.value("figures", std::map<std::string, double>())};
+}
 
 /// Users' text in a message need not be UTF-8.
 template <class Json>

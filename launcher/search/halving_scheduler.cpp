@@ -99,12 +99,14 @@ TrialStatus HalvingScheduler::status_at(std::int64_t trial, std::int64_t divisor
     const TaskResult* result = journal_.find({trial, fold, divisor});
     if (result == nullptr) return status;
     status.seconds += result->seconds;
-    if (!result->error.empty()) {
+    if (!result->error.empty() || std::isnan(result->by(rules_.metric))) {
       status.status = Status::kFailed;
-      status.error = result->error;
+      status.error = result->error.empty()
+                         ? fmt::format("its result has no {}", name_of(rules_.metric))
+                         : result->error;
       return status;
     }
-    scores.push_back(rules_.metric == Metric::kLoss ? result->loss : result->accuracy);
+    scores.push_back(result->by(rules_.metric));
     status.mean_loss += result->loss / static_cast<double>(rules_.folds);
     status.samples += result->samples;
   }

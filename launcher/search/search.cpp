@@ -99,8 +99,7 @@ class Search {
 
   void read_input() {
     base_ = training_part(flags_);
-    if (earlier_metric_ == "loss" || earlier_metric_ == "accuracy")
-      base_.values.emplace("metric", earlier_metric_);
+    if (metric_named(earlier_metric_)) base_.values.emplace("metric", earlier_metric_);
     flags_.required_text("data");
     out_ = flags_.required_text("out");
     ranks_per_trial_ = static_cast<int>(flags_.get<std::int64_t>("ranks-per-trial").value_or(1));
@@ -272,9 +271,13 @@ class Search {
     const DataSplits& data = opened.splits();
     run_together(world_, [&] {
       runner_->fold_of(opened, 0);
-      const LossTraits traits{.has_accuracy = data.schema.classes > 0,
+      using enum LossTraits::Outputs;
+      const LossTraits traits{.has_accuracy = data.schema.classes > 0 && !data.schema.binary,
                               .has_perplexity = first.definition.input == InputKind::kWords ||
-                                                data.schema.tokens.has_value()};
+                                                data.schema.tokens.has_value(),
+                              .outputs = data.schema.binary         ? kBinaryLogits
+                                         : data.schema.classes == 0 ? kNumbers
+                                                                    : kOther};
       rules_.metric = choose_metric(first.settings.metric(), traits, first.definition.name);
       require_comparable_words(keys());
     });
@@ -300,8 +303,8 @@ class Search {
       const std::int64_t batch = std::min(trial.settings.sampler_options().global_batch, size);
       try {
         const Graph graph =
-            models::with_values(trial.definition, trial.settings.get<std::string>("set"))
-                .build(data.schema.sample, data.schema.classes);
+            build_for(models::with_values(trial.definition, trial.settings.get<std::string>("set")),
+                      data.schema);
         costs[index] = static_cast<double>(ParameterLayout(graph).elements()) *
                        static_cast<double>(batch) *
                        static_cast<double>(trial.settings.last_step(trial.definition.recipe,
@@ -319,8 +322,7 @@ class Search {
     if (task.divisor > 1) what += fmt::format(", at 1/{}", task.divisor);
     if (result.error.empty()) {
       log::info(fmt::format("{}: {} {:.4g} in {:.1f} s; {} left", what, leaderboard_->metric_name(),
-                            rules_.metric == Metric::kLoss ? result.loss : result.accuracy,
-                            result.seconds, scheduler_->tasks_left()));
+                            result.by(rules_.metric), result.seconds, scheduler_->tasks_left()));
     } else {
       log::warning(fmt::format("{} has failed: {}", what, result.error));
     }

@@ -70,9 +70,8 @@ const TrainingData& TrialRunner::data_for(const Trial& trial, Communicator& rank
                     data_.empty() ? nullptr : &data_.front().second);
   const DataSplits& splits = data.splits();
   require_same(ranks, "the training data", splits.train->fingerprint());
-  const auto mib = trial.flags.get<std::int64_t>("cache-mib");
-  const std::int64_t limit =
-      (mib ? *mib << 20 : free_memory_bytes() / 2) / divide_up(job_.local_size(), ranks.size());
+  const std::int64_t limit = cache_limit_bytes(trial.flags, splits.schema, free_memory_bytes()) /
+                             divide_up(job_.local_size(), ranks.size());
   splits.train->cache(ranks, limit);
   splits.train->fill_cache(ranks, job_.threads());
   if (takes_validation_split(data))
@@ -127,7 +126,7 @@ std::optional<TrialRunner::Outcome> TrialRunner::train(const Trial& trial, const
   if (result.status != TrainResult::Status::kFinished) return std::nullopt;
 
   std::optional<Evaluator> evaluator;
-  run_together(group_, [&] { evaluator.emplace(data.validation, model, group_); });
+  run_together(group_, [&] { evaluator.emplace(data.validation, model, group_, data.schema); });
   const Score score = evaluator->evaluate();
   require_finite(score, "validation", last);
 
@@ -137,6 +136,7 @@ std::optional<TrialRunner::Outcome> TrialRunner::train(const Trial& trial, const
   Outcome outcome{{.loss = score.loss() + fold.unknown_word_loss,
                    .accuracy = score.accuracy(),
                    .samples = samples}};
+  for (const auto& [metric, value] : score.figures) outcome.result.figures[name_of(metric)] = value;
   if (task.divisor == 1) return outcome;
   sharded_state(model, optimizer, group_.size()).gather(group_, [&](NamedTensors sharded) {
     outcome.state = to_safetensors(Snapshot(model, optimizer, {}).content(std::move(sharded)));

@@ -66,6 +66,11 @@ DataOptions data_options(const models::Definition& model, const Flags& flags) {
   DataOptions options{
       .input = model.input, .regression = model.regression, .large_image_size = model.image_size};
   flags.read("label", options.label);
+  flags.read("id", options.id);
+  flags.read("crop-fraction", options.crop_fraction);
+  options.binary = model.binary;
+  // A model file names its loss, and a Hugging Face model's config does.
+  options.may_be_binary = model.source.empty() && model.config.empty();
   options.tokens = model.tokens;
   if (model.input == InputKind::kTokens) options.window = model.recipe.window;
   flags.read("window", options.window);
@@ -88,7 +93,7 @@ DataOptions data_options(const models::Definition& model, const Flags& flags) {
     if (target.empty()) options.quantities = DataOptions::Quantities::kRegress;
   } else if (!target.empty() && (target == "number") != model.regression) {
     throw InputError(fmt::format("--target {} does not fit {}, whose loss is {}", target,
-                                 model.name, model.regression ? "mse" : "cross-entropy"));
+                                 model.name, model.regression ? "mse or mae" : "cross-entropy"));
   }
   if (target == "classes") options.quantities = DataOptions::Quantities::kClassify;
   return options;

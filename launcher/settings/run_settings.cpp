@@ -8,6 +8,7 @@
 #include "core/base/log.h"
 #include "core/base/text.h"
 #include "core/io/json.h"
+#include "core/train/metrics.h"
 #include "halay/base/errors.h"
 #include "halay/comm/agreement.h"
 #include "halay/models/model_file.h"
@@ -281,6 +282,8 @@ DataOptions RunSettings::reading(const models::Definition& model) const {
                           : Normalization{std::vector(channels, 0.0F), std::vector(channels, 1.0F)};
   }
   options.format = format();
+  // This is the usual evaluation crop of 224 pixels out of 256.
+  if (augmentation().resized_crop) options.usual_crop_fraction = 0.875;
   options.test_data = values_.get<std::string>("test-data");
   options.validation_data = values_.get<std::string>("validation-data");
   options.validation_share = values_.get<double>("validation");
@@ -291,6 +294,7 @@ DataOptions RunSettings::reading(const models::Definition& model) const {
 std::string RunSettings::reading_key(const models::Definition& model) const {
   std::string key =
       fmt::format("{} {} {}", static_cast<int>(model.input), model.regression, model.image_size);
+  key += fmt::format(" {} {} {}", model.binary, model.source.empty(), augmentation().resized_crop);
   key += fmt::format(" {} {} {}", model.vocabulary, model.tokens.context, model.folder.string());
   for (const Flag& flag : flag_group(kReadingGroup).flags) {
     if (values_.has(flag.name))
@@ -328,8 +332,12 @@ std::string RunSettings::summary() const {
                                  get<std::string>("optimizer"), get<double>("lr"));
   if (const int64_t steps = get<int64_t>("warmup-steps"); steps > 1)
     text += fmt::format(" after a warm-up of {} steps", steps);
-  if (const models::AugmentationChoice choice = augmentation(); choice.crop || choice.flip)
+  const models::AugmentationChoice choice = augmentation();
+  if (choice.resized_crop) text += ", resized crops";
+  if (choice.crop || choice.flip)
     text += choice.crop && choice.flip ? ", crops and flips" : choice.crop ? ", crops" : ", flips";
+  if (const double amount = get<double>("label-smoothing"); amount > 0)
+    text += fmt::format(", label smoothing {:g}", amount);
   if (const int64_t count = get<int64_t>("slices"); count > 0)
     text += ", " + counted(count, "slice");
   if (const int64_t period = get<int64_t>("sync-every"); period > 0)
@@ -389,8 +397,10 @@ DistributedOptions RunSettings::distributed_options() const {
 }
 
 std::optional<Metric> RunSettings::metric() const {
-  if (!values_.has("metric")) return std::nullopt;
-  return get<std::string>("metric") == "loss" ? Metric::kLoss : Metric::kAccuracy;
+  if (values_.has("metric")) return metric_named(get<std::string>("metric"));
+  // The accuracy would prefer the weights that class weights are meant to avoid.
+  return get<std::string>("class-weights").empty() ? std::nullopt
+                                                   : std::optional(Metric::kBalancedAccuracy);
 }
 
 int64_t RunSettings::last_step(const models::Recipe& recipe, int64_t steps_per_epoch) const {

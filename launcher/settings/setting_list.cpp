@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "core/base/text.h"
+#include "core/train/metrics.h"
 #include "halay/comm/communicator.h"
 #include "halay/optim/optimizers.h"
 #include "halay/parallel/sync_options.h"
@@ -115,7 +116,7 @@ SettingGroup run_group() {
      .may_differ_by_rank = true, .is_input_path = true},
     {.flag = list_flag("set", "Change a model file's values, as in width=256,depth=3."),
      .by_default = no_text(), .in_search = kInTrial},
-    {.flag = text_flag("data", "PATH", "IDX files, CIFAR batches, image folders, .npz, .csv, .txt, .jsonl or token files."),
+    {.flag = text_flag("data", "PATH", "Images, .tar shards, arrays, HDF5, a CSV or Parquet table, a text, or tokens."),
      .on_resume = kThisLaunch, .resume_note = kSameContent, .in_search = kChoosesData, .is_input_path = true},
     {.flag = text_flag("out", "DIR", "The run folder. If it holds a checkpoint, the run resumes."),
      .on_resume = kThisLaunch, .may_differ_by_rank = true},
@@ -131,8 +132,8 @@ SettingGroup run_group() {
      .alternative_to = "epochs"},
     {.flag = integer_flag("early-stop", 0, "Stop after N epochs without a better validation score, or with 0 never."),
      .by_default = constant(0), .on_resume = kKept},
-    {.flag = choice_flag("metric", {"accuracy", "loss"}, "This decides which score is better."),
-     .by_default = {"accuracy for a classifier, and otherwise loss"}, .on_resume = kKept}}};
+    {.flag = choice_flag("metric", {kMetricNames.begin(), kMetricNames.end()}, "This decides which score is better."),
+     .by_default = {"accuracy for a classifier, balanced-accuracy with --class-weights, and otherwise loss"}, .on_resume = kKept}}};
 }
 
 SettingGroup batch_group() {
@@ -149,7 +150,7 @@ SettingGroup batch_group() {
      .by_default = constant(0)},
     {.flag = switch_flag("no-shuffle", "Take samples in file order."), .by_default = off()},
     {.flag = switch_flag("no-dropout", "Turn dropout off."), .by_default = off()},
-    {.flag = list_flag("augment", "Any of crop and flip, with commas between."),
+    {.flag = list_flag("augment", "Any of crop, resized-crop and flip, with commas between."),
      .by_default = from_recipe(&Recipe::augment), .in_recipe = true},
     {.flag = switch_flag("no-augment", "Turn the recipe's augmentation off."),
      .by_default = off(), .alternative_to = "augment"},
@@ -159,14 +160,16 @@ SettingGroup batch_group() {
     {.flag = switch_flag("no-sync-batch-norm", "Let each rank take batch norm's statistics on its own."),
      .alternative_to = "sync-batch-norm", .negates = true},
     {.flag = integer_flag("cache-mib", 0, "Keep decoded images if they fit in this many MiB on each host."),
-     .by_default = {"half of the free memory"}, .on_resume = kThisLaunch}}};
+     .by_default = {"half of the free memory, or 0 for shards"}, .on_resume = kThisLaunch}}};
 }
 
 SettingGroup reading_group() {
   const DataOptions usual;
   return {kReadingGroup, {
-    {.flag = text_flag("label", "COLUMN", "A table's target."),
+    {.flag = text_flag("label", "COLUMN", "A table's target, or several with commas between."),
      .by_default = constant(usual.label), .in_search = kInTrial},
+    {.flag = text_flag("id", "COLUMN", "A table's column that is no input, and that predict writes beside each row."),
+     .by_default = no_text(), .if_absent = no_text(), .in_search = kChoosesData},
     {.flag = list_flag("drop-columns", "Columns of a table that are no input, with commas between."),
      .by_default = no_text()},
     {.flag = switch_flag("no-header", "A table has no header. Its columns are named 0, 1, 2 and so on."),
@@ -197,6 +200,8 @@ SettingGroup reading_group() {
      .by_default = constant(0, "what the labels show"), .in_search = kInTrial},
     {.flag = integer_flag("image-size", 1, "Scale image files to N by N.", 8192),
      .by_default = constant(0, "their commonest size, or the model's if that is over 256")},
+    {.flag = number_flag("crop-fraction", "Take only this central part of an image file's shorter side, but for resized-crop.", 0.1, 1),
+     .by_default = constant(0.0, "as for the starting weights; or else 0.875 with resized-crop, and otherwise all"), .if_absent = constant(0.0)},
     {.flag = number_flag("pixel-max", "The value in an array, a table or a 16-bit file that becomes 1.", 1e-30),
      .by_default = constant(0.0, "by the training data"), .if_absent = constant(0.0)},
     {.flag = switch_flag("normalize", "Normalise images as ImageNet weights expect."),
@@ -231,6 +236,16 @@ SettingGroup optimizer_group() {
      .by_default = from_recipe(&Recipe::clip_norm), .in_recipe = true},
     {.flag = choice_flag("compression", {"none", "fp16", "bf16"}, "The format of gradients between hosts."),
      .by_default = constant("none"), .on_resume = kKept}}};
+}
+
+SettingGroup fine_tuning_group() {
+  return {"Fine-tuning", {
+    {.flag = list_flag("freeze", "Globs of the tensors that do not change, as in conv1.*,layer1.*. A leading ! takes some back."),
+     .by_default = no_text(), .if_absent = no_text()},
+    {.flag = list_flag("class-weights", "balanced, or each class's weight in the training loss, as in 1,5,20."),
+     .by_default = no_text(), .if_absent = no_text()},
+    {.flag = number_flag("label-smoothing", "Spread this part of each training label over all classes.", 0, 1),
+     .by_default = constant(0.0), .if_absent = constant(0.0)}}};
 }
 
 SettingGroup strategy_group() {
@@ -310,8 +325,8 @@ SettingGroup job_group() {
 
 const std::vector<SettingGroup>& setting_groups() {
   static const std::vector<SettingGroup> groups{
-      run_group(),      batch_group(),  reading_group(), optimizer_group(),
-      strategy_group(), output_group(), job_group()};
+      run_group(),         batch_group(),    reading_group(), optimizer_group(),
+      fine_tuning_group(), strategy_group(), output_group(),  job_group()};
   return groups;
 }
 

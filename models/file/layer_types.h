@@ -14,6 +14,8 @@ struct LayerDraft {
   std::string cure_for_looking_ahead;
   /// The most steps that the layer takes, or 0 if it has no limit.
   std::int64_t context = 0;
+  /// Whether the layer makes whatever shape later ones need, so that their `input` does not count.
+  bool reshapes = false;
 };
 
 std::vector<std::string> layer_type_names();

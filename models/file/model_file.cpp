@@ -7,6 +7,7 @@
 #include "core/base/checksum.h"
 #include "core/base/files.h"
 #include "core/base/text.h"
+#include "core/graph/batch_binding.h"
 #include "core/io/unicode.h"
 #include "halay/base/errors.h"
 #include "models/augmentation_choice.h"
@@ -74,38 +75,55 @@ Recipe read_recipe(Fields fields) {
   return recipe;
 }
 
+/// Returns why the graph's output does not fit the targets, or "" if it does. Without `schema`, the
+/// data is made to fit the model.
+std::string mismatch_of(const Graph& graph, std::int64_t classes, bool reads_tokens,
+                        const Schema* schema) {
+  const LossSpec loss = graph.loss_spec();
+  const Shape& output = graph.output_shape();
+  const bool has_classes = loss.traits.has_accuracy;
+  if (reads_tokens) {
+    if (output.size() != 2 || output[0] != graph.sample_shape()[0])
+      return "the last layer must give logits for each token, not " + shape_text(output);
+  } else if (schema != nullptr && !schema->target_shape.empty()) {
+    const Shape& target = schema->target_shape;
+    if (without_trailing_ones(loss.targets[0].shape) != without_trailing_ones(target)) {
+      return fmt::format(
+          "the last layer must give {} for targets of {}, not {}{}",
+          has_classes ? fmt::format("{}x{}", shape_text(without_trailing_ones(target)), classes)
+                      : "the same shape",
+          shape_text(target), shape_text(output),
+          has_classes && output == target
+              ? "; for several labels or numbers, set loss = \"binary-cross-entropy\" or \"mse\""
+              : "");
+    }
+  } else if ((schema != nullptr || loss.traits.has_perplexity) &&
+             (has_classes ? output.size() != 1 : output != Shape{1})) {
+    return fmt::format("the last layer must give {}, not {}{}",
+                       has_classes ? "one logit for each class" : "1 number", shape_text(output),
+                       output.size() > 1 ? "; add a flatten layer before the last dense one" : "");
+  }
+  if (!has_classes || (graph.output_count() >= classes &&
+                       (!loss.traits.has_perplexity || graph.output_count() == classes)))
+    return "";
+  return fmt::format("gives {} outputs, but the data has {} classes; write {} = \"classes\"",
+                     graph.output_count(), classes, output.size() == 3 ? "channels" : "outputs");
+}
+
 Graph build(Graph graph, const std::vector<LayerEntry>& entries, std::int64_t classes,
-            bool reads_tokens, const Path& path) {
+            bool reads_tokens, const Schema* schema, const Path& path) {
   try {
     for (const LayerEntry& entry : entries) {
       graph.add(entry.name, entry.draft.make(std::max<std::int64_t>(classes, 1)), entry.inputs);
       if (!entry.tied_to.empty()) graph.tie(entry.name + ".weight", entry.tied_to + ".weight");
     }
     graph.check_complete();
-    // The readers give each token a target, and any other sample one label.
-    const LossTraits traits = graph.loss_spec().traits;
-    const Shape& output = graph.output_shape();
-    if (reads_tokens) {
-      if (output.size() != 2 || output[0] != graph.sample_shape()[0]) {
-        throw LayerError(
-            graph.name(), entries.back().name,
-            "the last layer must give logits for each token, not " + shape_text(output));
-      }
-    } else if (traits.has_accuracy ? output.size() != 1 : output != Shape{1}) {
-      throw LayerError(
-          graph.name(), entries.back().name,
-          fmt::format("the last layer must give {}, not {}{}",
-                      traits.has_accuracy ? "one logit for each class" : "1 number",
-                      shape_text(output),
-                      output.size() > 1 ? "; add a flatten layer before the last dense one" : ""));
-    }
-    if (graph.output_count() < classes ||
-        (traits.has_perplexity && graph.output_count() > classes)) {
-      throw LayerError(
-          graph.name(), entries.back().name,
-          fmt::format("gives {} outputs, but the data has {} classes; write outputs = \"classes\"",
-                      graph.output_count(), classes));
-    }
+    std::string cause = mismatch_of(graph, classes, reads_tokens, schema);
+    if (graph.loss_spec().traits.outputs == LossTraits::Outputs::kBinaryLogits &&
+        graph.nodes().back().spec.kind == "sigmoid")
+      cause =
+          "a binary cross-entropy takes logits and applies the sigmoid itself; remove this layer";
+    if (!cause.empty()) throw LayerError(graph.name(), entries.back().name, cause);
   } catch (const LayerError& error) {
     const auto entry = std::find_if(entries.begin(), entries.end(), [&](const LayerEntry& one) {
       return one.name == error.layer();
@@ -115,6 +133,26 @@ Graph build(Graph graph, const std::vector<LayerEntry>& entries, std::int64_t cl
                                   error.layer(), error.cause()));
   }
   return graph;
+}
+
+/// An embedding needs ids wherever it stands. Otherwise the first layer that needs images or
+/// sequences decides, unless a reshape comes before it.
+InputKind input_kind(const std::vector<LayerEntry>& entries) {
+  InputKind kind = InputKind::kAny;
+  bool is_decided = false;
+  for (const LayerEntry& entry : entries) {
+    const InputKind own = entry.draft.input;
+    if (own == InputKind::kWords) return own;
+    if (own == InputKind::kIds || !is_decided) kind = own;
+    is_decided = is_decided || own != InputKind::kAny || entry.draft.reshapes;
+  }
+  return kind;
+}
+
+LossPointer loss_named(const std::string& name) {
+  if (name == "mse") return losses::mean_squared_error();
+  if (name == "mae") return losses::mean_absolute_error();
+  return name == "cross-entropy" ? losses::cross_entropy() : losses::binary_cross_entropy();
 }
 
 /// The input is integer if only embeddings read it.
@@ -176,14 +214,16 @@ Definition parse_model_file(const std::string& text, const Path& path,
                             const std::string& changed_values) {
   const toml::table file = parse_toml(text, path);
   Fields fields(file, path);
-  Definition model{
-      .name = fields.text("name", composed(path.stem().string())),
-      .input = InputKind::kAny,
-      .regression = fields.choice("loss", {"cross-entropy", "mse"}, "cross-entropy") == "mse",
-      .image_size = fields.integer("image-size", 224),
-      .source = text,
-      .file = path,
-      .changed_values = changed_values};
+  const std::string loss_name = fields.choice(
+      "loss", {"cross-entropy", "binary-cross-entropy", "mse", "mae"}, "cross-entropy");
+  Definition model{.name = fields.text("name", composed(path.stem().string())),
+                   .input = InputKind::kAny,
+                   .regression = loss_name == "mse" || loss_name == "mae",
+                   .image_size = fields.integer("image-size", 224),
+                   .source = text,
+                   .file = path,
+                   .changed_values = changed_values,
+                   .binary = loss_name == "binary-cross-entropy"};
   if (const toml::node* recipe = fields.find("recipe")) {
     if (!recipe->is_table()) fields.reject("recipe", "the recipe is one table, headed [recipe]");
     model.recipe = read_recipe({*recipe->as_table(), path, "recipe: "});
@@ -194,19 +234,24 @@ Definition parse_model_file(const std::string& text, const Path& path,
   fields.find("layer");
   fields.finish();
   const std::vector<LayerEntry> entries = read_layers(fields, values, path);
-  for (const LayerEntry& entry : entries) model.input = std::max(model.input, entry.draft.input);
+  model.input = input_kind(entries);
   const bool reads_words = model.input == InputKind::kWords;
-  if (model.regression && reads_words)
+  if ((model.regression || model.binary) && reads_words)
     fields.reject("loss", "a model of words predicts the next one, by cross-entropy");
-  LossPointer loss = reads_words ? losses::next_word() : losses::cross_entropy();
-  if (model.regression) loss = losses::mean_squared_error();
+  const LossPointer loss = reads_words ? losses::next_word() : loss_named(loss_name);
   if (reads_tokens) take_tokens(model, entries, fields);
 
-  model.build = [=, name = model.name, metadata = metadata_of(model)](const Shape& sample,
-                                                                      std::int64_t classes) {
+  const auto make = [=, name = model.name, metadata = metadata_of(model)](
+                        const Shape& sample, std::int64_t classes, const Schema* schema) {
     Graph graph(name, TensorSpec{TensorSpec::kInput, sample, input_type(entries)}, loss);
     graph.metadata = metadata;
-    return build(std::move(graph), entries, classes, reads_tokens, path);
+    return build(std::move(graph), entries, classes, reads_tokens, schema, path);
+  };
+  model.build = [make](const Shape& sample, std::int64_t classes) {
+    return make(sample, classes, nullptr);
+  };
+  model.build_checked = [make](const Schema& schema) {
+    return make(schema.sample, schema.outputs(), &schema);
   };
   model.head = entries.back().name;
   model.workload.batch = model.recipe.batch;

@@ -21,6 +21,9 @@ find_package(spdlog 1.10 REQUIRED)
 find_package(tomlplusplus 3 REQUIRED)
 find_package(utf8proc REQUIRED)
 find_package(xxHash REQUIRED)
+# Each of these gives a module for one file format, and halay works without them.
+find_package(libHDF5 QUIET)
+find_package(libParquet QUIET)
 
 # The kernels keep vectors in arrays, which SVE's sizeless vectors do not allow, so those processors
 # use NEON. Processors that stop at SSSE3 are too rare to be worth the build time.

@@ -8,10 +8,17 @@ foreach(module halay_cuda halay_nccl)
   endif()
 endforeach()
 
+set(formats "")
+foreach(module halay_hdf5 halay_parquet)
+  if(TARGET ${module})
+    list(APPEND formats ${module})
+  endif()
+endforeach()
+
 file(RELATIVE_PATH bin_to_lib "${CMAKE_INSTALL_FULL_BINDIR}" "${CMAKE_INSTALL_FULL_LIBDIR}")
-set_target_properties(${libraries} ${modules} PROPERTIES INSTALL_RPATH "$ORIGIN")
+set_target_properties(${libraries} ${modules} ${formats} PROPERTIES INSTALL_RPATH "$ORIGIN")
 set_target_properties(halay_program PROPERTIES INSTALL_RPATH "$ORIGIN/${bin_to_lib}")
-set_target_properties(${libraries} ${modules} halay_program PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+set_target_properties(${libraries} ${modules} ${formats} halay_program PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
 
 install(TARGETS halay_program COMPONENT runtime)
 install(TARGETS ${libraries} EXPORT halay
@@ -19,6 +26,14 @@ install(TARGETS ${libraries} EXPORT halay
         INCLUDES DESTINATION "${CMAKE_INSTALL_INCLUDEDIR}")
 if(modules)
   install(TARGETS ${modules} DESTINATION "${CMAKE_INSTALL_LIBDIR}" COMPONENT gpu)
+endif()
+if(formats)
+  install(TARGETS ${formats} DESTINATION "${CMAKE_INSTALL_LIBDIR}" COMPONENT runtime)
+endif()
+if(TARGET halay_parquet AND libParquet_LIBRARY MATCHES "/[.]arrow/lib/")
+  # No package of the system has this Arrow, so it is installed beside the module.
+  install(DIRECTORY .arrow/lib/ DESTINATION "${CMAKE_INSTALL_LIBDIR}/halay-arrow" COMPONENT runtime)
+  set_property(TARGET halay_parquet APPEND PROPERTY INSTALL_RPATH "$ORIGIN/halay-arrow")
 endif()
 
 install(DIRECTORY collectives/include/ core/include/ launcher/include/ models/include/

@@ -74,6 +74,20 @@ TEST_CASE("softmax cross-entropy") {
                                         backward ? trial.output(shape) : ops::Operand()}});
 }
 
+TEST_CASE("softmax cross-entropy with smoothed labels") {
+  const std::int64_t classes = GENERATE(3, 19, 600);
+  ops::LabelSmoothing smoothing{0.2F};
+  const bool by_class = GENERATE(false, true);
+  for (std::int64_t c = 0; by_class && c < classes; ++c)
+    smoothing.class_weights.push_back(0.5F + static_cast<float>(c % 4));
+  CAPTURE(classes, by_class);
+  Trial trial;
+  trial.check({ops::SoftmaxCrossEntropy{
+      trial.input({4, classes}), trial.exactly({4}, {2, 0, -100, 1}, DataType::kInt32),
+      trial.exactly({2}, {0.5, 2}, DataType::kFloat64), trial.output({4, classes}),
+      trial.exactly({4}, {2.5, 0.5, 0, 1.5}), smoothing}});
+}
+
 TEST_CASE("of equal logits, the first is the answer") {
   Trial trial;
   trial.check({ops::SoftmaxCrossEntropy{trial.whole_numbers({50, 70}, 2, DataType::kFloat32),

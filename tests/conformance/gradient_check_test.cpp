@@ -281,6 +281,30 @@ TEST_CASE("gradient check of the ends of a ViT") {
   check_gradients(graph);
 }
 
+TEST_CASE("gradient check of the layers that enlarge an image") {
+  const bool bilinear = GENERATE(false, true);
+  Graph graph("test", {7});
+  graph.add("spread", layers::dense(12));
+  graph.add("image", layers::reshape({2, -1, 2}));
+  graph.add("up", layers::upsample(2, bilinear));
+  graph.add("tanh", layers::tanh());
+  graph.add("wide", layers::transposed_convolution(
+                        {.channels = 3, .size = 3, .padding = 1, .output_padding = 1}));
+  graph.add("sigmoid", layers::sigmoid());
+  add_head(graph);
+  check_gradients(graph);
+}
+
+TEST_CASE("gradient check of 1-D convolutions") {
+  Graph graph("test", {11, 2});
+  graph.add("first", layers::convolution_1d({.channels = 3, .size = 2}));
+  graph.add("second",
+            layers::convolution_1d({.channels = 4, .stride = 2, .padding = 3, .dilation = 2}));
+  graph.add("mean", layers::global_average_pool());
+  add_head(graph);
+  check_gradients(graph);
+}
+
 TEST_CASE("gradient check of an embedding and LSTMs, with and without their dropout") {
   const bool bidirectional = GENERATE(false, true);
   const double rate = GENERATE(0.0, 0.3);

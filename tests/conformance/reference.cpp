@@ -173,11 +173,25 @@ static void compute(const ops::SoftmaxCrossEntropy& op, const Call& call) {
     const double* largest = std::max_element(logits, logits + classes);
     double sum = 0;
     for (Index c = 0; c < classes; ++c) sum += std::exp(logits[c] - *largest);
-    call[op.totals][0] += weight * (std::log(sum) + *largest - logits[label]);
     call[op.totals][1] += largest == logits + label ? 1 : 0;
+    // The loss is a weighted sum of the plain cross-entropy with each class as the label.
+    const double amount = op.smoothing.amount;
+    const std::vector<float>& class_weights = op.smoothing.class_weights;
+    const auto share_of_class = [&](Index c) {
+      const double relative =
+          class_weights.empty() ? 1 : double{class_weights[c]} / class_weights[label];
+      return weight *
+             ((c == label ? 1.0 - amount : 0) + amount * relative / static_cast<double>(classes));
+    };
+    double shares = 0;
+    for (Index c = 0; c < classes; ++c) {
+      shares += share_of_class(c);
+      if (share_of_class(c) != 0)
+        call[op.totals][0] += share_of_class(c) * (std::log(sum) + *largest - logits[c]);
+    }
     for (Index c = 0; op.logits_gradient.present() && c < classes; ++c) {
       call[op.logits_gradient][row * classes + c] =
-          (std::exp(logits[c] - *largest) / sum - (c == label ? 1 : 0)) * weight *
+          (shares * std::exp(logits[c] - *largest) / sum - share_of_class(c)) *
           call.frame.loss_scale;
     }
   }

@@ -38,6 +38,8 @@ void compute(const ops::MaxPool& op, const Call& call);
 void compute(const ops::MaxPoolGradient& op, const Call& call);
 void compute(const ops::AveragePool& op, const Call& call);
 void compute(const ops::AveragePoolGradient& op, const Call& call);
+void compute(const ops::Upsample& op, const Call& call);
+void compute(const ops::UpsampleGradient& op, const Call& call);
 
 // reference_sequence.cpp
 void compute(const ops::CopyRows& op, const Call& call);

@@ -133,4 +133,45 @@ void compute(const ops::AveragePoolGradient& op, const Call& call) {
                     });
 }
 
+/// Calls `body(small index, large index, weight)` for the four pixels around each large one.
+template <class Body>
+static void for_each_interpolated(const Shape& small, const Shape& large, bool bilinear,
+                                  const Body& body) {
+  const Index factor = large[1] / small[1];
+  const auto neighbour = [&](Index at, Index extent, bool after) {
+    const double place =
+        bilinear
+            ? std::max((static_cast<double>(at) + 0.5) / static_cast<double>(factor) - 0.5, 0.0)
+            : std::floor(static_cast<double>(at) / static_cast<double>(factor));
+    const double fraction = place - std::floor(place);
+    return std::pair(std::min(static_cast<Index>(place) + (after ? 1 : 0), extent - 1),
+                     after ? fraction : 1 - fraction);
+  };
+  for (Index out = 0; out < element_count(large); ++out) {
+    const Index pixel = out / large[3];
+    for (const int corner : {0, 1, 2, 3}) {
+      const auto [y, down] = neighbour(pixel / large[2] % large[1], small[1], corner > 1);
+      const auto [x, across] = neighbour(pixel % large[2], small[2], corner % 2 == 1);
+      const Index sample = pixel / (large[1] * large[2]);
+      body(((sample * small[1] + y) * small[2] + x) * small[3] + out % small[3], out,
+           down * across);
+    }
+  }
+}
+
+void compute(const ops::Upsample& op, const Call& call) {
+  double* output = call.result(op.output);
+  for_each_interpolated(
+      op.input.shape, op.output.shape, op.bilinear,
+      [&](Index in, Index out, double weight) { output[out] += weight * call[op.input][in]; });
+}
+
+void compute(const ops::UpsampleGradient& op, const Call& call) {
+  double* gradient = call.result(op.input_gradient);
+  for_each_interpolated(op.input_gradient.shape, op.output_gradient.shape, op.bilinear,
+                        [&](Index in, Index out, double weight) {
+                          gradient[in] += weight * call[op.output_gradient][out];
+                        });
+}
+
 }  // namespace halay::test::reference

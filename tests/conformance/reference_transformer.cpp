@@ -11,6 +11,8 @@ namespace halay::test::reference {
 namespace {
 
 double activate(ops::ActivationFunction function, double x) {
+  if (function == ops::ActivationFunction::kSigmoid) return 1 / (1 + std::exp(-x));
+  if (function == ops::ActivationFunction::kTanh) return std::tanh(x);
   if (function == ops::ActivationFunction::kSilu) return x / (1 + std::exp(-x));
   if (function == ops::ActivationFunction::kGelu)
     return x * std::erfc(-x / std::numbers::sqrt2) / 2;

@@ -141,5 +141,16 @@ TEST_CASE("average pooling, and its gradient") {
                ops::AveragePoolGradient{trial.input(pooled), trial.output(image), window}});
 }
 
+TEST_CASE("upsampling, and its gradient") {
+  const bool bilinear = GENERATE(false, true);
+  const std::int64_t factor = GENERATE(1, 2, 3, 4);
+  const Shape small = GENERATE(values<Shape>({{2, 3, 5, 35}, {3, 1, 4, 16}, {1, 4, 1, 1}}));
+  const Shape large{small[0], small[1] * factor, small[2] * factor, small[3]};
+  CAPTURE(bilinear, small, factor);
+  Trial trial;
+  trial.check({ops::Upsample{trial.input(small), trial.output(large), bilinear},
+               ops::UpsampleGradient{trial.input(large), trial.output(small), bilinear}});
+}
+
 }  // namespace
 }  // namespace halay::test

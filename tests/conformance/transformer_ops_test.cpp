@@ -35,7 +35,8 @@ TEST_CASE("layer norm and RMS norm, and their gradients") {
 
 TEST_CASE("activations, gated or not, and their gradients") {
   const ActivationFunction function =
-      GENERATE(ActivationFunction::kGelu, ActivationFunction::kGeluTanh, ActivationFunction::kSilu);
+      GENERATE(ActivationFunction::kGelu, ActivationFunction::kGeluTanh, ActivationFunction::kSilu,
+               ActivationFunction::kSigmoid, ActivationFunction::kTanh);
   const double spread = GENERATE(0.01, 4.0, 200.0);
   const bool gated = GENERATE(false, true);
   CAPTURE(function, spread, gated);
@@ -51,7 +52,8 @@ TEST_CASE("activations, gated or not, and their gradients") {
 
 TEST_CASE("activations keep a NaN") {
   const ActivationFunction function =
-      GENERATE(ActivationFunction::kGelu, ActivationFunction::kGeluTanh, ActivationFunction::kSilu);
+      GENERATE(ActivationFunction::kGelu, ActivationFunction::kGeluTanh, ActivationFunction::kSilu,
+               ActivationFunction::kSigmoid, ActivationFunction::kTanh);
   Trial trial;
   trial.check(
       {ops::Activation{function, trial.exactly({3}, {1, NAN, -1e6}), {}, trial.input({3})}});

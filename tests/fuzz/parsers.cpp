@@ -1,5 +1,8 @@
 #include "tests/fuzz/parsers.h"
 
+#include <numeric>
+
+#include "core/base/text.h"
 #include "core/data/readers/idx.h"
 #include "core/data/readers/image_codec.h"
 #include "core/data/readers/npy.h"
@@ -50,12 +53,42 @@ void cifar(const std::string& bytes) {
 }
 
 void npy(const std::string& bytes) {
-  const readers::NpyArray array(bytes, "file");
-  if (array.is_text()) {
-    array.texts();
+  const readers::ArrayPointer array = readers::parse_npy(bytes, "file");
+  if (array->is_text()) {
+    array->texts();
   } else {
-    array.numbers<float>();
+    array->numbers<float>({0, array->rows()});
   }
+}
+
+void read_last_sample(const Path& path, DataOptions options) {
+  options.validation_share = 0;
+  const DatasetPointer data = open_data(path, options).train;
+  data->read_tensors(data->size() - 1, SampleBuffer(data->tensors()).views());
+  data->name_of(0);
+}
+
+/// The array stays on the disk, and is its own target.
+void npy_folder(const std::string& bytes) {
+  static const ScratchFolder folder;
+  folder.write("x.npy", bytes);
+  read_last_sample(folder.write("y.npy", bytes).parent_path(),
+                   {.regression = bytes.size() % 2 == 1});
+}
+
+void shard(const std::string& bytes) {
+  static const ScratchFolder folder;
+  read_last_sample(folder.write("file.tar", bytes), {.classes = 2});
+}
+
+std::string tar_member(const std::string& name, const std::string& content) {
+  std::string header(512, '\0');
+  header.replace(0, name.size(), name);
+  header.replace(124, 11, fmt::format("{:011o}", content.size()));
+  header.replace(148, 9, "        0");
+  header.replace(148, 7,
+                 fmt::format("{:06o}", std::accumulate(header.begin(), header.end(), 0)) + '\0');
+  return header + content + std::string(round_up(std::ssize(content), 512) - content.size(), '\0');
 }
 
 void exif(const std::string& bytes) {
@@ -95,21 +128,26 @@ void model_file(const std::string& bytes) {
 }  // namespace
 
 const std::vector<Parser>& parsers() {
+  static const std::string array =
+      "\x93NUMPY\1\0\x3A\0{'descr': '>i2', 'fortran_order': True, 'shape': (2, 3), }aabbccddeeff"s;
+  static const std::string png =
+      "\x89PNG\r\n\x1A\n\0\0\0\rIHDR\0\0\0\1\0\0\0\1\x08\0\0\0\0:~\x9BU\0\0\0\nIDATx\x9C"
+      "c`\0\0\0\2\0\1H\xAF\xA4q\0\0\0\0IEND\xAE"
+      "B`\x82"s;
   static const std::vector<Parser> all{
       {"csv", table,
        "Title\r\n\r\na;\"b \"\"c\"\"\";Label\r\n1,5;2;caf\xC3\xA9\r\n-3e2;1.000,25;\"x;y\"\r\n"},
       {"text", text,
        "\xEF\xBB\xBFIt\xE2\x80\x99s a cafe\xCC\x81. It's a \xEF\xAC\x81ne caf\xC3\xA9!"},
       {"cifar", cifar, std::string(3073, '\2')},
-      {"npy", npy,
-       "\x93NUMPY\1\0\x3A\0{'descr': '>i2', 'fortran_order': True, 'shape': (2, 3), }aabbccddeeff"s},
+      {"npy", npy, array},
+      {"npy-folder", npy_folder, array},
+      {"shard", shard,
+       tar_member("a.png", png) + tar_member("a.cls", "1") + std::string(1024, '\0')},
       {"idx", [](const std::string& bytes) { read_idx(as_file(bytes)); },
        "\0\0\x08\2\0\0\0\2\0\0\0\3ghijkl"s},
       {"exif", exif, "Exif\0\0MM\0*\0\0\0\x08\0\1\1\x12\0\3\0\0\0\1\0\6\0\0"s},
-      {"image", image,
-       "\x89PNG\r\n\x1A\n\0\0\0\rIHDR\0\0\0\1\0\0\0\1\x08\0\0\0\0:~\x9BU\0\0\0\nIDATx\x9C"
-       "c`\0\0\0\2\0\1H\xAF\xA4q\0\0\0\0IEND\xAE"
-       "B`\x82"s},
+      {"image", image, png},
       {"safetensors", [](const std::string& bytes) { read_safetensors(as_file(bytes)); },
        "\x38\0\0\0\0\0\0\0{\"a\":{\"dtype\":\"F16\",\"shape\":[2,1],\"data_offsets\":[0,4]}}abcd"s},
       {"schema", [](const std::string& bytes) { Schema::from_json(bytes, "file"); },

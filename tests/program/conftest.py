@@ -4,7 +4,9 @@ from pathlib import Path
 
 import pytest
 
-pytest.register_assert_rewrite("hugging_face", "jobs", "manual", "probe", "rig", "users_project")
+pytest.register_assert_rewrite(
+    "deployed", "hugging_face", "jobs", "manual", "probe", "rig", "users_project"
+)
 
 import hugging_face  # noqa: E402
 import jobs  # noqa: E402

@@ -17,6 +17,7 @@ PUBLIC = {"/".join(path.parts[2:]): path for path in SOURCES if path.parts[1] ==
 VENDORS = {
     "mpi": "collectives/transport",
     "nccl": "collectives/nccl",
+    "hdf5|arrow/|parquet/": "core/io/modules",
     "oneapi": "core/backends/cpu",
     "cu(da|dnn|blas)": "core/backends/cuda",
 }

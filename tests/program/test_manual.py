@@ -97,7 +97,9 @@ def shell(tmp_path, tiny_data):
 
 def test_every_block_is_accounted_for():
     keys = [*(command[:2] for command in COMMANDS), *ELSEWHERE, *NOT_RUN, *BELOW]
-    known = {manual.block(*key) for key in keys} | set(manual.blocks("tutorial.md"))
+    # test_guides.py runs the pages that go from files to a model.
+    whole = ["tutorial.md", "from-images.md", "from-a-table.md", "from-hdf5.md", "from-shards.md"]
+    known = {manual.block(*key) for key in keys}.union(*map(manual.blocks, whole))
     assert {block for page in manual.PAGES for block in manual.blocks(page)} == known
     for (page, part), test in ELSEWHERE.items():
         assert f'"{page}", "{part}"' in (rig.ROOT / "tests/program" / test).read_text()

@@ -31,6 +31,7 @@ HALAY_LANES void store(V vector, D d, kernels::Floats values, std::int64_t i) {
 #include "core/kernels/activation-inl.h"
 #include "core/kernels/average_pool-inl.h"
 #include "core/kernels/sequence-inl.h"
+#include "core/kernels/upsample-inl.h"
 
 /// `args` is passed by value, so the compiler knows that no store in the loop can change it.
 template <class Args>

@@ -63,7 +63,8 @@ struct RowScore {
   bool correct;
 };
 
-RowScore score_row(const ops::SoftmaxCrossEntropy& op, const Frame& frame, std::int64_t row) {
+RowScore score_row(const ops::SoftmaxCrossEntropy& op, const kernels::SmoothTarget& target,
+                   const Frame& frame, std::int64_t row) {
   const std::int64_t classes = op.logits.shape[1];
   const float* logits = frame.at(op.logits) + row * classes;
   const std::int32_t label = frame.at<std::int32_t>(op.labels)[row];
@@ -78,15 +79,22 @@ RowScore score_row(const ops::SoftmaxCrossEntropy& op, const Frame& frame, std::
 
   const float* largest = HWY_DYNAMIC_DISPATCH(first_largest)(logits, classes);
   const double sum = HWY_DYNAMIC_DISPATCH(sum_exponentials)(logits, classes, *largest, gradient);
+  const float scale = frame.loss_scale * weight;
+  const double total = target.total(label);
+  const double kept = 1 - target.amount;
   if (gradient != nullptr) {
-    const float scale = frame.loss_scale * weight;
-    const auto factor = static_cast<float>(scale / sum);
-    const auto at_label = static_cast<float>((gradient[label] / sum - 1) * scale);
+    const auto factor = static_cast<float>(scale * total / sum);
+    const auto at_label = static_cast<float>((gradient[label] * total / sum - kept) * scale);
     copy_rows({gradient}, {gradient}, 1, classes, factor);
     gradient[label] = at_label;
   }
-  return {(std::log(sum) + (static_cast<double>(*largest) - logits[label])) * weight,
-          largest == logits + label};
+  double loss = total * std::log(sum) + kept * (static_cast<double>(*largest) - logits[label]);
+  for (std::int64_t c = 0; target.amount > 0 && c < classes; ++c) {
+    const float moved = target.moved_to(c, label);
+    loss += moved * (*largest - logits[c]);
+    if (gradient != nullptr) gradient[c] -= moved * scale;
+  }
+  return {loss * weight, largest == logits + label};
 }
 
 }  // namespace
@@ -96,9 +104,10 @@ Kernel compile(const ops::SoftmaxCrossEntropy& op, Workspace& workspace) {
   workspace.reserve(rows * static_cast<std::int64_t>(sizeof(RowScore)));
   return [=, &workspace](const Frame& frame) {
     auto* scores = workspace.at<RowScore>();
+    const auto target = kernels::smooth_target(op, op.smoothing.class_weights.data());
     parallel_for(rows, op.logits.row_elements(), [&](Range range) {
       for (std::int64_t row = range.begin; row < range.end; ++row) {
-        scores[row] = score_row(op, frame, row);
+        scores[row] = score_row(op, target, frame, row);
       }
     });
     auto* totals = frame.at<double>(op.totals);

@@ -12,6 +12,7 @@ namespace {
 #include "core/kernels/activation-inl.h"
 #include "core/kernels/average_pool-inl.h"
 #include "core/kernels/sequence-inl.h"
+#include "core/kernels/upsample-inl.h"
 
 /// This is the Cast between float32 and bfloat16.
 struct Convert {

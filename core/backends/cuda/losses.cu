@@ -17,13 +17,16 @@ struct Exponentials {
   int index = INT_MAX;
   /// The sum of exp(logit - largest).
   float sum = 0;
+  /// With label smoothing, the sum of each logit times the probability that moves to its class.
+  float smoothed = 0;
 
   HALAY_DEVICE Exponentials operator+(const Exponentials& other) const {
     const bool loses = other.largest > largest || (other.largest == largest && other.index < index);
     const Exponentials winner = loses ? other : *this;
     const Exponentials loser = loses ? *this : other;
     return {winner.largest, winner.index,
-            winner.sum + loser.sum * expf(loser.largest - winner.largest)};
+            winner.sum + loser.sum * expf(loser.largest - winner.largest),
+            winner.smoothed + loser.smoothed};
   }
 
   /// Takes in the logits of the classes from `first` on, which follow all that it has.
@@ -32,7 +35,7 @@ struct Exponentials {
     const float before = largest;
     HALAY_UNROLL
     for (int k = 0; k < D::kCount; ++k) {
-      if (logits[k] > largest) *this = {logits[k], first + k, sum};
+      if (logits[k] > largest) *this = {logits[k], first + k, sum, smoothed};
     }
     if (largest > before) sum *= expf(before - largest);
     HALAY_UNROLL
@@ -72,6 +75,7 @@ struct ScoreRow {
   /// The classes up to this many vectors are read as vectors, and the rest one by one.
   int vectors;
   kernels::TermWeights weights;
+  kernels::SmoothTarget target;
   float loss_scale;
   RowScore* scores;
 
@@ -96,26 +100,36 @@ struct ScoreRow {
     PerThread<Exponentials> all{};
     team.each_in_warp([&](int thread) {
       if (weight == 0) return;
-      each_logit(thread, logits,
-                 [&](auto d, int c, const auto& values) { all[thread].append(d, c, values); });
+      each_logit(thread, logits, [&](auto d, int c, const auto& values) {
+        all[thread].append(d, c, values);
+        if (target.amount == 0) return;
+        HALAY_UNROLL
+        for (int k = 0; k < decltype(d)::kCount; ++k)
+          all[thread].smoothed += target.moved_to(c + k, label) * values[k];
+      });
     });
     sum_in_team(team, all, shared);
     team.each([&](int thread) {
       if (thread != 0) return;
-      const auto [largest, answer, sum] = all[thread];
+      const auto [largest, answer, sum, smoothed] = all[thread];
       scores[row] = {};
       if (weight == 0) return;
-      const double margin = static_cast<double>(largest) - load(OneLane(), logits, label)[0];
-      scores[row] = {(log(static_cast<double>(sum)) + margin) * weight,
+      const double total = target.total(label);
+      const double margin =
+          total * largest - (1.0 - target.amount) * load(OneLane(), logits, label)[0] - smoothed;
+      scores[row] = {(total * log(static_cast<double>(sum)) + margin) * weight,
                      answer == label ? 1.0 : 0.0};
     });
     if (!all_gradients.values.present()) return;
     team.each_in_warp([&](int thread) {
-      const float share = 1 / all[thread].sum;
+      // A masked label may hold anything, and must not be used as an index.
+      const std::int32_t safe_label = weight != 0 ? label : 0;
+      const float share = target.total(safe_label) / all[thread].sum;
       each_logit(thread, logits, [&](auto d, int c, const auto& values) {
         const auto gradients = hn::generate<decltype(d)::kCount>([&](int k) {
           const float probability = expf(values[k] - all[thread].largest) * share;
-          const float slope = c + k == label ? probability - 1 : probability;
+          const float slope = probability - (c + k == label ? 1 - target.amount : 0) -
+                              target.moved_to(c + k, safe_label);
           return weight != 0 ? slope * (loss_scale * weight) : 0;
         });
         store(gradients, d, all_gradients.row(row), c);
@@ -170,18 +184,27 @@ template <int kThreads>
 Kernel score_rows(const ops::SoftmaxCrossEntropy& op, const Backend& backend) {
   const std::int64_t rows = op.logits.rows();
   const Scratch<RowScore> scores = WorkspaceClaim(backend.workspace).take<RowScore>(rows);
+  std::vector<float> weights = op.smoothing.class_weights;
+  const auto class_weights = std::make_shared<Buffer>();
+  if (Device& device = backend.workspace.device(); !weights.empty()) {
+    *class_weights = device.allocate(std::ssize(weights), DataType::kFloat32);
+    device.copy_now(view_of(weights), class_weights->view());
+  }
   return [=, stream = backend.stream](const Frame& frame) {
     const Matrix logits(op.logits, frame);
     const Matrix gradients(op.logits_gradient, frame);
     const int classes = as_int(op.logits.channels());
     const bool aligned = is_aligned(
         EightLanes(), std::tuple(logits.values, logits.stride, gradients.values, gradients.stride));
-    launch_teams(rows,
-                 ScoreRow<kThreads>{logits, gradients, frame.at<std::int32_t>(op.labels), classes,
-                                    aligned ? classes / EightLanes::kCount : 0,
-                                    kernels::term_weights(op.weights, rows, frame),
-                                    frame.loss_scale, scores.get()},
-                 stream);
+    launch_teams(
+        rows,
+        ScoreRow<kThreads>{
+            logits, gradients, frame.at<std::int32_t>(op.labels), classes,
+            aligned ? classes / EightLanes::kCount : 0,
+            kernels::term_weights(op.weights, rows, frame),
+            kernels::smooth_target(op, reinterpret_cast<const float*>(class_weights->view().data)),
+            frame.loss_scale, scores.get()},
+        stream);
     launch_teams(1, AddScores{scores.get(), rows, frame.at<double>(op.totals)}, stream);
   };
 }

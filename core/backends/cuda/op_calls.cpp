@@ -19,10 +19,10 @@ bool may_read_step_values(const ops::Op& op) {
   if (const auto* gradient = std::get_if<AttentionGradient>(&op))
     return gradient->inputs.dropout_rate > 0;
   return !is_one_of<Convolution, ConvolutionInputGradient, ConvolutionWeightGradient, MaxPool,
-                    MaxPoolGradient, AveragePool, AveragePoolGradient, ChannelSums, BatchNorm,
-                    BatchNormGradient, BatchNormInference, MatrixProduct, SumRows, Transpose,
-                    CopyRows, Embed, EmbedGradient, LstmCell, LstmCellGradient, LayerNorm,
-                    LayerNormGradient, Activation, ActivationGradient, Rotary, Add, Relu,
+                    MaxPoolGradient, AveragePool, AveragePoolGradient, Upsample, UpsampleGradient,
+                    ChannelSums, BatchNorm, BatchNormGradient, BatchNormInference, MatrixProduct,
+                    SumRows, Transpose, CopyRows, Embed, EmbedGradient, LstmCell, LstmCellGradient,
+                    LayerNorm, LayerNormGradient, Activation, ActivationGradient, Rotary, Add, Relu,
                     ReluGradient, Cast, Fill, Arithmetic, MovingAverage, FindNonFinite, SumSquares,
                     ClipNorm>(op);
 }

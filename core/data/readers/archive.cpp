@@ -4,6 +4,9 @@
 #include <archive_entry.h>
 
 #include <algorithm>
+#include <functional>
+#include <optional>
+#include <utility>
 
 #include "core/base/environment.h"
 #include "core/base/files.h"
@@ -33,6 +36,11 @@ Handle make_reader(int (*support_zip)(archive*)) {
 /// libarchive counts the file itself as the first filter.
 bool is_compressed(const Handle& reader) { return archive_filter_count(reader.get()) > 1; }
 
+std::string path_of(archive_entry* entry) {
+  const char* path = archive_entry_pathname(entry);
+  return path != nullptr ? path : "";
+}
+
 class Archive {
  public:
   explicit Archive(const Path& path)
@@ -48,14 +56,28 @@ class Archive {
         if (!is_compressed(archive_)) reject_file(path_, "the archive is cut off or damaged");
         return "";
       }
-      const char* full = archive_entry_pathname(entry);
-      std::string name = Path(full != nullptr ? full : "").filename().string();
+      full_name_ = path_of(entry);
+      std::string name = Path(full_name_).filename().string();
       if (archive_entry_filetype(entry) == AE_IFREG && !name.empty() && !name.starts_with('.')) {
         claimed_ = archive_entry_size(entry);
+        is_sparse_ = archive_entry_sparse_count(entry) > 0;
         return name;
       }
     }
     return std::nullopt;
+  }
+
+  bool is_plain_tar() const {
+    return !is_compressed(archive_) &&
+           (archive_format(archive_.get()) & ARCHIVE_FORMAT_BASE_MASK) == ARCHIVE_FORMAT_TAR;
+  }
+
+  /// Describes the current file of a plain tar. After the last one, `header` is the archive's end.
+  TarMember member() const {
+    if (is_sparse_)
+      reject_file(path_ / full_name_, "is stored as a sparse file; pack it without --sparse");
+    const std::int64_t first = archive_filter_bytes(archive_.get(), 0);
+    return {full_name_, archive_read_header_position(archive_.get()), {first, first + claimed_}};
   }
 
   std::string content() {
@@ -87,6 +109,8 @@ class Archive {
 
   Path path_;
   Handle archive_;
+  std::string full_name_;
+  bool is_sparse_ = false;
   std::int64_t claimed_ = 0;
   std::int64_t room_ = std::min(kLargestFileBytes, free_memory_bytes() / 2);
 };
@@ -119,6 +143,37 @@ Members unpack(const Path& path, const std::function<bool(const std::string&)>& 
     }
   }
   return members;
+}
+
+bool list_tar(const Path& path, const std::function<void(const TarMember&)>& visit) {
+  Archive archive(path);
+  while (archive.next()) {
+    if (!archive.is_plain_tar()) return false;
+    visit(archive.member());
+  }
+  // libarchive accepts a tar that ends between two files, without the empty blocks of a whole one.
+  std::error_code ignored;
+  if (std::cmp_greater_equal(archive.member().header, std::filesystem::file_size(path, ignored)))
+    reject_file(path, "the archive is cut off: its end mark is missing");
+  return archive.is_plain_tar();
+}
+
+std::string path_in_tar_header(std::span<const std::byte> header) {
+  const Handle reader(archive_read_new(), archive_read_free);
+  archive_entry* entry = nullptr;
+  const bool is_read =
+      reader && archive_read_support_format_tar(reader.get()) == ARCHIVE_OK &&
+      archive_read_open_memory(reader.get(), header.data(), header.size()) == ARCHIVE_OK &&
+      archive_read_next_header(reader.get(), &entry) >= ARCHIVE_WARN;
+  return is_read && entry != nullptr ? path_of(entry) : "";
+}
+
+std::vector<std::string> first_members(const Path& path, std::size_t count) {
+  Archive archive(path);
+  std::vector<std::string> names;
+  for (std::optional<std::string> name; names.size() < count && (name = archive.next());)
+    names.push_back(*name);
+  return names;
 }
 
 }  // namespace halay::readers

@@ -8,6 +8,7 @@
 #include "core/base/text.h"
 #include "core/comm/host_memory.h"
 #include "core/data/dataset_views.h"
+#include "core/data/readers/array_source.h"
 #include "core/data/readers/readers.h"
 #include "core/data/stored_images.h"
 #include "halay/base/errors.h"
@@ -44,14 +45,9 @@ class ArraySamples final : public Dataset, public HasStoredImages {
   /// does not apply.
   void cache(Communicator& group, std::optional<std::int64_t> /*limit_bytes*/) const override {
     if (std::exchange(cache_tried_, true)) return;
-    const HostMemory memory = share_on_host(group, std::ssize(std::as_bytes(values_)), {});
-    const std::span shared(reinterpret_cast<T*>(memory.data.get()), values_.size());
-    if (memory.sharers > 1 && memory.index == 0)
-      std::copy(values_.begin(), values_.end(), shared.begin());
-    group.barrier();
-    if (memory.sharers == 1) return;
-    shared_ = memory.data;
-    values_ = shared;
+    shared_ = copy_to_host_memory(group, std::as_bytes(values_));
+    if (!shared_) return;
+    values_ = {reinterpret_cast<const T*>(shared_.get()), values_.size()};
     own_ = std::vector<T>();
   }
 
@@ -107,46 +103,28 @@ class ScaledPixels final : public DatasetAdapter, public HasStoredImages {
   float white_;
 };
 
-struct ValueRange {
-  float least = INFINITY;
-  float most = -INFINITY;
-  bool whole = true;
-
-  /// Returns whether the values lie between 0 and 255, and have not been scaled down already.
-  bool is_of_bytes() const { return least >= 0 && most > 2 && most <= 255; }
-};
-
-ValueRange range_of(const Dataset& samples, const Rows& rows) {
-  ValueRange range;
-  std::vector<float> sample(element_count(samples.sample_shape()));
-  for (const std::int64_t row : rows) {
-    samples.read(row, sample);
-    for (const float value : sample) {
-      range.least = std::min(range.least, value);
-      range.most = std::max(range.most, value);
-      range.whole = range.whole && value == std::floor(value);
-    }
-  }
-  return range;
-}
-
 class ArraySource final : public Source {
  public:
-  ArraySource(DatasetPointer samples, bool is_integer, bool is_bytes)
-      : samples_(std::move(samples)), is_integer_(is_integer), is_bytes_(is_bytes) {}
+  explicit ArraySource(PlainSamples plain)
+      : samples_(std::move(plain.samples)),
+        is_integer_(plain.is_integer),
+        is_bytes_(plain.is_bytes),
+        digests_(std::move(plain.digests)),
+        ranges_(std::move(plain.ranges)) {}
 
   std::int64_t size() const override { return samples_->size(); }
   std::string fingerprint() const override { return samples_->fingerprint(); }
-  std::vector<std::uint64_t> digests(const Workers& /*workers*/) const override {
-    return digests_of(*samples_);
+  Digests digests(const Workers& /*workers*/) const override {
+    return digests_.empty() ? digests_of(*samples_) : digests_;
   }
 
   void fit(const Rows& rows, const DataOptions& options, const Workers& /*workers*/,
            Schema& schema) const override {
     schema.sample = samples_->sample_shape();
+    schema.computed_order = !digests_.empty();
     PixelFormat& pixels = schema.pixels;
     if (schema.sample.size() != 3 || schema.format == 1) return;
-    const ValueRange range = is_bytes_ ? ValueRange{0, 255} : range_of(*samples_, rows);
+    const ValueRange range = is_bytes_ ? ValueRange{0, 255} : range_of(rows);
     const float peak = std::max(range.most, -range.least);
     if (pixels.white > 0 && peak <= kMostTimesWhite * white_for(pixels)) return;
     pixels.white = is_integer_ || range.is_of_bytes() || peak > 255 ? white_level_for(peak) : 1;
@@ -163,11 +141,26 @@ class ArraySource final : public Source {
   }
 
  private:
+  ValueRange range_of(const auto& rows) const {
+    ValueRange range;
+    std::vector<float> sample(ranges_.empty() ? element_count(samples_->sample_shape()) : 0);
+    for (const std::int64_t row : rows) {
+      if (ranges_.empty()) {
+        samples_->read(row, sample);
+        range.add(sample);
+      } else {
+        range.add(std::array{ranges_[row].least, ranges_[row].most});
+        range.whole = range.whole && ranges_[row].whole;
+      }
+    }
+    return range;
+  }
+
   /// Throws if every image is far brighter than `white`, which means that the file has a different
   /// bit depth. A few bright images are accepted.
   void require_in_range(double white) const {
     for (std::int64_t row = 0; row < size(); ++row) {
-      if (range_of(*samples_, {row}).most <= kMostTimesWhite * white) return;
+      if (range_of(std::array{row}).most <= kMostTimesWhite * white) return;
     }
     throw InputError(
         fmt::format("every image has values far above {:g}, which the model takes for white; give "
@@ -181,7 +174,7 @@ class ArraySource final : public Source {
     const bool expects_fractions = pixels.white == 1 && !pixels.whole;
     if (is_integer_) return pixels.white == 0 || expects_fractions ? 255 : pixels.white;
     if (pixels.white > 0 && pixels.white != 1 && !pixels.whole) return pixels.white;
-    const ValueRange range = range_of(*samples_, all_rows(size()));
+    const ValueRange range = range_of(all_rows(size()));
     if (pixels.white == 0) return range.is_of_bytes() ? 255 : 1;
     if (expects_fractions) return range.whole && range.is_of_bytes() ? 255 : 1;
     return !range.whole && range.least >= 0 && range.most <= 1 ? 1 : pixels.white;
@@ -190,23 +183,36 @@ class ArraySource final : public Source {
   DatasetPointer samples_;
   bool is_integer_;
   bool is_bytes_;
+  Digests digests_;
+  SharedValues<ValueRange> ranges_;
 };
 
 }  // namespace
+
+void ValueRange::add(std::span<const float> values) {
+  for (const float value : values) {
+    least = std::min(least, value);
+    most = std::max(most, value);
+    whole = whole && value == std::floor(value);
+  }
+}
+
+SourcePointer array_source(PlainSamples samples) {
+  return std::make_shared<ArraySource>(std::move(samples));
+}
 
 DatasetPointer array_samples(std::vector<float> values, Shape sample) {
   return std::make_shared<ArraySamples<float>>(std::move(values), std::move(sample));
 }
 
 SourcePointer array_source(std::vector<std::uint8_t> values, Shape sample) {
-  return std::make_shared<ArraySource>(
-      std::make_shared<ArraySamples<std::uint8_t>>(std::move(values), std::move(sample)), true,
-      true);
+  return array_source(
+      {std::make_shared<ArraySamples<std::uint8_t>>(std::move(values), std::move(sample)), true,
+       true});
 }
 
 SourcePointer array_source(std::vector<float> values, Shape sample, bool is_integer) {
-  return std::make_shared<ArraySource>(array_samples(std::move(values), std::move(sample)),
-                                       is_integer, false);
+  return array_source({array_samples(std::move(values), std::move(sample)), is_integer});
 }
 
 double white_level_for(double peak) {

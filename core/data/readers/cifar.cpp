@@ -40,7 +40,7 @@ constexpr Variant kCifar100{"cifar-100-binary",     "train.bin", "test.bin",
                             "fine_label_names.txt", 2,           100};
 
 void append_batch(const Variant& variant, const std::string& bytes, const Path& path,
-                  std::vector<std::uint8_t>& pixels, Labels& labels) {
+                  std::vector<std::uint8_t>& pixels, std::vector<double>& labels) {
   const std::size_t size = variant.record_bytes();
   if (const std::string kind = recognize_stray_file(bytes);
       !kind.empty() && (bytes.empty() || bytes[0] >= ' ')) {
@@ -58,7 +58,7 @@ void append_batch(const Variant& variant, const std::string& bytes, const Path& 
       reject_file(path, fmt::format("label {} at index {} is out of range 0 to {}", label,
                                     planes / size, variant.classes - 1));
     }
-    labels.values.push_back(label);
+    labels.push_back(label);
     const std::size_t first = pixels.size();
     pixels.resize(first + 3 * kPlane);
     for (std::size_t i = 0; i < 3 * kPlane; ++i)
@@ -73,13 +73,14 @@ std::optional<RawSplit> read_split(const Variant& variant, Members& members, con
   std::size_t total = 0;
   for (const auto& [name, bytes] : members) total += belongs(name) ? bytes.size() : 0;
   pixels.reserve(total);
-  Labels labels{.source = origin};
+  std::vector<double> labels;
   for (auto& [name, bytes] : members) {
     if (belongs(name))
       append_batch(variant, std::exchange(bytes, {}), origin / name, pixels, labels);
   }
   if (pixels.empty()) return std::nullopt;
-  return RawSplit{origin, array_source(std::move(pixels), {32, 32, 3}), std::move(labels)};
+  return RawSplit{
+      origin, array_source(std::move(pixels), {32, 32, 3}), {origin, std::move(labels)}};
 }
 
 void require_no_gap(const Members& members, const Path& origin) {

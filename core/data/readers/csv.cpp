@@ -60,11 +60,17 @@ std::optional<double> whole_text_as_number(std::string_view text) {
 bool CsvRows::next() {
   while (!rest_.empty()) {
     read_row();
-    if (std::any_of(cells_.begin(), cells_.end(),
-                    [](const std::string& cell) { return !cell.empty(); }))
+    if (!has_lines_ || std::any_of(cells_.begin(), cells_.end(),
+                                   [](const std::string& cell) { return !cell.empty(); }))
       return true;
   }
   return false;
+}
+
+std::function<std::string(std::int64_t)> CsvRows::place_text() const {
+  if (has_lines_) return [](std::int64_t line) { return fmt::format("line {}", line); };
+  return
+      [](std::int64_t line) { return line == 1 ? "the header" : fmt::format("row {}", line - 2); };
 }
 
 void CsvRows::read_row() {
@@ -97,7 +103,7 @@ void CsvRows::read_quoted(std::string& cell) {
     cell += first ? rest_.substr(1, end - 1) : rest_.substr(0, end);
     rest_.remove_prefix(end + 1);
   }
-  lines_read_ += std::count(cell.begin(), cell.end(), '\n');
+  if (has_lines_) lines_read_ += std::count(cell.begin(), cell.end(), '\n');
   cell = std::string(trimmed(cell));
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
@@ -20,17 +21,30 @@ class CsvRows {
  public:
   CsvRows(std::string_view text, char delimiter) : rest_(text), delimiter_(delimiter) {}
 
+  /// Takes text that was made from a file without lines. It has commas, the header first, and no
+  /// row that is to be skipped.
+  static CsvRows of_records(std::string_view text) {
+    CsvRows rows(text, ',');
+    rows.has_lines_ = false;
+    return rows;
+  }
+
   /// Moves to the next row that is not blank. Returns false at the end.
   bool next();
 
   const std::vector<std::string>& cells() const { return cells_; }
   /// Returns the line on which the current row starts, counted from 1.
   std::int64_t line() const { return line_; }
+  /// Returns a function that turns a `line` into a text such as "line 7".
+  std::function<std::string(std::int64_t)> place_text() const;
+  std::string place() const { return place_text()(line_); }
+  bool has_lines() const { return has_lines_; }
   char delimiter() const { return delimiter_; }
   /// Returns a reader that continues from the same position. It is cheap, as it copies no cells.
   CsvRows without_cells() const {
     CsvRows copy(rest_, delimiter_);
     copy.lines_read_ = lines_read_;
+    copy.has_lines_ = has_lines_;
     return copy;
   }
 
@@ -42,6 +56,7 @@ class CsvRows {
   std::string_view rest_;
   char delimiter_;
   std::vector<std::string> cells_;
+  bool has_lines_ = true;
   std::int64_t line_ = 0;
   std::int64_t lines_read_ = 0;
 };

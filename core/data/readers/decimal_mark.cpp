@@ -20,7 +20,7 @@ struct Evidence {
 
 Evidence gather(const TableHeader& header, bool is_format_1) {
   std::set<std::size_t> used(header.inputs.begin(), header.inputs.end());
-  if (header.label_column) used.insert(*header.label_column);
+  used.insert(header.label_columns.begin(), header.label_columns.end());
   // In a comma-separated file, a quoted "1,2" could also be a list. So an unambiguous decimal point
   // in any cell takes precedence over it.
   const bool trusts_commas = is_format_1 || header.rows.delimiter() != ',';
@@ -42,6 +42,7 @@ Evidence gather(const TableHeader& header, bool is_format_1) {
 }  // namespace
 
 char find_decimal_mark(std::string_view text, const TableHeader& header, const Request& request) {
+  if (!header.rows.has_lines()) return 0;
   if (request.options.decimal_mark != 0) return request.options.decimal_mark;
   const char delimiter = header.rows.delimiter();
   if (delimiter == ',' && text.find('"') == std::string_view::npos) return '.';

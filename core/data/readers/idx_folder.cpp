@@ -75,7 +75,8 @@ RawSplit read_pair(const IdxPair& files) {
   images.shape.resize(4, 1);
   return {files.images,
           array_source(std::move(images.values), {images.shape.begin() + 1, images.shape.end()}),
-          {.source = files.labels, .values = {labels.values.begin(), labels.values.end()}}};
+          {.source = files.labels,
+           .values = std::vector<double>(labels.values.begin(), labels.values.end())}};
 }
 
 }  // namespace

@@ -9,6 +9,7 @@
 #include "core/base/text.h"
 #include "core/comm/host_memory.h"
 #include "core/data/readers/image_codec.h"
+#include "core/data/resized_crop.h"
 #include "core/data/stored_images.h"
 #include "halay/comm/agreement.h"
 
@@ -18,25 +19,33 @@ namespace {
 template <class Pixel>
 class ImageSamples final : public Dataset, public HasStoredImages {
  public:
-  ImageSamples(std::shared_ptr<const ImageFiles> files, Schema schema, std::string fingerprint)
+  ImageSamples(ImageFilesPointer files, Schema schema, std::string fingerprint)
       : files_(std::move(files)),
         schema_(std::move(schema)),
         fingerprint_(std::move(fingerprint)),
         elements_(element_count(schema_.sample)),
         white_(sizeof(Pixel) == 1 ? UINT8_MAX : static_cast<float>(schema_.pixels.deep_white)) {}
 
-  std::int64_t size() const override { return std::ssize(files_->names); }
+  std::int64_t size() const override { return files_->size(); }
   Shape sample_shape() const override { return schema_.sample; }
   std::int64_t classes() const override { return 0; }
-  std::string name_of(std::int64_t index) const override { return files_->names[index]; }
+  std::string name_of(std::int64_t index) const override { return files_->name_of(index); }
   std::string fingerprint() const override { return fingerprint_; }
 
   double read(std::int64_t index, std::span<float> sample) const override {
     std::vector<Pixel> fresh;
-    const std::span pixels = pixels_of(index, fresh);
-    std::transform(pixels.begin(), pixels.end(), sample.begin(),
-                   [white = white_](Pixel pixel) { return static_cast<float>(pixel) / white; });
+    scale(pixels_of(index, fresh), sample);
     return 0;
+  }
+
+  void read_cropped(std::int64_t index, const Random& random,
+                    std::span<const BufferView> sample) const override {
+    // The smallest crop has about a quarter of the side, and must still have the sample's detail.
+    const Shape& shape = schema_.sample;
+    const BasicImage<Pixel> image = decode_whole(index, 2 * std::max(shape[0], shape[1]));
+    std::vector<Pixel> pixels(elements_);
+    cut(image, ResizedCrop::random(image.shape, shape, random), pixels);
+    scale(pixels, sample[0].as<float>());
   }
 
   std::optional<StoredImages> stored_images() const override {
@@ -66,7 +75,8 @@ class ImageSamples final : public Dataset, public HasStoredImages {
   std::int64_t cached_bytes() const override { return cache_.data ? decoded_bytes() : 0; }
 
   void fill_cache(Communicator& group, int threads) const override {
-    if (std::exchange(cache_filled_, true)) return;
+    // Indexed data is too large to go through before the first step.
+    if (std::exchange(cache_filled_, true) || files_->has_index()) return;
     const Range own = share_of(cache_.data ? size() : 0, cache_.sharers, cache_.index);
     run_together(group, [&] {
       in_threads(own.size(), threads, [&](Range share) {
@@ -101,14 +111,35 @@ class ImageSamples final : public Dataset, public HasStoredImages {
     return fresh;
   }
 
-  void decode(std::int64_t index, std::span<Pixel> pixels) const {
-    const Shape& shape = schema_.sample;
-    decode_file(files_->root / files_->names[index], [&](std::string_view bytes) {
-      fit_image(decode_image<Pixel>(bytes, std::max(shape[0], shape[1]), schema_), shape, pixels);
+  void scale(std::span<const Pixel> pixels, std::span<float> sample) const {
+    std::transform(pixels.begin(), pixels.end(), sample.begin(),
+                   [white = white_](Pixel pixel) { return static_cast<float>(pixel) / white; });
+  }
+
+  BasicImage<Pixel> decode_whole(std::int64_t index, std::int64_t least_side) const {
+    return files_->decode(index, [&](std::string_view bytes) {
+      return decode_image<Pixel>(bytes, least_side, schema_);
     });
   }
 
-  std::shared_ptr<const ImageFiles> files_;
+  void cut(const BasicImage<Pixel>& image, const ResizedCrop& crop, std::span<Pixel> pixels) const {
+    const Shape& shape = schema_.sample;
+    fit_image<Pixel>(
+        {{shape[0], shape[1], image.shape[2]}, crop.apply<Pixel>(image.pixels, image.shape)}, shape,
+        pixels);
+  }
+
+  void decode(std::int64_t index, std::span<Pixel> pixels) const {
+    const Shape& shape = schema_.sample;
+    const double fraction = schema_.pixels.crop_fraction;
+    if (fraction == 0)
+      return fit_image(decode_whole(index, std::max(shape[0], shape[1])), shape, pixels);
+    // torchvision decodes every pixel, and a deployed model is given what it makes of them.
+    const BasicImage<Pixel> image = decode_whole(index, 0);
+    cut(image, ResizedCrop::central(image.shape, shape, fraction), pixels);
+  }
+
+  ImageFilesPointer files_;
   Schema schema_;
   std::string fingerprint_;
   std::int64_t elements_;
@@ -120,7 +151,7 @@ class ImageSamples final : public Dataset, public HasStoredImages {
 
 }  // namespace
 
-DatasetPointer image_samples(std::shared_ptr<const ImageFiles> files, const Schema& schema,
+DatasetPointer image_samples(ImageFilesPointer files, const Schema& schema,
                              std::string fingerprint) {
   if (schema.pixels.deep_white > 0) {
     return std::make_shared<ImageSamples<std::uint16_t>>(std::move(files), schema,

@@ -1,32 +1,61 @@
 #pragma once
 
 #include "core/base/files.h"
+#include "core/data/readers/image_codec.h"
 #include "core/data/readers/source.h"
 #include "halay/base/errors.h"
 
 namespace halay::readers {
 
-/// A list of image files, whose `names` are paths relative to `root`.
-struct ImageFiles {
-  Path root;
-  std::vector<std::string> names;
+/// The JPEG and PNG files of a split, which lie in folders or in shards.
+class ImageFiles {
+ public:
+  virtual ~ImageFiles() = default;
+
+  virtual std::int64_t size() const = 0;
+  virtual Path root() const = 0;
+  /// Returns the file's path relative to `root`.
+  virtual std::string name_of(std::int64_t index) const = 0;
+  /// Several threads may call this at once.
+  virtual std::string bytes_of(std::int64_t index) const = 0;
+  virtual bool has_index() const = 0;
+
+  /// These are as in Source.
+  virtual std::string fingerprint() const = 0;
+  virtual Digests digests(const Workers& workers) const = 0;
+
+  /// Calls `visit` with the traits of each of `rows`. If the set `is_coloured`, a JPEG can add
+  /// nothing, and may be left out. Collective.
+  virtual void inspect(const Rows& rows, bool is_coloured, const Workers& workers,
+                       const std::function<void(const ImageTraits&)>& visit) const = 0;
+
+  /// Passes the file's bytes to `use`. Any InputError gets the file's name added.
+  template <class Use>
+  auto decode(std::int64_t index, const Use& use) const {
+    const std::string bytes = bytes_of(index);
+    try {
+      return use(bytes);
+    } catch (const InputError& error) {
+      reject_file(root() / name_of(index), error.what());
+    }
+  }
 };
 
-/// Reads the file and passes its bytes to `decode`. Any InputError gets the file's name added.
-template <class Decode>
-auto decode_file(const Path& path, const Decode& decode) {
-  const std::string bytes = read_file(path, std::int64_t{1} << 30);
-  try {
-    return decode(bytes);
-  } catch (const InputError& error) {
-    reject_file(path, error.what());
-  }
-}
+using ImageFilesPointer = std::shared_ptr<const ImageFiles>;
 
-SourcePointer image_source(ImageFiles files);
+inline constexpr std::int64_t kLargestImageBytes = 1 << 30;
+
+/// `names` are paths relative to `root`.
+ImageFilesPointer loose_images(Path root, std::vector<std::string> names);
+
+/// Hashes only the file's size and both of its ends, because the whole set may be terabytes.
+/// Compressed images that differ anywhere also differ at their end. The image is `bytes` of `file`.
+std::uint64_t digest_of_image(const File& file, Range bytes);
+
+SourcePointer image_source(ImageFilesPointer files);
 
 /// Returns a data set that decodes a file on every read, unless the set has been cached.
-DatasetPointer image_samples(std::shared_ptr<const ImageFiles> files, const Schema& schema,
+DatasetPointer image_samples(ImageFilesPointer files, const Schema& schema,
                              std::string fingerprint);
 
 }  // namespace halay::readers

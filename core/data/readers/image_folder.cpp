@@ -11,7 +11,10 @@ namespace {
 
 /// The images and labels found in one split's folder.
 struct Scan {
-  ImageFiles files;
+  Path root;
+  /// The images' paths below `root`, and their classes.
+  std::vector<std::string> names;
+  std::vector<double> classes;
   Labels labels;
   /// The files that are skipped: those that are not images, and hidden images.
   std::vector<Path> non_images;
@@ -21,29 +24,29 @@ struct Scan {
   /// The first file of a class's folder that holds files but no images.
   Path file_in_imageless_class;
 
-  Scan(const Path& root, const Path& folder) : files{root}, labels{.source = folder} {
+  Scan(Path top, const Path& folder) : root(std::move(top)), labels{.source = folder} {
     Listing listing = list_folder(folder);
     add(listing);
-    if (!files.names.empty()) loose = files.names[0];
+    if (!names.empty()) loose = names[0];
     std::stable_sort(
         listing.folders.begin(), listing.folders.end(),
         [](const Path& left, const Path& right) { return name_of(left) < name_of(right); });
     for (const Path& of_class : listing.folders) {
-      const std::size_t images_before = files.names.size();
+      const std::size_t images_before = names.size();
       const std::size_t non_images_before = non_images.size();
       walk(of_class, [&](const Listing& inner) { return add(inner), true; });
-      if (files.names.size() == images_before && non_images.size() > non_images_before)
+      if (names.size() == images_before && non_images.size() > non_images_before)
         file_in_imageless_class = non_images[non_images_before];
-      labels.values.resize(files.names.size(), static_cast<double>(labels.names.size()));
+      classes.resize(names.size(), static_cast<double>(labels.names.size()));
       labels.names.push_back(name_of(of_class));
     }
   }
 
   void add(const Listing& listing) {
-    const std::size_t prefix = (files.root / "").native().size();
+    const std::size_t prefix = (root / "").native().size();
     for (const Path& file : listing.files) {
       if (is_meant_as_image(file)) {
-        files.names.push_back(file.native().substr(prefix));
+        names.push_back(file.native().substr(prefix));
       } else {
         non_images.push_back(file);
       }
@@ -57,17 +60,17 @@ struct Scan {
   /// Returns whether this split has no labels. Competitions publish test images either loose, or in
   /// one folder whose name is not a class of `train`.
   bool is_unlabelled_beside(const Scan& train) const {
-    const std::vector<std::string>& classes = train.labels.names;
+    const std::vector<std::string>& known = train.labels.names;
     return labels.names.empty() ||
            (labels.names.size() == 1 &&
-            !std::binary_search(classes.begin(), classes.end(), labels.names[0]));
+            !std::binary_search(known.begin(), known.end(), labels.names[0]));
   }
 
   RawSplit finish(const Request& request) && {
     const Path source = labels.source;
-    if (files.names.empty()) reject_file(source, "holds no images");
+    if (names.empty()) reject_file(source, "holds no images");
     if (request.labels && !loose.empty())
-      reject_file(files.root / loose, "is not in a class's folder, so it has no label");
+      reject_file(root / loose, "is not in a class's folder, so it has no label");
     if (request.labels && !file_in_imageless_class.empty() && !request.continues_format_1()) {
       reject_file(
           file_in_imageless_class,
@@ -76,9 +79,12 @@ struct Scan {
     }
     log_skipped(non_images, "file that is not an image", "files that are not images");
     log_skipped(hidden, "hidden image", "hidden images");
-    labels.place = [names = std::make_shared<std::vector<std::string>>(files.names)](
-                       std::size_t index) { return (*names)[index]; };
-    return {source, image_source(std::move(files)), std::move(labels)};
+    const ImageFilesPointer files = loose_images(root, std::move(names));
+    labels.values = std::move(classes);
+    labels.place = [files](std::size_t index) {
+      return files->name_of(static_cast<std::int64_t>(index));
+    };
+    return {source, image_source(files), std::move(labels)};
   }
 
   void log_skipped(const std::vector<Path>& paths, std::string_view one,
@@ -123,7 +129,7 @@ std::optional<RawData> read_image_folder(const Path& folder, const Request& requ
   std::optional<Scan> train = !layout.has_splits() ? scan(folder)
                               : needs_train        ? scan(layout.train)
                                                    : std::nullopt;
-  if (!layout.has_splits() && train->files.names.empty()) return std::nullopt;
+  if (!layout.has_splits() && train->names.empty()) return std::nullopt;
 
   RawData data;
   for (const auto& [found, split] :
@@ -147,7 +153,8 @@ std::optional<RawData> read_image_folder(const Path& folder, const Request& requ
 RawData read_one_image(const Path& path, const Request& request) {
   if (request.labels)
     reject_file(path, "is one image; give a folder that has a folder for each class");
-  return {.train = RawSplit{path, image_source({path.parent_path(), {path.filename().string()}})}};
+  return {.train = RawSplit{
+              path, image_source(loose_images(path.parent_path(), {path.filename().string()}))}};
 }
 
 }  // namespace halay::readers

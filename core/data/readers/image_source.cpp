@@ -3,35 +3,16 @@
 #include <cmath>
 #include <map>
 
-#include "core/base/checksum.h"
 #include "core/base/text.h"
 #include "core/data/readers/image_codec.h"
 #include "core/data/readers/image_files.h"
 #include "core/data/readers/readers.h"
-#include "core/io/unicode.h"
 
 // This file decides the size, channels, bit depth and background with which images are read.
 namespace halay::readers {
 namespace {
 
 constexpr std::int64_t kLargestKeptSide = 256;
-
-/// Hashes only the file's size and both of its ends, because the whole set may be terabytes.
-/// Compressed images that differ anywhere also differ at their end.
-std::uint64_t digest_of(const Path& path) {
-  constexpr std::int64_t kEndBytes = 4096;
-  File file = File::open_to_read(path);
-  std::error_code ignored;
-  const std::array size{static_cast<std::int64_t>(std::filesystem::file_size(path, ignored))};
-  Checksum content;
-  std::array<std::byte, kEndBytes> bytes{};
-  content.add(std::as_bytes(std::span(size))).add(std::span(bytes).first(file.read(bytes)));
-  if (size[0] > kEndBytes) {
-    file.seek(size[0] - kEndBytes);
-    content.add(std::span(bytes).first(file.read(bytes)));
-  }
-  return content.value();
-}
 
 bool is_grey(const Image& image) {
   const std::vector<std::uint8_t>& pixels = image.pixels;
@@ -83,41 +64,32 @@ Shape size_for(const std::map<Shape, int>& sizes, const DataOptions& options, bo
 
 class ImageSource final : public Source {
  public:
-  explicit ImageSource(ImageFiles files) : files_(std::make_shared<ImageFiles>(std::move(files))) {}
+  explicit ImageSource(ImageFilesPointer files) : files_(std::move(files)) {}
 
-  std::int64_t size() const override { return std::ssize(files_->names); }
-
-  /// The fingerprint covers the file names, and also their content once `digests` has been called.
-  std::string fingerprint() const override {
-    Checksum all;
-    for (const std::string& name : files_->names) all.add(std::as_bytes(std::span(name)));
-    return all.add(std::as_bytes(std::span(digests_))).text();
-  }
-
-  std::vector<std::uint64_t> digests(const Workers& workers) const override {
-    if (digests_.empty())
-      digests_ = workers.map(size(), [&](std::int64_t row) { return digest_of(path_of(row)); });
-    return digests_;
-  }
+  std::int64_t size() const override { return files_->size(); }
+  std::string fingerprint() const override { return files_->fingerprint(); }
+  Digests digests(const Workers& workers) const override { return files_->digests(workers); }
 
   void fit(const Rows& rows, const DataOptions& options, const Workers& workers,
            Schema& schema) const override {
     workers.together([&] { schema.sample = shape_of_some(rows, options, schema); });
     if (schema.format > 1) inspect_images(rows, options, workers, schema);
+    schema.computed_order = files_->has_index();
+    double& fraction = schema.pixels.crop_fraction;
+    if (options.crop_fraction > 0) fraction = options.crop_fraction;
+    if (fraction == 0) fraction = options.usual_crop_fraction;
   }
 
   DatasetPointer read_as(const Schema& schema) const override {
     const Shape& shape = schema.sample;
     if (shape.size() != 3 || (shape[2] != 1 && shape[2] != 3)) {
-      reject_file(files_->root, fmt::format("holds images, but the model takes samples of {}",
-                                            shape_text(shape)));
+      reject_file(files_->root(), fmt::format("holds images, but the model takes samples of {}",
+                                              shape_text(shape)));
     }
     return image_samples(files_, schema, fingerprint());
   }
 
  private:
-  Path path_of(std::int64_t row) const { return files_->root / files_->names[row]; }
-
   /// Chooses the sample shape from up to 512 images, which are spread evenly over `rows`.
   Shape shape_of_some(const Rows& rows, const DataOptions& options, const Schema& schema) const {
     const std::size_t count = std::min<std::size_t>(rows.size(), 512);
@@ -127,9 +99,10 @@ class ImageSource final : public Source {
     for (std::size_t index = 0, pixels = 0; index < count && pixels < 1U << 26U; ++index) {
       const std::size_t scattered = index * 521 % count;
       const Image image =
-          decode_file(path_of(rows[scattered * rows.size() / count]), [&](std::string_view bytes) {
-            return decode_image<std::uint8_t>(bytes, kLargestKeptSide + 1, schema);
-          });
+          files_->decode(rows[static_cast<std::int64_t>(scattered * rows.size() / count)],
+                         [&](std::string_view bytes) {
+                           return decode_image<std::uint8_t>(bytes, kLargestKeptSide + 1, schema);
+                         });
       ++sizes[{image.shape[0], image.shape[1]}];
       grey = grey && is_grey(image);
       pixels += image.pixels.size();
@@ -143,21 +116,13 @@ class ImageSource final : public Source {
   /// `schema` to match.
   void inspect_images(const Rows& rows, const DataOptions& options, const Workers& workers,
                       Schema& schema) const {
-    const bool is_coloured = schema.sample[2] == 3;
-    const std::vector<std::uint64_t> all = workers.map(std::ssize(rows), [&](std::int64_t place) {
-      const Path path = path_of(rows[place]);
-      const bool is_jpeg = lower_case(path.extension().string()).starts_with(".jp");
-      return std::bit_cast<std::uint64_t>(
-          is_coloured && is_jpeg ? ImageTraits() : decode_file(path, inspect_image));
-    });
     std::vector<int> brightnesses;
     double deep_white = 0;
-    for (const std::uint64_t bits : all) {
-      const auto traits = std::bit_cast<ImageTraits>(bits);
+    files_->inspect(rows, schema.sample[2] == 3, workers, [&](const ImageTraits& traits) {
       if (traits.has_colour) schema.sample[2] = 3;
       if (traits.is_transparent) brightnesses.push_back(traits.brightness);
       if (traits.is_deep) deep_white = std::max(deep_white, white_level_for(traits.peak));
-    }
+    });
     if (deep_white > 0 && options.pixel_max > 0)
       deep_white = std::clamp<double>(options.pixel_max, 1, UINT16_MAX);
     // A background or white level that comes from the starting weights is kept if it suits this
@@ -170,13 +135,12 @@ class ImageSource final : public Source {
     pixels.whole = true;
   }
 
-  std::shared_ptr<const ImageFiles> files_;
-  mutable std::vector<std::uint64_t> digests_;
+  ImageFilesPointer files_;
 };
 
 }  // namespace
 
-SourcePointer image_source(ImageFiles files) {
+SourcePointer image_source(ImageFilesPointer files) {
   return std::make_shared<ImageSource>(std::move(files));
 }
 

@@ -17,6 +17,13 @@ struct RawSplit {
   /// A split always has at least one sample.
   SourcePointer samples;
   Labels labels;
+  /// Each row's cell in a table's id column.
+  SharedValues<std::string> ids;
+
+  /// Data that stays on the disk has neither samples nor labels until `finish` has indexed it. That
+  /// call is collective, so the ranks first compare the `outline`.
+  std::string outline;
+  std::function<void(RawSplit&, const Workers&)> finish;
 };
 
 struct RawData {
@@ -30,7 +37,7 @@ struct RawData {
   bool can_mirror = false;
 
   /// Returns the first split that is present.
-  const RawSplit& first() const { return train ? *train : validation ? *validation : test.value(); }
+  RawSplit& first() { return train ? *train : validation ? *validation : test.value(); }
 };
 
 struct Request {
@@ -66,6 +73,12 @@ bool is_cifar_pickle(const std::string& name);
 /// `origin` is the folder or the archive that `members` came from.
 RawData read_cifar(Members members, const Path& origin, const Request& request);
 RawData read_arrays(Members members, const Path& origin, const Request& request);
+/// `files` are .npy files below `folder`.
+RawData read_array_files(const std::vector<Path>& files, const Path& folder,
+                         const Request& request);
+RawData read_hdf5(const Path& path, const Request& request);
+/// `origin` is the file or the folder that `parts` make up.
+RawData read_parquet(const std::vector<Path>& parts, const Path& origin, const Request& request);
 RawData read_table(std::string bytes, const Path& path, const Request& request);
 RawData read_words(std::string bytes, const Path& path, const Request& request);
 RawData read_one_image(const Path& path, const Request& request);

@@ -2,11 +2,14 @@
 
 #include <memory>
 
+#include "core/base/shared_values.h"
 #include "core/data/hold_out.h"
 #include "core/data/workers.h"
 #include "halay/data/open.h"
 
 namespace halay::readers {
+
+using Digests = SharedValues<std::uint64_t>;
 
 /// The samples of one split as their files store them, before any scaling or encoding is chosen.
 class Source {
@@ -17,7 +20,7 @@ class Source {
   /// Identifies the data. Ranks whose fingerprints differ must not continue together.
   virtual std::string fingerprint() const = 0;
   /// Returns a hash of each sample. Duplicate samples have equal hashes. Collective.
-  virtual std::vector<std::uint64_t> digests(const Workers& workers) const = 0;
+  virtual Digests digests(const Workers& workers) const = 0;
 
   /// Fits the preprocessing to `rows` alone, and stores it in `schema` with the sample shape.
   /// Collective.

@@ -8,10 +8,12 @@
 #include "core/base/files.h"
 #include "core/base/log.h"
 #include "core/base/text.h"
+#include "core/data/readers/array_labels.h"
 #include "core/data/readers/decimal_mark.h"
 #include "core/data/readers/table_labels.h"
 #include "core/data/readers/table_source.h"
 #include "core/io/encoding.h"
+#include "core/io/parquet_file.h"
 #include "core/io/unicode.h"
 #include "halay/base/errors.h"
 
@@ -60,10 +62,10 @@ std::string unit_in(const std::string& cell) {
 
 class Table {
  public:
-  Table(std::string_view text, const Request& request)
+  Table(std::string_view text, const Request& request, bool has_lines)
       : request_(request),
         options_(request.options),
-        header_(text, request),
+        header_(text, request, has_lines),
         rows_(header_.rows),
         is_image_(options_.input == InputKind::kImages ||
                   (options_.known && options_.known->sample.size() == 3)),
@@ -74,23 +76,42 @@ class Table {
     decimal_mark_ = shown_mark_ == 0 ? '.' : shown_mark_;
   }
 
+  /// Throws InputError if one of these columns is used. `types` has their types by their names.
+  void refuse_to_use(const std::map<std::string, std::string>& types) const {
+    std::vector<std::size_t> used = header_.inputs;
+    used.insert(used.end(), header_.label_columns.begin(), header_.label_columns.end());
+    if (header_.id_column) used.push_back(*header_.id_column);
+    for (const std::size_t column : used) {
+      const std::string& name = header_.rows.cells()[column];
+      if (!types.contains(name)) continue;
+      throw InputError(
+          fmt::format("column {} holds {}, and not numbers or words; give it to --drop-columns",
+                      quoted_start(name), printable(types.at(name))));
+    }
+  }
+
   RawData read(const Path& path) {
     Labels labels{.source = path};
     read_numbers(labels);
     read_words();
-    parse_labels(labels, decimal_mark_, request_);
+    if (header_.label_columns.size() > 1) {
+      labels = several_targets(path);
+    } else {
+      parse_labels(labels, decimal_mark_, request_);
+    }
     leave_out_columns();
 
     RawData data;
     for (const Column& column : columns_) data.schema.columns.push_back(column.name);
     data.schema.label = header_.label;
+    if (header_.id_column) data.schema.id = header_.names[*header_.id_column];
     if (header_.is_headerless) data.schema.headerless_columns = std::ssize(header_.names);
     if (shown_mark_ != 0) data.schema.decimal_mark = shown_mark_;
     if (!header_.unused.empty() && !options_.known)
       remarks_.push_back("the starting weights do not take these columns: " +
                          abridged(header_.unused, 20));
     data.train = {path, is_image_ ? as_images(path) : table_source(std::move(columns_), remarks_),
-                  std::move(labels)};
+                  std::move(labels), std::move(ids_)};
     return data;
   }
 
@@ -112,21 +133,51 @@ class Table {
     }
     std::vector<std::int64_t> lines;
     WordList names;
+    std::vector<double> places;
     while (rows_.next()) {
       check_width();
       if (lines.size() == lines.capacity()) require_room_to_grow(lines.size());
       lines.push_back(rows_.line());
       for (std::size_t input = 0; input < columns_.size(); ++input)
         columns_[input].values.push_back(has_words_[input] ? NAN : number_in(input));
-      if (!header_.label_column) continue;
-      const std::string& label = cell_in(*header_.label_column);
-      if (label.empty()) reject_cell(*header_.label_column, "the cell is empty");
-      labels.values.push_back(names.place_of(composed(label), labels.names));
+      if (header_.id_column) ids_.push_back(cell_in(*header_.id_column));
+      for (const std::size_t column : header_.label_columns) {
+        const std::string& label = cell_in(column);
+        if (label.empty()) reject_cell(column, "the cell is empty");
+        if (header_.label_columns.size() > 1) {
+          add_target(column);
+        } else {
+          places.push_back(names.place_of(composed(label), labels.names));
+        }
+      }
     }
+    labels.values = std::move(places);
     if (lines.empty()) throw InputError("has no rows below its header");
-    labels.place = [lines = std::move(lines)](std::size_t row) {
-      return fmt::format("line {}", lines[row]);
+    labels.place = [lines = std::move(lines), text = rows_.place_text()](std::size_t row) {
+      return text(lines[row]);
     };
+  }
+
+  void add_target(std::size_t column) {
+    const std::string word = lower_case(cell_in(column));
+    const std::optional<double> value = word == "yes" ? 1
+                                        : word == "no"
+                                            ? 0
+                                            : parse_number(cell_in(column), decimal_mark_);
+    if (!value)
+      reject_cell(column,
+                  quoted_start(cell_in(column)) +
+                      " is not a number, a yes or a no, as each of several targets must be");
+    targets_.append(reinterpret_cast<const char*>(&*value), sizeof(double));
+  }
+
+  Labels several_targets(const Path& path) {
+    const Shape shape{std::ssize(columns_[0].values), std::ssize(header_.label_columns)};
+    Labels labels = labels_of(
+        array_in_memory(std::move(targets_), path, {.shape = shape, .item_bytes = sizeof(double)}));
+    for (const std::size_t column : header_.label_columns)
+      labels.arrays->columns.push_back(header_.names[column]);
+    return labels;
   }
 
   /// Throws std::bad_alloc if the columns have no room to double in size. Otherwise a control
@@ -161,8 +212,12 @@ class Table {
         if (!has_words_[input]) continue;
         const std::string& cell = cell_in(header_.inputs[input]);
         // Words are compared without case, but single letters are codes, so "a" and "A" differ.
-        columns_[input].values[row] =
-            lists[input].place_of(cell.size() > 1 ? folded(cell) : cell, columns_[input].words);
+        Column& column = columns_[input];
+        const auto [entry, is_new] = column.spellings.try_emplace(cell);
+        if (is_new)
+          entry->second = static_cast<std::size_t>(
+              lists[input].place_of(cell.size() > 1 ? folded(cell) : cell, column.words));
+        column.values[row] = static_cast<double>(entry->second);
       }
     }
     for (std::size_t input = 0; input < columns_.size(); ++input) {
@@ -260,7 +315,7 @@ class Table {
   }
 
   [[noreturn]] void reject_cell(std::size_t column, std::string_view cause) const {
-    throw InputError(fmt::format("line {}, column {}: {}", rows_.line(),
+    throw InputError(fmt::format("{}, column {}: {}", rows_.place(),
                                  quoted_start(header_.names[column]), cause));
   }
 
@@ -293,18 +348,35 @@ class Table {
   std::vector<Column> columns_;
   std::vector<bool> has_words_;
   std::vector<std::string> remarks_;
+  std::vector<std::string> ids_;
+  /// The bytes of several targets, as float64 and row by row.
+  std::string targets_;
 };
+
+/// Runs `read`, and names the file in any InputError.
+RawData naming_file(const Path& path, const std::function<RawData()>& read) {
+  try {
+    return read();
+  } catch (const InputError& error) {
+    if (std::string_view(error.what()).starts_with(path.string() + ": ")) throw;
+    reject_file(path, error.what());
+  }
+}
 
 }  // namespace
 
 RawData read_table(std::string bytes, const Path& path, const Request& request) {
   const std::string text = decode_data(std::exchange(bytes, {}), path, request.options.encoding);
-  try {
-    return Table(text, request).read(path);
-  } catch (const InputError& error) {
-    if (std::string_view(error.what()).starts_with(path.string() + ": ")) throw;
-    reject_file(path, error.what());
-  }
+  return naming_file(path, [&] { return Table(text, request, true).read(path); });
+}
+
+RawData read_parquet(const std::vector<Path>& parts, const Path& origin, const Request& request) {
+  const parquet::Cells cells = parquet::read(parts);
+  return naming_file(origin, [&] {
+    Table table(cells.text, request, false);
+    table.refuse_to_use(cells.unreadable);
+    return table.read(origin);
+  });
 }
 
 }  // namespace halay::readers

@@ -57,10 +57,9 @@ void find_candidate(CsvRows rows, const std::optional<std::string>& key, bool is
   }
 }
 
-/// Tries each delimiter, and keeps the one that gives the best header. The next row of the returned
-/// reader is that header.
-CsvRows find_header(std::string_view text, const std::optional<std::string>& column,
-                    const Request& request) {
+/// Tries each delimiter, and keeps the one that gives the best header.
+Candidate find_header(std::string_view text, const std::optional<std::string>& column,
+                      const Request& request) {
   const std::optional<std::string> key = column ? std::optional(key_of(*column)) : std::nullopt;
   const bool expects_decimal_commas = request.options.decimal_mark == ',' ||
                                       (request.earlier() && request.earlier()->decimal_mark == ",");
@@ -84,7 +83,7 @@ CsvRows find_header(std::string_view text, const std::optional<std::string>& col
       best = own;
   }
   if (!best) throw InputError("has no header row");
-  return best->rows;
+  return *best;
 }
 
 /// Returns whether the names are 0, 1, 2 and so on, as pandas names an array's columns. An unnamed
@@ -99,40 +98,39 @@ bool counts_from_zero(const std::vector<std::string>& names) {
 
 }  // namespace
 
-TableHeader::TableHeader(std::string_view text, const Request& request) : rows(text, ',') {
+TableHeader::TableHeader(std::string_view text, const Request& request, bool has_lines)
+    : rows(has_lines ? CsvRows(text, ',') : CsvRows::of_records(text)) {
   const DataOptions& options = request.options;
   const std::optional<Schema>& earlier = request.earlier();
   label = options.known && !options.known->label.empty() ? options.known->label : options.label;
   follows_weights = earlier && !earlier->columns.empty();
   is_headerless = options.no_header || (options.known && options.known->headerless_columns > 0);
-  find_names(text, request);
+  if (has_lines) {
+    find_names(text, request);
+  } else {
+    rows.next();
+    names = rows.cells();
+    if (is_headerless) name_by_number(request);
+  }
   choose_columns(request);
 }
 
 void TableHeader::find_names(std::string_view text, const Request& request) {
   const std::optional<Schema>& known = request.options.known;
-  const std::string& sought = known && follows_weights ? known->columns[0] : label;
+  std::string sought = known && follows_weights ? known->columns[0] : label;
+  if (const std::vector<std::string> parts = split_list(label);
+      sought == label && parts.size() > 1 && !find_header(text, label, request).is_named)
+    sought = parts[0];
   // A column name that is a number cannot locate the header, because any data row may hold it too.
   const std::optional<double> number =
       request.continues_format_1() ? std::nullopt : number_in_name(sought);
-  rows = find_header(text, is_headerless || number ? std::nullopt : std::optional(sought), request);
+  rows = find_header(text, is_headerless || number ? std::nullopt : std::optional(sought), request)
+             .rows;
   CsvRows first = rows;
   first.next();
   names = first.cells();
   const std::int64_t width = std::ssize(names);
-  if (is_headerless) {
-    const bool lacks_label = !request.labels && known && width == known->headerless_columns - 1;
-    if (known && known->headerless_columns > 0 && !lacks_label &&
-        width != known->headerless_columns) {
-      throw InputError(fmt::format("has {}, but the table for training had {} and no header",
-                                   counted(width, "column"), known->headerless_columns));
-    }
-    for (std::int64_t column = 0, place = 0; column < width; ++column, ++place) {
-      if (lacks_label && std::to_string(place) == label) ++place;
-      names[column] = std::to_string(place);
-    }
-    return;
-  }
+  if (is_headerless) return name_by_number(request);
   if (number && !known && *number < static_cast<double>(width) && !counts_from_zero(names)) {
     throw InputError(
         fmt::format("line {} may be a header or a row of data, as --label {} is a column's number; "
@@ -146,50 +144,92 @@ void TableHeader::find_names(std::string_view text, const Request& request) {
     names.insert(names.begin(), "");
 }
 
+void TableHeader::name_by_number(const Request& request) {
+  const std::optional<Schema>& known = request.options.known;
+  const std::vector<std::string> labels = split_list(label);
+  const std::int64_t width = std::ssize(names);
+  const bool lacks_labels =
+      !request.labels && known && width == known->headerless_columns - std::ssize(labels);
+  if (known && known->headerless_columns > 0 && !lacks_labels &&
+      width != known->headerless_columns) {
+    throw InputError(fmt::format("has {}, but the table for training had {} and no header",
+                                 counted(width, "column"), known->headerless_columns));
+  }
+  for (std::int64_t column = 0, place = 0; column < width; ++column, ++place) {
+    while (lacks_labels && std::count(labels.begin(), labels.end(), std::to_string(place)) > 0)
+      ++place;
+    names[column] = std::to_string(place);
+  }
+}
+
+std::size_t TableHeader::take(const std::string& name, std::string_view hint) {
+  if (const auto node = left_.extract(key_of(name))) return node.mapped();
+  std::vector<std::string> found(names.size());
+  std::transform(names.begin(), names.end(), found.begin(), quoted_start);
+  const bool is_sure = is_headerless || !rows.has_lines() || (names.size() > 1 && rows.line() == 1);
+  throw InputError(fmt::format(
+      "has no column {}{}; {} {}{}{}", quoted_start(name), hint,
+      is_headerless ? "its columns are" : rows.place() + " has", abridged(found, 8),
+      is_sure ? "" : fmt::format("; the header must be among the first {} rows", kRowsToSearch),
+      !is_headerless && parse_number(names[0], '.') ? "; if that is data, give --no-header" : ""));
+}
+
+std::vector<std::string> TableHeader::names_among(std::span<const std::string> parts) const {
+  std::vector<std::string> joined;
+  while (!parts.empty()) {
+    std::size_t count = parts.size();
+    const auto name = [&] { return fmt::to_string(fmt::join(parts.first(count), ",")); };
+    while (count > 1 && !left_.contains(key_of(name()))) --count;
+    joined.push_back(name());
+    parts = parts.subspan(count);
+  }
+  return joined;
+}
+
+/// Only training and `predict --id` need the column. Other tables may lack the one that the weights
+/// remember.
+void TableHeader::find_id(const Request& request) {
+  const DataOptions& options = request.options;
+  const std::string& id = options.id.empty() && options.known ? options.known->id : options.id;
+  const bool is_needed = !options.id.empty() && (!options.known || !request.labels);
+  if (id.empty() || (!is_needed && !left_.contains(key_of(id)))) return;
+  id_column = take(id, " (--id names it)");
+  // The weights decide what the inputs are, and may take this column too.
+  if (follows_weights) left_[key_of(id)] = *id_column;
+}
+
 void TableHeader::choose_columns(const Request& request) {
-  std::map<std::string, std::size_t> left;
   std::optional<std::size_t> repeated;
   for (std::size_t column = 0; column < names.size(); ++column) {
-    if (!names[column].empty() && !left.emplace(key_of(names[column]), column).second)
+    if (!names[column].empty() && !left_.emplace(key_of(names[column]), column).second)
       repeated = column;
   }
-  const auto take = [&](const std::string& name, std::string_view hint) {
-    if (const auto node = left.extract(key_of(name))) return node.mapped();
-    std::vector<std::string> found(names.size());
-    std::transform(names.begin(), names.end(), found.begin(), quoted_start);
-    const bool is_sure = is_headerless || (names.size() > 1 && rows.line() == 1);
-    throw InputError(fmt::format(
-        "has no column {}{}; {} {}{}{}", quoted_start(name), hint,
-        is_headerless ? "its columns are" : fmt::format("line {} has", rows.line()),
-        abridged(found, 8),
-        is_sure ? "" : fmt::format("; the header must be among the first {} rows", kRowsToSearch),
-        !is_headerless && parse_number(names[0], '.') ? "; if that is data, give --no-header"
-                                                      : ""));
-  };
-  if (request.labels) label_column = take(label, " (--label names the target)");
-  left.erase(key_of(label));
-  if (repeated) {
-    throw InputError(fmt::format("line {}: two columns are named {}", rows.line(),
-                                 quoted_start(names[*repeated])));
+  const std::vector<std::string> parts = split_list(label);
+  for (const std::string& name : parts.size() > 1 && !left_.contains(key_of(label))
+                                     ? names_among(parts)
+                                     : std::vector{label}) {
+    if (request.labels) label_columns.push_back(take(name, " (--label names the target)"));
+    left_.erase(key_of(name));
   }
+  if (repeated)
+    throw InputError(
+        fmt::format("{}: two columns are named {}", rows.place(), quoted_start(names[*repeated])));
+  find_id(request);
   const DataOptions& options = request.options;
-  for (std::span drops(options.drop_columns);
-       !drops.empty() && !(options.known && follows_weights);) {
-    // --drop-columns is split at commas, which also splits a name that contains one. So the longest
-    // run of parts that names a column is joined again.
-    std::size_t parts = drops.size();
-    const auto name = [&] { return fmt::to_string(fmt::join(drops.first(parts), ",")); };
-    while (parts > 1 && !left.contains(key_of(name()))) --parts;
-    take(name(), " to drop");
-    drops = drops.subspan(parts);
+  if (!options.known || !follows_weights) {
+    for (const std::string& name : names_among(options.drop_columns)) {
+      if (!id_column || key_of(name) != key_of(names[*id_column])) take(name, " to drop");
+    }
   }
   if (follows_weights) {
     for (const std::string& name : request.earlier()->columns)
       names[inputs.emplace_back(take(name, ", which the model takes"))] = name;
-    for (const auto& entry : left) unused.push_back(names[entry.second]);
+    for (const auto& entry : left_) {
+      if (entry.second != id_column) unused.push_back(names[entry.second]);
+    }
     return;
   }
-  for (const auto& entry : left) inputs.push_back(entry.second);
+  for (const auto& entry : left_) inputs.push_back(entry.second);
   std::sort(inputs.begin(), inputs.end());
   if (inputs.empty()) throw InputError("has no column beside its label");
 }

@@ -12,7 +12,7 @@ namespace {
 
 /// Throws an InputError about the first row whose label is `labels.names[place]`.
 [[noreturn]] void reject_name(const Labels& labels, std::size_t place, std::string_view cause) {
-  const auto row = std::find(labels.values.begin(), labels.values.end(), place);
+  const auto* row = std::find(labels.values.begin(), labels.values.end(), place);
   throw InputError(fmt::format("label {} at {} {}", quoted_start(labels.names[place]),
                                labels.place(row - labels.values.begin()), cause));
 }
@@ -73,7 +73,9 @@ void parse_labels(Labels& labels, char decimal_mark, const Request& request) {
             ? "is not a number"
             : "is not a number, as most others are; if it is a class, give --target classes");
   }
-  for (double& value : labels.values) value = numbers[static_cast<std::size_t>(value)].value();
+  std::vector<double> values(labels.values.begin(), labels.values.end());
+  for (double& value : values) value = numbers[static_cast<std::size_t>(value)].value();
+  labels.values = std::move(values);
   labels.names.clear();
 }
 

@@ -56,7 +56,7 @@ std::vector<std::string> words_to_encode(const Column& column, const Rows& rows)
   for (const std::int64_t row : rows)
     ++uses[column.words[static_cast<std::size_t>(column.values[row])]];
   const auto is_rare = [](const auto& use) { return use.second < 2; };
-  if (uses.size() > std::min(kFewWords, rows.size() / 2)) {
+  if (uses.size() > std::min<std::size_t>(kFewWords, rows.size() / 2)) {
     // A column keeps at least one input, so that every later read hashes the same columns.
     const auto first = *uses.begin();
     std::erase_if(uses, is_rare);
@@ -83,6 +83,16 @@ std::vector<float> places_in(const ColumnEncoding& encoding, const Column& colum
   return places;
 }
 
+ColumnEncoding encoding_of_words(const Column& column, const Rows& rows) {
+  ColumnEncoding encoding{.words = words_to_encode(column, rows)};
+  const std::vector<float> places = places_in(encoding, column);
+  for (const auto& [spelling, word] : column.spellings) {
+    if (places[word] >= 0 && spelling != column.words[word])
+      encoding.spellings[spelling] = static_cast<std::int64_t>(places[word]);
+  }
+  return encoding;
+}
+
 class TableSource final : public Source {
  public:
   TableSource(std::vector<Column> columns, std::vector<std::string> remarks)
@@ -91,12 +101,12 @@ class TableSource final : public Source {
   std::int64_t size() const override { return std::ssize(columns_[0].values); }
 
   std::string fingerprint() const override {
-    const std::vector<std::uint64_t> rows = digests({});
+    const Digests rows = digests({});
     return Checksum().add(std::as_bytes(std::span(rows))).text();
   }
 
   /// Only the values are hashed, so the column names and the file's format do not matter.
-  std::vector<std::uint64_t> digests(const Workers& /*workers*/) const override {
+  Digests digests(const Workers& /*workers*/) const override {
     std::vector<std::uint64_t> digests(size());
     std::vector<std::uint32_t> cells(columns_.size());
     for (std::int64_t row = 0; row < size(); ++row) {
@@ -120,7 +130,7 @@ class TableSource final : public Source {
       if (!options.prepare || options.input == InputKind::kIds) continue;
       schema.encodings.push_back(column.words.empty()
                                      ? ColumnEncoding{scale_of(column.values, rows)}
-                                     : ColumnEncoding{.words = words_to_encode(column, rows)});
+                                     : encoding_of_words(column, rows));
     }
     if (!schema.encodings.empty() && options.initial && !options.initial->encodings.empty()) {
       schema.columns = options.initial->columns;
@@ -186,9 +196,7 @@ class TableSource final : public Source {
         std::equal(columns_.begin(), columns_.end(), schema.encodings.begin(),
                    schema.encodings.end(), fits))
       return;
-    throw InputError(fmt::format("the data's {} are not the {} that the model takes: {}",
-                                 counted(std::ssize(columns_), "column"), schema.columns.size(),
-                                 abridged(schema.columns, 8)));
+    reject_columns(std::ssize(columns_), schema);
   }
 
   std::vector<Column> columns_;
@@ -209,18 +217,27 @@ SourcePointer table_source(const std::vector<double>& values, std::int64_t width
   return table_source(std::move(columns), {});
 }
 
+void reject_columns(std::int64_t columns, const Schema& schema) {
+  throw InputError(fmt::format("the data's {} are not the {} that the model takes: {}",
+                               counted(columns, "column"), schema.columns.size(),
+                               abridged(schema.columns, 8)));
+}
+
+void RunningScale::add(double value) {
+  if (std::isnan(value)) return;
+  const double step = value - mean_;
+  mean_ += step / ++count_;
+  squares_ += step * (value - mean_);
+}
+
+Scale RunningScale::result() const {
+  return {mean_, squares_ > 0 ? std::sqrt(squares_ / count_) : std::max(std::abs(mean_), 1.0)};
+}
+
 Scale scale_of(std::span<const double> values, const Rows& rows) {
-  // Welford's method stays accurate even if the mean is large.
-  double count = 0;
-  double mean = 0;
-  double squares = 0;
-  for (const std::int64_t row : rows) {
-    if (std::isnan(values[row])) continue;
-    const double step = values[row] - mean;
-    mean += step / ++count;
-    squares += step * (values[row] - mean);
-  }
-  return {mean, squares > 0 ? std::sqrt(squares / count) : std::max(std::abs(mean), 1.0)};
+  RunningScale scale;
+  for (const std::int64_t row : rows) scale.add(values[row]);
+  return scale.result();
 }
 
 }  // namespace halay::readers

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <unordered_map>
+
 #include "core/data/readers/source.h"
 
 namespace halay::readers {
@@ -10,6 +12,8 @@ struct Column {
   /// number, with NaN for an empty cell.
   std::vector<double> values;
   std::vector<std::string> words;
+  /// The index of each cell's word, by the cell as it is written.
+  std::unordered_map<std::string, std::size_t> spellings;
 };
 
 /// Returns a Source for a table's input columns. There must be at least one column and one row.
@@ -18,6 +22,21 @@ SourcePointer table_source(std::vector<Column> columns, std::vector<std::string>
 
 /// Returns a Source for rows of `width` numbers. Each column is named by its index.
 SourcePointer table_source(const std::vector<double>& values, std::int64_t width);
+
+[[noreturn]] void reject_columns(std::int64_t columns, const Schema& schema);
+
+/// Takes a mean and a standard deviation by Welford's method, which stays accurate even if the mean
+/// is large. It ignores NaNs.
+class RunningScale {
+ public:
+  void add(double value);
+  Scale result() const;
+
+ private:
+  double count_ = 0;
+  double mean_ = 0;
+  double squares_ = 0;
+};
 
 /// Returns the mean and the standard deviation of `values` over `rows`, ignoring NaNs.
 Scale scale_of(std::span<const double> values, const Rows& rows);

@@ -69,10 +69,10 @@ std::string TextSource::fingerprint() const {
   return content.add(std::as_bytes(std::span(text_))).text();
 }
 
-std::vector<std::uint64_t> TextSource::digests(const Workers& /*workers*/) const {
+Digests TextSource::digests(const Workers& /*workers*/) const {
   // Neighbouring windows share their words, so a text is never split by sample.
   const std::string content = fingerprint();
-  return {Checksum::of(std::as_bytes(std::span(content)))};
+  return std::vector{Checksum::of(std::as_bytes(std::span(content)))};
 }
 
 std::vector<std::string> TextSource::vocabulary(const Rows& rows, std::int64_t min_count) const {

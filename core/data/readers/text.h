@@ -16,7 +16,7 @@ class TextSource final : public Source {
 
   std::int64_t size() const override { return std::ssize(text_) - window_; }
   std::string fingerprint() const override;
-  std::vector<std::uint64_t> digests(const Workers& workers) const override;
+  Digests digests(const Workers& workers) const override;
   void fit(const Rows& rows, const DataOptions& options, const Workers& workers,
            Schema& schema) const override;
   DatasetPointer read_as(const Schema& schema) const override;

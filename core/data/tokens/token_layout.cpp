@@ -9,6 +9,7 @@
 #include "core/base/log.h"
 #include "core/base/text.h"
 #include "core/data/readers/readers.h"
+#include "core/data/split_names.h"
 #include "core/data/tokens/token_files.h"
 #include "core/io/unicode.h"
 
@@ -16,8 +17,6 @@ namespace halay::tokens {
 namespace {
 
 constexpr int kMostLevels = 16;
-
-enum class Role : std::uint8_t { kTrain, kValidation, kTest, kUnnamed };
 
 std::string extension_of(const Path& file) {
   const std::string last = lower_case(file.extension().string());
@@ -32,29 +31,17 @@ std::optional<Form> form_by_name(const Path& file) {
   return std::nullopt;
 }
 
-Role role_of_word(const std::string& word) {
-  if (word == "train" || word == "training") return Role::kTrain;
-  for (const char* name : {"val", "valid", "validation", "dev", "eval"}) {
-    if (word == name) return Role::kValidation;
-  }
-  return word == "test" || word == "testing" ? Role::kTest : Role::kUnnamed;
-}
-
 /// Returns whether a file or a folder at the top has no other name than its split's.
 bool is_named_plainly(const Path& relative) {
   const std::string top = lower_case(relative.begin()->string());
   return role_of_word(top.substr(0, top.find('.'))) != Role::kUnnamed;
 }
 
-/// A word in a file's name, or in that of a folder above it, may name its split.
+/// nanoGPT's token files may have no separator after their split's name.
 Role role_of(const Path& relative, Form form) {
-  std::string name = lower_case(relative.string());
-  std::replace_if(
-      name.begin(), name.end(), [](char letter) { return letter < 'a' || letter > 'z'; }, ' ');
-  for (const std::string& word : split_list(name, ' ')) {
-    if (const Role role = role_of_word(word); role != Role::kUnnamed) return role;
-  }
-  if (form != Form::kIds) return Role::kUnnamed;
+  if (const Role role = role_in(relative); role != Role::kUnnamed || form != Form::kIds)
+    return role;
+  const std::string name = lower_case(relative.string());
   if (name.starts_with("train")) return Role::kTrain;
   return name.starts_with("val") ? Role::kValidation : Role::kUnnamed;
 }

@@ -40,7 +40,11 @@ class Attention final : public Layer {
             fmt::format("needs a padding mask of {}, not {}", steps, shape_text(inputs.back())));
     return {.output = {steps, options_.heads * size},
             .kind = "attention",
-            .decodes = options_.causal && !has_mask(inputs.size())};
+            .decodes = options_.causal && !has_mask(inputs.size()),
+            .attributes = attributes_of<double>({{"heads", options_.heads},
+                                                 {"key-heads", options_.key_heads},
+                                                 {"causal", options_.causal},
+                                                 {"scale", scale_for(size)}})};
   }
 
   ops::Operand forward(const LayerCall& call, OpSink& sink) const override {
@@ -84,6 +88,10 @@ class Attention final : public Layer {
     return options_.heads + (is_packed(inputs) ? 2 * options_.key_heads : 0);
   }
 
+  double scale_for(std::int64_t head_size) const {
+    return options_.scale != 0 ? options_.scale : 1 / std::sqrt(head_size);
+  }
+
   std::int64_t head_size(const LayerCall& call) const {
     return call.inputs[0].channels() / heads_in_first(call.inputs.size());
   }
@@ -100,7 +108,7 @@ class Attention final : public Layer {
             .heads = options_.heads,
             .key_heads = options_.key_heads,
             .head_size = size,
-            .scale = static_cast<float>(options_.scale != 0 ? options_.scale : 1 / std::sqrt(size)),
+            .scale = static_cast<float>(scale_for(size)),
             .causal = options_.causal,
             .dropout_rate = call.dropout ? static_cast<float>(options_.dropout) : 0,
             .dropout_stream = call.random_stream};

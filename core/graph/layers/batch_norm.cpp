@@ -18,14 +18,15 @@ class BatchNorm final : public Layer {
                        {.name = "bias", .shape = channels},
                        {.name = "running_mean", .shape = channels, .statistic = true},
                        {.name = "running_var", .shape = channels, .ones = all, .statistic = true}},
-        .kind = "batch-norm"};
+        .kind = "batch-norm",
+        .attributes = attributes_of<double>({{"epsilon", kEpsilon}})};
   }
 
   ops::Operand forward(const LayerCall& call, OpSink& sink) const override {
     const ops::Operand& input = call.inputs[0];
     const ops::Operands& own = call.parameters;
     ops::Operand output = sink.temporary(call.output_shape);
-    if (!call.training) {
+    if (!call.training || call.frozen_statistics) {
       sink.emit(ops::BatchNormInference{input, own[0], own[1], own[2], own[3], output, kEpsilon});
       return output;
     }
@@ -39,6 +40,7 @@ class BatchNorm final : public Layer {
   }
 
   ops::Operands backward(const LayerCall& call, OpSink& sink) const override {
+    if (call.frozen_statistics) return backward_by_running_statistics(call, sink);
     const ops::Operand& input = call.inputs[0];
     const ops::Operands& gradients = call.parameter_gradients;
     const ops::Operand sums = sums_over_ranks(call.output_gradient, call, sink);
@@ -67,6 +69,30 @@ class BatchNorm final : public Layer {
   }
 
  private:
+  /// With fixed statistics the layer is linear, so its inference op also gives its gradients.
+  static ops::Operands backward_by_running_statistics(const LayerCall& call, OpSink& sink) {
+    const ops::Operands& own = call.parameters;
+    const ops::Operand& above = call.output_gradient;
+    const auto constant = [&](float value) {
+      ops::Operand values = sink.temporary(own[0].shape);
+      sink.emit(ops::Fill{values, value});
+      return values;
+    };
+    const ops::Operand zeros = constant(0);
+    if (!call.frozen) {
+      const ops::Operand products = sink.temporary(above.shape);
+      sink.emit(ops::BatchNormInference{call.inputs[0], constant(1), zeros, own[2], own[3],
+                                        products, kEpsilon});
+      sink.emit(ops::Arithmetic{ops::Arithmetic::Function::kMultiply, products, above, products});
+      sink.emit(ops::SumRows{as_matrix(products), call.parameter_gradients[0], call.write});
+      sink.emit(ops::SumRows{as_matrix(above), call.parameter_gradients[1], call.write});
+    }
+    if (!call.needs_input_gradients) return {};
+    const ops::Operand gradient = sink.temporary(above.shape);
+    sink.emit(ops::BatchNormInference{above, own[0], zeros, zeros, own[3], gradient, kEpsilon});
+    return {gradient};
+  }
+
   /// Returns the channels' sums over all ranks, or no operand if batch norm is not synchronised.
   static ops::Operand sums_over_ranks(const ops::Operand& left, const LayerCall& call,
                                       OpSink& sink) {

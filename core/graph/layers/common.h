@@ -53,6 +53,38 @@ ops::Operand linear_backward(const ops::Operand& input, const ops::Operand& weig
                              const ops::Operand& bias_gradient, const LayerCall& call, OpSink& sink,
                              bool transposed = false);
 
+using Attributes = decltype(LayerSpec::attributes);
+
+/// Returns the attributes of a layer whose options are single numbers.
+template <class Number = std::int64_t>
+Attributes attributes_of(
+    std::initializer_list<std::pair<const char*, std::type_identity_t<Number>>> options) {
+  Attributes attributes;
+  for (const auto& [name, value] : options) attributes[name] = {static_cast<double>(value)};
+  return attributes;
+}
+
+inline Attributes attributes_of(const ops::Window& window) {
+  return attributes_of(
+      {{"size", window.size}, {"stride", window.stride}, {"padding", window.padding}});
+}
+
+inline void require_image(const Shape& input) {
+  require(input.size() == 3,
+          fmt::format("takes height x width x channels, not {}", shape_text(input)));
+}
+
+inline void require_valid(const ops::Window& window) {
+  require(window.size >= 1 && window.stride >= 1, "size and stride must be at least 1");
+  require(window.padding >= 0 && window.padding < window.size,
+          "padding must be at least 0 and less than the size");
+}
+
+/// Views a tensor as a matrix whose columns are its last axis.
+inline ops::Operand as_matrix(const ops::Operand& tensor) {
+  return tensor.reshaped({tensor.elements() / tensor.channels(), tensor.channels()});
+}
+
 inline float glorot_bound(std::int64_t fan_in, std::int64_t fan_out) {
   return static_cast<float>(std::sqrt(6.0 / static_cast<double>(fan_in + fan_out)));
 }

@@ -1,3 +1,5 @@
+#include <array>
+
 #include "core/graph/layers/common.h"
 #include "halay/graph/layers.h"
 #include "halay/graph/transformer_layers.h"
@@ -36,10 +38,13 @@ class Activation final : public Layer {
     require(inputs.front() == inputs.back(),
             fmt::format("cannot multiply {} by {}", shape_text(inputs.front()),
                         shape_text(inputs.back())));
-    return {.output = inputs[0],
-            .kind = function_ == ActivationFunction::kSilu ? "silu" : "gelu",
-            .decodes = true,
-            .recomputes = true};
+    constexpr std::array kKinds{"gelu", "gelu", "silu", "sigmoid", "tanh"};
+    return {
+        .output = inputs[0],
+        .kind = kKinds.at(static_cast<std::size_t>(function_)),
+        .decodes = true,
+        .recomputes = true,
+        .attributes = attributes_of({{"approximate", function_ == ActivationFunction::kGeluTanh}})};
   }
 
   ops::Operand forward(const LayerCall& call, OpSink& sink) const override {
@@ -168,6 +173,8 @@ LayerPointer relu() { return std::make_shared<Relu>(); }
 LayerPointer activation(ActivationFunction function) {
   return std::make_shared<Activation>(function);
 }
+LayerPointer sigmoid() { return activation(ActivationFunction::kSigmoid); }
+LayerPointer tanh() { return activation(ActivationFunction::kTanh); }
 LayerPointer dropout(double rate) { return std::make_shared<Dropout>(rate); }
 LayerPointer concatenate() { return std::make_shared<Concatenate>(); }
 LayerPointer add() { return std::make_shared<Add>(); }

@@ -18,7 +18,8 @@ class LayerNorm final : public Layer {
                    .parameters = {{.name = "weight", .shape = {width}, .ones = {0, width}}},
                    .kind = centres_ ? "layer-norm" : "rms-norm",
                    .decodes = input.size() > 1,
-                   .recomputes = true};
+                   .recomputes = true,
+                   .attributes = attributes_of<double>({{"epsilon", epsilon_}})};
     if (centres_) spec.parameters.push_back({.name = "bias", .shape = {width}});
     return spec;
   }

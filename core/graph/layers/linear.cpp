@@ -4,11 +4,6 @@
 namespace halay::layers {
 namespace {
 
-/// Views a tensor as a matrix whose columns are its last axis.
-ops::Operand as_matrix(const ops::Operand& tensor) {
-  return tensor.reshaped({tensor.elements() / tensor.channels(), tensor.channels()});
-}
-
 /// Computes input x weight^T + bias over the last axis. The weight is outputs x inputs, unless it
 /// is stored transposed.
 class Dense final : public Layer {
@@ -27,8 +22,11 @@ class Dense final : public Layer {
                                .initial_bound = glorot_bound(input.back(), outputs_),
                                .divisible = !options_.transposed,
                                .initial_deviation = static_cast<float>(options_.initial_deviation)};
-    LayerSpec spec{
-        .output = output, .parameters = {weight}, .kind = "dense", .decodes = input.size() > 1};
+    LayerSpec spec{.output = output,
+                   .parameters = {weight},
+                   .kind = "dense",
+                   .decodes = input.size() > 1,
+                   .attributes = attributes_of({{"transposed", options_.transposed}})};
     if (options_.bias)
       spec.parameters.push_back({.name = "bias", .shape = {outputs_}, .divisible = true});
     return spec;

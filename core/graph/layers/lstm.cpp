@@ -84,7 +84,7 @@ class Pass {
           options_.last_only ? at(above, last ? 0 : -1) : at(above, step),
           last ? Operand() : carried_gradient, cell_gradient});
     }
-    parameter_gradients();
+    if (!call_.frozen) parameter_gradients();
     return input_gradient();
   }
 

@@ -46,7 +46,10 @@ class PatchEmbedding final : public Layer {
     spec.parameters.push_back({.name = "position_embeddings",
                                .shape = {1, steps, width},
                                .initial_deviation = deviation_});
-    return {.output = {steps, width}, .parameters = spec.parameters, .kind = "patches"};
+    return {.output = {steps, width},
+            .parameters = spec.parameters,
+            .kind = "patches",
+            .attributes = spec.attributes};
   }
 
   ops::Operand forward(const LayerCall& call, OpSink& sink) const override {

@@ -86,7 +86,10 @@ class RotaryPositions final : public Layer {
               "scaling needs a factor and an original context above 0, and a low frequency factor "
               "below the high one");
     }
-    return {.output = input, .kind = "rotary", .decodes = true};
+    return {.output = input,
+            .kind = "rotary",
+            .decodes = true,
+            .attributes = {{"frequencies", frequencies()}}};
   }
 
   ops::Operand forward(const LayerCall& call, OpSink& sink) const override {
@@ -98,15 +101,20 @@ class RotaryPositions final : public Layer {
   }
 
  private:
-  ops::Operand rotated(const ops::Operand& input, bool inverse, OpSink& sink) const {
-    ops::Rotary op{.input = input, .output = sink.temporary(input.shape), .inverse = inverse};
+  std::vector<double> frequencies() const {
+    std::vector<double> all;
     for (std::int64_t i = 0; i < options_.head_size; i += 2) {
       const double frequency = std::pow(
           options_.base, -static_cast<double>(i) / static_cast<double>(options_.head_size));
-      op.frequencies.push_back(options_.scaling ? scaled(frequency, *options_.scaling) : frequency);
+      all.push_back(options_.scaling ? scaled(frequency, *options_.scaling) : frequency);
     }
-    sink.emit(op);
-    return op.output;
+    return all;
+  }
+
+  ops::Operand rotated(const ops::Operand& input, bool inverse, OpSink& sink) const {
+    ops::Operand output = sink.temporary(input.shape);
+    sink.emit(ops::Rotary{input, output, frequencies(), inverse});
+    return output;
   }
 
   RotaryOptions options_;

@@ -9,11 +9,8 @@ namespace {
 
 /// Returns the shape of the output when `window` slides over `image`.
 Shape slide(const ops::Window& window, const Shape& image) {
-  require(image.size() == 3,
-          fmt::format("takes height x width x channels, not {}", shape_text(image)));
-  require(window.size >= 1 && window.stride >= 1, "size and stride must be at least 1");
-  require(window.padding >= 0 && window.padding < window.size,
-          "padding must be at least 0 and less than the size");
+  require_image(image);
+  require_valid(window);
   require(std::min(image[0], image[1]) + 2 * window.padding >= window.size,
           fmt::format("a {0}x{0} window does not fit in {1}", window.size, shape_text(image)));
   return {window.positions(image[0]), window.positions(image[1]), image[2]};
@@ -32,7 +29,9 @@ class Convolution final : public Layer {
 
   LayerSpec describe(const std::vector<Shape>& inputs) const override {
     require(channels_ >= 1, "needs at least 1 output channel");
-    LayerSpec spec{.output = slide(window_, only_input(inputs)), .kind = "convolution"};
+    LayerSpec spec{.output = slide(window_, only_input(inputs)),
+                   .kind = "convolution",
+                   .attributes = attributes_of(window_)};
     const std::int64_t input_channels = std::exchange(spec.output[2], channels_);
     const std::int64_t taps = window_.size * window_.size;
     spec.parameters.push_back(
@@ -82,7 +81,9 @@ class MaxPool final : public Layer {
   explicit MaxPool(const PoolOptions& options) : window_(window_of(options)) {}
 
   LayerSpec describe(const std::vector<Shape>& inputs) const override {
-    return {.output = slide(window_, only_input(inputs)), .kind = "max-pool"};
+    return {.output = slide(window_, only_input(inputs)),
+            .kind = "max-pool",
+            .attributes = attributes_of(window_)};
   }
 
   ops::Operand forward(const LayerCall& call, OpSink& sink) const override {
@@ -111,30 +112,38 @@ class AveragePool final : public Layer {
   explicit AveragePool(std::optional<ops::Window> window) : window_(window) {}
 
   LayerSpec describe(const std::vector<Shape>& inputs) const override {
-    const Shape output = slide(window_.value_or(ops::Window()), only_input(inputs));
-    return {.output = window_ ? output : Shape{output[2]}, .kind = "average-pool"};
+    const Shape& input = only_input(inputs);
+    if (window_)
+      return {.output = slide(*window_, input),
+              .kind = "average-pool",
+              .attributes = attributes_of(*window_)};
+    if (input.size() != 2) require_image(input);
+    return {.output = {input.back()}, .kind = "average-pool"};
   }
 
   ops::Operand forward(const LayerCall& call, OpSink& sink) const override {
     ops::Operand output = sink.temporary(call.output_shape);
-    sink.emit(ops::AveragePool{call.inputs[0], as_image(output), window_for(call)});
+    sink.emit(ops::AveragePool{as_image(call.inputs[0]), as_image(output), window_for(call)});
     return output;
   }
 
   ops::Operands backward(const LayerCall& call, OpSink& sink) const override {
     const ops::Operand gradient = sink.temporary(call.inputs[0].shape);
-    sink.emit(ops::AveragePoolGradient{as_image(call.output_gradient), gradient, window_for(call)});
+    sink.emit(ops::AveragePoolGradient{as_image(call.output_gradient), as_image(gradient),
+                                       window_for(call)});
     return {gradient};
   }
 
  private:
   ops::AverageWindow window_for(const LayerCall& call) const {
-    const Shape& image = call.inputs[0].shape;
+    const Shape image = as_image(call.inputs[0]).shape;
     return {window_.value_or(ops::Window{image[1]}), window_.value_or(ops::Window{image[2]})};
   }
 
-  ops::Operand as_image(const ops::Operand& output) const {
-    return window_ ? output : output.reshaped({output.rows(), 1, 1, output.channels()});
+  /// A sequence is an image of one column, and a mean is one of one pixel.
+  static ops::Operand as_image(ops::Operand tensor) {
+    tensor.shape.insert(tensor.shape.end() - 1, 4 - tensor.shape.size(), 1);
+    return tensor;
   }
 
   std::optional<ops::Window> window_;
@@ -173,6 +182,36 @@ class Flatten final : public Layer {
   }
 };
 
+class Reshape final : public Layer {
+ public:
+  explicit Reshape(Shape shape) : shape_(std::move(shape)) {}
+
+  LayerSpec describe(const std::vector<Shape>& inputs) const override {
+    const Shape& input = only_input(inputs);
+    Shape output = shape_;
+    const auto open = std::find(output.begin(), output.end(), -1);
+    if (open != output.end()) *open = 1;
+    std::int64_t left = element_count(input);
+    for (const std::int64_t extent : output)
+      left = extent > 0 && left % extent == 0 ? left / extent : 0;
+    if (open != output.end()) *open = std::exchange(left, left > 0 ? 1 : 0);
+    require(left == 1 && !output.empty(),
+            fmt::format("cannot reshape {} to {}", shape_text(input), shape_text(shape_)));
+    return {.output = output, .kind = "reshape"};
+  }
+
+  ops::Operand forward(const LayerCall& call, OpSink& /*sink*/) const override {
+    return call.inputs[0].reshaped(call.output_shape);
+  }
+
+  ops::Operands backward(const LayerCall& call, OpSink& /*sink*/) const override {
+    return {call.output_gradient.reshaped(call.inputs[0].shape)};
+  }
+
+ private:
+  Shape shape_;
+};
+
 }  // namespace
 
 LayerPointer convolution(const ConvolutionOptions& options) {
@@ -184,5 +223,6 @@ LayerPointer average_pool(const PoolOptions& options) {
 }
 LayerPointer global_average_pool() { return std::make_shared<AveragePool>(std::nullopt); }
 LayerPointer flatten() { return std::make_shared<Flatten>(); }
+LayerPointer reshape(Shape shape) { return std::make_shared<Reshape>(std::move(shape)); }
 
 }  // namespace halay::layers

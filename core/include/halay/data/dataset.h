@@ -13,6 +13,8 @@
 
 namespace halay {
 
+class Random;
+
 /// Samples that are read by index. Every rank has the same ones. Derive from this class for one
 /// float32 input with one label, and from TensorDataset for anything else.
 class Dataset {
@@ -40,12 +42,20 @@ class Dataset {
   /// Fills one host buffer for each of `tensors()`. Several threads may call it at once.
   virtual void read_tensors(std::int64_t index, std::span<const BufferView> sample) const;
 
+  /// Does the same, but the image is a random resized crop. By default that is cut from what
+  /// `read_tensors` gives. Image files override this, and cut it from the whole picture.
+  virtual void read_cropped(std::int64_t index, const Random& random,
+                            std::span<const BufferView> sample) const;
+
   /// Returns a short text that differs when the samples do, so that a job can refuse ranks with
   /// other data, and a resume on other data. By default it covers only the sizes.
   virtual std::string fingerprint() const;
 
   /// Returns the name by which a user knows a sample. By default, that is its index.
   virtual std::string name_of(std::int64_t index) const { return std::to_string(index); }
+
+  /// Returns the sample's cell in a table's id column, if the data has that column.
+  virtual std::optional<std::string> id_of(std::int64_t /*index*/) const { return std::nullopt; }
 
   /// Lets the ranks of a host share one copy of the data, and of the decoded images if they fit in
   /// `limit_bytes` (by default, half of the free memory). Calling it is optional, and must happen
@@ -94,5 +104,12 @@ DataSplits hold_out_tenth(const DatasetPointer& all, bool shuffle = true);
 /// Holds out the tenth that data format 1 did: the last one after a shuffle with a fixed seed. The
 /// data needs at least 2 samples.
 DataSplits hold_out_by_place(const DatasetPointer& all, bool shuffle = true);
+
+/// Returns scikit-learn's "balanced" weight of each class: the count of all labels, divided by the
+/// count of classes that occur and by that class's count. A class that does not occur gets 1.
+std::vector<float> balanced_class_weights(const Dataset& data);
+
+/// Returns the data with a weight for each label, which is that of its class.
+DatasetPointer with_class_weights(DatasetPointer data, std::vector<float> weights);
 
 }  // namespace halay

@@ -23,6 +23,8 @@ enum class InputKind : std::uint8_t {
   kWords,
   /// The samples are windows of int32 tokens, with a target for each.
   kTokens,
+  /// The samples are steps x features, and are never scaled.
+  kSequences,
 };
 
 struct DataOptions {
@@ -39,7 +41,8 @@ struct DataOptions {
   /// If this is set, the data is read as an earlier run read it, and not by the settings below.
   std::optional<Schema> known;
 
-  /// These name a table's target, and its columns that are no input.
+  /// These name a table's target, or several with commas between, and its columns that are no
+  /// input.
   std::string label = "label";
   std::vector<std::string> drop_columns;
   /// A text's samples have `window` words, and words rarer than `min_count` are unknown.
@@ -77,11 +80,22 @@ struct DataOptions {
   /// If this is set, images are normalised by these values, as a pretrained model expects.
   std::optional<Normalization> normalization;
 
+  /// Whether each target is a yes or a no, for a binary cross-entropy.
+  bool binary = false;
+  /// A table's column that is no input, and that `Dataset::id_of` gives.
+  std::string id;
+  /// If this is above 0, it becomes `PixelFormat::crop_fraction`.
+  double crop_fraction = 0;
+
   // `halay train` sets the fields below from its flags.
 
   /// What to do with labels that look like a quantity, and not like classes.
   enum class Quantities : std::uint8_t { kRefuse, kRegress, kClassify };
   Quantities quantities = Quantities::kRefuse;
+  /// This is the crop fraction if neither the field above nor the starting weights give one.
+  double usual_crop_fraction = 0;
+  /// Whether rows of zeros and ones may be several yes-or-no targets, though `binary` is not set.
+  bool may_be_binary = false;
   /// Whether a tenth is held out for validation even beside a test split.
   bool needs_validation = false;
   /// The schema of the weights that training starts from. The inputs are read in the same way.

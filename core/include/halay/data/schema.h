@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -34,6 +35,9 @@ struct ColumnEncoding {
   Scale scale;
   /// A column of words is one-hot encoded, with one input for each of these.
   std::vector<std::string> words;
+  /// The other spellings that the training table had, each with its word's index. An exported model
+  /// needs them, since it cannot change a text's case.
+  std::map<std::string, std::int64_t> spellings;
 
   std::int64_t inputs() const { return words.empty() ? 1 : std::ssize(words); }
 
@@ -50,6 +54,9 @@ struct PixelFormat {
   std::int64_t deep_white = 0;
   /// The grey, from 0 to 255, that shows through transparent pixels; -1 if there were none.
   std::int64_t ground = -1;
+  /// If this is above 0, an image file is scaled until the sample is this fraction of it, and the
+  /// centre is cut out, as by torchvision's Resize and CenterCrop.
+  double crop_fraction = 0;
 
   bool operator==(const PixelFormat&) const = default;
 };
@@ -109,6 +116,27 @@ struct Schema {
   /// This is set if a sample is a window of tokens, each of which has the next as its target.
   /// `classes` is then the size of the vocabulary.
   std::optional<TokenFormat> tokens;
+
+  /// The shape of a target that is an array, such as a mask. It is empty for a single label.
+  Shape target_shape;
+  /// Whether each target is a yes or a no. A single label then has 2 classes, and an array none.
+  bool binary = false;
+  /// These name and scale a table's target columns, if it has several.
+  std::vector<std::string> target_columns;
+  std::vector<Scale> target_scales;
+  /// The table's column that predictions repeat.
+  std::string id;
+  /// Whether training shuffles with `SamplerOptions::computed_order`, as it does data on the disk.
+  bool computed_order = false;
+
+  /// Returns how many outputs a model needs on its last axis.
+  std::int64_t outputs() const;
+
+  /// These return the name and the scale of an output on the last axis.
+  std::string output_name(std::int64_t index) const;
+  Scale output_scale(std::int64_t index) const {
+    return target_scales.empty() ? target : target_scales[index];
+  }
 
   /// Returns the class's name, or its number if it has none.
   std::string class_name(std::int64_t index) const;

@@ -117,6 +117,22 @@ struct AveragePoolGradient {
   OperandFields operands() { return {&output_gradient, &input_gradient}; }
 };
 
+/// Enlarges images by a whole factor. Pixels repeat, or with `bilinear` they are interpolated as by
+/// PyTorch without `align_corners`.
+struct Upsample {
+  static constexpr std::string_view kName = "upsample";
+  Operand input, output;
+  bool bilinear = false;
+  OperandFields operands() { return {&input, &output}; }
+};
+
+struct UpsampleGradient {
+  static constexpr std::string_view kName = "upsample_gradient";
+  Operand output_gradient, input_gradient;
+  bool bilinear = false;
+  OperandFields operands() { return {&output_gradient, &input_gradient}; }
+};
+
 /// Sums over all axes but the last, which has C channels. sums[c] is the sum of `left`, sums[C + c]
 /// is the sum of `left` x `right`, and sums[2C] is the count of terms in each. `sums` is float64.
 struct ChannelSums {
@@ -292,7 +308,7 @@ struct LayerNormGradient {
 };
 
 /// kGelu is the exact form, and kGeluTanh is the approximation that GPT-2 uses.
-enum class ActivationFunction : std::uint8_t { kGelu, kGeluTanh, kSilu };
+enum class ActivationFunction : std::uint8_t { kGelu, kGeluTanh, kSilu, kSigmoid, kTanh };
 
 /// output = function(input), times the optional `factor`.
 struct Activation {
@@ -453,10 +469,20 @@ struct Dropout {
 // weighted sum, times `Frame::loss_scale`. The optional `weights` have one value for each term, or
 // one for each equally long run of terms. A term of weight 0 is skipped, whatever its target holds.
 
+/// Moves `amount` of each label's probability to all classes evenly.
+struct LabelSmoothing {
+  float amount = 0;
+  /// If each term's weight is that of its label's class, these are all classes' weights, and are
+  /// above 0. The moved part then counts with the weight of the class that it goes to, as in
+  /// PyTorch.
+  std::vector<float> class_weights;
+};
+
 /// Scores N x C `logits` against N int32 `labels`.
 struct SoftmaxCrossEntropy {
   static constexpr std::string_view kName = "softmax_cross_entropy";
   Operand logits, labels, totals, logits_gradient, weights;
+  LabelSmoothing smoothing;
   OperandFields operands() { return {&logits, &labels, &totals, &logits_gradient, &weights}; }
 };
 
@@ -551,13 +577,13 @@ struct AdamUpdate {
 
 using Op =
     std::variant<Convolution, ConvolutionInputGradient, ConvolutionWeightGradient, MaxPool,
-                 MaxPoolGradient, AveragePool, AveragePoolGradient, ChannelSums, BatchNorm,
-                 BatchNormGradient, BatchNormShare, BatchNormInference, MatrixProduct, SumRows,
-                 Transpose, CopyRows, Embed, EmbedGradient, LstmCell, LstmCellGradient, LayerNorm,
-                 LayerNormGradient, Activation, ActivationGradient, Rotary, Attention,
-                 AttentionGradient, Add, Relu, ReluGradient, Dropout, Cast, Fill, Arithmetic,
-                 SoftmaxCrossEntropy, SquaredError, ReduceLoss, MovingAverage, FindNonFinite,
-                 SumSquares, ClipNorm, SgdUpdate, RmsPropUpdate, AdamUpdate>;
+                 MaxPoolGradient, AveragePool, AveragePoolGradient, Upsample, UpsampleGradient,
+                 ChannelSums, BatchNorm, BatchNormGradient, BatchNormShare, BatchNormInference,
+                 MatrixProduct, SumRows, Transpose, CopyRows, Embed, EmbedGradient, LstmCell,
+                 LstmCellGradient, LayerNorm, LayerNormGradient, Activation, ActivationGradient,
+                 Rotary, Attention, AttentionGradient, Add, Relu, ReluGradient, Dropout, Cast, Fill,
+                 Arithmetic, SoftmaxCrossEntropy, SquaredError, ReduceLoss, MovingAverage,
+                 FindNonFinite, SumSquares, ClipNorm, SgdUpdate, RmsPropUpdate, AdamUpdate>;
 
 std::string_view name_of(const Op& op);
 

@@ -66,6 +66,19 @@ class Graph {
   /// It has the name and the initial values of the earlier layer's, and is saved once.
   void tie(const std::string& parameter, const std::string& other);
 
+  /// Keeps the tensors that match any of these globs from changing. They get no gradient, no
+  /// exchange and no optimizer state. A pattern that starts with "!" takes back what earlier ones
+  /// have matched. A batch norm whose weight and bias are frozen normalises by its running
+  /// statistics, and keeps them. Throws InputError if a pattern matches nothing, or if nothing is
+  /// left to train.
+  void freeze(const std::vector<std::string>& patterns);
+
+  /// Makes training smooth the labels of a cross-entropy. Evaluations keep the plain loss.
+  void smooth_labels(ops::LabelSmoothing smoothing) { smoothing_ = std::move(smoothing); }
+  const ops::LabelSmoothing& label_smoothing() const { return smoothing_; }
+
+  void set_loss(LossPointer loss) { loss_ = std::move(loss); }
+
   /// Throws unless the graph can be trained.
   void check_complete() const;
 
@@ -98,6 +111,7 @@ class Graph {
 
   std::string name_;
   LossPointer loss_;
+  ops::LabelSmoothing smoothing_;
   std::vector<TensorSpec> inputs_;
   std::vector<Node> nodes_;
   std::map<std::string, std::string> ties_;

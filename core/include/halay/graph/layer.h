@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <memory>
 #include <string>
 #include <vector>
@@ -33,6 +34,8 @@ struct ParameterSpec {
   bool divisible = false;
   /// If this is above 0, initial values are close to normal with this deviation, and not uniform.
   float initial_deviation = 0;
+  /// `Graph::freeze` sets this.
+  bool frozen = false;
 };
 
 /// A layer's output and parameters for given inputs. The shapes are those of one sample.
@@ -46,6 +49,8 @@ struct LayerSpec {
   bool decodes = false;
   /// Whether `forward` is so quick that backward runs it again, and does not keep its output.
   bool recomputes = false;
+  /// The options that an export needs and that the shapes do not show, such as "stride".
+  std::map<std::string, std::vector<double>> attributes;
 };
 
 /// Collects the ops that layers and losses emit, and plans the memory of their tensors.
@@ -85,6 +90,11 @@ struct LayerCall {
   /// gives this part.
   std::int64_t parts = 1;
   std::int64_t part = 0;
+  /// Whether all the layer's parameters are frozen, and whether its statistics are. The gradient of
+  /// a frozen parameter is scratch memory, which the layer need not write.
+  bool frozen = false;
+  bool frozen_statistics = false;
+
   /// `forward` can leave operands here for `backward`.
   mutable ops::Operands saved;
 
@@ -93,7 +103,7 @@ struct LayerCall {
   ops::Operand output_gradient;
   ops::Operands parameter_gradients;
   ops::Write write = ops::Write::kReplace;
-  /// This is false if no parameter lies before this layer.
+  /// This is false if no trained parameter lies before this layer.
   bool needs_input_gradients = true;
 };
 

@@ -29,6 +29,8 @@ struct LossCall {
   ops::Operand totals;
   /// This is left out in an evaluation.
   ops::Operand output_gradient;
+  /// While training, this is `Graph::label_smoothing`.
+  ops::LabelSmoothing smoothing;
 };
 
 /// A loss scores a model's output against a batch's targets. Like a layer, it only emits ops, so it
@@ -59,6 +61,11 @@ LossPointer next_word();
 
 /// The target has the output's shape, and each element is a term.
 LossPointer mean_squared_error();
+LossPointer mean_absolute_error();
+
+/// Each element of the output is the logit of a yes-or-no answer. The target has the output's
+/// shape, and holds probabilities. This is PyTorch's BCEWithLogitsLoss.
+LossPointer binary_cross_entropy();
 
 }  // namespace losses
 

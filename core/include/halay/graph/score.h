@@ -1,7 +1,10 @@
 #pragma once
 
 #include <cstdint>
+#include <limits>
+#include <map>
 #include <string>
+#include <vector>
 
 namespace halay {
 
@@ -13,14 +16,42 @@ struct LossTraits {
   bool has_accuracy = false;
   /// Whether the classes are words, so that the exponential of the loss is a perplexity.
   bool has_perplexity = false;
+
+  enum class Outputs : std::uint8_t { kOther, kBinaryLogits, kNumbers };
+  /// What the outputs are, if each has a float32 target of its own.
+  Outputs outputs = Outputs::kOther;
 };
 
 /// The figure that decides which of two scores is better.
-enum class Metric : std::uint8_t { kLoss, kAccuracy };
+enum class Metric : std::uint8_t {
+  kLoss,
+  kAccuracy,
+  // These are means over the classes.
+  kBalancedAccuracy,
+  kPrecision,
+  kRecall,
+  kF1,
+  kIou,
+  kAuc,
+  // These are means over the targets.
+  kMae,
+  kR2
+};
 
 inline bool is_better(double value, double other, Metric metric) {
-  return metric == Metric::kLoss ? value < other : value > other;
+  return metric == Metric::kLoss || metric == Metric::kMae ? value < other : value > other;
 }
+
+/// An evaluation's figures, without those that the data leaves undefined.
+using Figures = std::map<Metric, double>;
+
+/// How a model did on one class, or on one of several numbers that it predicts.
+struct PartScore {
+  std::string name;
+  /// The count of targets that are of this class, or that have this number.
+  std::int64_t support = 0;
+  Figures figures;
+};
 
 /// How a model did on some samples.
 struct Score {
@@ -37,6 +68,9 @@ struct Score {
   double gradient_norm = 0;
   /// The count of tokens that a language model has read, including those that are no target.
   std::int64_t tokens = 0;
+  /// Only an Evaluator fills these two, and `+=` does not combine them.
+  Figures figures;
+  std::vector<PartScore> parts;
 
   // Both are 0 if every target is masked.
   double loss() const { return targets > 0 ? loss_sum / weight : 0; }
@@ -44,7 +78,12 @@ struct Score {
     return targets > 0 ? static_cast<double>(correct) / static_cast<double>(targets) : 0;
   }
 
-  double by(Metric metric) const { return metric == Metric::kLoss ? loss() : accuracy(); }
+  /// Returns NaN if the score has no such figure.
+  double by(Metric metric) const {
+    if (metric == Metric::kLoss) return loss();
+    if (metric == Metric::kAccuracy) return accuracy();
+    return figures.contains(metric) ? figures.at(metric) : std::numeric_limits<double>::quiet_NaN();
+  }
 
   Score& operator+=(const Score& other) {
     loss_sum += other.loss_sum;

@@ -15,8 +15,9 @@ struct PredictionOptions {
   bool logits = false;
 };
 
-/// Rank 0 writes a CSV file with one row for each of `inputs`, in their order. The file is the
-/// same on any rank count, and replaces `path` only once it is whole. Collective.
+/// Rank 0 writes a file with one row for each of `inputs`, in their order. It is a NumPy array or
+/// an HDF5 file if `path` ends in .npy, .h5 or .hdf5, and otherwise CSV. The file is the same on
+/// any rank count, and replaces `path` only once it is whole. Collective.
 void write_predictions(const Path& path, const DatasetPointer& inputs, const Schema& schema,
                        Model& model, Communicator& group, const PredictionOptions& options = {});
 

@@ -17,8 +17,12 @@ class Evaluator {
  public:
   static constexpr std::int64_t kConfusionClassLimit = 100;
 
-  /// `group` has all ranks, also for a split model.
-  Evaluator(const DatasetPointer& data, Model& model, Communicator& group);
+  /// AUC needs every score at once, so it is left out if the data gives more outputs than this.
+  static constexpr std::int64_t kAucOutputLimit = 1 << 26;
+
+  /// `group` has all ranks, also for a split model. `schema` names the classes, and gives errors
+  /// the units of the targets.
+  Evaluator(const DatasetPointer& data, Model& model, Communicator& group, Schema schema = {});
 
   /// Returns the score of the whole data set on every rank. Collective.
   Score evaluate();
@@ -26,14 +30,14 @@ class Evaluator {
   std::optional<Score> evaluate_unless(const std::function<bool()>& should_stop);
 
   /// Returns the latest evaluation's confusion matrix, with a row for each label. It is empty
-  /// unless each sample has one unweighted label out of at most `kConfusionClassLimit` classes.
+  /// unless the labels are of at most `kConfusionClassLimit` classes. Masked labels are left out.
   const std::vector<std::int64_t>& confusion() const { return confusion_; }
 
  private:
-  void tally(const Batch& batch, BufferView outputs);
-
   Model& model_;
   Communicator& group_;
+  DatasetPointer data_;
+  Schema schema_;
   Loader loader_;
   Range own_batches_;
   Buffer totals_;

@@ -87,6 +87,11 @@ struct Definition {
   /// A pretrained model takes only images of this shape, and expects them normalised in this way.
   Shape image;
   Normalization normalization;
+
+  /// Whether it always gives the logits of yes-or-no answers.
+  bool binary = false;
+  /// A model file has this. It does what `build` does, and checks that the output fits the targets.
+  std::function<Graph(const Schema& schema)> build_checked;
 };
 
 }  // namespace halay::models
