@@ -232,7 +232,7 @@ if(libHDF5_FOUND)
 endif()
 if(libParquet_FOUND)
   halay_module(halay_parquet io/modules/parquet.cpp)
-  target_link_libraries(halay_parquet PRIVATE halay::base libParquet::libParquet)
+  target_link_libraries(halay_parquet PRIVATE halay::base libParquet::libParquet spdlog::spdlog)
 endif()
 
 if(HALAY_CUDA_FOUND)

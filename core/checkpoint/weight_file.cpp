@@ -168,15 +168,19 @@ void adapt_head(const Model& model, TensorFile& file, const std::vector<std::int
   for (std::int64_t row = 0; row < std::ssize(matches); ++row)
     in_place += matches[row] == row ? 1 : 0;
   const auto weight = file.tensors.find(head.name + ".weight");
-  if (weight == file.tensors.end() || weight->second.shape.size() != 2 ||
-      head.spec.parameters.empty()) {
+  // These layers' tensors have a row for each output.
+  const bool is_convolution = head.spec.kind == "convolution" || head.spec.kind == "conv-1d";
+  if (weight == file.tensors.end() || weight->second.shape.size() < 2 ||
+      (weight->second.shape.size() > 2 && !is_convolution) || head.spec.parameters.empty()) {
     if (in_place == std::ssize(matches)) return;
-    throw InputError(fmt::format(
-        "--init was trained on other classes, which needs a dense layer at the end, not {}",
-        head.name));
+    throw InputError(
+        fmt::format("--init was trained on other classes, which needs a dense layer or a "
+                    "convolution at the end, not {}",
+                    head.name));
   }
   const Shape found = weight->second.shape;
-  if (found[1] != head.spec.parameters[0].shape.back() ||
+  const Shape& wanted = head.spec.parameters[0].shape;
+  if (!std::equal(found.begin() + 1, found.end(), wanted.begin() + 1, wanted.end()) ||
       (found[0] == outputs && in_place == std::ssize(matches)))
     return;
   NamedTensors fresh = layout_of(model).initial_values(model.options().seed);

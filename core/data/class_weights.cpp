@@ -11,17 +11,18 @@
 namespace halay {
 namespace {
 
-/// Returns the place of the labels among a sample's tensors.
+/// Returns the place of a tensor, or the count of all if it is absent.
+std::size_t place_of(const std::vector<TensorSpec>& specs, const char* name) {
+  return std::find_if(specs.begin(), specs.end(),
+                      [&](const TensorSpec& spec) { return spec.name == name; }) -
+         specs.begin();
+}
+
 std::size_t find_labels(const std::vector<TensorSpec>& specs) {
-  const auto named = [&](const char* name) {
-    return std::find_if(specs.begin(), specs.end(),
-                        [&](const TensorSpec& spec) { return spec.name == name; });
-  };
-  const auto target = named(TensorSpec::kTarget);
-  if (target == specs.end() || target->classes == 0)
+  const std::size_t place = place_of(specs, TensorSpec::kTarget);
+  if (place == specs.size() || specs[place].classes == 0)
     throw InputError("class weights need labels that are classes");
-  if (named(TensorSpec::kWeight) != specs.end()) throw InputError("the data has weights already");
-  return target - specs.begin();
+  return place;
 }
 
 class ClassWeighted final : public DatasetAdapter, public HasStoredImages {
@@ -30,26 +31,31 @@ class ClassWeighted final : public DatasetAdapter, public HasStoredImages {
       : DatasetAdapter(std::move(data)),
         weights_(std::move(weights)),
         specs_(inner().tensors()),
-        labels_(find_labels(specs_)) {
+        labels_(find_labels(specs_)),
+        place_(place_of(specs_, TensorSpec::kWeight)),
+        inner_tensors_(specs_.size()) {
     if (std::ssize(weights_) != specs_[labels_].classes) {
       throw InputError(fmt::format("there are {}, but the data has {} classes",
                                    counted(std::ssize(weights_), "class weight"),
                                    specs_[labels_].classes));
     }
-    specs_.push_back({TensorSpec::kWeight, specs_[labels_].shape});
+    if (place_ == specs_.size()) specs_.push_back({TensorSpec::kWeight, specs_[labels_].shape});
+    if (specs_[place_].shape != specs_[labels_].shape || specs_[place_].type != DataType::kFloat32)
+      throw InputError(
+          "class weights need the data's own weights as float32, with one for each label");
   }
 
   double label_of(std::int64_t index) const override { return inner().label_of(index); }
   std::vector<TensorSpec> tensors() const override { return specs_; }
 
   void read_tensors(std::int64_t index, std::span<const BufferView> sample) const override {
-    inner().read_tensors(index, sample.first(specs_.size() - 1));
+    inner().read_tensors(index, sample.first(inner_tensors_));
     weigh(sample);
   }
 
   void read_cropped(std::int64_t index, const Random& random,
                     std::span<const BufferView> sample) const override {
-    inner().read_cropped(index, random, sample.first(specs_.size() - 1));
+    inner().read_cropped(index, random, sample.first(inner_tensors_));
     weigh(sample);
   }
 
@@ -66,18 +72,21 @@ class ClassWeighted final : public DatasetAdapter, public HasStoredImages {
  private:
   /// A label that is no class keeps a weight, so that the loader refuses it.
   void weigh(std::span<const BufferView> sample) const {
-    const std::span<float> weights = sample[specs_.size() - 1].as<float>();
+    const std::span<float> weights = sample[place_].as<float>();
+    if (place_ == inner_tensors_) std::fill(weights.begin(), weights.end(), 1);
     for (std::int64_t i = 0; i < std::ssize(weights); ++i) {
       const double label = value_at(sample[labels_], i);
-      weights[i] = label >= 0 && label < static_cast<double>(weights_.size())
-                       ? weights_[static_cast<std::size_t>(label)]
-                       : 1;
+      if (label >= 0 && label < static_cast<double>(weights_.size()))
+        weights[i] *= weights_[static_cast<std::size_t>(label)];
     }
   }
 
   std::vector<float> weights_;
   std::vector<TensorSpec> specs_;
+  /// The places of the labels and of the weights among a sample's tensors.
   std::size_t labels_;
+  std::size_t place_;
+  std::size_t inner_tensors_;
 };
 
 }  // namespace

@@ -44,20 +44,23 @@ class Labelled final : public DatasetAdapter, public HasStoredImages {
   }
 
   std::vector<TensorSpec> tensors() const override {
-    return {inner().tensors()[0], arrays_ ? arrays_->spec() : label_spec(classes_)};
+    std::vector<TensorSpec> specs =
+        arrays_ ? arrays_->tensors() : std::vector{label_spec(classes_)};
+    specs.insert(specs.begin(), inner().tensors()[0]);
+    return specs;
   }
 
   void read_tensors(std::int64_t index, std::span<const BufferView> sample) const override {
     std::array<float, 1> unused_label{};
     inner().read_tensors(index, std::array{sample[0], view_of(unused_label)});
-    read_target(index, sample[1]);
+    read_target(index, sample);
   }
 
   void read_cropped(std::int64_t index, const Random& random,
                     std::span<const BufferView> sample) const override {
     std::array<float, 1> unused_label{};
     inner().read_cropped(index, random, std::array{sample[0], view_of(unused_label)});
-    read_target(index, sample[1]);
+    read_target(index, sample);
   }
 
   std::optional<StoredImages> stored_images() const override {
@@ -65,7 +68,7 @@ class Labelled final : public DatasetAdapter, public HasStoredImages {
     if (!stored) return std::nullopt;
     stored->read_tensors = [this, read = stored->read_tensors](std::int64_t index, auto sample) {
       read(index, sample);
-      read_target(index, sample[1]);
+      read_target(index, sample);
     };
     return stored;
   }
@@ -88,8 +91,9 @@ class Labelled final : public DatasetAdapter, public HasStoredImages {
   }
 
  private:
-  void read_target(std::int64_t index, BufferView target) const {
-    arrays_ ? arrays_->read(index, target) : store_label(index, label_of(index), classes_, target);
+  void read_target(std::int64_t index, std::span<const BufferView> sample) const {
+    if (arrays_) return arrays_->read(index, sample.subspan(1));
+    store_label(index, label_of(index), classes_, sample[1]);
   }
 
   SharedValues<std::string> ids_;

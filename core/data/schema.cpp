@@ -20,7 +20,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Schema, sample, classes, class_n
                                                 label, normalization, encodings, target,
                                                 headerless_columns, decimal_mark, pixels, hold_out,
                                                 format, target_shape, binary, target_columns,
-                                                target_scales, id, computed_order)
+                                                target_scales, id, computed_order, ignored_labels)
 
 namespace {
 
@@ -115,6 +115,9 @@ std::string describe_target_arrays(const Schema& schema) {
   if (schema.classes > 0)
     return fmt::format("the targets are {}, with a class at each place", what);
   if (schema.binary) return fmt::format("the targets are {}, and each is a yes or a no", what);
+  if (schema.target != Scale())
+    return fmt::format("the targets are {}, and the model predicts them divided by {}", what,
+                       schema.target.deviation);
   return fmt::format(
       "the targets are {}, and are {}", what,
       schema.target_scales.empty() ? "used as they are" : "standardised, also in the loss");
@@ -149,6 +152,9 @@ std::vector<std::string> Schema::summary() const {
   if (sample.size() == 3) lines.push_back(describe_pixels(*this));
   if (sample.size() == 1 && !columns.empty()) lines.push_back("columns " + describe_columns(*this));
   if (!target_shape.empty()) lines.push_back(describe_target_arrays(*this));
+  for (const double value : ignored_labels)
+    lines.push_back(
+        fmt::format("places labelled {} are left out of the loss and the scores", value));
   if (tokens) {
     lines.push_back(
         fmt::format("a vocabulary of {}",
@@ -157,7 +163,7 @@ std::vector<std::string> Schema::summary() const {
     lines.push_back(fmt::format("{} classes: {}", classes,
                                 class_names.empty() ? fmt::format("0 to {}", classes - 1)
                                                     : abridged(class_names, kMostLoggedNames)));
-  } else if (target != Scale()) {
+  } else if (target != Scale() && target_shape.empty()) {
     lines.push_back(fmt::format("the target is a number, with mean {:.4g} and deviation {:.4g}",
                                 target.mean, target.deviation));
   }

@@ -65,6 +65,8 @@ void fit_inputs(const readers::RawSplit& split, const Rows& rows, const DataOpti
   }
   if (!options.id.empty() && schema.id.empty())
     reject_file(split.source, "is not a table, so it has no column for --id");
+  if (options.crop_fraction > 0 && schema.pixels.crop_fraction == 0)
+    reject_file(split.source, "holds no image files, which --crop-fraction is for");
   if (schema.sample.size() != 3) return;
   if (options.normalize) schema.normalization = Normalization::imagenet(schema.sample[2]);
   if (!options.normalization) return;
@@ -75,7 +77,9 @@ void fit_inputs(const readers::RawSplit& split, const Rows& rows, const DataOpti
 
 void fit_target(const Labels& labels, const Rows& rows, const DataOptions& options,
                 Schema& schema) {
-  if (!options.prepare || schema.columns.empty() || schema.binary) return;
+  if (schema.binary) return;
+  if (schema.sample.size() == 3 && labels.arrays) schema.target = scale_of_pictures(*labels.arrays);
+  if (!options.prepare || schema.columns.empty()) return;
   const std::optional<Schema>& initial = options.initial;
   const bool is_same_target = initial && initial->classes == 0 && !initial->binary &&
                               initial->label == schema.label &&

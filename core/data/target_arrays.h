@@ -19,6 +19,9 @@ void settle_targets(Labels& labels, const Schema& schema, bool is_regression);
 void find_mask_classes(const std::vector<const Labels*>& splits, const DataOptions& options,
                        Schema& schema);
 
+/// Returns the scale that brings targets of grey levels into 0 to 1, as it does the inputs.
+Scale scale_of_pictures(const TargetArrays& arrays);
+
 /// Returns the mean and the deviation of each column of targets, over `rows`.
 std::vector<Scale> scales_of_columns(const readers::Array& array, const Rows& rows);
 
@@ -28,15 +31,21 @@ class ArrayTargets {
   /// Throws InputError if a value is no such target.
   ArrayTargets(const Labels& labels, const Schema& schema);
 
-  const TensorSpec& spec() const { return spec_; }
+  /// Returns the target, and then its weights if some values are ignored.
+  std::vector<TensorSpec> tensors() const;
   const readers::Array& array() const { return *array_; }
-  void read(std::int64_t index, BufferView target) const;
+  void read(std::int64_t index, std::span<const BufferView> tensors) const;
 
  private:
+  /// `values` are the whole numbers among the targets, without the ignored ones.
+  void scale_answers(const Labels& labels, const std::vector<double>& values);
+  std::int32_t class_of(double value) const;
+
   readers::ArrayPointer array_;
   TensorSpec spec_;
   /// These repeat along the last axis.
   std::vector<Scale> scales_;
+  std::vector<double> ignored_;
   /// The class of each value of a mask, from `least_` on.
   std::vector<std::int32_t> classes_;
   double least_;

@@ -60,7 +60,8 @@ void TrainingData::choose_task() {
              schema.target_shape.empty()) {
     const std::optional<Schema>& initial = options_.initial;
     const Labels& labels = raw_.train->labels;
-    const bool is_same_task = initial && initial->label == schema.label && labels.names.empty();
+    const bool is_same_task = initial && initial->label == schema.label && labels.names.empty() &&
+                              !initial->binary && initial->target_shape.empty();
     options_.regression =
         schema.classes == 0 && (is_same_task ? initial->classes == 0 : are_quantities(labels));
   }

@@ -43,6 +43,19 @@ Schema schema_from(RawData& data, DataOptions options, bool labels, const Worker
   return schema;
 }
 
+/// A model that gives a value for each pixel is usually trained on patches, and used on whole
+/// images. If it has a layer that depends on the size, loading its weights fails.
+void adopt_image_size(const RawSplit& split, Schema& schema) {
+  if (schema.sample.size() != 3 || schema.target_shape.size() < 2) return;
+  const Shape own = split.samples->read_as(schema)->sample_shape();
+  if (own.size() != 3 || own[2] != schema.sample[2]) return;
+  for (const std::size_t axis : {0, 1}) {
+    schema.target_shape[axis] =
+        std::max<std::int64_t>(schema.target_shape[axis] * own[axis] / schema.sample[axis], 1);
+  }
+  schema.sample = own;
+}
+
 /// Returns the validation split that the run held out, if `all` is the data that the run was
 /// trained on. Returns null otherwise.
 DatasetPointer held_out_of(const DatasetPointer& all, const RawSplit& split, const Schema& schema,
@@ -82,6 +95,7 @@ DataSplits open_for_weights(const Path& path, const DataOptions& options, bool l
     try {
       splits.schema = options.known ? *options.known : schema_from(data, options, labels, workers);
       if (!labels) split.labels = {};
+      adopt_image_size(split, splits.schema);
       settle_targets(split.labels, splits.schema, splits.schema.classes == 0);
       splits.test = read_split(split, splits.schema);
       log_remarks(split, splits.schema);

@@ -33,8 +33,7 @@ class CrossEntropy final : public Loss {
 /// A loss with one term for each output, and a target of the output's shape.
 class ElementLoss : public Loss {
  public:
-  ElementLoss(std::string name, LossTraits::Outputs outputs)
-      : traits_{.name = std::move(name), .outputs = outputs} {}
+  explicit ElementLoss(LossTraits traits) : traits_(std::move(traits)) {}
 
   LossSpec describe(const Shape& output) const final {
     return {.targets = {{TensorSpec::kTarget, output}}, .terms = output, .traits = traits_};
@@ -46,7 +45,8 @@ class ElementLoss : public Loss {
 
 class MeanSquaredError final : public ElementLoss {
  public:
-  MeanSquaredError() : ElementLoss("mean squared error", LossTraits::Outputs::kNumbers) {}
+  MeanSquaredError()
+      : ElementLoss({.name = "mean squared error", .outputs = LossTraits::Outputs::kNumbers}) {}
 
   void emit(const LossCall& call, OpSink& sink) const override {
     sink.emit(ops::SquaredError{.outputs = call.output,
@@ -59,7 +59,10 @@ class MeanSquaredError final : public ElementLoss {
 
 class MeanAbsoluteError final : public ElementLoss {
  public:
-  MeanAbsoluteError() : ElementLoss("mean absolute error", LossTraits::Outputs::kNumbers) {}
+  MeanAbsoluteError()
+      : ElementLoss({.name = "mean absolute error",
+                     .outputs = LossTraits::Outputs::kNumbers,
+                     .has_targets_units = true}) {}
 
   void emit(const LossCall& call, OpSink& sink) const override {
     const ops::Operand terms = sink.temporary(call.output.shape);
@@ -74,7 +77,9 @@ class MeanAbsoluteError final : public ElementLoss {
 /// A term is max(x, 0) - x target - log(sigmoid(|x|)), in which nothing overflows.
 class BinaryCrossEntropy final : public ElementLoss {
  public:
-  BinaryCrossEntropy() : ElementLoss("binary cross-entropy", LossTraits::Outputs::kBinaryLogits) {}
+  BinaryCrossEntropy()
+      : ElementLoss(
+            {.name = "binary cross-entropy", .outputs = LossTraits::Outputs::kBinaryLogits}) {}
 
   void emit(const LossCall& call, OpSink& sink) const override {
     constexpr auto kSigmoid = ops::ActivationFunction::kSigmoid;

@@ -4,6 +4,7 @@
 #include <numeric>
 #include <utility>
 
+#include "core/base/tensor_checks.h"
 #include "core/base/text.h"
 #include "core/data/labels.h"
 #include "core/infer/logits.h"
@@ -104,6 +105,7 @@ class ArrayPredictions : public PredictionFormat {
   }
 
   std::string encode(std::int64_t /*index*/, std::span<const float> outputs) const final {
+    if (!is_finite(outputs)) throw Error("the model's output is not finite");
     std::string bytes;
     const std::size_t width = all_.graph.output_count();
     for (const OutputArray& array : arrays_) {

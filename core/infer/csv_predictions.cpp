@@ -145,9 +145,9 @@ std::unique_ptr<PredictionFormat> csv_predictions(const Predictions& predictions
   if (output.size() <= (predictions.schema.tokens ? 2U : 1U))
     return std::make_unique<CsvPredictions>(predictions);
   throw InputError(
-      fmt::format("model {} gives {} for a sample, which fits no row of a CSV file; write to a "
+      fmt::format("the model gives {} for a sample, which fits no row of a CSV file; write to a "
                   ".npy or an .h5 file",
-                  predictions.graph.name(), shape_text(output)));
+                  shape_text(output)));
 }
 
 }  // namespace halay

@@ -16,7 +16,11 @@ namespace halay::hdf5 {
 
 struct Dataset {
   ArrayLayout layout;
-  /// If the items lie one after another in the file itself, they start at this byte.
+  /// The file that holds the dataset, which a link may have led to.
+  Path file;
+  /// Whether its items lie in yet other files, as those of a virtual dataset do.
+  bool has_other_files = false;
+  /// If the items lie one after another in `file`, they start at this byte.
   std::optional<std::int64_t> offset;
   /// Reads some rows as the file stores their items. It is set unless the items are text.
   std::function<void(Range, std::byte*)> read;

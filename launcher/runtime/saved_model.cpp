@@ -124,7 +124,7 @@ std::int64_t SavedWeights::outputs_for(const models::Definition& model, Communic
   if (model.input == InputKind::kTokens) return 0;
   const auto head = file.tensors.find(model.head + ".weight");
   const bool has_head = head != file.tensors.end() && !head->second.shape.empty();
-  std::array<std::int64_t, 1> outputs{has_head && !model.regression ? head->second.shape[0] : 0};
+  std::array<std::int64_t, 1> outputs{has_head ? head->second.shape[0] : 0};
   group.broadcast(view_of(outputs));
   return outputs[0];
 }
@@ -173,9 +173,7 @@ Graph build_for(const models::Definition& model, const Schema& schema) {
 
 double loss_unit_of(const Schema& schema, const Graph& graph) {
   const double unit = schema.target.deviation;
-  const bool is_absolute =
-      graph.loss_spec().traits.name == losses::mean_absolute_error()->describe({1}).traits.name;
-  return is_absolute ? unit : unit * unit;
+  return graph.loss_spec().traits.has_targets_units ? unit : unit * unit;
 }
 
 }  // namespace halay

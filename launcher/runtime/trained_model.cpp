@@ -110,6 +110,18 @@ DataSplits TrainedModel::open(bool needs_labels) {
   DataSplits data = open_for_weights(path, options, needs_labels, {&world, job_.threads()},
                                      broadcast_text(world, training));
   require_same(world, "the test data", data.test->fingerprint());
+  if (!saved_.schema && !needs_labels) {
+    // Neither the weights nor the data describe the targets, so the model alone does.
+    if ((options.binary || options.regression) && outputs > 1) {
+      data.schema.classes = 0;
+      data.schema.target_shape = {outputs};
+    }
+    if (definition_.build_checked) {
+      definition_.build_checked = [build = definition_.build](const Schema& schema) {
+        return build(schema.sample, schema.outputs());
+      };
+    }
+  }
   for (const std::string& line : data.schema.summary()) log::info(line);
   return data;
 }
@@ -156,7 +168,7 @@ DataOptions TrainedModel::foreign_data_options(std::int64_t outputs) const {
                   "does not say how its inputs were scaled; give --prepare none, or --prepare "
                   "auto with the training data");
     }
-    options.regression = outputs == 1;
+    options.regression = options.regression || outputs == 1;
   }
   if (outputs > 0 && !options.regression && !options.binary) options.classes = outputs;
   return options;

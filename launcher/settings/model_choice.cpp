@@ -4,6 +4,7 @@
 
 #include "core/base/log.h"
 #include "core/base/text.h"
+#include "core/data/labels.h"
 #include "halay/models/catalog.h"
 #include "halay/models/model_file.h"
 #include "models/hugging_face/folder.h"
@@ -62,6 +63,17 @@ models::Definition with_given_tokenizer(const models::Definition& model, const F
   return path ? models::hugging_face::with_tokenizer(model, *path) : model;
 }
 
+static std::vector<double> ignored_labels_in(const std::string& list) {
+  std::vector<double> values;
+  for (const std::string& item : split_list(list == "none" ? "" : list)) {
+    const std::optional<double> value = number_in_name(item);
+    if (!value)
+      throw InputError(fmt::format("--ignore-labels takes numbers or none, not '{}'", item));
+    values.push_back(*value);
+  }
+  return values;
+}
+
 DataOptions data_options(const models::Definition& model, const Flags& flags) {
   DataOptions options{
       .input = model.input, .regression = model.regression, .large_image_size = model.image_size};
@@ -80,6 +92,8 @@ DataOptions data_options(const models::Definition& model, const Flags& flags) {
   if (model.vocabulary > 0) fix(options.classes, model.vocabulary, "classes", model.name);
   if (!model.image.empty()) fix(options.image_size, model.image[0], "image-size", model.name);
   options.drop_columns = split_list(flags.get<std::string>("drop-columns").value_or(""));
+  if (const std::string list = flags.get<std::string>("ignore-labels").value_or(""); !list.empty())
+    options.ignored_labels = ignored_labels_in(list);
   flags.read("encoding", options.encoding);
   flags.read("pixel-max", options.pixel_max);
   options.no_header = flags.on("no-header");

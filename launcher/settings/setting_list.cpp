@@ -170,6 +170,8 @@ SettingGroup reading_group() {
      .by_default = constant(usual.label), .in_search = kInTrial},
     {.flag = text_flag("id", "COLUMN", "A table's column that is no input, and that predict writes beside each row."),
      .by_default = no_text(), .if_absent = no_text(), .in_search = kChoosesData},
+    {.flag = list_flag("ignore-labels", "The values that mark a mask's places without a label, or none."),
+     .by_default = constant(std::string(), "255 or -100, if it stands apart from the classes"), .if_absent = no_text(), .in_search = kChoosesData},
     {.flag = list_flag("drop-columns", "Columns of a table that are no input, with commas between."),
      .by_default = no_text()},
     {.flag = switch_flag("no-header", "A table has no header. Its columns are named 0, 1, 2 and so on."),

@@ -75,6 +75,15 @@ Recipe read_recipe(Fields fields) {
   return recipe;
 }
 
+std::string_view advice_on_classes(const Shape& output, const Shape& target) {
+  if (without_trailing_ones(target).size() == 3)
+    return "; a mask is H x W with a class number at each place, so convert one-hot and coloured "
+           "masks";
+  return output == target
+             ? R"(; for several labels or numbers, set loss = "binary-cross-entropy" or "mse")"
+             : "";
+}
+
 /// Returns why the graph's output does not fit the targets, or "" if it does. Without `schema`, the
 /// data is made to fit the model.
 std::string mismatch_of(const Graph& graph, std::int64_t classes, bool reads_tokens,
@@ -87,15 +96,17 @@ std::string mismatch_of(const Graph& graph, std::int64_t classes, bool reads_tok
       return "the last layer must give logits for each token, not " + shape_text(output);
   } else if (schema != nullptr && !schema->target_shape.empty()) {
     const Shape& target = schema->target_shape;
-    if (without_trailing_ones(loss.targets[0].shape) != without_trailing_ones(target)) {
+    // A table's targets have their names and scales along the last axis.
+    const bool has_columns = !schema->target_columns.empty() || !schema->target_scales.empty();
+    if (has_columns
+            ? output != target
+            : without_trailing_ones(loss.targets[0].shape) != without_trailing_ones(target)) {
       return fmt::format(
           "the last layer must give {} for targets of {}, not {}{}",
           has_classes ? fmt::format("{}x{}", shape_text(without_trailing_ones(target)), classes)
                       : "the same shape",
           shape_text(target), shape_text(output),
-          has_classes && output == target
-              ? "; for several labels or numbers, set loss = \"binary-cross-entropy\" or \"mse\""
-              : "");
+          has_classes ? advice_on_classes(output, target) : "");
     }
   } else if ((schema != nullptr || loss.traits.has_perplexity) &&
              (has_classes ? output.size() != 1 : output != Shape{1})) {
@@ -230,11 +241,13 @@ Definition parse_model_file(const std::string& text, const Path& path,
   }
   const toml::table values = read_values(fields, path, changed_values);
   for (const auto& entry : values) model.values.emplace_back(entry.first.str());
-  const bool reads_tokens = fields.choice("input", {"auto", "tokens"}, "auto") == "tokens";
+  const std::string input = fields.choice("input", {"auto", "sequences", "tokens"}, "auto");
+  const bool reads_tokens = input == "tokens";
   fields.find("layer");
   fields.finish();
   const std::vector<LayerEntry> entries = read_layers(fields, values, path);
   model.input = input_kind(entries);
+  if (input == "sequences" && model.input != InputKind::kWords) model.input = InputKind::kSequences;
   const bool reads_words = model.input == InputKind::kWords;
   if ((model.regression || model.binary) && reads_words)
     fields.reject("loss", "a model of words predicts the next one, by cross-entropy");

@@ -163,7 +163,7 @@ TEST_CASE("augmentation is refused where it would move an image away from its ma
   const auto device = make_cpu_device(1);
   const auto data = std::make_shared<Constant>(
       std::vector<TensorSpec>{{"input", {8, 8, 1}}, {"target", {8, 8}}}, std::vector<double>{0, 0});
-  CHECK_THROWS_WITH(Loader(data, Sampler(4, {}, 0, 1), *device, {.augmentation = {.flip = true}}),
+  CHECK_THROWS_WITH(Loader(data, Sampler(4, {}, 0, 1), *device, {.augmentation = {.crop = true}}),
                     mentions("target would no longer line up"));
 }
 

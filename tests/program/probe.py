@@ -40,7 +40,10 @@ def trained(data, folder, **values):
     out = folder / f"run-{len(list(folder.glob('run-*')))}"
     rig.train(model=linear_model(folder), data=data, out=out, epochs=1, global_batch=4, **values)
     tensors = safetensors_numpy.load_file(str(out / "model.safetensors"))
-    return tensors["head.weight"].tobytes(), rig.metrics(out, "eval")[-1]
+    score = rig.metrics(out, "eval")[-1]
+    for part in score.get("classes", []):
+        del part["name"]  # The same classes may be saved as names or as numbers.
+    return tensors["head.weight"].tobytes(), score
 
 
 def refusal(data, folder, **values):

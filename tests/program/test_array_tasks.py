@@ -2,6 +2,7 @@
 
 import copy
 import re
+from functools import partial
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ import rig
 from model_files import SGD, Twin, layer, take_steps, write
 from oracle import torch
 
+safetensors_numpy = pytest.importorskip("safetensors.numpy")
 nn, functional = torch.nn, torch.nn.functional
 RANDOM = np.random.default_rng(0)
 # Batches of 7, 7 and 2 leave the three ranks uneven shares, and one of them none.
@@ -292,6 +294,19 @@ MASKS = np.zeros((COUNT, 8, 6), np.uint8) + np.arange(6, dtype=np.uint8)
             {},
             'set loss = "binary-cross-entropy"',
         ),
+        ([HEAD], "mse", MASKS, {"crop_fraction": 0.5}, "holds no image files"),
+        ([HEAD], "mse", MASKS, {"ignore_labels": 0}, "which --ignore-labels is for"),
+        ([HEAD], "cross-entropy", MASKS, {"ignore_labels": "void"}, "takes numbers or none"),
+        (
+            [HEAD],
+            "cross-entropy",
+            np.where(MASKS > 3, 255, MASKS),
+            {"ignore_labels": "none"},
+            "has 5 classes",
+        ),
+        ([HEAD], "cross-entropy", (IMAGES[..., 0] * 300).clip(0, 255).round(), {}, "soft edges"),
+        ([HEAD], "cross-entropy", np.eye(6)[MASKS], {}, "convert one-hot and coloured masks"),
+        ([HEAD], "binary-cross-entropy", MASKS * 51, {}, "or grey levels with 255 for yes"),
         (None, None, MASKS, {}, "arrays of 8x6, which mnist-cnn cannot give"),
     ],
 )
@@ -310,3 +325,141 @@ def test_bench_train_times_a_unet():
         "bench", "train", model=rig.EXAMPLES / "unet.toml", sample="8x8x3", steps=1, batch=2
     )
     assert re.search("samples/s", outcome.out)
+
+
+@pytest.mark.parametrize("task", TASKS)
+def test_weights_from_pytorch_predict_arrays(task, tmp_path):
+    loss, _, twin, x, _ = TASKS[task]
+    files = prepare(task, tmp_path)
+    np.save(tmp_path / "x.npy", x)
+    model = files["model"]
+    # Only a head that has a row for each output tells how many there are.
+    model.write_text(
+        model.read_text().replace('"classes"', "3" if task == "generator" else '"classes"')
+    )
+    found = deployed.predicted(
+        files["init"], tmp_path / "x.npy", tmp_path / "y.npy", model=model, logits="entropy" in loss
+    )
+    deployed.assert_close(found, twin(torch.tensor(x)).detach().numpy())
+
+
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+@pytest.mark.parametrize(
+    ("void", "values"), [(255, {}), (-100, {}), (-1, {"ignore_labels": "-1,9"})]
+)
+def test_places_without_a_label_match_pytorchs_ignore_index(void, values, device, out, tmp_path):
+    _, _, twin, x, y = TASKS["segmentation"]
+    files = prepare("segmentation", tmp_path)
+    y = np.where(x[..., 0] < 0.3, void, y.astype(int))
+    np.savez(files["data"], x=x, y=y)
+    on = {"device": device, "ranks": 3, "env": rig.stand_ins() if device == "cuda" else None}
+    values = values | {"class_weights": "balanced", "label_smoothing": 0.1, "global_batch": BATCH}
+    rig.train(**files, **SGD, **values, **on, out=out, steps=4)
+
+    def loss(outputs, y, **options):
+        return functional.cross_entropy(first(outputs), y, ignore_index=void, **options)
+
+    twin = oracle.load(copy.deepcopy(twin), files["init"])
+    inputs, masks = torch.tensor(x).double(), torch.tensor(y)
+    weighted = partial(
+        loss, weight=1 / masks[masks != void].bincount().double(), label_smoothing=0.1
+    )
+    assert rig.losses(out) == pytest.approx(
+        take_steps(twin, weighted, inputs, masks, BATCH, 4), rel=1e-5
+    )
+    found = rig.halay("eval", weights=out, data=files["data"], json=True, **on).json()
+    assert found["loss"] == pytest.approx(loss(twin(inputs), masks).item(), rel=1e-5)
+    assert [part["support"] for part in found["classes"]] == np.bincount(y[y != void]).tolist()
+
+
+@pytest.mark.parametrize(("no", "yes", "void"), [(0, 1, 255), (0, 255, 0)])
+def test_a_binary_mask_keeps_its_foreground(no, yes, void, out, tmp_path):
+    _, _, twin, x, y = TASKS["foreground"]
+    files = prepare("foreground", tmp_path)
+    masks = np.where(x[..., 0] < 0.3, void, np.where(y > 0.5, yes, no))
+    np.savez(files["data"], x=x, y=masks.astype(np.uint8))
+    rig.train(**files, **SGD, out=out, global_batch=COUNT, steps=1, ranks=3)
+    counted = torch.tensor(np.isin(masks, [no, yes]))
+    expected = LOSSES["binary-cross-entropy"](
+        twin(torch.tensor(x))[counted], torch.tensor(masks == yes)[counted].float()
+    )
+    assert rig.losses(out) == pytest.approx([expected.item()], rel=1e-5)
+
+
+def test_pictures_as_targets_are_scaled_like_the_inputs(out, tmp_path):
+    x = RANDOM.integers(0, 256, (COUNT, 8, 6, 1), np.uint8)
+    np.savez(data := tmp_path / "data.npz", x=x, y=x[..., 0])
+    model = write(tmp_path / "m.toml", HEAD, layer("sigmoid"), loss="mse")
+    score = rig.train(model=model, data=data, out=out, lr=0.3, steps=150, json=True).json()
+    found = deployed.predicted(out, data, tmp_path / "y.npy")
+    error = np.abs(found - x[..., 0]).mean()
+    assert error < 10
+    assert score["mae"] == pytest.approx(error, rel=0.3)
+    given = {"input": np.moveaxis(x, 3, 1).astype(np.float32) / 255}
+    deployed.assert_close(
+        deployed.export(out, tmp_path / "m.onnx").run(None, given)[0][..., 0], found
+    )
+
+
+def test_a_model_of_patches_takes_whole_images(out, tmp_path):
+    rig.train(**prepare("segmentation", tmp_path), out=out, steps=1)
+    x, y = RANDOM.random((3, 12, 20, 2), np.float32), RANDOM.integers(0, 3, (3, 12, 20))
+    np.savez(whole := tmp_path / "whole.npz", x=x, y=y)
+    twin = oracle.load(copy.deepcopy(TASKS["segmentation"][2]), out / "model.safetensors")
+    expected = twin(torch.tensor(x).double()).detach().numpy()
+    deployed.assert_close(deployed.predicted(out, whole, tmp_path / "y.npy", logits=True), expected)
+    assert (
+        rig.halay("eval", weights=out, data=whole, json=True).json()["correct"]
+        == (expected.argmax(3) == y).sum()
+    )
+
+
+def test_an_mlp_from_pytorch_predicts_several_numbers(out, tmp_path):
+    np.savez(data := tmp_path / "data.npz", x=ROWS, y=ROWS[:, :2])
+    rig.train(model="mlp", data=data, out=out, prepare="none", steps=1)
+    safetensors_numpy.save_file(
+        safetensors_numpy.load_file(out / "model.safetensors"),
+        bare := tmp_path / "bare.safetensors",
+    )
+    found = deployed.predicted(
+        bare, data, tmp_path / "a.npy", model="mlp", prepare="none", target="number"
+    )
+    assert (found == deployed.predicted(out, data, tmp_path / "b.npy")).all()
+
+
+def test_starting_weights_of_another_task(tmp_path):
+    def train(name, y, model, x=IMAGES, **values):
+        np.savez(tmp_path / f"{name}.npz", x=x, y=y)
+        return rig.train(
+            model=model,
+            data=tmp_path / f"{name}.npz",
+            out=tmp_path / name,
+            steps=1,
+            json=True,
+            **values,
+        )
+
+    train("tags", TASKS["tags"][4], "mlp", ROWS)
+    assert (
+        train("classes", np.arange(COUNT) % 3, "mlp", ROWS, init=tmp_path / "tags").json()[
+            "accuracy"
+        ]
+        is not None
+    )
+    model = write(tmp_path / "m.toml", layer("convolution", "head", channels="classes", size=1))
+    train("two", MASKS % 2, model)
+    assert "know 2 of the 6 classes" in train("six", MASKS, model, init=tmp_path / "two").log
+
+
+def test_a_model_file_can_ask_for_sequences(out, tmp_path):
+    np.savez(tmp_path / "data.npz", x=SERIES * 1000, y=np.arange(COUNT) % 2)
+    model = write(
+        tmp_path / "m.toml",
+        layer("global-average-pool"),
+        layer("dense", outputs=2),
+        input="sequences",
+    )
+    assert (
+        "samples of 11x3\n"
+        in rig.train(model=model, data=tmp_path / "data.npz", out=out, steps=1).log
+    )

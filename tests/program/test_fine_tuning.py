@@ -42,9 +42,13 @@ def start(tmp_path):
     torch.manual_seed(0)
     twin = Twin(
         lambda m, x: m.fc2(m.fc1(m.bn2(m.conv2(m.bn1(m.conv1(x)).tanh())).flatten(1)).tanh()),
-        conv1=nn.Conv2d(2, 4, 3, bias=False), bn1=nn.BatchNorm2d(4), conv2=nn.Conv2d(4, 16, 3, padding=1, bias=False),
-        bn2=nn.BatchNorm2d(16), fc1=nn.Linear(256, 300), fc2=nn.Linear(300, 3),
-    )  # fmt: skip
+        conv1=nn.Conv2d(2, 4, 3, bias=False),
+        bn1=nn.BatchNorm2d(4),
+        conv2=nn.Conv2d(4, 16, 3, padding=1, bias=False),
+        bn2=nn.BatchNorm2d(16),
+        fc1=nn.Linear(256, 300),
+        fc2=nn.Linear(300, 3),
+    )
     for norm in (twin.bn1, twin.bn2):
         for tensor in (norm.weight, norm.bias, norm.running_mean, norm.running_var):
             nn.init.uniform_(tensor, 0.2, 0.8)

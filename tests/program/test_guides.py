@@ -42,7 +42,7 @@ def follow(tmp_path, monkeypatch):
 
 
 def write_garments(folder, counts, first=0):
-    """Writes Fashion-MNIST's classes as photos. `counts` has a name, a class and a count for each."""
+    """Writes Fashion-MNIST's classes as photos. Each count follows a name and a class."""
     for name, label, count in counts:
         (folder / name).mkdir(parents=True)
         for index, image in enumerate(
@@ -61,7 +61,7 @@ def test_an_imbalanced_image_folder(follow, hub_model, tmp_path):
     download = "hf download timm/resnet18.a1_in1k model.safetensors --local-dir"
     changes = {download: f"ln -s {hub_model('timm/resnet18.a1_in1k')}", "224": "56", "256": "64"}
     found = follow("from-images.md", changes)
-    with open("frogs.csv") as file:
+    with (tmp_path / "frogs.csv").open() as file:
         rows = list(csv.DictReader(file))
     assert [row["prediction"] for row in rows].count("frog") >= 8
     assert found["names"] == ["cat", "dog", "frog"]
@@ -89,7 +89,7 @@ def test_a_table_with_words_and_holes(follow, tmp_path):
     )
     (tmp_path / "offers.csv").write_text("listing,district,area,age\nA-17,old town,84,\n")
     found = follow("from-a-table.md")
-    with open("priced.csv") as file:
+    with (tmp_path / "priced.csv").open() as file:
         (row,) = csv.DictReader(file)
     assert (list(row), row["listing"]) == (
         ["input", "listing", "prediction_price", "prediction_rent"],

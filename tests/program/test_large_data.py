@@ -215,15 +215,22 @@ def test_ranks_with_other_copies_are_refused(linear, out, tmp_path):
         write_hdf5(tmp_path / "a.h5", ARRAYS),
         write_hdf5(tmp_path / "b.h5", changed(lambda a: a[::-1])),
     ]
-    assert "the training data" in rig.refusal(
-        *(["train", *rig.flags(model=linear, data=data, out=out)] for data in copies)
-    )
+    assert "the training data" in rig.refusal(*on_own_copies(copies, model=linear, out=out))
 
 
 def with_nan():
     x = IMAGES.astype("f4")
     x[77, 1, 2, 0] = np.nan
     return {"x": x, "y": LABELS}
+
+
+def without_a_source(path):
+    write_hdf5(path.with_name("first.h5"), {"x": IMAGES[:45]})
+    layout = h5py.VirtualLayout(IMAGES.shape, IMAGES.dtype)
+    for rows, name in [(slice(45), "first.h5"), (slice(45, 90), "gone.h5")]:
+        layout[rows] = h5py.VirtualSource(name, "x", IMAGES[rows].shape)
+    with h5py.File(write_hdf5(path, {"y": LABELS}), "a") as file:
+        file.create_virtual_dataset("x", layout)
 
 
 def cut_off(path):
@@ -247,6 +254,7 @@ def cut_off(path):
             lambda path: write_hdf5(path, {"x": IMAGES.astype("c8"), "y": LABELS}),
             "holds neither real numbers nor text",
         ),
+        (without_a_source, "its source x in gone.h5 cannot be opened"),
         (cut_off, "cannot be read as HDF5: truncated file"),
     ],
 )
@@ -393,6 +401,7 @@ FILES = list(members(range(1, 4)))
             None,
             "s.tar/1.png: is not a JPEG or PNG image",
         ),
+        ([*members([1], "train/"), *members([2], "test/")], "w", None, "folders of several splits"),
         (FILES, "w:gz", None, "s.tar: is not a plain tar archive"),
         (FILES, "w", 3700, "cut off"),
         (FILES, "w", 6656, "its end mark is missing"),
@@ -403,3 +412,59 @@ def test_bad_shards(files, mode, size, cause, linear, out, tmp_path):
     if size:
         os.truncate(shard, size)
     assert cause in rig.train(model=linear, data=shard, out=out, status=2).errors[0]
+
+
+@pytest.mark.parametrize("is_virtual", [False, True])
+def test_a_change_behind_a_link_is_seen(is_virtual, out, tmp_path):
+    x = RANDOM.normal(size=(40_000, 1))
+    source, data = (
+        write_hdf5(tmp_path / "source.h5", {"x": x, "y": x[:, 0] > 0}),
+        tmp_path / "link.h5",
+    )
+    with h5py.File(data, "w") as file, h5py.File(source) as stored:
+        for name in stored:
+            if is_virtual:
+                layout = h5py.VirtualLayout(stored[name].shape, stored[name].dtype)
+                layout[:] = h5py.VirtualSource(stored[name])
+                file.create_virtual_dataset(name, layout)
+            else:
+                file[name] = h5py.ExternalLink(source.name, name)
+    env = {"XDG_CACHE_HOME": tmp_path / "cache"}
+    rig.train(model="mlp", data=data, out=out, steps=1, validation=0, env=env)
+    before = rig.halay("eval", weights=out, data=data, json=True, env=env).json()["correct"]
+    with h5py.File(source, "r+") as stored:
+        stored["y"][7] = not stored["y"][7]
+    assert (
+        abs(
+            rig.halay("eval", weights=out, data=data, json=True, env=env).json()["correct"] - before
+        )
+        == 1
+    )
+
+
+def on_own_copies(copies, **values):
+    return [["train", *rig.flags(data=data, **values)] for data in copies]
+
+
+def test_ranks_with_other_chunks_are_refused(linear, out, tmp_path):
+    copies = [tmp_path / "a.h5", tmp_path / "b.h5"]
+    for path, rows in zip(copies, [2, 64], strict=True):
+        with h5py.File(write_hdf5(path, {"y": LABELS}), "a") as file:
+            file.create_dataset("x", data=IMAGES, compression="gzip", chunks=(rows, 12, 8, 3))
+    assert "in blocks of 64" in rig.refusal(*on_own_copies(copies, model=linear, out=out))
+
+
+def test_ranks_may_store_the_same_masks_in_other_ways(tmp_path):
+    masks = IMAGES[..., 0] // 100
+    np.savez(tmp_path / "a.npz", x=IMAGES, y=masks)
+    np.savez(tmp_path / "b.npz", x=IMAGES, y=np.asfortranarray(masks, np.int64))
+    values = {
+        "model": write(tmp_path / "m.toml", layer("convolution", channels="classes", size=1)),
+        "steps": 2,
+    }
+    rig.train(data=tmp_path / "a.npz", out=tmp_path / "same", ranks=2, **values)
+    first, second = on_own_copies(
+        [tmp_path / "a.npz", tmp_path / "b.npz"], out=tmp_path / "mixed", **values
+    )
+    rig.run([*rig.launcher(1), rig.HALAY, *first, ":", "-np", 1, rig.HALAY, *second])
+    assert history(tmp_path / "mixed") == history(tmp_path / "same")

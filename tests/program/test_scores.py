@@ -20,7 +20,7 @@ X = RANDOM.normal(size=(COUNT, 4)).astype(np.float32)
 # batch, and so are rounded alike.
 X[512:768] = X[:256]
 NOISY = X + RANDOM.normal(size=X.shape)
-LABELS = (NOISY + [2, 1, 0, -1]).argmax(1)
+LABELS = (NOISY + np.array([2, 1, 0, -1])).argmax(1)
 
 
 def scored(y, loss, folder, x=X, **keys):

@@ -9,6 +9,7 @@ import pytest
 
 import deployed
 import rig
+from model_files import layer, write
 
 pa = pytest.importorskip("pyarrow")
 parquet = pytest.importorskip("pyarrow.parquet")
@@ -99,7 +100,7 @@ def test_the_export_of_a_table_of_numbers_has_one_input(out, tmp_path):
 def test_columns_of_yes_and_no_are_several_labels(out, tmp_path):
     columns = {
         "area": AREA,
-        "large, too": np.where(AREA > 150, "Yes", "no"),
+        "large, too": np.where(AREA > 150, "Yes", "N"),
         "garden": COLUMNS["garden"],
     }
     data = write_csv(tmp_path / "tags.csv", columns)
@@ -147,13 +148,18 @@ def test_a_row_of_nulls_keeps_its_place(trained, tmp_path):
     [
         (
             {"rooms": [[1, 2]] * COUNT},
-            "column 'rooms' holds list<element: int64>, and not numbers or words; give it to --drop-columns",
+            "column 'rooms' holds list<element: int64>, and not numbers or words",
         ),
         ({"rent": [1.0, 2.0, None] * 40}, "row 2, column 'rent': the cell is empty"),
         (
             {"rent": [datetime.date(2020, 1, 2)] * COUNT},
             "row 0, column 'rent': '2020-01-02' is not a number",
         ),
+        (
+            {"town": pa.array([b"caf\xe9"] * COUNT).view(pa.string())},
+            "column town holds text that is not UTF-8",
+        ),
+        ({"wait": [datetime.timedelta(1)] * COUNT}, "column 'wait' holds duration[us]"),
         (None, "cannot be read as Parquet"),
     ],
 )
@@ -171,3 +177,49 @@ def test_without_the_module_the_message_names_the_fix(out, tmp_path):
     outcome = rig.train(data=data, out=out, status=2, env={"HALAY_MODULE_PATH": tmp_path}, **VALUES)
     assert "is Parquet, but" in outcome.errors[0]
     assert "scripts/setup --parquet" in outcome.errors[0]
+
+
+@pytest.mark.parametrize(
+    ("loss", "shape", "cause"),
+    [
+        ("cross-entropy", [2, 3], "a cross-entropy takes one"),
+        ("mse", [2, 1], "the same shape for targets of 2, not 2x1"),
+    ],
+)
+def test_a_model_must_give_one_value_for_each_target(loss, shape, cause, trained, out, tmp_path):
+    model = write(
+        tmp_path / "m.toml",
+        layer("dense", outputs=shape[0] * shape[1]),
+        layer("reshape", shape=shape),
+        loss=loss,
+    )
+    assert (
+        cause
+        in rig.train(model=model, data=trained[0], out=out, label="price,rent", status=2).errors[0]
+    )
+
+
+def test_eval_finds_the_targets_by_name(trained):
+    def score(**values):
+        return rig.halay("eval", weights=trained[1], data=trained[0], json=True, **values).json()
+
+    assert score(label="Rent,price") == score()
+
+
+def test_starting_weights_pass_on_their_id(trained, out, tmp_path):
+    rig.train(model="mlp", data=trained[0], out=out, init=trained[1], label="price,rent", steps=1)
+    assert rig.predictions(out, trained[0], tmp_path / "out.csv")[0]["listing"] == "007"
+
+
+@pytest.mark.parametrize("unit", ["ms", "ns"])
+def test_a_time_is_the_same_word_in_any_unit(unit, tmp_path):
+    times = [
+        datetime.datetime.fromisoformat(f"2020-01-10 00:00:{row % 2}0") for row in range(COUNT)
+    ]
+    text = write_csv(tmp_path / "t.csv", COLUMNS | {"sold": times})
+    typed = write_parquet(
+        tmp_path / "t.parquet", COLUMNS | {"sold": pa.array(times, pa.timestamp(unit))}
+    )
+    for data in (text, typed):
+        rig.train(data=data, out=tmp_path / data.suffix[1:], **VALUES | {"epochs": 1})
+    assert rig.metrics(tmp_path / "parquet", "eval") == rig.metrics(tmp_path / "csv", "eval")

@@ -76,7 +76,12 @@ class MemoryArray final : public PlainArray {
 
   void share(Communicator& group) const override {
     if (std::exchange(share_tried_, true)) return;
-    shared_ = copy_to_host_memory(group, std::as_bytes(std::span(own_)));
+    // Ranks have the same values, but their files may store them in other ways.
+    const std::span bytes = std::as_bytes(std::span(own_));
+    const std::vector<std::int64_t> sums =
+        group.gather_sizes({static_cast<std::int64_t>(Checksum::of(bytes))});
+    if (std::count(sums.begin(), sums.end(), sums[0]) == group.size())
+      shared_ = copy_to_host_memory(group, bytes);
     if (shared_) std::string().swap(own_);
   }
 
@@ -202,8 +207,9 @@ std::string outline_of(const Array& array) {
     array.read_items({row, row + 1}, items.data());
     checksum.add(items);
   }
-  return fmt::format("{} of {}{} with sample {}", shape_text(array.shape()), array.layout().kind,
-                     array.layout().item_bytes, checksum.text());
+  return fmt::format("{} of {}{}, in blocks of {}, with sample {}", shape_text(array.shape()),
+                     array.layout().kind, array.layout().item_bytes, array.layout().block_rows,
+                     checksum.text());
 }
 
 SampleIndex index_rows(const Array& array, const std::string& purpose, std::size_t columns,
@@ -219,9 +225,7 @@ SampleIndex index_rows(const Array& array, const std::string& purpose, std::size
       .scan = [&](std::int64_t part, SampleIndex::Part& found) {
         scan({part * rows, std::min((part + 1) * rows, array.rows())}, found);
       }};
-  // Ranks that store the array in other blocks would cut it into other parts.
-  workers.agree_on("the rows in a block of the data", std::to_string(rows));
-  if (!array.file().empty()) {
+  if (!array.file().empty() && !array.has_other_files()) {
     recipe.files = {array.file()};
     workers.together([&] { recipe.outline = outline_of(array); });
   }

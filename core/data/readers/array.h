@@ -50,6 +50,9 @@ class Array {
   /// Returns the file that the rows are read from, or an empty path if they are in memory.
   virtual Path file() const = 0;
 
+  /// Returns whether the rows may change while that file does not, so that no index can be kept.
+  virtual bool has_other_files() const { return false; }
+
   /// Prepares for reads in any order, with whatever that needs held once on a host. It must be
   /// called before threads read. Collective.
   virtual void share(Communicator& /*group*/) const {}

@@ -123,6 +123,7 @@ class ArraySource final : public Source {
     schema.sample = samples_->sample_shape();
     schema.computed_order = !digests_.empty();
     PixelFormat& pixels = schema.pixels;
+    pixels.crop_fraction = 0;
     if (schema.sample.size() != 3 || schema.format == 1) return;
     const ValueRange range = is_bytes_ ? ValueRange{0, 255} : range_of(rows);
     const float peak = std::max(range.most, -range.least);

@@ -185,7 +185,7 @@ RawData read_hdf5(const Path& path, const Request& request) {
   const std::unique_ptr<hdf5::Reader> file = hdf5::library(path).open(path);
   return Arrays(
              file->names(),
-             [&](const std::string& name) { return hdf5_array(file->open(name), path, name); },
+             [&](const std::string& name) { return hdf5_array(file->open(name), path / name); },
              path, request)
       .read();
 }

@@ -33,6 +33,7 @@ class BlockCache final : public Array {
       : Array(stored->name(), with_bounded_blocks(*stored)), stored_(std::move(stored)) {}
 
   Path file() const override { return stored_->file(); }
+  bool has_other_files() const override { return stored_->has_other_files(); }
 
   void read_items(Range some, std::byte* items) const override {
     const std::int64_t index = some.begin / layout().block_rows;

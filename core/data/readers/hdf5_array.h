@@ -5,7 +5,7 @@
 
 namespace halay::readers {
 
-/// Returns the dataset `name` of `file` as an Array.
-ArrayPointer hdf5_array(hdf5::Dataset dataset, const Path& file, const std::string& name);
+/// `name` is for messages.
+ArrayPointer hdf5_array(hdf5::Dataset dataset, const Path& name);
 
 }  // namespace halay::readers

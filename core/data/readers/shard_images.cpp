@@ -7,11 +7,13 @@
 #include <functional>
 #include <mutex>
 #include <optional>
+#include <set>
 
 #include "core/base/checksum.h"
 #include "core/base/text.h"
 #include "core/data/readers/archive.h"
 #include "core/data/readers/sample_index.h"
+#include "core/data/split_names.h"
 #include "core/io/unicode.h"
 
 namespace halay::readers {
@@ -51,7 +53,10 @@ class ShardScan {
   void add(const TarMember& member) {
     const std::string key =
         member.path.substr(0, member.path.find('.', member.path.rfind('/') + 1));
-    if (key != key_) end_sample();
+    if (key != key_) {
+      end_sample();
+      refuse_several_splits(key);
+    }
     key_ = key;
     if (is_label_member(member.path)) labels_.push_back(label_in(member));
     if (!is_image_member(member.path)) return;
@@ -62,6 +67,14 @@ class ShardScan {
     part_.add(kDigests, digest_of_image(file_, member.bytes));
     part_.add(kTraits, traits_of(member));
     ++images_;
+  }
+
+  /// Such a shard would have its test samples trained on.
+  void refuse_several_splits(const std::string& key) {
+    if (const Role role = role_in(Path(key).parent_path()); role != Role::kUnnamed)
+      roles_.insert(role);
+    if (roles_.size() > 1 && roles_.contains(Role::kTrain))
+      reject_file(shard_, "has folders of several splits; pack each split into shards of its own");
   }
 
   double label_in(const TarMember& member) const {
@@ -103,6 +116,7 @@ class ShardScan {
   SampleIndex::Part& part_;
   std::int64_t count_ = 0;
   bool has_colour_ = false;
+  std::set<Role> roles_;
   /// These describe the current sample.
   std::string key_;
   std::int64_t images_ = 0;

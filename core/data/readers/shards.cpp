@@ -27,7 +27,8 @@ RawSplit split_of(const std::vector<Path>& shards, const Path& folder, const Req
                                                    [](double label) { return std::isnan(label); });
               if (!needs_labels || lacking == indexed.labels.end()) return;
               reject_file(folder / images->name_of(lacking - indexed.labels.begin()),
-                          "has no label; a sample is one image and one .cls file of the same name, "
+                          "has no label of its own; a sample is exactly one image and one .cls "
+                          "file of the same name, "
                           "next to each other");
             });
             split.samples = image_source(images);

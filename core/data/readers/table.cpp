@@ -160,8 +160,8 @@ class Table {
 
   void add_target(std::size_t column) {
     const std::string word = lower_case(cell_in(column));
-    const std::optional<double> value = word == "yes" ? 1
-                                        : word == "no"
+    const std::optional<double> value = word == "yes" || word == "y" ? 1
+                                        : word == "no" || word == "n"
                                             ? 0
                                             : parse_number(cell_in(column), decimal_mark_);
     if (!value)

@@ -190,12 +190,24 @@ std::vector<std::string> TableHeader::names_among(std::span<const std::string> p
 /// remember.
 void TableHeader::find_id(const Request& request) {
   const DataOptions& options = request.options;
-  const std::string& id = options.id.empty() && options.known ? options.known->id : options.id;
+  const std::string& id =
+      options.id.empty() && request.earlier() ? request.earlier()->id : options.id;
   const bool is_needed = !options.id.empty() && (!options.known || !request.labels);
   if (id.empty() || (!is_needed && !left_.contains(key_of(id)))) return;
   id_column = take(id, " (--id names it)");
   // The weights decide what the inputs are, and may take this column too.
   if (follows_weights) left_[key_of(id)] = *id_column;
+}
+
+/// A column that has none of the names stands for one that was renamed, and takes a place that is
+/// left.
+void TableHeader::order_labels_like(const std::vector<std::string>& targets) {
+  for (std::size_t place = 0; place < std::min(targets.size(), label_columns.size()); ++place) {
+    const auto found = std::find_if(
+        label_columns.begin(), label_columns.end(),
+        [&](std::size_t column) { return key_of(names[column]) == key_of(targets[place]); });
+    if (found != label_columns.end()) std::swap(*found, label_columns[place]);
+  }
 }
 
 void TableHeader::choose_columns(const Request& request) {
@@ -211,6 +223,7 @@ void TableHeader::choose_columns(const Request& request) {
     if (request.labels) label_columns.push_back(take(name, " (--label names the target)"));
     left_.erase(key_of(name));
   }
+  if (request.options.known) order_labels_like(request.options.known->target_columns);
   if (repeated)
     throw InputError(
         fmt::format("{}: two columns are named {}", rows.place(), quoted_start(names[*repeated])));

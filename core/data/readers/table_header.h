@@ -33,6 +33,7 @@ struct TableHeader {
   void name_by_number(const Request& request);
   void choose_columns(const Request& request);
   void find_id(const Request& request);
+  void order_labels_like(const std::vector<std::string>& targets);
   /// Takes a column out of those that are left. Throws InputError, with `hint`, if there is none.
   std::size_t take(const std::string& name, std::string_view hint);
   /// Joins the parts of a list again where a column's name has a comma in it.

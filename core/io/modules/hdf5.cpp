@@ -1,11 +1,14 @@
 #include <hdf5.h>
 
+#include <algorithm>
 #include <array>
 #include <bit>
+#include <functional>
 #include <map>
 #include <mutex>
 #include <utility>
 
+#include "core/base/environment.h"
 #include "core/base/files.h"
 #include "core/base/text.h"
 #include "core/io/hdf5_file.h"
@@ -54,8 +57,20 @@ std::string last_cause() {
 
 template <class Status>
 Status check_read(Status status, const Path& name) {
-  if (status < 0) reject_file(name, "cannot be read as HDF5: " + last_cause());
-  return status;
+  if (status >= 0) return status;
+  const std::string cause = last_cause();
+  reject_file(name, fmt::format("cannot be read as HDF5: {}{}", cause,
+                                cause.find("version number") == std::string::npos
+                                    ? ""
+                                    : "; if it is newer than " H5_PACKAGE_STRING
+                                      ", save it without libver='latest'"));
+}
+
+hid_t reading_access() {
+  const hid_t access = H5Pcreate(H5P_FILE_ACCESS);
+  // Many cluster file systems have no locks, which is no reason not to read.
+  H5Pset_file_locking(access, true, true);
+  return access;
 }
 
 /// Selects `rows` of a dataset, and calls `transfer(memory's space, file's space)`.
@@ -100,6 +115,49 @@ void require_filters(hid_t creation, const Path& name) {
                                   "it with gzip or without "
                                   "compression, or name the filter's plugin in HDF5_PLUGIN_PATH",
                                   filter.data(), id));
+  }
+}
+
+/// Calls one of HDF5's functions that copy a name into a buffer.
+template <class Copy>
+std::string name_from(const Copy& copy) {
+  std::string name(std::max<ssize_t>(copy(nullptr, 0), 0), '\0');
+  copy(name.data(), name.size() + 1);
+  return name;
+}
+
+/// Returns whether HDF5 finds `dataset` in `source`, by its rules for a virtual dataset in
+/// `folder`.
+bool finds_source(const Path& source, const std::string& dataset, const Path& folder) {
+  std::vector<Path> folders{"", folder};
+  for (const std::string& prefix :
+       split_list(environment_text("HDF5_VDS_PREFIX").value_or(""), ':'))
+    folders.emplace_back(prefix.starts_with("${ORIGIN}")
+                             ? folder.native() + prefix.substr(prefix.find('}') + 1)
+                             : prefix);
+  std::vector<Path> places{source};
+  for (const Path& each : folders)
+    places.push_back(each / (source.is_absolute() ? source.filename() : source));
+  return std::any_of(places.begin(), places.end(), [&](const Path& place) {
+    const Id file(H5Fopen(place.c_str(), H5F_ACC_RDONLY, Id(reading_access())));
+    return file >= 0 && Id(H5Dopen2(file, dataset.c_str(), H5P_DEFAULT)) >= 0;
+  });
+}
+
+/// HDF5 gives zeros, without an error, for the part of a virtual dataset whose source is missing.
+void require_sources(hid_t creation, const Path& file, const Path& name) {
+  std::size_t count = 0;
+  if (H5Pget_layout(creation) == H5D_VIRTUAL) H5Pget_virtual_count(creation, &count);
+  for (std::size_t index = 0; index < count; ++index) {
+    const std::string source = name_from(std::bind_front(H5Pget_virtual_filename, creation, index));
+    const std::string dataset =
+        name_from(std::bind_front(H5Pget_virtual_dsetname, creation, index));
+    // A name with %b is a pattern, and the dataset ends where its files do.
+    if ((source + dataset).find('%') != std::string::npos ||
+        finds_source(source == "." ? file : Path(source), dataset, file.parent_path()))
+      continue;
+    reject_file(name, fmt::format("is a virtual dataset, and its source {} in {} cannot be opened",
+                                  printable(dataset), printable(source)));
   }
 }
 
@@ -167,11 +225,15 @@ class FileReader final : public Reader {
         check_read(H5Sget_simple_extent_dims(Id(H5Dget_space(*id)), extents.data(), nullptr), name);
 
     Dataset dataset{{.shape = Shape(extents.begin(), extents.begin() + rank)}};
+    dataset.file = name_from(std::bind_front(H5Fget_name, hid_t{*id}));
+    require_sources(creation, dataset.file, name);
+    dataset.has_other_files =
+        H5Pget_layout(creation) == H5D_VIRTUAL || H5Pget_external_count(creation) > 0;
     describe_items(*type, name, dataset.layout);
     require_filters(creation, name);
     H5D_space_status_t status{};
     if (H5Dget_space_status(*id, &status) >= 0 && status == H5D_SPACE_STATUS_NOT_ALLOCATED &&
-        H5Pget_layout(creation) != H5D_VIRTUAL)
+        !dataset.has_other_files)
       reject_file(name, "is empty: nothing was ever written to it");
     if (dataset.layout.kind == 'S') {
       dataset.texts = [id, name, shape = dataset.layout.shape] {
@@ -180,7 +242,8 @@ class FileReader final : public Reader {
       return dataset;
     }
     dataset.layout.block_rows = block_rows_of(creation, dataset.layout.shape);
-    if (const haddr_t offset = H5Dget_offset(*id); offset != HADDR_UNDEF && is_in_own_file(*id))
+    if (const haddr_t offset = H5Dget_offset(*id);
+        offset != HADDR_UNDEF && !dataset.has_other_files)
       dataset.offset = static_cast<std::int64_t>(offset);
     dataset.read = [id, type, name](Range rows, std::byte* items) {
       const Lock reading;
@@ -194,17 +257,7 @@ class FileReader final : public Reader {
  private:
   static hid_t open_file(const Path& path) {
     const Lock lock;
-    const Id access(H5Pcreate(H5P_FILE_ACCESS));
-    // Many cluster file systems have no locks, which is no reason not to read.
-    H5Pset_file_locking(access, true, true);
-    return check_read(H5Fopen(path.c_str(), H5F_ACC_RDONLY, access), path);
-  }
-
-  /// A link may lead to another file.
-  bool is_in_own_file(hid_t dataset) const {
-    std::string name(std::max<ssize_t>(H5Fget_name(dataset, nullptr, 0), 0), '\0');
-    H5Fget_name(dataset, name.data(), name.size() + 1);
-    return name == path_.native();
+    return check_read(H5Fopen(path.c_str(), H5F_ACC_RDONLY, Id(reading_access())), path);
   }
 
   Path path_;

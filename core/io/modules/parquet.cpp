@@ -9,6 +9,7 @@
 
 #include "core/base/environment.h"
 #include "core/base/files.h"
+#include "core/base/text.h"
 #include "core/io/parquet_file.h"
 
 namespace halay::parquet {
@@ -18,6 +19,16 @@ void append_quoted(std::string_view cell, std::string& text) {
   text += '"';
   for (const char letter : cell) text.append(letter == '"' ? 2 : 1, letter);
   text += '"';
+}
+
+/// Arrow writes as many digits of a second as the column's unit has. Libraries differ in that unit.
+std::string without_idle_digits(std::string time) {
+  const std::size_t point = time.find('.');
+  if (point == std::string::npos) return time;
+  const std::size_t end = std::min(time.find_first_not_of("0123456789", point + 1), time.size());
+  const std::size_t last = time.find_last_not_of('0', end - 1);
+  const std::size_t begin = last == point ? point : last + 1;
+  return time.erase(begin, end - begin);
 }
 
 class PartReader {
@@ -61,17 +72,27 @@ class PartReader {
 
   void append_rows(const arrow::RecordBatch& batch) {
     std::vector<std::shared_ptr<arrow::LargeStringArray>> texts;
+    std::vector<bool> are_times;
     for (const int column : columns_) {
       const arrow::Array& values = *batch.column(column);
-      auto cast = arrow::compute::Cast(values, arrow::large_utf8());
+      are_times.push_back(arrow::is_temporal(values.type_id()));
+      // A duration would become a count of a unit that differs between files.
+      auto cast = values.type_id() == arrow::Type::DURATION
+                      ? arrow::Status::TypeError("")
+                      : arrow::compute::Cast(values, arrow::large_utf8());
       if (!cast.ok()) cells_.unreadable[batch.column_name(column)] = values.type()->ToString();
       texts.push_back(
           std::static_pointer_cast<arrow::LargeStringArray>(std::move(cast).ValueOr(nullptr)));
+      if (texts.back() && !texts.back()->ValidateUTF8().ok())
+        reject_file(path_, "column " + printable(batch.column_name(column)) +
+                               " holds text that is not UTF-8");
     }
     for (std::int64_t row = 0; row < batch.num_rows(); ++row) {
-      for (const auto& column : texts) {
-        append_quoted(column && column->IsValid(row) ? column->GetView(row) : "", cells_.text);
-        cells_.text += &column == &texts.back() ? '\n' : ',';
+      for (std::size_t place = 0; place < texts.size(); ++place) {
+        const auto& column = texts[place];
+        const std::string cell = column && column->IsValid(row) ? column->GetString(row) : "";
+        append_quoted(are_times[place] ? without_idle_digits(cell) : cell, cells_.text);
+        cells_.text += place + 1 == texts.size() ? '\n' : ',';
       }
     }
   }

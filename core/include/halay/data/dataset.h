@@ -109,7 +109,8 @@ DataSplits hold_out_by_place(const DatasetPointer& all, bool shuffle = true);
 /// count of classes that occur and by that class's count. A class that does not occur gets 1.
 std::vector<float> balanced_class_weights(const Dataset& data);
 
-/// Returns the data with a weight for each label, which is that of its class.
+/// Returns the data with a weight for each label, which is that of its class. If it has
+/// such weights already, they are multiplied.
 DatasetPointer with_class_weights(DatasetPointer data, std::vector<float> weights);
 
 }  // namespace halay

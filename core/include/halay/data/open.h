@@ -86,6 +86,8 @@ struct DataOptions {
   std::string id;
   /// If this is above 0, it becomes `PixelFormat::crop_fraction`.
   double crop_fraction = 0;
+  /// If this is unset, the training masks decide `Schema::ignored_labels`.
+  std::optional<std::vector<double>> ignored_labels;
 
   // `halay train` sets the fields below from its flags.
 

@@ -124,6 +124,8 @@ struct Schema {
   /// These name and scale a table's target columns, if it has several.
   std::vector<std::string> target_columns;
   std::vector<Scale> target_scales;
+  /// The values that mark a mask's places without a label. Those get a weight of 0.
+  std::vector<double> ignored_labels;
   /// The table's column that predictions repeat.
   std::string id;
   /// Whether training shuffles with `SamplerOptions::computed_order`, as it does data on the disk.

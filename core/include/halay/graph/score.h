@@ -20,6 +20,8 @@ struct LossTraits {
   enum class Outputs : std::uint8_t { kOther, kBinaryLogits, kNumbers };
   /// What the outputs are, if each has a float32 target of its own.
   Outputs outputs = Outputs::kOther;
+  /// Whether a loss of numbers is in their units, and not in the squares of those.
+  bool has_targets_units = false;
 };
 
 /// The figure that decides which of two scores is better.
