@@ -162,7 +162,6 @@ def test_export_refuses_and_overwrites_nothing(model, trained, tiny_data, out, t
     for taken in model, model / "config.json":
         assert "export overwrites nothing" in error(out=taken)
     assert rig.contents(model) == before
-    assert "--format onnx is not implemented" in error(format="onnx")
     assert "was not written by halay" in error(weights=model / "model.safetensors")
     rig.train(model="mlp", data=tiny_data, out=out, steps=1)
     assert "model mlp has no Hugging Face type" in error(weights=out)

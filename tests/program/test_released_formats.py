@@ -38,17 +38,17 @@ def test_a_checkpoint_resumes_as_its_release_would_have(ranks, stored):
     *earlier, last = records
     expected = [record["loss"] for record in earlier if record["event"] == "step"]
     assert rig.losses(stored / "run") == pytest.approx(expected, rel=1e-4)
-    assert rig.metrics(stored / "run", "eval")[-1] == last | {
-        "loss": pytest.approx(last["loss"], 1e-4),
-        "split": "test",
-    }
+    last |= {"loss": pytest.approx(last["loss"], 1e-4), "split": "test"}
+    found = rig.metrics(stored / "run", "eval")[-1]
+    assert {name: found[name] for name in last} == last
 
 
 def test_weights_score_as_they_did(stored):
     weights = stored / "run/model.safetensors"
     score = rig.halay("eval", weights=weights, data=stored / "data.npz", json=True).json()
     recorded = rig.metrics(stored / "run", "eval")[-1]
-    assert score == pytest.approx({name: recorded[name] for name in score}, rel=1e-5)
+    for name in ("loss", "accuracy", "correct", "samples"):
+        assert score[name] == pytest.approx(recorded[name], rel=1e-5)
 
 
 def test_a_search_repeats_nothing(stored):

@@ -254,9 +254,18 @@ def test_tensorboard_reads_each_step_once_after_a_resume(resumed):
     events = EventAccumulator(str(resumed / "tensorboard")).Reload()
     fields = {
         "step": ["loss", "accuracy", "lr", "samples_per_second"],
-        "eval": ["loss", "accuracy"],
+        "eval": [
+            "loss",
+            "accuracy",
+            "balanced_accuracy",
+            "precision",
+            "recall",
+            "f1",
+            "iou",
+            "auc",
+        ],
     }
-    assert len(events.Tags()["scalars"]) == 6
+    assert len(events.Tags()["scalars"]) == 12
     for section, event in [("train", "step"), ("test", "eval")]:
         for field in fields[event]:
             found = [(each.step, each.value) for each in events.Scalars(f"{section}/{field}")]

@@ -223,3 +223,15 @@ def test_a_time_is_the_same_word_in_any_unit(unit, tmp_path):
     for data in (text, typed):
         rig.train(data=data, out=tmp_path / data.suffix[1:], **VALUES | {"epochs": 1})
     assert rig.metrics(tmp_path / "parquet", "eval") == rig.metrics(tmp_path / "csv", "eval")
+
+
+@pytest.mark.parametrize("label", ["price", "rent,price"])
+def test_a_row_of_totals_is_refused(label, out, tmp_path):
+    columns = {
+        name: [*COLUMNS[name], round(sum(COLUMNS[name]), 2)] for name in ("area", "price", "rent")
+    }
+    data = write_csv(tmp_path / "t.csv", columns)
+    assert (
+        "row of totals"
+        in rig.train(model="mlp", data=data, out=out, label=label, status=2).errors[0]
+    )

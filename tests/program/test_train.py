@@ -45,7 +45,10 @@ def test_the_run_folder(tiny_data, out):
         f"step-{step}.safetensors" for step in (4, 6, 7)
     ]
     assert json.loads((out / "run.json").read_text())["settings"]["global-batch"] == 21
-    assert re.fullmatch(r"test loss [\d.]+, accuracy [\d.]+ \(\d+ of 11\)\n", outcome.out)
+    figures = r"balanced accuracy [\d.]+, F1 [\d.]+, AUC [\d.]+"
+    assert re.fullmatch(
+        rf"test loss [\d.]+, accuracy [\d.]+ \(\d+ of 11\), {figures}\n", outcome.out
+    )
     assert outcome.log.count("training and 11 test samples") == 1
 
 

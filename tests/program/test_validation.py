@@ -71,7 +71,7 @@ def test_the_test_split_changes_nothing_but_its_own_score(tmp_path):
         ).read_bytes()
 
     recorded = rig.metrics(tmp_path / "plain", "eval")
-    assert linear(data, tmp_path / "plain", json=True).json() == pytest.approx(recorded[-1])
+    assert linear(data, tmp_path / "plain", json=True).json() == recorded[-1]
     assert rig.metrics(tmp_path / "plain", "eval") == recorded
     # Removing the last line imitates a kill between the last save and the test evaluation.
     metrics = tmp_path / "plain/metrics.jsonl"

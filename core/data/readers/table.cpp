@@ -99,6 +99,8 @@ class Table {
     } else {
       parse_labels(labels, decimal_mark_, request_);
     }
+    // A stored run goes on with the rows that it began with.
+    if (!options_.known && request_.format() > 1) refuse_row_of_totals(labels);
     leave_out_columns();
 
     RawData data;

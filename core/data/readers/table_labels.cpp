@@ -1,6 +1,7 @@
 #include "core/data/readers/table_labels.h"
 
 #include <algorithm>
+#include <cmath>
 #include <set>
 
 #include "core/base/text.h"
@@ -77,6 +78,27 @@ void parse_labels(Labels& labels, char decimal_mark, const Request& request) {
   for (double& value : values) value = numbers[static_cast<std::size_t>(value)].value();
   labels.values = std::move(values);
   labels.names.clear();
+}
+
+void refuse_row_of_totals(const Labels& labels) {
+  const std::int64_t last = std::ssize(labels.values) - 1;
+  constexpr std::int64_t kLeastRows = 10;
+  if (last < kLeastRows || !labels.names.empty()) return;
+  const auto first_target = [&](std::int64_t row) {
+    return labels.arrays ? labels.arrays->array->numbers<double>({row, row + 1})[0]
+                         : labels.values[row];
+  };
+  double sum = 0;
+  double largest = 0;
+  for (std::int64_t row = 0; row < last; ++row) {
+    const double target = first_target(row);
+    sum += target;
+    largest = std::max(largest, std::abs(target));
+  }
+  // The cells may be rounded. A total that is no outlier could as well be chance.
+  const double total = first_target(last);
+  if (std::abs(total) > 3 * largest && std::abs(total - sum) <= 1e-3 * std::abs(total))
+    throw InputError("its last row holds the sum of the targets above; remove that row of totals");
 }
 
 }  // namespace halay::readers

@@ -8,4 +8,8 @@ namespace halay::readers {
 /// a likely typo it throws an InputError that does not name the file.
 void parse_labels(Labels& labels, char decimal_mark, const Request& request);
 
+/// Throws InputError if the last row's first target is the sum of those above, as in a
+/// spreadsheet's row of totals.
+void refuse_row_of_totals(const Labels& labels);
+
 }  // namespace halay::readers
