@@ -12,8 +12,8 @@ template <class T>
 class SharedValues {
  public:
   SharedValues() = default;
-  SharedValues(
-      std::vector<T> values) {  // NOLINT(google-explicit-constructor): it only freezes them
+  // NOLINTNEXTLINE(google-explicit-constructor): the conversion only freezes the values.
+  SharedValues(std::vector<T> values) {
     auto owner = std::make_shared<const std::vector<T>>(std::move(values));
     values_ = *owner;
     owner_ = std::move(owner);

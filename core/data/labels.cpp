@@ -180,7 +180,7 @@ bool has_words(const std::vector<std::string>& names) {
 
 Targets standardised(const Labels& labels, const Scale& scale) {
   if (!labels.names.empty()) reject_label(labels, 0, "is not a number, which this model predicts");
-  const auto target = [values = labels.values, scale](std::int64_t index) {
+  auto target = [values = labels.values, scale](std::int64_t index) {
     return (values[index] - scale.mean) / scale.deviation;
   };
   for (std::int64_t index = 0; index < std::ssize(labels.values); ++index) {

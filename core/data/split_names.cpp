@@ -1,5 +1,7 @@
 #include "core/data/split_names.h"
 
+#include <algorithm>
+
 #include "core/base/text.h"
 #include "core/io/unicode.h"
 

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <ctime>
 #include <numeric>
+#include <set>
 
 #include "core/base/text.h"
 #include "launcher/report/sections.h"

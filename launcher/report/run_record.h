@@ -21,9 +21,9 @@ struct RunRecord {
     Figures figures;
     std::vector<PartScore> parts;
 
-    std::optional<double> by(Metric metric) const {
-      if (metric <= Metric::kAccuracy) return metric == Metric::kLoss ? loss : accuracy;
-      return figures.contains(metric) ? std::optional(figures.at(metric)) : std::nullopt;
+    std::optional<double> by(Metric which) const {
+      if (which <= Metric::kAccuracy) return which == Metric::kLoss ? loss : accuracy;
+      return figures.contains(which) ? std::optional(figures.at(which)) : std::nullopt;
     }
   };
   struct Launch {

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "core/base/text.h"
 #include "halay/base/range.h"
 
 namespace halay::search {

@@ -86,8 +86,8 @@ class BlockCache final : public Array {
     try {
       unpacked_->write_at(latest_.begin * row_bytes(), items_);
       is_unpacked(block).store(true);
-    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): on a full disk, the block is unpacked
-                              // again.
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch)
+      // On a full disk, the block is unpacked again when it is next needed.
     }
   }
 
