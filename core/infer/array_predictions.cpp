@@ -1,3 +1,5 @@
+#include <spdlog/fmt/ranges.h>
+
 #include <algorithm>
 #include <cmath>
 #include <functional>
