@@ -1,8 +1,9 @@
 include(FindPackageHandleStandardArgs)
 
-# Defines the target <name>::<name> from one header and one library. Each find module calls it.
+# Defines the target <name>::<name> from one header and the first LIBRARY that is found. Each find
+# module calls it.
 macro(halay_import_library name)
-  cmake_parse_arguments(_import "" "HEADER;LIBRARY" "HINTS" ${ARGN})
+  cmake_parse_arguments(_import "" "HEADER" "LIBRARY;HINTS" ${ARGN})
   find_path(${name}_INCLUDE_DIR ${_import_HEADER} HINTS ${_import_HINTS})
   find_library(${name}_LIBRARY NAMES ${_import_LIBRARY} HINTS ${_import_HINTS})
   find_package_handle_standard_args(${name} REQUIRED_VARS ${name}_LIBRARY ${name}_INCLUDE_DIR)
