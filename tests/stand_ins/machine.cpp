@@ -76,9 +76,17 @@ void append_line(const std::optional<std::string>& path, std::string_view line) 
 
 }  // namespace
 
+void Stream::add_wait(const Task& reach_event) {
+  waits.emplace_back(end(), reach_event);
+  tasks.push_back(reach_event);
+}
+
 bool Stream::run_to(std::int64_t position) {
   if (finished >= position) return true;
   const DeviceMemoryAccess access;
+  // The awaited work runs first, so that it overtakes each task here that it has not waited for.
+  while (!waits.empty() && waits.front().first < position && waits.front().second())
+    waits.pop_front();
   for (; finished < position && tasks.front()(); ++finished) tasks.pop_front();
   return finished >= position;
 }

@@ -9,11 +9,13 @@
 #include <mutex>
 #include <span>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 // This is a simulated GPU. Its streams run nothing until the host queries an event, and then run
-// only what that event depends on, so a missing wait gives a wrong result. Only queued work can
-// access its memory. Misuse that a real GPU might tolerate ends the process with a message.
+// only what that event depends on, starting with the other streams' part of it. So a missing wait
+// gives a wrong result, whichever thread queries first. Only queued work can access its memory.
+// Misuse that a real GPU might tolerate ends the process with a message.
 namespace halay::stand_in {
 
 /// A piece of queued work. It returns false if it is not finished and must be called again later.
@@ -42,10 +44,14 @@ struct KernelFunction {
 struct Stream {
   std::deque<Task> tasks;
   std::int64_t finished = 0;
+  /// The tasks that wait for an event and have not been seen to finish, each with its position.
+  std::deque<std::pair<std::int64_t, Task>> waits;
   /// While this is set, `enqueue` adds to it and not to `tasks`.
   std::unique_ptr<Graph> capture;
 
   std::int64_t end() const { return finished + std::ssize(tasks); }
+  /// Adds a task that finishes when an event has been reached.
+  void add_wait(const Task& reach_event);
   /// Runs tasks as far as it can, and returns whether the first `position` have finished. The
   /// caller must hold the lock.
   bool run_to(std::int64_t position);

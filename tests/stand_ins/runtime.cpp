@@ -125,7 +125,7 @@ cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
 cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned /*flags*/) {
   count_call("event");
   const auto held = lock();
-  stream_of(stream).tasks.emplace_back([mark = *event] { return mark.reach(); });
+  stream_of(stream).add_wait([mark = *event] { return mark.reach(); });
   return cudaSuccess;
 }
 
