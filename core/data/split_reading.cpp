@@ -55,6 +55,11 @@ double share_to_hold_out(const DataOptions& options, std::int64_t format, bool h
   return !has_test || options.needs_validation ? 0.1 : 0;
 }
 
+void require_files_to_crop(const readers::RawSplit& split, const DataOptions& options) {
+  if (options.crop_fraction > 0 && !split.samples->has_image_files())
+    reject_file(split.source, "holds no image files, which --crop-fraction is for");
+}
+
 void fit_inputs(const readers::RawSplit& split, const Rows& rows, const DataOptions& options,
                 const Workers& workers, Schema& schema) {
   if (options.initial && options.pixel_max == 0) schema.pixels = options.initial->pixels;
@@ -65,8 +70,7 @@ void fit_inputs(const readers::RawSplit& split, const Rows& rows, const DataOpti
   }
   if (!options.id.empty() && schema.id.empty())
     reject_file(split.source, "is not a table, so it has no column for --id");
-  if (options.crop_fraction > 0 && schema.pixels.crop_fraction == 0)
-    reject_file(split.source, "holds no image files, which --crop-fraction is for");
+  require_files_to_crop(split, options);
   if (schema.sample.size() != 3) return;
   if (options.normalize) schema.normalization = Normalization::imagenet(schema.sample[2]);
   if (!options.normalization) return;

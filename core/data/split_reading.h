@@ -14,6 +14,9 @@ readers::RawData read_together(const Path& path, const readers::Request& request
 double share_to_hold_out(const DataOptions& options, std::int64_t format, bool has_validation,
                          bool has_test);
 
+/// Throws InputError if --crop-fraction is given for samples that are not image files.
+void require_files_to_crop(const readers::RawSplit& split, const DataOptions& options);
+
 /// Decides from `rows` of `split` how inputs are read. Collective.
 void fit_inputs(const readers::RawSplit& split, const Rows& rows, const DataOptions& options,
                 const Workers& workers, Schema& schema);

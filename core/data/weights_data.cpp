@@ -93,6 +93,7 @@ DataSplits open_for_weights(const Path& path, const DataOptions& options, bool l
   DataSplits splits;
   workers.together([&] {
     try {
+      require_files_to_crop(split, options);
       splits.schema = options.known ? *options.known : schema_from(data, options, labels, workers);
       if (!labels) split.labels = {};
       adopt_image_size(split, splits.schema);

@@ -204,9 +204,10 @@ def write_photos(folder, photos):
 
 
 def test_the_evaluation_crop_is_torchvisions(out, tmp_path):
+    rng = np.random.default_rng(1)
     sizes = [(57, 90), (90, 57), (33, 33), (10, 15), (64, 71), (200, 37)]
     data = write_photos(
-        tmp_path / "data", [RANDOM.integers(0, 256, (*size, 3), np.uint8) for size in sizes]
+        tmp_path / "data", [rng.integers(0, 256, (*size, 3), np.uint8) for size in sizes]
     )
     # The model's outputs are the pixels themselves, in PyTorch's order.
     count = 3 * 14 * 14
@@ -256,8 +257,9 @@ def test_random_crops_are_distributed_as_torchvisions(size, tmp_path):
 
 
 def test_random_crops_do_not_depend_on_the_rank_count_or_a_resume(tmp_path):
+    rng = np.random.default_rng(1)
     data = write_photos(
-        tmp_path / "data", [RANDOM.integers(0, 256, (20, 30, 3), np.uint8) for _ in range(12)]
+        tmp_path / "data", [rng.integers(0, 256, (20, 30, 3), np.uint8) for _ in range(12)]
     )
     values = {"data": data, "image_size": 8, "global_batch": 5, "slices": 3, "warmup_steps": 0}
     rig.train(out=tmp_path / "plain", steps=4, **values)
@@ -270,3 +272,11 @@ def test_random_crops_do_not_depend_on_the_rank_count_or_a_resume(tmp_path):
         == rig.losses(tmp_path / "one")
         != rig.losses(tmp_path / "plain")
     )
+
+
+@pytest.mark.parametrize("command", ["eval", "predict"])
+def test_a_crop_fraction_is_refused_for_arrays(command, tiny_data, out, tmp_path):
+    rig.train(data=tiny_data, out=out, steps=1)
+    values = {"out": tmp_path / "classes.csv"} if command == "predict" else {}
+    outcome = rig.halay(command, weights=out, data=tiny_data, crop_fraction=0.5, status=2, **values)
+    assert outcome.errors[0].endswith("holds no image files, which --crop-fraction is for")

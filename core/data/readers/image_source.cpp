@@ -80,6 +80,8 @@ class ImageSource final : public Source {
     if (fraction == 0) fraction = options.usual_crop_fraction;
   }
 
+  bool has_image_files() const override { return true; }
+
   DatasetPointer read_as(const Schema& schema) const override {
     const Shape& shape = schema.sample;
     if (shape.size() != 3 || (shape[2] != 1 && shape[2] != 3)) {

@@ -27,6 +27,9 @@ class Source {
   virtual void fit(const Rows& rows, const DataOptions& options, const Workers& workers,
                    Schema& schema) const = 0;
 
+  /// Whether the samples are decoded from image files, which can be scaled and cropped.
+  virtual bool has_image_files() const { return false; }
+
   /// Returns all samples, preprocessed as `schema` says. The result's own labels are meaningless.
   virtual DatasetPointer read_as(const Schema& schema) const = 0;
   /// Returns lines for the log, about what reading with `schema` leaves out or fills in.
