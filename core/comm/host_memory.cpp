@@ -29,14 +29,6 @@ ino_t inode_of(const std::string& path) {
   return stat(path.c_str(), &status) == 0 ? status.st_ino : 0;
 }
 
-std::vector<int> ranks_on_host(const Communicator& group) {
-  std::vector<int> ranks;
-  for (int rank = 0; rank < group.size(); ++rank) {
-    if (group.host_of(rank) == group.host_of(group.rank())) ranks.push_back(rank);
-  }
-  return ranks;
-}
-
 /// Gives the file that the host's first rank has open as `own` to all its ranks, and closes `own`.
 /// Returns a new descriptor, or -1 if there is no file or it cannot be opened. Collective.
 int open_on_host(Communicator& group, int own, std::int64_t bytes) {
@@ -54,6 +46,14 @@ int open_on_host(Communicator& group, int own, std::int64_t bytes) {
 }
 
 }  // namespace
+
+std::vector<int> ranks_on_host(const Communicator& group) {
+  std::vector<int> ranks;
+  for (int rank = 0; rank < group.size(); ++rank) {
+    if (group.host_of(rank) == group.host_of(group.rank())) ranks.push_back(rank);
+  }
+  return ranks;
+}
 
 std::int64_t sum_on_host(Communicator& group, std::int64_t own) {
   const std::vector<std::int64_t> all = group.gather_sizes({own});

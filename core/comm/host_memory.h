@@ -2,6 +2,7 @@
 
 #include <memory>
 #include <optional>
+#include <vector>
 
 #include "core/base/files.h"
 #include "halay/comm/communicator.h"
@@ -18,6 +19,9 @@ struct HostMemory {
   int index = 0;
   int sharers = 1;
 };
+
+/// Returns the ranks on this rank's host, in order.
+std::vector<int> ranks_on_host(const Communicator& group);
 
 /// Returns the sum of `own` over the ranks on this host. Collective.
 std::int64_t sum_on_host(Communicator& group, std::int64_t own);

@@ -173,7 +173,7 @@ std::vector<std::string> Schema::summary() const {
 std::string Schema::to_json() const {
   nlohmann::json record(*this);
   if (tokens) record["tokens"] = *tokens;
-  return record.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
+  return json_text(record);
 }
 
 Schema Schema::from_json(const std::string& text, const Path& path) {

@@ -2,6 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include <string>
 #include <string_view>
 
 namespace halay {
@@ -27,6 +28,13 @@ inline nlohmann::json parse_json(std::string_view text) {
       return nlohmann::json::value_t::discarded;
   }
   return nlohmann::json::parse(text, nullptr, false);
+}
+
+/// Returns `value` as text, on one line unless an indent is given. Bytes that are not UTF-8, as a
+/// file's name may have, become U+FFFD.
+template <class Json>
+std::string json_text(const Json& value, int indent = -1) {
+  return value.dump(indent, ' ', false, Json::error_handler_t::replace);
 }
 
 }  // namespace halay

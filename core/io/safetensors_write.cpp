@@ -5,6 +5,7 @@
 
 #include "core/base/tensor_pieces.h"
 #include "core/io/atomic_file.h"
+#include "core/io/json.h"
 #include "core/io/safetensors.h"
 #include "core/io/safetensors_format.h"
 
@@ -30,7 +31,7 @@ std::string head_of(const Entries& entries, const Metadata& metadata, Integrity 
     end += bytes;
   }
   std::string head(kLengthBytes, '\0');
-  head += header.dump(-1, ' ', false, json::error_handler_t::replace);
+  head += json_text(header);
   // The padding aligns the tensors for readers that map the file into memory.
   head.resize(round_up(std::ssize(head), 8), ' ');
   const std::uint64_t length = head.size() - kLengthBytes;

@@ -19,10 +19,6 @@ Json accuracy_of(const Score& score) {
   return score.traits.has_accuracy ? Json(score.accuracy()) : Json();
 }
 
-std::string text_of(const Json& record) {
-  return record.dump(-1, ' ', false, Json::error_handler_t::replace);
-}
-
 void add_figures(const Figures& figures, Json& fields) {
   for (const auto& [metric, value] : figures) fields[key_of(metric)] = value;
 }
@@ -126,10 +122,10 @@ std::string to_json(const EvalReport& report) {
       {"event", "eval"}, {"step", report.step}, {"epoch", report.epoch}, {"split", report.split}};
   if (report.is_of_best) record["weights"] = "best";
   record.update(fields_of(report.score));
-  return text_of(record);
+  return json_text(record);
 }
 
-std::string to_json(const Score& score) { return text_of(fields_of(score)); }
+std::string to_json(const Score& score) { return json_text(fields_of(score)); }
 
 std::string to_text(const Score& score) {
   if (!score.traits.has_accuracy)

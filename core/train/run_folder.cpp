@@ -87,8 +87,7 @@ RunRecords& RunFolder::begin(const Launch& launch) {
       File::create(path_ / run_files::kUnsavedMark);
     }
     const Json record{{"model", launch.model}, {"settings", Json::parse(launch.settings)}};
-    replace_file(path_ / run_files::kSettings,
-                 record.dump(2, ' ', false, Json::error_handler_t::replace) + '\n');
+    replace_file(path_ / run_files::kSettings, json_text(record, 2) + '\n');
     return records_.emplace(path_, step, launch.log_every, *lock_);
   } catch (const Error& error) {
     throw InputError(error.what());  // Nothing has run yet, so the path is at fault.

@@ -7,15 +7,12 @@
 #include "core/base/environment.h"
 #include "core/checkpoint/run_files.h"
 #include "core/io/atomic_file.h"
+#include "core/io/json.h"
 
 namespace halay {
 namespace {
 
 using Json = nlohmann::ordered_json;
-
-std::string text_of(const Json& record) {
-  return record.dump(-1, ' ', false, Json::error_handler_t::replace);
-}
 
 std::vector<std::pair<std::string, double>> scalars_of(const Score& score,
                                                        const std::string& section) {
@@ -43,13 +40,14 @@ void RunRecords::note_launch(std::int64_t step, const Communicator& group,
   class_names_ = class_names;
   std::vector<std::string> hosts(group.size());
   for (int rank = 0; rank < group.size(); ++rank) hosts[rank] = group.host_of(rank);
-  history_.append(text_of({{"event", "launch"},
-                           {"step", step},
-                           {"time", std::time(nullptr)},
-                           {"restart", environment_integer("HALAY_RESTART_COUNT").value_or(0)},
-                           {"device", device},
-                           {"metric", name_of(metric)},
-                           {"hosts", hosts}}));
+  history_.append(
+      json_text(Json{{"event", "launch"},
+                     {"step", step},
+                     {"time", std::time(nullptr)},
+                     {"restart", environment_integer("HALAY_RESTART_COUNT").value_or(0)},
+                     {"device", device},
+                     {"metric", name_of(metric)},
+                     {"hosts", hosts}}));
 }
 
 void RunRecords::on_step(const StepReport& report, TrainerRequests& /*requests*/) {
@@ -76,7 +74,7 @@ void RunRecords::append(const EvalReport& report) {
                     {"split", report.split},
                     {"classes", class_names_},
                     {"counts", report.confusion}};
-  replace_file(run_ / run_files::kConfusion, text_of(record) + '\n');
+  replace_file(run_ / run_files::kConfusion, json_text(record) + '\n');
 }
 
 void RunRecords::sync() {
@@ -91,7 +89,7 @@ void RunRecords::note_times(std::int64_t step, const std::vector<TimeSplit>& spl
     record["compute"].push_back(split.compute);
     record["waiting"].push_back(split.waiting);
   }
-  history_.append(text_of(record));
+  history_.append(json_text(record));
 }
 
 }  // namespace halay

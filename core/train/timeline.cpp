@@ -8,7 +8,9 @@
 #include "core/base/log.h"
 #include "core/base/text.h"
 #include "core/base/trace.h"
+#include "core/comm/host_memory.h"
 #include "core/io/atomic_file.h"
+#include "core/io/json.h"
 #include "halay/base/errors.h"
 #include "halay/comm/agreement.h"
 
@@ -23,7 +25,7 @@ constexpr std::string_view kClosing = "\n]}\n";
 std::string label(std::string_view what, int rank, trace::Track track, const std::string& name) {
   const Json event{
       {"name", what}, {"ph", "M"}, {"pid", rank}, {"tid", track}, {"args", {{"name", name}}}};
-  return event.dump(-1, ' ', false, Json::error_handler_t::replace);
+  return json_text(event);
 }
 
 std::string labels_of(const Communicator& group) {
@@ -54,9 +56,7 @@ std::int64_t common_start(Communicator& group) {
   group.barrier();
   const std::vector<std::int64_t> times = group.gather_sizes({trace::now()});
   std::int64_t start = times[group.rank()];
-  for (int rank = 0; rank < group.size(); ++rank) {
-    if (group.host_of(rank) == group.host_of(group.rank())) start = std::min(start, times[rank]);
-  }
+  for (const int rank : ranks_on_host(group)) start = std::min(start, times[rank]);
   return start;
 }
 

@@ -195,9 +195,7 @@ class Trainer::Fit {
         {"optimizer", loop_.optimizer.name()}};
     records_ = &loop_.folder->begin(
         {.model = loop_.model.graph().name(),
-         .settings = options_.settings.empty()
-                         ? usual.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace)
-                         : options_.settings,
+         .settings = options_.settings.empty() ? json_text(usual) : options_.settings,
          .step = step,
          .resumes = resumes(),
          .keep = options_.keep,

@@ -9,6 +9,7 @@
 #include "core/base/text.h"
 #include "core/comm/device_communicator.h"
 #include "core/device/gpu.h"
+#include "core/io/json.h"
 #include "halay/comm/agreement.h"
 #include "halay/context.h"
 #include "launcher/cli/command.h"
@@ -25,10 +26,6 @@ namespace halay::cli {
 namespace {
 
 using Json = nlohmann::ordered_json;
-
-std::string text_of(const Json& value) {
-  return value.dump(-1, ' ', false, Json::error_handler_t::replace);
-}
 
 std::string why_no_gpu(const Context& job) {
   try {
@@ -73,7 +70,7 @@ class Doctor {
     for (const std::string& line : advice_) say("to mend: " + line);
     findings_["advice"] = advice_;
     findings_["passed"] = fault_.empty();
-    if (as_json_) print_result(world_, text_of(findings_));
+    if (as_json_) print_result(world_, json_text(findings_));
     if (!fault_.empty()) throw_on_every_rank(Error(fault_));
     job_.close();
   }
@@ -116,7 +113,7 @@ class Doctor {
                    {"threads", job_.threads()},
                    {"cores", job_.cores()},
                    {"transport", session_.transport()}};
-    for (const std::string& text : allgather_text(world_, text_of(own))) {
+    for (const std::string& text : allgather_text(world_, json_text(own))) {
       const Json& rank = findings_["ranks"].emplace_back(Json::parse(text));
       say(fmt::format("rank {} on {}: {}, {} on cores {}, transport {}", rank["rank"].get<int>(),
                       rank["host"].get<std::string>(), rank["device"].get<std::string>(),

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/base/text.h"
+#include "core/io/json.h"
 #include "halay/comm/agreement.h"
 
 namespace halay::doctor {
@@ -116,8 +117,7 @@ class Writer {
 
 ModelReport report_on(const ModelFindings& own, Communicator& world) {
   ModelReport report;
-  const std::string own_text =
-      json_of(own, world).dump(-1, ' ', false, Json::error_handler_t::replace);
+  const std::string own_text = json_text(json_of(own, world));
   for (const std::string& text : allgather_text(world, own_text))
     report.ranks.push_back(Json::parse(text));
   Writer writer(report);

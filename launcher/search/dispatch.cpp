@@ -6,6 +6,7 @@
 
 #include "core/base/log.h"
 #include "core/base/stopped.h"
+#include "core/io/json.h"
 #include "halay/comm/agreement.h"
 #include "halay/train/stop_signals.h"
 

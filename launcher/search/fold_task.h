@@ -47,10 +47,4 @@ inline void from_json(const nlohmann::json& record, TaskResult& result) {
             record.at("seconds"),  record.value("figures", std::map<std::string, double>())};
 }
 
-/// Users' text in a message need not be UTF-8.
-template <class Json>
-std::string json_text(const Json& value, int indent = -1) {
-  return value.dump(indent, ' ', false, Json::error_handler_t::replace);
-}
-
 }  // namespace halay::search

@@ -7,6 +7,7 @@
 #include "core/data/tokens/token_layout.h"
 #include "core/graph/parameters.h"
 #include "core/io/atomic_file.h"
+#include "core/io/json.h"
 #include "core/train/best_score.h"
 #include "halay/comm/agreement.h"
 #include "halay/context.h"

@@ -26,9 +26,7 @@ json parse_object(const std::string& text, const Path& path) {
                                  : "is not JSON: it is " + kind);
 }
 
-std::string file_text(const json& object) {
-  return object.dump(2, ' ', false, json::error_handler_t::replace) + '\n';
-}
+std::string file_text(const json& object) { return json_text(object, 2) + '\n'; }
 
 const json* ConfigReader::find(const std::string& key) {
   asked_.insert(key);

@@ -7,6 +7,7 @@
 #include "core/base/text.h"
 #include "core/graph/parameters.h"
 #include "core/io/atomic_file.h"
+#include "core/io/json.h"
 #include "core/io/safetensors.h"
 #include "models/hugging_face/architecture.h"
 #include "models/hugging_face/definitions.h"
@@ -18,10 +19,6 @@ namespace {
 namespace fs = std::filesystem;
 // Programs often list the values of id2label, so its keys must stay in the classes' order.
 using json = nlohmann::ordered_json;
-
-std::string text_of(const json& object) {
-  return object.dump(2, ' ', false, json::error_handler_t::replace) + '\n';
-}
 
 void describe_language_model(json& config, const Architecture& architecture, const Schema& schema) {
   const std::string family = architecture.type == "llama" ? "Llama" : "Qwen2";
@@ -70,7 +67,7 @@ std::string image_processor_of(const Schema& schema) {
     processor["image_mean"] = normalization.mean;
     processor["image_std"] = normalization.deviation;
   }
-  return text_of(processor);
+  return json_text(processor, 2) + '\n';
 }
 
 /// Returns the folder's files but the weights, by their names.
@@ -91,7 +88,7 @@ Metadata text_files(const Definition& model, const Schema& schema) {
     if (model.companions.contains(kGenerationFile))
       files[kGenerationFile] = model.companions.at(kGenerationFile);
   }
-  files[kConfigFile] = text_of(config);
+  files[kConfigFile] = json_text(config, 2) + '\n';
   return files;
 }
 
