@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <string>
 
 #include "halay/comm/communicator.h"
@@ -20,6 +21,8 @@ struct TrainingShape {
   Sharding sharding = Sharding::kNone;
   std::int64_t global_batch = 0;
   bool evaluates = true;
+  /// Tells whether the job could run with the passes and slices of other options.
+  std::function<bool(const ModelOptions&)> allows_passes = [](const ModelOptions&) { return true; };
 };
 
 /// The bytes that a rank needs on its device.

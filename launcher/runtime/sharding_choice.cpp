@@ -106,6 +106,7 @@ std::string advice_for(TrainingShape job, Sharding most, const MemoryBudget& bud
     for (std::int64_t factor = 1; factor * given.model.passes < 2 * job.global_batch; factor *= 2) {
       job.model.passes = given.model.passes * factor;
       job.model.slices = given.model.slices * factor;
+      if (factor > 1 && !job.allows_passes(job.model)) break;
       if (!budget.fits(job)) continue;
       if (factor == 1) return "it would fit with" + flags;
       return fmt::format("raise --accumulate to {}{}{}", job.model.passes,

@@ -13,29 +13,31 @@ namespace halay {
 namespace {
 
 /// Batch norm over one value outputs its shift whatever the input was, and so learns nothing.
-void require_batch_for_statistics(const Graph& graph, std::int64_t global_batch,
-                                  const ModelOptions& options, int replicas) {
+/// Returns the error's message if a layer would get such a pass.
+std::optional<std::string> find_lone_statistics(const Graph& graph, std::int64_t global_batch,
+                                                const ModelOptions& options, int replicas) {
   const bool has_slices = options.slices > 0;
   const std::int64_t pass = global_batch / (has_slices ? options.slices : options.passes);
   for (const Graph::Node& node : graph.nodes()) {
     if (node.spec.kind != "batch-norm" || node.spec.parameters.back().frozen) continue;
     if (pass < 2) {
-      throw InputError(
-          fmt::format("batch norm, as in layer {}, cannot learn from a pass of one sample; raise "
-                      "--global-batch{}",
-                      node.name,
-                      has_slices           ? ", or lower --slices"
-                      : options.passes > 1 ? ", or lower --accumulate"
-                                           : ""));
+      return fmt::format(
+          "batch norm, as in layer {}, cannot learn from a pass of one sample; raise "
+          "--global-batch{}",
+          node.name,
+          has_slices           ? ", or lower --slices"
+          : options.passes > 1 ? ", or lower --accumulate"
+                               : "");
     }
     if (!options.sync_batch_norm && !has_slices && node.spec.output.size() == 1 &&
         pass / replicas < 2) {
-      throw InputError(fmt::format(
+      return fmt::format(
           "batch norm, as in layer {}, cannot learn from a pass of one sample on a rank; raise the "
           "batch, or do without --no-sync-batch-norm and --sync-every",
-          node.name));
+          node.name);
     }
   }
+  return std::nullopt;
 }
 
 /// Returns, for each output of the last layer, the same output of the earlier weights, or -1.
@@ -82,6 +84,7 @@ TrainingParts::TrainingParts(const Inputs& inputs, const Context& job, Communica
   const std::int64_t batch = std::min(sampling.global_batch, samples);
   std::optional<Graph> graph;
   DatasetPointer train;
+  bool has_statistics = false;
   run_together(group, [&] {
     settings_.require_slice_for_each(replicas);
     graph = build_for(inputs.definition, schema_);
@@ -94,19 +97,26 @@ TrainingParts::TrainingParts(const Inputs& inputs, const Context& job, Communica
                       "that is neither tied nor stored transposed, as GPT-2's are",
                       ParameterLayout::kSplitElements, graph->name()));
     }
-    if (layout.has_statistics()) settings_.require_same_passes();
-    if (layout.has_statistics() && settings_.format() > 1) {
-      require_batch_for_statistics(*graph, batch, model_options, replicas);
+    has_statistics = layout.has_statistics();
+    if (has_statistics) settings_.require_same_passes();
+    if (has_statistics && settings_.format() > 1) {
+      if (const auto fault = find_lone_statistics(*graph, batch, model_options, replicas))
+        throw InputError(*fault);
       sampling.no_lone_sample = true;
       if (settings_.get<bool>("sync-batch-norm")) sampling.passes = model_options.passes;
     }
   });
+  const auto allows_passes = [&](const ModelOptions& other) {
+    if (settings_.is_resumed() && (has_statistics || other.slices > 0)) return false;
+    return !find_lone_statistics(*graph, batch, other, replicas);
+  };
   sharding_ = choose_sharding({.graph = *graph,
                                .optimizer = local,
                                .model = model_options,
                                .distributed = settings_.distributed_options(),
                                .global_batch = batch,
-                               .evaluates = !settings_.get<bool>("no-eval")},
+                               .evaluates = !settings_.get<bool>("no-eval"),
+                               .allows_passes = allows_passes},
                               settings_.get<std::string>("shard"), group, job.device());
   DistributedOptions options = sharding_.distributed;
   run_together(group, [&] {

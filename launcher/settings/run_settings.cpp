@@ -129,6 +129,7 @@ RunSettings RunSettings::resume(const std::string& saved_json, const Flags& give
   const Flags stored = flags_from_json(saved, train_flags());
   const int64_t format = saved.value(kFormatKey, 1);
   RunSettings settings;
+  settings.is_resumed_ = true;
   settings.values_ = fixed_settings_of(stored, model.recipe, format);
 
   Flags flags = canonical(given);
@@ -324,7 +325,7 @@ std::string RunSettings::to_json() const {
     return setting != nullptr && !is_always_saved(*setting) && !kept_.has(entry.first);
   });
   const json object = json_of(saved);
-  return object.dump(-1, ' ', false, json::error_handler_t::replace);
+  return json_text(object);
 }
 
 std::string RunSettings::summary() const {

@@ -35,6 +35,7 @@ class RunSettings {
 
   const FlagValue& value_of(const std::string& name) const { return values_.values.at(name); }
   std::int64_t format() const;
+  bool is_resumed() const { return is_resumed_; }
 
   /// Settles the recipe's defaults that depend on the run's length and on the data.
   void complete(std::int64_t total_steps, bool can_mirror);
@@ -98,6 +99,7 @@ class RunSettings {
   Flags values_;
   /// The OnResume::kKept settings that this launch or an earlier one was given.
   Flags kept_;
+  bool is_resumed_ = false;
   std::optional<FlagValue> earlier_passes_;
   /// Whether the warm-up and the flips came from the recipe, so that `complete` may change them.
   bool has_recipes_warmup_ = false;

@@ -5,6 +5,7 @@ import os
 import re
 import signal
 
+import numpy as np
 import pytest
 from safetensors.numpy import load_file
 
@@ -160,6 +161,23 @@ def test_the_advice_for_too_many_activations_fits(values, advice):
     (error,) = bench(status=1).errors
     assert error.endswith(advice)
     bench(*re.findall(r"--\w+|\d+", advice), status=0)
+
+
+@pytest.mark.parametrize(
+    ("batch", "side", "resumes"), [(2, 360, False), (64, 64, True)], ids=["lone", "resumed"]
+)
+def test_the_advice_names_no_passes_that_batch_norm_refuses(batch, side, resumes, out, tmp_path):
+    """Batch norm cannot learn from one sample, and a resume cannot change its passes."""
+    images = np.random.default_rng(0).integers(0, 256, (batch, side, side, 3), np.uint8)
+    np.savez(tmp_path / "data.npz", x=images, y=np.arange(batch) % 2)
+    values = {"model": "resnet20", "data": tmp_path / "data.npz", "out": out, "batch": batch}
+    values |= {"validation": 0, "no_eval": True}
+    if resumes:
+        rig.train(steps=1, **values)
+    capped = ["sh", "-c", 'ulimit -d 400000; exec "$@"', "sh", rig.HALAY, "train"]
+    line = [*capped, *rig.flags(steps=2, **values)]
+    assert rig.run(line, status=1).errors[0].endswith("it would fit with --recompute")
+    rig.run([*line, "--recompute"])
 
 
 def test_a_gpu_that_is_too_small_is_named_with_the_flag_that_fits():
