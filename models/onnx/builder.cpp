@@ -82,10 +82,14 @@ class Builder::Messages {
   HalayOnnx__Value* value(const Port& port) {
     std::vector<HalayOnnx__Dimension*> axes{make(halay_onnx__dimension__init)};
     axes[0]->name = text("batch");
-    for (const std::int64_t extent : port.shape) {
+    for (std::size_t index = 0; index < port.shape.size(); ++index) {
       auto* axis = axes.emplace_back(make(halay_onnx__dimension__init));
-      axis->has_value = 1;
-      axis->value = extent;
+      if (port.free_axes.contains(index)) {
+        axis->name = text(port.free_axes.at(index));
+      } else {
+        axis->has_value = 1;
+        axis->value = port.shape[index];
+      }
     }
     auto* tensor = make(halay_onnx__tensor_type__init);
     tensor->element = static_cast<std::int32_t>(port.type);
@@ -120,7 +124,11 @@ std::string Port::description() const {
                                           {Type::kDouble, "float64"},
                                           {Type::kInt64, "int64"},
                                           {Type::kString, "string"}};
-  return fmt::format("{}: {} of Nx{}, {}", name, types.at(type), shape_text(shape), meaning);
+  std::string axes = "N";
+  for (std::size_t index = 0; index < shape.size(); ++index)
+    axes +=
+        " x " + (free_axes.contains(index) ? free_axes.at(index) : std::to_string(shape[index]));
+  return fmt::format("{}: {} of {}, {}", name, types.at(type), axes, meaning);
 }
 
 Builder::Builder() : messages_(std::make_unique<Messages>()) {}

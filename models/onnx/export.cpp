@@ -37,7 +37,14 @@ std::map<std::string, std::int64_t> spellings_of(const ColumnEncoding& encoding)
 }
 
 std::string json_list(const std::vector<std::string>& names) {
-  return nlohmann::json(names).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
+  return json_text(nlohmann::json(names));
+}
+
+/// Whether the model gives a value for each pixel, and no layer depends on the image's size.
+bool takes_any_image_size(const Graph& graph) {
+  return std::all_of(graph.nodes().begin(), graph.nodes().end(), [](const Graph::Node& node) {
+    return node.spec.output.size() == 3 && node.spec.kind != "reshape";
+  });
 }
 
 class Exporter {
@@ -69,6 +76,7 @@ class Exporter {
   void add_output(Port port, const std::string& value) {
     // A table may have a column of the same name.
     while (input_names_.contains(port.name)) port.name += '_';
+    if (takes_any_image_size(graph_)) port.free_axes = {{0, "output_height"}, {1, "output_width"}};
     lines_.push_back("gives " + port.description());
     builder_.add_output(port, value);
   }
@@ -86,8 +94,9 @@ class Exporter {
           ", of the centre after the shorter side is scaled to {}",
           std::llround(static_cast<double>(std::min(sample[0], sample[1])) / pixels.crop_fraction));
     }
-    std::string images =
-        add_input({"input", Type::kFloat, {sample[2], sample[0], sample[1]}, meaning});
+    Port port{"input", Type::kFloat, {sample[2], sample[0], sample[1]}, meaning};
+    if (takes_any_image_size(graph_)) port.free_axes = {{1, "height"}, {2, "width"}};
+    std::string images = add_input(port);
     if (const auto& [mean, deviation] = schema_.normalization; !mean.empty()) {
       const Shape channels{sample[2], 1, 1};
       images =
@@ -157,23 +166,27 @@ class Exporter {
                          Type::kFloat);
   }
 
+  /// Returns the names of the classes, or else of the targets, as a JSON list.
+  std::string output_names() const {
+    const bool has_classes = schema_.classes > 0;
+    // One yes-or-no output stands for two classes.
+    Names names(std::max(schema_.classes, graph_.output_shape().back()));
+    for (std::int64_t index = 0; index < std::ssize(names); ++index)
+      names[index] = has_classes ? schema_.class_name(index) : schema_.output_name(index);
+    return json_list(names);
+  }
+
   void give(const std::string& outputs) {
     const Shape& shape = graph_.output_shape();
     const LossTraits::Outputs kind = graph_.loss_spec().traits.outputs;
-    Names names;
-    for (std::int64_t index = 0;
-         index < (schema_.classes > 0 ? std::max(schema_.classes, shape.back()) : shape.back()) &&
-         !schema_.tokens;
-         ++index)
-      names.push_back(schema_.classes > 0 ? schema_.class_name(index) : schema_.output_name(index));
     if (kind == LossTraits::Outputs::kNumbers) {
-      metadata_["target_names"] = json_list(names);
+      metadata_["target_names"] = output_names();
       return add_output({"predictions", Type::kFloat, shape, "in the targets' own units"},
                         in_own_units(outputs));
     }
     add_output({"logits", Type::kFloat, shape, "with the classes on the last axis"}, outputs);
     if (schema_.tokens) return;
-    metadata_["class_names"] = json_list(names);
+    metadata_["class_names"] = output_names();
     const bool is_binary = kind == LossTraits::Outputs::kBinaryLogits;
     add_output({"probabilities", Type::kFloat, shape,
                 is_binary ? "the sigmoid of the logits" : "the softmax of the logits"},

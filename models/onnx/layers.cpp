@@ -24,18 +24,23 @@ Attributes window_of(const LayerContext& layer) {
           {"pads", Shape(2 * axes, layer.integer("padding"))}};
 }
 
-Value convolution(LayerContext& layer) {
+Value convolve(LayerContext& layer, const std::string& op, const Attributes& attributes) {
+  const Names inputs = layer.with_weights(layer.inputs[0].channels_first(layer.builder));
+  return as_output(layer, layer.builder.node(op, inputs, attributes), true);
+}
+
+Value convolution(LayerContext& layer) { return convolve(layer, "Conv", window_of(layer)); }
+
+Value convolution_1d(LayerContext& layer) {
   Attributes attributes = window_of(layer);
-  const auto& own = layer.node.spec.attributes;
-  if (own.contains("dilation")) attributes["dilations"] = Shape{layer.integer("dilation")};
-  const bool is_transposed = own.contains("output-padding");
-  if (is_transposed) attributes["output_padding"] = Shape(2, layer.integer("output-padding"));
-  return as_output(
-      layer,
-      layer.builder.node(is_transposed ? "ConvTranspose" : "Conv",
-                         layer.with_weights(layer.inputs[0].channels_first(layer.builder)),
-                         attributes),
-      true);
+  attributes["dilations"] = Shape{layer.integer("dilation")};
+  return convolve(layer, "Conv", attributes);
+}
+
+Value transposed_convolution(LayerContext& layer) {
+  Attributes attributes = window_of(layer);
+  attributes["output_padding"] = Shape(2, layer.integer("output-padding"));
+  return convolve(layer, "ConvTranspose", attributes);
 }
 
 Value max_pool(LayerContext& layer) {
@@ -89,12 +94,19 @@ Value flatten(LayerContext& layer) {
 Value dense(LayerContext& layer) {
   Builder& builder = layer.builder;
   const Shape& output = layer.node.spec.output;
-  const bool is_matrix = output.size() == 1;
-  const std::string rows =
-      is_matrix ? layer.input() : builder.reshape(layer.input(), {layer.inputs[0].shape.back()});
-  const std::string product =
-      builder.node("Gemm", layer.with_weights(rows), {{"transB", 1 - layer.integer("transposed")}});
-  return as_output(layer, is_matrix ? product : builder.reshape(product, output));
+  const auto multiply = [&](const std::string& rows) {
+    return builder.node("Gemm", layer.with_weights(rows),
+                        {{"transB", 1 - layer.integer("transposed")}});
+  };
+  const std::string input = layer.input();
+  if (output.size() == 1) return as_output(layer, multiply(input));
+  const std::string product = multiply(builder.reshape(input, {layer.inputs[0].shape.back()}));
+  if (output.size() != 3) return as_output(layer, builder.reshape(product, output));
+  // An image's size may be free, so it is taken from the input.
+  const std::string pixels = builder.node("Shape", {input}, {{"end", int64_t{3}}});
+  const std::string shape =
+      builder.node("Concat", {pixels, builder.integers({output[2]})}, {{"axis", int64_t{0}}});
+  return as_output(layer, builder.node("Reshape", {product, shape}));
 }
 
 /// Returns the layer's inputs in the layout of the first.
@@ -208,7 +220,7 @@ const std::map<std::string, Value (*)(LayerContext&)>& writers() {
       {"average-pool", average_pool},
       {"batch-norm", batch_norm},
       {"concatenate", concatenate},
-      {"conv-1d", convolution},
+      {"conv-1d", convolution_1d},
       {"convolution", convolution},
       {"dense", dense},
       {"dropout", dropout},
@@ -228,7 +240,7 @@ const std::map<std::string, Value (*)(LayerContext&)>& writers() {
       {"sigmoid", activation},
       {"silu", activation},
       {"tanh", activation},
-      {"transposed", convolution},
+      {"transposed", transposed_convolution},
       {"upsample", upsample}};
   return by_kind;
 }
