@@ -14,8 +14,6 @@ import manual
 import rig
 from idx_files import TRAIN_IMAGES, TRAIN_LABELS, fashion
 
-RANDOM = np.random.default_rng(0)
-
 
 @pytest.fixture
 def follow(tmp_path, monkeypatch):
@@ -43,12 +41,13 @@ def follow(tmp_path, monkeypatch):
 
 def write_garments(folder, counts, first=0):
     """Writes Fashion-MNIST's classes as photos. Each count follows a name and a class."""
+    rng = np.random.default_rng(1)
     for name, label, count in counts:
         (folder / name).mkdir(parents=True)
         for index, image in enumerate(
             fashion(TRAIN_IMAGES)[fashion(TRAIN_LABELS) == label][first : first + count]
         ):
-            tinted = (image[..., None] * RANDOM.uniform(0.6, 1, 3)).astype(np.uint8)
+            tinted = (image[..., None] * rng.uniform(0.6, 1, 3)).astype(np.uint8)
             Image.fromarray(tinted).resize((100, 80), Image.BICUBIC).save(
                 folder / name / f"{index:03}.jpg"
             )
@@ -72,10 +71,11 @@ def test_an_imbalanced_image_folder(follow, hub_model, tmp_path):
 
 
 def test_a_table_with_words_and_holes(follow, tmp_path):
+    rng = np.random.default_rng(1)
     pa = pytest.importorskip("pyarrow")
-    area, district = RANDOM.uniform(30, 150, 300), RANDOM.choice(["Old Town", "Harbour"], 300)
+    area, district = rng.uniform(30, 150, 300), rng.choice(["Old Town", "Harbour"], 300)
     price = area * np.where(district == "Old Town", 5000, 3000)
-    age = pa.array(RANDOM.integers(0, 90, 300), mask=RANDOM.random(300) < 0.2)
+    age = pa.array(rng.integers(0, 90, 300), mask=rng.random(300) < 0.2)
     columns = {
         "listing": np.arange(300) * 7,
         "area": area,
@@ -103,13 +103,12 @@ def test_a_table_with_words_and_holes(follow, tmp_path):
 
 def test_a_segmentation_from_hdf5(follow):
     """Squares and bars are equally bright, so only their shape tells the classes apart."""
+    rng = np.random.default_rng(1)
     masks = np.zeros((72, 16, 16), np.uint8)
-    for mask, (top, left, row) in zip(masks, RANDOM.integers(0, 5, (72, 3)), strict=True):
+    for mask, (top, left, row) in zip(masks, rng.integers(0, 5, (72, 3)), strict=True):
         mask[top : top + 4, 2 * left : 2 * left + 4] = 1
         mask[11 + row, left : left + 9] = 2
-    images = ((masks > 0) * 2000 + RANDOM.integers(0, 1500, masks.shape)).astype(np.uint16)[
-        ..., None
-    ]
+    images = ((masks > 0) * 2000 + rng.integers(0, 1500, masks.shape)).astype(np.uint16)[..., None]
     found = follow("from-hdf5.md", images=images, masks=masks)
     with pytest.importorskip("h5py").File("predicted.h5") as file:
         assert (file["predictions"][:] == found["found"]).all()

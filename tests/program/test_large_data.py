@@ -94,7 +94,7 @@ def test_arrays_on_the_disk_give_the_run_of_a_npz(form, linear, out, tmp_path):
     ],
 )
 def test_rows_on_the_disk_are_prepared_like_a_table(labels, out, tmp_path):
-    x = RANDOM.normal(1000, 5, (90, 4))
+    x = np.random.default_rng(1).normal(1000, 5, (90, 4))
     np.savez(tmp_path / "data.npz", x=x, y=labels.astype(str) if labels.dtype == object else labels)
     rig.train(model="mlp", data=tmp_path / "data.npz", out=tmp_path / "expected", **VALUES)
     rig.train(
@@ -169,7 +169,7 @@ def bytes_read(*words, ranks, env):
 
 
 def test_the_index_is_kept_checked_and_spares_reading(linear, tmp_path):
-    x = RANDOM.integers(0, 256, (6000, 64, 64), np.uint8)
+    x = np.random.default_rng(1).integers(0, 256, (6000, 64, 64), np.uint8)
     data = write_folder(tmp_path / "data", {"x": x, "y": np.arange(6000) % 2})
     env = {"XDG_CACHE_HOME": tmp_path / "cache"}
 
@@ -272,7 +272,7 @@ def test_predictions_in_hdf5(linear, out, tmp_path):
 
 @pytest.mark.parametrize("is_virtual", [False, True])
 def test_a_change_behind_a_link_is_seen(is_virtual, out, tmp_path):
-    x = RANDOM.normal(size=(40_000, 1))
+    x = np.random.default_rng(1).normal(size=(40_000, 1))
     source, data = (
         write_hdf5(tmp_path / "source.h5", {"x": x, "y": x[:, 0] > 0}),
         tmp_path / "link.h5",

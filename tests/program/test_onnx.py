@@ -44,7 +44,7 @@ def large(name):
     ],
 )
 def test_image_models(model, out, tmp_path):
-    images = RANDOM.integers(0, 256, (6, 20, 24, 3), np.uint8)
+    images = np.random.default_rng(1).integers(0, 256, (6, 20, 24, 3), np.uint8)
     np.savez(tmp_path / "data.npz", x=images, y=np.array(["ant", "bée", "cow"] * 2))
     model = rig.EXAMPLES / model if model.endswith(".toml") else model
     rig.train(
@@ -99,9 +99,34 @@ def test_the_layers_of_transformers(layers, x, out, tmp_path):
     assert_same_logits(out, tmp_path / "data.npz", given, tmp_path)
 
 
+@pytest.mark.parametrize(
+    ("last", "size"),
+    [
+        (layer("dense", outputs=2), ["height", "width"]),
+        (layer("reshape", shape=[4, 6, 2]), [4, 6]),
+    ],
+    ids=["dense", "reshape"],
+)
+def test_the_image_size_is_free_unless_a_layer_fixes_it(last, size, out, tmp_path):
+    rng = np.random.default_rng(1)
+    x = rng.random((6, 4, 6, 2), np.float32)
+    np.savez(tmp_path / "data.npz", x=x, y=x - 1)
+    model = write(tmp_path / "m.toml", layer("convolution", channels=2, size=1), last, loss="mse")
+    rig.train(model=model, data=tmp_path / "data.npz", out=out, steps=1, validation=0)
+    session = deployed.export(out, tmp_path / "m.onnx")
+    assert session.get_inputs()[0].shape == ["batch", 2, *size]
+    if size != [4, 6]:
+        x = rng.random((3, 7, 5, 2), np.float32)
+    np.save(tmp_path / "x.npy", x)
+    expected = deployed.predicted(out, tmp_path / "x.npy", tmp_path / "y.npy")
+    (found,) = session.run(None, {"input": np.moveaxis(x, 3, 1)})
+    assert found.shape == expected.shape
+    deployed.assert_close(found, expected)
+
+
 @pytest.mark.parametrize("model", ["word-lstm", "gpt-mini"])
 def test_language_models(model, out, tmp_path):
-    words = RANDOM.choice(list("abcdefg"), 200)
+    words = np.random.default_rng(1).choice(list("abcdefg"), 200)
     text = tmp_path / "text.txt"
     text.write_text((" " if model == "word-lstm" else "").join(words))
     rig.train(model=model, data=text, out=out, steps=2, window=6, global_batch=4, validation=0)
