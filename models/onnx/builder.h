@@ -25,7 +25,7 @@ struct Port {
   Shape shape;
   std::string meaning;
   /// The axes of `shape` that may have any extent, with their names.
-  std::map<std::size_t, std::string> free_axes{};
+  std::map<std::size_t, std::string> free_axes;
 
   /// Returns a line such as "input: float32 of N x 3 x 224 x 224, the pixels".
   std::string description() const;
