@@ -1,5 +1,6 @@
 import functools
 import os
+import sys
 from pathlib import Path
 
 import pytest
@@ -16,14 +17,15 @@ from idx_files import write_fashion  # noqa: E402
 
 def pytest_addoption(parser):
     parser.addoption("--cluster", action="store_true", help="run the tests that need root")
+    parser.addoption("--front-ends", action="store_true", help="run the front ends' long tests")
     parser.addoption("--packages", action="store_true", help="run those that build halay anew")
     parser.addoption("--pretrained", action="store_true", help="run those that train large models")
 
 
 def pytest_runtest_setup(item):
-    for kind in ("cluster", "packages", "pretrained"):
-        if item.get_closest_marker(kind) and not item.config.getoption(f"--{kind}"):
-            pytest.skip(f"runs under scripts/test --{kind}")
+    for flag in ("--cluster", "--front-ends", "--packages", "--pretrained"):
+        if item.get_closest_marker(flag[2:].replace("-", "_")) and not item.config.getoption(flag):
+            pytest.skip(f"runs under scripts/test {flag}")
 
 
 @pytest.fixture
@@ -53,19 +55,19 @@ def unbroken_run(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def transformers_python():
-    """A Python that has `transformers`, `tokenizers` and a PyTorch that is new enough for them."""
-    if named := os.environ.get("HALAY_TRANSFORMERS_PYTHON"):
+def frameworks_python():
+    """A Python that has what tests/requirements-frameworks.txt lists, and today's PyTorch."""
+    if named := os.environ.get("HALAY_FRAMEWORKS_PYTHON"):
         return Path(named)
-    prefix = rig.ROOT / ".venv-transformers"
+    prefix = rig.ROOT / Path(sys.prefix).name.replace(".venv", ".venv-frameworks")
     if not (prefix / "installed.txt").exists():
-        pytest.skip("needs scripts/setup --transformers, or HALAY_TRANSFORMERS_PYTHON")
+        pytest.skip("needs scripts/setup --frameworks, or HALAY_FRAMEWORKS_PYTHON")
     return prefix / "bin" / "python"
 
 
 @pytest.fixture(scope="session")
-def transformers_oracle(transformers_python):
-    oracle = hugging_face.Oracle(transformers_python)
+def transformers_oracle(frameworks_python):
+    oracle = hugging_face.Oracle(frameworks_python)
     yield oracle
     oracle.process.communicate(timeout=rig.LIMIT_SECONDS)
 

@@ -69,9 +69,9 @@ def compare(python, tokenizers, text, folder):
 
 
 @pytest.fixture(scope="module")
-def trained(transformers_python, tmp_path_factory):
+def trained(frameworks_python, tmp_path_factory):
     folder = tmp_path_factory.mktemp("tokenizers")
-    oracle(transformers_python, "train", written(folder / "a.txt", random_text(0, 8000, 0)), folder)
+    oracle(frameworks_python, "train", written(folder / "a.txt", random_text(0, 8000, 0)), folder)
     return {style: folder / f"{style}.json" for style in STYLES}
 
 
@@ -80,26 +80,26 @@ def plain(tmp_path):
     return byte_tokenizer.write(tmp_path / "model")
 
 
-def test_each_style_gives_the_librarys_ids(trained, transformers_python, tmp_path):
+def test_each_style_gives_the_librarys_ids(trained, frameworks_python, tmp_path):
     marks = "a" + "\u0301\u0316\u1df6\u0327" * 5 + "b" + "\u0301\u0316\u0327" * 30
-    compare(transformers_python, trained.values(), random_text(1, 25_000) + marks, tmp_path)
+    compare(frameworks_python, trained.values(), random_text(1, 25_000) + marks, tmp_path)
 
 
 @pytest.mark.parametrize("name", ["openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M"])
-def test_a_real_tokenizer_gives_the_librarys_ids(name, hub_model, transformers_python, tmp_path):
+def test_a_real_tokenizer_gives_the_librarys_ids(name, hub_model, frameworks_python, tmp_path):
     tokenizer = hub_model(name, weights=False) / "tokenizer.json"
     text = (rig.ROOT / "README.md").read_text() + random_text(2, 10_000)
-    compare(transformers_python, [tokenizer], text, tmp_path)
+    compare(frameworks_python, [tokenizer], text, tmp_path)
 
 
-def test_characters_have_the_librarys_categories(transformers_python, tmp_path):
+def test_characters_have_the_librarys_categories(frameworks_python, tmp_path):
     """Each pair has a merge, which happens unless the pattern cuts between the two."""
     merges = [(left, right) for left in b"a1!" for right in range(256)]
     tokenizer = byte_tokenizer.write(tmp_path, byte_tokenizer.content(merges))
     blocks = [(1, 0x3400), (0xA000, 0xAC00), (0xF900, 0x14700), (0x16000, 0x17000)]
     blocks += [(0x1C000, 0x20000), (0x2EB00, 0x2EF00), (0x32300, 0x32400)]
     text = "".join(f"a{c}1{c}!{c}" for block in blocks for c in map(chr, range(*block)))
-    compare(transformers_python, [tokenizer], text, tmp_path)
+    compare(frameworks_python, [tokenizer], text, tmp_path)
 
 
 @pytest.mark.parametrize("style", ["gpt2", "qwen2"])
