@@ -30,6 +30,7 @@ halay_library(halay_collectives collectives
   device/gpu_communicator.cpp
   launch_kind.cpp
   session.cpp
+  transport/mpi_messages.cpp
   transport/mpi_network.cpp
   transport/mpi_runtime.cpp
   transport/mpi_transport.cpp
@@ -42,6 +43,7 @@ add_library(halay_named STATIC EXCLUDE_FROM_ALL
   named/adasum.cpp
   named/device_pool.cpp
   named/header_codec.cpp
+  named/mailbox.cpp
   named/negotiator.cpp
   named/request_executor.cpp
   named/request_table.cpp

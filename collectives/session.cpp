@@ -1,6 +1,7 @@
 #include "halay/session.h"
 
 #include <algorithm>
+#include <set>
 
 #include "collectives/engine/engine.h"
 #include "collectives/launch_kind.h"
@@ -8,6 +9,7 @@
 #include "collectives/transport/mpi_network.h"
 #include "collectives/transport/mpi_runtime.h"
 #include "core/base/log.h"
+#include "halay/base/errors.h"
 
 namespace halay {
 namespace {
@@ -36,6 +38,14 @@ Session::Session(Seconds timeout) {
 Session::Session(Session&& other) noexcept = default;
 Session& Session::operator=(Session&& other) noexcept = default;
 Session::~Session() = default;
+
+std::unique_ptr<Communicator> Session::subgroup(const std::vector<int>& ranks) const {
+  const std::set<int> distinct(ranks.begin(), ranks.end());
+  if (distinct.size() < ranks.size() || !distinct.contains(world_->rank()) ||
+      *distinct.begin() < 0 || *distinct.rbegin() >= world_->size())
+    throw InputError("a subgroup takes distinct ranks of the job, among them the caller's");
+  return dynamic_cast<Engine&>(*world_).subgroup(ranks);
+}
 
 int Session::local_rank() const {
   return static_cast<int>(std::find(local_ranks_.begin(), local_ranks_.end(), world_->rank()) -

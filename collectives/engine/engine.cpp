@@ -118,6 +118,10 @@ std::unique_ptr<Communicator> Engine::split(int color, int key) {
   std::stable_sort(members.begin(), members.end(), [&](std::size_t left, std::size_t right) {
     return colors_and_keys[2 * left + 1] < colors_and_keys[2 * right + 1];
   });
+  return subgroup(members);
+}
+
+std::unique_ptr<Communicator> Engine::subgroup(const std::vector<int>& members) {
   return std::make_unique<Engine>(transport_->subgroup(members, options_.timeout), options_);
 }
 

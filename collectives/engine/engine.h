@@ -58,6 +58,8 @@ class Engine final : public Communicator {
     return collectives::allreduce_shards(elements, granule, runner_.topology(), options_.algorithm);
   }
   std::unique_ptr<Communicator> split(int color, int key) override;
+  /// Returns a group of `members`, ranked in that order. Only they call it.
+  std::unique_ptr<Communicator> subgroup(const std::vector<int>& members);
   void set_timeout(Seconds timeout) override;
   bool set_excused(bool excused) override { return excused_.exchange(excused); }
   void set_algorithm(Algorithm algorithm) override;

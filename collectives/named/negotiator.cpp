@@ -57,6 +57,7 @@ std::shared_future<Outcome> Negotiator::submit(Request request) {
   Key key{request.header.type, request.header.name};
   {
     const std::lock_guard lock(mutex_);
+    if (key.first == Type::kLeave && leave_.valid()) return leave_;
     if (refusal_) {
       outcome.set_value({.failure = *refusal_});
       return future;
@@ -65,12 +66,20 @@ std::shared_future<Outcome> Negotiator::submit(Request request) {
       throw InputError(
           fmt::format("the name '{}' belongs to an operation that has not ended", key.second));
     }
-    if (key.first == Type::kLeave) refusal_ = "this rank has shut down";
+    if (key.first == Type::kLeave) {
+      refusal_ = "this rank has shut down";
+      leave_ = future;
+    }
     waiting_[key] = {std::move(request), std::move(outcome)};
     unannounced_.push_back(std::move(key));
   }
   wake_.notify_one();
   return future;
+}
+
+bool Negotiator::has_ended() {
+  const std::lock_guard lock(mutex_);
+  return leave_.valid() && waiting_.empty();
 }
 
 void Negotiator::run_rounds() {

@@ -8,6 +8,7 @@
 #include <thread>
 
 #include "collectives/named/header_codec.h"
+#include "collectives/named/outcome.h"
 #include "collectives/named/request_executor.h"
 #include "collectives/named/request_table.h"
 #include "core/base/wait_clock.h"
@@ -22,17 +23,6 @@ struct NegotiatorOptions {
   /// How long to wait for a rank that is frozen, dead or cut off.
   Seconds silence = Communicator::kDefaultTimeout;
   int default_gpu = 0;
-};
-
-struct Outcome {
-  /// The error message, or empty on success.
-  std::string failure;
-  Results results;
-  /// For a join, the rank that joined last.
-  int last_to_join = -1;
-  /// These two times are on the clock of `trace::now`.
-  std::int64_t matched_nanoseconds = 0;
-  std::int64_t ended_nanoseconds = 0;
 };
 
 /// Matches a group's operations by name and runs them, on its own thread.
@@ -53,8 +43,11 @@ class Negotiator {
   ~Negotiator();
 
   /// Submits an operation, a join or a leave. Throws InputError if a pending request has the same
-  /// name. A leave completes when all ranks have left.
+  /// name. A leave completes when all ranks have left, and may be submitted again.
   std::shared_future<Outcome> submit(Request request);
+
+  /// Returns whether all ranks have left, so that the destructor would not wait.
+  bool has_ended();
 
   Gpu& gpu(int number) { return executor_.gpu(number); }
   void prefer_gpu(int number) { executor_.prefer_gpu(number); }
@@ -95,6 +88,7 @@ class Negotiator {
   std::vector<Key> unannounced_;
   /// Once this is set, new requests fail with it as their message.
   std::optional<std::string> refusal_;
+  std::shared_future<Outcome> leave_;
   std::thread thread_;
 };
 

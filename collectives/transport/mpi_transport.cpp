@@ -1,7 +1,5 @@
 #include "collectives/transport/mpi_transport.h"
 
-#include <mutex>
-
 #include "collectives/transport/mpi_window.h"
 #include "core/base/deadline.h"
 #include "core/base/environment.h"
@@ -46,6 +44,12 @@ void check_mpi(int status, std::string_view action) {
 void stop_all_probes() {
   const std::lock_guard lock(probe_switch().mutex);
   probe_switch().on = false;
+}
+
+std::unique_lock<std::mutex> lock_running_mpi() {
+  std::unique_lock lock(probe_switch().mutex);
+  if (!probe_switch().on) lock.unlock();
+  return lock;
 }
 
 MpiTransport::MpiTransport(MPI_Comm communicator) : communicator_(communicator) {
@@ -112,12 +116,11 @@ void MpiTransport::send_probe(int peer, const ProbeMessage& probe) {
 }
 
 std::optional<std::pair<int, ProbeMessage>> MpiTransport::receive_probe() {
-  const std::lock_guard lock(probe_switch().mutex);
+  const auto running = lock_running_mpi();
   int found = 0;
   MPI_Message message = MPI_MESSAGE_NULL;
   MPI_Status status;
-  if (probe_switch().on)
-    MPI_Improbe(MPI_ANY_SOURCE, kProbeTag, communicator_, &found, &message, &status);
+  if (running) MPI_Improbe(MPI_ANY_SOURCE, kProbeTag, communicator_, &found, &message, &status);
   ProbeMessage probe;
   if (found == 0 ||
       MPI_Mrecv(&probe, sizeof probe, MPI_BYTE, &message, MPI_STATUS_IGNORE) != MPI_SUCCESS)

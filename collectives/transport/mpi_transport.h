@@ -3,6 +3,7 @@
 #include <mpi.h>
 
 #include <array>
+#include <mutex>
 #include <string_view>
 
 #include "collectives/transport/transport.h"
@@ -12,9 +13,12 @@ namespace halay::collectives {
 /// Throws a CommunicationError that names `action`, unless `status` is MPI_SUCCESS.
 void check_mpi(int status, std::string_view action);
 
-/// Stops all transports from polling for probe messages, so that MPI can be finalised while a group
-/// is still open.
+/// Stops the threads that poll for other ranks' messages, so that MPI can be finalised while a
+/// group is still open.
 void stop_all_probes();
+
+/// Returns a lock that delays `stop_all_probes`. After that call, the lock owns nothing.
+std::unique_lock<std::mutex> lock_running_mpi();
 
 /// A transport that uses MPI's point-to-point calls on its own communicator.
 class MpiTransport : public Transport {

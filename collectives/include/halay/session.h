@@ -26,6 +26,10 @@ class Session {
   /// Returns the communicator of all ranks. It works on host memory.
   Communicator& world() const { return *world_; }
 
+  /// Returns a group of these ranks of the world, in this order. Unlike `Communicator::split`, only
+  /// they call it. The session must outlive the group.
+  std::unique_ptr<Communicator> subgroup(const std::vector<int>& ranks) const;
+
   /// Returns the ranks on this host, in ascending order.
   const std::vector<int>& local_ranks() const { return local_ranks_; }
   /// Returns this rank's index in `local_ranks`.

@@ -1,5 +1,6 @@
 #include "launcher/python/native/channel.h"
 
+#include <algorithm>
 #include <bit>
 #include <list>
 #include <numeric>
@@ -40,8 +41,8 @@ void release_unused_arrays() {
 
 Operation::~Operation() {
   if (!outcome_.valid()) return;
-  if (!done()) {
-    // These arrays are leaked, since the negotiator may still write to them.
+  if (!done() || outcome_.get().still_uses_buffers) {
+    // These arrays are leaked, since another thread may still write to them.
     new (std::nothrow) std::vector(std::move(arrays_));
   } else if (const std::shared_ptr<Event>& end = outcome_.get().results.done;
              end && !arrays_.empty()) {
@@ -50,14 +51,21 @@ Operation::~Operation() {
 }
 
 const collectives::Outcome& Operation::wait() const {
-  while (!done()) {
+  wait_for(Seconds::max());
+  return outcome_.get();
+}
+
+bool Operation::wait_for(Seconds limit) const {
+  for (const Stopwatch waiting; !done();) {
+    const Seconds left = limit - waiting.elapsed();
+    if (left <= Seconds()) return false;
     {
       const nb::gil_scoped_release released;
-      if (ends_within(kSignalInterval)) break;
+      if (ends_within(std::min(left, kSignalInterval))) break;
     }
     if (PyErr_CheckSignals() != 0) throw nb::python_error();
   }
-  return outcome_.get();
+  return true;
 }
 
 std::vector<std::int64_t> Operation::received_rows(std::size_t index) const {
@@ -110,6 +118,13 @@ Operation submit(collectives::Negotiator& channel, collectives::RequestHeader he
     request.ready->record(kInputQueue);
   }
   return Operation(channel.submit(std::move(request)), std::move(arrays), gpu);
+}
+
+Operation submit(collectives::Mailbox& mailbox, collectives::Transfer transfer,
+                 const Array& array) {
+  transfer.buffer = view_of_array(array);
+  if (transfer.buffer.memory != Memory::kHost) throw InputError("a transfer takes host memory");
+  return Operation(mailbox.submit(std::move(transfer)), {array});
 }
 
 std::uintptr_t input_stream(collectives::Negotiator& channel, int gpu) {

@@ -5,6 +5,7 @@
 #include <utility>
 #include <vector>
 
+#include "collectives/named/mailbox.h"
 #include "collectives/named/negotiator.h"
 #include "launcher/python/native/tensors.h"
 
@@ -24,6 +25,9 @@ class Operation {
   /// Waits for the outcome with the GIL released. Python's signal handlers still run, and may
   /// raise.
   const collectives::Outcome& wait() const;
+
+  /// Like `wait`, but returns false once `limit` has passed.
+  bool wait_for(Seconds limit) const;
 
   // The functions below need an operation that has succeeded. `index` counts the tensors of an
   // allgather or an alltoall.
@@ -58,6 +62,9 @@ using Part = std::tuple<Array, std::vector<std::int64_t>, std::int64_t>;
 /// Adds the extents of `parts` to `header`, and submits the request.
 Operation submit(collectives::Negotiator& channel, collectives::RequestHeader header,
                  const std::vector<Part>& parts);
+
+/// Makes `array` the buffer of `transfer`, and submits it.
+Operation submit(collectives::Mailbox& mailbox, collectives::Transfer transfer, const Array& array);
 
 /// Returns the CUDA stream on which halay receives this GPU's tensors. Their producer must make
 /// that stream wait until they are ready.

@@ -22,6 +22,7 @@ namespace halay::python {
 namespace {
 
 namespace nb = nanobind;
+using collectives::Mailbox;
 using collectives::Negotiator;
 using collectives::Outcome;
 using collectives::RequestHeader;
@@ -77,6 +78,7 @@ void bind_groups(const nb::module_& module) {
           "__init__", [](Session* self, double timeout) { new (self) Session(Seconds(timeout)); },
           WithoutGil())
       .def_prop_ro("world", &Session::world)
+      .def("subgroup", &Session::subgroup, WithoutGil())
       .def("place", &place, WithoutGil())
       .def("close", &Session::close, WithoutGil());
 }
@@ -92,11 +94,14 @@ void bind_operations(const nb::module_& module) {
   nb::class_<Outcome>(module, "Outcome")
       .def_ro("failure", &Outcome::failure)
       .def_ro("last_to_join", &Outcome::last_to_join)
+      .def_ro("peer", &Outcome::peer)
       .def_ro("matched_nanoseconds", &Outcome::matched_nanoseconds)
       .def_ro("ended_nanoseconds", &Outcome::ended_nanoseconds);
   nb::class_<Operation>(module, "Operation")
       .def("done", &Operation::done)
       .def("wait", &Operation::wait, nb::rv_policy::reference_internal)
+      .def("wait_for",
+           [](const Operation& self, double limit) { return self.wait_for(Seconds(limit)); })
       .def("received_rows", &Operation::received_rows)
       .def("received", &Operation::received)
       .def("copy_received", &Operation::copy_received)
@@ -118,8 +123,32 @@ void bind_operations(const nb::module_& module) {
            })
       .def("join", announce(RequestHeader::Type::kJoin))
       .def("leave", announce(RequestHeader::Type::kLeave))
+      .def("has_ended", &Negotiator::has_ended)
       .def("prefer_gpu", &Negotiator::prefer_gpu)
       .def("stream", &input_stream);
+}
+
+void bind_mailbox(const nb::module_& module) {
+  nb::class_<Mailbox>(module, "Mailbox")
+      .def(
+          "__init__",
+          [](Mailbox* self, std::vector<std::string> ranks, double silence) {
+            new (self) Mailbox(std::move(ranks), Seconds(silence));
+          },
+          WithoutGil())
+      .def("submit",
+           [](Mailbox& self, bool is_send, std::vector<int> peers, std::string name,
+              std::string signature, const Array& array, double timeout) {
+             return submit(self,
+                           {is_send,
+                            std::move(peers),
+                            std::move(name),
+                            std::move(signature),
+                            {},
+                            Seconds(timeout)},
+                           array);
+           })
+      .def("leave", &Mailbox::leave);
 }
 
 void translate_errors(const nb::module_& module) {
@@ -145,7 +174,9 @@ NB_MODULE(_native, module) {      // NOLINT(performance-unnecessary-value-param)
   bind_enums(module);
   bind_groups(module);
   bind_operations(module);
+  bind_mailbox(module);
   bind_process(module);
+  module.def("as_bfloat16", &as_bfloat16);
   module.def("checksum", &checksum_of);
   module.def("now", &halay::trace::now);
   module.def("info", [](const std::string& message) { halay::log::info(message); });

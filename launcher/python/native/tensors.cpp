@@ -58,4 +58,11 @@ nb::ndarray<nb::array_api> array_of(const std::shared_ptr<Buffer>& buffer) {
           nb::device::cpu::value};
 }
 
+nb::ndarray<nb::array_api> as_bfloat16(const Array& bits) {
+  const nb::capsule owner(new Array(bits),
+                          [](void* kept) noexcept { delete static_cast<Array*>(kept); });
+  return {bits.data(),           {bits.nbytes() / 2}, owner, {}, dlpack_type(DataType::kBfloat16),
+          nb::device::cpu::value};
+}
+
 }  // namespace halay::python

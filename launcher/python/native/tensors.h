@@ -19,4 +19,7 @@ BufferView view_of_array(const Array& array);
 /// Returns an array that keeps `buffer` alive, which must be host memory.
 nanobind::ndarray<nanobind::array_api> array_of(const std::shared_ptr<Buffer>& buffer);
 
+/// Views 16-bit integers as bfloat16, which NumPy cannot export itself.
+nanobind::ndarray<nanobind::array_api> as_bfloat16(const Array& bits);
+
 }  // namespace halay::python
