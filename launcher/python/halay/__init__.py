@@ -1,1 +1,9 @@
-"""A Horovod-style distributed trainer. Import `halay.torch`, `halay.numpy` or `halay.spark`."""
+"""A Horovod-style distributed trainer.
+
+Import one of its front ends: `halay.torch`, `halay.tensorflow`, `halay.keras`, `halay.numpy` or
+`halay.spark`.
+"""
+
+from halay._launch import run
+
+__all__ = ["run"]

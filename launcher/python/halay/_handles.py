@@ -36,16 +36,17 @@ class PendingOperation:
         root: int = 0,
         stream: Callable[[], int] | None = None,
     ) -> None:
-        self._name = member.name(kind.name, name)
+        self.given_name = name
+        self.name = member.name(kind.name, name)
         self._signature = f"{kind.name} {signature}"
-        self._track = kind.name if name is None else self._name
+        self._track = kind.name if member.is_numbered(self.name) else self.name
         self._submitted = _native.now()
         self._finish: Callable[[_native.Operation], Any] | None = finish
         self._result: Any = None
         self._stream = stream
         self._first_stream = stream() if stream else None
         self._operation = member.channel.submit(
-            self._name, self._signature, kind, op, adasum, root, parts
+            self.name, self._signature, kind, op, adasum, root, parts
         )
 
     def wait(self) -> str:
@@ -57,6 +58,10 @@ class PendingOperation:
             if stream == self._first_stream:
                 self._operation.release_arrays()
         return failure
+
+    def wait_for(self, seconds: float) -> bool:
+        """Returns whether the operation has ended within this time."""
+        return self._operation.wait_for(seconds)
 
     def poll(self) -> bool:
         done = self._operation.done()

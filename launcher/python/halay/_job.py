@@ -49,14 +49,19 @@ class Job:
         self.local_rank = self.hosts[: self.rank].count(self.hosts[self.rank])
         self.process_sets = registered
         self.timeline: Timeline | None = None
+        #: The channels of torch.distributed's groups, which are not process sets.
+        self.group_channels: list[_native.Channel] = []
 
     def open_channel(self, ranks: list[int]) -> _native.Channel | None:
         """Returns a channel among `ranks`, or None outside them. All ranks of the job call it."""
         part = _subgroup(self.group, ranks)
-        if part is None:
-            return None
+        return None if part is None else self.channel_on(part, ranks, self.settings)
+
+    def channel_on(
+        self, part: _native.Group, ranks: list[int], settings: Settings
+    ) -> _native.Channel:
         names = [f"rank {rank} on {self.hosts[rank]}" for rank in ranks]
-        limits = self.settings.timeout, self.settings.warning_timeout, self.settings.silence_timeout
+        limits = settings.timeout, settings.warning_timeout, settings.silence_timeout
         return _native.Channel(part, names, *limits, self.local_rank)
 
     def register(self, process_set: ProcessSet, ranks: list[int]) -> None:
@@ -116,6 +121,8 @@ class Process:
         self.job: Job | None = None
         #: The files, followed by their folders, to remove once all ranks have exited with 0.
         self.paths_to_remove: list[Path] = []
+        #: Sends and receives between two ranks. A process that is alone has none.
+        self.mailbox: _native.Mailbox | None = None
         self._session: _native.Session | None = None
         #: After `shutdown`, the ranks wait for each other on this channel until the next `init` or
         #: their exit. That wait has no deadline as long as all ranks are alive.
@@ -135,6 +142,7 @@ class Process:
             atexit.register(self._exit)
             _limit_pytorchs_threads(self._session.place())
             _interrupt_on_stop_request()
+            self._open_mailbox(self._session.world, settings)
         self._leave_idle_channel()
         world = self._session.world
         world_ranks = world_ranks or list(range(world.size))
@@ -146,12 +154,26 @@ class Process:
         worker_detector.publish(RankInfo(job.rank, len(job.hosts), job.local_rank, local_size))
         return job
 
+    def _open_mailbox(self, world: _native.Group, settings: Settings) -> None:
+        if world.size > 1:
+            names = [f"rank {rank} on {world.host_of(rank)}" for rank in range(world.size)]
+            self.mailbox = _native.Mailbox(names, settings.silence_timeout)
+            _native.keep_for_ever(self.mailbox)
+
+    def subgroup(self, world_ranks: list[int]) -> _native.Group:
+        """Returns a group of these ranks. Only they call it."""
+        assert self._session
+        return self._session.subgroup(world_ranks)
+
     def end(self) -> None:
         job = self.job
         if job is None or worker_detector.parent_rank:
             return
         job.stop_timeline()
+        leaves = [channel.leave() for channel in job.group_channels]
         job.release(list(job.process_sets))
+        for leave in leaves:
+            leave.wait()
         self.job = None
         # A script that uses mpi4py may finalize MPI next, and no channel may be open then.
         if "mpi4py.MPI" not in sys.modules:
@@ -165,6 +187,7 @@ class Process:
     def _exit(self) -> None:
         sets = self.job.process_sets.values() if self.job else []
         channels = [each._membership.channel for each in sets if each._membership]
+        channels += self.job.group_channels if self.job else []
         channels += [self._idle_channel] if self._idle_channel else []
         # A channel's destructor would wait for the other ranks.
         _native.keep_for_ever([self.job, channels])
@@ -172,6 +195,8 @@ class Process:
             return
         if self.job:
             self.job.stop_timeline()
+        if self.mailbox:
+            self.mailbox.leave()
         # An interactive prompt and pytest also set sys.last_value, for exceptions that they
         # survive.
         error = None if hasattr(sys, "ps1") or "pytest" in sys.modules else _uncaught()

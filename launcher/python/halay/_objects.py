@@ -44,8 +44,7 @@ def broadcast_object(
     process_set: ProcessSet = global_process_set,
 ) -> T:
     """Returns the object of `root_rank`. On the other ranks, `obj` is ignored."""
-    if root_rank not in membership_in(process_set).ranks:
-        raise ValueError(f"root_rank {root_rank} is not among the ranks of this process set")
+    _operations.require_member(membership_in(process_set), root_rank)
     is_root = current_job().rank == root_rank
     values: list[T] = _exchange(obj, is_root, name or "object.broadcast", process_set)
     if len(values) != 1:

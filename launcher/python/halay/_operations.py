@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from operator import itemgetter
 from typing import Any, cast
 
 from halay import _native
@@ -130,8 +131,14 @@ def _real_count(adapter: TensorAdapter, work: Any, shape: Sequence[int]) -> int:
 
 
 def reducescatter(
-    member: Membership, tensors: Sequence[Any], name: str | None, reduction: Reduction, wrap: Wrap
+    member: Membership,
+    tensors: Sequence[Any],
+    name: str | None,
+    reduction: Reduction,
+    wrap: Wrap,
+    given_shares: Sequence[list[int]] = (),
 ) -> PendingOperation:
+    """`given_shares` has each rank's row count for each tensor. The default is `row_shares`."""
     adapter = adapter_of_group(tensors)
     if reduction.op == ReduceOp.Adasum:
         raise _native.HorovodInternalError("reducescatter does not take Adasum")
@@ -139,10 +146,8 @@ def reducescatter(
         raise ValueError("reducescatter cannot split a scalar")
     works = [adapter.contiguous(tensor, True) for tensor in tensors]
     op, postscale = reduction.native({adapter.dtype_kind(work) for work in works}, member.size)
-    shares = [
-        [(len(work) + member.size - 1 - rank) // member.size for rank in range(member.size)]
-        for work in works
-    ]
+    even_shares = [row_shares(len(work), member.size) for work in works]
+    shares = list(given_shares) or even_shares
     parts = [
         (
             adapter.export(work, member.channel, False),
@@ -158,10 +163,16 @@ def reducescatter(
         return wrap(_scaled(adapter, own, postscale))
 
     signature = f"{reduction} {_describe(adapter, tensors)}"
+    signature += "" if shares == even_shares else f" in parts of {shares}"
     stream = _stream_for(adapter, works[0])
     return PendingOperation(
         member, Kind.reducescatter, name, signature, parts, finish, op, stream=stream
     )
+
+
+def row_shares(rows: int, ranks: int) -> list[int]:
+    """Returns each rank's rows of a reducescatter. The lowest ranks get the remaining ones."""
+    return [(rows + ranks - 1 - rank) // ranks for rank in range(ranks)]
 
 
 def rows_of(rank: int, rows: Sequence[int]) -> slice:
@@ -169,23 +180,50 @@ def rows_of(rank: int, rows: Sequence[int]) -> slice:
     return slice(sum(rows[:rank]), sum(rows[: rank + 1]))
 
 
+def require_member(member: Membership, root_rank: int) -> None:
+    if root_rank not in member.ranks:
+        raise ValueError(f"root_rank {root_rank} is not among the ranks of this process set")
+
+
 def broadcast(
     member: Membership, tensor: Any, root_rank: int, name: str | None, in_place: bool
 ) -> PendingOperation:
-    if root_rank not in member.ranks:
-        raise ValueError(f"root_rank {root_rank} is not among the ranks of this process set")
-    adapter = adapter_of(tensor)
-    work = adapter.contiguous(tensor, not in_place)
-    size = math.prod(work.shape) * adapter.element_bytes(work)
+    return grouped_broadcast(member, [tensor], root_rank, name, in_place, itemgetter(0))
+
+
+def grouped_broadcast(
+    member: Membership,
+    tensors: Sequence[Any],
+    root_rank: int,
+    name: str | None,
+    in_place: bool,
+    wrap: Wrap,
+) -> PendingOperation:
+    require_member(member, root_rank)
+    adapter = adapter_of_group(tensors)
+    works = [adapter.contiguous(tensor, not in_place) for tensor in tensors]
+    parts = [
+        (
+            adapter.export(work, member.channel, True),
+            [1],
+            math.prod(work.shape) * adapter.element_bytes(work),
+        )
+        for work in works
+    ]
+
+    def finish(_: _native.Operation) -> Any:
+        pairs = zip(works, tensors, strict=True)
+        return wrap([adapter.as_result(work, tensor, in_place) for work, tensor in pairs])
+
     return PendingOperation(
         member,
         Kind.broadcast,
         name,
-        f"from rank {int(root_rank)} {_describe(adapter, [tensor])}",
-        [(adapter.export(work, member.channel, True), [1], size)],
-        lambda _: adapter.as_result(work, tensor, in_place),
+        f"from rank {int(root_rank)} {_describe(adapter, tensors)}",
+        parts,
+        finish,
         root=member.ranks.index(root_rank),
-        stream=_stream_for(adapter, work),
+        stream=_stream_for(adapter, works[0]),
     )
 
 
@@ -196,6 +234,7 @@ def _exchange_rows(
     rows: Sequence[Sequence[int]],
     name: str | None,
     wrap: Wrap,
+    signature_suffix: str,
 ) -> PendingOperation:
     """Submits an allgather or alltoall. Each result is a tensor and each rank's row count in it."""
     adapter = adapter_of_group(tensors)
@@ -226,20 +265,29 @@ def _exchange_rows(
     def finish(operation: _native.Operation) -> Any:
         return wrap([result_of(operation, index) for index in range(len(works))])
 
-    signature = _describe(adapter, tensors, any_rows=True)
+    signature = _describe(adapter, tensors, any_rows=True) + signature_suffix
     return PendingOperation(member, kind, name, signature, parts, finish, stream=stream)
 
 
 def allgather(
-    member: Membership, tensors: Sequence[Any], name: str | None, wrap: Wrap
+    member: Membership,
+    tensors: Sequence[Any],
+    name: str | None,
+    wrap: Wrap,
+    signature_suffix: str = "",
 ) -> PendingOperation:
     adapter_of_group(tensors)
     rows = [[len(tensor) if tensor.ndim else 1] for tensor in tensors]
-    return _exchange_rows(member, Kind.allgather, tensors, rows, name, wrap)
+    return _exchange_rows(member, Kind.allgather, tensors, rows, name, wrap, signature_suffix)
 
 
 def alltoall(
-    member: Membership, tensor: Any, splits: Any, name: str | None, wrap: Wrap
+    member: Membership,
+    tensor: Any,
+    splits: Any,
+    name: str | None,
+    wrap: Wrap,
+    signature_suffix: str = "",
 ) -> PendingOperation:
     adapter_of(tensor)
     if tensor.ndim == 0:
@@ -254,4 +302,4 @@ def alltoall(
         raise ValueError(
             f"splits must be {member.size} counts that add up to {len(tensor)} rows, not {rows}"
         )
-    return _exchange_rows(member, Kind.alltoall, [tensor], [rows], name, wrap)
+    return _exchange_rows(member, Kind.alltoall, [tensor], [rows], name, wrap, signature_suffix)

@@ -40,6 +40,10 @@ class Membership:
         """Returns the name by which the ranks match an operation. Unnamed ones are numbered."""
         return f"{kind}.{f'noname.{next(self._unnamed[kind])}' if given is None else given}"
 
+    def is_numbered(self, name: str) -> bool:
+        """Returns whether `name` is that of an unnamed operation, or of its gradient."""
+        return ".noname." in name
+
     def restart_names(self) -> None:
         self._unnamed.clear()
 

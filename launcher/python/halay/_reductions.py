@@ -20,7 +20,7 @@ T = TypeVar("T")
 _only = itemgetter(0)
 
 
-def _reduction(average: Any, op: int | None, prescale: float, postscale: float) -> Reduction:
+def reduction_of(average: Any, op: int | None, prescale: float, postscale: float) -> Reduction:
     if average is not None:
         if op is not None:
             raise ValueError("give either op or average, not both")
@@ -65,7 +65,7 @@ def allreduce(
     process_set: ProcessSet = global_process_set,
 ) -> T:
     """Returns the average over the ranks, or the reduction that `op` names."""
-    reduction = _reduction(average, op, prescale_factor, postscale_factor)
+    reduction = reduction_of(average, op, prescale_factor, postscale_factor)
     return _differentiable_allreduce([tensor], name, reduction, process_set, compression)[0]
 
 
@@ -79,7 +79,7 @@ def allreduce_(
     process_set: ProcessSet = global_process_set,
 ) -> T:
     """Runs `allreduce` in place."""
-    reduction = _reduction(average, op, prescale_factor, postscale_factor)
+    reduction = reduction_of(average, op, prescale_factor, postscale_factor)
     _operations.allreduce(membership_in(process_set), [tensor], name, reduction, True).result()
     return tensor
 
@@ -94,7 +94,7 @@ def allreduce_async(
     process_set: ProcessSet = global_process_set,
 ) -> int:
     """Starts an `allreduce`."""
-    reduction = _reduction(average, op, prescale_factor, postscale_factor)
+    reduction = reduction_of(average, op, prescale_factor, postscale_factor)
     member = membership_in(process_set)
     return handle_of(_operations.allreduce(member, [tensor], name, reduction, False, _only))
 
@@ -109,7 +109,7 @@ def allreduce_async_(
     process_set: ProcessSet = global_process_set,
 ) -> int:
     """Starts an `allreduce_`."""
-    reduction = _reduction(average, op, prescale_factor, postscale_factor)
+    reduction = reduction_of(average, op, prescale_factor, postscale_factor)
     member = membership_in(process_set)
     return handle_of(_operations.allreduce(member, [tensor], name, reduction, True, _only))
 
@@ -125,7 +125,7 @@ def grouped_allreduce(
     process_set: ProcessSet = global_process_set,
 ) -> list[T]:
     """Runs `allreduce` on several tensors as one operation."""
-    reduction = _reduction(average, op, prescale_factor, postscale_factor)
+    reduction = reduction_of(average, op, prescale_factor, postscale_factor)
     return _differentiable_allreduce(tensors, name, reduction, process_set, compression)
 
 
@@ -139,7 +139,7 @@ def grouped_allreduce_(
     process_set: ProcessSet = global_process_set,
 ) -> list[T]:
     """Runs `grouped_allreduce` in place."""
-    reduction = _reduction(average, op, prescale_factor, postscale_factor)
+    reduction = reduction_of(average, op, prescale_factor, postscale_factor)
     _operations.allreduce(membership_in(process_set), tensors, name, reduction, True).result()
     return list(tensors)
 
@@ -154,7 +154,7 @@ def grouped_allreduce_async(
     process_set: ProcessSet = global_process_set,
 ) -> int:
     """Starts a `grouped_allreduce`."""
-    reduction = _reduction(average, op, prescale_factor, postscale_factor)
+    reduction = reduction_of(average, op, prescale_factor, postscale_factor)
     member = membership_in(process_set)
     return handle_of(_operations.allreduce(member, list(tensors), name, reduction, False))
 
@@ -169,7 +169,7 @@ def grouped_allreduce_async_(
     process_set: ProcessSet = global_process_set,
 ) -> int:
     """Starts a `grouped_allreduce_`."""
-    reduction = _reduction(average, op, prescale_factor, postscale_factor)
+    reduction = reduction_of(average, op, prescale_factor, postscale_factor)
     member = membership_in(process_set)
     return handle_of(_operations.allreduce(member, list(tensors), name, reduction, True))
 
@@ -185,7 +185,7 @@ def grouped_reducescatter(
 ) -> list[T]:
     """Runs `reducescatter` on several tensors as one operation."""
     member = membership_in(process_set)
-    reduction = _reduction(None, op, prescale_factor, postscale_factor)
+    reduction = reduction_of(None, op, prescale_factor, postscale_factor)
     # This factor reproduces Horovod's gradient, which is the rank count times the gradient of the
     # sum of all ranks' losses.
     factor = prescale_factor * postscale_factor * (member.size if op == ReduceOp.Sum else 1)
@@ -221,7 +221,7 @@ def reducescatter_async(
 ) -> int:
     """Starts a `reducescatter`."""
     member = membership_in(process_set)
-    reduction = _reduction(None, op, prescale_factor, postscale_factor)
+    reduction = reduction_of(None, op, prescale_factor, postscale_factor)
     return handle_of(_operations.reducescatter(member, [tensor], name, reduction, _only))
 
 
@@ -235,5 +235,5 @@ def grouped_reducescatter_async(
 ) -> int:
     """Starts a `grouped_reducescatter`."""
     member = membership_in(process_set)
-    reduction = _reduction(None, op, prescale_factor, postscale_factor)
+    reduction = reduction_of(None, op, prescale_factor, postscale_factor)
     return handle_of(_operations.reducescatter(member, tensors, name, reduction, list))

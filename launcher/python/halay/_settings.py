@@ -12,6 +12,8 @@ _SUPPORTED = {
     "HOROVOD_STALL_SHUTDOWN_TIME_SECONDS",
     "HOROVOD_TIMELINE",
 }
+#: `halay run --as-horovod` sets these for scripts to read.
+_RANK_NUMBERS = {f"HOROVOD_{of}{name}" for of in ("", "LOCAL_") for name in ("RANK", "SIZE")}
 _A_YEAR = 365 * 86400.0
 
 
@@ -56,7 +58,8 @@ def read_settings() -> Settings:
     quiet = os.environ.get("HOROVOD_LOG_LEVEL", "").lower() in ("error", "fatal")
     threshold = _number("HOROVOD_FUSION_THRESHOLD")
     timeline = os.environ.get("HOROVOD_TIMELINE", "")
-    ignored_variables = {name for name in os.environ if name.startswith("HOROVOD_")} - _SUPPORTED
+    given = {name for name in os.environ if name.startswith("HOROVOD_")}
+    ignored_variables = given - _SUPPORTED - _RANK_NUMBERS
     return Settings(
         timeout=timeout,
         warning_timeout=_A_YEAR if quiet else warning_timeout,

@@ -27,6 +27,9 @@ class TensorAdapter(Protocol):
     def contiguous(self, tensor: Any, copy: bool, on_host: bool = False) -> Any:
         """Returns the values in row-major order. It copies them if it must, or if `copy` is set."""
 
+    def concatenate(self, tensors: Sequence[Any]) -> Any:
+        """Returns a new flat tensor with the values of all `tensors`, which have one dtype."""
+
     def as_result(self, work: Any, tensor: Any, in_place: bool) -> Any:
         """Returns `work` on the device of `tensor`, or with `in_place` writes it into `tensor`."""
 

@@ -1,8 +1,8 @@
 """The TensorAdapter for PyTorch. Tensors reach C++ by DLPack, so halay does not link libtorch."""
 
 import math
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
@@ -10,6 +10,14 @@ from torch.utils import dlpack
 
 from halay import _native
 from halay._tensor_adapter import DtypeKind, Transform
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def eager(function: F) -> F:
+    """Acts as `torch.compiler.disable`, but imports the compiler only at the first call."""
+    disable: Callable[[F], F] = getattr(torch, "_disable_dynamo", lambda same: same)
+    return disable(function)
 
 
 def dtype_kind(tensor: Tensor) -> DtypeKind:
@@ -43,6 +51,10 @@ def contiguous(tensor: Tensor, copy: bool, on_host: bool = False) -> Tensor:
     if copy or not work.is_contiguous() or work.is_conj() or work.is_neg():
         return work.clone(memory_format=torch.contiguous_format)
     return work
+
+
+def concatenate(tensors: Sequence[Tensor]) -> Tensor:
+    return torch.cat([tensor.detach().reshape(-1) for tensor in tensors])
 
 
 def as_result(work: Tensor, tensor: Tensor, in_place: bool) -> Tensor:

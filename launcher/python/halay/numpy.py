@@ -1,5 +1,7 @@
 """Horovod's collectives on NumPy arrays, without PyTorch: `import halay.numpy as hvd`."""
 
+from halay import _common_names
+from halay._common_names import *  # noqa: F403
 from halay._compression import Compression
 from halay._data_movement import (
     allgather,
@@ -16,36 +18,7 @@ from halay._data_movement import (
     join,
 )
 from halay._handles import poll, synchronize
-from halay._job_api import (
-    add_process_set,
-    ccl_built,
-    cross_rank,
-    cross_size,
-    cuda_built,
-    ddl_built,
-    gloo_built,
-    gloo_enabled,
-    init,
-    is_homogeneous,
-    is_initialized,
-    local_rank,
-    local_size,
-    mpi_built,
-    mpi_enabled,
-    mpi_threads_supported,
-    nccl_built,
-    rank,
-    remove_process_set,
-    rocm_built,
-    shutdown,
-    size,
-    start_timeline,
-    stop_timeline,
-)
-from halay._native import HorovodInternalError
 from halay._objects import allgather_object, broadcast_object
-from halay._operations import ReduceOp as _ReduceOp
-from halay._process_set import ProcessSet, global_process_set
 from halay._reductions import (
     allreduce,
     allreduce_,
@@ -61,24 +34,8 @@ from halay._reductions import (
     reducescatter_async,
 )
 
-Average = _ReduceOp.Average
-Sum = _ReduceOp.Sum
-Adasum = _ReduceOp.Adasum
-Min = _ReduceOp.Min
-Max = _ReduceOp.Max
-Product = _ReduceOp.Product
-
 __all__ = [
-    "Adasum",
-    "Average",
     "Compression",
-    "HorovodInternalError",
-    "Max",
-    "Min",
-    "ProcessSet",
-    "Product",
-    "Sum",
-    "add_process_set",
     "allgather",
     "allgather_async",
     "allgather_object",
@@ -94,14 +51,6 @@ __all__ = [
     "broadcast_async",
     "broadcast_async_",
     "broadcast_object",
-    "ccl_built",
-    "cross_rank",
-    "cross_size",
-    "cuda_built",
-    "ddl_built",
-    "global_process_set",
-    "gloo_built",
-    "gloo_enabled",
     "grouped_allgather",
     "grouped_allgather_async",
     "grouped_allreduce",
@@ -110,25 +59,10 @@ __all__ = [
     "grouped_allreduce_async_",
     "grouped_reducescatter",
     "grouped_reducescatter_async",
-    "init",
-    "is_homogeneous",
-    "is_initialized",
     "join",
-    "local_rank",
-    "local_size",
-    "mpi_built",
-    "mpi_enabled",
-    "mpi_threads_supported",
-    "nccl_built",
     "poll",
-    "rank",
     "reducescatter",
     "reducescatter_async",
-    "remove_process_set",
-    "rocm_built",
-    "shutdown",
-    "size",
-    "start_timeline",
-    "stop_timeline",
     "synchronize",
 ]
+__all__ += _common_names.__all__

@@ -239,6 +239,13 @@ class State:
         self._commits = 0
 
 
+class ObjectState(State):
+    """Holds any values that can be pickled. Horovod's first two parameters have no effect."""
+
+    def __init__(self, bcast_object: Any = None, get_rank: Any = None, **kwargs: Any) -> None:
+        super().__init__(kwargs)
+
+
 def _refuse(message: str) -> NoReturn:
     """Exits on all ranks, with the status that `halay run` never retries. Collective."""
     if rank() == 0:

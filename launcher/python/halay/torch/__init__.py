@@ -5,7 +5,7 @@ import torch as _torch  # noqa: F401
 
 from halay import numpy as _shared
 from halay.numpy import *  # noqa: F403
-from halay.torch import _compile, _dataloader_signals, elastic
+from halay.torch import _backend, _compile, _dataloader_signals, elastic
 from halay.torch._broadcasts import broadcast_optimizer_state, broadcast_parameters
 from halay.torch._ddp_hook import allreduce_hook
 from halay.torch._join import join
@@ -27,3 +27,4 @@ __all__ += [name for name in _shared.__all__ if name != "join"]
 
 _compile.keep_collectives_eager(globals())
 _dataloader_signals.shield_from_stop_signals()
+_backend.register()

@@ -1,6 +1,5 @@
 """Buckets, which are groups of gradients that share one allreduce."""
 
-import collections
 from collections.abc import Container, Sequence
 from typing import Any
 
@@ -9,35 +8,16 @@ from torch import Tensor
 
 from halay import _operations
 from halay._compression import Compressor
+from halay._exchange import plan_buckets
 from halay._handles import PendingOperation
 from halay._operations import Reduction
 from halay._process_set import Membership
 from halay.torch._gradient_state import GradientState
 
-# The C++ trainer uses the same sizes.
-_CPU_BUCKET_BYTES = 1 << 20
-_GPU_BUCKET_BYTES = 8 << 20
 
-
-def plan_buckets(parameters: Sequence[Tensor], bucket_bytes: int | None) -> list[list[Tensor]]:
-    """Groups small parameters of one dtype and device. A large one gets a bucket of its own."""
-    buckets: list[list[Tensor]] = []
-    filling: dict[tuple[torch.dtype, torch.device], list[Tensor]] = collections.defaultdict(list)
-    filled: collections.Counter[tuple[torch.dtype, torch.device]] = collections.Counter()
-    for parameter in parameters:
-        usual = _GPU_BUCKET_BYTES if parameter.is_cuda else _CPU_BUCKET_BYTES
-        limit = usual if bucket_bytes is None else bucket_bytes
-        size = parameter.numel() * parameter.element_size()
-        if size >= min(limit, usual):
-            buckets.append([parameter])
-            continue
-        kind = parameter.dtype, parameter.device
-        filling[kind].append(parameter)
-        filled[kind] += size
-        if filled[kind] >= limit:
-            buckets.append(filling.pop(kind))
-            del filled[kind]
-    return [*buckets, *filling.values()]
+def buckets_of(parameters: Sequence[Tensor], bucket_bytes: int | None) -> list[list[Tensor]]:
+    tensors = [(p.numel() * p.element_size(), (p.dtype, p.device), p.is_cuda) for p in parameters]
+    return [[parameters[i] for i in bucket] for bucket in plan_buckets(tensors, bucket_bytes)]
 
 
 class Bucket:

@@ -3,23 +3,16 @@
 import functools
 import inspect
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 
 from halay import _reductions
 from halay._operations import ReduceOp
-
-F = TypeVar("F", bound=Callable[..., Any])
+from halay._torch_adapter import eager
 
 _COLLECTIVES = ("allreduce", "allgather", "alltoall", "broadcast", "reducescatter")
 _WAITS = ("barrier", "join", "poll", "synchronize")
-
-
-def eager(function: F) -> F:
-    """Acts as `torch.compiler.disable`, but imports the compiler only at the first call."""
-    disable: Callable[[F], F] = getattr(torch, "_disable_dynamo", lambda same: same)
-    return disable(function)
 
 
 def keep_collectives_eager(namespace: dict[str, Any]) -> None:

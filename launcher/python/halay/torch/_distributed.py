@@ -8,8 +8,8 @@ from typing import Any, cast
 from torch import Tensor
 from torch.optim import Optimizer
 
+from halay._torch_adapter import eager
 from halay.torch._checksums import encode_max_and_min, max_differs_from_min
-from halay.torch._compile import eager
 from halay.torch._gradient_state import GradientState
 from halay.torch._reducer import Exchange, Reducer
 from halay.torch._replica_sync import ReplicaSync

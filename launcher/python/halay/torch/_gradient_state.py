@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.utils.hooks import unserializable_hook
 
-from halay.torch._compile import eager
+from halay._torch_adapter import eager
 
 _LAYOUT_ATTRIBUTES = {"device", "dtype", "is_cuda", "is_sparse", "layout", "ndim", "shape"}
 

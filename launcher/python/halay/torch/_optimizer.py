@@ -8,7 +8,8 @@ from torch import Tensor
 from torch.optim import Optimizer
 
 from halay._compression import Compression, Compressor
-from halay._operations import ReduceOp, Reduction
+from halay._exchange import gradient_reduction
+from halay._operations import ReduceOp
 from halay._process_set import ProcessSet, global_process_set, membership_in
 from halay.torch._distributed import (
     DistributedOptimizerBase,
@@ -67,18 +68,15 @@ def DistributedOptimizer(
     gradients of `backward_passes_per_step` passes are summed before they are sent. `groups` or
     `num_groups` says which small gradients share an allreduce, which changes only the speed.
     """
-    if gradient_predivide_factor != 1 and op != ReduceOp.Average:
-        raise ValueError("gradient_predivide_factor needs op=Average")
+    reduction = gradient_reduction(op, gradient_predivide_factor)
     membership_in(global_process_set)
     names = _names_of(parameters_of(optimizer), named_parameters)
     trained = [parameter for parameter in parameters_of(optimizer) if parameter.requires_grad]
     places = {parameter: place for place, parameter in enumerate(names)}
     trained.sort(key=lambda parameter: places.get(parameter, 0))
     together = _groups_of(trained, (num_groups or None) if groups is None else groups)
-    if process_set.included() is None:
-        membership_in(process_set)
-    reduction = Reduction(ReduceOp(op), 1 / gradient_predivide_factor, gradient_predivide_factor)
     exchange = Exchange(process_set, reduction, compression, sparse_as_dense)
+    exchange.require_registered()
     kind = CombiningUpdates if op == ReduceOp.Adasum else ReducingGradients
     result = distribute(optimizer, kind, exchange, names, backward_passes_per_step)
     if exchange.member is None:

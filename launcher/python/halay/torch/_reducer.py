@@ -4,20 +4,19 @@ import collections
 import itertools
 import weakref
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from halay._compression import Cast, Compressor
+from halay import _exchange
+from halay._compression import Cast
 from halay._handles import PendingOperation, results_of
 from halay._job import current_job, process
-from halay._operations import Reduction
-from halay._process_set import Membership, ProcessSet, membership_in
-from halay.torch._buckets import Bucket, plan_buckets
-from halay.torch._compile import eager
+from halay._process_set import membership_in
+from halay._torch_adapter import eager
+from halay.torch._buckets import Bucket, buckets_of
 from halay.torch._coordinator import Coordinator, GradientMask, coordinator_of
 from halay.torch._gradient_state import GradientState
 from halay.torch._sparse import start_sparse
@@ -25,20 +24,8 @@ from halay.torch._sparse import start_sparse
 _created = itertools.count()
 
 
-@dataclass(frozen=True)
-class Exchange:
-    """The settings with which an optimizer's gradients are exchanged."""
-
-    process_set: ProcessSet
-    reduction: Reduction
-    compression: Compressor
-    sparse_as_dense: bool
-
-    @property
-    def member(self) -> Membership | None:
-        """This rank's membership in the process set, or None if it has no peer there."""
-        member = self.process_set._membership
-        return member if member is not None and member.size > 1 else None
+class Exchange(_exchange.Exchange):
+    """Saved optimizers refer to this class by its module and name."""
 
 
 class Reducer:
@@ -86,7 +73,7 @@ class Reducer:
         # A frozen parameter would keep its bucket from starting during backward.
         trained = [each for each in new if each.requires_grad]
         frozen = [each for each in new if not each.requires_grad and _can_have_gradient(each)]
-        for members in *plan_buckets(trained, limit), *plan_buckets(frozen, limit):
+        for members in *buckets_of(trained, limit), *buckets_of(frozen, limit):
             gradients = [GradientState.of(parameter, self) for parameter in members]
             self._buckets.append(bucket := Bucket(gradients, [self._names[p] for p in members]))
             self.gradients.update(zip(members, gradients, strict=True))

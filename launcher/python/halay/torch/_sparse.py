@@ -12,14 +12,20 @@ from halay._operations import ReduceOp
 from halay._process_set import Membership, ProcessSet, global_process_set, membership_in
 
 
-def start_sparse(member: Membership, tensor: Tensor, name: str | None, op: int) -> PendingOperation:
+def start_sparse(
+    member: Membership,
+    tensor: Tensor,
+    name: str | None,
+    op: int,
+    wrap: Callable[[Tensor], Any] = lambda total: total,
+) -> PendingOperation:
     if not tensor.is_sparse or op not in (ReduceOp.Sum, ReduceOp.Average):
         raise ValueError("a sparse allreduce takes a sparse COO tensor, and Sum or Average")
 
-    def assemble(gathered: list[Any]) -> Tensor:
+    def assemble(gathered: list[Any]) -> Any:
         (indices, _), (values, _) = gathered
         values = values / member.size if op == ReduceOp.Average else values
-        return torch.sparse_coo_tensor(indices.t().contiguous(), values, tensor.shape)
+        return wrap(torch.sparse_coo_tensor(indices.t().contiguous(), values, tensor.shape))
 
     return _operations.allgather(member, [tensor._indices().t(), tensor._values()], name, assemble)
 

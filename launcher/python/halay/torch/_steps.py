@@ -14,8 +14,8 @@ from halay import _native
 from halay._objects import broadcast_object
 from halay._operations import ReduceOp
 from halay._reductions import allreduce, grouped_allreduce
+from halay._torch_adapter import eager
 from halay.torch._checksums import checksum, which_differ
-from halay.torch._compile import eager
 from halay.torch._coordinator import allreduce_max
 from halay.torch._distributed import Closure, DistributedOptimizerBase
 from halay.torch._gradient_state import GradientState

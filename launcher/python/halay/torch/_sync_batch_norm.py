@@ -13,7 +13,7 @@ from torch.overrides import TorchFunctionMode
 from halay._operations import ReduceOp
 from halay._process_set import ProcessSet, global_process_set, membership_in
 from halay._reductions import allreduce_
-from halay.torch._compile import eager
+from halay._torch_adapter import eager
 
 
 def _other_dims(tensor: Tensor) -> list[int]:

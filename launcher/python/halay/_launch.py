@@ -1,0 +1,193 @@
+"""`halay.run`, which calls a function on every rank of a new job.
+
+Each rank fetches the function from the caller and returns its result, over a connection that needs
+the job's random key.
+"""
+
+import contextlib
+import hashlib
+import importlib
+import os
+import pickle
+import re
+import secrets
+import socket
+import subprocess
+import sys
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from multiprocessing import AuthenticationError
+from multiprocessing.connection import Client, Connection, Listener
+from pathlib import Path
+from typing import Any, TypeVar
+
+import cloudpickle
+
+T = TypeVar("T")
+
+_CALLER_VARIABLE = "HALAY_CALLER"
+_RANK_CODE = "from halay._launch import _run_rank; _run_rank()"
+#: mpirun refuses to start within a rank, which it tells by these variables.
+_OWN_JOB_VARIABLES = re.compile(
+    r"PMIX_(?!MCA)|OMPI_(?!MCA|ALLOW)|OMPI_MCA_(orte|ess|pmix|initial)|HALAY_(JOB|RANK)_|MASTER_"
+)
+
+
+def run(
+    func: Callable[..., T],
+    args: Sequence[Any] = (),
+    kwargs: Mapping[str, Any] | None = None,
+    num_proc: int = 1,
+    min_num_proc: int | None = None,
+    max_num_proc: int | None = None,
+    slots: int | None = None,
+    reset_limit: int | None = None,
+    cooldown_range: Sequence[int] | None = None,
+    hosts: str | None = None,
+    hostfile: str | None = None,
+    host_discovery_script: str | None = None,
+    start_timeout: float | None = None,
+    ssh_port: int | None = None,
+    ssh_identity_file: str | None = None,
+    disable_cache: bool | None = None,
+    output_filename: str | None = None,
+    verbose: int | None = None,
+    use_gloo: bool | None = None,
+    use_mpi: bool | None = None,
+    mpi_args: str | None = None,
+    network_interface: str | None = None,
+    network_interfaces: str | Sequence[str] | None = None,
+    executable: str | None = None,
+    np: int | None = None,
+    min_np: int | None = None,
+    max_np: int | None = None,
+) -> list[T]:
+    """Calls `func(*args, **kwargs)` on each rank, and returns the results in rank order.
+
+    The other parameters are those of `horovod.run`, and become flags of `halay run`. Within a job
+    that already has `num_proc` ranks, those ranks make the call.
+    """
+    ranks = np or num_proc
+    if _ranks_of_own_job() > 1:
+        return _run_in_own_job(lambda: func(*args, **kwargs or {}), ranks)
+    interfaces = network_interfaces or network_interface or ()
+    values = {
+        "np": ranks,
+        "min-np": min_np or min_num_proc,
+        "max-np": max_np or max_num_proc,
+        "slots-per-host": slots,
+        "max-restarts": reset_limit,
+        "blacklist-cooldown-range": cooldown_range and " ".join(map(str, cooldown_range)),
+        "hosts": hosts,
+        "hostfile": hostfile,
+        "host-discovery-script": host_discovery_script,
+        "start-timeout": start_timeout,
+        "ssh-port": ssh_port,
+        "ssh-identity-file": ssh_identity_file,
+        "log-dir": output_filename,
+        "mpi-args": mpi_args,
+        "network-interfaces": interfaces if isinstance(interfaces, str) else ",".join(interfaces),
+    }
+    switches = {"disable-cache": disable_cache, "verbose": verbose, "gloo": use_gloo}
+    switches["as-horovod"] = "halay._as_horovod" in sys.modules
+    command = [str(Path(__file__).parent / "bin" / "halay"), "run"]
+    command += [f"--{name}={value}" for name, value in values.items() if value not in (None, "")]
+    command += [f"--{name}" for name, is_on in switches.items() if is_on]
+    command += ["--", executable or sys.executable, "-c", _RANK_CODE]
+    # An elastic job finds its commits by its command, which must therefore differ between calls.
+    identity = sys.orig_argv[1:], getattr(func, "__qualname__", ""), args, kwargs
+    command.append(hashlib.sha256(cloudpickle.dumps(identity)).hexdigest()[:16])
+
+    names = {entry.split(":")[0].strip() for entry in (hosts or "localhost").split(",")}
+    is_local = names <= {"localhost", "127.0.0.1"} and not hostfile and not host_discovery_script
+    call = cloudpickle.dumps((func, args, kwargs or {}))
+    with contextlib.closing(_Server(call, is_local and "SLURM_JOB_ID" not in os.environ)) as server:
+        status = _wait_for(command, server.variable)
+    if status != 0:
+        raise RuntimeError(f"the job has ended with status {status}; its errors are above")
+    return server.results()
+
+
+def _ranks_of_own_job() -> int:
+    if "PMIX_RANK" not in os.environ:
+        return 1
+    return int(os.environ.get("OMPI_COMM_WORLD_SIZE") or os.environ.get("SLURM_NTASKS", 1))
+
+
+def _run_in_own_job(call: Callable[[], T], ranks: int) -> list[T]:
+    if ranks != _ranks_of_own_job():
+        raise ValueError(
+            f"run() asks for {ranks} ranks, but was called within a job of {_ranks_of_own_job()}; "
+            "start the script as one process"
+        )
+    result = call()
+    hvd = importlib.import_module("halay.numpy")
+    hvd.init()
+    return list(hvd.allgather_object(result, "run.results"))
+
+
+def _wait_for(command: list[str], caller: str) -> int:
+    variables = dict(os.environ)
+    if "PMIX_RANK" in variables:
+        variables = {name: text for name, text in variables.items() if not _OWN_JOB_VARIABLES.match(name)}
+    variables[_CALLER_VARIABLE] = caller
+    with subprocess.Popen(command, env=variables, stdin=subprocess.DEVNULL) as job:
+        try:
+            return job.wait()
+        finally:
+            job.terminate()
+
+
+class _Server:
+    def __init__(self, call: bytes, is_local: bool) -> None:
+        self._call = call
+        self._key = secrets.token_hex()
+        own_address = "127.0.0.1" if is_local else "0.0.0.0"
+        self._listener = Listener((own_address, 0), backlog=4096, authkey=self._key.encode())
+        self._port = self._listener.address[1]
+        host = own_address if is_local else socket.gethostname()
+        self.variable = f"{host} {self._port} {self._key}"
+        #: The pickled results, by the number of the launch and then by rank.
+        self._results: dict[int, dict[int, bytes]] = {}
+        self._is_closing = False
+        self._thread = threading.Thread(target=self._accept, daemon=True)
+        self._thread.start()
+
+    def close(self) -> None:
+        self._is_closing = True
+        socket.create_connection(("127.0.0.1", self._port)).close()  # This ends the `accept`.
+        self._thread.join(timeout=5)
+        self._listener.close()
+
+    def results(self) -> list[Any]:
+        launch = self._results[max(self._results)] if self._results else {}
+        if not launch or b"" in launch.values():
+            raise RuntimeError("a rank has exited before the function returned")
+        return [pickle.loads(launch[rank]) for rank in sorted(launch)]
+
+    def _accept(self) -> None:
+        while not self._is_closing:
+            with contextlib.suppress(AuthenticationError, EOFError, OSError):
+                connection = self._listener.accept()
+                threading.Thread(target=self._serve, args=[connection], daemon=True).start()
+
+    def _serve(self, connection: "Connection[Any, Any]") -> None:
+        with connection, contextlib.suppress(EOFError, OSError):
+            launch, rank = connection.recv()
+            results = self._results.setdefault(launch, {})
+            results[rank] = b""
+            connection.send((sys.path, sys.argv, self._call))
+            results[rank] = connection.recv_bytes()
+            connection.send(None)
+
+
+def _run_rank() -> None:
+    host, port, key = os.environ.pop(_CALLER_VARIABLE).split()
+    address = "127.0.0.1" if host == socket.gethostname() else host
+    with Client((address, int(port)), authkey=key.encode()) as caller:
+        caller.send((int(os.environ["HALAY_RESTART_COUNT"]), int(os.environ["RANK"])))
+        folders, sys.argv, call = caller.recv()
+        sys.path += [folder for folder in folders if folder not in sys.path]
+        func, args, kwargs = pickle.loads(call)
+        caller.send_bytes(cloudpickle.dumps(func(*args, **kwargs)))
+        caller.recv()  # The caller now has the result, so the job may end.

@@ -1,0 +1,58 @@
+"""Chooses the Framework for Keras's back end."""
+
+import importlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, cast
+
+import keras
+
+from halay._compression import Compressor
+from halay._framework import Framework
+from halay._process_set import ProcessSet
+from halay._traced_collectives import TracedCollectives
+
+_BACK_ENDS = ("tensorflow", "jax", "torch")
+
+if not hasattr(keras, "ops"):
+    raise ImportError(f"halay needs Keras 3, not {keras.__version__}")
+if keras.backend.backend() not in _BACK_ENDS:
+    raise ImportError(
+        f"Keras cannot train on its {keras.backend.backend()} back end; set KERAS_BACKEND to one "
+        f"of {', '.join(_BACK_ENDS)}"
+    )
+
+framework = cast(Framework, importlib.import_module(f"halay._frameworks.{keras.backend.backend()}"))
+
+
+def broadcast_variables(
+    variables: Sequence[Any], root_rank: int, process_set: ProcessSet, name: str
+) -> None:
+    if not variables:
+        return
+    values = list(map(keras.ops.stop_gradient, map(keras.ops.convert_to_tensor, variables)))
+    received = TracedCollectives(framework, process_set).broadcast(values, root_rank, name)
+    for variable, value in zip(variables, received, strict=True):
+        variable.assign(value)
+
+
+@dataclass(frozen=True)
+class _Cast:
+    type_name: str | None
+
+    def compress(self, tensor: Any) -> tuple[Any, Any]:
+        dtype = keras.backend.standardize_dtype(tensor.dtype)
+        if self.type_name is None or not keras.backend.is_float_dtype(dtype):
+            return tensor, None
+        return keras.ops.cast(tensor, self.type_name), dtype
+
+    def decompress(self, tensor: Any, ctx: Any) -> Any:
+        return tensor if ctx is None else keras.ops.cast(tensor, ctx)
+
+
+class Compression:
+    """The built-in compressors. Any object with `compress` and `decompress` works too."""
+
+    none: Compressor = _Cast(None)
+    fp16: Compressor = _Cast("float16")
+    bf16: Compressor = _Cast("bfloat16")

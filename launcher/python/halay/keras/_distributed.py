@@ -1,0 +1,173 @@
+"""Changes a Keras optimizer so that it applies the gradients of all ranks."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+
+from halay._exchange import Exchange
+from halay._gradients import GradientReducer
+from halay._operations import ReduceOp, Reduction
+from halay._traced_collectives import TracedCollectives
+from halay.keras._backend import framework
+
+
+class _CallableList(list[Any]):
+    """Horovod's scripts call `optimizer.variables()`, which Keras 3 has made a property."""
+
+    def __call__(self) -> list[Any]:
+        return list(self)
+
+
+class _Distributed:
+    """Comes before the optimizer's own class. All back ends update through `apply`."""
+
+    _plain_class: type
+    _reducer: GradientReducer
+    #: Keras divides accumulated gradients by their number, and this factor can undo that.
+    _accumulation_factor: int
+
+    @property
+    def variables(self) -> _CallableList:
+        return _CallableList(super().variables)  # type: ignore[misc]
+
+    def register_local_var(self, var: Any) -> None:
+        """Keeps this variable's gradient on its rank."""
+        self._reducer.add_local(var)
+
+    def apply(self: Any, grads: Sequence[Any], trainable_variables: Any = None) -> Any:
+        if trainable_variables is not None:
+            trainable_variables = list(trainable_variables)
+            grads = _exchanged(self, list(grads), trainable_variables)
+        elif self.built:
+            grads = _exchanged(self, list(grads), self._trainable_variables)
+        return self._plain_class.apply(self, grads, trainable_variables)
+
+
+@framework.unconverted
+def _exchanged(optimizer: Any, gradients: list[Any], variables: list[Any]) -> Sequence[Any]:
+    if len(gradients) != len(variables):
+        raise ValueError(f"there are {len(gradients)} gradients for {len(variables)} variables")
+    if gradients and optimizer.gradient_accumulation_steps:
+        return _reduce_when_due(optimizer, gradients, variables)
+    return list(optimizer._reducer.reduce(gradients, variables))
+
+
+def _reduce_when_due(optimizer: Any, gradients: list[Any], variables: list[Any]) -> list[Any]:
+    """Returns what Keras is to add to its accumulators.
+
+    In the last pass before an update, that is the reduced sum of all passes, and the accumulators
+    are emptied first. The ranks then exchange once for each update, and end with the same bits.
+    """
+    if not optimizer.built:
+        with keras.name_scope(optimizer.name, caller=optimizer):
+            optimizer.build(variables)
+    places = [
+        place
+        for place, gradient in enumerate(gradients)
+        # An eager rank may have used in an earlier pass what it has not used in this one.
+        if gradient is not None or not framework.is_tracing()
+    ]
+    used = [variables[place] for place in places]
+    own = [
+        framework.zeros_like(variable) if gradient is None else framework.to_dense(gradient)
+        for gradient, variable in ((gradients[place], variables[place]) for place in places)
+    ]
+    sums = [optimizer._accumulated_gradients[optimizer._get_variable_index(each)] for each in used]
+    scale = optimizer.loss_scale_factor or 1  # Keras unscales a gradient before it accumulates it.
+
+    def reduced() -> list[Any]:
+        totals = [
+            gradient + earlier.value * scale for gradient, earlier in zip(own, sums, strict=True)
+        ]
+        factor = optimizer._accumulation_factor
+        return [total * factor for total in optimizer._reducer.reduce(totals, used)]
+
+    is_due = (optimizer._iterations + 1) % optimizer.gradient_accumulation_steps == 0
+    results = list(gradients)
+    for place, result in zip(places, keras.ops.cond(is_due, reduced, lambda: own), strict=True):
+        results[place] = result
+    for earlier in sums:
+        earlier.assign(keras.ops.where(is_due, 0, earlier.value))
+    return results
+
+
+def _inner(optimizer: Any) -> Any:
+    is_scaling = isinstance(optimizer, keras.optimizers.LossScaleOptimizer)
+    return optimizer.inner_optimizer if is_scaling else optimizer
+
+
+def reducer_of(optimizer: Any) -> GradientReducer | None:
+    """Returns None for an optimizer that is not distributed."""
+    inner = _inner(optimizer)
+    return inner._reducer if isinstance(inner, _Distributed) else None
+
+
+def distribute(
+    optimizer: Any,
+    exchange: Exchange,
+    passes: int = 1,
+    averages_passes: bool = False,
+    scales_local: bool = True,
+) -> Any:
+    """Changes `optimizer` in place, so that it keeps its state, and returns it."""
+    if not isinstance(optimizer, keras.optimizers.Optimizer):
+        raise ValueError(f"expected an optimizer of Keras 3, not {optimizer!r}")
+    if exchange.reduction.op not in (ReduceOp.Average, ReduceOp.Sum):
+        raise ValueError(
+            f"a Keras optimizer takes Average or Sum, not {exchange.reduction.op.name}"
+        )
+    inner = _inner(optimizer)
+    _set_passes(inner, passes)
+    plain = getattr(inner, "_plain_class", type(inner))
+    members = {
+        # With the plain class's name and module, a saved model also loads without halay.
+        "__module__": plain.__module__,
+        "_plain_class": plain,
+        "_reducer": GradientReducer(framework, exchange, scales_local),
+        "_accumulation_factor": 1 if averages_passes else passes,
+    }
+    inner.__class__ = type(keras.saving.get_registered_name(plain), (_Distributed, plain), members)
+    if inner is not optimizer:
+        optimizer.register_local_var = inner.register_local_var
+    _make_loss_scaling_agree()
+    return optimizer
+
+
+def _set_passes(optimizer: Any, passes: int) -> None:
+    """Keras's own accumulation is used, since a saved model restores its variables."""
+    steps = optimizer.gradient_accumulation_steps
+    if not isinstance(passes, int) or passes < 1:
+        raise ValueError(f"backward_passes_per_step takes a count above 0, not {passes!r}")
+    if passes in (1, steps):
+        return
+    if steps:
+        raise ValueError(
+            f"backward_passes_per_step is {passes}, but gradient_accumulation_steps is {steps}"
+        )
+    if optimizer.built:
+        raise ValueError("backward_passes_per_step needs an optimizer that has not been built yet")
+    optimizer.gradient_accumulation_steps = passes
+
+
+@functools.cache
+def _make_loss_scaling_agree() -> None:
+    """Makes all ranks skip a step in which any of them has overflowed.
+
+    A LossScaleOptimizer decides that before it calls the distributed optimizer. Its class is
+    patched, since `compile` may create it after the script has called halay.
+    """
+    check_own = keras.optimizers.LossScaleOptimizer.check_finite
+
+    @framework.unconverted
+    def check_finite(self: Any, grads: Sequence[Any]) -> Any:
+        is_finite = check_own(self, grads)
+        reducer = reducer_of(self)
+        if reducer is None or reducer.exchange.member is None:
+            return is_finite
+        collectives = TracedCollectives(framework, reducer.exchange.process_set)
+        overflows = keras.ops.cast(keras.ops.logical_not(is_finite), "int32")
+        return collectives.allreduce([overflows], None, Reduction(ReduceOp.Max))[0] == 0
+
+    keras.optimizers.LossScaleOptimizer.check_finite = check_finite
