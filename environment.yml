@@ -28,6 +28,7 @@ dependencies:
   - spdlog
   - tomlplusplus
   - xxhash
+  - yaml-cpp
   - zlib
   - python >=3.10
   - pip

@@ -55,10 +55,12 @@ void mark_rank_as_taken() {
 void refuse_unconnected_processes(int ranks) {
   if (ranks > 1 || is_child_of_rank()) return;
   const auto count = [](const char* name) { return environment_integer(name).value_or(1); };
+  // `halay run` sets the variables of both these launchers too.
+  const bool is_own = environment_text("HALAY_JOB_ID") && !environment_text("TORCHELASTIC_RUN_ID");
   for (const auto& [launcher, rank, size] :
        {std::tuple("torchrun", "RANK", "WORLD_SIZE"),
         {"horovodrun --gloo", "HOROVOD_RANK", "HOROVOD_SIZE"}}) {
-    if (!environment_text(rank) || count(size) <= 1) continue;
+    if (is_own || !environment_text(rank) || count(size) <= 1) continue;
     throw InputError(fmt::format(
         "{} is {}, as under {}, but halay's ranks find each other through MPI, so each would be "
         "alone: start the job with `halay run -np {}`, mpirun or `srun --mpi=pmix`",

@@ -15,6 +15,8 @@ halay_executable(halay_program
   cli/eval.cpp
   cli/export.cpp
   cli/generate.cpp
+  cli/horovodrun_config.cpp
+  cli/horovodrun_flags.cpp
   cli/main.cpp
   cli/predict.cpp
   cli/report.cpp
@@ -78,11 +80,18 @@ halay_executable(halay_program
   supervisor/launch.cpp
   supervisor/process.cpp
   supervisor/rank_script.cpp
+  supervisor/rank_variables.cpp
   supervisor/supervisor.cpp)
 set_target_properties(halay_program PROPERTIES OUTPUT_NAME halay)
+# `halay run --as-horovod` finds its Python package by this path, in the build tree as when installed.
+file(RELATIVE_PATH as_horovod "${CMAKE_INSTALL_FULL_BINDIR}" "${CMAKE_INSTALL_FULL_DATADIR}/halay/as-horovod")
+configure_file(python/as-horovod/horovod/__init__.py
+               "${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/${as_horovod}/horovod/__init__.py" COPYONLY)
+set_property(SOURCE supervisor/rank_variables.cpp PROPERTY COMPILE_DEFINITIONS HALAY_AS_HOROVOD="${as_horovod}")
 target_compile_definitions(halay_program PRIVATE HALAY_VERSION="${PROJECT_VERSION}")
 target_link_libraries(halay_program PRIVATE halay::halay cxxopts::cxxopts
-                      nlohmann_json::nlohmann_json spdlog::spdlog tomlplusplus::tomlplusplus)
+                      nlohmann_json::nlohmann_json spdlog::spdlog tomlplusplus::tomlplusplus
+                      ${YAML_CPP_LIBRARIES})
 # This code is not on a training step's hot path, and full optimisation would double its build time.
 target_compile_options(halay_program PRIVATE $<$<CONFIG:Release>:-O1>)
 halay_precompile_headers(halay_program)

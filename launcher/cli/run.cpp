@@ -12,6 +12,7 @@
 #include "core/io/unicode.h"
 #include "halay/base/errors.h"
 #include "launcher/cli/command_line.h"
+#include "launcher/cli/horovodrun_flags.h"
 #include "launcher/supervisor/supervisor.h"
 
 namespace halay::cli {
@@ -23,23 +24,18 @@ using supervisor::Words;
 constexpr char kBetweenExports = '\x1F';
 
 /// Splits `arguments` into halay's flags and the user's command, at "--" or else after the last
-/// flag. It also expands horovodrun's short flags.
-std::pair<Words, Words> own_and_command(const Words& arguments) {
-  const std::map<std::string, std::string> spellings{{"-np", "--np"},
-                                                     {"-n", "--np"},
-                                                     {"--num-proc", "--np"},
-                                                     {"-H", "--hosts"},
-                                                     {"-hostfile", "--hostfile"},
-                                                     {"-x", "--export"}};
-  const Command command = run_command();
+/// flag. Each flag gets its usual spelling.
+std::pair<Words, Words> own_and_command(const Command& command, const Words& arguments) {
   Words own{arguments[0]};
   auto next = arguments.begin() + 1;
   for (; next != arguments.end() && next->starts_with('-') && *next != "--"; ++next) {
-    own.push_back(spellings.contains(*next) ? spellings.at(*next) : *next);
-    const Flag* flag =
-        find_flag(command.groups, own.back().substr(std::min<std::size_t>(2, own.back().size())));
-    if (flag != nullptr && flag->kind != Flag::Kind::kSwitch && next + 1 != arguments.end())
-      own.push_back(*++next);
+    const std::size_t equals = std::min(next->find('='), next->size());
+    const std::string spelled = usual_spelling(next->substr(0, equals));
+    own.push_back(spelled + next->substr(equals));
+    const Flag* flag = find_flag(command.groups, spelled.substr(spelled.starts_with("--") ? 2 : 0));
+    if (flag == nullptr || flag->kind == Flag::Kind::kSwitch || equals < next->size()) continue;
+    if (next + 1 != arguments.end()) own.push_back(*++next);
+    if (takes_two_values(*flag) && next + 1 != arguments.end()) own.back() += ' ' + *++next;
   }
   return {own, {next + (next != arguments.end() && *next == "--" ? 1 : 0), arguments.end()}};
 }
@@ -84,8 +80,9 @@ Words variables_in(const std::string& lists) {
   return variables;
 }
 
-/// Splits the value of --mpi-args as a shell would, but runs no command.
-Words launcher_arguments_in(const std::string& text) {
+/// Splits the value of a flag as a shell would, but runs no command.
+Words shell_words(const Flags& flags, const std::string& name) {
+  const std::string text = flags.get<std::string>(name).value_or("");
   wordexp_t expansion{};
   const int status = wordexp(text.c_str(), &expansion, WRDE_NOCMD | WRDE_UNDEF);
   if (status != 0) {
@@ -95,7 +92,7 @@ Words launcher_arguments_in(const std::string& text) {
     if (status == WRDE_BADVAL) cause = "it uses a variable that is not set";
     if (status == WRDE_CMDSUB) cause = "command substitution is not allowed";
     throw InputError(
-        fmt::format("--mpi-args: cannot split {} into words: {}", quoted_start(text), cause));
+        fmt::format("--{}: cannot split {} into words: {}", name, quoted_start(text), cause));
   }
   Words words(expansion.we_wordv, expansion.we_wordv + expansion.we_wordc);
   wordfree(&expansion);
@@ -107,7 +104,8 @@ void check(const supervisor::Options& options) {
   const bool in_slurm = environment_text("SLURM_JOB_ID").has_value();
   if (options.command.empty())
     throw InputError("run needs a command: halay run -np 2 -- halay train ...");
-  if (options.ranks == 0 && !listed && !in_slurm) throw InputError("run needs -np, or hosts");
+  if (options.ranks == 0 && !listed && !in_slurm && !options.as_horovod)
+    throw InputError("run needs -np, or hosts");
   if (options.requeue && !in_slurm) throw InputError("--requeue works only inside a SLURM job");
   if ((options.min_ranks > 0 || options.max_ranks > 0) && !listed)
     throw InputError("--min-np and --max-np need --host-discovery-script, -H or --hostfile");
@@ -131,9 +129,10 @@ supervisor::Options options_of(const Flags& flags, Words command) {
                               .ranks = count("np", 0),
                               .hosts = hosts_in(flags),
                               .through_srun = flags.on("srun"),
-                              .launcher_arguments = launcher_arguments_in(text("mpi-args")),
+                              .launcher_arguments = shell_words(flags, "mpi-args"),
                               .exported_variables = variables_in(text("export")),
                               .log_folder = text("log-dir"),
+                              .as_horovod = flags.on("as-horovod"),
                               .max_ranks = count("max-np", 0),
                               .discovery_script = text("host-discovery-script"),
                               .requeue = flags.on("requeue")};
@@ -142,20 +141,26 @@ supervisor::Options options_of(const Flags& flags, Words command) {
   options.max_restarts = count("max-restarts", options.min_ranks > 0 ? 10 : 0);
   options.start_timeout =
       Seconds(flags.get<double>("start-timeout").value_or(options.start_timeout.count()));
+  for (std::string& word : shell_words(flags, "binding-args"))
+    options.launcher_arguments.push_back(std::move(word));
+  apply_horovodrun_flags(flags, options);
   check(options);
   if (options.ranks == 0 && options.min_ranks == 0) options.ranks = slots_of(options.hosts);
+  // A script that calls horovod.run starts its ranks itself.
+  if (options.ranks == 0 && options.min_ranks == 0 && !environment_text("SLURM_JOB_ID"))
+    options.ranks = 1;
   return options;
 }
 
 }  // namespace
 
 int supervise_from(const std::vector<std::string>& arguments) {
-  auto [own, command] = own_and_command(arguments);
   const std::vector<Command> commands{run_command()};
+  auto [own, command] = own_and_command(commands[0], arguments);
   const Invocation invocation = parse_command_line(commands, own);
-  if (invocation.command != nullptr)
-    return supervise(options_of(invocation.flags, std::move(command)));
-  std::cout << invocation.text << std::flush;
+  const std::string text = invocation.text + horovodrun_answer(invocation.flags);
+  if (text.empty()) return supervise(options_of(invocation.flags, std::move(command)));
+  std::cout << text << std::flush;
   return kExitDone;
 }
 
@@ -178,7 +183,9 @@ Command run_command() {
                        kBetweenExports),
              text_flag("log-dir", "DIR",
                        "Also keep each rank's output, in DIR/rank-N.log on its host."),
-             arguments}},
+             arguments,
+             switch_flag("as-horovod",
+                         "Make `import horovod` get halay, and pass on all variables.")}},
            {"Restarts",
             {integer_flag("max-restarts", 0,
                           "The most restarts after failures. Default: 0, or 10 with --min-np.",
@@ -191,10 +198,13 @@ Command run_command() {
                          "Seconds to wait for hosts, and for a launch. Default: 600.")}},
            {"SLURM",
             {switch_flag("srun", "Start the ranks with srun --mpi=pmix."),
-             switch_flag("requeue", "After a stop by SIGUSR1, put the job back in the queue.")}}},
+             switch_flag("requeue", "After a stop by SIGUSR1, put the job back in the queue.")}},
+           horovodrun_flags(),
+           idle_horovodrun_flags()},
       .examples = R"(
     halay run --np 4 --max-restarts 3 -- halay train --model resnet18 --data DIR --out runs/first
     halay run -np 8 --min-np 4 --host-discovery-script ./hosts.sh -- halay train ...
+    halay run --as-horovod -np 4 -H a:2,b:2 python train.py
 )"};
 }
 

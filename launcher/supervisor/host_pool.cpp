@@ -45,7 +45,7 @@ void HostPool::poll_script() {
   try {
     if (status != 0)
       throw InputError(fmt::format("--host-discovery-script ended with status {}", *status));
-    listed_ = parse_hosts(output, "--host-discovery-script");
+    listed_ = parse_hosts(output, "--host-discovery-script", options_.default_slots);
     ever_listed_ = true;
   } catch (const InputError& error) {
     if (!ever_listed_) throw;

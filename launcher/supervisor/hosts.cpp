@@ -22,11 +22,11 @@ bool is_host_name(const std::string& name) {
          });
 }
 
-Host parse_host(const std::string& entry, const std::string& location) {
+Host parse_host(const std::string& entry, const std::string& location, int default_slots) {
   std::istringstream words(entry);
   Host host;
   words >> host.name;
-  std::string slots = "1";
+  std::string slots = std::to_string(default_slots);
   if (const std::size_t colon = host.name.find(':'); colon != std::string::npos) {
     slots = host.name.substr(colon + 1);
     host.name.resize(colon);
@@ -47,7 +47,7 @@ Host parse_host(const std::string& entry, const std::string& location) {
 
 }  // namespace
 
-Hosts parse_hosts(const std::string& text, const std::string& source) {
+Hosts parse_hosts(const std::string& text, const std::string& source, int default_slots) {
   Hosts hosts;
   std::istringstream lines(text);
   const char line_end = text.find('\n') == std::string::npos ? '\r' : '\n';
@@ -58,7 +58,7 @@ Hosts parse_hosts(const std::string& text, const std::string& source) {
                                      : fmt::format("{}: line {}", source, ++number);
     for (const std::string& entry : split_list(line.substr(0, line.find('#')))) {
       if (trimmed(entry).empty()) continue;
-      const Host host = parse_host(std::string(trimmed(entry)), location);
+      const Host host = parse_host(std::string(trimmed(entry)), location, default_slots);
       const auto same = std::find_if(hosts.begin(), hosts.end(),
                                      [&](const Host& other) { return other.name == host.name; });
       (same == hosts.end() ? hosts.emplace_back(Host{host.name, 0}) : *same).slots += host.slots;

@@ -16,7 +16,7 @@ using Hosts = std::vector<Host>;
 
 /// Parses hosts separated by commas or line breaks, each as "name", "name:4" or "name slots=4". A #
 /// starts a comment. Throws an InputError whose message starts with `source`.
-Hosts parse_hosts(const std::string& text, const std::string& source);
+Hosts parse_hosts(const std::string& text, const std::string& source, int default_slots = 1);
 
 int slots_of(const Hosts& hosts);
 

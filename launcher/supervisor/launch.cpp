@@ -10,12 +10,14 @@
 
 #include "core/base/back_off.h"
 #include "core/base/environment.h"
+#include "core/base/log.h"
 #include "core/base/supervision.h"
 #include "core/base/terminal.h"
 #include "core/base/text.h"
 #include "halay/base/errors.h"
 #include "halay/base/path.h"
 #include "launcher/supervisor/rank_script.h"
+#include "launcher/supervisor/rank_variables.h"
 
 namespace halay::supervisor {
 namespace {
@@ -67,46 +69,6 @@ void append_own_folder_to_path() {
   const Words folders = split_list(path, ':');
   if (std::find(folders.begin(), folders.end(), own) == folders.end())
     setenv("PATH", (path + ':' + own).c_str(), 1);
-}
-
-bool has_argument(const Options& options, std::initializer_list<std::string_view> starts) {
-  return std::any_of(starts.begin(), starts.end(), [&](std::string_view start) {
-    return std::any_of(options.launcher_arguments.begin(), options.launcher_arguments.end(),
-                       [&](const std::string& word) { return word.starts_with(start); });
-  });
-}
-
-bool has_variable(std::initializer_list<const char*> names) {
-  return std::any_of(names.begin(), names.end(),
-                     [](const char* name) { return environment_text(name).has_value(); });
-}
-
-/// Returns the variables to set in each rank, as NAME=value. mpirun does not pass its whole
-/// environment to ranks on other hosts.
-Words variables_to_export(const Options& options) {
-  const std::string listed = environment_text("OMPI_MCA_mca_base_env_list").value_or("");
-  const bool is_scheduled = has_variable({"SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID"});
-  Words settings;
-  for (char** entry = environ; *entry != nullptr; ++entry) {
-    const std::string setting = *entry;
-    const std::string name = setting.substr(0, setting.find('='));
-    const auto starts = {"HALAY_",  "HOROVOD_", "NCCL_",  "OMP_",     "UCX_",    "FI_",
-                         "PSM2_",   "PSM3_",    "CUDA_",  "CUDNN_",   "CUBLAS_", "DNNL_",
-                         "ONEDNN_", "MKL_",     "TORCH_", "PYTORCH_", "GLOO_"};
-    const bool is_usual = name == "PATH" || name == "LD_LIBRARY_PATH" || name == "PYTHONPATH" ||
-                          std::any_of(starts.begin(), starts.end(),
-                                      [&](auto start) { return name.starts_with(start); });
-    // A scheduler sets CUDA_VISIBLE_DEVICES separately on each node, and the user may have given
-    // mpirun another value for any variable.
-    const bool is_set_there = (name == "CUDA_VISIBLE_DEVICES" && is_scheduled) ||
-                              has_argument(options, {name + '='}) ||
-                              (';' + listed).find(';' + name + '=') != std::string::npos;
-    const Words& asked = options.exported_variables;
-    if ((is_usual && !is_set_there && is_variable_name(name)) ||
-        std::find(asked.begin(), asked.end(), name) != asked.end())
-      settings.push_back(setting);
-  }
-  return settings;
 }
 
 void append(Words& words, const Words& more) {
@@ -184,6 +146,7 @@ std::pair<Input, Process::Input> choose_input(const Options& options) {
 }  // namespace
 
 void prepare_environment(const Options& options) {
+  for (const auto& [name, value] : options.environment) setenv(name.c_str(), value.c_str(), 1);
   append_own_folder_to_path();
   setenv("HALAY_TERMINAL_COLUMNS",
          std::to_string(options.log_folder.empty() ? terminal_columns() : 0).c_str(), 1);
@@ -208,17 +171,21 @@ Launch prepare_launch(const Options& options, const Hosts& hosts, int ranks, int
                 .input = launcher_input};
   setenv(supervision::kMarkVariable, launch.mark.c_str(), 1);
   setenv("HALAY_RESTART_COUNT", std::to_string(attempt - 1).c_str(), 1);
-  Words variables = options.through_srun ? Words() : variables_to_export(options);
-  std::copy_if(options.exported_variables.begin(), options.exported_variables.end(),
-               std::back_inserter(variables),
-               [](const std::string& each) { return each.find('=') != std::string::npos; });
-  setenv(kScriptVariable, rank_script(options, variables, input, attempt).c_str(), 1);
+  const std::string script = export_script(options, hosts) + rank_script(options, input, attempt);
+  setenv(kScriptVariable, script.c_str(), 1);
 
   if (!hosts.empty()) {
     append(launch.line, {"-H", host_list(hosts)});
     append_unless_given(launch.line, {"--map-by", "slot"});
   }
   if (ranks > 0) append(launch.line, {"-n", std::to_string(ranks)});
+  if (options.logs_launches) {
+    std::string line;
+    for (const Words& words : {launch.line, options.command}) {
+      for (const std::string& word : words) line += ' ' + shell_quoted(word);
+    }
+    log::info("starting" + line);
+  }
   append(launch.line, {options.log_folder.empty() ? "/bin/sh" : "bash", "-c",
                        fmt::format(R"(eval "${{{}:?was not passed on}}")", kScriptVariable)});
   return launch;

@@ -15,7 +15,12 @@ struct Options {
   Words launcher_arguments;
   /// The variables to pass to the ranks besides the usual ones, each as NAME or NAME=value.
   Words exported_variables;
+  /// The variables to set for the launcher, which the ranks inherit as usual.
+  std::vector<std::pair<std::string, std::string>> environment;
   std::string log_folder;
+  /// Whether `import horovod` gets halay's package, and the ranks inherit all variables.
+  bool as_horovod = false;
+  bool logs_launches = false;
 
   int max_restarts = 0;
   /// If this is above 0, the job is elastic: it runs on the hosts that are available, with between
@@ -23,7 +28,11 @@ struct Options {
   int min_ranks = 0;
   int max_ranks = 0;
   std::string discovery_script;
-  /// The longest wait for enough hosts, and for a launch to start its ranks.
+  /// The slots of a discovered host that is listed without a count.
+  int default_slots = 1;
+  /// The longest wait for enough hosts.
+  Seconds host_timeout{600};
+  /// The longest wait for a launch to start its ranks.
   Seconds start_timeout{600};
   /// Whether a job that was stopped puts itself back in SLURM's queue.
   bool requeue = false;

@@ -38,11 +38,10 @@ std::string copy_to_log_script(const std::string& folder, int attempt) {
 
 }  // namespace
 
-std::string rank_script(const Options& options, const Words& variables, Input input, int attempt) {
-  std::string script;
-  for (const std::string& setting : variables) script += "export " + shell_quoted(setting) + '\n';
-  script += fmt::format("[ -z \"${0}\" ] || printf '{1}%s{2}\\n' \"${0}\" >&2\n",
-                        supervision::kMarkVariable, supervision::kMarkStart, supervision::kStarted);
+std::string rank_script(const Options& options, Input input, int attempt) {
+  std::string script =
+      fmt::format("[ -z \"${0}\" ] || printf '{1}%s{2}\\n' \"${0}\" >&2\n",
+                  supervision::kMarkVariable, supervision::kMarkStart, supervision::kStarted);
   if (input == Input::kSharedPipe) script += open_shared_pipe_script();
   if (!options.log_folder.empty()) script += copy_to_log_script(options.log_folder, attempt);
   script += "exec";

@@ -15,8 +15,8 @@ enum class Input : std::uint8_t {
   kNone
 };
 
-/// Returns the shell script that each rank runs. The script sets `variables`, reports that the rank
-/// has started, and execs the command.
-std::string rank_script(const Options& options, const Words& variables, Input input, int attempt);
+/// Returns the shell script that each rank runs. The script reports that the rank has started, and
+/// execs the command.
+std::string rank_script(const Options& options, Input input, int attempt);
 
 }  // namespace halay::supervisor

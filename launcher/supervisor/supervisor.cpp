@@ -132,7 +132,7 @@ class Supervisor {
             fmt::format("starting {} on {}", counted(ranks_, "rank"), host_list(hosts_)));
       const std::string shortage = fmt::format("the hosts have {}, but the job needs {}",
                                                counted(slots_of(hosts_), "slot"), needed);
-      if (waiting.elapsed() > options_.start_timeout) throw Error(shortage);
+      if (waiting.elapsed() > options_.host_timeout) throw Error(shortage);
       if (!std::exchange(told, true)) log::warning(shortage + "; waiting for more");
     }
   }

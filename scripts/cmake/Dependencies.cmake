@@ -21,6 +21,7 @@ find_package(spdlog 1.10 REQUIRED)
 find_package(tomlplusplus 3 REQUIRED)
 find_package(utf8proc REQUIRED)
 find_package(xxHash REQUIRED)
+find_package(yaml-cpp 0.7 REQUIRED)
 # Each of these gives a module for one file format, and halay works without them.
 find_package(libHDF5 QUIET)
 find_package(libParquet QUIET)

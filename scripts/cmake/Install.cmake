@@ -21,6 +21,8 @@ set_target_properties(halay_program PROPERTIES INSTALL_RPATH "$ORIGIN/${bin_to_l
 set_target_properties(${libraries} ${modules} ${formats} halay_program PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
 
 install(TARGETS halay_program COMPONENT runtime)
+install(FILES launcher/python/as-horovod/horovod/__init__.py
+        DESTINATION "${CMAKE_INSTALL_DATADIR}/halay/as-horovod/horovod" COMPONENT runtime)
 install(TARGETS ${libraries} EXPORT halay
         LIBRARY COMPONENT runtime NAMELINK_COMPONENT development
         INCLUDES DESTINATION "${CMAKE_INSTALL_INCLUDEDIR}")

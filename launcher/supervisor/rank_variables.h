@@ -1,0 +1,18 @@
+#pragma once
+
+#include <initializer_list>
+#include <string_view>
+
+#include "launcher/supervisor/options.h"
+
+namespace halay::supervisor {
+
+/// Returns whether one of the launcher's arguments begins with one of `starts`.
+bool has_argument(const Options& options, std::initializer_list<std::string_view> starts);
+bool has_variable(std::initializer_list<const char*> names);
+
+/// Returns shell code that sets a rank's variables: those that torchrun would set, and those that
+/// the rank inherits from this process.
+std::string export_script(const Options& options, const Hosts& hosts);
+
+}  // namespace halay::supervisor
