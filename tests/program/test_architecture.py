@@ -19,6 +19,7 @@ VENDORS = {
     "nccl": "collectives/nccl",
     "hdf5|arrow/|parquet/": "core/io/modules",
     "oneapi": "core/backends/cpu",
+    "torch/|ATen/": "collectives/include/halay/torch",
     "cu(da|dnn|blas)": "core/backends/cuda",
 }
 
@@ -57,9 +58,10 @@ def test_vendors_headers_stay_in_their_folders():
 
 
 def test_public_headers_are_all_needed_and_need_nothing_else():
-    reached, waiting = set(), {"halay/halay.h"}
+    reached, waiting = set(), {"halay/halay.h", "halay/torch.h"}
     while waiting:
         reached.add(name := waiting.pop())
-        assert all(re.fullmatch("[a-z_]+", each) for each in includes(PUBLIC[name], "<"))
+        allowed = "[a-z_]+|(torch|ATen)/.*" if name.startswith("halay/torch") else "[a-z_]+"
+        assert all(re.fullmatch(allowed, each) for each in includes(PUBLIC[name], "<"))
         waiting |= set(includes(PUBLIC[name], '"')) - reached
     assert reached == set(PUBLIC)

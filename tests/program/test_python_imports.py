@@ -63,8 +63,8 @@ def test_the_package_has_no_import_cycle():
 def test_the_shared_modules_import_no_framework_and_no_front_end():
     graph = import_graph(SOURCES)
     shared = {module for module in graph if module.startswith("halay._")}
-    # The registry imports this adapter only when it meets a PyTorch tensor.
-    shared.remove("halay._torch_adapter")
+    # Each of these serves one framework, and is imported only once that framework is in use.
+    shared -= {"halay._torch_adapter", *(f"halay._frameworks.{name}" for name in FRAMEWORKS)}
     assert shared
     for module in shared:
         from_halay = {name for name in graph[module] if name.startswith("halay.")}

@@ -176,3 +176,19 @@ def test_the_gpu_scripts_differ_from_the_tested_one_only_in_what_they_ask_for(na
     assert rest((SCRIPTS / f"{name}.sbatch").read_text()) == rest(
         (SCRIPTS / "cpu.sbatch").read_text()
     )
+
+
+@pytest.mark.parametrize("launcher", [["--srun"], []], ids=["srun", "mpirun"])
+def test_ranks_get_torchruns_variables(launcher, slurm):
+    show = "echo $RANK/$WORLD_SIZE/$LOCAL_RANK/$LOCAL_WORLD_SIZE/$NODE_RANK/$MASTER_ADDR"
+    allocation = ["salloc", "--quiet", "--nodes=2", "--ntasks=3"]
+    found = slurm(*allocation, "halay", "run", *launcher, "--", "sh", "-c", show).out
+    assert sorted(found.split()) == ["0/3/0/2/0/host1", "1/3/1/2/0/host1", "2/3/0/1/1/host1"]
+
+
+@pytest.mark.front_ends
+@pytest.mark.parametrize("library", ["lightning", "trainer"])
+def test_a_librarys_trainer_under_srun(library, slurm, frameworks_python, tmp_path):
+    script = [rig.ROOT / "tests/program/scripts/library_trainers.py", library, "halay", tmp_path, 2]
+    srun = ["srun", "--mpi=pmix", "--nodes=2", "--ntasks-per-node=2"]
+    assert slurm(*srun, frameworks_python, *script).out.count("matched on halay") == 4
