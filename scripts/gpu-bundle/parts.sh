@@ -213,9 +213,17 @@ check_python() {
     return
   fi
   check python 200 "${one_gpu[@]}" "${two_ranks[@]}" "${in_bundle[@]}" "$top/torch_check.py" "$device"
+  local distributed=()
+  if "$python" -c 'from torch.distributed.fsdp import fully_shard' 2>/dev/null; then
+    distributed=("${in_bundle[@]}" "$top/distributed_check.py" "$device")
+    check distributed 200 "${one_gpu[@]}" "${two_ranks[@]}" "${distributed[@]}"
+  else
+    skip distributed "needs PyTorch 2.6"
+  fi
   needs_gpu python-through-nccl || return
   try_nccl || { skip python-through-nccl "NCCL did not start with one GPU for both ranks" && return; }
   check python-through-nccl 200 "${through_nccl[@]}" "${in_bundle[@]}" "$top/torch_check.py" cuda nccl
+  ((${#distributed[@]} == 0)) || check distributed-through-nccl 200 "${through_nccl[@]}" "${distributed[@]}"
 }
 
 # Trains on Fashion-MNIST's images with augmentation, so that the data loader is timed too.

@@ -54,6 +54,22 @@ def time_allreduce(hvd: Any) -> dict[int, float]:
     return {1 << shift: time_size(1 << shift) for shift in range(10, 27, 2)}
 
 
+def time_sharded_gpt(steps: int) -> dict[str, float]:
+    transformers = importlib.import_module("transformer_speed")
+    workload = transformers.WORKLOADS["gpt-mini"]
+    model = transformers.fully_sharded(workload.build(), "cpu")
+    api: Any = torch.optim
+    optimizer = api.AdamW(model.parameters(), lr=1e-4, fused=True)
+    tokens = torch.randint(model.config.vocab_size, (workload.batch, workload.window))
+
+    def step() -> None:
+        optimizer.zero_grad()
+        model(tokens, labels=tokens).loss.backward()
+        optimizer.step()
+
+    return {"gpt-mini": median_seconds(step, steps)}
+
+
 def time_training(name: str, hvd: Any, steps: int) -> dict[str, float]:
     workload = WORKLOADS[name]
     model = workload.build()
@@ -77,8 +93,9 @@ def time_training(name: str, hvd: Any, steps: int) -> dict[str, float]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("backend", choices=["halay", "horovod", "gloo", "none", "init-only"])
-    parser.add_argument("what", choices=["allreduce", *WORKLOADS])
+    backends = ["halay", "halay-group", "horovod", "gloo", "none", "init-only"]
+    parser.add_argument("backend", choices=backends, help="halay-group is torch.distributed's")
+    parser.add_argument("what", choices=["allreduce", "fsdp", *WORKLOADS])
     parser.add_argument("--steps", type=int, default=10)
     options = parser.parse_args()
     torch.set_num_threads(1)
@@ -87,6 +104,9 @@ def main() -> None:
     if options.backend == "gloo":
         size = int(os.environ["OMPI_COMM_WORLD_SIZE"])
         dist.init_process_group("gloo", "tcp://127.0.0.1:29531", rank=rank, world_size=size)
+    elif options.backend == "halay-group":
+        importlib.import_module("halay.torch")
+        dist.init_process_group("halay")
     elif options.backend == "init-only":
         importlib.import_module("halay.torch").init()
     elif options.backend != "none":
@@ -94,6 +114,8 @@ def main() -> None:
         hvd.init()
     if options.what == "allreduce":
         result: dict[Any, float] = time_allreduce(hvd)
+    elif options.what == "fsdp":
+        result = time_sharded_gpt(options.steps)
     else:
         result = time_training(options.what, hvd, options.steps)
     if rank == 0:

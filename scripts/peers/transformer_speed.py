@@ -69,8 +69,9 @@ WORKLOADS = {
 def fully_sharded(model: Any, device: str) -> Any:
     """Wraps each block in FSDP2, and then the rest of the model."""
     api: Any = torch.distributed
-    api.init_process_group("nccl" if device == "cuda" else "gloo")
-    mesh = api.device_mesh.init_device_mesh(device, (measuring.RANKS,))
+    if not api.is_initialized():
+        api.init_process_group("nccl" if device == "cuda" else "gloo")
+    mesh = api.device_mesh.init_device_mesh(device, (api.get_world_size(),))
     fsdp = importlib.import_module("torch.distributed.fsdp")
     for blocks in [each for each in model.modules() if isinstance(each, torch.nn.ModuleList)]:
         for block in blocks:

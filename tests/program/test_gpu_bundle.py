@@ -19,9 +19,11 @@ def test_the_bundle_runs_on_the_cpu_outside_the_checkout(tmp_path):
 
     environment = {"PYTHON": sys.executable, "OUT": None}
     output = rig.run([tmp_path / "gpu-check/run", "cpu"], env=environment, cwd="/").out
-    assert "20 passed, 0 failed, 9 skipped" in output
+    # The check of torch.distributed is skipped on an old PyTorch.
+    passed = 21 if "passed   distributed" in output else 20
+    assert f"{passed} passed, 0 failed, {30 - passed} skipped" in output
     report = (tmp_path / "gpu-check/logs/report.md").read_text()
-    assert len(re.findall(r"\| passed \| \d+ \|", report)) == 20
+    assert len(re.findall(r"\| passed \| \d+ \|", report)) == passed
     assert re.search(r"- commit: \w+.*- Python 3.*\| mnist-cnn \|", report, re.DOTALL)
     assert re.search(r"mnist-cnn runs at [\d.]+ times", report)
 
