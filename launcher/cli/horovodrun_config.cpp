@@ -1,5 +1,6 @@
 #include "launcher/cli/horovodrun_config.h"
 
+#include <yaml-cpp/depthguard.h>
 #include <yaml-cpp/yaml.h>
 
 #include <algorithm>
@@ -96,6 +97,8 @@ Flags parse_horovodrun_config(const std::string& text, const Path& path,
       }
     }
     return flags;
+  } catch (const YAML::DeepRecursion&) {
+    reject_file(path, "is nested too deeply");
   } catch (const YAML::Exception& error) {
     reject_file(path, fmt::format("line {}: {}", error.mark.line + 1, error.msg));
   }

@@ -97,7 +97,7 @@ FlagGroup horovodrun_flags() {
        switch_flag("no-stall-check", "Wait without end for a rank that still answers."),
        number_flag("stall-check-warning-time-seconds", "Seconds before that warning."),
        number_flag("stall-check-shutdown-time-seconds", "Seconds before that timeout."),
-       choice_flag("log-level", {"TRACE", "DEBUG", "INFO", "WARNING", "ERROR", "FATAL"},
+       choice_flag("log-level", {"trace", "debug", "info", "warning", "error", "fatal"},
                    "The last two turn the ranks' warnings off."),
        switch_flag("check-build", "Also -cb. List the front ends and the libraries."),
        switch_flag("version", "Also -v. Print the version.")}};

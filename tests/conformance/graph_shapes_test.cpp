@@ -11,32 +11,34 @@ namespace {
 using ops::Operand;
 using ops::Write;
 
-TEST_CASE("convolutions with aligned channels, and a first layer", "[products][graphs]") {
-  const std::int64_t channels = GENERATE(3, 16);
+TEST_CASE("convolutions with aligned and padded channels, and a first layer",
+          "[products][graphs]") {
+  const std::int64_t channels = GENERATE(3, 10, 16);
+  const std::int64_t outputs = channels == 10 ? 13 : 24;
   const ops::Window window = GENERATE(values<ops::Window>({{3, 1, 1}, {3, 2, 0}}));
   const Write write = GENERATE(Write::kReplace, Write::kAdd);
   const bool fused = write == Write::kAdd;
   CAPTURE(channels, window.stride, write);
   const Shape image{2, 9, 7, channels};
-  const Shape filters{24, window.size, window.size, channels};
-  const Shape result{2, window.positions(9), window.positions(7), 24};
+  const Shape filters{outputs, window.size, window.size, channels};
+  const Shape result{2, window.positions(9), window.positions(7), outputs};
   Trial trial;
   const Operand input = trial.input(image);
   const Operand weight = trial.input(filters);
   const Operand above = trial.input(result);
   const auto if_fused = [&](const Operand& operand) { return fused ? operand : Operand(); };
   std::vector<ops::Op> ops{
-      ops::Convolution{input, weight, if_fused(trial.input({24})), trial.output(result), window,
-                       fused},
+      ops::Convolution{input, weight, if_fused(trial.input({outputs})), trial.output(result),
+                       window, fused},
       ops::ConvolutionWeightGradient{input, above, trial.output(filters, write),
-                                     if_fused(trial.output({24}, write)), window, write}};
+                                     if_fused(trial.output({outputs}, write)), window, write}};
   // A first layer needs no input gradient. A gate is a ReLU's output, so it has exact zeros.
   if (channels > 3) {
     ops.emplace_back(
         ops::ConvolutionInputGradient{above, weight, trial.output(image), window,
                                       if_fused(trial.whole_numbers(image, 2, DataType::kFloat32))});
   }
-  trial.check(ops, 2e-5);
+  fused&& window.stride == 1 ? trial.check_each_storage(ops, 2e-5) : trial.check(ops, 2e-5);
 }
 
 TEST_CASE("batch norm with aligned channels", "[graphs]") {
@@ -57,7 +59,7 @@ TEST_CASE("batch norm with aligned channels", "[graphs]") {
                                0.25,
                                fused ? trial.input(shape) : Operand(),
                                fused};
-  trial.check(
+  trial.check_each_storage(
       {forward, ops::BatchNormGradient{forward.input, forward.scale, forward.mean,
                                        forward.inverse_deviation, trial.input(shape), Operand(),
                                        trial.output(shape), trial.output(channels, write),
@@ -79,10 +81,12 @@ TEST_CASE("layer norm and RMS norm with aligned rows, with and without a shift",
                                centres ? trial.output({10}) : Operand(),
                                trial.output({10}),
                                0.25};
-  trial.check({forward, ops::LayerNormGradient{
-                            forward.input, forward.scale, forward.mean, forward.inverse_deviation,
-                            trial.input(shape), trial.output(shape), trial.output({64}, write),
-                            shifts ? trial.output({64}, write) : Operand(), write}});
+  trial.check_each_storage(
+      {forward,
+       ops::LayerNormGradient{forward.input, forward.scale, forward.mean, forward.inverse_deviation,
+                              trial.input(shape), trial.output(shape), trial.output({64}, write),
+                              shifts ? trial.output({64}, write) : Operand(), write}},
+      2e-6);
 }
 
 void check_both_ways(Trial& trial, const ops::AttentionInputs& in, double tolerance = 2e-6) {

@@ -93,10 +93,10 @@ TEST_CASE("a convolution's gradients, from an output gradient that is mostly zer
 }
 
 TEST_CASE("max pooling, and its gradient") {
-  const Shape shape =
-      GENERATE(values<Shape>({{1, 3, 3, 1}, {3, 7, 10, 19}, {2, 4, 6, 19}, {9, 12, 12, 32}}));
+  const Shape shape = GENERATE(
+      values<Shape>({{1, 3, 3, 1}, {3, 7, 10, 19}, {2, 4, 6, 19}, {2, 5, 6, 18}, {9, 12, 12, 32}}));
   const ops::Window window =
-      GENERATE(values<ops::Window>({{2, 2, 0}, {3, 2, 1}, {2, 1, 0}, {2, 3, 0}}));
+      GENERATE(values<ops::Window>({{2, 2, 0}, {3, 2, 1}, {2, 1, 0}, {2, 3, 0}, {3, 3, 0}}));
   const bool ties = GENERATE(false, true);
   CAPTURE(shape, window.size, window.stride, ties);
 
@@ -111,7 +111,7 @@ TEST_CASE("max pooling, and its gradient") {
 
 TEST_CASE("max pooling in a window of more places than bfloat16 can count") {
   const Shape shape{2, 19, 19, 8};
-  const ops::Window window{19};
+  const ops::Window window{GENERATE(18, 19)};
   Trial trial;
   const ops::Operand input = trial.input(shape);
   const ops::Operand output = trial.output(slid(shape, window, shape[3]));

@@ -1,7 +1,6 @@
 #include "tests/conformance/trial.h"
 
 #include <cmath>
-#include <set>
 
 #include "core/device/bfloat16_rules.h"
 #include "tests/conformance/devices.h"
@@ -130,22 +129,47 @@ std::vector<std::vector<double>> Trial::run(Device& device, const std::vector<op
 void Trial::check(const std::vector<ops::Op>& ops, double tolerance) const {
   if (!multiplies_in_bfloat16())
     return compare(ops, rounds_to_tf32() ? tolerance + kTf32Tolerance : tolerance);
+  const Random random = test_random(tensors_.size() + tensors_[0].values.size());
   for (const double share : is_gpu() ? std::vector{1.0, 0.5} : std::vector{0.0}) {
     CAPTURE(share);
-    Trial trial = *this;
-    std::vector<ops::Op> changed = ops;
-    for (ops::Op& op : changed) ops::set_bfloat16(op);
-    if (share > 0) trial.store_in_bfloat16(changed, share);
-    trial.compare(changed, tolerance + bfloat16_tolerance(changed));
+    std::set<int> narrow;
+    for (int slot = 0; slot < std::ssize(tensors_); ++slot) {
+      if (random.uniform(slot) < share) narrow.insert(slot);
+    }
+    compare_in_bfloat16(ops, std::move(narrow), tolerance);
   }
 }
 
-void Trial::store_in_bfloat16(std::vector<ops::Op>& ops, double share) {
-  const Random random = test_random(tensors_.size() + tensors_[0].values.size());
-  std::set<int> narrow;
-  for (int slot = 0; slot < std::ssize(tensors_); ++slot) {
-    if (random.uniform(slot) < share) narrow.insert(slot);
+void Trial::check_each_storage(const std::vector<ops::Op>& ops, double tolerance) const {
+  if (!multiplies_in_bfloat16() || !is_gpu()) return check(ops, tolerance);
+  std::set<int> free_slots;
+  for (ops::Op op : ops) {
+    ops::set_bfloat16(op);
+    for (const ops::Operand* field : ops::may_be_bfloat16(op)) free_slots.insert(field->slot);
+    for (const ops::Operand* factor : ops::bfloat16_factors(op)) free_slots.erase(factor->slot);
   }
+  std::vector<std::set<int>> choices{{}};
+  for (const int slot : free_slots) {
+    for (std::set<int> narrow : std::vector(choices)) {
+      narrow.insert(slot);
+      choices.push_back(std::move(narrow));
+    }
+  }
+  for (const std::set<int>& narrow : choices) {
+    CAPTURE(narrow);
+    compare_in_bfloat16(ops, narrow, tolerance);
+  }
+}
+
+void Trial::compare_in_bfloat16(std::vector<ops::Op> ops, std::set<int> narrow,
+                                double tolerance) const {
+  Trial trial = *this;
+  for (ops::Op& op : ops) ops::set_bfloat16(op);
+  if (is_gpu()) trial.store_in_bfloat16(ops, std::move(narrow));
+  trial.compare(ops, tolerance + bfloat16_tolerance(ops));
+}
+
+void Trial::store_in_bfloat16(std::vector<ops::Op>& ops, std::set<int> narrow) {
   for (ops::Op& op : ops) {
     for (const ops::Operand* factor : ops::bfloat16_factors(op)) narrow.insert(factor->slot);
   }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <set>
 #include <vector>
 
 #include "halay/device/device.h"
@@ -26,6 +27,9 @@ class Trial {
   /// in bfloat16. A GPU then runs the ops with all tensors in bfloat16 that may be, and with some.
   void check(const std::vector<ops::Op>& ops, double tolerance = 2e-6) const;
 
+  /// Does the same, but a GPU tries each choice of the tensors that may be bfloat16.
+  void check_each_storage(const std::vector<ops::Op>& ops, double tolerance) const;
+
   /// Returns what `device` leaves in each tensor, by slot.
   std::vector<std::vector<double>> run(Device& device, const std::vector<ops::Op>& ops) const;
 
@@ -43,8 +47,9 @@ class Trial {
   };
 
   void compare(const std::vector<ops::Op>& ops, double tolerance) const;
-  /// Stores the factors as bfloat16, and about `share` of the other tensors that may be.
-  void store_in_bfloat16(std::vector<ops::Op>& ops, double share);
+  void compare_in_bfloat16(std::vector<ops::Op> ops, std::set<int> narrow, double tolerance) const;
+  /// Stores the factors as bfloat16, and those of the `narrow` slots that may be.
+  void store_in_bfloat16(std::vector<ops::Op>& ops, std::set<int> narrow);
 
   std::vector<Values> tensors_;
 };

@@ -121,13 +121,13 @@ int check_cases(const std::vector<Case>& cases, const GraphTarget& target, bool 
   for (const Case& each : cases) {
     std::string refusal;
     try {
-      std::vector<cuda::GraphCall> calls = cuda::graph_calls(each.op, target.capability);
-      if (calls.empty()) throw cuda::Unsupported("all its tensors are float32");
-      const GraphPlans::Choice choice = plans.choose(std::move(calls));
-      if (graphs.insert(choice.plan.get()).second && lists_engines) {
+      const std::optional<cuda::GraphCall> call = cuda::graph_call(each.op, target.capability);
+      if (!call) throw cuda::Unsupported("all its tensors are float32");
+      const std::shared_ptr<const cuda::CudnnPlan> plan = plans.plan_for(call->graph);
+      if (graphs.insert(plan.get()).second && lists_engines) {
         std::cout << fmt::format("{}: {} nodes, {}, {} KiB\n", each.text(),
-                                 choice.call.graph.nodes.size(), choice.plan->engine(),
-                                 choice.plan->workspace_bytes() >> 10)
+                                 call->graph.nodes.size(), plan->engine(),
+                                 plan->workspace_bytes() >> 10)
                   << std::flush;
       }
     } catch (const cuda::Unsupported& reason) {
@@ -157,10 +157,9 @@ std::vector<Case> one_of_each_form(const std::vector<Case>& cases) {
   std::vector<Case> sample;
   for (const Case& each : cases) {
     if (each.refusal != nullptr) continue;
-    const std::vector<cuda::GraphCall> calls = cuda::graph_calls(each.op, kH100.capability);
+    const cuda::GraphCall call = cuda::graph_call(each.op, kH100.capability).value();
     std::vector<std::pair<cuda::GraphNode::Kind, bool>> form;
-    for (const cuda::GraphNode& node : calls.at(0).graph.nodes)
-      form.emplace_back(node.kind, node.causal);
+    for (const cuda::GraphNode& node : call.graph.nodes) form.emplace_back(node.kind, node.causal);
     if (forms.insert(form).second) sample.push_back(each);
   }
   return sample;

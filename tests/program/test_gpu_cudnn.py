@@ -106,9 +106,10 @@ def test_the_conformance_cases_reach_each_kind_of_graph(front_end, tmp_path):
         ("attention whose scores*", "NaN on Hopper"),
         ("attention on heads that are not aligned", "multiple of 16 bytes"),
         ("causal attention with as many*", "decodes against a cache"),
+        ("batch norm with aligned channels", "differ in type"),
     ],
 )
-def test_attention_that_a_graph_would_get_wrong_takes_the_plain_path(cases, reason, front_end):
+def test_what_a_graph_would_get_wrong_takes_the_plain_path(cases, reason, front_end):
     assert reason in conformance(cases).log
 
 

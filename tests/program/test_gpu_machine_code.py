@@ -15,6 +15,7 @@ STREAMING = ["Activation", "ActivationGradient", "Add", "AddBias", "Convert", "D
 STREAMING += ["ReluGradient", "AveragePool", "AveragePoolGradient", "MaxPool", "MaxPoolGradient"]
 STREAMING += ["Normalize", "NormalizeGradient", "InputGradient", "Rotate", "ScoreRow", "CopyRows"]
 STREAMING += ["Embed", "LstmCell", "LstmCellGradient", "AdamUpdate", "RmsPropUpdate", "SgdUpdate"]
+STREAMING += ["DisjointPoolGradient"]
 ATTENTION = ["Attend", "QueryGradient", "KeyAndValueGradient"]
 
 

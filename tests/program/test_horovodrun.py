@@ -69,7 +69,7 @@ def test_flags_become_the_ranks_settings(tmp_path):
         "HOROVOD_STALL_CHECK_DISABLE": "1",
         "HOROVOD_STALL_CHECK_TIME_SECONDS": "7",
         "HOROVOD_STALL_SHUTDOWN_TIME_SECONDS": "9",
-        "HOROVOD_LOG_LEVEL": "ERROR",
+        "HOROVOD_LOG_LEVEL": "error",
         "OMPI_MCA_plm_rsh_args": f"-p 2222 -i {key}",
         "OMPI_MCA_btl_tcp_if_include": "lo",
         "NCCL_SOCKET_IFNAME": "lo",
@@ -109,7 +109,7 @@ def test_a_config_file_and_flags_that_win_over_it(content, tmp_path):
         "HOROVOD_TIMELINE": "my timeline.json",
         "HOROVOD_STALL_CHECK_DISABLE": "1",
         "HOROVOD_STALL_CHECK_TIME_SECONDS": "120",
-        "HOROVOD_LOG_LEVEL": "INFO",
+        "HOROVOD_LOG_LEVEL": "info",
     }
     assert log.endswith("--gloo, --autotune, --cycle-time-ms, --autotune-log-file\n")
     [changed], _ = variables_of([*line, "--stall-check", "--fusion-threshold-mb", 0], "HOROVOD_")
@@ -128,7 +128,7 @@ def test_a_config_file_and_flags_that_win_over_it(content, tmp_path):
         ("controller: ssh", "line 1: .controller. takes gloo or mpi"),
         ("- params", "line 1: expected sections"),
         ("params: {a: 1", r"line \d: end of map"),
-        ("a: " + "[" * 100_000, "line 1: "),
+        ("a: " + "[" * 100_000, "is nested too deeply"),
     ],
     ids=lambda value: value[:20],
 )
@@ -233,4 +233,5 @@ def test_halay_run_needs_no_launcher_and_reports_a_failure():
 def test_halay_run_on_other_hosts():
     text = CALLER.format(package="halay", check="", options="hosts='host2:2,host1:1'")
     inside = [rig.ROOT / "scripts/hosts", "--enter", "host1", shlex.join(python(text))]
-    assert rig.run([*rig.beside_hosts(2), *inside]).out == "True\n"
+    # The hosts' switch lasts only while a process, here `timeout`, stays beside them.
+    assert rig.run([*rig.beside_hosts(2), "timeout", 100, *inside]).out == "True\n"

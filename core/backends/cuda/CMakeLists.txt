@@ -30,7 +30,8 @@ else()
 endif()
 
 set(kernels add_up.cu attention.cu attention_gradient.cu copy_matrix.cu embedding.cu flat.cu
-            images.cu layer_norm.cu losses.cu non_finite.cu reductions.cu rotary.cu)
+            images.cu layer_norm.cu losses.cu max_pool_kernels.cu non_finite.cu reductions.cu
+            rotary.cu)
 list(TRANSFORM kernels PREPEND "${CMAKE_CURRENT_SOURCE_DIR}/")
 set_target_properties(halay_cuda_host PROPERTIES HALAY_KERNELS "${kernels}")
 

@@ -52,8 +52,9 @@ class Result {
   void finish(const Frame& frame, cudaStream_t stream) const {
     if (!is_staged()) return;
     const std::int64_t columns = operand_.channels();
-    copy_matrix(operand_.elements() / columns, {staged_.get(), written_, columns},
-                {frame.at<void>(operand_), operand_.type, columns}, write_, stream);
+    const std::int64_t rows = operand_.elements() / columns;
+    copy_matrix({staged_.get(), written_, rows, columns},
+                {frame.at<void>(operand_), operand_.type, rows, columns}, write_, stream);
   }
 
  private:

@@ -1,6 +1,7 @@
 #include "core/backends/cuda/cudnn_graph_calls.h"
 
 #include <limits>
+#include <utility>
 
 #include "core/backends/cuda/libraries.h"
 
@@ -9,7 +10,6 @@ namespace {
 
 using Kind = GraphNode::Kind;
 using Route = GraphBinding::Route;
-using Calls = std::vector<GraphCall>;
 using ops::Operand;
 
 void refuse_if(bool condition, const char* reason) {
@@ -47,11 +47,6 @@ class CallBuilder {
 
   int whole(const Operand& operand) { return add(image(operand), operand); }
 
-  int padded(const Operand& operand, std::int64_t channels) {
-    return add(image(operand, channels), operand,
-               channels == operand.channels() ? Route::kDirect : Route::kCopyIn);
-  }
-
   /// Adds one value for each of `channels`. A graph can only replace its results.
   int per_channel(const Operand& operand, std::int64_t channels,
                   ops::Write write = ops::Write::kReplace) {
@@ -77,11 +72,11 @@ class CallBuilder {
   }
 
   /// Stores the last node's first output, which was virtual so far, in `operand`.
-  void store(const Operand& operand) {
+  void store(const Operand& operand, Route route = Route::kDirect) {
     const int index = call.graph.nodes.back().outputs[0];
     call.graph.tensors[index].type = operand.type;
     call.graph.tensors[index].is_virtual = false;
-    call.bindings.push_back({index, operand});
+    call.bindings.push_back({index, operand, route});
   }
 
   GraphCall call;
@@ -90,86 +85,122 @@ class CallBuilder {
   int as_index() const { return static_cast<int>(call.graph.tensors.size()); }
 };
 
-/// Returns the counts of input channels to try. The engines for a first layer want 4, and some
-/// others want a multiple of 8.
-std::vector<std::int64_t> channel_counts(const Operand& input) {
-  const std::int64_t channels = std::max<std::int64_t>(input.channels(), 4);
-  if (channels % 8 == 0) return {channels};
-  return {channels, round_up(channels, 8)};
-}
+/// Adds the tensors of a convolution. cuDNN's engines for channels that are no multiple of 8 are
+/// several times slower than a padded copy and a usual engine together.
+struct ConvolutionBuilder : CallBuilder {
+  static constexpr std::int64_t kChannelMultiple = 8;
 
-/// A convolution's own output has the type of its factors, so only a further node can widen it.
-void store_product(CallBuilder& graph, const Operand& result) {
-  if (graph.call.graph.nodes.size() == 1 && result.type != DataType::kBfloat16)
-    graph.then(Kind::kIdentity);
-  graph.store(result);
-}
+  /// The graph's own window. With patches, it covers one pixel.
+  ops::Window window;
+  bool takes_patches = false;
 
-GraphNode product(Kind kind, int left, int right, int result, const ops::Window& window) {
-  return {kind, {left, right}, {result}, window.stride, window.padding};
-}
+  explicit ConvolutionBuilder(const ops::Window& given) : window(given) {}
 
-Calls calls_for(const ops::Convolution& op, int /*capability*/) {
-  Calls calls;
-  for (const std::int64_t channels : channel_counts(op.input)) {
-    CallBuilder graph;
-    const int input = graph.padded(op.input, channels);
-    const int weight = graph.padded(op.weight, channels);
-    graph.node(product(Kind::kConvolution, input, weight, graph.virtual_like(image(op.output)),
-                       op.window));
-    if (op.bias.present()) graph.then(Kind::kAdd, {graph.whole(op.bias)});
-    if (op.relu) graph.then(Kind::kRelu);
-    store_product(graph, op.output);
-    calls.push_back(std::move(graph.call));
+  static GraphTensor aligned(const Operand& operand) {
+    return image(operand, round_up(operand.channels(), kChannelMultiple));
   }
-  return calls;
+
+  int read(GraphTensor tensor, const Operand& operand) {
+    const bool fits = element_count(tensor.dims) == operand.elements();
+    return add(std::move(tensor), operand, fits ? Route::kDirect : Route::kCopyIn);
+  }
+
+  int read(const Operand& operand) { return read(aligned(operand), operand); }
+
+  /// Padding would more than double the channels of a first layer. Its patches are copied instead,
+  /// which makes it a matrix product.
+  int input(const Operand& images, const Operand& output) {
+    Operand patches = images;
+    patches.shape = output.shape;
+    patches.shape.back() = window.size * window.size * images.channels();
+    GraphTensor tensor = aligned(patches);
+    const std::int64_t bytes = element_count(tensor.dims) * bytes_per_element(tensor.type);
+    takes_patches = 2 * images.channels() <= kChannelMultiple && bytes <= kCudnnWorkspaceLimitBytes;
+    if (!takes_patches) return read(images);
+    const int index = add(std::move(tensor), images, Route::kCopyPatches);
+    call.bindings.back().window = std::exchange(window, {});
+    return index;
+  }
+
+  /// Returns a weight or its gradient in the shape that suits the input, and the tensor for it.
+  std::pair<Operand, GraphTensor> filters(const Operand& given) const {
+    const std::int64_t count = given.shape[0];
+    Operand own = takes_patches ? given.reshaped({count, 1, 1, given.elements() / count}) : given;
+    GraphTensor tensor = aligned(own);
+    tensor.dims[0] = round_up(count, kChannelMultiple);
+    tensor.type = DataType::kBfloat16;
+    return {std::move(own), std::move(tensor)};
+  }
+
+  int weight(const Operand& given) {
+    auto [own, tensor] = filters(given);
+    return read(std::move(tensor), own);
+  }
+
+  void product(Kind kind, int left, int right, int result) {
+    node({kind, {left, right}, {result}, window.stride, window.padding});
+  }
+
+  /// A convolution's own output has the type of its factors, so only a further node can widen it.
+  GraphCall finish(const Operand& result) {
+    if (call.graph.nodes.size() == 1 && result.type != DataType::kBfloat16) then(Kind::kIdentity);
+    store(result, result.channels() % kChannelMultiple == 0 ? Route::kDirect : Route::kCopyOut);
+    return std::move(call);
+  }
+};
+
+GraphCall call_for(const ops::Convolution& op, int /*capability*/) {
+  ConvolutionBuilder graph(op.window);
+  const int input = graph.input(op.input, op.output);
+  const int weight = graph.weight(op.weight);
+  graph.product(Kind::kConvolution, input, weight,
+                graph.virtual_like(ConvolutionBuilder::aligned(op.output)));
+  if (op.bias.present()) graph.then(Kind::kAdd, {graph.read(op.bias)});
+  if (op.relu) graph.then(Kind::kRelu);
+  return graph.finish(op.output);
 }
 
-Calls calls_for(const ops::ConvolutionInputGradient& op, int /*capability*/) {
-  CallBuilder graph;
-  const int above = graph.whole(op.output_gradient);
-  const int weight = graph.whole(op.weight);
-  graph.node(product(Kind::kInputGradient, above, weight,
-                     graph.virtual_like(image(op.input_gradient)), op.window));
+GraphCall call_for(const ops::ConvolutionInputGradient& op, int /*capability*/) {
+  ConvolutionBuilder graph(op.window);
+  const int above = graph.read(op.output_gradient);
+  const int weight = graph.weight(op.weight);
+  graph.product(Kind::kInputGradient, above, weight,
+                graph.virtual_like(ConvolutionBuilder::aligned(op.input_gradient)));
   if (op.gate.present())
-    graph.then(Kind::kReluGradient, {graph.whole(op.gate.reshaped(op.input_gradient.shape))});
-  store_product(graph, op.input_gradient);
-  return {std::move(graph.call)};
+    graph.then(Kind::kReluGradient, {graph.read(op.gate.reshaped(op.input_gradient.shape))});
+  return graph.finish(op.input_gradient);
 }
 
 /// The gradient is rounded to bfloat16 once. The engines that write float32 do not split the sum
 /// over the pixels, so a small weight would occupy only a few multiprocessors.
-Calls calls_for(const ops::ConvolutionWeightGradient& op, int /*capability*/) {
-  Calls calls;
-  for (const std::int64_t channels : channel_counts(op.input)) {
-    CallBuilder graph;
-    const int above = graph.whole(op.output_gradient);
-    const int input = graph.padded(op.input, channels);
-    GraphTensor rounded = image(op.weight_gradient, channels);
-    rounded.type = DataType::kBfloat16;
-    const int gradient = graph.add(std::move(rounded), op.weight_gradient,
-                                   op.write == ops::Write::kAdd ? Route::kAddOut : Route::kCopyOut);
-    graph.node(product(Kind::kWeightGradient, above, input, gradient, op.window));
-    if (op.bias_gradient.present()) {
-      const std::int64_t outputs = op.output_gradient.channels();
-      const Shape pixels{op.output_gradient.elements() / outputs, outputs};
-      graph.call.rest =
-          ops::SumRows{op.output_gradient.reshaped(pixels), op.bias_gradient, op.write};
-    }
-    calls.push_back(std::move(graph.call));
+GraphCall call_for(const ops::ConvolutionWeightGradient& op, int /*capability*/) {
+  ConvolutionBuilder graph(op.window);
+  const int above = graph.read(op.output_gradient);
+  const int input = graph.input(op.input, op.output_gradient);
+  auto [own, rounded] = graph.filters(op.weight_gradient);
+  const int gradient = graph.add(std::move(rounded), own,
+                                 op.write == ops::Write::kAdd ? Route::kAddOut : Route::kCopyOut);
+  graph.product(Kind::kWeightGradient, above, input, gradient);
+  if (op.bias_gradient.present()) {
+    const std::int64_t outputs = op.output_gradient.channels();
+    const Shape pixels{op.output_gradient.elements() / outputs, outputs};
+    graph.call.rest = ops::SumRows{op.output_gradient.reshaped(pixels), op.bias_gradient, op.write};
   }
-  return calls;
+  return std::move(graph.call);
 }
 
 template <class BatchNormOp>
-void check_batch_norm(const BatchNormOp& op) {
+void check_batch_norm(const BatchNormOp& op, const ops::Operands& like_input) {
+  // cuDNN accepts mixed types, but then gives wrong values, and writes beyond a narrower tensor.
+  for (const Operand& other : like_input)
+    refuse_if(other.present() && other.type != op.input.type, "its tensors differ in type");
   refuse_if(op.sums.present(),
             "cuDNN cannot take the statistics of other ranks; see --no-sync-batch-norm");
   refuse_if(op.input.elements() == op.input.channels(), "there is only one value for each channel");
 }
 
-Calls calls_for(const ops::BatchNorm& op, int /*capability*/) {
-  check_batch_norm(op);
+GraphCall call_for(const ops::BatchNorm& op, int /*capability*/) {
+  check_batch_norm(op, {op.addend, op.output});
   CallBuilder graph;
   graph.node({.kind = Kind::kBatchNorm,
               .inputs = {graph.whole(op.input), graph.whole(op.scale), graph.whole(op.shift)},
@@ -179,11 +210,11 @@ Calls calls_for(const ops::BatchNorm& op, int /*capability*/) {
   if (op.addend.present()) graph.then(Kind::kAdd, {graph.whole(op.addend)});
   if (op.relu) graph.then(Kind::kRelu);
   graph.store(op.output);
-  return {std::move(graph.call)};
+  return std::move(graph.call);
 }
 
-Calls calls_for(const ops::BatchNormGradient& op, int /*capability*/) {
-  check_batch_norm(op);
+GraphCall call_for(const ops::BatchNormGradient& op, int /*capability*/) {
+  check_batch_norm(op, {op.output_gradient, op.input_gradient});
   const std::int64_t channels = op.input.channels();
   CallBuilder graph;
   graph.node(
@@ -192,7 +223,7 @@ Calls calls_for(const ops::BatchNormGradient& op, int /*capability*/) {
         graph.whole(op.inverse_deviation), graph.whole(op.mean)},
        {graph.whole(op.input_gradient), graph.per_channel(op.scale_gradient, channels, op.write),
         graph.per_channel(op.shift_gradient, channels, op.write)}});
-  return {std::move(graph.call)};
+  return std::move(graph.call);
 }
 
 /// Adds the tensors of a layer norm, whose input is a matrix to cuDNN.
@@ -206,7 +237,7 @@ struct RowsBuilder : CallBuilder {
   int per_row(const Operand& operand) { return add(matrix(rows, 1), operand); }
 };
 
-Calls calls_for(const ops::LayerNorm& op, int /*capability*/) {
+GraphCall call_for(const ops::LayerNorm& op, int /*capability*/) {
   RowsBuilder graph(op.input);
   GraphNode node{.kind = op.mean.present() ? Kind::kLayerNorm : Kind::kRmsNorm,
                  .inputs = {graph.all(op.input), graph.whole(op.scale)},
@@ -215,10 +246,10 @@ Calls calls_for(const ops::LayerNorm& op, int /*capability*/) {
   if (op.shift.present()) node.inputs.push_back(graph.whole(op.shift));
   if (op.mean.present()) node.outputs.push_back(graph.per_row(op.mean));
   graph.node(std::move(node));
-  return {std::move(graph.call)};
+  return std::move(graph.call);
 }
 
-Calls calls_for(const ops::LayerNormGradient& op, int /*capability*/) {
+GraphCall call_for(const ops::LayerNormGradient& op, int /*capability*/) {
   RowsBuilder graph(op.input);
   GraphNode node{
       op.mean.present() ? Kind::kLayerNormGradient : Kind::kRmsNormGradient,
@@ -229,7 +260,7 @@ Calls calls_for(const ops::LayerNormGradient& op, int /*capability*/) {
   if (op.mean.present() || op.shift_gradient.present())
     node.outputs.push_back(graph.per_channel(op.shift_gradient, graph.width, op.write));
   graph.node(std::move(node));
-  return {std::move(graph.call)};
+  return std::move(graph.call);
 }
 
 class AttentionBuilder : public CallBuilder {
@@ -262,20 +293,20 @@ class AttentionBuilder : public CallBuilder {
     return add({{in_.samples(), in_.heads, steps, 1}, {in_.heads * steps, steps, 1, 1}}, operand);
   }
 
-  Calls finish(Kind kind, std::vector<int> inputs, std::vector<int> outputs) {
+  GraphCall finish(Kind kind, std::vector<int> inputs, std::vector<int> outputs) {
     node({.kind = kind,
           .inputs = std::move(inputs),
           .outputs = std::move(outputs),
           .scale = in_.scale,
           .causal = in_.causal});
-    return {std::move(call)};
+    return std::move(call);
   }
 
  private:
   const ops::AttentionInputs& in_;
 };
 
-Calls calls_for(const ops::Attention& op, int /*capability*/) {
+GraphCall call_for(const ops::Attention& op, int /*capability*/) {
   const ops::AttentionInputs& in = op.inputs;
   AttentionBuilder graph(in);
   std::vector<int> inputs = graph.triple(in.query, in.key, in.value);
@@ -283,7 +314,7 @@ Calls calls_for(const ops::Attention& op, int /*capability*/) {
                       {graph.heads(op.output, in.heads), graph.log_sum_exp(op.log_sum_exp)});
 }
 
-Calls calls_for(const ops::AttentionGradient& op, int capability) {
+GraphCall call_for(const ops::AttentionGradient& op, int capability) {
   const ops::AttentionInputs& in = op.inputs;
   AttentionBuilder graph(in);
   // Hopper's kernel fills the last tile of 128 keys with zeros, and fails to mask them if exactly
@@ -298,13 +329,17 @@ Calls calls_for(const ops::AttentionGradient& op, int capability) {
                       graph.triple(op.query_gradient, op.key_gradient, op.value_gradient));
 }
 
-Calls calls_for(const auto& /*op*/, int /*capability*/) { return {}; }
+std::optional<GraphCall> call_for(const auto& /*op*/, int /*capability*/) { return {}; }
 
 }  // namespace
 
-Calls graph_calls(const ops::Op& op, int capability) {
+std::optional<GraphCall> graph_call(const ops::Op& op, int capability) {
   if (!uses_bfloat16(op)) return {};
-  return std::visit([&](const auto& specific) { return calls_for(specific, capability); }, op);
+  return std::visit(
+      [&](const auto& specific) -> std::optional<GraphCall> {
+        return call_for(specific, capability);
+      },
+      op);
 }
 
 }  // namespace halay::cuda

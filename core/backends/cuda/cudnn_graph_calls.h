@@ -14,6 +14,8 @@ struct GraphBinding {
     kDirect,
     /// The operand is first copied there, with zeros in the channels that it lacks.
     kCopyIn,
+    /// The operand's patches under `window` are first copied there, one for each pixel.
+    kCopyPatches,
     /// The result then replaces the operand, or is added to it.
     kCopyOut,
     kAddOut,
@@ -26,9 +28,10 @@ struct GraphBinding {
   Route route = Route::kDirect;
   /// The tensor starts this many elements into the operand.
   std::int64_t offset = 0;
+  ops::Window window;
 };
 
-/// One way to compute an op with a graph.
+/// How a graph computes an op.
 struct GraphCall {
   GraphSpec graph;
   std::vector<GraphBinding> bindings;
@@ -36,9 +39,9 @@ struct GraphCall {
   std::optional<ops::Op> rest;
 };
 
-/// Returns the calls that compute `op` on a GPU of this compute capability, best first. There are
+/// Returns the call that computes `op` on a GPU of this compute capability. There is
 /// none for an op in float32, or of a kind that has no graph. Throws Unsupported if this op must
 /// not run as a graph, although others of its kind do.
-std::vector<GraphCall> graph_calls(const ops::Op& op, int capability);
+std::optional<GraphCall> graph_call(const ops::Op& op, int capability);
 
 }  // namespace halay::cuda

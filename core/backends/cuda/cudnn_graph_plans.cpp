@@ -2,23 +2,19 @@
 
 namespace halay::cuda {
 
-GraphPlans::Choice GraphPlans::choose(std::vector<GraphCall> calls) {
-  std::string refusal;
-  for (GraphCall& call : calls) {
-    auto found = verdicts_.find(call.graph);
-    if (found == verdicts_.end()) {
-      Verdict verdict;
-      try {
-        verdict.plan = std::make_shared<const CudnnPlan>(call.graph, target_);
-      } catch (const Unsupported& reason) {
-        verdict.refusal = reason.what();
-      }
-      found = verdicts_.emplace(call.graph, std::move(verdict)).first;
+std::shared_ptr<const CudnnPlan> GraphPlans::plan_for(const GraphSpec& graph) {
+  auto found = verdicts_.find(graph);
+  if (found == verdicts_.end()) {
+    Verdict verdict;
+    try {
+      verdict.plan = std::make_shared<const CudnnPlan>(graph, target_);
+    } catch (const Unsupported& reason) {
+      verdict.refusal = reason.what();
     }
-    if (found->second.plan) return {std::move(call), found->second.plan};
-    refusal = found->second.refusal;
+    found = verdicts_.emplace(graph, std::move(verdict)).first;
   }
-  throw Unsupported(refusal);
+  if (!found->second.plan) throw Unsupported(found->second.refusal);
+  return found->second.plan;
 }
 
 }  // namespace halay::cuda

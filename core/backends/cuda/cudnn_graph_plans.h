@@ -9,15 +9,10 @@ namespace halay::cuda {
 /// Plans each distinct graph once, since that can take seconds.
 class GraphPlans {
  public:
-  struct Choice {
-    GraphCall call;
-    std::shared_ptr<const CudnnPlan> plan;
-  };
-
   explicit GraphPlans(GraphTarget target) : target_(std::move(target)) {}
 
-  /// Returns the first of `calls` that cuDNN supports. Throws Unsupported if there is none.
-  Choice choose(std::vector<GraphCall> calls);
+  /// Throws Unsupported if cuDNN refuses the graph.
+  std::shared_ptr<const CudnnPlan> plan_for(const GraphSpec& graph);
 
  private:
   struct Verdict {

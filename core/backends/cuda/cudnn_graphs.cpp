@@ -20,9 +20,9 @@ void report_plain_path(const Libraries& libraries, std::string_view kind, std::s
 /// Runs a call with the addresses of a frame.
 class GraphKernel {
  public:
-  GraphKernel(GraphPlans::Choice choice, const Backend& backend)
-      : call_(std::move(choice.call)),
-        plan_(std::move(choice.plan)),
+  GraphKernel(GraphCall call, std::shared_ptr<const CudnnPlan> plan, const Backend& backend)
+      : call_(std::move(call)),
+        plan_(std::move(plan)),
         handle_(backend.libraries.cudnn()),
         stream_(backend.stream),
         staged_(call_.graph.tensors.size()) {
@@ -51,7 +51,8 @@ class GraphKernel {
     std::vector<void*> addresses(call_.graph.tensors.size());
     for (const GraphBinding& binding : call_.bindings) {
       addresses[binding.tensor] = address(binding, frame);
-      if (binding.route == Route::kCopyIn) copy(binding, frame);
+      if (binding.route == Route::kCopyIn || binding.route == Route::kCopyPatches)
+        copy(binding, frame);
     }
     plan_->execute(handle_, addresses, workspace_.get());
     for (const GraphBinding& binding : call_.bindings) {
@@ -70,10 +71,15 @@ class GraphKernel {
   void copy(const GraphBinding& binding, const Frame& frame) const {
     const ops::Operand& operand = binding.operand;
     const GraphTensor& tensor = call_.graph.tensors[binding.tensor];
-    DenseMatrix from{staged_[binding.tensor].get(), tensor.type, tensor.dims[1]};
-    DenseMatrix to{frame.at<void>(operand), operand.type, operand.channels()};
-    if (binding.route == Route::kCopyIn) std::swap(from, to);
-    copy_matrix(operand.elements() / operand.channels(), from, to,
+    const DenseMatrix staged{staged_[binding.tensor].get(), tensor.type,
+                             element_count(tensor.dims) / tensor.dims[1], tensor.dims[1]};
+    const DenseMatrix own{frame.at<void>(operand), operand.type,
+                          operand.elements() / operand.channels(), operand.channels()};
+    if (binding.route == Route::kCopyPatches)
+      return copy_patches(own.data, operand.shape, binding.window, staged, stream_);
+    if (binding.route == Route::kCopyIn)
+      return copy_matrix(own, staged, ops::Write::kReplace, stream_);
+    copy_matrix(staged, own,
                 binding.route == Route::kAddOut ? ops::Write::kAdd : ops::Write::kReplace, stream_);
   }
 
@@ -115,17 +121,18 @@ Kernel compile_as_cudnn_graph(const ops::Op& op, const Backend& backend) {
   const Libraries& libraries = backend.libraries;
   if (!libraries.has_bfloat16() || !libraries.options().fused_kernels) return {};
   const std::string_view kind = ops::name_of(op);
-  GraphPlans::Choice choice;
+  std::optional<GraphCall> call;
+  std::shared_ptr<const CudnnPlan> plan;
   try {
-    std::vector<GraphCall> calls = graph_calls(op, libraries.capability());
-    if (calls.empty()) return {};
+    call = graph_call(op, libraries.capability());
+    if (!call) return {};
     if (cudnnGetVersion() < kLeastCudnnVersion) throw Unsupported("cuDNN is older than 9.16");
-    choice = plans_of(libraries).choose(std::move(calls));
+    plan = plans_of(libraries).plan_for(call->graph);
   } catch (const Unsupported& reason) {
     report_plain_path(libraries, kind, reason.what());
     return {};
   }
-  return [&libraries, kind, graph = GraphKernel(std::move(choice), backend),
+  return [&libraries, kind, graph = GraphKernel(std::move(*call), std::move(plan), backend),
           spare = compile_spare(op, backend)](const Frame& frame) {
     const char* obstacle = graph.obstacle(frame);
     if (obstacle == nullptr) return graph(frame);

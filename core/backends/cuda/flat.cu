@@ -1,4 +1,4 @@
-#include "core/backends/cuda/max_pool.h"
+#include "core/backends/cuda/divisor.h"
 #include "core/backends/cuda/vectors.h"
 #include "core/base/widened.h"
 
@@ -8,7 +8,6 @@ namespace {
 #define HALAY_LANES HALAY_DEVICE inline
 #include "core/kernels/elementwise-inl.h"
 // The files below use the helpers of elementwise-inl.h, so they must come after it.
-#include "core/backends/cuda/max_pool-inl.h"
 #include "core/kernels/activation-inl.h"
 #include "core/kernels/average_pool-inl.h"
 #include "core/kernels/sequence-inl.h"
@@ -60,12 +59,12 @@ template <class D, class Args>
 struct Apply {
   Args args;
   std::int64_t vectors;
-  int row_threads;
+  Divisor row_threads;
 
   HALAY_DEVICE void operator()(std::int64_t thread) const {
     if constexpr (kernels::ByRows<Args>) {
-      const int row = static_cast<int>(thread) / row_threads;
-      apply_in_row(static_cast<int>(thread) - row * row_threads, row);
+      const auto [row, in_row] = row_threads.divide(static_cast<int>(thread));
+      apply_in_row(in_row, row);
     } else {
       apply_in_row(thread);
     }
@@ -93,9 +92,9 @@ void launch_flat(const Args& args, cudaStream_t stream) {
     const std::int64_t row_threads = width - vectors * (D::kCount - 1);
     if constexpr (kernels::ByRows<Args>) {
       launch(as_int(args.elements / width * row_threads),
-             Apply<D, Args>{args, vectors, as_int(row_threads)}, stream);
+             Apply<D, Args>{args, vectors, Divisor(row_threads)}, stream);
     } else {
-      launch(row_threads, Apply<D, Args>{args, vectors, 0}, stream);
+      launch(row_threads, Apply<D, Args>{args, vectors, Divisor(1)}, stream);
     }
   }
 }
@@ -176,9 +175,6 @@ void divide(BufferView values, double divisor, cudaStream_t stream) {
 void run(const kernels::Flat& kernel, cudaStream_t stream) {
   std::visit([&](const auto& args) { launch_flat(args, stream); }, kernel);
 }
-
-void run(const MaxPool& kernel, cudaStream_t stream) { launch_flat(kernel, stream); }
-void run(const MaxPoolGradient& kernel, cudaStream_t stream) { launch_flat(kernel, stream); }
 
 void add_bias(const ops::Operand& bias, const ops::Operand& values, bool relu, const Frame& frame,
               cudaStream_t stream) {

@@ -1,6 +1,7 @@
 #include <cfloat>
 #include <climits>
 #include <cmath>
+#include <numbers>
 
 #include "core/backends/cuda/team_reduce.h"
 #include "core/backends/cuda/vectors.h"
@@ -8,6 +9,9 @@
 
 namespace halay::cuda {
 namespace {
+
+/// Returns e^x in two instructions. Its error grows with |x|, and so with how little a term counts.
+HALAY_DEVICE float quick_exp(float x) { return exp2f(x * std::numbers::log2e_v<float>); }
 
 /// Describes some logits of a row. Adding two gives the description of both sets.
 struct Exponentials {
@@ -32,14 +36,17 @@ struct Exponentials {
   /// Takes in the logits of the classes from `first` on, which follow all that it has.
   template <class D, class V>
   HALAY_DEVICE void append(D /*d*/, int first, const V& logits) {
-    const float before = largest;
+    float most = largest;
     HALAY_UNROLL
-    for (int k = 0; k < D::kCount; ++k) {
-      if (logits[k] > largest) *this = {logits[k], first + k, sum, smoothed};
+    for (int k = 0; k < D::kCount; ++k) most = fmaxf(most, logits[k]);
+    if (most > largest) {
+      sum *= quick_exp(largest - most);
+      largest = most;
+      HALAY_UNROLL
+      for (int k = D::kCount - 1; k >= 0; --k) index = logits[k] == most ? first + k : index;
     }
-    if (largest > before) sum *= expf(before - largest);
     HALAY_UNROLL
-    for (int k = 0; k < D::kCount; ++k) sum += expf(logits[k] - largest);
+    for (int k = 0; k < D::kCount; ++k) sum += quick_exp(logits[k] - largest);
   }
 };
 
@@ -126,13 +133,19 @@ struct ScoreRow {
       const std::int32_t safe_label = weight != 0 ? label : 0;
       const float share = target.total(safe_label) / all[thread].sum;
       each_logit(thread, logits, [&](auto d, int c, const auto& values) {
-        const auto gradients = hn::generate<decltype(d)::kCount>([&](int k) {
-          const float probability = expf(values[k] - all[thread].largest) * share;
-          const float slope = probability - (c + k == label ? 1 - target.amount : 0) -
-                              target.moved_to(c + k, safe_label);
-          return weight != 0 ? slope * (loss_scale * weight) : 0;
-        });
-        store(gradients, d, all_gradients.row(row), c);
+        constexpr int kLanes = decltype(d)::kCount;
+        auto slopes = hn::generate<kLanes>(
+            [&](int k) { return quick_exp(values[k] - all[thread].largest) * share; });
+        // Without smoothing, only the label's vector has a target to subtract.
+        if (target.amount != 0 || (c <= label && label < c + kLanes)) {
+          HALAY_UNROLL
+          for (int k = 0; k < kLanes; ++k) {
+            slopes[k] = slopes[k] - (c + k == label ? 1 - target.amount : 0) -
+                        target.moved_to(c + k, safe_label);
+          }
+        }
+        store(weight != 0 ? hn::Mul(slopes, hn::Set(d, loss_scale * weight)) : hn::Zero(d), d,
+              all_gradients.row(row), c);
       });
     });
   }

@@ -2,22 +2,28 @@
 
 #include "core/backends/cuda/compile.h"
 
-// These are the flat kernels of max pooling. Their arithmetic is in max_pool-inl.h.
+// These launch the kernels of max pooling. A window's winner is its first largest input.
 namespace halay::cuda {
 
-struct MaxPool : kernels::Pool {
-  /// Whether the target gets the winners in place of their values. A winner is the number of the
-  /// window's first largest input, counted row by row from its first input that is no padding.
-  bool finds_winners;
+struct Pooling {
+  Shape input, output;
+  ops::Window window;
 };
 
-/// The source is the output's gradient.
-struct MaxPoolGradient : kernels::Pool {
-  /// These lie in the workspace, so they are aligned for vectors.
-  kernels::Floats winners;
-};
+void pool_values(const Pooling& pooling, kernels::Floats input, kernels::Floats output,
+                 cudaStream_t stream);
 
-void run(const MaxPool& kernel, cudaStream_t stream);
-void run(const MaxPoolGradient& kernel, cudaStream_t stream);
+/// Writes each winner's place in its window, counted row by row.
+void find_winners(const Pooling& pooling, kernels::Floats input, kernels::Floats winners,
+                  cudaStream_t stream);
+
+/// Each input sums the gradients of the windows that it has won, which needs no atomics.
+void gather_gradient(const Pooling& pooling, kernels::Floats winners, kernels::Floats above,
+                     kernels::Floats below, cudaStream_t stream);
+
+/// Does the work of both functions above in one pass, for windows that have no padding and do not
+/// overlap.
+void scatter_gradient(const Pooling& pooling, kernels::Floats input, kernels::Floats above,
+                      kernels::Floats below, cudaStream_t stream);
 
 }  // namespace halay::cuda

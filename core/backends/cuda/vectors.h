@@ -14,6 +14,7 @@ using kernels::Floats;
 using kernels::floats;
 
 using OneLane = hn::Lanes<float, 1>;
+using TwoLanes = hn::Lanes<float, 2>;
 using FourLanes = hn::Lanes<float, 4>;
 /// A vector of bfloat16 needs this many lanes to fill 16 bytes.
 using EightLanes = hn::Lanes<float, 8>;
@@ -110,6 +111,15 @@ HALAY_DEVICE inline hn::Vec<float, 1> load(OneLane /*d*/, Floats values, std::in
   return {std::bit_cast<float>(std::uint32_t{narrow} << 16U | std::bit_cast<std::uint32_t>(wide))};
 }
 
+HALAY_DEVICE inline hn::Vec<float, 2> load(TwoLanes /*d*/, Floats values, std::int64_t i) {
+  const auto* from = static_cast<const std::uint32_t*>(advance(values, i).data);
+  const std::uint32_t first = from[0];
+  std::uint32_t second = 0;
+  if (!values.is_bfloat16) second = from[1];
+  return {std::bit_cast<float>(values.is_bfloat16 ? first << 16U : first),
+          std::bit_cast<float>(values.is_bfloat16 ? first & 0xFFFF0000U : second)};
+}
+
 /// With four lanes, the values must be float32.
 HALAY_DEVICE inline hn::Vec<float, 4> load(FourLanes d, Floats values, std::int64_t i) {
   return hn::LoadU(d, static_cast<const float*>(values.data) + i);
@@ -134,6 +144,16 @@ HALAY_DEVICE inline void store(const hn::Vec<float, 1>& vector, OneLane /*d*/, F
         static_cast<std::uint16_t>(pack_bfloat16(vector[0], 0));
   } else {
     static_cast<float*>(values.data)[i] = vector[0];
+  }
+}
+
+HALAY_DEVICE inline void store(const hn::Vec<float, 2>& vector, TwoLanes /*d*/, Floats values,
+                               std::int64_t i) {
+  void* to = advance(values, i).data;
+  if (values.is_bfloat16) {
+    *static_cast<std::uint32_t*>(to) = pack_bfloat16(vector[0], vector[1]);
+  } else {
+    *static_cast<hn::Vec<float, 2>*>(to) = vector;
   }
 }
 

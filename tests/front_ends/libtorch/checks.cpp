@@ -1,5 +1,5 @@
 // Runs the check of <halay/torch.h> that its argument names, on three ranks. Each training loop is
-// compared with plain libtorch on all ranks' data.
+// compared with plain libtorch on all ranks' data. The loops run on a GPU if there is one.
 
 #include <halay/torch.h>
 #include <torch/torch.h>
@@ -19,16 +19,18 @@ using halay::libtorch::DistributedOptimizer;
 using halay::libtorch::DistributedSampler;
 using torch::Tensor;
 
+torch::Device device() { return torch::cuda::is_available() ? torch::kCUDA : torch::kCPU; }
+
 torch::nn::Sequential network(int seed) {
   torch::manual_seed(seed);
   torch::nn::Sequential model(torch::nn::Linear(5, 8), torch::nn::Tanh(), torch::nn::Linear(8, 2));
-  model->to(torch::kFloat64);
+  model->to(device(), torch::kFloat64);
   return model;
 }
 
 Tensor loss_of(torch::nn::Sequential& model, int rank, int step) {
   torch::manual_seed(1000 + 10 * step + rank);
-  const Tensor inputs = torch::randn({4, 5}, torch::kFloat64) + rank;
+  const Tensor inputs = torch::randn({4, 5}, torch::kFloat64).to(device()) + rank;
   return torch::mse_loss(model->forward(inputs), inputs.slice(1, 0, 2).sin());
 }
 
@@ -37,7 +39,7 @@ struct Run {
   Run(Communicator& world, bool is_distributed, const std::function<void(Run&)>& prepare)
       : group(world),
         model(network(is_distributed ? world.rank() : 0)),
-        extra(torch::ones({2, 3}, torch::kFloat32).t().requires_grad_()),
+        extra(torch::ones({2, 3}, torch::kFloat32).to(device()).t().requires_grad_()),
         adam(parameters(), torch::optim::AdamOptions(0.01).weight_decay(0.1)) {
     if (prepare) prepare(*this);
     if (is_distributed) distributed.emplace(world, adam, /*bucket_bytes=*/64);
@@ -106,7 +108,7 @@ void check_loops(Communicator& world) {
   compare(world, [](Run& run, int step) {
     run.backward([&](int rank) {
       const Tensor loss = loss_of(run.model, rank, step);
-      return rank == step % 4 ? loss + (run.extra * torch::arange(2)).square().sum() : loss;
+      return rank == step % 4 ? loss + (run.extra * torch::arange(2).to(device())).square().sum() : loss;
     });
   });
   compare(

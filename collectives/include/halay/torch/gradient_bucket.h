@@ -40,8 +40,11 @@ class GradientBucket {
         slots_[index].copy_(gradient.is_sparse() ? gradient.to_dense() : gradient);
       }
     }
-    work_ = group.start(
-        {.kind = Collective::Kind::kAllreduce, .buffer = view_, .op = ReduceOp::kAverage});
+    Collective average;
+    average.kind = Collective::Kind::kAllreduce;
+    average.buffer = view_;
+    average.op = ReduceOp::kAverage;
+    work_ = group.start(average);
   }
 
   /// Waits, and gives the average to each parameter whose entry in `is_used` is not 0.
