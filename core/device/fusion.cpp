@@ -47,7 +47,7 @@ std::optional<Fusion> fused(const Convolution& op, const Relu& relu) {
 }
 
 std::optional<Fusion> fused(ConvolutionInputGradient op, const ReluGradient& relu) {
-  if (std::exchange(op.gate, relu.output).present()) return std::nullopt;
+  if (relu.addend.present() || std::exchange(op.gate, relu.output).present()) return std::nullopt;
   return redirected(op, &ConvolutionInputGradient::input_gradient, relu.output_gradient,
                     relu.input_gradient);
 }
@@ -75,6 +75,14 @@ std::optional<Fusion> fused(BatchNorm op, Add add) {
   return redirected(op, &BatchNorm::output, add.left, add.sum);
 }
 
+/// The input of a ResNet's block gets gradients from both branches.
+std::optional<Fusion> fused(const Add& add, ReluGradient relu) {
+  if (relu.addend.present() || !is_same(add.sum, relu.output_gradient)) return std::nullopt;
+  relu.output_gradient = add.left.reshaped(relu.output.shape);
+  relu.addend = add.right.reshaped(relu.output.shape);
+  return Fusion{relu, add.sum, relu.input_gradient};
+}
+
 template <class First, class Second>
 std::optional<Fusion> fused_with(const Op& first, const Op& second) {
   if (!std::holds_alternative<First>(first) || !std::holds_alternative<Second>(second))
@@ -88,7 +96,7 @@ std::optional<Fusion> fuse(const Op& first, const Op& second) {
   for (const auto rule :
        {fused_with<Convolution, Relu>, fused_with<ConvolutionInputGradient, ReluGradient>,
         fused_with<MatrixProduct, Relu>, fused_with<MatrixProduct, Activation>,
-        fused_with<BatchNorm, Relu>, fused_with<BatchNorm, Add>}) {
+        fused_with<BatchNorm, Relu>, fused_with<BatchNorm, Add>, fused_with<Add, ReluGradient>}) {
     if (std::optional<Fusion> fusion = rule(first, second)) return fusion;
   }
   return std::nullopt;

@@ -44,7 +44,9 @@ HALAY_LANES void apply(D d, const kernels::Relu& args, std::int64_t i) {
 template <class D>
 HALAY_LANES void apply(D d, const kernels::ReluGradient& args, std::int64_t i) {
   const auto active = hn::Lt(hn::Zero(d), load(d, args.output, i));
-  store(hn::IfThenElseZero(active, load(d, args.output_gradient, i)), d, args.input_gradient, i);
+  auto above = load(d, args.output_gradient, i);
+  if (args.addend.present()) above = hn::Add(above, load(d, args.addend, i));
+  store(hn::IfThenElseZero(active, above), d, args.input_gradient, i);
 }
 
 /// MurmurHash3's 32-bit finalizer: each input bit flips about half of the output bits.

@@ -41,14 +41,15 @@ struct ReluGradient {
   std::int64_t elements;
   Floats output;
   Floats output_gradient;
+  Floats addend;
   Floats input_gradient;
 
-  auto layout() const { return std::tuple(output, output_gradient, input_gradient); }
+  auto layout() const { return std::tuple(output, output_gradient, addend, input_gradient); }
 };
 
 inline ReluGradient bind(const ops::ReluGradient& op, const Frame& frame) {
   return {op.output.elements(), floats(op.output, frame), floats(op.output_gradient, frame),
-          floats(op.input_gradient, frame)};
+          floats(op.addend, frame), floats(op.input_gradient, frame)};
 }
 
 struct Dropout {

@@ -20,10 +20,10 @@ losses() {
 more=() timeout=60
 train() {
   local flags=(--data "$top/data" --global-batch 51)
-  # At five times the CNN's rate, one ReLU that rounding has flipped moves the twelfth loss by 4e-4.
+  # At five times the CNNs' rate, one ReLU that rounding has flipped moves the twelfth loss by 4e-4.
   case $3 in
     cnn) flags+=(--model mnist-cnn --optimizer sgd --lr 0.01 --warmup-steps 8) ;;
-    augmented) flags+=(--model mnist-cnn --optimizer sgd --lr 0.05 --augment "crop,flip") ;;
+    augmented) flags+=(--model mnist-cnn --optimizer sgd --lr 0.01 --augment "crop,flip") ;;
     batch-norm) flags+=(--model resnet20 --lr 0.001 --warmup-steps 0 --lr-schedule constant) ;;
     lstm) flags=(--model word-lstm --data "$top/LICENSE" --global-batch 51 --optimizer adam --lr 1e-4) ;;
     transformer) flags=(--model gpt-mini --data "$top/data/text.txt" --global-batch 13 --warmup-steps 0

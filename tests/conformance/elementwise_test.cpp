@@ -26,6 +26,13 @@ TEST_CASE("ReLU, and its gradient") {
               0);
 }
 
+TEST_CASE("a ReLU's gradient of a sum") {
+  const Shape shape = GENERATE(from_range(odd_shapes()));
+  Trial trial;
+  trial.check({ops::ReluGradient{trial.input(shape), trial.input(shape), trial.output(shape),
+                                 trial.input(shape)}});
+}
+
 TEST_CASE("ReLU passes a NaN on") {
   Trial trial;
   trial.check({ops::Relu{trial.exactly({1, 3}, {NAN, -1, 2}), trial.input({1, 3})}}, 0);

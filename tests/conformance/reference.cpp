@@ -69,7 +69,9 @@ static void compute(const ops::Relu& op, const Call& call) {
 
 static void compute(const ops::ReluGradient& op, const Call& call) {
   for (Index i = 0; i < op.output.elements(); ++i) {
-    call[op.input_gradient][i] = call[op.output][i] > 0 ? call[op.output_gradient][i] : 0;
+    const double above =
+        call[op.output_gradient][i] + (op.addend.present() ? call[op.addend][i] : 0);
+    call[op.input_gradient][i] = call[op.output][i] > 0 ? above : 0;
   }
 }
 

@@ -62,7 +62,11 @@ TEST_CASE("a GPU stores a ResNet's activations as bfloat16, and copies each weig
   CHECK(ops_in<ops::Cast>(plan).size() == 55);
   for (const ops::BatchNorm& op : ops_in<ops::BatchNorm>(plan))
     CHECK((is_narrow(op.input) && is_narrow(op.output)));
-  for (const ops::Add& op : ops_in<ops::Add>(plan)) CHECK(is_narrow(op.sum));
+  // Only the first block's input is not a ReLU's output, so only its sum is a pass of its own.
+  REQUIRE(ops_in<ops::Add>(plan).size() == 1);
+  CHECK(is_narrow(ops_in<ops::Add>(plan)[0].sum));
+  for (const ops::ReluGradient& op : ops_in<ops::ReluGradient>(plan))
+    CHECK(is_narrow(op.input_gradient));
 }
 
 TEST_CASE("a transformer's residual stream stays float32, and its logits are padded") {

@@ -96,8 +96,14 @@ struct ConvolutionBuilder : CallBuilder {
 
   explicit ConvolutionBuilder(const ops::Window& given) : window(given) {}
 
+  /// Where a copy is needed anyway, multiples of 16 are twice as fast on Hopper.
+  static std::int64_t padded(std::int64_t channels) {
+    if (channels % kChannelMultiple == 0) return channels;
+    return round_up(channels, channels < kChannelMultiple ? kChannelMultiple : 16);
+  }
+
   static GraphTensor aligned(const Operand& operand) {
-    return image(operand, round_up(operand.channels(), kChannelMultiple));
+    return image(operand, padded(operand.channels()));
   }
 
   int read(GraphTensor tensor, const Operand& operand) {
@@ -127,7 +133,7 @@ struct ConvolutionBuilder : CallBuilder {
     const std::int64_t count = given.shape[0];
     Operand own = takes_patches ? given.reshaped({count, 1, 1, given.elements() / count}) : given;
     GraphTensor tensor = aligned(own);
-    tensor.dims[0] = round_up(count, kChannelMultiple);
+    tensor.dims[0] = padded(count);
     tensor.type = DataType::kBfloat16;
     return {std::move(own), std::move(tensor)};
   }

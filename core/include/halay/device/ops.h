@@ -447,10 +447,11 @@ struct Relu {
   OperandFields operands() { return {&input, &output}; }
 };
 
+/// The optional `addend` is first added to `output_gradient`.
 struct ReluGradient {
   static constexpr std::string_view kName = "relu_gradient";
-  Operand output, output_gradient, input_gradient;
-  OperandFields operands() { return {&output, &output_gradient, &input_gradient}; }
+  Operand output, output_gradient, input_gradient, addend;
+  OperandFields operands() { return {&output, &output_gradient, &addend, &input_gradient}; }
 };
 
 /// Zeroes a fraction `rate` of the elements and scales up the rest. The mask is a function of the
