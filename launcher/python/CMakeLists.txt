@@ -27,6 +27,14 @@ foreach(source ${sources})
 endforeach()
 file(CREATE_LINK "${CMAKE_RUNTIME_OUTPUT_DIRECTORY}" "${package}/bin" SYMBOLIC)
 
+# _cxx_runtime.py reads the version from the name of this library.
+execute_process(COMMAND "${CMAKE_CXX_COMPILER}" -print-file-name=libstdc++.so.6
+                OUTPUT_STRIP_TRAILING_WHITESPACE OUTPUT_VARIABLE runtime)
+file(REAL_PATH "${runtime}" runtime)
+cmake_path(GET runtime FILENAME runtime)
+file(WRITE "${package}/cxx-runtime.txt" "${runtime}\n")
+
 if(SKBUILD)
   install(TARGETS _native DESTINATION . COMPONENT runtime)
+  install(FILES "${package}/cxx-runtime.txt" DESTINATION . COMPONENT runtime)
 endif()

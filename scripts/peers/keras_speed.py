@@ -1,4 +1,4 @@
-"""Times a Keras model's training step on halay or on TensorFlow's own strategy. Start it with mpirun.
+"""Times a Keras model's step on halay or on TensorFlow's own strategy. Start it with mpirun.
 
 It prints a JSON object with the median seconds of a step. Each rank has one thread for its ops.
 """
@@ -24,7 +24,7 @@ BATCHES = {"keras-cnn": (128, 28, 28, 1), "keras-mlp": (16, 2048)}
 
 
 def build(name: str) -> tuple[Any, Any]:
-    """Returns the CNN of Horovod's MNIST example or an MLP of 25 million weights, with an optimizer."""
+    """Returns the usual MNIST CNN or an MLP of 25 million weights, with an optimizer."""
     layers = keras.layers
     if name == "keras-mlp":
         body = [layers.Dense(4096, "relu"), layers.Dense(4096, "relu")]
@@ -49,10 +49,12 @@ def step_ends_on_halay(name: str, steps: int) -> list[float]:
     model, optimizer = build(name)
     model.compile(hvd.DistributedOptimizer(optimizer), "sparse_categorical_crossentropy")
     ends: list[float] = []
-    clock = keras.callbacks.LambdaCallback(
-        # Reading the loss waits for the step.
-        on_train_batch_end=lambda _, logs: (float(logs["loss"]), ends.append(time.perf_counter()))
-    )
+
+    def note_end(_: int, logs: Any) -> None:
+        float(logs["loss"])  # This waits for the step.
+        ends.append(time.perf_counter())
+
+    clock = keras.callbacks.LambdaCallback(on_train_batch_end=note_end)
     data = tf.data.Dataset.from_tensors(one_batch(name)).repeat(steps)
     model.fit(data, callbacks=[hvd.callbacks.BroadcastGlobalVariablesCallback(0), clock], verbose=0)
     return ends
@@ -70,7 +72,9 @@ def step_ends_on_strategy(name: str, steps: int) -> list[float]:
 
     def on_replica(inputs: Any, labels: Any) -> Any:
         with tf.GradientTape() as tape:
-            losses = keras.losses.sparse_categorical_crossentropy(labels, model(inputs, training=True))
+            losses = keras.losses.sparse_categorical_crossentropy(
+                labels, model(inputs, training=True)
+            )
             loss = tf.nn.compute_average_loss(losses)
         optimizer.apply(tape.gradient(loss, model.trainable_variables), model.trainable_variables)
         return loss

@@ -23,7 +23,9 @@ def test_the_group_is_the_job():
     assert [int(os.environ[name]) for name in names] == [RANK, RANK, SIZE, SIZE, 0]
 
 
-@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.int64, torch.uint8], ids=str)
+@pytest.mark.parametrize(
+    "dtype", [torch.float32, torch.bfloat16, torch.int64, torch.uint8], ids=str
+)
 def test_each_reduction(dtype):
     everyone = given_by_all(3, 2).to(dtype)
     cases = [
@@ -36,7 +38,11 @@ def test_each_reduction(dtype):
     if dtype.is_floating_point:
         cases.append((dist._make_nccl_premul_sum(0.5), everyone.sum(0) / 2))
     else:
-        bitwise = (Op.BAND, torch.bitwise_and), (Op.BOR, torch.bitwise_or), (Op.BXOR, torch.bitwise_xor)
+        bitwise = (
+            (Op.BAND, torch.bitwise_and),
+            (Op.BOR, torch.bitwise_or),
+            (Op.BXOR, torch.bitwise_xor),
+        )
         cases += [(op, functools.reduce(function, everyone)) for op, function in bitwise]
     for op, expected in cases:
         own = everyone[RANK].clone().t()
@@ -111,7 +117,9 @@ def test_functional_and_coalesced_collectives():
     assert_equal(functional.all_gather_tensor(own, 0, world) + 0, given_by_all(SIZE).ravel())
     share = functional.reduce_scatter_tensor(own, "sum", 0, world) + 0
     assert_equal(share[0], given_by_all(SIZE).sum(0)[RANK])
-    assert_equal(functional.all_to_all_single(own, None, None, world) + 0, given_by_all(SIZE)[:, RANK])
+    assert_equal(
+        functional.all_to_all_single(own, None, None, world) + 0, given_by_all(SIZE)[:, RANK]
+    )
     pair = [own.clone(), own.long()]
     with dist._coalescing_manager():
         for tensor in pair:
@@ -124,7 +132,9 @@ def test_each_way_to_learn_that_work_has_ended():
         outputs = [torch.empty(SIZE) for _ in range(4)]
         own = torch.tensor([float(RANK)])
         works = [dist.all_gather_into_tensor(output, own, async_op=True) for output in outputs]
-    assert_equal(works[0].get_future().then(lambda f: f.value()[0] * 2).wait(), torch.arange(0, 6.0, 2))
+    assert_equal(
+        works[0].get_future().then(lambda f: f.value()[0] * 2).wait(), torch.arange(0, 6.0, 2)
+    )
     assert works[1].wait(datetime.timedelta(seconds=60))
     assert works[1].is_completed()
     del works
@@ -143,7 +153,9 @@ def test_a_ring_of_sends(elements):
 
 
 def test_tags_match_in_any_order_and_one_tag_in_order():
-    values = [(tag, torch.full([100_000], 10.0 * tag + turn)) for turn in (0, 1) for tag in range(40)]
+    values = [
+        (tag, torch.full([100_000], 10.0 * tag + turn)) for turn in (0, 1) for tag in range(40)
+    ]
     sends = [dist.isend(value, NEXT, tag=tag) for tag, value in values]
     for tag in reversed(range(40)):
         for turn in 0, 1:
@@ -221,7 +233,9 @@ def test_a_receive_that_does_not_fit_its_send():
     if RANK == 0:
         dist.send(torch.ones(100_000), 1)
     if RANK == 1:
-        with pytest.raises(RuntimeError, match=r"rank 0 on .* sends 100000 elements of float32, but"):
+        with pytest.raises(
+            RuntimeError, match=r"rank 0 on .* sends 100000 elements of float32, but"
+        ):
             dist.recv(torch.ones(100_000, dtype=torch.int32), 0)
 
 

@@ -27,7 +27,7 @@ def weights_of(model):
 
 def train(model, data, optimizer=None):
     optimizer = optimizer or torch.optim.Adam(model.parameters(), 0.01)
-    for inputs, targets in zip(*map(torch.from_numpy, data)):
+    for inputs, targets in zip(*map(torch.from_numpy, data), strict=True):
         optimizer.zero_grad()
         nn.functional.mse_loss(model(inputs), targets).backward()
         optimizer.step()
@@ -42,7 +42,9 @@ def sharded(model):
 
 
 @pytest.mark.parametrize(
-    "wrap", [lambda: DistributedDataParallel(network(RANK)), lambda: sharded(network())], ids=["ddp", "fsdp"]
+    "wrap",
+    [lambda: DistributedDataParallel(network(RANK)), lambda: sharded(network())],
+    ids=["ddp", "fsdp"],
 )
 def test_the_one_process_answer(wrap):
     found = train(wrap(), batches(True))
@@ -55,7 +57,11 @@ def test_ddp_with_small_buckets_an_unused_weight_and_a_sharded_optimizer():
         model.unused = nn.Parameter(torch.ones(3))
         return model
 
-    options = {"bucket_cap_mb": 1e-5, "find_unused_parameters": True, "gradient_as_bucket_view": True}
+    options = {
+        "bucket_cap_mb": 1e-5,
+        "find_unused_parameters": True,
+        "gradient_as_bucket_view": True,
+    }
     model = DistributedDataParallel(with_unused(network(RANK)), **options)
     optimizer = ZeroRedundancyOptimizer(model.parameters(), torch.optim.Adam, lr=0.01)
     found = train(model, batches(True), optimizer)
@@ -84,7 +90,9 @@ def test_a_failed_bucket_raises_in_backward():
     group = dist.new_group()
     model = DistributedDataParallel(network(), process_group=group)
     step = model(torch.ones(1, FEATURES)).sum().backward
-    with pytest.raises(RuntimeError, match=r"rank 0 on .* has allreduce .* rank 2 on .* has barrier"):
+    with pytest.raises(
+        RuntimeError, match=r"rank 0 on .* has allreduce .* rank 2 on .* has barrier"
+    ):
         dist.barrier(group) if RANK == 2 else step()
 
 

@@ -47,7 +47,9 @@ def test_fit_gives_the_one_process_answer():
 
 
 @pytest.mark.parametrize(
-    "options", [{}, {"run_eagerly": True}, {"steps_per_execution": 2}, {"jit_compile": True}], ids=str
+    "options",
+    [{}, {"run_eagerly": True}, {"steps_per_execution": 2}, {"jit_compile": True}],
+    ids=str,
 )
 def test_each_way_to_compile_a_model_that_has_no_weights_yet(options):
     model = compiled(network(RANK, has_input=False), hvd.DistributedOptimizer(adam()), **options)
@@ -92,7 +94,12 @@ def test_all_ranks_skip_a_step_in_which_one_overflows(wrapped):
             model.dtype_policy = "mixed_float16"  # The layers stay in float32.
             compiled(model, distribute(adam()))
         else:
-            compiled(model, scaling(distribute(adam())) if wrapped == "outside" else distribute(scaling(adam())))
+            compiled(
+                model,
+                scaling(distribute(adam()))
+                if wrapped == "outside"
+                else distribute(scaling(adam())),
+            )
         inputs, targets = batches(is_distributed)
         if RANK == 1 or not is_distributed:
             targets[3, 0] = np.inf
@@ -106,7 +113,9 @@ def test_all_ranks_skip_a_step_in_which_one_overflows(wrapped):
 
 def test_compression_and_a_sum():
     sgd = keras.optimizers.SGD
-    optimizer = hvd.DistributedOptimizer(sgd(0.1 / SIZE), compression=hvd.Compression.bf16, op=hvd.Sum)
+    optimizer = hvd.DistributedOptimizer(
+        sgd(0.1 / SIZE), compression=hvd.Compression.bf16, op=hvd.Sum
+    )
     found = fit(compiled(network(), optimizer), batches(True))
     expected = fit(compiled(network(), sgd(0.1)), batches(False))
     assert_same_weights(found, expected, 3e-3)
@@ -173,7 +182,9 @@ def test_a_process_set_trains_apart():
     model = compiled(network(RANK), hvd.DistributedOptimizer(adam(), process_set=pair))
     found = fit(model, batches(True), [*broadcast(2), hvd.callbacks.MetricAverageCallback()])
     ranks = [1] if RANK == 1 else [0, 2]
-    assert_same_weights(found, fit(compiled(network(ranks[-1]), adam()), batches(False, ranks=ranks)))
+    assert_same_weights(
+        found, fit(compiled(network(ranks[-1]), adam()), batches(False, ranks=ranks))
+    )
     hvd.remove_process_set(pair)
 
 
@@ -200,7 +211,9 @@ def test_the_rates_follow_horovods_formulas():
     callbacks = [
         hvd.callbacks.LearningRateWarmupCallback(0.3, warmup_epochs=2),
         hvd.callbacks.LearningRateScheduleCallback(0.3, 0.5, start_epoch=2, end_epoch=4),
-        hvd.callbacks.LearningRateScheduleCallback(0.3, lambda epoch: 1 / epoch, 4, staircase=False),
+        hvd.callbacks.LearningRateScheduleCallback(
+            0.3, lambda epoch: 1 / epoch, 4, staircase=False
+        ),
         Recorder(),
     ]
     model = compiled(network(), keras.optimizers.SGD())

@@ -42,7 +42,9 @@ def test_each_reduction_and_its_options(run):
         ({"op": hvd.Product}, everyone.prod(0)),
         ({"op": hvd.Sum, "prescale_factor": 2.0, "postscale_factor": 0.25}, everyone.sum(0) / 2),
     ]
-    found = run(lambda x: [hvd.allreduce(x, **case) for case, _ in cases], tf.constant(everyone[RANK]))
+    found = run(
+        lambda x: [hvd.allreduce(x, **case) for case, _ in cases], tf.constant(everyone[RANK])
+    )
     np.testing.assert_allclose(found, [expected for _, expected in cases], rtol=1e-6)
     assert run(lambda: hvd.allreduce(RANK, op=hvd.Sum)) == sum(range(SIZE))
     assert_equal(run(lambda: hvd.allreduce(tf.one_hot(RANK, SIZE), op=hvd.Adasum)), [1] * SIZE)
@@ -106,7 +108,9 @@ class TestGradients:
         np.testing.assert_allclose(gradient, expected, rtol=1e-6)
 
     def test_broadcast(self, run, where):
-        found, gradient = with_gradient(run, where, lambda x: hvd.broadcast(x, 1), given_by(RANK, 3))
+        found, gradient = with_gradient(
+            run, where, lambda x: hvd.broadcast(x, 1), given_by(RANK, 3)
+        )
         assert_equal(found, given_by(1, 3))
         np.testing.assert_allclose(gradient, weights_of_all(3).mean(0) * (RANK == 1), rtol=1e-6)
 
@@ -139,7 +143,12 @@ class TestGradients:
 def test_the_other_forms(run):
     def calls(x):
         _, rows = hvd.alltoall(x, tf.one_hot(0, SIZE, SIZE, 0))
-        return rows, hvd.alltoall(x), hvd.grouped_allgather([x, x[0]]), hvd.grouped_reducescatter([x])
+        return (
+            rows,
+            hvd.alltoall(x),
+            hvd.grouped_allgather([x, x[0]]),
+            hvd.grouped_reducescatter([x]),
+        )
 
     rows, turned, (joined, scalars), [share] = run(calls, tf.range(SIZE) + 3 * RANK)
     assert_equal(rows, [SIZE * (RANK == 0)] * SIZE)
@@ -210,7 +219,9 @@ def test_ranks_may_trace_unequally_or_not_at_all():
 
 
 def test_a_mismatch_names_the_ranks_and_the_job_goes_on(run, name):
-    with pytest.raises(ERRORS, match=r"rank 0 on .* float32 \[2\].* but rank 1 on .* float32 \[3\]"):
+    with pytest.raises(
+        ERRORS, match=r"rank 0 on .* float32 \[2\].* but rank 1 on .* float32 \[3\]"
+    ):
         run(lambda: hvd.allreduce(tf.ones(2 + (RANK == 1)), name=name))
     assert run(lambda: hvd.allreduce(1, op=hvd.Sum, name=name)) == SIZE
 

@@ -72,8 +72,10 @@ def test_adasum_combines_the_ranks_updates():
     start = train(adam().minimize, [[], []])
     alone = train(adam().minimize, data)
     found = train(hvd.DistributedOptimizer(adam(), op=hvd.Adasum).minimize, data)
-    changes = [halay.numpy.allreduce(a - s, op=hvd.Adasum) for a, s in zip(alone[:2], start)]
-    assert_same_weights(found[:2], [s + change for s, change in zip(start, changes)])
+    pairs = zip(alone[:2], start[:2], strict=True)
+    assert_same_weights(
+        found[:2], [s + halay.numpy.allreduce(a - s, op=hvd.Adasum) for a, s in pairs]
+    )
     assert_replicas_equal(found)
 
 

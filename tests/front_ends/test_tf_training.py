@@ -17,10 +17,10 @@ def train(model, wrap, data, as_function=True, optimizer=None):
         with tf.GradientTape() as tape:
             loss = tf.reduce_mean((model(inputs, training=True) - targets) ** 2)
         gradients = wrap(tape).gradient(loss, model.trainable_variables)
-        optimizer.apply_gradients(zip(gradients, model.trainable_variables))
+        optimizer.apply(gradients, model.trainable_variables)
 
     step = tf.function(step) if as_function else step
-    for inputs, targets in zip(*data):
+    for inputs, targets in zip(*data, strict=True):
         step(tf.constant(inputs), tf.constant(targets))
     return model.get_weights()
 
@@ -66,7 +66,9 @@ def test_an_embedding(as_function, as_dense):
         inputs, targets = batches(is_distributed)
         model = keras.Sequential([keras.Input((5,), dtype="int32"), *layers])
         data = np.abs(inputs * 8).astype(np.int32), targets
-        return train(model, wrap, data, as_function, keras.optimizers.SGD(0.5) if as_dense else None)
+        return train(
+            model, wrap, data, as_function, keras.optimizers.SGD(0.5) if as_dense else None
+        )
 
     found = trained(True, lambda tape: hvd.DistributedGradientTape(tape, sparse_as_dense=as_dense))
     assert_same_weights(found, trained(False, plain))
@@ -74,7 +76,9 @@ def test_an_embedding(as_function, as_dense):
 
 
 def test_variables_that_only_some_ranks_use():
-    variables = {name: tf.Variable(tf.ones([2, 1])) for name in ("none", "dense", "sparse", "mixed")}
+    variables = {
+        name: tf.Variable(tf.ones([2, 1])) for name in ("none", "dense", "sparse", "mixed")
+    }
 
     def gradients():
         with hvd.DistributedGradientTape(tf.GradientTape(), op=hvd.Sum) as tape:
@@ -88,7 +92,9 @@ def test_variables_that_only_some_ranks_use():
     found = gradients()
     assert found.pop("none") is None
     assert isinstance(found["sparse"], tf.IndexedSlices)
-    found = {name: tf.convert_to_tensor(each).numpy().ravel().tolist() for name, each in found.items()}
+    found = {
+        name: tf.convert_to_tensor(each).numpy().ravel().tolist() for name, each in found.items()
+    }
     assert found == {"dense": [2, 2], "sparse": [0, 3], "mixed": [6, 5]}
 
 
@@ -101,7 +107,9 @@ def test_a_graph_whose_ranks_use_other_variables_fails_by_name():
             loss = 2 * variables[RANK % 2]
         return hvd.DistributedGradientTape(tape).gradient(loss, variables)
 
-    with pytest.raises(tf.errors.UnknownError, match=r"gradients 0 \[\], but rank 1 .* gradients 1"):
+    with pytest.raises(
+        tf.errors.UnknownError, match=r"gradients 0 \[\], but rank 1 .* gradients 1"
+    ):
         gradients()
 
 
@@ -121,7 +129,9 @@ def test_local_layers_keep_their_gradients(scales):
 
 def test_a_process_set_trains_apart():
     pair = hvd.add_process_set([0, 2])
-    found = train(network(), lambda t: hvd.DistributedGradientTape(t, process_set=pair), batches(True))
+    found = train(
+        network(), lambda t: hvd.DistributedGradientTape(t, process_set=pair), batches(True)
+    )
     expected = train(network(), plain, batches(False, ranks=[1] if RANK == 1 else [0, 2]))
     assert_same_weights(found, expected)
     hvd.remove_process_set(pair)
@@ -131,7 +141,9 @@ def test_a_keras_optimizer_in_a_loop_of_ones_own():
     optimizer = hvd.DistributedOptimizer(adam(), backward_passes_per_step=2, op=hvd.Average)
     found = train(network(), plain, batches(True), optimizer=optimizer)
     hvd.broadcast_variables(optimizer.variables(), 0)
-    expected = train(network(), plain, batches(False), optimizer=adam(gradient_accumulation_steps=2))
+    expected = train(
+        network(), plain, batches(False), optimizer=adam(gradient_accumulation_steps=2)
+    )
     assert_same_weights(found, expected, 1e-4)  # Adam's epsilon tells a sum from a mean.
 
 

@@ -82,12 +82,16 @@ def test_a_librarys_trainer(library, launcher, back_end, frameworks_python, tmp_
 
 @long
 @pytest.mark.parametrize("back_end", BACK_ENDS)
-def test_a_keras_job_that_loses_a_rank_ends_like_an_unbroken_one(back_end, frameworks_python, tmp_path):
+def test_a_keras_job_that_loses_a_rank_ends_like_an_unbroken_one(
+    back_end, frameworks_python, tmp_path
+):
     results = []
     for faults in [], [1]:
         line = [*RUN, "--as-horovod", "-np", 3, "--reset-limit", 1, frameworks_python]
         script = [SCRIPTS / "keras_elastic.py", tmp_path, *faults]
-        log = rig.run([*line, *script], env=SETTINGS | {"KERAS_BACKEND": back_end}, cwd=tmp_path).log
+        log = rig.run(
+            [*line, *script], env=SETTINGS | {"KERAS_BACKEND": back_end}, cwd=tmp_path
+        ).log
         assert ("going on from commit 1" in log) == bool(faults)
         results.append(np.load(tmp_path / "weights.npy"))
     np.testing.assert_array_equal(*results)
@@ -123,7 +127,10 @@ CALLS = {
 @pytest.mark.parametrize("fault", ["sys.exit()", "os.kill(os.getpid(), signal.SIGSTOP)"])
 @pytest.mark.parametrize("call", CALLS)
 def test_a_lost_rank_is_named(call, fault, frameworks_python):
-    text = textwrap.dedent(CALLS[call]) + f"\nimport os, signal, sys\n{fault} if hvd.rank() == 1 else call()"
+    text = (
+        textwrap.dedent(CALLS[call])
+        + f"\nimport os, signal, sys\n{fault} if hvd.rank() == 1 else call()"
+    )
     env = SETTINGS | {"HALAY_TIMEOUT": 10, "KERAS_BACKEND": "jax" if call == "keras" else None}
     log = rig.run([frameworks_python, "-c", text], 3, env, status=1).log
     assert re.search(r"HorovodInternalError: .*rank 1 on ", log), log
@@ -158,7 +165,7 @@ def test_a_group_can_start_again_and_a_lone_rank_needs_no_launcher(frameworks_py
 @pytest.mark.parametrize("framework", ["torch", "tensorflow"])
 @pytest.mark.parametrize("first", ["halay.numpy", "halay.{}", "{}"])
 def test_the_order_of_imports_does_not_matter(framework, first, frameworks_python):
-    text = f"import {first.format(framework)}, {framework}, halay.{framework} as hvd, sqlite3\n"
+    text = f"import {first.format(framework)}, {framework}, halay.{framework} as hvd\n"
     text += f"hvd.init(); print(float(hvd.allreduce({framework}.ones(()), op=hvd.Sum)))"
     assert rig.run([frameworks_python, "-c", text], 2).out.split() == ["2.0"] * 2
 

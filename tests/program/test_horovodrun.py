@@ -11,7 +11,11 @@ import pytest
 import rig
 
 RUN = [rig.HALAY, "run"]
-SHOW = [sys.executable, "-c", "import json, os; os.write(1, (json.dumps({k: v[:200] for k, v in os.environ.items() if k.startswith(tuple(os.sys.argv[1:]))}) + '\\n').encode())"]
+SHOWING = """import json, os, sys
+starts = tuple(sys.argv[1:])
+wanted = {name: text[:200] for name, text in os.environ.items() if name.startswith(starts)}
+os.write(1, json.dumps(wanted).encode() + b"\\n")"""
+SHOW = [sys.executable, "-c", SHOWING]
 IDLE = """--gloo --mpi --jsrun --disable-cache --log-with-timestamp --log-without-timestamp
     --autotune --no-autotune --hierarchical-allreduce --no-hierarchical-allreduce
     --hierarchical-allgather --no-hierarchical-allgather --torus-allreduce --no-torus-allreduce
@@ -97,7 +101,9 @@ def test_the_elastic_flags(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "content", [CONFIG.encode(), CONFIG.replace("\n", "\r\n").encode("utf-16")], ids=["plain", "windows"]
+    "content",
+    [CONFIG.encode(), CONFIG.replace("\n", "\r\n").encode("utf-16")],
+    ids=["plain", "windows"],
 )
 def test_a_config_file_and_flags_that_win_over_it(content, tmp_path):
     (path := tmp_path / "config.yaml").write_bytes(content)
@@ -191,7 +197,8 @@ def test_horovods_modules_are_halays_own(tmp_path):
         from horovod.torch.mpi_ops import Sum
         assert hvd is halay.torch is horovod.torch and run is horovod.run is halay.run
         assert ElasticSampler is hvd.elastic.ElasticSampler and ProcessSet is hvd.ProcessSet
-        assert HorovodInternalError is hvd.HorovodInternalError and hvd.__spec__.name == "halay.torch"
+        assert HorovodInternalError is hvd.HorovodInternalError
+        assert hvd.__spec__.name == "halay.torch"
         with pytest.raises(ModuleNotFoundError, match="no counterpart of horovod.mxnet"):
             import horovod.mxnet
         hvd.init()
@@ -213,10 +220,14 @@ CALLER = """
     print([each[:2] for each in results] == [(rank, 66) for rank in range(3)])"""
 
 
-@pytest.mark.parametrize(("flags", "callers"), [([], 1), (["-np", 3], 3)], ids=["alone", "in a job"])
+@pytest.mark.parametrize(
+    ("flags", "callers"), [([], 1), (["-np", 3], 3)], ids=["alone", "in a job"]
+)
 def test_a_script_that_calls_horovod_run(flags, callers):
     options = "use_gloo=True, hosts='localhost:3'"
-    text = CALLER.format(package="horovod", check="import horovod.common.exceptions", options=options)
+    text = CALLER.format(
+        package="horovod", check="import horovod.common.exceptions", options=options
+    )
     assert rig.run([*RUN, "--as-horovod", *flags, *python(text)]).out.count("True") == callers
 
 

@@ -2,10 +2,12 @@
 
 import gzip
 import re
+import shlex
 import shutil
 
 import pytest
 
+import manual
 import rig
 import users_project
 from idx_files import FASHION
@@ -20,31 +22,34 @@ def built(source, frameworks_python, tmp_path_factory):
     folder = tmp_path_factory.mktemp("libtorch")
     shutil.copy(EXAMPLE / "CMakeLists.txt", folder)
     shutil.copy(source, folder / "train.cpp")
-    asked = "import torch; print(torch.utils.cmake_prefix_path)"
-    torch = rig.run([frameworks_python, "-c", asked]).out.strip()
     prefix = frameworks_python.parents[1]
-    tree = users_project.installed_tree(tmp_path_factory)
-    options = [f"-DCMAKE_PREFIX_PATH={torch};{prefix};{tree}"]
+    changes = {
+        "$(python": f"$({shlex.quote(str(frameworks_python))}",
+        "docs/examples/libtorch": ".",
+        "$HOME/.local": f"{prefix};{users_project.installed_tree(tmp_path_factory)}",
+        "mpirun": "# mpirun",
+    }
     # halay's headers are given no shelter as system headers, so their warnings count too.
-    options += [f"-DCMAKE_CXX_FLAGS={WARNINGS} -I{rig.ROOT}/collectives/include"]
+    env = {"CXXFLAGS": f"{WARNINGS} -I{rig.ROOT}/collectives/include"}
     if (prefix / "conda-meta").exists():
-        options += [f"-DCMAKE_EXE_LINKER_FLAGS=-L{prefix}/lib"]
-    rig.run(["cmake", "-S", folder, "-B", folder / "build", "-G", "Ninja", *options])
-    rig.run(["cmake", "--build", folder / "build"])
-    return folder / "build/train"
+        env["LDFLAGS"] = f"-L{prefix}/lib -Wl,-rpath,{prefix}/lib"
+    manual.shell(manual.code("libtorch.md", "cmake", changes), folder, env)
+    return folder / "build-example/train"
 
 
 def test_the_example_gives_the_one_rank_answer(frameworks_python, tmp_path_factory, tmp_path):
     program = built(EXAMPLE / "train.cpp", frameworks_python, tmp_path_factory)
     for name in "train-images-idx3-ubyte", "train-labels-idx1-ubyte":
         (tmp_path / name).write_bytes(gzip.decompress((FASHION / f"{name}.gz").read_bytes()))
-    alone, together = (
-        list(map(float, re.findall(r"loss (.*)", rig.run(command, ranks).out)))
-        for ranks, command in [(None, [program, tmp_path, tmp_path / "one.pt"]), (3, [program, tmp_path, tmp_path / "three.pt"])]
-    )
+
+    def losses_on(ranks):
+        out = rig.run([program, tmp_path, tmp_path / f"{ranks}.pt"], ranks).out
+        return list(map(float, re.findall(r"loss (.*)", out)))
+
+    alone, together = losses_on(1), losses_on(3)
     assert len(alone) == 5
     assert together == pytest.approx(alone, rel=1e-4)
-    assert (tmp_path / "three.pt").exists()
+    assert (tmp_path / "3.pt").exists()
 
 
 @pytest.fixture(scope="module")

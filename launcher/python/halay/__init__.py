@@ -4,6 +4,9 @@ Import one of its front ends: `halay.torch`, `halay.tensorflow`, `halay.keras`, 
 `halay.spark`.
 """
 
+from halay import _cxx_runtime
 from halay._launch import run
 
 __all__ = ["run"]
+
+_cxx_runtime.load_newest()

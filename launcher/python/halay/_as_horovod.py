@@ -54,7 +54,7 @@ class _Finder(importlib.abc.MetaPathFinder, importlib.abc.Loader):
     """Stores halay's own module under Horovod's name, so that no module is loaded twice."""
 
     def find_spec(self, fullname: str, *_: Any, **__: Any) -> importlib.machinery.ModuleSpec | None:
-        top, _, rest = fullname.partition(".")
+        top, rest = fullname.partition(".")[::2]
         if top != "horovod" or not rest:
             return None
         if rest not in _MODULES:

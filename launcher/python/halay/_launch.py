@@ -111,7 +111,7 @@ def run(
 def _ranks_of_own_job() -> int:
     if "PMIX_RANK" not in os.environ:
         return 1
-    return int(os.environ.get("OMPI_COMM_WORLD_SIZE") or os.environ.get("SLURM_NTASKS", 1))
+    return int(os.environ.get("OMPI_COMM_WORLD_SIZE") or os.environ.get("SLURM_NTASKS", "1"))
 
 
 def _run_in_own_job(call: Callable[[], T], ranks: int) -> list[T]:
@@ -129,7 +129,9 @@ def _run_in_own_job(call: Callable[[], T], ranks: int) -> list[T]:
 def _wait_for(command: list[str], caller: str) -> int:
     variables = dict(os.environ)
     if "PMIX_RANK" in variables:
-        variables = {name: text for name, text in variables.items() if not _OWN_JOB_VARIABLES.match(name)}
+        variables = {
+            name: text for name, text in variables.items() if not _OWN_JOB_VARIABLES.match(name)
+        }
     variables[_CALLER_VARIABLE] = caller
     with subprocess.Popen(command, env=variables, stdin=subprocess.DEVNULL) as job:
         try:

@@ -171,7 +171,7 @@ class _SplitCall:
         self._pending: dict[int, PendingOperation] = {}
 
     def add_to_graph(self, name: Any, tensors: Sequence[Any], dtypes: list[Any]) -> list[Any]:
-        [ticket] = _python_op(self._submit, [tf.convert_to_tensor(name), *tensors], [tf.int64])
+        [ticket] = in_order(self._submit, [tf.convert_to_tensor(name), *tensors], [tf.int64])
         waits = self._waiting_iterator()
         with tf.control_dependencies([ticket]):
             waited = waits.get_next()
@@ -210,6 +210,6 @@ class _SplitCall:
 
     def _collect(self, ticket: Any, _: Any) -> list[Any]:
         pending = self._pending.pop(int(ticket))
-        if _submitted.get(pending.given_name) is pending:
-            del _submitted[pending.given_name]
+        if _submitted.get(name := str(pending.given_name)) is pending:
+            del _submitted[name]
         return self._finish(pending)

@@ -8,7 +8,6 @@ import torch
 from halay import _torch_adapter
 from halay._framework import Spec, Start
 
-
 unconverted = _torch_adapter.eager
 
 

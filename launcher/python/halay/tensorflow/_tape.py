@@ -20,8 +20,8 @@ class _DistributedTape(tf.GradientTape):
     __slots__ = ("_plain", "_reducer")
 
     def __init__(self, tape: Any, reducer: GradientReducer) -> None:
-        self.__dict__ = vars(tape)
-        self._plain = tape._plain if isinstance(tape, _DistributedTape) else tape
+        self.__dict__ = vars(tape)  # type: ignore[misc]
+        self._plain: Any = getattr(tape, "_plain", tape)
         self._reducer = reducer
 
     def register_local_source(self, source: Any) -> None:

@@ -4,6 +4,7 @@
 import torch as _torch  # noqa: F401
 
 from halay import numpy as _shared
+from halay._common_names import *  # noqa: F403
 from halay.numpy import *  # noqa: F403
 from halay.torch import _backend, _compile, _dataloader_signals, elastic
 from halay.torch._broadcasts import broadcast_optimizer_state, broadcast_parameters

@@ -7,6 +7,7 @@ import sys
 from typing import Any
 
 import halay.keras
+from halay._common_names import *  # noqa: F403
 from halay._compression import Compressor
 from halay._operations import ReduceOp
 from halay._process_set import ProcessSet, global_process_set

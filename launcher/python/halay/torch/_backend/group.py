@@ -1,7 +1,7 @@
 """The ProcessGroup, whose methods have the names and parameters that PyTorch calls them by."""
 
 import itertools
-from typing import Any
+from typing import Any, cast
 
 import torch
 import torch.distributed as dist
@@ -16,6 +16,8 @@ from halay.torch._backend import collectives
 from halay.torch._backend.work import Work, WorkQueue
 
 _CPU = torch.device("cpu")
+#: The signatures in its stubs differ between versions of PyTorch.
+_ProcessGroup: Any = dist.ProcessGroup
 
 
 class _InOrder(Membership):
@@ -36,7 +38,7 @@ class _InOrder(Membership):
 def _op(options: Any) -> Any:
     """A ProcessGroup's methods also take an op alone, or no options."""
     op = getattr(options, "reduceOp", dist.ReduceOp.SUM if options is None else options)
-    return op if hasattr(op, "op") else dist.ReduceOp(op)
+    return op if hasattr(op, "op") else cast(Any, dist.ReduceOp)(op)
 
 
 def _root(options: Any) -> int:
@@ -47,11 +49,11 @@ def _listed(tensors: Tensor | list[Tensor]) -> list[Tensor]:
     return [tensors] if isinstance(tensors, Tensor) else tensors
 
 
-class HalayProcessGroup(dist.ProcessGroup):
+class HalayProcessGroup(_ProcessGroup):  # type: ignore[misc]
     def __init__(
         self, channel: _native.Channel, rank: int, ranks: list[int], timeout: float
     ) -> None:
-        super().__init__(rank, len(ranks))  # type: ignore[call-arg, arg-type, unused-ignore]
+        super().__init__(rank, len(ranks))
         self._member = _InOrder(channel, rank, ranks)
         self._works = WorkQueue(ranks)
         self._timeout = timeout
