@@ -58,11 +58,13 @@ NamedTensors one_pass(const models::Definition& definition, std::int64_t rows, D
       values[i] = static_cast<std::int32_t>(stream.below(i, work.classes));
     return upload(values);
   };
+  // Pixels are centred, as in training. Otherwise a new ViT's tokens are nearly equal, and its
+  // queries' gradient cancels so far that bfloat16 leaves an error of 10%, or in PyTorch of 20%.
   std::vector<float> samples(rows * element_count(work.sample));
   for (std::size_t i = 0; i < samples.size(); ++i) {
     samples[i] = definition.input == InputKind::kWords
                      ? static_cast<float>(random.below(i, work.classes))
-                     : random.uniform(i);
+                     : 2 * random.uniform(i) - 1;
   }
   const Buffer inputs = input.type == DataType::kInt32 ? ids(input, random) : upload(samples);
   const Buffer labels = ids(target, random.fork(1));

@@ -7,7 +7,7 @@
 
 namespace halay::test {
 
-/// A GPU as cuDNN plans for it without a device. No value was read from a real card.
+/// A GPU as cuDNN plans for it without a device. Only the H100's values are from a real card.
 struct Card {
   const char* name;
   int capability;

@@ -123,6 +123,7 @@ int check_cases(const std::vector<Case>& cases, const GraphTarget& target, bool 
     try {
       const std::optional<cuda::GraphCall> call = cuda::graph_call(each.op, target.capability);
       if (!call) throw cuda::Unsupported("all its tensors are float32");
+      if (call->is_matrix_product) continue;
       const std::shared_ptr<const cuda::CudnnPlan> plan = plans.plan_for(call->graph);
       if (graphs.insert(plan.get()).second && lists_engines) {
         std::cout << fmt::format("{}: {} nodes, {}, {} KiB\n", each.text(),
@@ -158,6 +159,7 @@ std::vector<Case> one_of_each_form(const std::vector<Case>& cases) {
   for (const Case& each : cases) {
     if (each.refusal != nullptr) continue;
     const cuda::GraphCall call = cuda::graph_call(each.op, kH100.capability).value();
+    if (call.is_matrix_product) continue;
     std::vector<std::pair<cuda::GraphNode::Kind, bool>> form;
     for (const cuda::GraphNode& node : call.graph.nodes) form.emplace_back(node.kind, node.causal);
     if (forms.insert(form).second) sample.push_back(each);

@@ -177,14 +177,17 @@ GraphCall call_for(const ops::ConvolutionInputGradient& op, int /*capability*/) 
   return graph.finish(op.input_gradient);
 }
 
-/// The gradient is rounded to bfloat16 once. The engines that write float32 do not split the sum
+/// cuDNN rounds the gradient to bfloat16 once. Its engines that write float32 do not split the sum
 /// over the pixels, so a small weight would occupy only a few multiprocessors.
 GraphCall call_for(const ops::ConvolutionWeightGradient& op, int /*capability*/) {
   ConvolutionBuilder graph(op.window);
   const int above = graph.read(op.output_gradient);
   const int input = graph.input(op.input, op.output_gradient);
-  auto [own, rounded] = graph.filters(op.weight_gradient);
-  const int gradient = graph.add(std::move(rounded), own,
+  auto [own, tensor] = graph.filters(op.weight_gradient);
+  const ops::Window& window = graph.window;
+  graph.call.is_matrix_product = window.size == 1 && window.stride == 1 && window.padding == 0;
+  if (graph.call.is_matrix_product) tensor.type = DataType::kFloat32;
+  const int gradient = graph.add(std::move(tensor), own,
                                  op.write == ops::Write::kAdd ? Route::kAddOut : Route::kCopyOut);
   graph.product(Kind::kWeightGradient, above, input, gradient);
   if (op.bias_gradient.present()) {

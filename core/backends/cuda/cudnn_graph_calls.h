@@ -37,6 +37,9 @@ struct GraphCall {
   std::vector<GraphBinding> bindings;
   /// The part of the op that the graph leaves to the plain path.
   std::optional<ops::Op> rest;
+  /// If this is set, the graph is the weight gradient of a window of one pixel, which cuBLASLt
+  /// computes. cuDNN would split that sum, and round each part of it to bfloat16.
+  bool is_matrix_product = false;
 };
 
 /// Returns the call that computes `op` on a GPU of this compute capability. There is

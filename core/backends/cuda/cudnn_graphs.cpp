@@ -1,4 +1,5 @@
 #include "core/backends/cuda/copy_matrix.h"
+#include "core/backends/cuda/cublas_lt.h"
 #include "core/backends/cuda/cudnn_graph_plans.h"
 #include "core/backends/cuda/libraries.h"
 #include "core/base/log.h"
@@ -17,17 +18,22 @@ void report_plain_path(const Libraries& libraries, std::string_view kind, std::s
     log::info(fmt::format("{} takes the plain path, and not a cuDNN graph: {}", kind, reason));
 }
 
+/// Computes a graph, given the addresses of its tensors and a workspace.
+struct Engine {
+  std::int64_t workspace_bytes = 0;
+  std::function<void(std::span<void* const>, void*)> execute;
+};
+
 /// Runs a call with the addresses of a frame.
 class GraphKernel {
  public:
-  GraphKernel(GraphCall call, std::shared_ptr<const CudnnPlan> plan, const Backend& backend)
+  GraphKernel(GraphCall call, Engine engine, const Backend& backend)
       : call_(std::move(call)),
-        plan_(std::move(plan)),
-        handle_(backend.libraries.cudnn()),
+        engine_(std::move(engine)),
         stream_(backend.stream),
         staged_(call_.graph.tensors.size()) {
     WorkspaceClaim claim(backend.workspace);
-    workspace_ = claim.take(plan_->workspace_bytes());
+    workspace_ = claim.take(engine_.workspace_bytes);
     for (const GraphBinding& binding : call_.bindings) {
       if (binding.route == Route::kDirect) continue;
       const GraphTensor& tensor = call_.graph.tensors[binding.tensor];
@@ -54,7 +60,7 @@ class GraphKernel {
       if (binding.route == Route::kCopyIn || binding.route == Route::kCopyPatches)
         copy(binding, frame);
     }
-    plan_->execute(handle_, addresses, workspace_.get());
+    engine_.execute(addresses, workspace_.get());
     for (const GraphBinding& binding : call_.bindings) {
       if (binding.route == Route::kCopyOut || binding.route == Route::kAddOut) copy(binding, frame);
     }
@@ -84,8 +90,7 @@ class GraphKernel {
   }
 
   GraphCall call_;
-  std::shared_ptr<const CudnnPlan> plan_;
-  cudnnHandle_t handle_;
+  Engine engine_;
   cudaStream_t stream_;
   Scratch<std::byte> workspace_;
   /// There is one for each of the graph's tensors.
@@ -115,6 +120,39 @@ GraphPlans& plans_of(const Libraries& libraries) {
   return *plans;
 }
 
+Engine engine_from_cudnn(const GraphSpec& graph, const Libraries& libraries) {
+  const std::shared_ptr<const CudnnPlan> plan = plans_of(libraries).plan_for(graph);
+  return {plan->workspace_bytes(),
+          [plan, handle = libraries.cudnn()](std::span<void* const> addresses, void* workspace) {
+            plan->execute(handle, addresses, workspace);
+          }};
+}
+
+/// Multiplies the transposed gradient of the output by the input, each with one row for a pixel.
+Engine engine_from_cublas(const GraphSpec& graph, const Backend& backend) {
+  const GraphNode& node = graph.nodes[0];
+  const Shape& above = graph.tensors[node.inputs[0]].dims;
+  const std::int64_t channels = graph.tensors[node.inputs[1]].dims[1];
+  const std::optional<LtProduct> product =
+      LtProduct::plan({.rows = above[1],
+                       .columns = channels,
+                       .depth = element_count(above) / above[1],
+                       .transpose_left = true,
+                       .left_stride = above[1],
+                       .right_stride = channels,
+                       .result_stride = channels,
+                       .groups = 1,
+                       .result_type = DataType::kFloat32,
+                       .epilogue = CUBLASLT_EPILOGUE_DEFAULT,
+                       .alignment = kGraphAlignmentBytes},
+                      backend.libraries);
+  if (!product) throw Unsupported("cuBLASLt has no algorithm for it");
+  return {0, [product = *product, node, stream = backend.stream](std::span<void* const> at, void*) {
+            product.launch({at[node.inputs[0]], at[node.inputs[1]], at[node.outputs[0]]},
+                           ops::Write::kReplace, stream);
+          }};
+}
+
 }  // namespace
 
 Kernel compile_as_cudnn_graph(const ops::Op& op, const Backend& backend) {
@@ -122,17 +160,18 @@ Kernel compile_as_cudnn_graph(const ops::Op& op, const Backend& backend) {
   if (!libraries.has_bfloat16() || !libraries.options().fused_kernels) return {};
   const std::string_view kind = ops::name_of(op);
   std::optional<GraphCall> call;
-  std::shared_ptr<const CudnnPlan> plan;
+  Engine engine;
   try {
     call = graph_call(op, libraries.capability());
     if (!call) return {};
     if (cudnnGetVersion() < kLeastCudnnVersion) throw Unsupported("cuDNN is older than 9.16");
-    plan = plans_of(libraries).plan_for(call->graph);
+    engine = call->is_matrix_product ? engine_from_cublas(call->graph, backend)
+                                     : engine_from_cudnn(call->graph, libraries);
   } catch (const Unsupported& reason) {
     report_plain_path(libraries, kind, reason.what());
     return {};
   }
-  return [&libraries, kind, graph = GraphKernel(std::move(*call), std::move(plan), backend),
+  return [&libraries, kind, graph = GraphKernel(std::move(*call), std::move(engine), backend),
           spare = compile_spare(op, backend)](const Frame& frame) {
     const char* obstacle = graph.obstacle(frame);
     if (obstacle == nullptr) return graph(frame);
