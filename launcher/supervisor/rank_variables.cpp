@@ -32,12 +32,13 @@ fi
 )sh";
 
 /// Without a GPU, each rank of Hugging Face's Trainer would otherwise train alone. The files are
-/// those of NVIDIA's, AMD's, WSL's and other makers' drivers.
+/// those of NVIDIA's, AMD's, WSL's and other makers' drivers. /dev/dri does not count, since
+/// nearly every desktop has it.
 constexpr std::string_view kCpuTraining = R"sh(halay_gpu=
-for halay_file in /dev/nvidiactl /dev/kfd /dev/dxg /dev/dri/renderD* /dev/accel* /dev/neuron0 /dev/davinci0; do
+for halay_file in /dev/nvidiactl /dev/kfd /dev/dxg /dev/accel* /dev/neuron0 /dev/davinci0; do
   [ ! -e "$halay_file" ] || halay_gpu=${CUDA_VISIBLE_DEVICES-all}
 done
-[ -n "$halay_gpu" ] || export ACCELERATE_USE_CPU="${ACCELERATE_USE_CPU:-true}"
+[ "${halay_gpu:--1}" != -1 ] || export ACCELERATE_USE_CPU="${ACCELERATE_USE_CPU:-true}"
 )sh";
 
 bool starts_with_any(const std::string& text, std::initializer_list<std::string_view> starts) {
@@ -104,12 +105,19 @@ int unused_port() {
 }
 
 /// Returns shell code for the address at which PyTorch's own back ends meet, on rank 0's host.
-std::string master_script(const Hosts& hosts) {
+std::string master_script(const Options& options, const Hosts& hosts) {
   std::string address = "127.0.0.1";
   if (hosts.size() > 1) {
-    address = shell_quoted(hosts[0].name.substr(hosts[0].name.find('@') + 1));
+    const std::string first = hosts[0].name.substr(hosts[0].name.find('@') + 1);
+    const bool is_loopback = first == "localhost" || first.starts_with("127.");
+    address = shell_quoted(is_loopback ? host_name() : first);
   } else if (hosts.empty() && has_variable({"SLURM_JOB_ID"})) {
     address = R"sh($(scontrol show hostnames "$SLURM_JOB_NODELIST" 2>/dev/null | head -n 1))sh";
+  } else if (hosts.empty() &&
+             (has_variable({"PBS_JOBID", "LSB_JOBID"}) ||
+              has_argument(options, {"-H", "-host", "--host", "-machinefile", "--machinefile"}))) {
+    // Only the launcher knows the hosts, and it usually starts with its own.
+    address = shell_quoted(host_name());
   }
   return fmt::format(
       "[ -n \"$MASTER_ADDR\" ] || MASTER_ADDR={}\nexport MASTER_ADDR "
@@ -161,7 +169,7 @@ std::string export_script(const Options& options, const Hosts& hosts) {
   if (!hosts.empty()) script += node_rank_script(hosts);
   for (const std::string& setting : settings) script += "export " + shell_quoted(setting) + '\n';
   script += kCpuTraining;
-  return script + master_script(hosts) + (options.as_horovod ? as_horovod_script() : "");
+  return script + master_script(options, hosts) + (options.as_horovod ? as_horovod_script() : "");
 }
 
 }  // namespace halay::supervisor

@@ -123,7 +123,9 @@ check_sanitizer() {
     --kernel-name kns=halay --print-limit 20)
   check memcheck 140 "${watch[@]}" --tool memcheck conformance cuda
   check memcheck-bf16 200 "${watch[@]}" --tool memcheck conformance cuda-bf16
-  check racecheck-bf16 400 "${watch[@]}" --tool racecheck conformance cuda-bf16
+  check racecheck 200 "${watch[@]}" --tool racecheck conformance cuda
+  # racecheck itself fails on Hopper once cuBLASLt has multiplied in bfloat16.
+  check racecheck-bf16 200 "${watch[@]}" --tool racecheck conformance cuda-bf16 'attention*'
 }
 
 check_training() {

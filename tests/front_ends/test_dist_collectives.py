@@ -3,7 +3,10 @@
 import datetime
 import functools
 import os
+import time
+import weakref
 
+import numpy as np
 import pytest
 import torch
 import torch.distributed as dist
@@ -248,3 +251,27 @@ def test_a_groups_timeout_names_the_missing_rank():
             dist.recv(torch.ones(1), 1, group, 4)
     dist.barrier()
     dist.destroy_process_group(group)
+
+
+def test_a_futures_callback_may_wait_for_another_collective():
+    """PowerSGD's hook does this."""
+
+    def again(future):
+        return dist.all_reduce(future.value()[0], async_op=True).get_future().wait()
+
+    if RANK == 0:
+        time.sleep(0.3)  # The other ranks attach their callbacks before the first sum ends.
+    future = dist.all_reduce(torch.ones(1), async_op=True).get_future().then(again)
+    assert future.wait()[0] == SIZE * SIZE
+
+
+def test_a_send_whose_handle_is_dropped_frees_its_tensor():
+    dist.isend(torch.from_numpy(array := np.ones(1 << 20)), NEXT)
+    sent = weakref.ref(array)
+    del array
+    dist.recv(torch.empty(1 << 20, dtype=torch.float64), PREVIOUS)
+    for _ in range(20):  # A later transfer frees those that have ended.
+        time.sleep(0.02)
+        dist.isend(torch.ones(1), NEXT)
+        dist.recv(torch.ones(1), PREVIOUS)
+    assert sent() is None

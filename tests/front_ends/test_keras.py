@@ -168,6 +168,44 @@ def test_only_rank_0_saves_and_loads(kind, tmp_path):
     assert_same_weights(found, fit(compiled(network(), adam()), batches(False)))
 
 
+@pytest.mark.parametrize("loads", [False, True])
+def test_summed_passes_go_on_after_a_load_or_a_second_fit(loads, tmp_path):
+    def summing():
+        optimizer = hvd.DistributedOptimizer(keras.optimizers.SGD(0.05), backward_passes_per_step=2)
+        return compiled(network(), optimizer)
+
+    cut = 4 if loads else 3
+    fit(model := summing(), [each[:cut] for each in batches(True)])
+    if loads:
+        model.save(tmp_path / "model.keras")
+        model = hvd.load_model(tmp_path / "model.keras") if RANK == 0 else summing()
+    found = fit(model, [each[cut:] for each in batches(True)], broadcast())
+    assert_same_weights(found, fit(summing(), batches(True)))
+    assert_replicas_equal(found)
+
+
+@pytest.mark.skipif(BACK_END == "jax", reason="JAX gives every variable a gradient")
+@pytest.mark.filterwarnings("ignore:Gradients do not exist")
+def test_accumulation_leaves_alone_what_no_rank_has_used():
+    used, early, unused = variables = [keras.Variable(np.ones(1, "float32")) for _ in range(3)]
+    sgd = keras.optimizers.SGD(1.0, weight_decay=0.5)
+    optimizer = hvd.DistributedOptimizer(sgd, backward_passes_per_step=2)
+    three = keras.ops.full((1,), 3.0)
+    optimizer.apply([three, three if RANK == 1 else None, None], variables)
+    optimizer.apply([three, None, None], variables)
+    assert [float(each[0]) for each in (used, early, unused)] == [-5.5, -0.5, 1]
+
+
+def test_the_random_state_covers_dropout():
+    model = network(0, keras.layers.Dropout(0.5))
+    state = hvd.elastic.KerasState(model)
+    inputs, saved = batches(True)[0][0], state._get_random_state()
+    first, second = (to_numpy(model(inputs, training=True)) for _ in range(2))
+    state._set_random_state(saved)
+    assert (to_numpy(model(inputs, training=True)) == first).all()
+    assert (first != second).any()
+
+
 def test_a_local_layer_stays_each_ranks_own():
     model = network(RANK)
     own_start = model.get_weights()[2]
@@ -236,6 +274,7 @@ def test_the_collectives_take_numbers_and_arrays():
     assert float(hvd.allreduce(float(RANK))) == 1
     assert int(hvd.allreduce(RANK, "total", False)) == 3
     assert int(hvd.broadcast(RANK, 2)) == 2
+    assert float(hvd.allreduce(keras.Variable(float(RANK)))) == 1
     assert to_numpy(hvd.allgather([RANK] * (RANK + 1))).tolist() == [0, 1, 1, 2, 2, 2]
     found = to_numpy(hvd.reducescatter(given_by(RANK, SIZE), op=hvd.Sum))
     assert found == given_by_all(SIZE).sum(0)[RANK]

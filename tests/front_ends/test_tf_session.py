@@ -1,5 +1,7 @@
 """halay.tensorflow in the graph of a tf.compat.v1 session."""
 
+import time
+
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -104,3 +106,19 @@ def test_a_state_in_a_finished_graph():
             assert session.run(increment) == 1
             state.restore()
             assert session.run(variable) == 0
+
+
+def test_two_gradients_of_one_collective_stay_apart():
+    with tf.Graph().as_default():
+        total = hvd.allreduce(x := tf.ones(()), op=hvd.Sum)
+
+        def gradient(factor):
+            # Each rank is late with another of the gradients.
+            pause = 0.3 * ((RANK + factor) % 2)
+            late = tf.numpy_function(lambda: time.sleep(pause) or np.float32(factor), [], "float32")
+            return tf.gradients(total, x, tf.ensure_shape(late, []))[0]
+
+        config = v1.ConfigProto(inter_op_parallelism_threads=4, use_per_session_threads=True)
+        gradients = [gradient(1), gradient(10)]
+        with v1.Session(config=config) as session:
+            assert session.run(gradients) == [SIZE, 10 * SIZE]

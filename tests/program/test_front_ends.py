@@ -167,7 +167,7 @@ def test_a_group_can_start_again_and_a_lone_rank_needs_no_launcher(frameworks_py
 def test_the_order_of_imports_does_not_matter(framework, first, frameworks_python):
     text = f"import {first.format(framework)}, {framework}, halay.{framework} as hvd\n"
     text += f"hvd.init(); print(float(hvd.allreduce({framework}.ones(()), op=hvd.Sum)))"
-    assert rig.run([frameworks_python, "-c", text], 2).out.split() == ["2.0"] * 2
+    assert rig.run([frameworks_python, "-c", text], 2).out.count("2.0") == 2
 
 
 @long

@@ -3,6 +3,7 @@
 import json
 import re
 import shlex
+import socket
 import sys
 import textwrap
 
@@ -160,6 +161,18 @@ def test_ranks_get_torchruns_variables():
     assert (own["MASTER_ADDR"], own["MASTER_PORT"]) == ("a", "5")
 
 
+def test_a_loopback_name_is_not_given_to_other_hosts():
+    [found], _ = variables_of([*RUN, "-np", 1, "-H", "localhost:1,127.0.0.1:1"], "MASTER_ADDR")
+    assert found["MASTER_ADDR"] == socket.gethostname()
+
+
+@pytest.mark.parametrize("visible", ["", "-1"])
+def test_hugging_faces_trainer_is_told_that_there_is_no_gpu(visible):
+    env = {"CUDA_VISIBLE_DEVICES": visible}
+    [found], _ = variables_of([*RUN, "-np", 1], "ACCELERATE_", env=env)
+    assert found["ACCELERATE_USE_CPU"] == "true"
+
+
 @pytest.mark.cluster
 def test_variables_on_uneven_hosts():
     line = [*rig.beside_hosts(2), *RUN, "--as-horovod", "-H", "host2:2,host1:1"]
@@ -238,6 +251,34 @@ def test_halay_run_needs_no_launcher_and_reports_a_failure():
     assert "ZeroDivisionError" in log
     assert log.endswith("RuntimeError: the job has ended with status 1; its errors are above\n")
     assert "asks for 3 ranks, but was called within a job of 2" in rig.run(failing, 2, status=1).log
+
+
+def test_calls_that_differ_in_bound_values_share_no_commits():
+    text = """
+        import sys, halay
+        from functools import partial
+        def command(rate):
+            return sys.orig_argv[-1]
+        def closure(rate):
+            return lambda: command(rate)
+        calls = [partial(command, 1), partial(command, 2), closure(1), closure(2)]
+        print(len({halay.run(call)[0] for call in [*calls, closure(2)]}))"""
+    assert rig.run(python(text)).out == "4\n"
+
+
+def test_a_silent_connection_delays_no_rank_and_ranks_end_with_their_caller():
+    text = """
+        import os, socket, time, halay, halay._launch as launch
+        def main(caller):
+            os.kill(caller, 9)
+            time.sleep(60)
+            print("orphan")
+        def wait_for(command, caller, wait=launch._wait_for):
+            with socket.create_connection(("127.0.0.1", int(caller.split()[1]))):
+                return wait(command, caller)
+        launch._wait_for = wait_for
+        halay.run(main, [os.getpid()])"""
+    assert rig.run(python(text), status=-9).out == ""
 
 
 @pytest.mark.cluster

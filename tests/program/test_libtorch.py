@@ -59,7 +59,7 @@ def checks(frameworks_python, tmp_path_factory):
 
 
 @pytest.mark.front_ends
-@pytest.mark.parametrize("name", ["loops", "overlap", "broadcasts", "sampler"])
+@pytest.mark.parametrize("name", ["loops", "overlap", "broadcasts", "sampler", "drop_last"])
 def test_each_part(name, checks):
     rig.run([checks, name], ranks=3)
 
@@ -67,9 +67,13 @@ def test_each_part(name, checks):
 @pytest.mark.front_ends
 @pytest.mark.parametrize(
     ("fault", "message"),
-    [("mismatch", r"rank 0 on .* 8.* rank 2 on .* 12"), ("freeze", r"rank 1 on \S+ (has|does|is)")],
+    [
+        ("mismatch", r"rank 0 on .* 8.* rank 2 on .* 12"),
+        ("miss", "has reached none of the optimizer"),
+        ("freeze", "no answer from rank 1 on"),
+    ],
 )
-def test_a_fault_names_the_rank(fault, message, checks):
+def test_a_fault_is_named(fault, message, checks):
     outcome = rig.finish(rig.start([*rig.launcher(3), checks, fault]))
     assert outcome.status != 0
     assert re.search(message, outcome.log), outcome.log

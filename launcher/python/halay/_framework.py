@@ -41,6 +41,11 @@ class Framework(Protocol):
         The name that `backward` gets is the same on all ranks, and is for its own operation.
         """
 
+    def get_random_state(self) -> Any:
+        """Returns the state of the global generators that Keras's layers use, if there are any."""
+
+    def set_random_state(self, state: Any) -> None: ...
+
     def sum(self, tensor: Any) -> Any: ...
 
     def to_dense(self, gradient: Any) -> Any: ...

@@ -5,19 +5,28 @@ the job's random key.
 """
 
 import contextlib
+import functools
 import hashlib
 import importlib
+import inspect
 import os
 import pickle
 import re
 import secrets
+import signal
 import socket
 import subprocess
 import sys
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from multiprocessing import AuthenticationError
-from multiprocessing.connection import Client, Connection, Listener
+from multiprocessing.connection import (
+    Client,
+    Connection,
+    Listener,
+    answer_challenge,
+    deliver_challenge,
+)
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -95,7 +104,7 @@ def run(
     command += [f"--{name}" for name, is_on in switches.items() if is_on]
     command += ["--", executable or sys.executable, "-c", _RANK_CODE]
     # An elastic job finds its commits by its command, which must therefore differ between calls.
-    identity = sys.orig_argv[1:], getattr(func, "__qualname__", ""), args, kwargs
+    identity = sys.orig_argv[1:], _describe(func), args, kwargs
     command.append(hashlib.sha256(cloudpickle.dumps(identity)).hexdigest()[:16])
 
     names = {entry.split(":")[0].strip() for entry in (hosts or "localhost").split(",")}
@@ -106,6 +115,16 @@ def run(
     if status != 0:
         raise RuntimeError(f"the job has ended with status {status}; its errors are above")
     return server.results()
+
+
+def _describe(func: Any) -> list[Any]:
+    """Returns a function's name and the plain values that are bound to it."""
+    if isinstance(func, functools.partial):
+        return [*_describe(func.func), func.args, func.keywords]
+    values = [*inspect.getclosurevars(func).nonlocals.values()] if inspect.isfunction(func) else []
+    values += getattr(func, "__defaults__", None) or ()
+    plain = [value for value in values if isinstance(value, int | float | str)]
+    return [getattr(func, "__qualname__", type(func).__qualname__), *plain]
 
 
 def _ranks_of_own_job() -> int:
@@ -145,7 +164,7 @@ class _Server:
         self._call = call
         self._key = secrets.token_hex()
         own_address = "127.0.0.1" if is_local else "0.0.0.0"
-        self._listener = Listener((own_address, 0), backlog=4096, authkey=self._key.encode())
+        self._listener = Listener((own_address, 0), backlog=4096)
         self._port = self._listener.address[1]
         host = own_address if is_local else socket.gethostname()
         self.variable = f"{host} {self._port} {self._key}"
@@ -169,12 +188,15 @@ class _Server:
 
     def _accept(self) -> None:
         while not self._is_closing:
-            with contextlib.suppress(AuthenticationError, EOFError, OSError):
+            with contextlib.suppress(OSError):
                 connection = self._listener.accept()
                 threading.Thread(target=self._serve, args=[connection], daemon=True).start()
 
     def _serve(self, connection: "Connection[Any, Any]") -> None:
-        with connection, contextlib.suppress(EOFError, OSError):
+        with connection, contextlib.suppress(AuthenticationError, EOFError, OSError):
+            # On the accepting thread, a silent connection would hold back the ranks.
+            deliver_challenge(connection, self._key.encode())
+            answer_challenge(connection, self._key.encode())
             launch, rank = connection.recv()
             results = self._results.setdefault(launch, {})
             results[rank] = b""
@@ -190,6 +212,16 @@ def _run_rank() -> None:
         caller.send((int(os.environ["HALAY_RESTART_COUNT"]), int(os.environ["RANK"])))
         folders, sys.argv, call = caller.recv()
         sys.path += [folder for folder in folders if folder not in sys.path]
+        receipt = threading.Thread(target=_await_receipt, args=[caller], daemon=True)
+        receipt.start()
         func, args, kwargs = pickle.loads(call)
         caller.send_bytes(cloudpickle.dumps(func(*args, **kwargs)))
-        caller.recv()  # The caller now has the result, so the job may end.
+        receipt.join()
+
+
+def _await_receipt(caller: "Connection[Any, Any]") -> None:
+    """Returns when the caller has the result. If the caller dies first, this rank stops too."""
+    try:
+        caller.recv()
+    except (EOFError, ConnectionError):
+        os.kill(os.getpid(), signal.SIGTERM)

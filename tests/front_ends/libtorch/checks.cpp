@@ -108,7 +108,8 @@ void check_loops(Communicator& world) {
   compare(world, [](Run& run, int step) {
     run.backward([&](int rank) {
       const Tensor loss = loss_of(run.model, rank, step);
-      return rank == step % 4 ? loss + (run.extra * torch::arange(2).to(device())).square().sum() : loss;
+      return rank == step % 4 ? loss + (run.extra * torch::arange(2).to(device())).square().sum()
+                              : loss;
     });
   });
   compare(
@@ -176,8 +177,8 @@ void check_sampler(Communicator& world) {
     };
     Tensor seen = torch::zeros(11, torch::kBool);
     for (std::size_t index = 0; index < 3; ++index) {
-      const std::vector<std::size_t> batch = whole.next(5).value();
-      const Tensor mean = shares_in(shared.next(5).value()) * shared.loss_weight(index, 5);
+      const std::vector<std::size_t> batch = whole.next(5).value().indices;
+      const Tensor mean = shares_in(shared.next(5).value().indices) * shared.loss_weight(index, 5);
       halay::libtorch::allreduce(world, mean);
       TORCH_CHECK(mean.allclose(shares_in(batch)));
       seen |= mean > 0;
@@ -186,6 +187,22 @@ void check_sampler(Communicator& world) {
     TORCH_CHECK(!shared.next(5) && seen.all().item<bool>());
   }
   TORCH_CHECK(batches.size() == 2, "both epochs have the same order");
+}
+
+void check_dropped_batch(Communicator& world) {
+  auto loader = torch::data::make_data_loader(
+      torch::data::datasets::TensorDataset(torch::arange(11)), DistributedSampler(world, 11),
+      torch::data::DataLoaderOptions(4).drop_last(true).workers(2));
+  const Tensor samples = torch::zeros(1);
+  for (const auto& batch : *loader) samples.add_(static_cast<double>(batch.size()));
+  halay::libtorch::allreduce(world, samples, halay::ReduceOp::kSum);
+  TORCH_CHECK(samples.item<float>() == 8);
+}
+
+void miss_all_parameters(Communicator& world) {
+  Run run(world, true, {});
+  if (world.rank() != 1) run.backward(0);
+  run.step();
 }
 
 void mismatch(Communicator& world) {
@@ -203,9 +220,14 @@ void freeze(Communicator& world) {
 }  // namespace
 
 int main(int /*argc*/, char** argv) {
-  const std::map<std::string, void (*)(Communicator&)> checks{
-      {"loops", check_loops},     {"overlap", check_overlap}, {"broadcasts", check_broadcasts},
-      {"sampler", check_sampler}, {"mismatch", mismatch},     {"freeze", freeze}};
+  const std::map<std::string, void (*)(Communicator&)> checks{{"loops", check_loops},
+                                                              {"overlap", check_overlap},
+                                                              {"broadcasts", check_broadcasts},
+                                                              {"sampler", check_sampler},
+                                                              {"mismatch", mismatch},
+                                                              {"freeze", freeze},
+                                                              {"drop_last", check_dropped_batch},
+                                                              {"miss", miss_all_parameters}};
   halay::Session session;
   checks.at(argv[1])(session.world());
   session.close();

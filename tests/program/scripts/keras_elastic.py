@@ -13,7 +13,8 @@ folder, *faulty_epochs = Path(sys.argv[1]), *map(int, sys.argv[2:])
 hvd.init()
 keras.utils.set_random_seed(hvd.rank())
 inputs = np.random.normal(size=(12, 4)).astype(np.float32)
-layers = [keras.layers.Dense(8), keras.layers.Dropout(0.5), keras.layers.Dense(1)]
+# Without a seed, dropout on PyTorch shares a generator with the start of each `fit`.
+layers = [keras.layers.Dense(8), keras.layers.Dropout(0.5, seed=hvd.rank()), keras.layers.Dense(1)]
 model = keras.Sequential([keras.Input((4,)), *layers])
 # An epoch has three batches, so a commit may fall between two passes of one update.
 optimizer = hvd.DistributedOptimizer(keras.optimizers.Adam(0.01), backward_passes_per_step=2)

@@ -15,7 +15,7 @@ namespace halay::libtorch {
 
 /// Makes `backward()` return with the gradients of an optimizer's parameters averaged over the
 /// ranks. Each bucket of gradients travels while backward computes the next. All ranks must call
-/// `backward()` equally often.
+/// `backward()` equally often, and each call must reach at least one of the parameters.
 class DistributedOptimizer {
  public:
   /// While this object lives, `backward()` only accumulates on its rank.
@@ -155,6 +155,7 @@ class DistributedOptimizer {
     std::vector<std::uint8_t> is_used;
     for (const torch::Tensor& parameter : watched_) is_used.push_back(parameter.grad().defined());
     while (started_ < buckets_.size()) buckets_[started_++].start(*group_);
+    is_used.insert(is_used.end(), {is_in_backward_, !is_in_backward_});
     group_->allreduce(view_of(is_used), ReduceOp::kMax);
     std::span<const std::uint8_t> rest = is_used;
     for (GradientBucket& bucket : buckets_) {
@@ -165,6 +166,9 @@ class DistributedOptimizer {
     started_ = 0;
     is_in_backward_ = false;
     is_reduced_ = true;
+    // Clipping between backward and the step would have changed only some ranks' averages.
+    if (is_used[watched_.size()] != 0 && is_used.back() != 0)
+      throw Error("on some ranks, backward has reached none of the optimizer's parameters");
   }
 
   /// A group of its own keeps the buckets apart from the program's other collectives.

@@ -14,9 +14,20 @@
 
 namespace halay::libtorch {
 
+/// A rank's samples of one batch.
+struct RankBatch {
+  std::vector<std::size_t> indices;
+  std::size_t global_size = 0;
+
+  /// A loader compares this with its batch size, to drop a short last batch.
+  std::size_t size() const { return global_size; }
+  // NOLINTNEXTLINE(google-explicit-constructor): a loader passes this to its data set.
+  operator c10::ArrayRef<std::size_t>() const { return indices; }
+};
+
 /// Deals each batch of a data loader among the ranks, so the loader's batch size is the global
 /// one. The batches are the same on any rank count, and every rank gets as many.
-class DistributedSampler : public torch::data::samplers::Sampler<> {
+class DistributedSampler : public torch::data::samplers::Sampler<RankBatch> {
  public:
   /// Without a `seed`, the samples keep their order. With one, each epoch has a new order.
   DistributedSampler(const Communicator& group, std::size_t samples,
@@ -50,7 +61,7 @@ class DistributedSampler : public torch::data::samplers::Sampler<> {
     set_epoch(epoch_ + (position_ > 0 ? 1 : 0));
   }
 
-  std::optional<std::vector<std::size_t>> next(std::size_t batch_size) override {
+  std::optional<RankBatch> next(std::size_t batch_size) override {
     const std::int64_t count =
         std::min(static_cast<std::int64_t>(batch_size), samples_ - position_);
     if (count <= 0) return std::nullopt;
@@ -60,7 +71,7 @@ class DistributedSampler : public torch::data::samplers::Sampler<> {
     if (own.size() == 0) own = {0, 1};
     const std::int64_t* batch = order_.data_ptr<std::int64_t>() + position_;
     position_ += count;
-    return std::vector<std::size_t>(batch + own.begin, batch + own.end);
+    return RankBatch{{batch + own.begin, batch + own.end}, static_cast<std::size_t>(count)};
   }
 
   void save(torch::serialize::OutputArchive& archive) const override {

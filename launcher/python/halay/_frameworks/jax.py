@@ -24,6 +24,14 @@ def spec_of(tensor: Any) -> Spec:
     return tensor.dtype.name, list(tensor.shape)
 
 
+def get_random_state() -> None:
+    return None
+
+
+def set_random_state(state: None) -> None:
+    pass
+
+
 def sum(tensor: Any) -> Any:
     return jnp.sum(tensor)
 

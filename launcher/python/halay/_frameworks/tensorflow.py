@@ -32,6 +32,14 @@ def spec_of(tensor: Any) -> Spec:
     return tensor.dtype.name, None if tensor.shape.rank is None else tensor.shape.as_list()
 
 
+def get_random_state() -> None:
+    return None
+
+
+def set_random_state(state: None) -> None:
+    pass
+
+
 def sum(tensor: Any) -> Any:
     return tf.reduce_sum(tensor)
 
@@ -83,7 +91,11 @@ def with_gradient(
             tf.zeros_like(result) if gradient is None else to_dense(gradient)
             for gradient, result in zip(gradients, results, strict=True)
         ]
-        return backward(given, results, used_name + ".gradient")
+        suffix = ".gradient"
+        if not tf.compat.v1.executing_eagerly_outside_functions():
+            with tf.init_scope():  # One run of a session may take several gradients of an op.
+                suffix = "." + tf.compat.v1.get_default_graph().unique_name("gradient")
+        return backward(given, results, used_name + suffix)
 
     attach = tf.custom_gradient(lambda *_: (list(map(tf.identity, results)), gradient_of))
     return list(attach(*tensors))

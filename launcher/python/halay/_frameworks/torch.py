@@ -19,6 +19,17 @@ def spec_of(tensor: torch.Tensor) -> Spec:
     return _torch_adapter.dtype_name(tensor), list(tensor.shape)
 
 
+def get_random_state() -> tuple[torch.Tensor, torch.Tensor | None]:
+    on_gpu = torch.cuda.get_rng_state() if torch.cuda.is_initialized() else None
+    return torch.get_rng_state(), on_gpu
+
+
+def set_random_state(state: Sequence[Any]) -> None:
+    torch.set_rng_state(state[0])
+    if state[1] is not None and torch.cuda.is_available():
+        torch.cuda.set_rng_state(state[1])
+
+
 def sum(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.sum()
 

@@ -25,12 +25,17 @@ if keras.backend.backend() not in _BACK_ENDS:
 framework = cast(Framework, importlib.import_module(f"halay._frameworks.{keras.backend.backend()}"))
 
 
+def as_tensor(value: Any) -> Any:
+    """On TensorFlow, Keras's own conversion leaves a variable as it is."""
+    return keras.ops.convert_to_tensor(value.value if isinstance(value, keras.Variable) else value)
+
+
 def broadcast_variables(
     variables: Sequence[Any], root_rank: int, process_set: ProcessSet, name: str
 ) -> None:
     if not variables:
         return
-    values = list(map(keras.ops.stop_gradient, map(keras.ops.convert_to_tensor, variables)))
+    values = list(map(keras.ops.stop_gradient, map(as_tensor, variables)))
     received = TracedCollectives(framework, process_set).broadcast(values, root_rank, name)
     for variable, value in zip(variables, received, strict=True):
         variable.assign(value)

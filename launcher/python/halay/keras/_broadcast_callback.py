@@ -10,7 +10,7 @@ from halay import _native
 from halay._objects import allgather_object
 from halay._process_set import ProcessSet, global_process_set
 from halay.keras._backend import broadcast_variables
-from halay.keras._distributed import reducer_of
+from halay.keras._distributed import average_accumulated_gradients, reducer_of
 
 
 class BroadcastGlobalVariablesCallback(keras.callbacks.Callback):
@@ -85,9 +85,12 @@ class BroadcastGlobalVariablesCallback(keras.callbacks.Callback):
         if optimizer is None or self._process_set().included() is False:
             return
         # Perhaps only one rank has loaded a checkpoint, which has built its optimizer.
-        built = allgather_object(optimizer.built, "optimizer.built", self._process_set())
-        if any(built) and not optimizer.built:
+        own = int(getattr(optimizer, "inner_optimizer", optimizer)._iterations)
+        passes = allgather_object(own if optimizer.built else None, "passes", self._process_set())
+        if set(passes) != {None} and not optimizer.built:
             optimizer.build(model.trainable_variables)
+        if own > 0 and set(passes) == {own}:  # An earlier `fit` may have ended within an update.
+            average_accumulated_gradients(optimizer)
         # Keras names an optimizer's slot after the path of its weight.
         local = tuple(each.path.replace("/", "_") + "_" for each in self._local_variables())
         self._send([each for each in optimizer.variables if not each.name.startswith(local)])

@@ -2,14 +2,12 @@
 
 from typing import Any
 
-import keras
-
 from halay._compression import Compressor
 from halay._operations import ReduceOp
 from halay._process_set import global_process_set
 from halay._reductions import reduction_of
 from halay._traced_collectives import TracedCollectives
-from halay.keras._backend import Compression, framework
+from halay.keras._backend import Compression, as_tensor, framework
 
 
 def _collectives() -> TracedCollectives:
@@ -28,26 +26,26 @@ def allreduce(
 ) -> Any:
     """Returns the average over the ranks, or the reduction that `op` names."""
     reduction = reduction_of(average, op, prescale_factor, postscale_factor)
-    tensor = keras.ops.convert_to_tensor(value)
+    tensor = as_tensor(value)
     return _collectives().allreduce([tensor], name, reduction, compression)[0]
 
 
 @framework.unconverted
 def allgather(value: Any, name: str | None = None) -> Any:
     """Concatenates the ranks' values along dimension 0, whose size may differ between ranks."""
-    return _collectives().allgather([keras.ops.convert_to_tensor(value)], name)[0]
+    return _collectives().allgather([as_tensor(value)], name)[0]
 
 
 @framework.unconverted
 def broadcast(value: Any, root_rank: int, name: str | None = None) -> Any:
     """Returns the value of `root_rank`."""
-    return _collectives().broadcast([keras.ops.convert_to_tensor(value)], root_rank, name)[0]
+    return _collectives().broadcast([as_tensor(value)], root_rank, name)[0]
 
 
 @framework.unconverted
 def reducescatter(value: Any, name: str | None = None, op: int = ReduceOp.Average) -> Any:
     """Returns this rank's rows of the reduced value. The lowest ranks get any remaining rows."""
-    tensor, reduction = keras.ops.convert_to_tensor(value), reduction_of(None, op, 1, 1)
+    tensor, reduction = as_tensor(value), reduction_of(None, op, 1, 1)
     return _collectives().reducescatter([tensor], name, reduction, Compression.none)[0]
 
 

@@ -10,7 +10,10 @@ from halay._exchange import Exchange
 from halay._gradients import GradientReducer
 from halay._operations import ReduceOp, Reduction
 from halay._traced_collectives import TracedCollectives
-from halay.keras._backend import framework
+from halay.keras._backend import as_tensor, framework
+
+#: Ends the saved name of an optimizer that sums its passes. Keras refuses an unknown setting.
+_SUMMING = "_summing"
 
 
 class _CallableList(list[Any]):
@@ -31,6 +34,11 @@ class _Distributed:
     @property
     def variables(self) -> _CallableList:
         return _CallableList(super().variables)  # type: ignore[misc]
+
+    def get_config(self: Any) -> dict[str, Any]:
+        config: dict[str, Any] = self._plain_class.get_config(self)
+        mark = _SUMMING if self._accumulation_factor > 1 else ""
+        return config | {"name": self.name.removesuffix(_SUMMING) + mark}
 
     def register_local_var(self, var: Any) -> None:
         """Keeps this variable's gradient on its rank."""
@@ -63,34 +71,52 @@ def _reduce_when_due(optimizer: Any, gradients: list[Any], variables: list[Any])
     if not optimizer.built:
         with keras.name_scope(optimizer.name, caller=optimizer):
             optimizer.build(variables)
-    places = [
-        place
-        for place, gradient in enumerate(gradients)
-        # An eager rank may have used in an earlier pass what it has not used in this one.
-        if gradient is not None or not framework.is_tracing()
-    ]
+    is_due = (optimizer._iterations + 1) % optimizer.gradient_accumulation_steps == 0
+    is_eager = not framework.is_tracing()
+    if is_eager and not is_due:
+        return gradients
+    # An eager rank may have used in an earlier pass what it has not used in this one.
+    places = [place for place, gradient in enumerate(gradients) if gradient is not None or is_eager]
     used = [variables[place] for place in places]
-    own = [
-        framework.zeros_like(variable) if gradient is None else framework.to_dense(gradient)
-        for gradient, variable in ((gradients[place], variables[place]) for place in places)
-    ]
+    own = [None if gradients[at] is None else framework.to_dense(gradients[at]) for at in places]
     sums = [optimizer._accumulated_gradients[optimizer._get_variable_index(each)] for each in used]
     scale = optimizer.loss_scale_factor or 1  # Keras unscales a gradient before it accumulates it.
 
-    def reduced() -> list[Any]:
-        totals = [
-            gradient + earlier.value * scale for gradient, earlier in zip(own, sums, strict=True)
-        ]
-        factor = optimizer._accumulation_factor
-        return [total * factor for total in optimizer._reducer.reduce(totals, used)]
+    def total_of(gradient: Any, earlier: Any) -> Any:
+        if gradient is None and not keras.ops.any(earlier.value != 0):
+            return None
+        total = earlier.value * scale + (0 if gradient is None else gradient)
+        return total * optimizer._accumulation_factor
 
-    is_due = (optimizer._iterations + 1) % optimizer.gradient_accumulation_steps == 0
+    def reduced() -> list[Any]:
+        return list(optimizer._reducer.reduce(list(map(total_of, own, sums)), used))
+
     results = list(gradients)
-    for place, result in zip(places, keras.ops.cond(is_due, reduced, lambda: own), strict=True):
+    chosen = reduced() if is_eager else keras.ops.cond(is_due, reduced, lambda: own)
+    for place, result in zip(places, chosen, strict=True):
         results[place] = result
     for earlier in sums:
         earlier.assign(keras.ops.where(is_due, 0, earlier.value))
     return results
+
+
+def average_accumulated_gradients(optimizer: Any) -> None:
+    """Lets one rank's optimizer stand for all, and leaves the next update the same. Collective."""
+    reducer, inner = reducer_of(optimizer), _inner(optimizer)
+    if not reducer or not reducer.exchange.member or not inner.gradient_accumulation_steps:
+        return
+    pairs = zip(inner._accumulated_gradients, inner._trainable_variables, strict=True)
+    sums = [total for total, variable in pairs if not reducer.is_local(variable)]
+    collectives = TracedCollectives(framework, reducer.exchange.process_set)
+    means = collectives.allreduce(list(map(as_tensor, sums)), "accumulated", Reduction())
+    for total, mean in zip(sums, means, strict=True):
+        total.assign(mean)
+
+
+def summed_passes(optimizer: Any) -> int:
+    """Returns how many passes a loaded optimizer summed, and did not average, when it was saved."""
+    inner = _inner(optimizer)
+    return int(inner.gradient_accumulation_steps) if inner.name.endswith(_SUMMING) else 1
 
 
 def _inner(optimizer: Any) -> Any:

@@ -11,7 +11,7 @@ from halay._exchange import Exchange, gradient_reduction
 from halay._operations import ReduceOp
 from halay._process_set import ProcessSet, global_process_set
 from halay.keras._backend import Compression
-from halay.keras._distributed import distribute
+from halay.keras._distributed import distribute, summed_passes
 
 
 def DistributedOptimizer(
@@ -90,5 +90,8 @@ def load_model(
     objects = {each.__name__: each for each in custom_optimizers or ()} | dict(custom_objects or {})
     model = keras.saving.load_model(filepath, objects)
     if getattr(model, "optimizer", None) is not None:
-        DistributedOptimizer(model.optimizer, compression=compression)
+        passes = summed_passes(model.optimizer)
+        DistributedOptimizer(
+            model.optimizer, compression=compression, backward_passes_per_step=passes
+        )
     return model

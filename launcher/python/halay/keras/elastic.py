@@ -6,10 +6,8 @@ import keras
 
 from halay._elastic.run import run
 from halay._elastic.state import State
-from halay._operations import Reduction
-from halay._traced_collectives import TracedCollectives
 from halay.keras._backend import framework
-from halay.keras._distributed import reducer_of
+from halay.keras._distributed import average_accumulated_gradients
 
 __all__ = [
     "CommitStateCallback",
@@ -77,17 +75,8 @@ class KerasState(State):
         _assign(variables, contents)
 
     def _persist(self) -> None:
-        """All ranks resume from one rank's state, so it must hold the mean of what they have
-        accumulated. The next update stays the same."""
         _with_current_variables(self.model)
-        reducer = reducer_of(self.optimizer)
-        inner = getattr(self.optimizer, "inner_optimizer", self.optimizer)
-        if reducer and reducer.exchange.member and inner.gradient_accumulation_steps:
-            pairs = zip(inner._accumulated_gradients, inner._trainable_variables, strict=True)
-            sums = [total for total, variable in pairs if not reducer.is_local(variable)]
-            collectives = TracedCollectives(framework, reducer.exchange.process_set)
-            values = list(map(keras.ops.convert_to_tensor, sums))
-            _assign(sums, collectives.allreduce(values, "elastic.accumulated", Reduction()))
+        average_accumulated_gradients(self.optimizer)  # All ranks resume from one rank's state.
         super()._persist()
 
     def _optimizer_settings(self) -> list[dict[str, Any]]:
@@ -102,11 +91,12 @@ class KerasState(State):
         return [each for each in model.variables if each.name == "seed_generator_state"]
 
     def _get_random_state(self) -> tuple[Any, ...]:
-        return *super()._get_random_state(), _values_of(self._seeds())
+        return *super()._get_random_state(), _values_of(self._seeds()), framework.get_random_state()
 
     def _set_random_state(self, state: tuple[Any, ...]) -> None:
         super()._set_random_state(state)
         _assign(self._seeds(), state[2])
+        framework.set_random_state(state[3])
 
 
 class CommitStateCallback(keras.callbacks.Callback):

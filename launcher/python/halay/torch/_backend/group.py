@@ -161,7 +161,7 @@ class HalayProcessGroup(_ProcessGroup):  # type: ignore[misc]
         ranks = [self._member.ranks[peer] for peer in peers]
         name = f"tag {tag} in group {self._name}"
         pending = PendingTransfer(is_send, tensor, ranks, name, self._timeout)
-        return Work(pending, tensor.device, self._works)
+        return self._works.add_transfer(pending, tensor.device)
 
     # PyTorch before 2.13 calls these methods by other names.
     _allgather_base = all_gather_single

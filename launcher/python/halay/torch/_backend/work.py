@@ -98,6 +98,8 @@ class WorkQueue:
     def __init__(self, ranks: list[int]) -> None:
         self.ranks = ranks
         self._running: collections.deque[Work] = collections.deque()
+        #: A script may drop the handle of a send, whose tensor must outlast the transfer.
+        self._transfers: list[Work] = []
         self._lock = threading.Lock()
         self._futures: queue.SimpleQueue[tuple[Work, Future[Any]] | None] = queue.SimpleQueue()
         self._thread: threading.Thread | None = None
@@ -108,6 +110,13 @@ class WorkQueue:
         self._running.append(work := Work(pending, device, self))
         return work
 
+    def add_transfer(self, pending: PendingTransfer, device: torch.device) -> Work:
+        work = Work(pending, device, self)
+        with self._lock:
+            self._transfers = [each for each in self._transfers if not each.is_completed()]
+            self._transfers.append(work)
+        return work
+
     def finish_ended(self) -> None:
         """Collectives end in order, so a wait for one also fills the outputs of earlier ones."""
         with self._lock:
@@ -115,9 +124,13 @@ class WorkQueue:
                 self._running.popleft().is_completed()
 
     def complete_later(self, work: Work, future: Future[Any]) -> None:
+        # A future's callback, such as PowerSGD's, may wait for a further collective on this thread.
+        if threading.current_thread() is self._thread:
+            self._complete(work, future)
+            return
         with self._lock:
             if self._thread is None:
-                self._thread = threading.Thread(target=self._complete, name="halay", daemon=True)
+                self._thread = threading.Thread(target=self._serve, name="halay", daemon=True)
                 self._thread.start()
                 atexit.register(self._stop)
         self._futures.put((work, future))
@@ -126,17 +139,20 @@ class WorkQueue:
         """Ends the thread once the present futures are complete."""
         self._futures.put(None)
 
-    def _complete(self) -> None:
+    def _serve(self) -> None:
         for work, future in iter(self._futures.get, None):
+            self._complete(work, future)
+
+    def _complete(self, work: Work, future: Future[Any]) -> None:
+        try:
             while not work.pending.wait_for(_STOP_CHECK_SECONDS):
                 if self._is_exiting:
-                    return
-            try:
-                outputs = work.result()
-            except Exception as error:
-                future.set_exception(error)
-            else:
-                future.set_result(outputs)
+                    raise _native.HorovodInternalError("the process is exiting")
+            outputs = work.result()
+        except Exception as error:
+            future.set_exception(error)
+        else:
+            future.set_result(outputs)
 
     def _stop(self) -> None:
         """Python would abort if the thread were within PyTorch when the interpreter ends."""

@@ -2,10 +2,10 @@
 
 from typing import Any
 
-import torch
 from torch.optim import Optimizer
 
 from halay._elastic.state import State
+from halay._frameworks.torch import get_random_state, set_random_state
 from halay.torch._broadcasts import load_state_dict, on_cpu
 from halay.torch._replica_sync import settings_of
 from halay.torch.elastic._scheduler_tracker import SchedulerTracker
@@ -47,14 +47,11 @@ class TorchState(State):
         return [group for optimizer in optimizers for group in settings_of(optimizer)]
 
     def _get_random_state(self) -> tuple[Any, ...]:
-        on_gpu = torch.cuda.get_rng_state() if torch.cuda.is_initialized() else None
-        return *super()._get_random_state(), torch.get_rng_state(), on_gpu
+        return *super()._get_random_state(), *get_random_state()
 
     def _set_random_state(self, state: tuple[Any, ...]) -> None:
         super()._set_random_state(state)
-        torch.set_rng_state(state[2])
-        if state[3] is not None and torch.cuda.is_available():
-            torch.cuda.set_rng_state(state[3])
+        set_random_state(state[2:])
 
     def _trackers_by_name(self) -> dict[str, SchedulerTracker]:
         """Returns a tracker for each optimizer among the values, which the script may replace."""
