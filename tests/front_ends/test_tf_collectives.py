@@ -6,6 +6,7 @@ import tensorflow as tf
 
 import halay.tensorflow as hvd
 from batches import RANK, SIZE, given_by, given_by_all
+from halay._frameworks import tensorflow as framework
 
 assert_equal = np.testing.assert_array_equal
 ERRORS = (hvd.HorovodInternalError, tf.errors.UnknownError)
@@ -187,6 +188,13 @@ def test_a_name_may_repeat_in_a_graph_and_in_its_loop():
         return total
 
     assert reduce(tf.constant(1)) == SIZE * (3 + sum(step * step for step in range(20)))
+
+
+def test_the_first_collective_may_come_in_a_later_trace():
+    """Horovod's elastic example begins with a step that exchanges nothing."""
+    framework._order_variable.cache_clear()
+    step = tf.function(lambda x, reduces: hvd.allreduce(x, op=hvd.Sum) if reduces else x)
+    assert [step(tf.constant(1), reduces) for reduces in (False, True)] == [1, SIZE]
 
 
 def test_nested_functions_keep_the_order_of_unnamed_operations():

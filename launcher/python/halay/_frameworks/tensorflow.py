@@ -6,6 +6,7 @@ A graph calls Python ops on host memory, so nothing is compiled against TensorFl
 import functools
 import itertools
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, cast
 
 import numpy as np
@@ -116,8 +117,13 @@ def in_order(function: Callable[..., Any], inputs: Sequence[Any], dtypes: Sequen
 
 @functools.cache
 def _order_variable() -> Any:
-    with tf.init_scope(), tf.device("/CPU:0"):
-        return tf.Variable(0, trainable=False, dtype=tf.int64, name=_OP_NAME)
+    def create() -> Any:
+        with tf.device("/CPU:0"):
+            return tf.Variable(0, trainable=False, dtype=tf.int64, name=_OP_NAME)
+
+    # A `tf.function` refuses new variables after its first trace, but only on the tracing thread.
+    with ThreadPoolExecutor(1) as other_thread:
+        return other_thread.submit(create).result()
 
 
 def _python_op(
