@@ -120,6 +120,9 @@ def main() -> None:
         result = time_training(options.what, hvd, options.steps)
     if rank == 0:
         print(json.dumps(result))
+    if dist.is_initialized():
+        dist.barrier()
+        dist.destroy_process_group()  # Gloo's threads would otherwise abort the process at exit.
 
 
 if __name__ == "__main__":
