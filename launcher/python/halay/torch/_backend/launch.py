@@ -78,7 +78,9 @@ class _LazyStore(dist.Store):
         if rank() == 0:
             listener = socket.create_server((self._host if is_local else "", 0))
             self._port = listener.getsockname()[1]
-            self._server = self._open("127.0.0.1", True, master_listen_fd=listener.detach())
+            # In PyTorch 2.6, only the server without libuv takes a socket.
+            given = {"master_listen_fd": listener.detach(), "use_libuv": False}
+            self._server = self._open("127.0.0.1", True, **given)
         self._port = broadcast_object(self._port, 0, "store.port")
         # Some libraries refuse to start without these two, although they do not connect.
         os.environ.setdefault("MASTER_ADDR", self._host)
