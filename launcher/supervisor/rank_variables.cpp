@@ -17,11 +17,16 @@
 namespace halay::supervisor {
 namespace {
 
-/// SLURM gives the tasks of each node as a list such as 4(x2),3.
+/// mpirun does not number the nodes, so the division assumes that they have equally many ranks,
+/// unless SLURM can tell. SLURM gives the tasks of each node as a list such as 4(x2),3.
 constexpr std::string_view kRankNumbers = R"sh(if [ -n "$OMPI_COMM_WORLD_RANK" ]; then
   export RANK=$OMPI_COMM_WORLD_RANK WORLD_SIZE=$OMPI_COMM_WORLD_SIZE
   export LOCAL_RANK=$OMPI_COMM_WORLD_LOCAL_RANK LOCAL_WORLD_SIZE=$OMPI_COMM_WORLD_LOCAL_SIZE
   export NODE_RANK=$((RANK / ${LOCAL_WORLD_SIZE:-1}))
+  if [ -n "$SLURMD_NODENAME" ] && [ "$LOCAL_WORLD_SIZE" != "$WORLD_SIZE" ] &&
+    halay_line=$(scontrol show hostnames "$SLURM_JOB_NODELIST" 2>/dev/null | grep -nxF "$SLURMD_NODENAME"); then
+    NODE_RANK=$((${halay_line%%:*} - 1))
+  fi
 else
   export RANK=$SLURM_PROCID WORLD_SIZE=$SLURM_NTASKS LOCAL_RANK=$SLURM_LOCALID NODE_RANK=$SLURM_NODEID
   halay_nodes=0

@@ -15,6 +15,7 @@ from jobs import Job, assert_same_run, eventually, steps_in, train_line
 pytestmark = [pytest.mark.cluster, pytest.mark.slow, pytest.mark.xdist_group("slurm")]
 
 SCRIPTS = rig.ROOT / "scripts/slurm"
+LONG = {"steps": 1200}
 
 
 @pytest.fixture(scope="module")
@@ -54,17 +55,25 @@ def batch_script(folder, command):
     return folder / "job.sbatch"
 
 
+@pytest.fixture(scope="module")
+def long_run(unbroken_run, tmp_path_factory):
+    """On a fast machine, the usual run ends before a signal has passed through SLURM."""
+    data, out = unbroken_run[0], tmp_path_factory.mktemp("long") / "run"
+    rig.run(train_line(data, out, **LONG), ranks=3)
+    return data, out
+
+
 @pytest.mark.parametrize("launcher", ["srun", "mpirun"])
 def test_a_signalled_job_requeues_itself_and_ends_with_the_same_bits(
-    launcher, slurm, unbroken_run, out, tmp_path
+    launcher, slurm, long_run, out, tmp_path
 ):
-    data, unbroken = unbroken_run
+    data, unbroken = long_run
     script = SCRIPTS / "cpu.sbatch"
     if launcher == "mpirun":
         (tmp_path / "edited.sbatch").write_text(script.read_text().replace("run --srun", "run"))
         script = tmp_path / "edited.sbatch"
     size = ["--nodes=1", "--ntasks=3", "--cpus-per-task=1"]
-    job = submit(slurm, tmp_path, *size, script, *train_line(data, out)[2:])
+    job = submit(slurm, tmp_path, *size, script, *train_line(data, out, **LONG)[2:])
     eventually(lambda: steps_in(out) > 5)
     slurm("scancel", "--batch", "--signal=USR1", job)
 
