@@ -201,3 +201,11 @@ def test_a_librarys_trainer_under_srun(library, slurm, frameworks_python, tmp_pa
     script = [rig.ROOT / "tests/program/scripts/library_trainers.py", library, "halay", tmp_path, 2]
     srun = ["srun", "--mpi=pmix", "--nodes=2", "--ntasks-per-node=2"]
     assert slurm(*srun, frameworks_python, *script).out.count("matched on halay") == 4
+
+
+@pytest.mark.front_ends
+def test_torch_distributed_under_srun(slurm, frameworks_python):
+    suites = sorted((rig.ROOT / "tests/front_ends").glob("test_dist_*.py"))
+    line = [frameworks_python, "-m", "pytest", "-x", "-p", "no:cacheprovider", *suites]
+    srun = ["srun", "--mpi=pmix", "--nodes=1", "--ntasks=3", "--export=ALL,GLOO_SOCKET_IFNAME=lo"]
+    assert len(re.findall(r"\d+ passed", slurm(*srun, *line).out)) == 3
