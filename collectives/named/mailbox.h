@@ -43,7 +43,7 @@ class Mailbox {
 
   /// Any thread may call it.
   std::shared_future<Outcome> submit(Transfer transfer);
-  /// Makes the transfers fail with which other ranks wait for this one to submit more.
+  /// Says that this rank will submit nothing more. Other ranks that wait for it then fail.
   void leave();
 
  private:

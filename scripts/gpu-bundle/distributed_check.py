@@ -3,7 +3,6 @@
 Usage: distributed_check.py DEVICE
 """
 
-import contextlib
 import importlib
 import sys
 from collections.abc import Callable
@@ -12,7 +11,8 @@ from typing import Any
 import torch
 from torch import nn
 
-import halay.torch as hvd
+import halay.torch  # noqa: F401
+from torch_check import device_and_streams
 
 dist: Any = torch.distributed
 
@@ -74,12 +74,7 @@ def check_training(device: torch.device) -> None:
 
 def main() -> None:
     dist.init_process_group("halay")
-    streams: list[Any] = [contextlib.nullcontext()]
-    device = torch.device("cpu")
-    if sys.argv[1] == "cuda":
-        device = torch.device("cuda", hvd.local_rank() % torch.cuda.device_count())
-        torch.cuda.set_device(device)
-        streams.append(torch.cuda.stream(torch.cuda.Stream()))
+    device, streams = device_and_streams(sys.argv[1])
     for stream in streams:
         with stream:
             check_collectives(device)

@@ -115,14 +115,18 @@ def check_ddp_hook(device: torch.device) -> None:
     torch.testing.assert_close(model.module.weight.grad, twin.weight.grad, rtol=1e-9, atol=1e-12)
 
 
+def device_and_streams(kind: str) -> tuple[torch.device, list[Any]]:
+    """Returns this rank's device, and a context for each stream on which the checks run."""
+    if kind != "cuda":
+        return torch.device("cpu"), [contextlib.nullcontext()]
+    device = torch.device("cuda", hvd.local_rank() % torch.cuda.device_count())
+    torch.cuda.set_device(device)
+    return device, [contextlib.nullcontext(), torch.cuda.stream(torch.cuda.Stream())]
+
+
 def main() -> None:
     hvd.init()
-    streams: list[Any] = [contextlib.nullcontext()]
-    device = torch.device("cpu")
-    if sys.argv[1] == "cuda":
-        device = torch.device("cuda", hvd.local_rank() % torch.cuda.device_count())
-        torch.cuda.set_device(device)
-        streams.append(torch.cuda.stream(torch.cuda.Stream()))
+    device, streams = device_and_streams(sys.argv[1])
     sets = [hvd.global_process_set, hvd.add_process_set([0]), hvd.add_process_set([1])]
     for stream in streams:
         with stream:

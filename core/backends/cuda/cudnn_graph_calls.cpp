@@ -96,7 +96,7 @@ struct ConvolutionBuilder : CallBuilder {
 
   explicit ConvolutionBuilder(const ops::Window& given) : window(given) {}
 
-  /// Where a copy is needed anyway, multiples of 16 are twice as fast on Hopper.
+  /// Where a copy is needed anyway, it pads to 16, for which Hopper has faster engines.
   static std::int64_t padded(std::int64_t channels) {
     if (channels % kChannelMultiple == 0) return channels;
     return round_up(channels, channels < kChannelMultiple ? kChannelMultiple : 16);

@@ -38,7 +38,7 @@ struct GraphCall {
   /// The part of the op that the graph leaves to the plain path.
   std::optional<ops::Op> rest;
   /// If this is set, the graph is the weight gradient of a window of one pixel, which cuBLASLt
-  /// computes. cuDNN would split that sum, and round each part of it to bfloat16.
+  /// computes. cuDNN's result was off by over 1% on an H100.
   bool is_matrix_product = false;
 };
 

@@ -40,6 +40,11 @@ def gradient_reduction(op: int, gradient_predivide_factor: float) -> Reduction:
     return Reduction(ReduceOp(op), 1 / gradient_predivide_factor, gradient_predivide_factor)
 
 
+def check_pass_count(passes: int) -> None:
+    if not isinstance(passes, int) or passes < 1:
+        raise ValueError(f"backward_passes_per_step takes a count above 0, not {passes!r}")
+
+
 def plan_buckets(
     tensors: Iterable[tuple[int, Hashable, bool]], bucket_bytes: int | None
 ) -> list[list[int]]:

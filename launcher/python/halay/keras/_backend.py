@@ -1,13 +1,13 @@
 """Chooses the Framework for Keras's back end."""
 
 import importlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, cast
 
 import keras
 
-from halay._compression import Compressor
+from halay._compression import Cast, Compressor
 from halay._framework import Framework
 from halay._process_set import ProcessSet
 from halay._traced_collectives import TracedCollectives
@@ -42,22 +42,25 @@ def broadcast_variables(
 
 
 @dataclass(frozen=True)
-class _Cast:
-    type_name: str | None
+class TracedCast:
+    """Sends floating-point tensors in the named type. `cast` is the framework's own op."""
+
+    type_name: str
+    cast: Callable[[Any, str], Any]
 
     def compress(self, tensor: Any) -> tuple[Any, Any]:
         dtype = keras.backend.standardize_dtype(tensor.dtype)
-        if self.type_name is None or not keras.backend.is_float_dtype(dtype):
+        if not keras.backend.is_float_dtype(dtype):
             return tensor, None
-        return keras.ops.cast(tensor, self.type_name), dtype
+        return self.cast(tensor, self.type_name), dtype
 
     def decompress(self, tensor: Any, ctx: Any) -> Any:
-        return tensor if ctx is None else keras.ops.cast(tensor, ctx)
+        return tensor if ctx is None else self.cast(tensor, ctx)
 
 
 class Compression:
     """The built-in compressors. Any object with `compress` and `decompress` works too."""
 
-    none: Compressor = _Cast(None)
-    fp16: Compressor = _Cast("float16")
-    bf16: Compressor = _Cast("bfloat16")
+    none: Compressor = Cast(None)
+    fp16: Compressor = TracedCast("float16", keras.ops.cast)
+    bf16: Compressor = TracedCast("bfloat16", keras.ops.cast)

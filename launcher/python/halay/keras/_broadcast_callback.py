@@ -10,7 +10,7 @@ from halay import _native
 from halay._objects import allgather_object
 from halay._process_set import ProcessSet, global_process_set
 from halay.keras._backend import broadcast_variables
-from halay.keras._distributed import average_accumulated_gradients, reducer_of
+from halay.keras._distributed import average_accumulated_gradients, inner_of, reducer_of
 
 
 class BroadcastGlobalVariablesCallback(keras.callbacks.Callback):
@@ -85,7 +85,7 @@ class BroadcastGlobalVariablesCallback(keras.callbacks.Callback):
         if optimizer is None or self._process_set().included() is False:
             return
         # Perhaps only one rank has loaded a checkpoint, which has built its optimizer.
-        own = int(getattr(optimizer, "inner_optimizer", optimizer)._iterations)
+        own = int(inner_of(optimizer)._iterations)
         passes = allgather_object(own if optimizer.built else None, "passes", self._process_set())
         if set(passes) != {None} and not optimizer.built:
             optimizer.build(model.trainable_variables)

@@ -6,13 +6,14 @@ from typing import Any
 
 import keras
 
-from halay._exchange import Exchange
+from halay._exchange import Exchange, check_pass_count
 from halay._gradients import GradientReducer
 from halay._operations import ReduceOp, Reduction
 from halay._traced_collectives import TracedCollectives
 from halay.keras._backend import as_tensor, framework
 
-#: Ends the saved name of an optimizer that sums its passes. Keras refuses an unknown setting.
+#: A saved optimizer has this suffix on its name if it sums its accumulated passes. A setting of
+#: its own would keep plain Keras from loading it.
 _SUMMING = "_summing"
 
 
@@ -102,7 +103,7 @@ def _reduce_when_due(optimizer: Any, gradients: list[Any], variables: list[Any])
 
 def average_accumulated_gradients(optimizer: Any) -> None:
     """Lets one rank's optimizer stand for all, and leaves the next update the same. Collective."""
-    reducer, inner = reducer_of(optimizer), _inner(optimizer)
+    reducer, inner = reducer_of(optimizer), inner_of(optimizer)
     if not reducer or not reducer.exchange.member or not inner.gradient_accumulation_steps:
         return
     pairs = zip(inner._accumulated_gradients, inner._trainable_variables, strict=True)
@@ -115,27 +116,28 @@ def average_accumulated_gradients(optimizer: Any) -> None:
 
 def summed_passes(optimizer: Any) -> int:
     """Returns how many passes a loaded optimizer summed, and did not average, when it was saved."""
-    inner = _inner(optimizer)
+    inner = inner_of(optimizer)
     return int(inner.gradient_accumulation_steps) if inner.name.endswith(_SUMMING) else 1
 
 
-def _inner(optimizer: Any) -> Any:
+def inner_of(optimizer: Any) -> Any:
+    """Returns the optimizer that a LossScaleOptimizer wraps, or else `optimizer` itself."""
     is_scaling = isinstance(optimizer, keras.optimizers.LossScaleOptimizer)
     return optimizer.inner_optimizer if is_scaling else optimizer
 
 
 def reducer_of(optimizer: Any) -> GradientReducer | None:
     """Returns None for an optimizer that is not distributed."""
-    inner = _inner(optimizer)
+    inner = inner_of(optimizer)
     return inner._reducer if isinstance(inner, _Distributed) else None
 
 
 def distribute(
     optimizer: Any,
     exchange: Exchange,
-    passes: int = 1,
-    averages_passes: bool = False,
-    scales_local: bool = True,
+    passes: int,
+    averages_passes: bool,
+    scales_local: bool,
 ) -> Any:
     """Changes `optimizer` in place, so that it keeps its state, and returns it."""
     if not isinstance(optimizer, keras.optimizers.Optimizer):
@@ -144,7 +146,7 @@ def distribute(
         raise ValueError(
             f"a Keras optimizer takes Average or Sum, not {exchange.reduction.op.name}"
         )
-    inner = _inner(optimizer)
+    inner = inner_of(optimizer)
     _set_passes(inner, passes)
     plain = getattr(inner, "_plain_class", type(inner))
     members = {
@@ -164,8 +166,7 @@ def distribute(
 def _set_passes(optimizer: Any, passes: int) -> None:
     """Keras's own accumulation is used, since a saved model restores its variables."""
     steps = optimizer.gradient_accumulation_steps
-    if not isinstance(passes, int) or passes < 1:
-        raise ValueError(f"backward_passes_per_step takes a count above 0, not {passes!r}")
+    check_pass_count(passes)
     if passes in (1, steps):
         return
     if steps:

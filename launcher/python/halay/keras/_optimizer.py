@@ -61,9 +61,15 @@ def PartialDistributedOptimizer(
 ) -> Any:
     """Like `DistributedOptimizer`, but the gradients of `local_layers` stay on their rank."""
     local = trainable_weights_of(local_layers)
-    reduction = gradient_reduction(op, gradient_predivide_factor)
-    exchange = Exchange(process_set, reduction, compression, sparse_as_dense)
-    distribute(optimizer, exchange, scales_local=scale_local_gradients)
+    DistributedOptimizer(
+        optimizer,
+        compression=compression,
+        sparse_as_dense=sparse_as_dense,
+        gradient_predivide_factor=gradient_predivide_factor,
+        op=op,
+        process_set=process_set,
+        scale_local_gradients=scale_local_gradients,
+    )
     for variable in local:
         optimizer.register_local_var(variable)
     return optimizer

@@ -6,6 +6,7 @@ from typing import Any
 import keras
 
 from halay._job_api import rank, size
+from halay.keras._distributed import inner_of
 
 
 def _rate_of(optimizer: Any) -> float:
@@ -66,7 +67,7 @@ class LearningRateScheduleCallback(keras.callbacks.Callback):
         return int(steps)
 
     def _set_rate(self, rate: float) -> None:
-        optimizer = getattr(self.model.optimizer, "inner_optimizer", self.model.optimizer)
+        optimizer = inner_of(self.model.optimizer)
         earlier = _rate_of(optimizer)
         optimizer.learning_rate = rate
         if not self.momentum_correction or not getattr(optimizer, "momentum", 0) or earlier == 0:

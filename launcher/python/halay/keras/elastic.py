@@ -7,7 +7,7 @@ import keras
 from halay._elastic.run import run
 from halay._elastic.state import State
 from halay.keras._backend import framework
-from halay.keras._distributed import average_accumulated_gradients
+from halay.keras._distributed import average_accumulated_gradients, inner_of
 
 __all__ = [
     "CommitStateCallback",
@@ -82,7 +82,7 @@ class KerasState(State):
     def _optimizer_settings(self) -> list[dict[str, Any]]:
         if self.optimizer is None:
             return []
-        config = getattr(self.optimizer, "inner_optimizer", self.optimizer).get_config()
+        config = inner_of(self.optimizer).get_config()
         config["lr"] = config.pop("learning_rate", None)
         return [{name: value for name, value in config.items() if isinstance(value, int | float)}]
 

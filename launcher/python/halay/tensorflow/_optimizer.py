@@ -5,7 +5,7 @@ from typing import Any
 import tensorflow as tf
 
 from halay._compression import Compressor
-from halay._exchange import Exchange, gradient_reduction
+from halay._exchange import Exchange, check_pass_count, gradient_reduction
 from halay._frameworks import tensorflow as framework
 from halay._gradients import GradientReducer
 from halay._operations import ReduceOp
@@ -44,8 +44,7 @@ def DistributedOptimizer(
     reduction = gradient_reduction(op, gradient_predivide_factor)
     exchange = Exchange(process_set, reduction, compression, sparse_as_dense)
     passes, averages = backward_passes_per_step, average_aggregated_gradients
-    if not isinstance(passes, int) or passes < 1:
-        raise ValueError(f"backward_passes_per_step takes a count above 0, not {passes!r}")
+    check_pass_count(passes)
     if not isinstance(optimizer, tf.compat.v1.train.Optimizer):
         return distribute(optimizer, exchange, passes, averages, scale_local_gradients)
 

@@ -94,9 +94,15 @@ def PartialDistributedGradientTape(
     scale_local_gradients: bool = True,
 ) -> _DistributedTape:
     """Like `DistributedGradientTape`, but the gradients of `local_layers` stay on their rank."""
-    reduction = gradient_reduction(op, gradient_predivide_factor)
-    exchange = Exchange(process_set, reduction, compression, sparse_as_dense)
-    tape = _DistributedTape(gradtape, GradientReducer(framework, exchange, scale_local_gradients))
+    tape = DistributedGradientTape(
+        gradtape,
+        compression=compression,
+        sparse_as_dense=sparse_as_dense,
+        op=op,
+        gradient_predivide_factor=gradient_predivide_factor,
+        process_set=process_set,
+        scale_local_gradients=scale_local_gradients,
+    )
     for weight in trainable_weights_of(local_layers):
         tape.register_local_source(weight)
     return tape

@@ -12,6 +12,7 @@ from halay._exchange import plan_buckets
 from halay._handles import PendingOperation
 from halay._operations import Reduction
 from halay._process_set import Membership
+from halay._torch_adapter import concatenate
 from halay.torch._gradient_state import GradientState
 
 
@@ -49,7 +50,7 @@ class Bucket:
             torch.cuda.current_stream(stream.device).wait_stream(stream)
         with torch.no_grad():
             parts = [_local_gradient(gradient, gradient in wanted) for gradient in self.gradients]
-            whole = parts[0] if len(parts) == 1 else torch.cat([part.reshape(-1) for part in parts])
+            whole = parts[0] if len(parts) == 1 else concatenate(parts)
             sent, context = compression.compress(whole)
         shapes = [part.shape for part in parts]
 

@@ -15,6 +15,7 @@ from halay import _native, _operations
 from halay._handles import PendingOperation
 from halay._operations import ReduceOp, Reduction
 from halay._process_set import Membership
+from halay._torch_adapter import concatenate
 from halay.torch._sparse import start_sparse
 
 _REDUCTIONS = {
@@ -38,8 +39,7 @@ def _reduction(op: dist.ReduceOp) -> Reduction:
 
 
 def _flat(tensors: Sequence[Tensor]) -> Tensor:
-    parts = [tensor.detach().reshape(-1) for tensor in tensors]
-    return parts[0] if len(parts) == 1 else torch.cat(parts)
+    return tensors[0].detach().reshape(-1) if len(tensors) == 1 else concatenate(tensors)
 
 
 def _fill(outputs: Sequence[Tensor], flat: Tensor) -> list[Tensor]:
