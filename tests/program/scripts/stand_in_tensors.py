@@ -3,6 +3,7 @@
 import ctypes
 import os
 import sys
+import time
 import types
 import weakref
 from pathlib import Path
@@ -43,6 +44,22 @@ def copy(target, source, size, direction):
     assert cuda.cudaMemcpyAsync(*arguments, direction, stream) == 0
 
 
+def wait_for(queue):
+    """Waits for one stream alone. Its work may need other ranks, which can be far behind."""
+    cuda.cudaEventRecord(event, queue)
+    deadline = time.monotonic() + 60
+    while cuda.cudaEventQuery(event) != 0:
+        assert time.monotonic() < deadline, "a stream's work never ends"
+        time.sleep(0.001)
+
+
+def release_streams():
+    """Ends the GPU's pause. The last rank is late, so that the others have to wait for it."""
+    if RANK == SIZE - 1:
+        time.sleep(0.2)
+    cuda["_ZN5halay8stand_in15release_streamsEv"]()
+
+
 class GpuArray:
     """An array whose upload is only queued, so a collective must wait for the stream to read it."""
 
@@ -66,8 +83,7 @@ class GpuArray:
     def tolist(self):
         result = np.empty_like(self.values)
         copy(result.ctypes.data, self.address, result.nbytes, TO_HOST)
-        cuda.cudaEventRecord(event, stream)
-        assert any(cuda.cudaEventQuery(event) == 0 for _ in range(100))
+        wait_for(stream)
         return result.tolist()
 
 
@@ -97,7 +113,6 @@ def on_gpu(values):
 def check_that_the_host_runs_ahead():
     """Submits operations while the GPU is paused, which the host must neither wait for nor undo."""
     hold = cuda["_ZN5halay8stand_in18hold_other_streamsERKNS0_6StreamE"]
-    release = cuda["_ZN5halay8stand_in15release_streamsEv"]
     trace = Path(os.environ["HALAY_STAND_IN_TRACE"])
     assert hvd.allgather(on_gpu([RANK])).tolist() == list(range(SIZE))
     arrays = [on_gpu([RANK + number]) for number in range(4)]
@@ -108,7 +123,7 @@ def check_that_the_host_runs_ahead():
     results = [hvd.allgather(hvd.allreduce_(arrays.pop(), op=hvd.Sum)) for _ in range(4)]
     assert trace.read_text() == before, "an operation allocated, freed or blocked"
     assert last_input() is None, "a tensor outlives its use on its own stream"
-    release()
+    release_streams()
     assert [each.tolist() for each in results] == [[total + SIZE * n] * SIZE for n in (3, 2, 1, 0)]
 
     # The tensor's own stream does not wait here, so its memory must not be reused yet.
@@ -120,9 +135,8 @@ def check_that_the_host_runs_ahead():
     hvd.allreduce_(array, op=hvd.Sum)
     del array
     assert values() is not None
-    release()
-    cuda.cudaEventRecord(event, other)
-    assert any(cuda.cudaEventQuery(event) == 0 for _ in range(100))
+    release_streams()
+    wait_for(other)
     hvd.barrier()
     assert values() is None
 
