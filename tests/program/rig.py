@@ -57,6 +57,14 @@ def stand_ins(*folders, gpus="0,1,2,3"):
     return {"HALAY_MODULE_PATH": path, "CUDA_VISIBLE_DEVICES": gpus}
 
 
+def tensors_script(*case):
+    """Returns the command of a rank that runs Python's collectives on the stand-ins."""
+    folder = ROOT / "tests/program"
+    python = ["env", f"PYTHONPATH={ENVIRONMENT['PYTHONPATH']}:{folder}", sys.executable]
+    library = BUILD / "tests/stand_ins/libstand_ins.so"
+    return [*python, folder / "scripts/stand_in_tensors.py", library, *case]
+
+
 def require_debians_libraries(user):
     conda = os.environ.get("CONDA_PREFIX")
     if conda and conda in (BUILD / "CMakeCache.txt").read_text():
@@ -126,6 +134,11 @@ def run(command, ranks=None, env=None, status=0, limit=LIMIT_SECONDS, **options)
     outcome = finish(start([*launcher(ranks), *command], env, **options), limit)
     assert outcome.status == status, outcome.out + outcome.log
     return outcome
+
+
+def suite(python, *words):
+    """Returns a command that runs pytest on a rank. It stops at a failure, and keeps no cache."""
+    return [python, "-m", "pytest", "-x", "-p", "no:cacheprovider", *words]
 
 
 def halay(*words, ranks=None, env=None, status=0, **values):

@@ -24,7 +24,7 @@ BACK_ENDS = ["tensorflow", "jax", "torch"]
 
 def run_suites(python, names, *options, launcher=None, **env):
     paths = [rig.ROOT / f"tests/front_ends/test_{name}.py" for name in names]
-    suite = [python, "-m", "pytest", "-x", "-p", "no:cacheprovider", *options, *paths]
+    suite = rig.suite(python, *options, *paths)
     outcome = rig.run([*(launcher or rig.launcher(3)), *suite], env=SETTINGS | env)
     assert len(re.findall(r"\d+ passed", outcome.out)) == 3
 
@@ -65,8 +65,8 @@ def test_torch_distributed_across_hosts(frameworks_python):
 
 @long
 def test_halay_torch_on_todays_pytorch(frameworks_python):
-    suite = [frameworks_python, "-m", "pytest", "-x", "-p", "no:cacheprovider"]
-    assert "skipped" not in rig.run([*suite, rig.ROOT / "tests/ranks"], 3, SETTINGS).out
+    suite = rig.suite(frameworks_python, rig.ROOT / "tests/ranks")
+    assert "skipped" not in rig.run(suite, 3, SETTINGS).out
 
 
 @long

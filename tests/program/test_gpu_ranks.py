@@ -1,7 +1,6 @@
 """What ranks send through NCCL, and how halay's Python package drives it, on the stand-ins."""
 
 import re
-import sys
 
 import pytest
 
@@ -80,19 +79,16 @@ def test_the_benchmark_gives_the_mean_step_and_the_gpus_memory():
     assert min(outcome.json()[key] for key in ("mean_samples_per_second", "gpu_memory_mib")) > 0
 
 
-def tensors_script(case):
-    library = rig.BUILD / "tests/stand_ins/libstand_ins.so"
-    return [sys.executable, rig.ROOT / "tests/program/scripts/stand_in_tensors.py", library, case]
-
-
 def test_pythons_operations_neither_wait_for_the_gpu_nor_allocate(tmp_path):
     traced = with_variable("HALAY_STAND_IN_TRACE", f"{tmp_path}/trace-$r")
-    rig.run([*traced, *tensors_script("runs ahead")], 3, rig.stand_ins() | {"HALAY_TIMEOUT": 20})
+    rig.run(
+        [*traced, *rig.tensors_script("runs ahead")], 3, rig.stand_ins() | {"HALAY_TIMEOUT": 20}
+    )
 
 
 def test_python_never_sees_the_result_of_a_failed_collective():
     faulty = with_variable("HALAY_STAND_IN_NCCL_FAULT", "$([ $r = 1 ] && echo error)")
     environment = rig.stand_ins() | {"HALAY_TIMEOUT": 20}
-    outcome = rig.run([*faulty, *tensors_script("sums")], 3, environment, status=1)
+    outcome = rig.run([*faulty, *rig.tensors_script("sums")], 3, environment, status=1)
     assert "NCCL failed" in outcome.errors[0]
     assert set(re.findall(r"\[.*?\]", outcome.out)) == {"[3.0]"}

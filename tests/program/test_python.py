@@ -28,15 +28,7 @@ def script(text, init=True):
 
 @pytest.mark.parametrize("ranks", [pytest.param(2, marks=pytest.mark.slow), 3])
 def test_each_name_of_horovod_torch(ranks):
-    suite = [
-        sys.executable,
-        "-m",
-        "pytest",
-        "-x",
-        "-p",
-        "no:cacheprovider",
-        rig.ROOT / "tests/ranks",
-    ]
+    suite = rig.suite(sys.executable, rig.ROOT / "tests/ranks")
     outcome = rig.run(suite, ranks, {"HALAY_TIMEOUT": 120})
     assert len(re.findall(r"\d{3} passed", outcome.out)) == ranks
     reasons = set(re.findall(r"SKIPPED .*: (.*)", outcome.out))
@@ -46,8 +38,8 @@ def test_each_name_of_horovod_torch(ranks):
 def test_features_that_need_a_current_pytorch():
     if torch.__version__ < "2.4":
         pytest.skip("GradScaler on CPUs and torch.compile need PyTorch 2.4, as environment.yml has")
-    suite = [sys.executable, "-m", "pytest", "-p", "no:cacheprovider", "-k", "compile or scaler"]
-    assert "skipped" not in rig.run([*suite, rig.ROOT / "tests/ranks"], 2).out
+    suite = rig.suite(sys.executable, "-k", "compile or scaler", rig.ROOT / "tests/ranks")
+    assert "skipped" not in rig.run(suite, 2).out
 
 
 @pytest.mark.parametrize("ranks", [None, 3])
@@ -196,9 +188,7 @@ def test_ranks_across_hosts():
 
 @pytest.mark.parametrize(("gpus", "route"), [("0,1,2", "through NCCL"), ("0,0,0", "pinned host")])
 def test_tensors_on_stand_in_gpus(gpus, route):
-    library = rig.BUILD / "tests/stand_ins/libstand_ins.so"
-    command = [sys.executable, SCRIPTS / "stand_in_tensors.py", library]
-    outcome = rig.run(command, 3, rig.stand_ins(gpus=gpus) | {"HALAY_TIMEOUT": 30})
+    outcome = rig.run(rig.tensors_script(), 3, rig.stand_ins(gpus=gpus) | {"HALAY_TIMEOUT": 30})
     assert route in outcome.log
     assert len(re.findall("on the CPU, but rank 1 .*? on a GPU", outcome.out)) == 3
 

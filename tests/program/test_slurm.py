@@ -206,6 +206,6 @@ def test_a_librarys_trainer_under_srun(library, slurm, frameworks_python, tmp_pa
 @pytest.mark.front_ends
 def test_torch_distributed_under_srun(slurm, frameworks_python):
     suites = sorted((rig.ROOT / "tests/front_ends").glob("test_dist_*.py"))
-    line = [frameworks_python, "-m", "pytest", "-x", "-p", "no:cacheprovider", *suites]
+    line = rig.suite(frameworks_python, *suites)
     srun = ["srun", "--mpi=pmix", "--nodes=1", "--ntasks=3", "--export=ALL,GLOO_SOCKET_IFNAME=lo"]
     assert len(re.findall(r"\d+ passed", slurm(*srun, *line).out)) == 3

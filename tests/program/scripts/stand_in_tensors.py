@@ -12,6 +12,7 @@ import numpy as np
 
 import halay.numpy as hvd
 from halay import _adapter_registry, _numpy_adapter
+from jobs import eventually
 
 cuda = ctypes.CDLL(sys.argv[1])
 hvd.init()
@@ -47,10 +48,7 @@ def copy(target, source, size, direction):
 def wait_for(queue):
     """Waits for one stream alone. Its work may need other ranks, which can be far behind."""
     cuda.cudaEventRecord(event, queue)
-    deadline = time.monotonic() + 60
-    while cuda.cudaEventQuery(event) != 0:
-        assert time.monotonic() < deadline, "a stream's work never ends"
-        time.sleep(0.001)
+    eventually(lambda: cuda.cudaEventQuery(event) == 0, seconds=60)
 
 
 def release_streams():
