@@ -194,6 +194,14 @@ def test_overlapping_subgroups_in_different_orders():
         dist.destroy_process_group(group)
 
 
+# This comes first: in PyTorch 2.16, Gloo cannot start after only the members have made a group.
+def test_a_gloo_group_and_horovods_calls_work_beside_it():
+    group = dist.new_group(backend="gloo")
+    dist.all_reduce(value := torch.tensor([RANK]), group=group)
+    assert value == hvd.allreduce(torch.tensor([RANK]), op=hvd.Sum) == 3
+    dist.destroy_process_group(group)
+
+
 def test_only_the_members_make_a_group():
     for _ in range(2 * (RANK != 1)):
         group = dist.new_group([0, 2], use_local_synchronization=True)
@@ -202,11 +210,15 @@ def test_only_the_members_make_a_group():
         dist.destroy_process_group(group)
 
 
-def test_a_gloo_group_and_horovods_calls_work_beside_it():
-    group = dist.new_group(backend="gloo")
-    dist.all_reduce(value := torch.tensor([RANK]), group=group)
-    assert value == hvd.allreduce(torch.tensor([RANK]), op=hvd.Sum) == 3
-    dist.destroy_process_group(group)
+def test_sends_match_after_only_the_members_made_a_group():
+    """In PyTorch 2.16, ranks then disagree on the names of all later groups."""
+    if RANK != 1:
+        dist.new_group([0, 2], use_local_synchronization=True)
+    group = dist.new_group()
+    send = dist.isend(torch.tensor([RANK]), NEXT, group)
+    dist.recv(found := torch.tensor([-1]), PREVIOUS, group)
+    send.wait()
+    assert found == PREVIOUS
 
 
 @pytest.mark.parametrize(

@@ -51,6 +51,8 @@ class Job:
         self.timeline: Timeline | None = None
         #: The channels of torch.distributed's groups, which are not process sets.
         self.group_channels: list[_native.Channel] = []
+        #: How many of those groups each list of ranks has made.
+        self.group_counts: dict[tuple[int, ...], int] = {}
 
     def open_channel(self, ranks: list[int]) -> _native.Channel | None:
         """Returns a channel among `ranks`, or None outside them. All ranks of the job call it."""

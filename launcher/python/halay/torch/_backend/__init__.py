@@ -58,4 +58,5 @@ def _create(options: Any, _: object) -> HalayProcessGroup:
     # A destroyed group's channel can be freed once all of its ranks have left it.
     job.group_channels[:] = [each for each in job.group_channels if not each.has_ended()]
     job.group_channels.append(channel := job.channel_on(group, ranks, settings))
-    return HalayProcessGroup(channel, ranks.index(job.rank), ranks, settings.timeout)
+    number = job.group_counts[tuple(ranks)] = job.group_counts.get(tuple(ranks), 0) + 1
+    return HalayProcessGroup(channel, ranks.index(job.rank), ranks, number, settings.timeout)

@@ -50,17 +50,27 @@ def _listed(tensors: Tensor | list[Tensor]) -> list[Tensor]:
 
 
 class HalayProcessGroup(_ProcessGroup):  # type: ignore[misc]
+    supports_coalescing = supports_splitting = False
+    supports_time_estimate = _supports_time_estimate = False
+    options = None
+
     def __init__(
-        self, channel: _native.Channel, rank: int, ranks: list[int], timeout: float
+        self, channel: _native.Channel, rank: int, ranks: list[int], number: int, timeout: float
     ) -> None:
         super().__init__(rank, len(ranks))
         self._member = _InOrder(channel, rank, ranks)
         self._works = WorkQueue(ranks)
         self._timeout = timeout
         self._name = self._description = ""
+        #: Sends and receives match by this, since PyTorch's name can differ between ranks.
+        self._label = f"group {number} of ranks {ranks}"
 
     def getBackendName(self) -> str:
         return "halay"
+
+    def _get_backend(self, device: torch.device) -> "HalayProcessGroup":
+        """PyTorch asks a device's back end what it supports. This group serves every device."""
+        return self
 
     def getGroupName(self) -> str:
         return self._name
@@ -159,7 +169,7 @@ class HalayProcessGroup(_ProcessGroup):  # type: ignore[misc]
             raise ValueError(f"a group of {self._member.size} ranks has no rank {peers[0]}")
         [tensor] = tensors
         ranks = [self._member.ranks[peer] for peer in peers]
-        name = f"tag {tag} in group {self._name}"
+        name = f"tag {tag} in {self._label}"
         pending = PendingTransfer(is_send, tensor, ranks, name, self._timeout)
         return self._works.add_transfer(pending, tensor.device)
 
