@@ -92,6 +92,7 @@ halay_library(halay_core core
   data/readers/csv.cpp
   data/readers/decimal_mark.cpp
   data/readers/hdf5_array.cpp
+  data/readers/held_data.cpp
   data/readers/idx.cpp
   data/readers/idx_folder.cpp
   data/readers/image_codec.cpp

@@ -6,6 +6,26 @@ halay_library(halay halay
 target_link_libraries(halay PUBLIC halay::collectives halay::core halay::models
                             PRIVATE spdlog::spdlog)
 
+# The program and the Python package both train by these settings.
+halay_objects(halay_training
+  runtime/fine_tuning.cpp
+  runtime/job_options.cpp
+  runtime/memory_need.cpp
+  runtime/output_paths.cpp
+  runtime/print.cpp
+  runtime/sharding_choice.cpp
+  runtime/text_samples.cpp
+  runtime/timeline_callback.cpp
+  runtime/training_parts.cpp
+  runtime/training_run.cpp
+  settings/conflicts.cpp
+  settings/flags.cpp
+  settings/model_choice.cpp
+  settings/run_settings.cpp
+  settings/setting_list.cpp
+  settings/settings.cpp)
+target_link_libraries(halay_training PUBLIC halay::halay nlohmann_json::nlohmann_json spdlog::spdlog)
+
 halay_executable(halay_program
   cli/bench_allreduce.cpp
   cli/bench_train.cpp
@@ -43,18 +63,8 @@ halay_executable(halay_program
   report/page.cpp
   report/run_record.cpp
   report/search_record.cpp
-  runtime/fine_tuning.cpp
-  runtime/job_options.cpp
-  runtime/memory_need.cpp
-  runtime/output_paths.cpp
-  runtime/print.cpp
   runtime/random_workload.cpp
-  runtime/sharding_choice.cpp
-  runtime/text_samples.cpp
-  runtime/timeline_callback.cpp
   runtime/trained_model.cpp
-  runtime/training_parts.cpp
-  runtime/training_run.cpp
   search/dispatch.cpp
   search/halving_scheduler.cpp
   search/journal.cpp
@@ -67,12 +77,6 @@ halay_executable(halay_program
   search/trials.cpp
   search/winner.cpp
   settings/config_file.cpp
-  settings/conflicts.cpp
-  settings/flags.cpp
-  settings/model_choice.cpp
-  settings/run_settings.cpp
-  settings/setting_list.cpp
-  settings/settings.cpp
   supervisor/attempt.cpp
   supervisor/host_pool.cpp
   supervisor/hosts.cpp
@@ -89,12 +93,13 @@ configure_file(python/as-horovod/horovod/__init__.py
                "${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/${as_horovod}/horovod/__init__.py" COPYONLY)
 set_property(SOURCE supervisor/rank_variables.cpp PROPERTY COMPILE_DEFINITIONS HALAY_AS_HOROVOD="${as_horovod}")
 target_compile_definitions(halay_program PRIVATE HALAY_VERSION="${PROJECT_VERSION}")
-target_link_libraries(halay_program PRIVATE halay::halay cxxopts::cxxopts
-                      nlohmann_json::nlohmann_json spdlog::spdlog tomlplusplus::tomlplusplus
-                      ${YAML_CPP_LIBRARIES})
-# This code is not on a training step's hot path, and full optimisation would double its build time.
-target_compile_options(halay_program PRIVATE $<$<CONFIG:Release>:-O1>)
-halay_precompile_headers(halay_program)
+target_link_libraries(halay_program PRIVATE halay_training cxxopts::cxxopts
+                      tomlplusplus::tomlplusplus ${YAML_CPP_LIBRARIES})
+foreach(target halay_program halay_training)
+  # This code is not on a training step's hot path, and full optimisation would double its build time.
+  target_compile_options(${target} PRIVATE $<$<CONFIG:Release>:-O1>)
+  halay_precompile_headers(${target})
+endforeach()
 foreach(module halay_cuda halay_hdf5 halay_nccl halay_parquet)
   if(TARGET ${module})
     add_dependencies(halay_program ${module})

@@ -18,10 +18,11 @@ using Clock = std::chrono::steady_clock;
 /// interrupt both to their child and to its process group.
 constexpr std::chrono::milliseconds kDuplicateWindow{500};
 
+constinit std::atomic<Clock::time_point> first;
+
 }  // namespace
 
 bool note_interrupt() {
-  static constinit std::atomic<Clock::time_point> first;
   const Clock::time_point now = Clock::now();
   Clock::time_point earlier;
   if (!first.compare_exchange_strong(earlier, now)) return now - earlier > kDuplicateWindow;
@@ -34,5 +35,7 @@ bool note_interrupt() {
   errno = saved_errno;
   return false;
 }
+
+bool forget_interrupts() { return first.exchange({}) != Clock::time_point(); }
 
 }  // namespace halay

@@ -6,4 +6,7 @@ namespace halay {
 /// whether this is a separate, later interrupt, which asks to exit at once.
 bool note_interrupt();
 
+/// Makes the next interrupt count as a first one again. Returns whether there had been any.
+bool forget_interrupts();
+
 }  // namespace halay

@@ -20,7 +20,8 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Schema, sample, classes, class_n
                                                 label, normalization, encodings, target,
                                                 headerless_columns, decimal_mark, pixels, hold_out,
                                                 format, target_shape, binary, target_columns,
-                                                target_scales, id, computed_order, ignored_labels)
+                                                target_scales, id, computed_order, ignored_labels,
+                                                text_labels)
 
 namespace {
 

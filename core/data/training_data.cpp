@@ -4,6 +4,7 @@
 #include "core/base/log.h"
 #include "core/base/text.h"
 #include "core/data/dataset_views.h"
+#include "core/data/readers/held_data.h"
 #include "core/data/split_reading.h"
 #include "core/data/target_arrays.h"
 #include "halay/base/errors.h"
@@ -21,6 +22,18 @@ TrainingData::TrainingData(const Path& path, DataOptions options, const Workers&
     return;
   }
   raw_ = read_together(path, {options_}, workers);
+  prepare(path, workers, same_splits);
+}
+
+TrainingData::TrainingData(const readers::HeldData& held, DataOptions options,
+                           const Workers& workers)
+    : options_(std::move(options)),
+      raw_(read_together({}, {.options = options_, .held = &held}, workers)) {
+  prepare(held.train.inputs.name, workers, nullptr);
+}
+
+void TrainingData::prepare(const Path& path, const Workers& workers,
+                           const TrainingData* same_splits) {
   Schema& schema = splits_.schema;
   schema = options_.known.value_or(raw_.schema);
   workers.together([&] {

@@ -21,6 +21,8 @@ class TrainingData {
   /// choosing other columns does not move a row to another split or fold.
   TrainingData(const Path& path, DataOptions options, const Workers& workers = {},
                const TrainingData* same_splits = nullptr);
+  /// Opens data that the program holds, which must outlive the splits. It cannot be tokens.
+  TrainingData(const readers::HeldData& held, DataOptions options, const Workers& workers);
 
   const DataSplits& splits() const { return splits_; }
   /// Returns whether the images are known to keep their class when flipped.
@@ -41,6 +43,8 @@ class TrainingData {
   Fold whole() const;
 
  private:
+  /// Makes the splits of `raw_`, which came from `path`. Collective.
+  void prepare(const Path& path, const Workers& workers, const TrainingData* same_splits);
   /// Decides whether the targets are classes or numbers, and single ones or arrays.
   void choose_task();
   void choose_rows();

@@ -49,4 +49,6 @@ void exit_on_stop_signals() {
 
 bool stop_requested() { return requested; }
 
+void clear_stop_request() { requested = false; }
+
 }  // namespace halay

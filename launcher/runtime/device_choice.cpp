@@ -23,30 +23,30 @@ bool gpu_expected() {
 
 }  // namespace
 
+DeviceChoice open_device(const JobOptions& options, int local_rank, const Placement& placement) {
+  DeviceChoice choice{.placement = placement, .advice = placement.advice};
+  try {
+    // Loading NVIDIA's libraries only to look for a GPU would cost a CPU rank 150 MiB.
+    if (options.device == DeviceKind::kCuda ||
+        (options.device == DeviceKind::kAuto && gpu_expected())) {
+      choice.device = open_gpu(local_rank, options.gpu);
+      return choice;
+    }
+    if (options.gpu.tf32) choice.advice = "--precision tf32 has no effect on a CPU";
+  } catch (const Unavailable& reason) {
+    if (options.device == DeviceKind::kCuda)
+      throw InputError(fmt::format("--device cuda: {}", reason.what()));
+    choice.advice = fmt::format("using the CPU of {}: {}", host_name(), reason.what());
+  }
+  choice.device = make_cpu_device(placement.threads);
+  return choice;
+}
+
 DeviceChoice choose_device(const Session& session, const JobOptions& options) {
   const Placement placement = place_rank(session.world(), session.local_ranks(), options.threads);
-  DeviceChoice choice{.placement = placement};
-  run_together(session.world(), [&] {
-    try {
-      // Loading NVIDIA's libraries only to look for a GPU would cost a CPU rank 150 MiB.
-      if (options.device == DeviceKind::kCuda ||
-          (options.device == DeviceKind::kAuto && gpu_expected())) {
-        choice.device = open_gpu(session.local_rank(), options.gpu);
-        choice.advice = placement.advice;
-        return;
-      }
-    } catch (const Unavailable& reason) {
-      if (options.device == DeviceKind::kCuda) {
-        throw InputError(fmt::format("--device cuda: {}", reason.what()));
-      }
-      choice.advice = fmt::format("using the CPU of {}: {}", host_name(), reason.what());
-    }
-    choice.device = make_cpu_device(placement.threads);
-    if (choice.advice.empty()) {
-      choice.advice =
-          options.gpu.tf32 ? "--precision tf32 has no effect on a CPU" : placement.advice;
-    }
-  });
+  DeviceChoice choice;
+  run_together(session.world(),
+               [&] { choice = open_device(options, session.local_rank(), placement); });
   return choice;
 }
 

@@ -14,6 +14,9 @@ struct DeviceChoice {
   std::string advice;
 };
 
+/// Opens the device that `options` ask for: a GPU by `local_rank`, or else the CPU.
+DeviceChoice open_device(const JobOptions& options, int local_rank, const Placement& placement);
+
 /// Binds this rank to its cores, and opens its device. Collective: a failure is thrown on every
 /// rank.
 DeviceChoice choose_device(const Session& session, const JobOptions& options);

@@ -119,12 +119,15 @@ void SavedWeights::rename_for(const models::Definition& model) {
   strip_wrapper_prefix(file.tensors, model.head + ".weight");
 }
 
+std::int64_t SavedWeights::head_rows(const models::Definition& model) const {
+  const auto head = file.tensors.find(model.head + ".weight");
+  return head != file.tensors.end() && !head->second.shape.empty() ? head->second.shape[0] : 0;
+}
+
 std::int64_t SavedWeights::outputs_for(const models::Definition& model, Communicator& group) {
   rename_for(model);
   if (model.input == InputKind::kTokens) return 0;
-  const auto head = file.tensors.find(model.head + ".weight");
-  const bool has_head = head != file.tensors.end() && !head->second.shape.empty();
-  std::array<std::int64_t, 1> outputs{has_head ? head->second.shape[0] : 0};
+  std::array outputs{head_rows(model)};
   group.broadcast(view_of(outputs));
   return outputs[0];
 }

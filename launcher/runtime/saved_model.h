@@ -44,6 +44,9 @@ struct SavedWeights {
   /// Leaves only the weights among the tensors, under the names that `model` gives them.
   void rename_for(const models::Definition& model);
 
+  /// Returns the rows of the last layer's weight, or 0 if this rank has no such tensor.
+  std::int64_t head_rows(const models::Definition& model) const;
+
   /// Returns the count of classes that the file gives `model`, or 0 if it does not say. It also
   /// renames the tensors. Collective.
   std::int64_t outputs_for(const models::Definition& model, Communicator& group);

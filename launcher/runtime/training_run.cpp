@@ -87,8 +87,9 @@ void log_compression(Compression compression, Algorithm algorithm, const Context
 /// with all ranks agreeing that it went well, and nothing is written before all input is checked.
 class TrainingRun final : private Callback {
  public:
-  TrainingRun(const std::shared_ptr<Session>& session, const Flags& flags)
-      : flags_(flags), world_(session->world()) {
+  TrainingRun(const std::shared_ptr<Session>& session, const Flags& flags,
+              const readers::HeldData* held)
+      : flags_(flags), held_(held), world_(session->world()) {
     const Path checkpoints =
         Path(flags.get<std::string>("out").value_or("")) / run_files::kCheckpoints;
     std::error_code ignored;
@@ -98,7 +99,7 @@ class TrainingRun final : private Callback {
       // A checkpoint has the config of a Hugging Face folder, which may be gone by now.
       const std::string model = flags.required_text("model");
       if (!may_resume || names_a_model(model)) definition_ = find_model(model);
-      data_path_ = flags.required_text("data");
+      if (held == nullptr) data_path_ = flags.required_text("data");
       out_ = flags.required_text("out");
       if (std::filesystem::equivalent(out_, definition_.folder, ignored))
         reject_file(out_, "is also --model, and would be overwritten; choose another --out");
@@ -127,7 +128,8 @@ class TrainingRun final : private Callback {
     if (result.status == TrainResult::Status::kInterrupted) throw Stopped();
 
     if (split_) split_->close();
-    job_->close();
+    job_->device().drain(Queue::kCompute);
+    job_->world().close();
     return result.evaluation;
   }
 
@@ -199,13 +201,16 @@ class TrainingRun final : private Callback {
   }
 
   void refuse_impossible_pairs() const {
+    if (held_ != nullptr && definition_.reads_text()) {
+      throw InputError(fmt::format("{} reads text, and not arrays; give `halay train` a file",
+                                   definition_.name));
+    }
     if (settings_.get<std::int64_t>("early-stop") > 0 && settings_.get<bool>("no-eval")) {
       throw InputError(
           "--early-stop goes by the evaluations, which --no-eval leaves out; drop one, or give "
           "--early-stop 0");
     }
-    if (settings_.get<std::int64_t>("sample-every") > 0 && definition_.input != InputKind::kWords &&
-        definition_.input != InputKind::kTokens) {
+    if (settings_.get<std::int64_t>("sample-every") > 0 && !definition_.reads_text()) {
       throw InputError(
           fmt::format("--sample-every prints text, but {} is no model of words", definition_.name));
     }
@@ -224,7 +229,9 @@ class TrainingRun final : private Callback {
             "flag to resume, or choose another --out");
       }
     });
-    const TrainingData opened(data_path_, reading_, {&world_, job_->threads()});
+    const Workers workers{&world_, job_->threads()};
+    const TrainingData opened = held_ != nullptr ? TrainingData(*held_, reading_, workers)
+                                                 : TrainingData(data_path_, reading_, workers);
     data_ = opened.splits();
     can_mirror_ = opened.can_mirror();
     const std::string fingerprint = data_.train->fingerprint();
@@ -285,6 +292,7 @@ class TrainingRun final : private Callback {
   }
 
   const Flags& flags_;
+  const readers::HeldData* held_;
   Communicator& world_;
   models::Definition definition_;
   Path data_path_;
@@ -304,9 +312,9 @@ class TrainingRun final : private Callback {
 
 }  // namespace
 
-std::optional<EvalReport> run_training(const std::shared_ptr<Session>& session,
-                                       const Flags& flags) {
-  return TrainingRun(session, flags).run();
+std::optional<EvalReport> run_training(const std::shared_ptr<Session>& session, const Flags& flags,
+                                       const readers::HeldData* held) {
+  return TrainingRun(session, flags, held).run();
 }
 
 }  // namespace halay

@@ -38,38 +38,27 @@ Shape sample_shape_of(const Array& array, InputKind input) {
   return input == InputKind::kImages ? as_square_image(features, array.name()) : Shape{features};
 }
 
-SourcePointer samples_in_memory(const Array& array, const Shape& sample, bool is_table) {
+SourcePointer samples_in_memory(const Array& array, const Shape& sample, bool as_table) {
   const Range all{0, array.rows()};
-  if (is_table) return table_source(array.numbers<double>(all), sample[0]);
+  if (as_table) return table_source(array.numbers<double>(all), sample[0]);
   if (array.is_bytes()) return array_source(array.numbers<std::uint8_t>(all), sample);
   return array_source(array.numbers<float>(all), sample, array.is_integer());
 }
 
+bool is_table(const Shape& sample, const Request& request) {
+  const std::optional<Schema>& earlier = request.earlier();
+  return sample.size() == 1 &&
+         (earlier ? !earlier->encodings.empty()
+                  : request.options.input == InputKind::kRows && request.options.prepare);
+}
+
 /// `targets` may be null.
 RawSplit split_of(const ArrayPointer& inputs, const ArrayPointer& targets, const Request& request) {
+  if (!inputs->file().empty()) return indexed_split(inputs, targets, request);
   const Shape sample = sample_shape_of(*inputs, request.options.input);
-  const std::optional<Schema>& earlier = request.earlier();
-  const bool is_table =
-      sample.size() == 1 &&
-      (earlier ? !earlier->encodings.empty()
-               : request.options.input == InputKind::kRows && request.options.prepare);
-  if (targets && (targets->shape().empty() || targets->rows() != inputs->rows())) {
-    reject_file(targets->name(),
-                fmt::format("is {}, but there are {}", shape_text(targets->shape()),
-                            counted(inputs->rows(), "sample")));
-  }
-  if (targets && targets->shape().size() > 4)
-    reject_file(targets->name(), fmt::format("is {}, but a target has at most 3 axes",
-                                             shape_text(targets->shape())));
-  if (inputs->file().empty())
-    return {inputs->name(), samples_in_memory(*inputs, sample, is_table),
-            targets ? labels_of(targets) : Labels()};
-  return {.source = inputs->name(),
-          .outline = outline_of(*inputs) + (targets ? ", and " + outline_of(*targets) : ""),
-          .finish = [=](RawSplit& split, const Workers& workers) {
-            split.samples = array_file_source(inputs, sample, is_table, workers);
-            if (targets) split.labels = labels_of(targets, workers);
-          }};
+  if (targets) require_target_for_each(*targets, inputs->rows());
+  return {inputs->name(), samples_in_memory(*inputs, sample, is_table(sample, request)),
+          targets ? labels_of(targets) : Labels()};
 }
 
 /// Returns the array names that combine a split with a kind of content, such as "x_train",
@@ -160,6 +149,28 @@ class Arrays {
 };
 
 }  // namespace
+
+void require_target_for_each(const Array& targets, std::int64_t samples) {
+  const std::string shape = shape_text(targets.shape());
+  if (targets.shape().empty() || targets.rows() != samples)
+    reject_file(targets.name(),
+                fmt::format("is {}, but there are {}", shape, counted(samples, "sample")));
+  if (targets.shape().size() > 4)
+    reject_file(targets.name(), fmt::format("is {}, but a target has at most 3 axes", shape));
+}
+
+RawSplit indexed_split(const ArrayPointer& inputs, const ArrayPointer& targets,
+                       const Request& request) {
+  const Shape sample = sample_shape_of(*inputs, request.options.input);
+  if (targets) require_target_for_each(*targets, inputs->rows());
+  return {
+      .source = inputs->name(),
+      .outline = outline_of(*inputs) + (targets ? ", and " + outline_of(*targets) : ""),
+      .finish = [=, as_table = is_table(sample, request)](RawSplit& split, const Workers& workers) {
+        split.samples = array_file_source(inputs, sample, as_table, workers);
+        if (targets) split.labels = labels_of(targets, workers);
+      }};
+}
 
 RawData read_arrays(Members members, const Path& origin, const Request& request) {
   std::vector<std::string> names;

@@ -1,9 +1,12 @@
 #include "core/data/readers/image_files.h"
 
 #include <algorithm>
+#include <array>
 #include <atomic>
+#include <bit>
 #include <utility>
 
+#include "core/base/checksum.h"
 #include "core/base/in_threads.h"
 #include "core/base/log.h"
 #include "core/base/text.h"
@@ -150,6 +153,36 @@ class ImageSamples final : public Dataset, public HasStoredImages {
 };
 
 }  // namespace
+
+void ImageFiles::inspect(const Rows& rows, bool is_coloured, const Workers& workers,
+                         const std::function<void(const ImageTraits&)>& visit) const {
+  const std::vector<std::uint64_t> all = workers.map(rows.size(), [&](std::int64_t place) {
+    const std::int64_t row = rows[place];
+    return std::bit_cast<std::uint64_t>(is_coloured && is_jpeg(row) ? ImageTraits()
+                                                                    : decode(row, inspect_image));
+  });
+  for (const std::uint64_t bits : all) visit(std::bit_cast<ImageTraits>(bits));
+}
+
+std::uint64_t digest_of_image(
+    std::int64_t bytes, const std::function<void(std::int64_t, std::span<std::byte>)>& read_at) {
+  constexpr std::int64_t kEndBytes = 4096;
+  const std::array size{bytes};
+  std::array<std::byte, kEndBytes> buffer{};
+  const std::span end = std::span(buffer).first(std::min(kEndBytes, bytes));
+  Checksum content;
+  read_at(0, end);
+  content.add(std::as_bytes(std::span(size))).add(end);
+  if (bytes <= kEndBytes) return content.value();
+  read_at(bytes - kEndBytes, end);
+  return content.add(end).value();
+}
+
+std::uint64_t digest_of_image(const File& file, Range bytes) {
+  return digest_of_image(bytes.size(), [&](std::int64_t at, std::span<std::byte> end) {
+    file.read_at(bytes.begin + at, end);
+  });
+}
 
 DatasetPointer image_samples(ImageFilesPointer files, const Schema& schema,
                              std::string fingerprint) {

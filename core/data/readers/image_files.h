@@ -7,7 +7,7 @@
 
 namespace halay::readers {
 
-/// The JPEG and PNG files of a split, which lie in folders or in shards.
+/// The JPEG and PNG files of a split, which lie in folders, in shards or in memory.
 class ImageFiles {
  public:
   virtual ~ImageFiles() = default;
@@ -27,7 +27,7 @@ class ImageFiles {
   /// Calls `visit` with the traits of each of `rows`. If the set `is_coloured`, a JPEG can add
   /// nothing, and may be left out. Collective.
   virtual void inspect(const Rows& rows, bool is_coloured, const Workers& workers,
-                       const std::function<void(const ImageTraits&)>& visit) const = 0;
+                       const std::function<void(const ImageTraits&)>& visit) const;
 
   /// Passes the file's bytes to `use`. Any InputError gets the file's name added.
   template <class Use>
@@ -39,6 +39,10 @@ class ImageFiles {
       reject_file(root() / name_of(index), error.what());
     }
   }
+
+ private:
+  /// Returns whether the file is known to be a JPEG without decoding it.
+  virtual bool is_jpeg(std::int64_t /*index*/) const { return false; }
 };
 
 using ImageFilesPointer = std::shared_ptr<const ImageFiles>;
@@ -49,7 +53,10 @@ inline constexpr std::int64_t kLargestImageBytes = 1 << 30;
 ImageFilesPointer loose_images(Path root, std::vector<std::string> names);
 
 /// Hashes only the file's size and both of its ends, because the whole set may be terabytes.
-/// Compressed images that differ anywhere also differ at their end. The image is `bytes` of `file`.
+/// Compressed images that differ anywhere also differ at their end.
+std::uint64_t digest_of_image(
+    std::int64_t bytes, const std::function<void(std::int64_t, std::span<std::byte>)>& read_at);
+/// The image is `bytes` of `file`.
 std::uint64_t digest_of_image(const File& file, Range bytes);
 
 SourcePointer image_source(ImageFilesPointer files);

@@ -1,7 +1,3 @@
-#include <array>
-#include <bit>
-#include <functional>
-
 #include "core/base/checksum.h"
 #include "core/data/readers/image_files.h"
 #include "core/io/unicode.h"
@@ -40,18 +36,11 @@ class LooseImages final : public ImageFiles {
     });
   }
 
-  void inspect(const Rows& rows, bool is_coloured, const Workers& workers,
-               const std::function<void(const ImageTraits&)>& visit) const override {
-    const std::vector<std::uint64_t> all = workers.map(rows.size(), [&](std::int64_t place) {
-      const std::int64_t row = rows[place];
-      const bool is_jpeg = lower_case(Path(names_[row]).extension().string()).starts_with(".jp");
-      return std::bit_cast<std::uint64_t>(is_coloured && is_jpeg ? ImageTraits()
-                                                                 : decode(row, inspect_image));
-    });
-    for (const std::uint64_t bits : all) visit(std::bit_cast<ImageTraits>(bits));
+ private:
+  bool is_jpeg(std::int64_t index) const override {
+    return lower_case(Path(names_[index]).extension().string()).starts_with(".jp");
   }
 
- private:
   Path root_;
   std::vector<std::string> names_;
   mutable Digests digests_;
@@ -61,19 +50,6 @@ class LooseImages final : public ImageFiles {
 
 ImageFilesPointer loose_images(Path root, std::vector<std::string> names) {
   return std::make_shared<LooseImages>(std::move(root), std::move(names));
-}
-
-std::uint64_t digest_of_image(const File& file, Range bytes) {
-  constexpr std::int64_t kEndBytes = 4096;
-  const std::array size{bytes.size()};
-  std::array<std::byte, kEndBytes> buffer{};
-  const std::span end = std::span(buffer).first(std::min(kEndBytes, bytes.size()));
-  Checksum content;
-  file.read_at(bytes.begin, end);
-  content.add(std::as_bytes(std::span(size))).add(end);
-  if (bytes.size() <= kEndBytes) return content.value();
-  file.read_at(bytes.end - kEndBytes, end);
-  return content.add(end).value();
 }
 
 }  // namespace halay::readers

@@ -5,6 +5,7 @@
 #include "core/base/files.h"
 #include "core/base/text.h"
 #include "core/data/readers/archive.h"
+#include "core/data/readers/held_data.h"
 #include "core/data/readers/image_codec.h"
 #include "core/data/readers/image_layout.h"
 #include "core/data/readers/npy.h"
@@ -158,7 +159,8 @@ RawData read_within_memory(const Path& path, const Request& request) {
 }  // namespace
 
 RawData read_any(const Path& path, const Request& request) {
-  RawData data = read_within_memory(path, request);
+  RawData data = request.held != nullptr ? read_held(*request.held, request)
+                                         : read_within_memory(path, request);
   if (request.options.input == InputKind::kWords &&
       (!data.first().samples || as_text(*data.first().samples) == nullptr))
     reject_file(path, "is not a text, which the model takes");

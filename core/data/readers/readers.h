@@ -40,11 +40,15 @@ struct RawData {
   RawSplit& first() { return train ? *train : validation ? *validation : test.value(); }
 };
 
+struct HeldData;
+
 struct Request {
   const DataOptions& options;
   /// If false, the training split is read only when the data has no other split.
   bool train = true;
   bool labels = true;
+  /// If this is set, it is read in place of any path.
+  const HeldData* held = nullptr;
 
   bool wants_train(bool has_other) const { return train || !has_other; }
   std::int64_t format() const { return options.known ? options.known->format : options.format; }
@@ -82,6 +86,13 @@ RawData read_parquet(const std::vector<Path>& parts, const Path& origin, const R
 RawData read_table(std::string bytes, const Path& path, const Request& request);
 RawData read_words(std::string bytes, const Path& path, const Request& request);
 RawData read_one_image(const Path& path, const Request& request);
+
+/// Returns a split that reads its rows from the arrays as they are needed. `targets` may be null.
+RawSplit indexed_split(const ArrayPointer& inputs, const ArrayPointer& targets,
+                       const Request& request);
+
+/// Throws InputError unless `targets` has a row for each sample.
+void require_target_for_each(const Array& targets, std::int64_t samples);
 
 /// A folder's entries. `files` and `folders` are sorted by name.
 struct Listing {

@@ -1,12 +1,27 @@
 """A Horovod-style distributed trainer.
 
-Import one of its front ends: `halay.torch`, `halay.tensorflow`, `halay.keras`, `halay.numpy` or
-`halay.spark`.
+`train` and `Model` run halay's own trainer on arrays. For a framework's models, import one of the
+front ends: `halay.torch`, `halay.tensorflow`, `halay.keras`, `halay.numpy` or `halay.spark`.
 """
+
+import importlib
+from typing import TYPE_CHECKING, Any
 
 from halay import _cxx_runtime
 from halay._launch import run
 
-__all__ = ["run"]
+__all__ = ["Model", "run", "train"]
+
+if TYPE_CHECKING:
+    from halay._model import Model
+    from halay._training import train
+else:
+
+    def __getattr__(name: str) -> Any:
+        # The trainer's libraries are loaded on first use, since the front ends do not need them.
+        if module := {"Model": "halay._model", "train": "halay._training"}.get(name):
+            return getattr(importlib.import_module(module), name)
+        raise AttributeError(f"module 'halay' has no attribute {name!r}")
+
 
 _cxx_runtime.load_newest()

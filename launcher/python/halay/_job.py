@@ -135,6 +135,11 @@ class Process:
     def has_started_mpi(self) -> bool:
         return self._session is not None
 
+    @property
+    def session(self) -> _native.Session:
+        assert self._session
+        return self._session
+
     def begin(self, world_ranks: list[int] | None, settings: Settings) -> Job:
         if self._session is None:
             # Starting MPI on a busy host can take some seconds.
@@ -164,8 +169,7 @@ class Process:
 
     def subgroup(self, world_ranks: list[int]) -> _native.Group:
         """Returns a group of these ranks. Only they call it."""
-        assert self._session
-        return self._session.subgroup(world_ranks)
+        return self.session.subgroup(world_ranks)
 
     def end(self) -> None:
         job = self.job

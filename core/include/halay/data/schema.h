@@ -130,6 +130,8 @@ struct Schema {
   std::string id;
   /// Whether training shuffles with `SamplerOptions::computed_order`, as it does data on the disk.
   bool computed_order = false;
+  /// Whether a program gave the labels as strings, so that a name such as "7" stays one.
+  bool text_labels = false;
 
   /// Returns how many outputs a model needs on its last axis.
   std::int64_t outputs() const;

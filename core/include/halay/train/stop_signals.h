@@ -14,4 +14,7 @@ void exit_on_stop_signals();
 /// so they must agree before they stop.
 bool stop_requested();
 
+/// Clears `stop_requested`, for a program that goes on after a stop and trains again.
+void clear_stop_request();
+
 }  // namespace halay

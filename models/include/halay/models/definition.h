@@ -92,6 +92,8 @@ struct Definition {
   bool binary = false;
   /// A model file has this. It does what `build` does, and checks that the output fits the targets.
   std::function<Graph(const Schema& schema)> build_checked;
+
+  bool reads_text() const { return input == InputKind::kWords || input == InputKind::kTokens; }
 };
 
 }  // namespace halay::models
