@@ -9,20 +9,11 @@ import pytest
 import jobs
 import manual
 import rig
+import sparks
 from idx_files import FASHION
 
 pytestmark = [pytest.mark.cluster, pytest.mark.slow, pytest.mark.xdist_group("spark")]
 SCRIPTS = rig.ROOT / "tests/program/scripts"
-# These processes may remain, since an executor outlives a worker that is ended while starting it.
-SPARKS_OWN = ("org.apache.spark.", "pyspark.daemon")
-
-
-def spark_environment(folder):
-    spark = pytest.importorskip("pyspark")
-    # Java's optimising compiler is turned off, since it takes longer than these jobs do.
-    java = {"SPARK_HOME": spark.__path__[0], "JAVA_TOOL_OPTIONS": "-XX:TieredStopAtLevel=1"}
-    places = {"SPARK_LOCAL_DIRS": folder, "SPARK_LOCAL_IP": "127.0.0.1"}
-    return java | places | {"PYSPARK_PYTHON": sys.executable}
 
 
 @pytest.fixture(scope="module", params=["local", "standalone"])
@@ -31,10 +22,9 @@ def results(request, tmp_path_factory):
     driver = [sys.executable, SCRIPTS / "spark_driver.py"]
     command = [*driver, "local[3]", folder]
     if request.param == "standalone":
-        cluster = [*rig.beside_hosts(2), SCRIPTS / "spark_cluster.sh", folder]
-        command = [*cluster, *driver, "spark://10.77.0.254:7077", folder]
-    with jobs.Job(command, folder, spark_environment(folder)) as job:
-        assert job.finish(SPARKS_OWN).status == 0, job.log()
+        command = [*sparks.cluster(folder), *driver, sparks.MASTER, folder]
+    with jobs.Job(command, folder, sparks.environment(folder)) as job:
+        assert job.finish(sparks.SPARKS_OWN).status == 0, job.log()
     logs = "".join(path.read_text() for path in folder.glob("work*/*/*/stderr"))
     extras = {"mode": request.param, "executor logs": logs}
     return json.loads((folder / "results.json").read_text()) | extras
@@ -65,8 +55,26 @@ def test_an_exception_reaches_the_driver_with_its_traceback(results):
 
 
 def test_a_killed_rank_and_a_failed_launch_are_reported(results):
+    assert re.match(r"the job ended without a result from rank 2 on [^,]*\n", results["kill"][1])
     assert re.search(r"rank 2 .*\ssignal 9", results["kill"][1])
     assert "--no-such-flag" in results["bad launch"][1]
+
+
+def test_a_lost_rank_restarts_the_job_from_its_last_commit(results):
+    firsts, calls, [warning] = results["restarted"]
+    assert (firsts, calls) == ([3, 3, 3], 3)
+    assert re.fullmatch(r".* from rank 2 on \S+; restart 1 of 3", warning)
+
+
+def test_sparks_shared_values_and_a_second_frame_reach_the_ranks(results):
+    dealt, kept, total = results["shared values"]
+    assert [each[:3] for each in dealt + kept] == [[{"a": 1}, "shipped", True]] * 4
+    assert [[sorted(rows) for rows in each[3:]] for each in dealt] == [
+        [[0, 2, 4, 6, 8], [20]],
+        [[1, 3, 5, 7], []],
+    ]
+    assert [each[3:] for each in kept] == [[[0, 1, 2, 3], []], [[4, 5, 6, 7, 8], [20]]]
+    assert total == 100 + 2 * 9
 
 
 def test_too_few_slots(results):
@@ -81,7 +89,7 @@ def test_cancelling_leaves_nothing(results):
 
 
 def test_the_example(tmp_path):
-    env = spark_environment(tmp_path)
+    env = sparks.environment(tmp_path)
     submit = [f"{env['SPARK_HOME']}/bin/spark-submit", "--master", "local[2]"]
     submit += ["--conf", "spark.ui.enabled=false"]
     out = rig.run([*submit, rig.EXAMPLES / "spark_mnist.py", FASHION, 3000], env=env).out
@@ -93,7 +101,9 @@ def test_the_manuals_snippet(tmp_path):
 builder = pyspark.sql.SparkSession.builder.master("local[4]").config("spark.ui.enabled", "false")
 frame = builder.getOrCreate().range(10)
 """
-    script = session + manual.code("spark.md", "halay.spark") + "print(results)"
-    out = rig.run([sys.executable, "-c", script], env=spark_environment(tmp_path), cwd=tmp_path).out
+    script = session + manual.code("spark.md", "halay.spark.run") + "print(results)"
+    out = rig.run(
+        [sys.executable, "-c", script], env=sparks.environment(tmp_path), cwd=tmp_path
+    ).out
     results = json.loads(out)
     assert (results, sum(results[0])) == ([results[0]] * 4, 10)

@@ -12,25 +12,18 @@ import inspect
 import os
 import pickle
 import re
-import secrets
 import signal
 import socket
 import subprocess
 import sys
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from multiprocessing import AuthenticationError
-from multiprocessing.connection import (
-    Client,
-    Connection,
-    Listener,
-    answer_challenge,
-    deliver_challenge,
-)
 from pathlib import Path
 from typing import Any, TypeVar
 
 import cloudpickle
+
+from halay._connections import Link, Server, connect
 
 T = TypeVar("T")
 
@@ -159,26 +152,15 @@ def _wait_for(command: list[str], caller: str) -> int:
             job.terminate()
 
 
-class _Server:
+class _Server(Server):
     def __init__(self, call: bytes, is_local: bool) -> None:
         self._call = call
-        self._key = secrets.token_hex()
-        own_address = "127.0.0.1" if is_local else "0.0.0.0"
-        self._listener = Listener((own_address, 0), backlog=4096)
-        self._port = self._listener.address[1]
-        host = own_address if is_local else socket.gethostname()
-        self.variable = f"{host} {self._port} {self._key}"
         #: The pickled results, by the number of the launch and then by rank.
         self._results: dict[int, dict[int, bytes]] = {}
-        self._is_closing = False
-        self._thread = threading.Thread(target=self._accept, daemon=True)
-        self._thread.start()
-
-    def close(self) -> None:
-        self._is_closing = True
-        socket.create_connection(("127.0.0.1", self._port)).close()  # This ends the `accept`.
-        self._thread.join(timeout=5)
-        self._listener.close()
+        own_address = "127.0.0.1" if is_local else "0.0.0.0"
+        super().__init__(own_address, self._serve_rank)
+        host = own_address if is_local else socket.gethostname()
+        self.variable = f"{host} {self.port} {self.key}"
 
     def results(self) -> list[Any]:
         launch = self._results[max(self._results)] if self._results else {}
@@ -186,29 +168,19 @@ class _Server:
             raise RuntimeError("a rank has exited before the function returned")
         return [pickle.loads(launch[rank]) for rank in sorted(launch)]
 
-    def _accept(self) -> None:
-        while not self._is_closing:
-            with contextlib.suppress(OSError):
-                connection = self._listener.accept()
-                threading.Thread(target=self._serve, args=[connection], daemon=True).start()
-
-    def _serve(self, connection: "Connection[Any, Any]") -> None:
-        with connection, contextlib.suppress(AuthenticationError, EOFError, OSError):
-            # On the accepting thread, a silent connection would hold back the ranks.
-            deliver_challenge(connection, self._key.encode())
-            answer_challenge(connection, self._key.encode())
-            launch, rank = connection.recv()
-            results = self._results.setdefault(launch, {})
-            results[rank] = b""
-            connection.send((sys.path, sys.argv, self._call))
-            results[rank] = connection.recv_bytes()
-            connection.send(None)
+    def _serve_rank(self, link: Link) -> None:
+        launch, rank = link.recv()
+        results = self._results.setdefault(launch, {})
+        results[rank] = b""
+        link.send((sys.path, sys.argv, self._call))
+        results[rank] = link.recv_bytes()
+        link.send(None)
 
 
 def _run_rank() -> None:
     host, port, key = os.environ.pop(_CALLER_VARIABLE).split()
     address = "127.0.0.1" if host == socket.gethostname() else host
-    with Client((address, int(port)), authkey=key.encode()) as caller:
+    with connect(address, int(port), key) as caller:
         caller.send((int(os.environ["HALAY_RESTART_COUNT"]), int(os.environ["RANK"])))
         folders, sys.argv, call = caller.recv()
         sys.path += [folder for folder in folders if folder not in sys.path]
@@ -219,7 +191,7 @@ def _run_rank() -> None:
         receipt.join()
 
 
-def _await_receipt(caller: "Connection[Any, Any]") -> None:
+def _await_receipt(caller: Link) -> None:
     """Returns when the caller has the result. If the caller dies first, this rank stops too."""
     try:
         caller.recv()

@@ -5,7 +5,7 @@
 set -euo pipefail
 folder=$1
 hosts=$(dirname "$0")/../../../scripts/hosts
-spark_class=$(dirname "$PYSPARK_PYTHON")/spark-class
+spark_class=$SPARK_HOME/bin/spark-class
 daemon=org.apache.spark.deploy
 export SPARK_DAEMON_MEMORY=512m
 # halay.spark must start its daemons without the ssh replacement that scripts/hosts sets up.

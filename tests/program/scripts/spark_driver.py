@@ -10,8 +10,10 @@ import socket
 import sys
 import threading
 import time
+import warnings
 from pathlib import Path
 
+from pyspark import SparkFiles
 from pyspark.sql import SparkSession
 
 import halay.spark
@@ -50,6 +52,51 @@ def faulty(fault):
     if hvd.rank() == 2:
         os.kill(os.getpid(), signal.SIGKILL)
     hvd.barrier()
+
+
+def restarted():
+    """Rank 2 dies once, after the third commit. Only the second launch may count."""
+    calls = context.accumulator(0)
+
+    def count_to_five():
+        import halay.torch as hvd
+
+        hvd.init()
+
+        @hvd.elastic.run
+        def count(state):
+            first = state.done
+            while state.done < 5:
+                state.done += 1
+                state.commit()
+                hvd.barrier()
+                if (state.done, hvd.rank(), os.environ["HALAY_RESTART_COUNT"]) == (3, 2, "0"):
+                    os.kill(os.getpid(), signal.SIGKILL)
+            return first
+
+        calls.add(1)
+        return count(hvd.elastic.TorchState(done=0))
+
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", RuntimeWarning)
+        firsts = halay.spark.run(count_to_five, num_proc=3)
+    return [firsts, calls.value, [str(w.message) for w in caught if w.category is RuntimeWarning]]
+
+
+def shared_values():
+    words, total = context.broadcast({"a": 1}), context.accumulator(100)
+    (folder / "notes.txt").write_text("shipped")
+    context.addFile(str(folder / "notes.txt"))
+
+    def use(train, validation):
+        total.add(len(train))
+        is_indexed = [train[at] for at in range(-len(train), 0)] == list(train) == train[:]
+        rows = [[row[0] for row in each] for each in (train, validation)]
+        return [words.value, Path(SparkFiles.get("notes.txt")).read_text(), is_indexed, *rows]
+
+    frames = [spark.range(9, numPartitions=2), spark.range(20, 21, numPartitions=2)]
+    runs = [halay.spark.run(use, num_proc=2, data=frames, keep_partitions=k) for k in (False, True)]
+    return [*runs, total.value]
 
 
 def endless():
@@ -113,7 +160,9 @@ CASES = {
     "uneven": uneven,
     "reshuffled": reshuffled,
     "raise": lambda: failure_of(faulty, ["raise"], num_proc=3),
-    "kill": lambda: failure_of(faulty, ["kill"], num_proc=3),
+    "kill": lambda: failure_of(faulty, ["kill"], num_proc=3, max_restarts=1),
+    "restarted": restarted,
+    "shared values": shared_values,
     "slots": lambda: failure_of(endless, num_proc=4, start_timeout=1),
     "bad launch": lambda: failure_of(endless, num_proc=3, extra_mpi_args="--no-such-flag"),
     "cancel": cancel,

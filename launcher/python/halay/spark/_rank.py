@@ -1,7 +1,6 @@
 """The process that runs one rank. It exchanges files with its Spark task in the task's folder."""
 
 import ctypes
-import itertools
 import os
 import pickle
 import signal
@@ -9,15 +8,14 @@ import socket
 import sys
 import time
 import traceback
-from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import cloudpickle
 
+from halay.spark._shared_values import accumulated
+
 GPUS_VARIABLE = "HALAY_SPARK_GPUS"
-_ROWS_AT_ONCE = 256
 _PR_SET_PDEATHSIG = 1
 
 
@@ -36,31 +34,10 @@ class RankReport:
     time: float = 0.0
     #: The last output of mpirun or of its daemon, if that process failed.
     launcher_log: str = ""
-
-
-class Partition:
-    """One rank's rows. They are stored on its host's disk, and can be read any number of times."""
-
-    def __init__(self, path: Path, rows: int) -> None:
-        self._path = path
-        self._rows = rows
-
-    @classmethod
-    def _write(cls, path: Path, rows: Iterable[Any]) -> "Partition":
-        count, remaining = 0, iter(rows)
-        with path.open("wb") as file:
-            while batch := list(itertools.islice(remaining, _ROWS_AT_ONCE)):
-                cloudpickle.dump(batch, file)
-                count += len(batch)
-        return cls(path, count)
-
-    def __len__(self) -> int:
-        return self._rows
-
-    def __iter__(self) -> Iterator[Any]:
-        with self._path.open("rb") as file:
-            while file.peek(1):
-                yield from pickle.load(file)
+    has_started: bool = False
+    accumulated: bytes = b""
+    #: Why rank 0's checkpoints have not reached the driver, if they have not.
+    copy_failure: str = ""
 
 
 def get_available_devices() -> list[str]:
@@ -77,12 +54,17 @@ def main() -> None:
     # The rank must die with MPI's daemon, which cannot end its ranks after a SIGKILL.
     ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
     folder = Path(sys.argv[1])
-    report = RankReport(int(sys.argv[2]), socket.gethostname())
+    report = RankReport(int(sys.argv[2]), socket.gethostname(), has_started=True)
+    _write_report(folder, report)
     try:
-        call, first_arguments = pickle.loads((folder / "call").read_bytes())
+        call, first_arguments, shared_values = pickle.loads((folder / "call").read_bytes())
+        shared_values.install()
         function, arguments, options = pickle.loads(call)
         report.content = cloudpickle.dumps(function(*first_arguments, *arguments, **options))
+        report.accumulated = accumulated()
     except BaseException as error:
+        if isinstance(error, SystemExit) and error.code == os.EX_TEMPFAIL:
+            os._exit(os.EX_TEMPFAIL)  # A signal has stopped the rank, which asks to be run again.
         report.traceback, report.time = traceback.format_exc(), time.time()
         report.is_secondary = type(error).__name__ == "HorovodInternalError"
         try:

@@ -11,16 +11,20 @@ import socket
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from pyspark import BarrierTaskContext
+from pyspark import BarrierTaskContext, Broadcast
 
 from halay.spark._mpirun import ChildProcess, daemon_commands, start_mpirun
-from halay.spark._rank import GPUS_VARIABLE, Partition, RankReport
+from halay.spark._rank import GPUS_VARIABLE, RankReport
+from halay.spark._shared_values import SharedValues
+from halay.spark._state_copy import Ticket, Uploader
 
+#: Rank 0 keeps its checkpoints in this part of its task's folder.
+STATE_FOLDER = "state"
 # These variables are not passed to a rank: MPI's, which mpirun sets; Spark's secrets; and those
 # whose names a shell cannot export.
 _NOT_FORWARDED = re.compile("OMPI_|PMIX_|PRTE_|PYTHON_WORKER_FACTORY_|.*[^A-Za-z0-9_]|[0-9]")
@@ -31,9 +35,12 @@ class TaskConfig:
     """The settings that the driver sends to every task. `call` is the pickled function call."""
 
     call: bytes
-    has_data: bool
+    #: Writes the task's rows into its folder, and returns the call's first arguments.
+    store_rows: Callable[[Path, Iterable[Any]], list[Any]]
+    broadcasts: dict[int, Broadcast[Any]]
     environment: dict[str, str]
     mpi_arguments: list[str]
+    ticket: Ticket | None
 
 
 @contextlib.contextmanager
@@ -50,12 +57,14 @@ def _prepare(
     folder: Path, config: TaskConfig, rows: Iterable[Any], context: BarrierTaskContext
 ) -> Path:
     """Writes a script that starts the rank with this task's environment and working folder."""
-    first_arguments = [Partition._write(folder / "rows", rows)] if config.has_data else []
-    (folder / "call").write_bytes(pickle.dumps((config.call, first_arguments)))
+    call = config.call, config.store_rows(folder, rows)
+    shared_values = SharedValues.of_task(config.broadcasts, folder)
+    (folder / "call").write_bytes(pickle.dumps((*call, shared_values)))
     gpus = context.resources().get("gpu")
     variables = {
         name: value for name, value in os.environ.items() if not _NOT_FORWARDED.match(name)
     }
+    variables.setdefault("HALAY_STATE_DIR", str(folder / STATE_FOLDER))
     variables["PYTHONPATH"] = os.pathsep.join(filter(None, sys.path))
     variables[GPUS_VARIABLE] = " ".join(gpus.addresses if gpus else [])
     settings = [f"{name}={value}" for name, value in (variables | config.environment).items()]
@@ -115,9 +124,15 @@ def run_task(config: TaskConfig, rows: Iterable[Any]) -> Iterator[RankReport]:
     """Reports a rank's failure as a result, since an exception would make Spark rerun the stage."""
     context = BarrierTaskContext.get()
     with _private_folder() as folder:
-        log = _launch(context, folder, _prepare(folder, config, rows, context), config)
+        script = _prepare(folder, config, rows, context)
+        (folder / STATE_FOLDER).mkdir()
+        ticket = config.ticket if context.partitionId() == 0 else None
+        uploader = Uploader(folder / STATE_FOLDER, ticket) if ticket else None
+        with contextlib.closing(uploader) if uploader else contextlib.nullcontext():
+            log = _launch(context, folder, script, config)
         report = RankReport(context.partitionId(), socket.gethostname())
         with contextlib.suppress(FileNotFoundError):
             report = pickle.loads((folder / "report").read_bytes())
         report.launcher_log = log
+        report.copy_failure = uploader.failure if uploader else ""
     yield report

@@ -1,0 +1,292 @@
+"""Trains and applies a Keras model for `KerasEstimator` and `KerasModel`."""
+
+import math
+import pickle
+from pathlib import Path
+from typing import Any
+
+import cloudpickle
+import keras
+import numpy as np
+from numpy.typing import NDArray
+
+import halay.keras as hvd
+import halay.numpy as arrays
+from halay.keras._sync_batch_norm import SyncBatchNormalization
+from halay.spark._columns import BadInput
+from halay.spark._epochs import (
+    Checkpoints,
+    Order,
+    Plan,
+    own_share,
+    read_batch,
+    seed_for,
+    validation_rows,
+)
+from halay.spark._host_rows import HostRows
+
+CHANNELS_FIRST = keras.config.image_data_format() == "channels_first"
+_WRITERS = (keras.callbacks.ModelCheckpoint, keras.callbacks.CSVLogger, keras.callbacks.TensorBoard)
+#: EarlyStopping, ReduceLROnPlateau and ModelCheckpoint keep these from one epoch to the next.
+_COUNTS = {"best", "best_epoch", "best_weights", "cooldown_counter", "stopped_epoch", "wait"}
+
+
+def environment() -> dict[str, str]:
+    return {"KERAS_BACKEND": keras.backend.backend()}
+
+
+def _structure(model: Any, name: str) -> Any:
+    """Returns the model's symbolic `inputs` or `outputs`. A subclassed model has neither."""
+    functional = getattr(model, "_functional", None) or model
+    return getattr(functional, f"_{name}_struct", None)
+
+
+def _in_order(structure: Any, names: list[str]) -> list[Any]:
+    """A dict's entries are matched to the columns by name, and any others by position."""
+    if not isinstance(structure, dict):
+        return list(keras.tree.flatten(structure))
+    if structure.keys() != set(names):
+        raise BadInput(f"the model has the keys {list(structure)}, but the columns are {names}")
+    return [structure[name] for name in names]
+
+
+def _arranged(structure: Any, names: list[str], values: list[Any]) -> Any:
+    if isinstance(structure, dict):
+        return dict(zip(names, values, strict=True))
+    return values[0] if len(values) == 1 else tuple(values)
+
+
+def input_shapes(model: Any, names: list[str]) -> list[list[int] | None] | None:
+    if not model.built:
+        raise ValueError("the Keras model has no weights yet; give it an Input, or call it once")
+    if (structure := _structure(model, "inputs")) is None:
+        return None
+    shapes = [each.shape[1:] for each in _in_order(structure, names)]
+    if len(shapes) != len(names):
+        raise ValueError(f"the model has {len(shapes)} inputs, but feature_cols names {len(names)}")
+    return [None if None in shape else [-1, *shape] for shape in shapes]
+
+
+def dump(objects: dict[str, Any]) -> bytes:
+    """Keras's objects are pickled by their configs, so their classes must be loaded first."""
+    known = keras.saving.get_custom_objects() | (objects["custom_objects"] or {})
+    return pickle.dumps((cloudpickle.dumps(known), cloudpickle.dumps(objects)))
+
+
+def load(content: bytes) -> Any:
+    known, objects = pickle.loads(content)
+    with keras.saving.custom_object_scope(pickle.loads(known)):
+        return pickle.loads(objects)
+
+
+def with_weights(model: Any, weights: list[NDArray[Any]]) -> Any:
+    model.set_weights(weights)
+    return model
+
+
+def predict(
+    model: Any, inputs: dict[str, NDArray[Any]], labels: list[str], gpu: int | None
+) -> list[NDArray[Any]]:
+    given = _arranged(_structure(model, "inputs"), list(inputs), list(inputs.values()))
+    with keras.device("cpu:0" if gpu is None else f"gpu:{gpu}"):
+        outputs = _in_order(model.predict_on_batch(given), labels)
+    if len(outputs) != len(labels):
+        raise BadInput(f"the model has {len(outputs)} outputs, but label_cols names {len(labels)}")
+    return outputs
+
+
+class _Feed:
+    """Turns rows into what `fit` and `evaluate` take."""
+
+    def __init__(self, objects: dict[str, Any], plan: Plan, rows: HostRows) -> None:
+        self._plan, self._transform = plan, objects["transformation_fn"]
+        model, names = objects["model"], plan.layout.names
+        self._features, self._labels = names[: plan.features], names[plan.features :][: plan.labels]
+        self._inputs = _structure(model, "inputs")
+        sample = read_batch(rows.train, [0], plan, self._transform).features
+        self._outputs = model(_arranged(self._inputs, self._features, sample), training=False)
+        self.shapes = [tuple(each.shape[1:]) for each in _in_order(self._outputs, self._labels)]
+        if len(self.shapes) != plan.labels:
+            raise BadInput(
+                f"the model has {len(self.shapes)} outputs, but label_cols names {plan.labels}"
+            )
+
+    def by_label(self, values: list[Any]) -> Any:
+        return _arranged(self._outputs, self._labels, values)
+
+    def __call__(self, split: list[Any], rows: NDArray[np.int64], factor: float) -> tuple[Any, ...]:
+        batch = read_batch(split, rows, self._plan, self._transform)
+        given = np.ones(len(rows), np.float32) if batch.weights is None else batch.weights
+        labels, weights = [], []
+        for label, shape in zip(batch.labels, self.shapes, strict=True):
+            is_whole = label[0].size == math.prod(shape)
+            labels.append(label.reshape(len(rows), *shape) if is_whole else label)
+            # A loss has one term for each place of the output, but for its last axis.
+            weights.append((given * np.float32(factor)).reshape(-1, *[1] * len(shape[1:])))
+        inputs = _arranged(self._inputs, self._features, batch.features)
+        return inputs, self.by_label(labels), self.by_label(weights)
+
+
+class _Batches(keras.utils.PyDataset):
+    def __init__(self, count: int, batch_at: Any) -> None:
+        super().__init__()
+        self._count, self._batch_at = count, batch_at
+
+    def __len__(self) -> int:
+        return self._count
+
+    def __getitem__(self, index: int) -> Any:
+        return self._batch_at(index)
+
+
+class _Epochs(keras.callbacks.Callback):
+    """Chooses each epoch's batches, and gives the later callbacks the scores of all ranks' rows."""
+
+    def __init__(self, feed: _Feed, plan: Plan, rows: HostRows, order: Order) -> None:
+        super().__init__()
+        self._feed, self._plan, self._rows, self._order = feed, plan, rows, order
+        self._epoch = 0
+        self.batches = _Batches(order.steps_per_epoch, self._training_batch)
+
+    def _training_batch(self, step: int) -> tuple[Any, ...]:
+        batch = self._order.batch(self._epoch, step)
+        own = own_share(batch)
+        # The optimizer averages the ranks' mean losses, so a larger share must count for more.
+        factor = 1 if len(own) == len(batch) else len(own) * hvd.size() / len(batch)
+        return self._feed(self._rows.train, own, factor)
+
+    def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
+        self._epoch = epoch
+        keras.utils.set_random_seed(seed_for(self._plan, epoch, hvd.rank()))
+
+    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+        logs.update(self._scores_of_all_ranks())
+        if not math.isfinite(logs["loss"]):
+            raise BadInput("the loss is not finite; lower the rate, or scale the features")
+        if not (split := self._rows.validation):
+            return
+        rows, size = validation_rows(split, self._plan)
+        own = np.array_split(rows, hvd.size())[hvd.rank()]
+        self.model.reset_metrics()
+        if count := math.ceil(len(own) / size):
+            batches = _Batches(count, lambda at: self._feed(split, own[at * size :][:size], 1))
+            self.model.evaluate(batches, verbose=0)
+        logs.update({f"val_{name}": value for name, value in self._scores_of_all_ranks().items()})
+
+    def _scores_of_all_ranks(self) -> dict[str, Any]:
+        """A metric's variables are counts and sums, so their totals give the score of all rows."""
+        variables = [each for metric in self.model.metrics for each in metric.variables]
+        totals = arrays.grouped_allreduce(_values_of(variables), op=arrays.Sum, name="scores")
+        _assign(variables, totals)
+        return dict(self.model.get_metrics_result())
+
+
+def _values_of(variables: list[Any]) -> list[NDArray[Any]]:
+    return [np.array(keras.ops.convert_to_numpy(each.value)) for each in variables]
+
+
+def _assign(variables: list[Any], values: list[NDArray[Any]]) -> None:
+    for variable, value in zip(variables, values, strict=True):
+        variable.assign(value)
+
+
+class _Saving(keras.callbacks.Callback):
+    """Comes last. It saves the model, the history, and the counts of the other callbacks."""
+
+    def __init__(self, checkpoints: Checkpoints, others: list[Any], model: Any) -> None:
+        super().__init__()
+        self._checkpoints, self._others = checkpoints, others
+        self._variables = [*model.variables, *model.optimizer.variables]
+        self.state = checkpoints.load() or {"epochs": 0, "history": {}, "has_stopped": False}
+        if "variables" in self.state:
+            _assign(self._variables, self.state["variables"])
+
+    def on_train_begin(self, logs: Any = None) -> None:
+        saved = self.state.get("callbacks", ())
+        for callback, (name, values) in zip(self._others, saved, strict=False):
+            if name == type(callback).__name__:
+                vars(callback).update(values)
+
+    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+        for name, value in logs.items():
+            self.state["history"].setdefault(name, []).append(np.asarray(value).tolist())
+        if hvd.rank() > 0:
+            return
+        self.state |= {"epochs": epoch + 1, "has_stopped": self.model.stop_training}
+        counts = [
+            (type(each).__name__, {name: vars(each)[name] for name in _COUNTS & vars(each).keys()})
+            for each in self._others
+        ]
+        values = _values_of(self._variables)
+        self._checkpoints.save(self.state | {"variables": values, "callbacks": counts})
+
+
+class _Scaled(keras.optimizers.schedules.LearningRateSchedule):
+    def __init__(self, schedule: Any, factor: int) -> None:
+        self._schedule, self._factor = schedule, factor
+
+    def __call__(self, step: Any) -> Any:
+        return self._schedule(step) * self._factor
+
+    def get_config(self) -> dict[str, Any]:
+        return {"schedule": self._schedule, "factor": self._factor}
+
+
+def _compile(objects: dict[str, Any], plan: Plan, feed: _Feed) -> None:
+    model, optimizer = objects["model"], keras.optimizers.get(objects["optimizer"])
+    if isinstance(
+        rate := optimizer._learning_rate, keras.optimizers.schedules.LearningRateSchedule
+    ):
+        if plan.lr is not None:
+            raise BadInput("lr cannot replace the optimizer's schedule; drop one of them")
+        optimizer.learning_rate = _Scaled(rate, hvd.size())
+    else:
+        given = float(optimizer.learning_rate) if plan.lr is None else plan.lr
+        optimizer.learning_rate = given * hvd.size()
+    for loss in keras.tree.flatten(objects["loss"]):
+        if getattr(loss, "reduction", "mean") not in ("mean", "sum_over_batch_size"):
+            raise BadInput(f"a loss must be a mean over the batch, not {loss.reduction!r}")
+    distributed = hvd.DistributedOptimizer(
+        optimizer,
+        compression=objects["gradient_compression"] or hvd.Compression.none,
+        backward_passes_per_step=plan.backward_passes_per_step,
+    )
+    model.compile(
+        distributed,
+        objects["loss"],
+        plan.loss_weights and feed.by_label(plan.loss_weights),
+        objects["metrics"],
+        # XLA cannot compile the exchange into a graph of TensorFlow.
+        jit_compile=False if keras.backend.backend() == "tensorflow" else "auto",
+    )
+    if not model.optimizer.built:
+        model.optimizer.build(model.trainable_variables)
+
+
+def train(objects: dict[str, Any], plan: Plan, rows: HostRows, state: Path) -> tuple[Any, ...]:
+    """Returns the weights, the history and the size of each output."""
+    model, feed = objects["model"], _Feed(objects, plan, rows)
+    norms = [
+        each
+        for each in model._flatten_layers()
+        if isinstance(each, keras.layers.BatchNormalization)
+    ]
+    for layer in norms:
+        if type(layer) is keras.layers.BatchNormalization:
+            layer.__class__ = SyncBatchNormalization
+    _compile(objects, plan, feed)
+    epochs = _Epochs(feed, plan, rows, Order(len(rows.train[0]), plan, bool(norms)))
+    given = objects["callbacks"] or []
+    checkpoints = Checkpoints(state, plan, rows.checksum, [float(model.optimizer.learning_rate)])
+    saving = _Saving(checkpoints, given, model)
+    own = [each for each in given if hvd.rank() == 0 or not isinstance(each, _WRITERS)]
+    done = saving.state["epochs"]
+    model.fit(
+        epochs.batches,
+        epochs=done if saving.state["has_stopped"] else plan.epochs,
+        initial_epoch=done,
+        shuffle=False,
+        callbacks=[epochs, *own, saving],
+        verbose=2 if plan.verbose and hvd.rank() == 0 else 0,
+    )
+    return model.get_weights(), saving.state["history"], list(map(math.prod, feed.shapes))

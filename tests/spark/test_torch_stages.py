@@ -1,0 +1,151 @@
+"""TorchEstimator and TorchModel, against plain PyTorch in one process."""
+
+import copy
+import io
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from torch import nn
+
+import manual
+from frames import accuracy_of_example, column, uneven
+from halay.spark import RankError, TorchEstimator, TorchModel
+from pictures import pictures
+from torch_parts import FaultyLoss, TwoHeads, accuracy
+
+RANDOM = np.random.default_rng(0)
+ROWS, HELD = 38, 7
+PIXELS = RANDOM.normal(size=(ROWS + HELD, 9)).astype(np.float32)
+IDS, CLASSES = RANDOM.integers(0, 4, len(PIXELS)), RANDOM.integers(0, 3, len(PIXELS))
+NUMBERS, WEIGHTS = RANDOM.random((2, len(PIXELS))).astype(np.float32)
+
+
+@pytest.fixture(scope="module")
+def frame(spark):
+    columns = PIXELS, IDS, CLASSES.astype(float), NUMBERS, WEIGHTS, np.arange(len(PIXELS)) >= ROWS
+    schema = "pixels array<float>, id int, kind double, number float, weight float, held boolean"
+    return uneven(spark, list(zip(*(each.tolist() for each in columns), strict=True)), schema)
+
+
+def flat(module):
+    return torch.cat([each.double().flatten() for each in module.state_dict().values()]).numpy()
+
+
+def inputs(rows):
+    return torch.tensor(PIXELS[rows]).view(-1, 1, 3, 3), torch.tensor(IDS[rows])
+
+
+# Shares of 4, 4, 4 end with 1, 1, 0 rows, and those of 5, 5, 5 with 3, 3, 2.
+@pytest.mark.parametrize(("batch_size", "passes", "weighted"), [(4, 1, False), (5, 2, True)])
+def test_three_ranks_give_the_one_process_answer(batch_size, passes, weighted, frame, tmp_path):
+    torch.manual_seed(0)
+    module, by_class = TwoHeads(), torch.tensor([1.0, 5.0, 0.2])
+    before = flat(module)
+    estimator = TorchEstimator(
+        model=module,
+        optimizer=torch.optim.SGD(module.parameters(), 0.02, momentum=0.9),
+        loss=[nn.CrossEntropyLoss(by_class), nn.functional.mse_loss],
+        loss_weights=[1, 0.5],
+        metrics=[accuracy],
+        feature_cols=["pixels", "id"],
+        input_shapes=[[-1, 1, 3, 3], [-1]],
+        label_cols=["kind", "number"],
+        sample_weight_col="weight" if weighted else None,
+        validation="held",
+        num_proc=3,
+        batch_size=batch_size,
+        backward_passes_per_step=passes,
+        epochs=2,
+        shuffle=False,
+    )
+    estimator.save(str(tmp_path / "estimator"))
+    fitted = TorchEstimator.load(str(tmp_path / "estimator")).fit(frame)
+    assert np.array_equal(flat(module), before)
+
+    oracle = copy.deepcopy(module)
+    optimizer = torch.optim.SGD(oracle.parameters(), 0.02 * 3, momentum=0.9)
+
+    def loss_of(rows):
+        logits, numbers = oracle(*inputs(rows))
+        classes, weights = torch.tensor(CLASSES[rows]), torch.tensor(WEIGHTS[rows])
+        terms = nn.functional.cross_entropy(logits, classes, by_class, reduction="none")
+        squares = 0.5 * (numbers - torch.tensor(NUMBERS[rows])) ** 2
+        if weighted:
+            return ((terms + squares) * weights).mean()
+        return terms.sum() / by_class[classes].sum() + squares.mean()
+
+    batches = np.split(np.arange(ROWS), range(3 * batch_size, ROWS, 3 * batch_size))
+    for _ in range(2):
+        for first in range(0, len(batches), passes):
+            optimizer.zero_grad()
+            sum(map(loss_of, batches[first : first + passes])).backward()
+            optimizer.step()
+    # In a batch that every rank takes whole, the running variance counts each row three times.
+    module = fitted.getModel()
+    assert module.body[1].running_var == pytest.approx(oracle.body[1].running_var, rel=0.02)
+    oracle.body[1].running_var = module.body[1].running_var
+    assert flat(module) == pytest.approx(flat(oracle.eval()), abs=1e-5)
+    assert type(module.body[1]) is nn.BatchNorm2d
+
+    held, last = np.arange(ROWS, ROWS + HELD), fitted.getHistory()[1]["validation"]
+    logits, numbers = (each.detach().numpy() for each in oracle(*inputs(slice(None))))
+    assert last["loss"] == pytest.approx(loss_of(held).item(), rel=1e-4)
+    right = np.mean(logits[held].argmax(1) == CLASSES[held])
+    assert last["all_metrics"][0]["accuracy"] == pytest.approx(right)
+
+    fitted.setOutputCols(["logits", "guess"]).save(str(tmp_path / "model"))
+    model = TorchModel.load(str(tmp_path / "model"))
+    scored = model.transform(frame).cache()
+    assert column(scored, "logits") == pytest.approx(logits, abs=1e-4)
+    assert column(scored, "guess") == pytest.approx(numbers, abs=1e-4)
+    model.register("both")
+    found = column(frame.selectExpr("both(pixels, id).guess"), "*")
+    assert found == pytest.approx(numbers, abs=1e-4)
+
+
+def regression(loss, **params):
+    torch.manual_seed(0)
+    module = nn.Sequential(nn.Linear(9, 8), nn.Dropout(0.3), nn.Linear(8, 1))
+    optimizer = torch.optim.Adam(module.parameters(), 0.01)
+    columns = {"feature_cols": ["pixels"], "label_cols": ["number"], "batch_size": 5, "num_proc": 3}
+    return TorchEstimator(model=module, optimizer=optimizer, loss=loss, **columns | params)
+
+
+def test_a_lost_rank_and_a_run_id_resume_exactly(frame, tmp_path):
+    kept = regression(nn.MSELoss(), store=tmp_path, run_id="kept", epochs=1)
+    kept.fit(frame)
+    resumed = kept.setEpochs(4).fit(frame.repartition(2))
+    with pytest.warns(RuntimeWarning, match="result from rank 2 on [^,]*; restart 1 of 3"):
+        restarted = regression(FaultyLoss("kill", tmp_path), epochs=4).fit(frame)
+    # An epoch has three steps, so two epochs were saved before call 8.
+    assert (tmp_path / "calls1").read_text() == "6"
+    assert np.array_equal(flat(restarted.getModel()), flat(resumed.getModel()))
+    assert restarted.getHistory() == resumed.getHistory()
+    with pytest.raises(ValueError, match=r"the rate times num_proc was \[0.03\], not \[0.3\]"):
+        kept.fit(frame, {kept.lr: 0.1})
+
+
+def test_an_error_in_a_rank_reaches_the_driver(frame, tmp_path):
+    with pytest.raises(RankError, match=r"(?s)rank 2 on .* in forward.*planted") as caught:
+        regression(FaultyLoss("raise", tmp_path)).fit(frame)
+    assert repr(caught.value.__cause__) == "KeyError('planted')"
+    assert not (tmp_path / "calls1").exists()
+
+
+def test_images_arrive_as_torchvision_gives_them(spark):
+    images, files = pictures(3, side=12)[0], []
+    for image in images:
+        Image.fromarray(np.pad(image, [(0, 0), (2, 2), (0, 0)])).save(file := io.BytesIO(), "PNG")
+        files.append((file.getvalue(),))
+    columns = {"feature_cols": ["file"], "label_cols": ["y"], "input_shapes": [[-1, 3, 12, 12]]}
+    scored = TorchModel(model=nn.Flatten(), **columns).transform(
+        spark.createDataFrame(files, "file binary")
+    )
+    expected = images.transpose(0, 3, 1, 2).reshape(3, -1) / 255
+    assert column(scored, "y__output") == pytest.approx(expected, abs=1e-6)
+
+
+def test_the_manuals_example(table):
+    assert accuracy_of_example(manual.code("spark.md", "TorchEstimator"), table=table) > 0.9
