@@ -98,14 +98,21 @@ void fit_target(const Labels& labels, const Rows& rows, const DataOptions& optio
   }
 }
 
-DatasetPointer read_split(const readers::RawSplit& split, const Schema& schema) {
-  DatasetPointer samples = split.samples->read_as(schema);
+static DatasetPointer as_inputs(DatasetPointer samples, const Path& source, const Schema& schema) {
   if (samples->sample_shape() != schema.sample) {
-    reject_file(split.source,
+    reject_file(source,
                 fmt::format("its samples are {}, but those for training are {}",
                             shape_text(samples->sample_shape()), shape_text(schema.sample)));
   }
-  return labelled(normalized(std::move(samples), schema.normalization), split, schema);
+  return normalized(std::move(samples), schema.normalization);
+}
+
+DatasetPointer read_split(const readers::RawSplit& split, const Schema& schema) {
+  return labelled(as_inputs(split.samples->read_as(schema), split.source, schema), split, schema);
+}
+
+DatasetPointer read_each(const readers::RawSplit& split, const Schema& schema) {
+  return as_inputs(split.samples->read_each_as(schema), split.source, schema);
 }
 
 void log_remarks(const readers::RawSplit& split, const Schema& schema) {

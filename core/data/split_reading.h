@@ -27,6 +27,9 @@ void fit_target(const Labels& labels, const Rows& rows, const DataOptions& optio
 /// Returns all samples of `split`, with their labels if it has any.
 DatasetPointer read_split(const readers::RawSplit& split, const Schema& schema);
 
+/// Returns the samples without labels, each read regardless of the others.
+DatasetPointer read_each(const readers::RawSplit& split, const Schema& schema);
+
 void log_remarks(const readers::RawSplit& split, const Schema& schema);
 
 }  // namespace halay

@@ -128,6 +128,17 @@ def test_predictions_are_labels_of_the_given_kind(labels, out):
     assert halay.Model.load(out).classes.tolist() == labels
 
 
+def test_labels_in_bytes_are_names():
+    labels = [[b"cat", b"dog", "é".encode()][each] for each in CLASSES]
+    assert halay.train("mlp", X, labels, epochs=1).classes.tolist() == ["cat", "dog", "é"]
+
+
+def test_a_rows_prediction_does_not_depend_on_the_other_rows():
+    model = halay.train("mlp", IMAGES / 255, LABELS, epochs=1)
+    mixed = np.stack([IMAGES[0] / 255, IMAGES[0] / 1])
+    assert model.outputs(mixed) == pytest.approx(model.outputs(IMAGES[[0, 0]]), abs=1e-5)
+
+
 def test_a_validation_pair_and_early_stopping(out, tmp_path):
     # The validation labels are the opposite, so the first epoch is the best.
     pair = X, 2 - CLASSES
@@ -172,6 +183,7 @@ def test_ctrl_c_saves_and_the_same_call_resumes(tmp_path):
         ({"x": [[1, 2], [3]]}, "x is no array of one shape"),
         ({"x": X * 1j}, "not an array of complex128"),
         ({"x": "x.csv"}, "not a str"),
+        ({"y": CLASSES + 2**60}, "y has a label beyond"),
         ({"y": ["a", None] * 30}, "y is no array .* NoneType, str"),
         ({"y": ["a", float("nan")] * 30}, "y is no array .* float, str"),
         ({"x": [png(IMAGES[0]), b"text"] * 30}, r"^x\[\d+\]: "),

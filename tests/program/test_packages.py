@@ -85,6 +85,9 @@ def assert_package_trains(env, tiny_data):
     path = {"PATH": f"{env}/bin:{os.environ['PATH']}", "PYTHONPATH": None}
     manual.shell(f"{TRAIN}; halay run -np 2 -- python -c '{IMPORT}'", tiny_data.parent, path)
     assert len(rig.losses(tiny_data.parent / "run")) == 3
+    example = manual.code("python.md", "halay.train")
+    outcome = rig.run([env / "bin/python", "-c", example], env=path, cwd=tiny_data.parent)
+    assert float(outcome.out) > 0.95
 
 
 def test_the_wheel(tiny_data, tmp_path):

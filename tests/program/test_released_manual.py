@@ -14,11 +14,11 @@ import pytest
 from PIL import Image
 
 import rig
+import sparks
 import tables
 import users_project
 from idx_files import FASHION, write_fashion
 from pictures import pictures
-from test_spark import spark_environment
 
 MANUAL = rig.ROOT / "tests/fixtures/manual-e1afaca"
 
@@ -123,7 +123,7 @@ class TestSpark:
     def test_the_example_learns(self, tmp_path):
         require_python_package()
         pytest.importorskip("torch")
-        env = spark_environment(tmp_path)
+        env = sparks.environment(tmp_path)
         submit = [f"{env['SPARK_HOME']}/bin/spark-submit", "--master", "local[2]"]
         submit += ["--conf", "spark.ui.enabled=false", MANUAL / "examples/spark_mnist.py"]
         # The example sets no seed. With whole batches its accuracy stays near 0.75, but a last
@@ -138,7 +138,7 @@ builder = pyspark.sql.SparkSession.builder.master("local[4]").config("spark.ui.e
 frame = builder.getOrCreate().range(10)
 """
         command = [sys.executable, "-c", session + text("snippets/spark.py") + "print(results)"]
-        results = json.loads(rig.run(command, env=spark_environment(tmp_path), cwd=tmp_path).out)
+        results = json.loads(rig.run(command, env=sparks.environment(tmp_path), cwd=tmp_path).out)
         assert (results, sum(results[0])) == ([results[0]] * 4, 10)
 
 

@@ -1,4 +1,7 @@
-"""Runs the suites in tests/spark/ as drivers of a standalone cluster with two executors."""
+"""Runs the suites in tests/spark/ as drivers of a standalone cluster with two executors.
+
+Their tests that are marked `front_ends` run only under that flag.
+"""
 
 import os
 import sys
@@ -12,6 +15,8 @@ import sparks
 
 pytestmark = [pytest.mark.cluster, pytest.mark.slow, pytest.mark.xdist_group("spark")]
 SUITES = rig.ROOT / "tests/spark"
+NAMES = ["native_stages", "torch_stages", "featurizer", "stored_stages"]
+IMAGENET = "timm/resnet18.a1_in1k"
 
 
 def run_suites(python, folder, names, *options, **env):
@@ -23,20 +28,55 @@ def run_suites(python, folder, names, *options, **env):
     files = [SUITES / f"test_{name}.py" for name in names]
     suite = rig.suite(python, "--basetemp", folder / "tests", *options, *files)
     with jobs.Job([*sparks.cluster(folder), *suite], folder, env) as job:
-        outcome = job.finish(sparks.SPARKS_OWN)
-        assert outcome.status == 0, outcome.out + job.log()
+        assert job.finish(sparks.SPARKS_OWN).status == 0, job.log()
     assert not list(folder.glob("spark-*/**/halay-*"))
 
 
-def test_halays_own_stages(hub_model, tmp_path):
-    imagenet = hub_model("timm/resnet18.a1_in1k")
-    run_suites(sys.executable, tmp_path, ["native_stages", "featurizer"], IMAGENET=imagenet)
+def test_the_main_checks(hub_model, tmp_path):
+    run_suites(
+        sys.executable, tmp_path, NAMES, "-m", "not front_ends", IMAGENET=hub_model(IMAGENET)
+    )
 
 
-def test_the_torch_stages(tmp_path):
-    run_suites(sys.executable, tmp_path, ["torch_stages"])
+def test_the_manuals_keras_example(frameworks_python, tmp_path):
+    run_suites(frameworks_python, tmp_path, ["keras_stages"], "-k", "manual")
 
 
+@pytest.mark.front_ends
+@pytest.mark.parametrize("name", NAMES)
+def test_the_other_checks(name, tmp_path):
+    run_suites(sys.executable, tmp_path, [name], "-m", "front_ends")
+
+
+@pytest.mark.front_ends
 @pytest.mark.parametrize("back_end", ["tensorflow", "jax", "torch"])
-def test_the_keras_stages(back_end, frameworks_python, tmp_path):
+def test_keras(back_end, frameworks_python, tmp_path):
     run_suites(frameworks_python, tmp_path, ["keras_stages"], KERAS_BACKEND=back_end)
+
+
+@pytest.mark.front_ends
+def test_todays_pytorch(frameworks_python, tmp_path):
+    run_suites(frameworks_python, tmp_path, ["torch_stages", "stored_stages"])
+
+
+@pytest.mark.front_ends
+def test_a_script_for_horovods_estimator_runs_unchanged(tmp_path):
+    script = """if True:
+        import horovod.spark.torch as hvd, pyspark.sql, torch
+        from horovod.spark.common.backend import SparkBackend
+        from horovod.spark.common.store import Store
+
+        spark = pyspark.sql.SparkSession.builder.master("local[2]").getOrCreate()
+        frame = spark.range(64).selectExpr("id / 64 AS x", "id / 32 AS y")
+        model = torch.nn.Linear(1, 1)
+        fitted = hvd.TorchEstimator(
+            backend=SparkBackend(num_proc=2), store=Store.create("work"), model=model,
+            optimizer=torch.optim.SGD(model.parameters(), 0.2),
+            loss=lambda a, b: (a - b).square().mean(), feature_cols=["x"], label_cols=["y"],
+            batch_size=4, epochs=20, partitions_per_process=3,
+        ).fit(frame)
+        scored = fitted.setOutputCols(["z"]).transform(frame)
+        print(scored.selectExpr("max(abs(y - z))").first()[0])"""
+    command = [rig.HALAY, "run", "--as-horovod", sys.executable, "-c", script]
+    assert float(rig.run(command, env=sparks.environment(tmp_path), cwd=tmp_path).out) < 1e-3
+    assert len(list(tmp_path.glob("work/runs/*/checkpoint.pickle"))) == 1

@@ -28,7 +28,7 @@ def accuracy_of_example(text, **names):
     return np.mean(labels == predictions)
 
 
-def _own_ranks():
+def own_ranks():
     """Maps each rank of this driver's job to its process and its task's folder."""
     ranks, mark = {}, f"HALAY_TEST_JOB={os.environ['HALAY_TEST_JOB']}\0"
     for path in Path("/proc").glob("[0-9]*/cmdline"):
@@ -53,7 +53,7 @@ def losing(spark, victim, pattern):
 
     def kill():
         jobs.eventually(lambda: any(Path(spark.sparkContext._temp_dir).glob(f"halay-*/{pattern}")))
-        ranks = _own_ranks()
+        ranks = own_ranks()
         os.kill(ranks[2][0] if victim == "rank" else _executor_above(ranks[0][0]), signal.SIGKILL)
 
     thread = threading.Thread(target=kill)

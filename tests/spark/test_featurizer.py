@@ -55,6 +55,7 @@ def test_features_are_torchvisions(source, name, order, spark, network, photos):
     assert found == pytest.approx(expected, abs=1e-4 * expected.max())
 
 
+@pytest.mark.front_ends
 def test_a_saved_stage_needs_no_other_file(spark, network, photos, tmp_path):
     path = tmp_path / "gone.safetensors"
     path.write_bytes(network[1].read_bytes())

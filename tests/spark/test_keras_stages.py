@@ -80,6 +80,22 @@ def test_three_ranks_give_the_one_process_answer(batch_size, frame, tmp_path):
     assert column(scored, "number__output") == pytest.approx(expected["number"][:, 0], abs=1e-4)
 
 
+@pytest.mark.parametrize("loss", [keras.losses.Dice(axis=(1, 2, 3)), "mse"])
+def test_sample_weights_fit_a_loss_of_any_rank(loss, frame):
+    keras.utils.set_random_seed(0)
+    model = keras.Sequential([keras.Input((3, 3, 1)), keras.layers.Dense(1, "sigmoid")])
+    columns = {"feature_cols": ["pixels"], "label_cols": ["mask"], "sample_weight_col": "weight"}
+    masked = frame.selectExpr("*", "transform(pixels, value -> float(value > 0)) AS mask")
+    settings = {"optimizer": keras.optimizers.SGD(1.0), "loss": loss}
+    estimator = KerasEstimator(model=model, num_proc=1, shuffle=False, **settings | columns)
+    fitted = estimator.fit(masked)
+    model.compile(**settings)
+    x = PIXELS.reshape(-1, 3, 3, 1)
+    weights = WEIGHTS.reshape(-1, 1, 1) if loss == "mse" else WEIGHTS
+    model.fit(x, np.float32(x > 0), sample_weight=weights, shuffle=False, verbose=0)
+    assert flat(fitted.getModel()) == pytest.approx(flat(model), abs=1e-5)
+
+
 def test_a_lost_rank_resumes_with_the_callbacks_counts(frame, tmp_path):
     class Faulty(keras.callbacks.Callback):
         def on_epoch_begin(self, epoch, logs=None):

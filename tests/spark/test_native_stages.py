@@ -1,6 +1,9 @@
 """HalayEstimator and HalayModel. halay.train and PyTorch are the oracles."""
 
+import os
 import shutil
+import threading
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,9 +13,10 @@ from pyspark.ml.linalg import Vectors, VectorUDT
 from pyspark.sql import functions, types
 
 import halay
+import jobs
 import manual
 import rig
-from frames import accuracy_of_example, column, executors_log, losing, uneven
+from frames import accuracy_of_example, column, executors_log, losing, own_ranks, uneven
 from halay.spark import HalayEstimator, HalayModel
 from pictures import pictures
 
@@ -60,6 +64,7 @@ def test_transform_adds_what_the_model_predicts(fitted, vectors):
     scored = fitted.transform(vectors).cache()
     assert scored.columns == ["features", "label", "prediction", "probability", "rawPrediction"]
     model = fitted.getModel()
+    assert fitted.getLr() == SETTINGS["lr"]
     assert scored.schema["prediction"].dataType == types.DoubleType()
     assert np.array_equal(column(scored, "prediction"), model.predict(X))
     by_label = np.insert(model.probabilities(X), 2, 0, axis=1)
@@ -69,12 +74,13 @@ def test_transform_adds_what_the_model_predicts(fitted, vectors):
     )
 
 
-def test_the_sql_function_takes_vectors(spark, fitted, vectors):
+def test_the_sql_function_takes_vectors_and_nulls(spark, fitted, vectors):
     fitted.register("guess")
-    found = column(vectors.selectExpr("guess(features) AS answer"), "answer")
-    assert np.array_equal(found, fitted.getModel().predict(X))
+    found = column(vectors.selectExpr("guess(IF(label = 1, NULL, features)) AS answer"), "answer")
+    assert np.array_equal(found, np.where(Y == 1, None, fitted.getModel().predict(X)))
 
 
+@pytest.mark.front_ends
 def test_partitions_and_rank_counts_change_no_bit_and_a_run_resumes(vectors, tmp_path):
     estimator = HalayEstimator(model="mlp", slices=3, validation=0.2, lr_schedule="constant")
     whole = estimator.copy().setNumProc(3).setEpochs(4).fit(vectors)
@@ -90,7 +96,7 @@ def test_partitions_and_rank_counts_change_no_bit_and_a_run_resumes(vectors, tmp
         estimator.fit(vectors.where("label < 3"))
 
 
-@pytest.mark.parametrize("victim", ["rank", "executor"])
+@pytest.mark.parametrize("victim", [pytest.param("rank", marks=pytest.mark.front_ends), "executor"])
 def test_a_lost_task_resumes_from_the_last_checkpoint(victim, spark, vectors, unbroken):
     before = executors_log().count("resuming after step")
     with (
@@ -109,6 +115,7 @@ def unbroken(vectors):
     return estimator, estimator.fit(vectors)
 
 
+@pytest.mark.front_ends
 def test_images_with_named_labels_a_model_file_and_a_validation_column(spark, tmp_path):
     images, labels = pictures(30, side=12)
     names = np.array(["7", "é", "b"])[labels % 3]
@@ -131,6 +138,7 @@ def test_images_with_named_labels_a_model_file_and_a_validation_column(spark, tm
     assert np.array_equal(column(fitted.transform(frame), "prediction"), oracle.predict(files))
 
 
+@pytest.mark.front_ends
 def test_several_numbers_are_predicted_in_their_own_units(spark):
     targets = X[:, :2] * [1000, 1] + [5000, 0.5]
     model = halay.train("mlp", X, targets, epochs=1)
@@ -144,8 +152,12 @@ def test_several_numbers_are_predicted_in_their_own_units(spark):
     ("last", "cause"),
     [
         (([1.0, 2.0], None), "column 'label' holds a null"),
-        (([1.0, None], 1), "column 'features' holds a null"),
-        (([1.0, 2.0, 3.0], 1), "column 'features' has rows of"),
+        pytest.param(
+            ([1.0, None], 1), "column 'features' holds a null", marks=pytest.mark.front_ends
+        ),
+        pytest.param(
+            ([1.0, 2.0, 3.0], 1), "column 'features' has rows of", marks=pytest.mark.front_ends
+        ),
     ],
 )
 def test_bad_rows_are_refused_by_column(last, cause, spark):
@@ -155,6 +167,7 @@ def test_bad_rows_are_refused_by_column(last, cause, spark):
         HalayEstimator(model="mlp", num_proc=2).fit(frame)
 
 
+@pytest.mark.front_ends
 def test_other_mistakes_are_named(spark, fitted, vectors):
     estimator = HalayEstimator(model="mlp", num_proc=2)
     with pytest.raises(ValueError, match="no rows to train on"):
@@ -165,6 +178,10 @@ def test_other_mistakes_are_named(spark, fitted, vectors):
         estimator.fit(vectors.withColumn("features", functions.lit("a")))
     with pytest.raises(ValueError, match=r"^lr .*'fast'"):
         estimator.fit(vectors, {estimator.lr: "fast"})
+    with pytest.raises(ValueError, match=r"^early_stop needs .* give validation$"):
+        estimator.fit(vectors, {estimator.early_stop: 2})
+    with pytest.raises(ValueError, match="column 'label' holds binary"):
+        estimator.fit(vectors.withColumn("label", functions.lit(b"a")))
     with pytest.raises(TypeError, match="no parameter epoch; did you mean epochs"):
         HalayEstimator(epoch=3)
     with pytest.raises(ValueError, match="'label' exists already"):
@@ -174,6 +191,24 @@ def test_other_mistakes_are_named(spark, fitted, vectors):
         fitted.transform(nan).collect()
 
 
+@pytest.mark.front_ends
+def test_a_cancelled_fit_leaves_no_files(spark, vectors):
+    def folders():
+        return list(Path(os.environ["HALAY_TEST_JOB"]).glob("spark-*/**/halay-*"))
+
+    def cancel():
+        jobs.eventually(lambda: any(list(each.glob("checkpoints/step-*")) for each in folders()))
+        spark.sparkContext.cancelAllJobs()
+
+    threading.Thread(target=cancel).start()
+    with pytest.raises(Exception, match="cancel"):
+        HalayEstimator(model="mlp", num_proc=3, epochs=10**6).fit(vectors)
+    # A rank saves when it is told to stop, which may be after its folder has first been removed.
+    jobs.eventually(lambda: not own_ranks())
+    jobs.eventually(lambda: not folders(), seconds=30)
+
+
+@pytest.mark.front_ends
 def test_stages_are_saved_and_loaded(fitted, vectors, tmp_path):
     estimator = HalayEstimator(model="mlp", betas=(0.8, 0.9), values={"width": 3}, labelCol="y")
     estimator.save(str(tmp_path / "estimator"))

@@ -38,7 +38,10 @@ def inputs(rows):
 
 
 # Shares of 4, 4, 4 end with 1, 1, 0 rows, and those of 5, 5, 5 with 3, 3, 2.
-@pytest.mark.parametrize(("batch_size", "passes", "weighted"), [(4, 1, False), (5, 2, True)])
+@pytest.mark.parametrize(
+    ("batch_size", "passes", "weighted"),
+    [(4, 1, False), pytest.param(5, 2, True, marks=pytest.mark.front_ends)],
+)
 def test_three_ranks_give_the_one_process_answer(batch_size, passes, weighted, frame, tmp_path):
     torch.manual_seed(0)
     module, by_class = TwoHeads(), torch.tensor([1.0, 5.0, 0.2])
@@ -72,9 +75,8 @@ def test_three_ranks_give_the_one_process_answer(batch_size, passes, weighted, f
         classes, weights = torch.tensor(CLASSES[rows]), torch.tensor(WEIGHTS[rows])
         terms = nn.functional.cross_entropy(logits, classes, by_class, reduction="none")
         squares = 0.5 * (numbers - torch.tensor(NUMBERS[rows])) ** 2
-        if weighted:
-            return ((terms + squares) * weights).mean()
-        return terms.sum() / by_class[classes].sum() + squares.mean()
+        weights = weights if weighted else 1
+        return (terms * weights).sum() / by_class[classes].sum() + (squares * weights).mean()
 
     batches = np.split(np.arange(ROWS), range(3 * batch_size, ROWS, 3 * batch_size))
     for _ in range(2):
@@ -113,6 +115,7 @@ def regression(loss, **params):
     return TorchEstimator(model=module, optimizer=optimizer, loss=loss, **columns | params)
 
 
+@pytest.mark.front_ends
 def test_a_lost_rank_and_a_run_id_resume_exactly(frame, tmp_path):
     kept = regression(nn.MSELoss(), store=tmp_path, run_id="kept", epochs=1)
     kept.fit(frame)
@@ -125,13 +128,31 @@ def test_a_lost_rank_and_a_run_id_resume_exactly(frame, tmp_path):
     assert restarted.getHistory() == resumed.getHistory()
     with pytest.raises(ValueError, match=r"the rate times num_proc was \[0.03\], not \[0.3\]"):
         kept.fit(frame, {kept.lr: 0.1})
+    with pytest.raises(ValueError, match=r"the loss was \['MSELoss'\], not \['L1Loss'\]"):
+        kept.fit(
+            frame, {kept.loss: nn.L1Loss(), kept.num_proc: 1, kept.batch_size: 15, kept.lr: 0.03}
+        )
 
 
+@pytest.mark.front_ends
 def test_an_error_in_a_rank_reaches_the_driver(frame, tmp_path):
     with pytest.raises(RankError, match=r"(?s)rank 2 on .* in forward.*planted") as caught:
         regression(FaultyLoss("raise", tmp_path)).fit(frame)
     assert repr(caught.value.__cause__) == "KeyError('planted')"
     assert not (tmp_path / "calls1").exists()
+
+
+@pytest.mark.front_ends
+def test_functions_may_use_a_broadcast_and_share_a_name(spark, frame, tmp_path):
+    two = spark.sparkContext.broadcast(2.0)
+    metrics = [lambda output, label: label.mean(), lambda output, label: 7]
+    estimator = regression(nn.MSELoss(), num_proc=1, metrics=metrics, store=tmp_path)
+    estimator.setTransformationFn(lambda batch: batch.assign(number=two.value))
+    fitted = estimator.fit(frame)
+    assert fitted.getHistory()[0]["train"]["all_metrics"] == [{"<lambda>": 2, "<lambda>_1": 7}]
+    assert (tmp_path / "runs" / fitted.getRunId() / "checkpoint.pickle").exists()
+    with pytest.raises(ValueError, match="predictionCol needs an output with a value for each"):
+        estimator.setPredictionCol("guess").fit(frame)
 
 
 def test_images_arrive_as_torchvision_gives_them(spark):

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cmath>
+#include <functional>
 #include <limits>
 #include <utility>
 
@@ -103,6 +104,34 @@ class ScaledPixels final : public DatasetAdapter, public HasStoredImages {
   float white_;
 };
 
+/// Divides each image by the white that its own values suggest.
+class EachScaled final : public DatasetAdapter {
+ public:
+  EachScaled(DatasetPointer images, std::function<double(const ValueRange&)> white_of)
+      : DatasetAdapter(std::move(images)), white_of_(std::move(white_of)) {}
+
+  double read(std::int64_t index, std::span<float> sample) const override {
+    DatasetAdapter::read(index, sample);
+    ValueRange range;
+    range.add(sample);
+    const auto white = static_cast<float>(white_of_(range));
+    for (float& value : sample) value /= white;
+    return 0;
+  }
+
+ private:
+  std::function<double(const ValueRange&)> white_of_;
+};
+
+/// Pixels come either as whole numbers or as fractions of 1. The schema's saved white applies,
+/// unless floats of this `range` have the other form.
+double white_for_floats(const PixelFormat& pixels, const ValueRange& range) {
+  if (pixels.white == 0) return range.is_of_bytes() ? 255 : 1;
+  if (!pixels.whole)
+    return pixels.white == 1 && range.whole && range.is_of_bytes() ? 255 : pixels.white;
+  return !range.whole && range.least >= 0 && range.most <= 1 ? 1 : pixels.white;
+}
+
 class ArraySource final : public Source {
  public:
   explicit ArraySource(PlainSamples plain)
@@ -141,6 +170,15 @@ class ArraySource final : public Source {
     return white == 1 ? samples_ : std::make_shared<ScaledPixels>(samples_, white);
   }
 
+  DatasetPointer read_each_as(const Schema& schema) const override {
+    if (is_integer_ || samples_->sample_shape().size() != 3) return read_as(schema);
+    if (schema.pixels.white > 1) require_in_range(schema.pixels.white);
+    return std::make_shared<EachScaled>(samples_,
+                                        [pixels = schema.pixels](const ValueRange& range) {
+                                          return white_for_floats(pixels, range);
+                                        });
+  }
+
  private:
   ValueRange range_of(const auto& rows) const {
     ValueRange range;
@@ -169,16 +207,12 @@ class ArraySource final : public Source {
                     white));
   }
 
-  /// Returns the pixel value that is scaled to 1. Pixels come either as whole numbers or as
-  /// fractions of 1. The schema's saved value applies, unless this file has the other form.
+  /// Returns the pixel value that is scaled to 1.
   double white_for(const PixelFormat& pixels) const {
     const bool expects_fractions = pixels.white == 1 && !pixels.whole;
     if (is_integer_) return pixels.white == 0 || expects_fractions ? 255 : pixels.white;
     if (pixels.white > 0 && pixels.white != 1 && !pixels.whole) return pixels.white;
-    const ValueRange range = range_of(all_rows(size()));
-    if (pixels.white == 0) return range.is_of_bytes() ? 255 : 1;
-    if (expects_fractions) return range.whole && range.is_of_bytes() ? 255 : 1;
-    return !range.whole && range.least >= 0 && range.most <= 1 ? 1 : pixels.white;
+    return white_for_floats(pixels, range_of(all_rows(size())));
   }
 
   DatasetPointer samples_;

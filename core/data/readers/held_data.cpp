@@ -12,7 +12,10 @@ namespace {
 
 class ViewedArray final : public Array {
  public:
-  explicit ViewedArray(const HeldArray& held) : Array(held.name, held.layout), bytes_(held.bytes) {}
+  explicit ViewedArray(const HeldArray& held) : Array(held.name, held.layout), bytes_(held.bytes) {
+    if (!held.file_ends.empty() || std::ssize(bytes_) != rows() * row_bytes())
+      reject_file(name(), "holds files, and no array");
+  }
 
   void read_items(Range rows, std::byte* items) const override {
     std::copy_n(&bytes_[rows.begin * row_bytes()], rows.size() * row_bytes(), items);

@@ -32,6 +32,8 @@ class Source {
 
   /// Returns all samples, preprocessed as `schema` says. The result's own labels are meaningless.
   virtual DatasetPointer read_as(const Schema& schema) const = 0;
+  /// Does the same for samples that need not belong together, so that none affects another.
+  virtual DatasetPointer read_each_as(const Schema& schema) const { return read_as(schema); }
   /// Returns lines for the log, about what reading with `schema` leaves out or fills in.
   virtual std::vector<std::string> remarks(const Schema& /*schema*/) const { return {}; }
 };

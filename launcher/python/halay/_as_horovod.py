@@ -21,23 +21,23 @@ _SAME_NAMES = (
     "torch.elastic",
 )
 _PARTS_OF_A_FRONT_END = ("compression", "functions", "mpi_ops", "sync_batch_norm")
+_PARTS_OF_SPARK = (
+    *("common", "common.backend", "common.store", "task"),
+    *("keras", "keras.estimator", "torch", "torch.estimator"),
+)
 #: Each of Horovod's modules maps to the module of halay that has its public names.
 _MODULES = {name: f"halay.{name}" for name in _SAME_NAMES} | {
     f"{front_end}.{part}": f"halay.{front_end}"
     for front_end in ("tensorflow", "torch")
     for part in _PARTS_OF_A_FRONT_END
 }
+_MODULES |= {f"spark.{part}": "halay.spark" for part in _PARTS_OF_SPARK}
 _MODULES |= {
     "common": "halay._elastic",  # Any package will do, since only its submodules have names.
     "common.elastic": "halay._elastic.state",
     "common.exceptions": __name__,
     "common.process_sets": "halay._common_names",
     "runner": "halay._launch",
-    "spark.common": "halay.spark",
-    "spark.common.backend": "halay.spark",
-    "spark.common.store": "halay.spark",
-    "spark.keras": "halay.spark",
-    "spark.torch": "halay.spark",
     "torch.elastic.sampler": "halay.torch.elastic",
     "torch.elastic.state": "halay.torch.elastic",
     "torch.optimizer": "halay.torch",

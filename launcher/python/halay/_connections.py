@@ -10,6 +10,7 @@ from multiprocessing.connection import Connection, answer_challenge, deliver_cha
 from typing import Any, TypeAlias
 
 Link: TypeAlias = "Connection[Any, Any]"
+LINK_ERRORS = (AuthenticationError, EOFError, OSError)
 _CONNECT_SECONDS = 60
 
 
@@ -23,6 +24,7 @@ class Server:
         self._listener = socket.create_server((address, 0), family=family, backlog=4096)
         self.port: int = self._listener.getsockname()[1]
         self._is_closing = False
+        self._peers: dict[threading.Thread, socket.socket] = {}
         self._thread = threading.Thread(target=self._accept, daemon=True)
         self._thread.start()
 
@@ -31,19 +33,26 @@ class Server:
         self._listener.shutdown(socket.SHUT_RDWR)  # This ends the `accept`.
         self._thread.join(timeout=5)
         self._listener.close()
+        for thread, peer in list(self._peers.items()):
+            with contextlib.suppress(OSError):
+                peer.shutdown(socket.SHUT_RDWR)
+            thread.join(timeout=5)
 
     def _accept(self) -> None:
         while not self._is_closing:
             with contextlib.suppress(OSError):
-                link = _link_on(self._listener.accept()[0])
-                threading.Thread(target=self._admit, args=[link], daemon=True).start()
+                peer = self._listener.accept()[0]
+                thread = threading.Thread(target=self._admit, args=[peer], daemon=True)
+                self._peers[thread] = peer
+                thread.start()
 
-    def _admit(self, link: Link) -> None:
-        with link, contextlib.suppress(AuthenticationError, EOFError, OSError):
+    def _admit(self, peer: socket.socket) -> None:
+        with contextlib.suppress(*LINK_ERRORS), peer, _link_on(peer.dup()) as link:
             # On the accepting thread, a silent connection would hold back the ranks.
             deliver_challenge(link, self.key.encode())
             answer_challenge(link, self.key.encode())
             self._serve(link)
+        del self._peers[threading.current_thread()]
 
 
 def connect(host: str, port: int, key: str) -> Link:
@@ -56,4 +65,12 @@ def connect(host: str, port: int, key: str) -> Link:
 def _link_on(connected: socket.socket) -> Link:
     connected.setblocking(True)
     connected.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    # A wait for a host that has vanished ends after five minutes, as one in a collective does.
+    connected.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    for option, value in (
+        (socket.TCP_KEEPIDLE, 60),
+        (socket.TCP_KEEPINTVL, 30),
+        (socket.TCP_KEEPCNT, 8),
+    ):
+        connected.setsockopt(socket.IPPROTO_TCP, option, value)
     return Connection(connected.detach())

@@ -29,9 +29,9 @@ T = TypeVar("T")
 
 _CALLER_VARIABLE = "HALAY_CALLER"
 _RANK_CODE = "from halay._launch import _run_rank; _run_rank()"
-#: mpirun refuses to start within a rank, which it tells by these variables.
 _OWN_JOB_VARIABLES = re.compile(
     r"PMIX_(?!MCA)|OMPI_(?!MCA|ALLOW)|OMPI_MCA_(orte|ess|pmix|initial)|HALAY_(JOB|RANK)_|MASTER_"
+    r"|HOROVOD_(LOCAL_)?(RANK|SIZE)$|(LOCAL_|NODE_)?(RANK|WORLD_SIZE)$"
 )
 
 
@@ -138,13 +138,18 @@ def _run_in_own_job(call: Callable[[], T], ranks: int) -> list[T]:
     return list(hvd.allgather_object(result, "run.results"))
 
 
+def environment_for_new_job() -> dict[str, str]:
+    """Leaves out the variables of this process's own job, since mpirun refuses to start in one."""
+    is_rank = "PMIX_RANK" in os.environ
+    return {
+        name: text
+        for name, text in os.environ.items()
+        if not (is_rank and _OWN_JOB_VARIABLES.match(name))
+    }
+
+
 def _wait_for(command: list[str], caller: str) -> int:
-    variables = dict(os.environ)
-    if "PMIX_RANK" in variables:
-        variables = {
-            name: text for name, text in variables.items() if not _OWN_JOB_VARIABLES.match(name)
-        }
-    variables[_CALLER_VARIABLE] = caller
+    variables = environment_for_new_job() | {_CALLER_VARIABLE: caller}
     with subprocess.Popen(command, env=variables, stdin=subprocess.DEVNULL) as job:
         try:
             return job.wait()

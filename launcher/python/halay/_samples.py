@@ -37,6 +37,17 @@ def pack(name: str, values: Any) -> Packed:
     return Packed(name, data, array.shape, array.dtype.kind, array.dtype.itemsize)
 
 
+def pack_targets(name: str, values: Any) -> Packed:
+    """Targets are never image files, so their bytes are names, as h5py gives them."""
+    if isinstance(values, Packed):
+        return values
+    array = _as_array(name, values)
+    # The trainer holds labels as doubles.
+    if array.dtype.kind in "iu" and array.size and max(int(array.max()), -int(array.min())) > 2**53:
+        raise ValueError(f"{name} has a label beyond 2^53; give such labels as strings")
+    return pack(name, array)
+
+
 def _holds_files(values: Any) -> bool:
     is_list = isinstance(values, list | tuple) or getattr(values, "dtype", None) == np.dtype(object)
     return is_list and isinstance(next(iter(values), None), bytes | bytearray)
@@ -48,7 +59,7 @@ def _as_array(name: str, values: Any) -> NDArray[Any]:
     try:
         array = np.asarray(values)
         # NumPy would turn a missing label in a list of strings into the string "nan".
-        if array.dtype.kind == "U" and not isinstance(values, np.ndarray):
+        if array.dtype.kind in "SU" and not isinstance(values, np.ndarray):
             array = np.asarray(values, object)
         if array.dtype == object and array.ndim > 0:
             array = _from_objects(array)
@@ -67,7 +78,7 @@ def _as_array(name: str, values: Any) -> NDArray[Any]:
 
 def _from_objects(array: NDArray[Any]) -> NDArray[Any]:
     """pandas gives objects for strings, for columns of mixed types and for columns of arrays."""
-    for kinds in (str, numbers.Real | np.bool_, np.ndarray | list):
+    for kinds in (str, bytes, numbers.Real | np.bool_, np.ndarray | list):
         if all(isinstance(value, kinds) for value in array.flat):
             return np.array(array.tolist())
     types = sorted({type(value).__name__ for value in array.flat})

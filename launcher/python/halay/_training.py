@@ -1,5 +1,6 @@
 """`halay.train`, which runs the native trainer on data in memory."""
 
+import contextlib
 import itertools
 import json
 import os
@@ -15,7 +16,7 @@ from halay._job import current_job, process
 from halay._job_api import init
 from halay._model import Model
 from halay._objects import broadcast_object
-from halay._samples import Samples, pack
+from halay._samples import Samples, pack, pack_targets
 from halay._train_settings import Setting, spelled_out
 
 #: These settings name a file of data or of settings, or shape the command's output.
@@ -44,13 +45,16 @@ def train(
     job = current_job()
     if job.group.size != process.session.world.size:
         raise ValueError("train needs all ranks, but init has divided them into several jobs")
-    training, held_out = (pack("x", x), pack("y", y)), None
+    training, held_out = (pack("x", x), pack_targets("y", y)), None
     if isinstance(validation, tuple | list):
-        held_out = pack("validation[0]", validation[0]), pack("validation[1]", validation[1])
+        held_out = (
+            pack("validation[0]", validation[0]),
+            pack_targets("validation[1]", validation[1]),
+        )
     else:
         settings["validation"] = validation
-    with tempfile.TemporaryDirectory(prefix="halay-") as scratch:
-        folder = Path(scratch if out is None else out)
+    with contextlib.ExitStack() as stack:
+        folder = Path(out or stack.enter_context(tempfile.TemporaryDirectory(prefix="halay-")))
         flags = spelled_out(settings | {"model": model, "out": folder})
         _trainer.train(process.session, flags, training, held_out)
         result = _read_run(folder) if job.rank == 0 else None

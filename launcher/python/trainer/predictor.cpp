@@ -34,6 +34,10 @@ std::size_t find_node(const Graph& graph, const std::string& name) {
 /// Returns the layers of `whole` that node `last` needs, and drops the others' weights.
 Graph cut_after(const Graph& whole, std::size_t last, NamedTensors& tensors) {
   const std::vector<Graph::Node>& nodes = whole.nodes();
+  if (std::all_of(nodes.begin(), nodes.begin() + static_cast<std::ptrdiff_t>(last) + 1,
+                  [](const Graph::Node& node) { return node.spec.parameters.empty(); }))
+    throw InputError(fmt::format(
+        "no layer up to {} has weights, so the model gives no features there", nodes[last].name));
   std::vector<bool> is_needed(last + 1);
   is_needed[last] = true;
   for (std::size_t index = last; index > 0; --index) {
@@ -99,7 +103,7 @@ std::vector<float> Predictor::outputs(const readers::HeldArray& samples) {
   const readers::HeldData held{{samples}};
   const readers::Request request{.options = options, .labels = false, .held = &held};
   const DatasetPointer data =
-      read_split(read_together({}, request, {.threads = threads_}).train.value(), schema_);
+      read_each(read_together({}, request, {.threads = threads_}).train.value(), schema_);
 
   const std::scoped_lock lock(mutex_);
   const std::int64_t most = evaluation_batch(model_->graph());

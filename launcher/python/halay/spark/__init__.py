@@ -7,7 +7,7 @@ from halay.spark._launches import RankError
 from halay.spark._partition import Partition
 from halay.spark._rank import get_available_devices
 from halay.spark._run import run
-from halay.spark._store import SparkBackend, Store
+from halay.spark._store import LocalStore, SparkBackend, Store
 
 __all__ = [
     "HalayEstimator",
@@ -15,6 +15,7 @@ __all__ = [
     "ImageFeaturizer",
     "KerasEstimator",
     "KerasModel",
+    "LocalStore",
     "Partition",
     "RankError",
     "SparkBackend",

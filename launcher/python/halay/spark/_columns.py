@@ -35,7 +35,7 @@ def pieces(columns: Sequence[pa.Array], limit_bytes: int) -> Iterator[list[pa.Ar
     row_bytes = sum(column.nbytes for column in columns) // max(rows, 1)
     for column in columns:
         if _has_fields(column.type, _VECTOR_FIELDS):
-            row_bytes += 8 * (pc.max(column.field("size")).as_py() or 0)
+            row_bytes += 8 * int(pc.max(column.field("size")).as_py() or 0)
     step = max(limit_bytes // max(row_bytes, 1), 1)
     for first in range(0, rows, step):
         yield [column.slice(first, step) for column in columns]
@@ -77,7 +77,7 @@ def _only_size(name: str, sizes: NDArray[Any]) -> int:
 def _dense(name: str, vectors: pa.StructArray) -> NDArray[np.float64]:
     is_sparse = vectors.field("type").to_numpy() == _SPARSE
     counts = pc.list_value_length(vectors.field("values")).to_numpy()
-    sizes = np.where(is_sparse, vectors.field("size").fill_null(0).to_numpy(), counts)
+    sizes = np.where(is_sparse, vectors.field("size").cast(pa.int32()).fill_null(0), counts)
     shape = len(vectors), _only_size(name, sizes)
     values = decode(name, vectors.field("values").flatten())
     if not is_sparse.any():

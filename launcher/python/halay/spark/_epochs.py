@@ -5,7 +5,8 @@ import importlib
 import math
 import os
 import pickle
-from collections.abc import Callable
+import zlib
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +25,7 @@ class Layout:
     """Says how columns become a framework's arrays. The features come first, then the labels."""
 
     names: list[str]
+    features: int
     #: One row's shape in each column, or None to take it as it is.
     shapes: list[list[int] | None]
     channels_first: bool
@@ -33,6 +35,8 @@ class Layout:
         name, shape = self.names[place], self.shapes[place]
         if values.dtype == object:
             return self._images(name, shape, values)
+        if shape is None and place < self.features and values.ndim == 1:
+            shape = [1]  # A dense layer needs an axis of features.
         try:
             return values if shape is None else values.reshape(len(values), *shape)
         except ValueError:
@@ -59,7 +63,6 @@ class Plan:
     """The Params of a fit that hold no framework's objects."""
 
     layout: Layout
-    features: int
     labels: int
     batch_size: int
     val_batch_size: int | None
@@ -72,6 +75,20 @@ class Plan:
     backward_passes_per_step: int
     loss_weights: list[float] | None
     verbose: int
+    predictionCol: str | None
+
+
+def require_classes(prediction_col: str | None, output_sizes: list[int]) -> None:
+    if prediction_col and output_sizes[0] == 1:
+        raise BadInput("predictionCol needs an output with a value for each class, not one value")
+
+
+def name_of(function: Any) -> str:
+    return (
+        function
+        if isinstance(function, str)
+        else getattr(function, "__name__", type(function).__name__)
+    )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -94,9 +111,9 @@ def read_batch(
             raise ValueError("transformation_fn must return one row for each that it is given")
         stacked = (np.stack(changed[name].tolist()) for name in names)
         columns = [each.astype(np.float32) if each.dtype.kind == "f" else each for each in stacked]
-    end = plan.features + plan.labels
+    end = plan.layout.features + plan.labels
     weights = columns[end].astype(np.float32).reshape(-1) if columns[end:] else None
-    return Batch(columns[: plan.features], columns[plan.features : end], weights)
+    return Batch(columns[: plan.layout.features], columns[plan.layout.features : end], weights)
 
 
 def own_share(batch: NDArray[np.int64]) -> NDArray[np.int64]:
@@ -138,6 +155,12 @@ def validation_rows(split: list[Any], plan: Plan) -> tuple[NDArray[np.int64], in
     return np.arange(len(split[0]))[: steps and steps * size * hvd.size()], size
 
 
+def describe_model(layers: Iterable[Any], shapes: Iterable[Sequence[int]]) -> str:
+    sizes = [list(map(int, shape)) for shape in shapes]
+    checksum = zlib.crc32(str([list(layers), sizes]).encode())
+    return f"{sum(map(math.prod, sizes))} values in layers of checksum {checksum}"
+
+
 def seed_for(plan: Plan, *more: int) -> int:
     """Each epoch seeds the framework anew, so that a resume draws what an unbroken run does."""
     return int(np.random.SeedSequence([plan.random_seed, *more]).generate_state(1)[0] >> 1)
@@ -146,8 +169,16 @@ def seed_for(plan: Plan, *more: int) -> int:
 class Checkpoints:
     """Rank 0's checkpoint of the last finished epoch."""
 
-    def __init__(self, state: Path, plan: Plan, data_checksum: int, rates: list[float]) -> None:
-        self._path = state / "checkpoint.pickle"
+    def __init__(
+        self,
+        state: Path,
+        plan: Plan,
+        data_checksum: int,
+        rates: list[float],
+        others: dict[str, Any],
+    ) -> None:
+        """`others` names what else a resume must not change."""
+        self._path, self._epochs = state / "checkpoint.pickle", plan.epochs
         self._identity = {
             "the rows' checksum": data_checksum,
             "batch_size times num_proc": plan.batch_size * hvd.size(),
@@ -156,7 +187,8 @@ class Checkpoints:
             "random_seed": plan.random_seed,
             "train_steps_per_epoch": plan.train_steps_per_epoch,
             "backward_passes_per_step": plan.backward_passes_per_step,
-        }
+            "loss_weights": plan.loss_weights,
+        } | others
 
     def load(self) -> Any:
         """Returns what was last saved, or None. Collective."""
@@ -167,21 +199,24 @@ class Checkpoints:
             if any(self._path.parent.iterdir()):
                 raise BadInput("run_id names a run of another estimator; choose another")
             return None
-        version, identity, content = pickle.loads(self._path.read_bytes())
+        version, *rest = pickle.loads(self._path.read_bytes())
         if version > _FORMAT:
             raise BadInput("run_id names a run of a later version of halay")
+        identity, epochs, content = rest
+        if epochs > self._epochs:
+            raise BadInput(f"run_id names a run that has {epochs} epochs already; choose another")
         for key, before in identity.items():
-            if before != self._identity[key]:
+            if before != self._identity.get(key):
+                now = self._identity.get(key)
                 raise BadInput(
-                    f"run_id names a run in which {key} was {before}, not {self._identity[key]}; "
-                    "choose another"
+                    f"run_id names a run in which {key} was {before}, not {now}; choose another"
                 )
         return content
 
-    def save(self, content: Any) -> None:
+    def save(self, epochs: int, content: Any) -> None:
         partial = self._path.with_suffix(".partial")
         with partial.open("wb") as file:
-            pickle.dump((_FORMAT, self._identity, content), file)
+            pickle.dump((_FORMAT, self._identity, epochs, content), file)
             file.flush()
             os.fsync(file.fileno())
         partial.replace(self._path)

@@ -11,7 +11,8 @@ from pyspark.ml.param import TypeConverters
 from pyspark.ml.param.shared import HasInputCol, HasOutputCol
 
 from halay._model import Model
-from halay.spark._native_stages import NativePredictor
+from halay.spark._columns import BadInput
+from halay.spark._native_stages import NativePredictor, in_sparks_words
 from halay.spark._params import param, to_path
 from halay.spark._predicting import Output, Predicting, Predictor
 
@@ -33,8 +34,13 @@ class _Features(NativePredictor):
         try:
             return super().__call__(columns)
         except ValueError as error:
-            if not self.skips or "column " not in str(error):
+            # The predictor names a file that it cannot read by its index in the column.
+            names_a_file = str(error).startswith(f"column {self.inputs[0]!r}[")
+            if not (names_a_file or isinstance(error, BadInput)):
                 raise
+            if not self.skips:
+                hint = "handleInvalid='skip' leaves such rows out"
+                raise ValueError(f"{in_sparks_words(error)}; {hint}") from None
         # Halving finds the rows at fault in few passes.
         if (middle := len(columns[0]) // 2) == 0:
             return [pa.nulls(1, pa.list_(pa.float64()))]

@@ -97,8 +97,11 @@ class Fitting(Stage):
         rows: Rows,
         train: Callable[[HostRows, Path], T],
         environment: Mapping[str, str] | None = None,
-    ) -> T:
-        """Calls `train` on each rank with all rows and a state folder. Returns rank 0's result."""
+    ) -> tuple[T, str | None]:
+        """Calls `train` on each rank with all rows and a state folder.
+
+        Returns rank 0's result, and the run's name if there is a store.
+        """
         flag_name = self._value("validation") if isinstance(self._value("validation"), str) else ""
         flag = column_of(frame, flag_name).cast("double") > 0 if flag_name else functions.lit(False)
         names, columns = zip(*rows.columns, strict=True)
@@ -126,7 +129,7 @@ class Fitting(Stage):
             raise
         if not results:  # Spark skips a stage whose input it knows to be empty.
             raise ValueError("the DataFrame has no rows to train on")
-        return results[0]
+        return results[0], folder.name if folder else None
 
 
 def _run_stage(

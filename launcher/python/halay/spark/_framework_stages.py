@@ -13,7 +13,7 @@ from pyspark.ml import Estimator, Model
 from pyspark.ml.param import TypeConverters
 from pyspark.sql import DataFrame
 
-from halay.spark._epochs import Layout, Plan
+from halay.spark._epochs import Layout, Plan, require_classes
 from halay.spark._fitting import Fitting, Rows
 from halay.spark._frames import column_of
 from halay.spark._host_rows import HostRows
@@ -24,6 +24,19 @@ from halay.spark._predicting import Output, Predicting, Predictor
 _WITHOUT_EFFECT = {
     *("compress_sparse_cols", "inmemory_cache_all", "partitions_per_process", "reader_pool_type"),
     *("shuffle_buffer_size", "train_reader_num_workers", "val_reader_num_workers"),
+    *("categorical_cols", "continuous_cols", "transformation_edit_fields"),
+    *("transformation_removed_fields", "train_async_data_loader_queue_size"),
+    *("val_async_data_loader_queue_size", "mp_start_method"),
+}
+#: These parameters of Horovod's are refused, unless they are None.
+_UNSUPPORTED = {
+    *(
+        "backend_env",
+        "checkpoint_callback",
+        "data_module",
+        "loss_constructors",
+        "train_minibatch_fn",
+    ),
 }
 
 
@@ -46,6 +59,8 @@ class _Framework(Stage):
     output_cols = param("The columns to add. Default: each label's, with __output.", to_names)
     predictionCol = param("A column for the index of the first output's largest value.", str)
     batch_size = param("The rows of each rank in a step.", at_least(1), 32)
+    lr = param("A rate in place of the optimizer's own, for a grid.", TypeConverters.toFloat)
+    epochs = param("The number of epochs, counted from the run's start.", at_least(1), 1)
 
     @property
     def _framework(self) -> Any:
@@ -70,7 +85,7 @@ class _Framework(Stage):
             self._required("model"), names
         )
         rows = self._row_shapes("input_shapes", names, shapes)
-        return Layout(names, rows, framework.CHANNELS_FIRST)
+        return Layout(names, len(names), rows, framework.CHANNELS_FIRST)
 
 
 def _train(module: str, payload: bytes, plan: Plan, rows: HostRows, state: Path) -> Any:
@@ -85,13 +100,11 @@ class FrameworkEstimator(_Framework, Fitting, Estimator[Any]):
     _MODEL_CLASS: ClassVar[type["FrameworkModel"]]
 
     optimizer = param("The framework's optimizer. Its rate is multiplied by the number of ranks.")
-    lr = param("A rate in place of the optimizer's own, for a grid.", TypeConverters.toFloat)
     loss = param("The loss, or one for each label.")
     loss_weights = param("Each label's factor in the sum of losses.", TypeConverters.toListFloat)
     metrics = param("The metrics for the history.")
     label_shapes = param("Each label's shape. Default: that of its output, if it fits.", _to_shapes)
     sample_weight_col = param("A column with each row's factor in the loss.", str)
-    epochs = param("The number of epochs, counted from the run's start.", at_least(1), 1)
     val_batch_size = param("batch_size for the validation rows.", at_least(1))
     train_steps_per_epoch = param("Default: one pass over the rows.", at_least(1))
     validation_steps_per_epoch = param("Default: all validation rows.", at_least(1))
@@ -106,6 +119,9 @@ class FrameworkEstimator(_Framework, Fitting, Estimator[Any]):
     verbose = param("With 1 or more, rank 0 logs each epoch.", at_least(0), 1)
 
     def __init__(self, **params: Any) -> None:
+        for name in _UNSUPPORTED:
+            if params.pop(name, None) is not None:
+                raise TypeError(f"halay does not support Horovod's parameter {name}")
         super().__init__(**{key: params[key] for key in params.keys() - _WITHOUT_EFFECT})
 
     def _fit(self, dataset: DataFrame) -> "FrameworkModel":
@@ -118,9 +134,9 @@ class FrameworkEstimator(_Framework, Fitting, Estimator[Any]):
                 raise ValueError(f"{name} needs one entry for each of the labels {labels}")
         shapes = self._row_shapes("label_shapes", labels, self._value("label_shapes"))
         names = inputs.names + labels + weights
-        layout = Layout(names, [*inputs.shapes, *shapes, []][: len(names)], inputs.channels_first)
-        values = {field.name: self._value(field.name) for field in dataclasses.fields(Plan)[3:]}
-        plan = Plan(layout, len(inputs.names), len(labels), **values)
+        layout = dataclasses.replace(inputs, names=names, shapes=[*inputs.shapes, *shapes, []])
+        values = {field.name: self._value(field.name) for field in dataclasses.fields(Plan)[2:]}
+        plan = Plan(layout, len(labels), **values)
         share = self._value("validation")
         rows = Rows(
             [(name, column_of(dataset, name)) for name in names],
@@ -131,12 +147,12 @@ class FrameworkEstimator(_Framework, Fitting, Estimator[Any]):
         environment = self._framework.environment()
         if not self._value("use_gpu"):
             environment |= {"CUDA_VISIBLE_DEVICES": ""}
-        payload = self._payload()
-        training = functools.partial(_train, self._MODULE, payload, plan)
-        trained, history, sizes = self._train(dataset, rows, training, environment)
-        model = self._framework.with_weights(self._framework.load(payload)["model"], trained)
         fitted = self._copyValues(self._MODEL_CLASS())
-        return fitted.setParams(model=model, history=history, output_sizes=sizes)
+        fitted._restore(fitted._payload())  # This gives it a copy of the model.
+        training = functools.partial(_train, self._MODULE, self._payload(), plan)
+        (weights, history, sizes), run_id = self._train(dataset, rows, training, environment)
+        self._framework.set_weights(fitted._value("model"), weights)
+        return fitted.setParams(history=history, output_sizes=sizes, run_id=run_id)
 
 
 class _Outputs(Predictor):
@@ -169,7 +185,14 @@ class FrameworkModel(_Framework, Predicting, Model):
     _OBJECTS: ClassVar[tuple[str, ...]] = ("model",)
 
     history = param("The losses and metrics of each epoch.", to_plain)
+    run_id = param("The name of its run in the store.", str)
     output_sizes = param("The values in a row of each output.", TypeConverters.toListInt)
+
+    def __init__(
+        self, *, feature_columns: Any = None, label_columns: Any = None, **params: Any
+    ) -> None:
+        """Horovod's models spell two parameters in another way than its estimators."""
+        super().__init__(**{"feature_cols": feature_columns, "label_cols": label_columns} | params)
 
     def _predictor(self) -> Predictor:
         labels = self._required("label_cols")
@@ -181,8 +204,7 @@ class FrameworkModel(_Framework, Predicting, Model):
             Output(name, "number" if size == 1 else "vector")
             for name, size in zip(names, sizes, strict=True)
         ]
-        if self._value("predictionCol") and sizes[0] == 1:
-            raise ValueError("predictionCol needs an output with a value for each class")
+        require_classes(self._value("predictionCol"), sizes)
         return _Outputs(self, [*outputs, Output(self._value("predictionCol") or "", "number")])
 
     def _sql_outputs(self, outputs: list[Output]) -> int:

@@ -12,14 +12,18 @@ from numpy.typing import NDArray
 
 import halay.keras as hvd
 import halay.numpy as arrays
+from halay.keras._distributed import inner_of
 from halay.keras._sync_batch_norm import SyncBatchNormalization
 from halay.spark._columns import BadInput
 from halay.spark._epochs import (
     Checkpoints,
     Order,
     Plan,
+    describe_model,
+    name_of,
     own_share,
     read_batch,
+    require_classes,
     seed_for,
     validation_rows,
 )
@@ -79,9 +83,8 @@ def load(content: bytes) -> Any:
         return pickle.loads(objects)
 
 
-def with_weights(model: Any, weights: list[NDArray[Any]]) -> Any:
+def set_weights(model: Any, weights: list[NDArray[Any]]) -> None:
     model.set_weights(weights)
-    return model
 
 
 def predict(
@@ -101,30 +104,50 @@ class _Feed:
     def __init__(self, objects: dict[str, Any], plan: Plan, rows: HostRows) -> None:
         self._plan, self._transform = plan, objects["transformation_fn"]
         model, names = objects["model"], plan.layout.names
-        self._features, self._labels = names[: plan.features], names[plan.features :][: plan.labels]
+        self._features, self._labels = (
+            names[: plan.layout.features],
+            names[plan.layout.features :][: plan.labels],
+        )
         self._inputs = _structure(model, "inputs")
-        sample = read_batch(rows.train, [0], plan, self._transform).features
-        self._outputs = model(_arranged(self._inputs, self._features, sample), training=False)
-        self.shapes = [tuple(each.shape[1:]) for each in _in_order(self._outputs, self._labels)]
-        if len(self.shapes) != plan.labels:
+        sample = read_batch(rows.train, [0], plan, self._transform)
+        given = _arranged(self._inputs, self._features, sample.features)
+        self._outputs = model(given, training=False)
+        outputs = _in_order(self._outputs, self._labels)
+        if len(outputs) != plan.labels:
             raise BadInput(
-                f"the model has {len(self.shapes)} outputs, but label_cols names {plan.labels}"
+                f"the model has {len(outputs)} outputs, but label_cols names {plan.labels}"
             )
+        self.shapes = [tuple(each.shape[1:]) for each in outputs]
+        losses = _in_order(objects["loss"], self._labels)
+        self.losses = losses * plan.labels if len(losses) == 1 else losses
+        self._ranks = list(map(_rank_of_terms, self.losses, self._shaped(sample.labels), outputs))
 
     def by_label(self, values: list[Any]) -> Any:
         return _arranged(self._outputs, self._labels, values)
 
+    def _shaped(self, labels: list[NDArray[Any]]) -> list[NDArray[Any]]:
+        return [
+            label.reshape(-1, *shape) if label[0].size == math.prod(shape) else label
+            for label, shape in zip(labels, self.shapes, strict=True)
+        ]
+
     def __call__(self, split: list[Any], rows: NDArray[np.int64], factor: float) -> tuple[Any, ...]:
         batch = read_batch(split, rows, self._plan, self._transform)
         given = np.ones(len(rows), np.float32) if batch.weights is None else batch.weights
-        labels, weights = [], []
-        for label, shape in zip(batch.labels, self.shapes, strict=True):
-            is_whole = label[0].size == math.prod(shape)
-            labels.append(label.reshape(len(rows), *shape) if is_whole else label)
-            # A loss has one term for each place of the output, but for its last axis.
-            weights.append((given * np.float32(factor)).reshape(-1, *[1] * len(shape[1:])))
+        weights = [
+            given.reshape(-1, *[1] * (rank - 1)) * np.float32(factor) for rank in self._ranks
+        ]
         inputs = _arranged(self._inputs, self._features, batch.features)
-        return inputs, self.by_label(labels), self.by_label(weights)
+        return inputs, self.by_label(self._shaped(batch.labels)), self.by_label(weights)
+
+
+def _rank_of_terms(loss: Any, label: NDArray[Any], output: Any) -> int:
+    """Sample weights need as many axes as the loss's terms, or they would broadcast wrongly."""
+    if loss is None:
+        return 1
+    function = keras.losses.get(loss)
+    unreduced = function.call if isinstance(function, keras.Loss) else function
+    return len(unreduced(keras.ops.convert_to_tensor(label, output.dtype), output).shape)
 
 
 class _Batches(keras.utils.PyDataset):
@@ -218,7 +241,7 @@ class _Saving(keras.callbacks.Callback):
             for each in self._others
         ]
         values = _values_of(self._variables)
-        self._checkpoints.save(self.state | {"variables": values, "callbacks": counts})
+        self._checkpoints.save(epoch + 1, self.state | {"variables": values, "callbacks": counts})
 
 
 class _Scaled(keras.optimizers.schedules.LearningRateSchedule):
@@ -243,7 +266,7 @@ def _compile(objects: dict[str, Any], plan: Plan, feed: _Feed) -> None:
     else:
         given = float(optimizer.learning_rate) if plan.lr is None else plan.lr
         optimizer.learning_rate = given * hvd.size()
-    for loss in keras.tree.flatten(objects["loss"]):
+    for loss in feed.losses:
         if getattr(loss, "reduction", "mean") not in ("mean", "sum_over_batch_size"):
             raise BadInput(f"a loss must be a mean over the batch, not {loss.reduction!r}")
     distributed = hvd.DistributedOptimizer(
@@ -266,6 +289,13 @@ def _compile(objects: dict[str, Any], plan: Plan, feed: _Feed) -> None:
 def train(objects: dict[str, Any], plan: Plan, rows: HostRows, state: Path) -> tuple[Any, ...]:
     """Returns the weights, the history and the size of each output."""
     model, feed = objects["model"], _Feed(objects, plan, rows)
+    sizes = list(map(math.prod, feed.shapes))
+    require_classes(plan.predictionCol, sizes)
+    # Keras numbers its layers' names anew in each process, so they are left out.
+    layers = [
+        (name_of(each), name_of(getattr(each, "activation", "")))
+        for each in model._flatten_layers()
+    ]
     norms = [
         each
         for each in model._flatten_layers()
@@ -277,7 +307,13 @@ def train(objects: dict[str, Any], plan: Plan, rows: HostRows, state: Path) -> t
     _compile(objects, plan, feed)
     epochs = _Epochs(feed, plan, rows, Order(len(rows.train[0]), plan, bool(norms)))
     given = objects["callbacks"] or []
-    checkpoints = Checkpoints(state, plan, rows.checksum, [float(model.optimizer.learning_rate)])
+    described = {
+        "the model": describe_model(layers, (each.shape for each in model.weights)),
+        "the optimizer": name_of(inner_of(model.optimizer)),
+        "the loss": list(map(name_of, feed.losses)),
+    }
+    rates = [float(model.optimizer.learning_rate)]
+    checkpoints = Checkpoints(state, plan, rows.checksum, rates, described)
     saving = _Saving(checkpoints, given, model)
     own = [each for each in given if hvd.rank() == 0 or not isinstance(each, _WRITERS)]
     done = saving.state["epochs"]
@@ -289,4 +325,4 @@ def train(objects: dict[str, Any], plan: Plan, rows: HostRows, state: Path) -> t
         callbacks=[epochs, *own, saving],
         verbose=2 if plan.verbose and hvd.rank() == 0 else 0,
     )
-    return model.get_weights(), saving.state["history"], list(map(math.prod, feed.shapes))
+    return model.get_weights(), saving.state["history"], sizes

@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import functools
-import os
 import pickle
 import re
 import shlex
@@ -18,6 +17,7 @@ import cloudpickle
 from py4j.protocol import Py4JJavaError
 from pyspark import SparkContext
 
+from halay._launch import environment_for_new_job
 from halay.spark._rank import RankReport
 from halay.spark._shared_values import add_accumulated, pickled_broadcasts
 from halay.spark._state_copy import DriversCopy
@@ -150,9 +150,8 @@ class Launcher:
         return [pickle.loads(report.content or b"") for report in reports]
 
     def _environment(self, restarts: int) -> dict[str, str]:
-        own = {
-            name: os.environ[name] for name in os.environ if name.startswith(_FORWARDED_PREFIXES)
-        }
+        variables = environment_for_new_job().items()
+        own = {name: text for name, text in variables if name.startswith(_FORWARDED_PREFIXES)}
         return own | dict(self.env or {}) | {"HALAY_RESTART_COUNT": str(restarts)}
 
     def _prepare_restart(self, restart: int, loss: _Lost) -> None:

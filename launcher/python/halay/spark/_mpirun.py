@@ -4,7 +4,6 @@ mpirun is given an agent in place of ssh. The agent only writes each host's daem
 file. Spark sends the commands to the tasks, and one task on each host runs that host's command.
 """
 
-import os
 import subprocess
 import sys
 import threading
@@ -12,6 +11,8 @@ import time
 from collections import deque
 from collections.abc import Sequence
 from pathlib import Path
+
+from halay._launch import environment_for_new_job
 
 _AGENT = 'host=$1; shift; printf %s "$*" >"partial.$host" && mv "partial.$host" "daemon.$host"\n'
 # This script runs a command and kills it when standard input closes, which happens when Spark kills
@@ -91,7 +92,7 @@ def start_mpirun(
         command += [":"] if rank else []
         command += ["-n", "1", "-H", f"{host}:{hosts.count(host)}", "--wdir", "/", "sh", script]
     settings = {name: value for names, value in _SETTINGS.items() for name in names}
-    return ChildProcess(command, folder, os.environ | environment | settings)
+    return ChildProcess(command, folder, environment_for_new_job() | environment | settings)
 
 
 def daemon_commands(mpirun: ChildProcess, folder: Path, hosts: Sequence[str]) -> dict[str, str]:

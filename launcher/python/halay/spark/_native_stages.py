@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import re
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +23,7 @@ from pyspark.sql import DataFrame
 
 from halay import _trainer
 from halay._model import Model
-from halay._samples import Packed, pack
+from halay._samples import Packed, pack, pack_targets
 from halay._train_settings import spelled_out
 from halay._training import COMMAND_ONLY, train
 from halay.spark._columns import refusal
@@ -45,12 +46,32 @@ _SETTINGS = {
     for name, doc in ((flag.replace("-", "_"), doc) for flag, doc in _trainer.settings())
     if name not in _NO_PARAMS
 }
+_FLAGS = {
+    "data": "the DataFrame",
+    "out": "run_id",
+    "set": "values",
+    "validation-data": "validation",
+}
 #: Whole labels below this are places in a probability vector, as Spark's evaluators expect.
 _MOST_PLACES = 1000
 
 
-class _Columns(Stage, HasFeaturesCol, HasPredictionCol, HasProbabilityCol, HasRawPredictionCol):
+class _Shared(Stage, HasFeaturesCol, HasPredictionCol, HasProbabilityCol, HasRawPredictionCol):
+    """A model keeps its estimator's settings, so that one can see which of a grid has won."""
+
     input_shape = param("The shape that a row of numbers is given.", TypeConverters.toListInt)
+
+
+for _key, (_, _doc) in _SETTINGS.items():
+    setattr(_Shared, _key, param(_doc, to_plain))
+
+
+def in_sparks_words(error: ValueError) -> ValueError:
+    """Names Params in place of flags, and drops row numbers, which are not the DataFrame's."""
+    message = re.sub(r"(?<=')\[\d+\]| at index \d+", "", str(error))
+    return ValueError(
+        re.sub(r"--([a-z-]+)", lambda flag: _FLAGS.get(flag[1], flag[1].replace("-", "_")), message)
+    )
 
 
 def _shaped(name: str, shape: list[int] | None, values: NDArray[Any]) -> NDArray[Any]:
@@ -95,11 +116,12 @@ class _Training:
         x, y = self._packed(rows.train)
         return train(settings.pop("model"), x, y, out=state, **settings)  # type: ignore[arg-type]
 
-    def _packed(self, split: Split) -> tuple[Packed, ...]:
-        return tuple(map(pack, (f"column {name!r}" for name in self.names), split))
+    def _packed(self, split: Split) -> tuple[Packed, Packed]:
+        features, label = (f"column {name!r}" for name in self.names)
+        return pack(features, split[0]), pack_targets(label, split[1])
 
 
-class HalayEstimator(_Columns, Fitting, HasLabelCol, Estimator["HalayModel"]):
+class HalayEstimator(_Shared, Fitting, HasLabelCol, Estimator["HalayModel"]):
     """Trains a built-in model, a model file or a Hugging Face folder with halay's own trainer.
 
     Each setting of `halay train` that applies is a Param, with underscores for dashes.
@@ -110,7 +132,7 @@ class HalayEstimator(_Columns, Fitting, HasLabelCol, Estimator["HalayModel"]):
 
     def _fit(self, dataset: DataFrame) -> "HalayModel":
         names = [self.getFeaturesCol(), self.getLabelCol()]
-        features, label = column_of(dataset, names[0]), column_of(dataset, names[1], True)
+        features, label = column_of(dataset, names[0]), column_of(dataset, names[1], is_label=True)
         settings = {name: self._value(key) for key, (name, _) in _SETTINGS.items()}
         settings["model"] = self._required("model")
         share = self._value("validation")
@@ -131,15 +153,13 @@ class HalayEstimator(_Columns, Fitting, HasLabelCol, Estimator["HalayModel"]):
             keeps_order=bool(settings["no_shuffle"]),
         )
         try:
-            trained = self._train(dataset, rows, _Training(names, settings, files))
+            trained, run_id = self._train(dataset, rows, _Training(names, settings, files))
+        except ValueError as error:
+            raise in_sparks_words(error) from None
         finally:
             files.destroy()
-        return self._copyValues(HalayModel(trained))
-
-
-for _key, (_, _doc) in _SETTINGS.items():
-    setattr(HalayEstimator, _key, param(_doc, to_plain))
-    HalayEstimator._add_accessors(_key)
+        # With the same uid, the model also takes a map of the estimator's Params.
+        return self._copyValues(HalayModel(trained)._resetUid(self.uid)).setParams(run_id=run_id)
 
 
 def _is_path(model: str) -> bool:
@@ -164,7 +184,10 @@ class _Predictions(NativePredictor):
 
     def predict(self, columns: list[NDArray[Any]], gpu: int | None) -> list[NDArray[Any]]:
         model = self.model_on(gpu)
-        outputs = model.outputs(self.packed(_shaped(self.inputs[0], self.shape, columns[0])))
+        try:
+            outputs = model.outputs(self.packed(_shaped(self.inputs[0], self.shape, columns[0])))
+        except ValueError as error:
+            raise in_sparks_words(error) from None
         if not model._is_classifier:
             return [model._predictions(outputs)]
         probabilities = self._by_label(model._probabilities(outputs), 0)
@@ -183,10 +206,11 @@ class _Predictions(NativePredictor):
         return placed
 
 
-class HalayModel(_Columns, Predicting, SparkModel):
+class HalayModel(_Shared, Predicting, SparkModel):
     """Adds the predictions of a `halay.Model`, and a classifier's probabilities and logits."""
 
     history = param("Each epoch's loss and validation scores.", to_plain)
+    run_id = param("The name of its run in the store.", str)
 
     def __init__(self, model: Model | None = None, **params: Any) -> None:
         super().__init__(**({"history": model.history} if model else {}) | params)

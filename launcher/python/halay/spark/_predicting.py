@@ -12,6 +12,7 @@ from pyspark import TaskContext
 from pyspark.ml.functions import array_to_vector
 from pyspark.sql import DataFrame, SparkSession, functions, types
 from pyspark.sql.pandas.functions import pandas_udf
+from pyspark.sql.pandas.types import to_arrow_type
 
 from halay.spark._columns import decode, pieces
 from halay.spark._frames import column_of
@@ -65,7 +66,7 @@ def _to_arrow(values: NDArray[Any], output: Output) -> pa.Array:
     return pa.ListArray.from_arrays(offsets, flat)
 
 
-def _udf(predictor: Predictor, fields: dict[str, int]) -> Any:
+def _udf(predictor: Predictor, fields: dict[str, int], passes_nulls: bool = False) -> Any:
     """Returns a function of columns that gives the outputs at these places: one, or a struct."""
     shared = active_context().broadcast(predictor)
     kinds = [_SPARK_TYPES[predictor.outputs[place].kind] for place in fields.values()]
@@ -76,10 +77,20 @@ def _udf(predictor: Predictor, fields: dict[str, int]) -> Any:
         arrays = [pa.concat_arrays([each[place] for each in results]) for place in fields.values()]
         return pa.StructArray.from_arrays(arrays, list(fields)) if len(arrays) > 1 else arrays[0]
 
-    kind = struct if len(kinds) > 1 else kinds[0]
+    kind: Any = struct if len(kinds) > 1 else kinds[0]
+    arrow_type = to_arrow_type(kind)
+
+    def predict_or_null(*columns: pa.Array) -> pa.Array:
+        is_given = np.all([each.is_valid().to_numpy(zero_copy_only=False) for each in columns], 0)
+        if not is_given.any():
+            return pa.nulls(len(is_given), arrow_type)
+        places = pa.array(np.cumsum(is_given) - 1, mask=~is_given)
+        return predict(*(each.filter(is_given) for each in columns)).take(places)
+
+    function = predict_or_null if passes_nulls else predict
     if hasattr(functions, "arrow_udf"):
-        return functions.arrow_udf(predict, kind)
-    return pandas_udf(_through_pandas(predict), kind)
+        return functions.arrow_udf(function, kind)
+    return pandas_udf(_through_pandas(function), kind)
 
 
 def _through_pandas(predict: Callable[..., pa.Array]) -> Any:
@@ -87,7 +98,9 @@ def _through_pandas(predict: Callable[..., pa.Array]) -> Any:
 
     def to_arrow(column: Any) -> pa.Array:
         if column.ndim == 2:
-            return pa.RecordBatch.from_pandas(column, preserve_index=False).to_struct_array()
+            fields = pa.RecordBatch.from_pandas(column, preserve_index=False)
+            is_null = pa.array(column.isna().all(axis=1))
+            return pa.StructArray.from_arrays(fields.columns, fields.schema.names, mask=is_null)
         if column.dtype == object:
             column = column.map(lambda cell: cell.toArray() if hasattr(cell, "toArray") else cell)
         return pa.Array.from_pandas(column)
@@ -117,7 +130,8 @@ class Predicting(Stage):
         """Makes `name(columns...)` a SQL function of the session, which gives the prediction."""
         predictor = self._predictor()
         outputs = predictor.outputs[: self._sql_outputs(predictor.outputs)]
-        function = _udf(predictor, {each.column: place for place, each in enumerate(outputs)})
+        # Spark calls a Python function even for rows that a CASE excludes, so it must take nulls.
+        function = _udf(predictor, {each.column: at for at, each in enumerate(outputs)}, True)
         (session or SparkSession.active()).udf.register(name, function)
 
     def _transform(self, dataset: DataFrame) -> DataFrame:

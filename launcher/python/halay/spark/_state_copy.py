@@ -6,22 +6,21 @@ their own. A restarted rank 0 gets them back, on whichever host it lands.
 
 import contextlib
 import os
+import shutil
 import sys
 import tempfile
 import threading
 from collections.abc import Iterator
 from dataclasses import dataclass
-from multiprocessing import AuthenticationError
 from pathlib import Path
 from typing import BinaryIO
 
-from halay._connections import Link, Server, connect
+from halay._connections import LINK_ERRORS, Link, Server, connect
 
 _CHUNK_BYTES = 1 << 20
 _POLL_SECONDS = 0.1
 _RETRY_SECONDS = 10
 _UNFINISHED = ".partial"
-_LINK_ERRORS = (AuthenticationError, EOFError, OSError)
 #: A file's inode, and its time of change in nanoseconds.
 _Listing = dict[str, tuple[int, int]]
 
@@ -110,6 +109,8 @@ class DriversCopy:
 
     def __init__(self, folder: Path, bind_address: str, host: str) -> None:
         self._folder, self._host = folder, host
+        for scratch in folder.glob(f".*{_UNFINISHED}/"):  # A driver that was killed has left it.
+            shutil.rmtree(scratch, ignore_errors=True)
         self._launch = 0
         self._lock = threading.Lock()
         self._server = Server(bind_address, self._serve)
@@ -155,7 +156,7 @@ class Uploader:
             try:
                 with self._connect(restores=True) as link:
                     _receive(link, folder, contextlib.nullcontext())
-            except _LINK_ERRORS as error:
+            except LINK_ERRORS as error:
                 raise ConnectionError(self._describe("fetch checkpoints from", error)) from None
         self._sent = _list(folder)
         self._is_closing = threading.Event()
@@ -187,6 +188,6 @@ class Uploader:
         try:
             with self._connect(restores=False) as link:
                 self._sent, self.failure = _send(link, self._folder, self._sent), ""
-        except _LINK_ERRORS as error:
+        except LINK_ERRORS as error:
             self.failure = self._describe("copy checkpoints to", error)
             print(f"halay: {self.failure}", file=sys.stderr, flush=True)

@@ -31,6 +31,10 @@ class Store:
         return str(Path(self.prefix_path, "runs", run_id))
 
 
+#: Horovod's class for a store on a local file system.
+LocalStore = Store
+
+
 @dataclass
 class SparkBackend:
     """Has the options of `halay.spark.run`. Horovod's last three have no effect."""

@@ -18,6 +18,7 @@ from typing import Any
 
 from pyspark import BarrierTaskContext, Broadcast
 
+from halay._launch import environment_for_new_job
 from halay.spark._mpirun import ChildProcess, daemon_commands, start_mpirun
 from halay.spark._rank import GPUS_VARIABLE, RankReport
 from halay.spark._shared_values import SharedValues
@@ -28,6 +29,8 @@ STATE_FOLDER = "state"
 # These variables are not passed to a rank: MPI's, which mpirun sets; Spark's secrets; and those
 # whose names a shell cannot export.
 _NOT_FORWARDED = re.compile("OMPI_|PMIX_|PRTE_|PYTHON_WORKER_FACTORY_|.*[^A-Za-z0-9_]|[0-9]")
+# A task that is killed sends no line. Its rank may then still save, until it is killed in turn.
+_REMOVER = 'read -r _ || { rm -rf -- "$0"; sleep 8; }; rm -rf -- "$0"'
 
 
 @dataclass(frozen=True)
@@ -48,9 +51,12 @@ def _private_folder() -> Iterator[Path]:
     """Yields a temporary folder that is removed even if Spark kills the task."""
     scratch = os.environ.get("SPARK_LOCAL_DIRS", "").split(",")[0] or None
     folder = Path(tempfile.mkdtemp(prefix="halay-", dir=scratch)).absolute()
-    remover = ["sh", "-c", 'read -r _; rm -rf -- "$0"', str(folder)]
-    with subprocess.Popen(remover, stdin=subprocess.PIPE, start_new_session=True):
-        yield folder
+    command = ["sh", "-c", _REMOVER, str(folder)]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True) as remover:
+        try:
+            yield folder
+        finally:
+            remover.communicate(b"\n")
 
 
 def _prepare(
@@ -62,7 +68,9 @@ def _prepare(
     (folder / "call").write_bytes(pickle.dumps((*call, shared_values)))
     gpus = context.resources().get("gpu")
     variables = {
-        name: value for name, value in os.environ.items() if not _NOT_FORWARDED.match(name)
+        name: value
+        for name, value in environment_for_new_job().items()
+        if not _NOT_FORWARDED.match(name)
     }
     variables.setdefault("HALAY_STATE_DIR", str(folder / STATE_FOLDER))
     variables["PYTHONPATH"] = os.pathsep.join(filter(None, sys.path))
@@ -109,7 +117,7 @@ def _launch(context: BarrierTaskContext, folder: Path, script: Path, config: Tas
             commands = json.loads(context.allGather(json.dumps(commands))[0])
         if host in commands and rank == hosts.index(host):
             command = ["sh", "-c", commands[host]]
-            launcher = ChildProcess(command, folder, os.environ | config.environment)
+            launcher = ChildProcess(command, folder, environment_for_new_job() | config.environment)
             stack.callback(launcher.close)
         if rank != hosts.index(host):
             _wait_for_task(places[hosts.index(host)][1])

@@ -25,8 +25,11 @@ from halay.spark._epochs import (
     Checkpoints,
     Order,
     Plan,
+    describe_model,
+    name_of,
     own_share,
     read_batch,
+    require_classes,
     seed_for,
     validation_rows,
 )
@@ -55,9 +58,8 @@ def load(content: bytes) -> Any:
     return torch.load(io.BytesIO(content), map_location="cpu", weights_only=False)
 
 
-def with_weights(model: nn.Module, weights: bytes) -> nn.Module:
-    model.load_state_dict(load(weights))
-    return model.eval()
+def set_weights(model: nn.Module, weights: bytes) -> None:
+    model.eval().load_state_dict(load(weights))
 
 
 def _forward(model: nn.Module, arrays: Iterable[NDArray[Any]], device: str) -> list[Tensor]:
@@ -100,12 +102,15 @@ def _fitted(label: Tensor, output: Tensor, loss: Any) -> Tensor:
 
 def _weighted(loss: Any, output: Tensor, label: Tensor, weights: Tensor) -> Tensor:
     if hasattr(loss, "reduction"):
-        loss = copy.copy(loss)
-        loss.reduction = "none"
+        unreduced = copy.copy(loss)
+        unreduced.reduction = "none"
     else:
-        loss = functools.partial(loss, reduction="none")
-    terms: Tensor = loss(output, label)
-    return (terms.reshape(len(weights), -1).mean(1) * weights).mean()
+        unreduced = functools.partial(loss, reduction="none")
+    terms: Tensor = unreduced(output, label).reshape(len(weights), -1)
+    # The loss keeps its own divisor, which may be 1, a count or a sum of class weights.
+    with torch.no_grad():
+        factor = loss(output, label) / terms.sum() if terms.sum() != 0 else 0
+    return (terms.sum(1) * weights).sum() * factor
 
 
 def _as_list(value: Any) -> list[Any]:
@@ -128,6 +133,7 @@ class _Trainer:
     def __init__(self, objects: dict[str, Any], plan: Plan) -> None:
         self.plan = plan
         self.device = "cuda" if torch.cuda.is_available() else "cpu"
+        self._layers = [(name, name_of(each)) for name, each in objects["model"].named_modules()]
         self.model = hvd.SyncBatchNorm.convert_sync_batchnorm(objects["model"]).to(self.device)
         losses = _as_list(objects["loss"])
         self.losses = losses * plan.labels if len(losses) == 1 else losses
@@ -149,6 +155,20 @@ class _Trainer:
             objects["gradient_compression"] or hvd.Compression.none,
             plan.backward_passes_per_step,
         )
+
+    def describe(self) -> dict[str, Any]:
+        # Other entries of a group come and go with PyTorch's versions.
+        numbers = [
+            {key: group[key] for key in ("momentum", "betas", "weight_decay") if key in group}
+            for group in self.optimizer.param_groups
+        ]
+        return {
+            "the model": describe_model(
+                self._layers, (each.shape for each in self.model.parameters())
+            ),
+            "the optimizer": [name_of(self.optimizer), *numbers],
+            "the loss": list(map(name_of, self.losses)),
+        }
 
     def _whole(self, tensors: list[Tensor], rows: int) -> list[Tensor]:
         """Returns the tensors of all ranks' rows. Only this rank's rows carry a gradient."""
@@ -202,7 +222,8 @@ class _Trainer:
                 self.optimizer.step()
                 self.optimizer.zero_grad()
         mean, *means = (sums / sum(map(len, batches))).tolist()
-        names = [getattr(each, "__name__", type(each).__name__) for each in self.metrics]
+        given = list(map(name_of, self.metrics))
+        names = [f"{name}_{at}" if name in given[:at] else name for at, name in enumerate(given)]
         by_label = np.reshape(means, (self.plan.labels, len(names))).tolist()
         return {
             "loss": mean,
@@ -220,8 +241,12 @@ def train(objects: dict[str, Any], plan: Plan, rows: HostRows, state: Path) -> t
     """Returns the weights, the history and the size of each output."""
     trainer = _Trainer(objects, plan)
     model, optimizer = trainer.model, trainer.optimizer
+    sample = read_batch(rows.train, [0], plan, trainer.transform).features
+    with torch.no_grad():
+        sizes = [each.numel() for each in _forward(model.eval(), sample, trainer.device)]
+    require_classes(plan.predictionCol, sizes)
     rates = [float(group["lr"]) for group in optimizer.param_groups]
-    checkpoints, history = Checkpoints(state, plan, rows.checksum, rates), []
+    checkpoints, history = Checkpoints(state, plan, rows.checksum, rates, trainer.describe()), []
     if saved := checkpoints.load():
         content = load(saved)
         model.load_state_dict(content["model"])
@@ -239,10 +264,7 @@ def train(objects: dict[str, Any], plan: Plan, rows: HostRows, state: Path) -> t
             history[-1]["validation"] = _validate(trainer, rows.validation)
         if hvd.rank() == 0:
             states = {"model": model.state_dict(), "optimizer": optimizer.state_dict()}
-            checkpoints.save(dump(states | {"history": history}))
+            checkpoints.save(len(history), dump(states | {"history": history}))
             if plan.verbose:
                 print(history[-1], file=sys.stderr)
-    sample = read_batch(rows.train, [0], plan, trainer.transform).features
-    with torch.no_grad():
-        sizes = [each.numel() for each in _forward(model.eval(), sample, trainer.device)]
     return dump(model.state_dict()), history, sizes
