@@ -60,6 +60,10 @@ def test_a_killed_rank_and_a_failed_launch_are_reported(results):
     assert "--no-such-flag" in results["bad launch"][1]
 
 
+def test_a_frozen_rank_counts_as_lost(results):
+    assert re.match(r"the job ended without a result from rank 2 on [^,]*\n", results["freeze"][1])
+
+
 def test_a_lost_rank_restarts_the_job_from_its_last_commit(results):
     firsts, calls, [warning] = results["restarted"]
     assert (firsts, calls) == ([3, 3, 3], 3)

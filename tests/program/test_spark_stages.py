@@ -21,9 +21,13 @@ IMAGENET = "timm/resnet18.a1_in1k"
 
 def run_suites(python, folder, names, *options, **env):
     env |= sparks.environment(folder, python) | {"HALAY_TEST_MASTER": sparks.MASTER}
-    # Spark brings its Python sources as archives, so the frameworks' Python needs no pyspark.
-    archives = [] if python == sys.executable else Path(env["SPARK_HOME"]).glob("python/lib/*.zip")
-    paths = [rig.ENVIRONMENT["PYTHONPATH"], SUITES, *archives]
+    paths = [rig.ENVIRONMENT["PYTHONPATH"], SUITES]
+    if python != sys.executable:
+        # Spark brings its Python sources as archives, so the frameworks' Python needs no pyspark.
+        paths += [*Path(env["SPARK_HOME"]).glob("python/lib/*.zip"), folder]
+        # Spark's workers import pip's Arrow first. It would load the system's C++ runtime, which is
+        # too old for conda's PyTorch, but halay loads conda's.
+        (folder / "sitecustomize.py").write_text("import halay")
     env["PYTHONPATH"] = os.pathsep.join(map(str, paths))
     files = [SUITES / f"test_{name}.py" for name in names]
     suite = rig.suite(python, "--basetemp", folder / "tests", *options, *files)

@@ -50,7 +50,7 @@ def faulty(fault):
     if hvd.rank() == 2 and fault == "raise":
         raise KeyError("planted")
     if hvd.rank() == 2:
-        os.kill(os.getpid(), signal.SIGKILL)
+        os.kill(os.getpid(), signal.SIGSTOP if fault == "freeze" else signal.SIGKILL)
     hvd.barrier()
 
 
@@ -161,6 +161,9 @@ CASES = {
     "reshuffled": reshuffled,
     "raise": lambda: failure_of(faulty, ["raise"], num_proc=3),
     "kill": lambda: failure_of(faulty, ["kill"], num_proc=3, max_restarts=1),
+    "freeze": lambda: failure_of(
+        faulty, ["freeze"], num_proc=3, max_restarts=0, env={"HALAY_TIMEOUT": "10"}
+    ),
     "restarted": restarted,
     "shared values": shared_values,
     "slots": lambda: failure_of(endless, num_proc=4, start_timeout=1),

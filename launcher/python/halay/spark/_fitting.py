@@ -26,6 +26,8 @@ from halay.spark._store import SparkBackend, Store, locked
 from halay.spark._task import STATE_FOLDER
 
 T = TypeVar("T")
+#: A fit is often a script's first job, so the executors may still be starting.
+_START_SECONDS = 120
 _BACKEND_OPTIONS = ("num_proc", "env", "start_timeout", "extra_mpi_args")
 
 
@@ -76,7 +78,7 @@ class Fitting(Stage):
             raise ValueError("num_proc and backend give different numbers of ranks; drop one")
         return Launcher(
             next(iter(ranks), None),
-            options["start_timeout"],
+            _START_SECONDS if options["start_timeout"] is None else options["start_timeout"],
             self._value("max_restarts"),
             {**environment, **(options["env"] or {})},
             options["extra_mpi_args"],

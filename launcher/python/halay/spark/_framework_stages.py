@@ -29,15 +29,13 @@ _WITHOUT_EFFECT = {
     *("val_async_data_loader_queue_size", "mp_start_method"),
 }
 #: These parameters of Horovod's are refused, unless they are None.
-_UNSUPPORTED = {
-    *(
-        "backend_env",
-        "checkpoint_callback",
-        "data_module",
-        "loss_constructors",
-        "train_minibatch_fn",
-    ),
-}
+_UNSUPPORTED = (
+    "backend_env",
+    "checkpoint_callback",
+    "data_module",
+    "loss_constructors",
+    "train_minibatch_fn",
+)
 
 
 def _to_shapes(shapes: Any) -> list[list[int] | None]:
@@ -45,9 +43,9 @@ def _to_shapes(shapes: Any) -> list[list[int] | None]:
 
 
 class _Framework(Stage):
-    """`_MODULE` has all that is particular to the framework.
+    """`_MODULE` stores and applies the framework's models, and `_MODULE`_training trains them.
 
-    It is imported late, since a task must choose Keras's back end before that.
+    Both are imported late, since a task must choose Keras's back end before that.
     """
 
     _MODULE: ClassVar[str]
@@ -89,8 +87,8 @@ class _Framework(Stage):
 
 
 def _train(module: str, payload: bytes, plan: Plan, rows: HostRows, state: Path) -> Any:
-    framework = importlib.import_module(module)
-    return framework.train(framework.load(payload), plan, rows, state)
+    objects = importlib.import_module(module).load(payload)
+    return importlib.import_module(f"{module}_training").train(objects, plan, rows, state)
 
 
 class FrameworkEstimator(_Framework, Fitting, Estimator[Any]):
@@ -128,12 +126,12 @@ class FrameworkEstimator(_Framework, Fitting, Estimator[Any]):
         for name in ("model", "optimizer", "loss"):
             self._required(name)
         inputs, labels = self._input_layout(), self._required("label_cols")
-        weights = [self._value("sample_weight_col")] * bool(self._value("sample_weight_col"))
+        weight = self._value("sample_weight_col")
         for name in ("loss_weights", "output_cols"):
             if len(self._value(name) or labels) != len(labels):
                 raise ValueError(f"{name} needs one entry for each of the labels {labels}")
         shapes = self._row_shapes("label_shapes", labels, self._value("label_shapes"))
-        names = inputs.names + labels + weights
+        names = inputs.names + labels + ([weight] if weight else [])
         layout = dataclasses.replace(inputs, names=names, shapes=[*inputs.shapes, *shapes, []])
         values = {field.name: self._value(field.name) for field in dataclasses.fields(Plan)[2:]}
         plan = Plan(layout, len(labels), **values)

@@ -68,6 +68,9 @@ def _raise_first_cause(reports: list[RankReport]) -> None:
     # Ranks that failed only because another rank did are sorted last.
     failed = sorted((r for r in reports if r.traceback), key=lambda r: (r.is_secondary, r.time))
     unfinished = [report for report in reports if report.content is None]
+    # A frozen rank may wake while it is being ended, and report an error too.
+    if failed and (silent := re.search(r"no answer from rank (\d+)", failed[0].traceback)):
+        unfinished = [r for r in reports if r.rank == int(silent[1])] or unfinished
     if failed and not (failed[0].is_secondary and unfinished):
         first = failed[0]
         try:

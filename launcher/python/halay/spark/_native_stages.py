@@ -70,7 +70,11 @@ def in_sparks_words(error: ValueError) -> ValueError:
     """Names Params in place of flags, and drops row numbers, which are not the DataFrame's."""
     message = re.sub(r"(?<=')\[\d+\]| at index \d+", "", str(error))
     return ValueError(
-        re.sub(r"--([a-z-]+)", lambda flag: _FLAGS.get(flag[1], flag[1].replace("-", "_")), message)
+        re.sub(
+            r"(?<!\S)--([a-z-]+)",
+            lambda flag: _FLAGS.get(flag[1], flag[1].replace("-", "_")),
+            message,
+        )
     )
 
 
@@ -142,7 +146,8 @@ class HalayEstimator(_Shared, Fitting, HasLabelCol, Estimator["HalayModel"]):
         if attribute.get("type") == "nominal":
             settings["target"] = settings["target"] or "classes"
         _trainer.check_settings(spelled_out(settings))
-        paths = ["init"] * bool(settings["init"]) + ["model"] * _is_path(settings["model"])
+        paths = ["model"] if _is_path(settings["model"]) else []
+        paths += ["init"] if settings["init"] else []
         settings |= {name: str(Path(settings[name]).absolute()) for name in paths}
         files = active_context().broadcast(
             {name: _files_at(Path(settings[name])) for name in paths}
