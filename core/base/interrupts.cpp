@@ -18,14 +18,18 @@ using Clock = std::chrono::steady_clock;
 /// interrupt both to their child and to its process group.
 constexpr std::chrono::milliseconds kDuplicateWindow{500};
 
-constinit std::atomic<Clock::time_point> first;
+std::atomic<Clock::time_point>& first_interrupt() {
+  static constinit std::atomic<Clock::time_point> time;
+  return time;
+}
 
 }  // namespace
 
 bool note_interrupt() {
   const Clock::time_point now = Clock::now();
   Clock::time_point earlier;
-  if (!first.compare_exchange_strong(earlier, now)) return now - earlier > kDuplicateWindow;
+  if (!first_interrupt().compare_exchange_strong(earlier, now))
+    return now - earlier > kDuplicateWindow;
   constexpr std::string_view kNotice = "\nsaving, then stopping; Ctrl-C again stops at once\n";
   const int saved_errno = errno;
   // The same Ctrl-C may have ended a `tee` that reads the log, and SIGPIPE must not prevent the
@@ -36,6 +40,6 @@ bool note_interrupt() {
   return false;
 }
 
-bool forget_interrupts() { return first.exchange({}) != Clock::time_point(); }
+bool forget_interrupts() { return first_interrupt().exchange({}) != Clock::time_point(); }
 
 }  // namespace halay

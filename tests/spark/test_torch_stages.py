@@ -155,10 +155,16 @@ def test_functions_may_use_a_broadcast_and_share_a_name(spark, frame, tmp_path):
         estimator.setPredictionCol("guess").fit(frame)
 
 
-def test_images_arrive_as_torchvision_gives_them(spark):
+def test_images_arrive_cropped_upright_and_on_white(spark):
     images, files = pictures(3, side=12)[0], []
-    for image in images:
-        Image.fromarray(np.pad(image, [(0, 0), (2, 2), (0, 0)])).save(file := io.BytesIO(), "PNG")
+    images[2, :4] = 255
+    wide, turned = np.pad(images[0], [(0, 0), (2, 2), (0, 0)]), np.rot90(images[1])
+    transparent = np.dstack([images[2], np.full((12, 12), 255, np.uint8)])
+    transparent[:4] = 0
+    for image in (wide, turned, transparent):
+        exif = Image.Exif()
+        exif[0x0112] = 6 if image is turned else 1  # This is the orientation.
+        Image.fromarray(image).save(file := io.BytesIO(), "PNG", exif=exif)
         files.append((file.getvalue(),))
     columns = {"feature_cols": ["file"], "label_cols": ["y"], "input_shapes": [[-1, 3, 12, 12]]}
     scored = TorchModel(model=nn.Flatten(), **columns).transform(
