@@ -52,9 +52,11 @@ void RunRecords::note_launch(std::int64_t step, const Communicator& group,
 
 void RunRecords::on_step(const StepReport& report, TrainerRequests& /*requests*/) {
   if (log_every_ > 0 && report.step % log_every_ != 0) return;
+  const std::string line = to_json(report);
   // Another job can take the folder only while this one is frozen for much longer than a second.
+  // A freeze between this check and the write goes unseen, so nothing else is done there.
   if (since_step_.restart() > Seconds(1)) lock_.require_held();
-  metrics_.append(to_json(report));
+  metrics_.append(line);
   auto scalars = scalars_of(report.score, "train");
   scalars.emplace_back("train/lr", report.learning_rate);
   scalars.emplace_back("train/samples_per_second", report.samples_per_second());
