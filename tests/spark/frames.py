@@ -47,12 +47,28 @@ def _executor_above(pid):
     raise AssertionError("the rank has no executor")
 
 
+def own_folders():
+    """Lists the folders that halay has made on the driver and the executors, and their files."""
+    # Unlike Path.glob, os.walk passes over a folder that is removed meanwhile.
+    tree = os.walk(os.environ["HALAY_TEST_JOB"])
+    return {path: files for path, _, files in tree if "/halay-" in path.rpartition("/spark-")[2]}
+
+
+def await_checkpoint(spark):
+    def has_arrived():
+        own = (files for path, files in own_folders().items() if path.startswith(folder))
+        return any(name.startswith("step-") for files in own for name in files)
+
+    folder = spark.sparkContext._temp_dir
+    jobs.eventually(has_arrived)
+
+
 @contextlib.contextmanager
-def losing(spark, victim, pattern):
-    """Kills rank 2, or rank 0's executor, once the driver has a checkpoint that fits `pattern`."""
+def losing(spark, victim):
+    """Kills rank 2, or rank 0's executor, once the driver has a checkpoint."""
 
     def kill():
-        jobs.eventually(lambda: any(Path(spark.sparkContext._temp_dir).glob(f"halay-*/{pattern}")))
+        await_checkpoint(spark)
         ranks = own_ranks()
         os.kill(ranks[2][0] if victim == "rank" else _executor_above(ranks[0][0]), signal.SIGKILL)
 

@@ -1,9 +1,7 @@
 """HalayEstimator and HalayModel. halay.train and PyTorch are the oracles."""
 
-import os
 import shutil
 import threading
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -16,7 +14,16 @@ import halay
 import jobs
 import manual
 import rig
-from frames import accuracy_of_example, column, executors_log, losing, own_ranks, uneven
+from frames import (
+    accuracy_of_example,
+    await_checkpoint,
+    column,
+    executors_log,
+    losing,
+    own_folders,
+    own_ranks,
+    uneven,
+)
 from halay.spark import HalayEstimator, HalayModel
 from pictures import pictures
 
@@ -101,7 +108,7 @@ def test_a_lost_task_resumes_from_the_last_checkpoint(victim, spark, vectors, un
     before = executors_log().count("resuming after step")
     with (
         pytest.warns(RuntimeWarning, match="restart 1 of 3"),
-        losing(spark, victim, "checkpoints/step-*"),
+        losing(spark, victim),
     ):
         model = unbroken[0].fit(vectors)
     assert executors_log().count("resuming after step") == before + 1
@@ -193,11 +200,8 @@ def test_other_mistakes_are_named(spark, fitted, vectors):
 
 @pytest.mark.front_ends
 def test_a_cancelled_fit_leaves_no_files(spark, vectors):
-    def folders():
-        return list(Path(os.environ["HALAY_TEST_JOB"]).glob("spark-*/**/halay-*"))
-
     def cancel():
-        jobs.eventually(lambda: any(list(each.glob("checkpoints/step-*")) for each in folders()))
+        await_checkpoint(spark)
         spark.sparkContext.cancelAllJobs()
 
     threading.Thread(target=cancel).start()
@@ -205,7 +209,7 @@ def test_a_cancelled_fit_leaves_no_files(spark, vectors):
         HalayEstimator(model="mlp", num_proc=3, epochs=10**6).fit(vectors)
     # A rank saves when it is told to stop, which may be after its folder has first been removed.
     jobs.eventually(lambda: not own_ranks())
-    jobs.eventually(lambda: not folders(), seconds=30)
+    jobs.eventually(lambda: not own_folders(), seconds=30)
 
 
 @pytest.mark.front_ends

@@ -114,7 +114,8 @@ def failure_of(*arguments, **options):
 
 def leftovers():
     """Returns the processes and folders of this driver's jobs that still exist."""
-    found = [str(path) for path in folder.rglob("halay-*")]
+    # Unlike Path.rglob, os.walk passes over a folder that is removed meanwhile.
+    found = [name for _, names, _ in os.walk(folder) for name in names if name.startswith("halay-")]
     for path in Path("/proc").glob("[0-9]*/cmdline"):
         try:
             line, settings = path.read_text(), (path.parent / "environ").read_text()
