@@ -118,7 +118,8 @@ def test_a_lost_task_resumes_from_the_last_checkpoint(victim, spark, vectors, un
 
 @pytest.fixture(scope="module")
 def unbroken(vectors):
-    estimator = HalayEstimator(model="mlp", num_proc=3, epochs=30, global_batch=3)
+    # A restart may place the ranks on other hosts, and only slices keep the order of sums then.
+    estimator = HalayEstimator(model="mlp", num_proc=3, epochs=30, global_batch=3, slices=3)
     return estimator, estimator.fit(vectors)
 
 

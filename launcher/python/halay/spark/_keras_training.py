@@ -136,7 +136,8 @@ class _Epochs(keras.callbacks.Callback):
         variables = [each for metric in self.model.metrics for each in metric.variables]
         totals = arrays.grouped_allreduce(_values_of(variables), op=arrays.Sum, name="scores")
         _assign(variables, totals)
-        return dict(self.model.get_metrics_result())
+        scores = self.model.get_metrics_result().items()
+        return {name: keras.ops.convert_to_numpy(score).tolist() for name, score in scores}
 
 
 def _values_of(variables: list[Any]) -> list[NDArray[Any]]:
