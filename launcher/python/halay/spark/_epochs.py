@@ -78,6 +78,16 @@ class Plan:
     predictionCol: str | None
 
 
+def require_output_for_each(labels: int, outputs: int) -> None:
+    if outputs != labels:
+        raise BadInput(f"the model has {outputs} outputs, but label_cols names {labels}")
+
+
+def require_finite(loss: float) -> None:
+    if not math.isfinite(loss):
+        raise BadInput("the loss is not finite; lower the rate, or scale the features")
+
+
 def require_classes(prediction_col: str | None, output_sizes: list[int]) -> None:
     if prediction_col and output_sizes[0] == 1:
         raise BadInput("predictionCol needs an output with a value for each class, not one value")
@@ -161,9 +171,11 @@ def describe_model(layers: Iterable[Any], shapes: Iterable[Sequence[int]]) -> st
     return f"{sum(map(math.prod, sizes))} values in layers of checksum {checksum}"
 
 
-def seed_for(plan: Plan, *more: int) -> int:
+def seed_for(plan: Plan, epoch: int) -> int:
     """Each epoch seeds the framework anew, so that a resume draws what an unbroken run does."""
-    return int(np.random.SeedSequence([plan.random_seed, *more]).generate_state(1)[0] >> 1)
+    return int(
+        np.random.SeedSequence([plan.random_seed, epoch, hvd.rank()]).generate_state(1)[0] >> 1
+    )
 
 
 class Checkpoints:
@@ -206,8 +218,7 @@ class Checkpoints:
         if epochs > self._epochs:
             raise BadInput(f"run_id names a run that has {epochs} epochs already; choose another")
         for key, before in identity.items():
-            if before != self._identity.get(key):
-                now = self._identity.get(key)
+            if (now := self._identity.get(key)) != before:
                 raise BadInput(
                     f"run_id names a run in which {key} was {before}, not {now}; choose another"
                 )

@@ -8,6 +8,7 @@ import keras
 from numpy.typing import NDArray
 
 from halay.spark._columns import BadInput
+from halay.spark._epochs import require_output_for_each
 
 CHANNELS_FIRST = keras.config.image_data_format() == "channels_first"
 
@@ -70,6 +71,5 @@ def predict(
     given = arranged(structure_of(model, "inputs"), list(inputs), list(inputs.values()))
     with keras.device("cpu:0" if gpu is None else f"gpu:{gpu}"):
         outputs = in_order(model.predict_on_batch(given), labels)
-    if len(outputs) != len(labels):
-        raise BadInput(f"the model has {len(outputs)} outputs, but label_cols names {len(labels)}")
+    require_output_for_each(len(labels), len(outputs))
     return outputs

@@ -22,6 +22,8 @@ from halay.spark._epochs import (
     own_share,
     read_batch,
     require_classes,
+    require_finite,
+    require_output_for_each,
     seed_for,
     validation_rows,
 )
@@ -48,14 +50,13 @@ class _Feed:
         given = arranged(self._inputs, self._features, sample.features)
         self._outputs = model(given, training=False)
         outputs = in_order(self._outputs, self._labels)
-        if len(outputs) != plan.labels:
-            raise BadInput(
-                f"the model has {len(outputs)} outputs, but label_cols names {plan.labels}"
-            )
+        require_output_for_each(plan.labels, len(outputs))
         self.shapes = [tuple(each.shape[1:]) for each in outputs]
         losses = in_order(objects["loss"], self._labels)
         self.losses = losses * plan.labels if len(losses) == 1 else losses
-        self._ranks = list(map(_rank_of_terms, self.losses, self._shaped(sample.labels), outputs))
+        self._term_axes = list(
+            map(_axes_of_terms, self.losses, self._shaped(sample.labels), outputs)
+        )
 
     def by_label(self, values: list[Any]) -> Any:
         return arranged(self._outputs, self._labels, values)
@@ -70,13 +71,13 @@ class _Feed:
         batch = read_batch(split, rows, self._plan, self._transform)
         given = np.ones(len(rows), np.float32) if batch.weights is None else batch.weights
         weights = [
-            given.reshape(-1, *[1] * (rank - 1)) * np.float32(factor) for rank in self._ranks
+            given.reshape(-1, *[1] * (axes - 1)) * np.float32(factor) for axes in self._term_axes
         ]
         inputs = arranged(self._inputs, self._features, batch.features)
         return inputs, self.by_label(self._shaped(batch.labels)), self.by_label(weights)
 
 
-def _rank_of_terms(loss: Any, label: NDArray[Any], output: Any) -> int:
+def _axes_of_terms(loss: Any, label: NDArray[Any], output: Any) -> int:
     """Sample weights need as many axes as the loss's terms, or they would broadcast wrongly."""
     if loss is None:
         return 1
@@ -115,12 +116,11 @@ class _Epochs(keras.callbacks.Callback):
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
         self._epoch = epoch
-        keras.utils.set_random_seed(seed_for(self._plan, epoch, hvd.rank()))
+        keras.utils.set_random_seed(seed_for(self._plan, epoch))
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         logs.update(self._scores_of_all_ranks())
-        if not math.isfinite(logs["loss"]):
-            raise BadInput("the loss is not finite; lower the rate, or scale the features")
+        require_finite(logs["loss"])
         if not (split := self._rows.validation):
             return
         rows, size = validation_rows(split, self._plan)

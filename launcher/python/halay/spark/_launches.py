@@ -24,7 +24,9 @@ from halay.spark._state_copy import DriversCopy
 from halay.spark._task import TaskConfig, run_task
 
 #: Runs the given function on each task of a barrier stage, and returns their reports.
-Stage: TypeAlias = Callable[[Callable[[Iterable[Any]], Iterator[RankReport]]], list[RankReport]]
+BarrierStage: TypeAlias = Callable[
+    [Callable[[Iterable[Any]], Iterator[RankReport]]], list[RankReport]
+]
 _FORWARDED_PREFIXES = ("HALAY_", "HOROVOD_", "NCCL_")
 _START_SECONDS = 10
 #: How long a restart waits at least for the cluster to replace an executor.
@@ -90,7 +92,7 @@ def _raise_first_cause(reports: list[RankReport]) -> None:
     raise kind(f"the job ended without a result from {ranks}. Its last output:\n{logs}")
 
 
-def _launch_once(stage: Stage, config: TaskConfig) -> list[RankReport]:
+def _launch_once(stage: BarrierStage, config: TaskConfig) -> list[RankReport]:
     try:
         reports = stage(functools.partial(run_task, config))
     except Py4JJavaError as error:
@@ -127,11 +129,11 @@ class Launcher:
     def run(
         self,
         call: tuple[Callable[..., Any], Sequence[Any], Mapping[str, Any]],
-        stage: Stage,
+        stage: BarrierStage,
         store_rows: Callable[[Path, Iterable[Any]], list[Any]],
         run_folder: Path | None = None,
     ) -> list[Any]:
-        """Returns each rank's result. Checkpoints are kept in `run_folder`, or else until then."""
+        """Returns each rank's result. Checkpoints go to `run_folder`, or to a temporary one."""
         pickled = cloudpickle.dumps(call)
         words = self.extra_mpi_args
         mpi_arguments = shlex.split(words) if isinstance(words, str) else list(words)

@@ -34,7 +34,7 @@ class Output(NamedTuple):
 
 
 class Predictor(abc.ABC):
-    """Is broadcast, so a Python worker keeps it between tasks, with what it has loaded."""
+    """Computes outputs in a task. It is broadcast, so a worker loads its model only once."""
 
     def __init__(self, inputs: list[str], outputs: list[Output]) -> None:
         self.inputs = inputs

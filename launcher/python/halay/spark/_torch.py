@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from halay.spark._columns import BadInput
+from halay.spark._epochs import require_output_for_each
 
 CHANNELS_FIRST = True
 
@@ -50,8 +51,7 @@ def forward(model: nn.Module, arrays: Iterable[NDArray[Any]], device: str) -> li
 
 def rows_first(outputs: list[Tensor], rows: int, labels: int) -> list[Tensor]:
     """A model that ends in `squeeze()` drops the batch's axis for a single row."""
-    if len(outputs) != labels:
-        raise BadInput(f"the model has {len(outputs)} outputs, but label_cols names {labels}")
+    require_output_for_each(labels, len(outputs))
     return [each[None] if rows == 1 and each.shape[:1] != (1,) else each for each in outputs]
 
 

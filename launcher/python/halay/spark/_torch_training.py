@@ -28,6 +28,7 @@ from halay.spark._epochs import (
     own_share,
     read_batch,
     require_classes,
+    require_finite,
     seed_for,
     validation_rows,
 )
@@ -133,7 +134,7 @@ class _Trainer:
         return list(wholes)
 
     def score(self, split: list[Any], rows: NDArray[np.int64]) -> tuple[Tensor, list[float]]:
-        """Returns a global batch's loss, and that with each label's metrics as numbers."""
+        """Returns a global batch's loss, and a list of its value and each label's metrics."""
         plan, own = self.plan, own_share(rows)
         batch = read_batch(split, own, plan, self.transform)
         outputs = rows_first(
@@ -163,8 +164,7 @@ class _Trainer:
             sums = sums + np.multiply(figures, len(rows))
             if not trains:
                 continue
-            if not np.isfinite(figures[0]):
-                raise BadInput("the loss is not finite; lower the rate, or scale the features")
+            require_finite(figures[0])
             loss.backward()
             if done % passes == 0 or done == len(batches):
                 self.optimizer.step()
@@ -205,7 +205,7 @@ def train(objects: dict[str, Any], plan: Plan, rows: HostRows, state: Path) -> t
     optimizer.zero_grad()
     for epoch in range(len(history), plan.epochs):
         for seed in (random.seed, np.random.seed, torch.manual_seed):
-            seed(seed_for(plan, epoch, hvd.rank()))
+            seed(seed_for(plan, epoch))
         batches = [order.batch(epoch, step) for step in range(order.steps_per_epoch)]
         history.append({"epoch": epoch, "train": trainer.run(rows.train, batches, trains=True)})
         if rows.validation:
