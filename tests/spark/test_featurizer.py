@@ -53,6 +53,9 @@ def test_features_are_torchvisions(source, name, order, spark, network, photos):
     expected = module(normalize(torch.tensor(IMAGES).permute(0, 3, 1, 2) / 255)).detach().numpy()
     found = column(stage.setHandleInvalid("skip").transform(frame), "features")
     assert found == pytest.approx(expected, abs=1e-4 * expected.max())
+    stage.register("features_of")
+    cells = [row[0] for row in frame.selectExpr(f"features_of({name})").collect()]
+    assert np.array_equal([cell for cell in cells if cell is not None], found)
 
 
 @pytest.mark.front_ends

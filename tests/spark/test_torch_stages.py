@@ -2,6 +2,7 @@
 
 import copy
 import io
+import os
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ from torch import nn
 import manual
 from frames import accuracy_of_example, column, uneven
 from halay.spark import RankError, TorchEstimator, TorchModel
+from halay.spark._fitting import _show_only_own_gpu
 from pictures import pictures
 from torch_parts import FaultyLoss, TwoHeads, accuracy
 
@@ -176,3 +178,14 @@ def test_images_arrive_cropped_upright_and_on_white(spark):
 
 def test_the_manuals_example(table):
     assert accuracy_of_example(manual.code("spark.md", "TorchEstimator"), table=table) > 0.9
+
+
+@pytest.mark.parametrize(
+    ("listed", "assigned", "shown"), [("", "1", ""), ("4,5", "0", "4"), ("4,5", "", "5")]
+)
+def test_a_rank_sees_only_its_own_gpu(listed, assigned, shown, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", listed)
+    monkeypatch.setenv("HALAY_SPARK_GPUS", assigned)
+    monkeypatch.setenv("OMPI_COMM_WORLD_LOCAL_RANK", "3")
+    _show_only_own_gpu()
+    assert os.environ["CUDA_VISIBLE_DEVICES"] == shown

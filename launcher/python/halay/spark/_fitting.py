@@ -151,6 +151,8 @@ def _show_only_own_gpu() -> None:
     Every framework then picks the right one, and takes no memory on the others.
     """
     listed = os.environ.get("CUDA_VISIBLE_DEVICES")
+    if listed == "":
+        return  # The GPUs are hidden on purpose, as by use_gpu=False.
     present = [str(number) for number, _ in enumerate(Path("/dev").glob("nvidia[0-9]*"))]
     visible = present if listed is None else listed.split(",")
     if assigned := get_available_devices():
