@@ -51,6 +51,7 @@ halay_test_program(unit_tests
   core/base_test.cpp
   core/control_groups_test.cpp
   core/cores_test.cpp
+  core/cpu_signals_test.cpp
   core/folds_test.cpp
   core/graph_test.cpp
   core/hold_out_test.cpp

@@ -53,6 +53,9 @@ PrimitiveArgument PrimitiveChain::in_layout(const PrimitiveArgument& tensor, con
 }
 
 void PrimitiveChain::operator()(const Frame& frame) {
+  // Before version 3.11.2, oneDNN's float32 products move the stack pointer to a block on the heap.
+  // A signal handler that runs then overwrites the memory below that block.
+  const BlockSignals blocked;
   for (Step& step : steps_) {
     for (const auto& [key, tensor] : step.arguments) {
       const auto* operand = std::get_if<ops::Operand>(&tensor.place);

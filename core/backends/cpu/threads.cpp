@@ -45,6 +45,18 @@ ComputeScope::~ComputeScope() {
   for_any_threads = saved_any_threads_;
 }
 
+BlockSignals::BlockSignals() {
+  sigset_t signals{};
+  sigfillset(&signals);
+  // A fault cannot wait, and its handler prints the stack trace.
+  for (const int fault : {SIGSEGV, SIGBUS, SIGILL, SIGFPE}) sigdelset(&signals, fault);
+  pthread_sigmask(SIG_BLOCK, &signals, &saved_);
+  if (thread_count() == 1) return;
+#pragma omp parallel default(none) shared(signals)
+  pthread_sigmask(SIG_BLOCK, &signals, nullptr);
+}
+BlockSignals::~BlockSignals() { pthread_sigmask(SIG_SETMASK, &saved_, nullptr); }
+
 int thread_count() { return omp_get_max_threads(); }
 
 bool is_for_any_threads() { return for_any_threads; }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <csignal>
 #include <cstdint>
 #include <functional>
 #include <vector>
@@ -39,6 +40,19 @@ class ComputeScope {
   FlushDenormals flush_;
   int saved_threads_;
   bool saved_any_threads_;
+};
+
+/// Keeps signal handlers off the ComputeScope's threads while the object lives. A signal goes to
+/// another thread, or waits for the destructor. OpenMP's workers keep their signals blocked.
+class BlockSignals {
+ public:
+  BlockSignals();
+  BlockSignals(const BlockSignals&) = delete;
+  BlockSignals& operator=(const BlockSignals&) = delete;
+  ~BlockSignals();
+
+ private:
+  sigset_t saved_{};
 };
 
 void run_parallel(std::int64_t items, std::int64_t elements_per_item,
