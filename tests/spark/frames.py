@@ -1,12 +1,14 @@
 """DataFrames for the suites, and the faults that they plant."""
 
 import contextlib
+import io
 import os
 import signal
 import threading
 from pathlib import Path
 
 import numpy as np
+from PIL import Image
 
 import jobs
 
@@ -15,6 +17,15 @@ def uneven(spark, rows, schema):
     """Keeps the rows' order, in partitions of which one is empty and one has a single row."""
     parts = [rows[:-1], [], rows[-1:]]
     return spark.createDataFrame(spark.sparkContext.parallelize(parts, 3).flatMap(list), schema)
+
+
+def png_files(spark, images, labels):
+    """Returns the columns `file` and `label`, in uneven partitions."""
+    rows = []
+    for image, label in zip(images, labels.tolist(), strict=True):
+        Image.fromarray(image).save(file := io.BytesIO(), "PNG")
+        rows.append((file.getvalue(), label))
+    return uneven(spark, rows, "file binary, label int")
 
 
 def column(frame, name):

@@ -5,8 +5,9 @@ import numpy as np
 import pytest
 
 import manual
-from frames import accuracy_of_example, column, uneven
+from frames import accuracy_of_example, column, png_files, uneven
 from halay.spark import KerasEstimator, KerasModel
+from pictures import pictures
 
 RANDOM = np.random.default_rng(0)
 ROWS, HELD = 38, 2
@@ -140,6 +141,28 @@ def test_a_lost_rank_resumes_with_the_callbacks_counts(frame, tmp_path):
     assert sorted(path.name[-1] for path in tmp_path.glob("launch1-*")) == ["2", "3"]
     assert np.array_equal(flat(restarted.getModel()), flat(unbroken.getModel()))
     assert restarted.getHistory() == unbroken.getHistory()
+
+
+def test_a_fit_on_image_files_gives_the_one_process_answer(spark):
+    images, labels = pictures(9, side=6)
+    model = keras.Sequential(
+        [keras.Input((6, 6, 3)), keras.layers.Flatten(), keras.layers.Dense(10, "softmax")]
+    )
+    loss = "sparse_categorical_crossentropy"
+    fitted = KerasEstimator(
+        model=model,
+        optimizer=keras.optimizers.SGD(0.1),
+        loss=loss,
+        feature_cols=["file"],
+        label_cols=["label"],
+        num_proc=3,
+        batch_size=3,
+        epochs=1,
+    ).fit(png_files(spark, images, labels))
+
+    model.compile(keras.optimizers.SGD(0.1 * 3), loss)
+    model.train_on_batch(images / 255, labels.astype(int))
+    assert flat(fitted.getModel()) == pytest.approx(flat(model), abs=1e-6)
 
 
 def test_the_manuals_example(table):

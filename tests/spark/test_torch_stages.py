@@ -11,7 +11,7 @@ from PIL import Image
 from torch import nn
 
 import manual
-from frames import accuracy_of_example, column, uneven
+from frames import accuracy_of_example, column, png_files, uneven
 from halay.spark import RankError, TorchEstimator, TorchModel
 from halay.spark._fitting import _show_only_own_gpu
 from pictures import pictures
@@ -174,6 +174,28 @@ def test_images_arrive_cropped_upright_and_on_white(spark):
     )
     expected = images.transpose(0, 3, 1, 2).reshape(3, -1) / 255
     assert column(scored, "y__output") == pytest.approx(expected, abs=1e-6)
+
+
+@pytest.mark.front_ends
+def test_a_fit_on_image_files_gives_the_one_process_answer(spark):
+    images, labels = pictures(9, side=6)
+    module = nn.Sequential(nn.Conv2d(3, 10, 6), nn.Flatten())
+    fitted = TorchEstimator(
+        model=module,
+        optimizer=torch.optim.SGD(module.parameters(), 0.1),
+        loss=nn.CrossEntropyLoss(),
+        feature_cols=["file"],
+        label_cols=["label"],
+        input_shapes=[[-1, 3, 6, 6]],
+        num_proc=3,
+        batch_size=3,
+        epochs=1,
+    ).fit(png_files(spark, images, labels))
+
+    outputs = module(torch.tensor(images).permute(0, 3, 1, 2) / 255)
+    nn.functional.cross_entropy(outputs, torch.tensor(labels).long()).backward()
+    torch.optim.SGD(module.parameters(), 0.1 * 3).step()
+    assert flat(fitted.getModel()) == pytest.approx(flat(module), abs=1e-6)
 
 
 def test_the_manuals_example(table):
