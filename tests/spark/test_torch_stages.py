@@ -1,8 +1,10 @@
 """TorchEstimator and TorchModel, against plain PyTorch in one process."""
 
 import copy
+import dataclasses
 import io
 import os
+import socket
 
 import numpy as np
 import pytest
@@ -14,6 +16,7 @@ import manual
 from frames import accuracy_of_example, column, png_files, uneven
 from halay.spark import RankError, TorchEstimator, TorchModel
 from halay.spark._fitting import _show_only_own_gpu
+from halay.spark._state_copy import DriversCopy
 from pictures import pictures
 from torch_parts import FaultyLoss, TwoHeads, accuracy
 
@@ -142,6 +145,24 @@ def test_an_error_in_a_rank_reaches_the_driver(frame, tmp_path):
         regression(FaultyLoss("raise", tmp_path)).fit(frame)
     assert repr(caught.value.__cause__) == "KeyError('planted')"
     assert not (tmp_path / "calls1").exists()
+
+
+@pytest.mark.front_ends
+def test_a_driver_that_rank_0_cannot_reach_is_named(frame, tmp_path, monkeypatch):
+    issue_ticket = DriversCopy.next_ticket
+    with socket.socket() as closed:
+        closed.bind(("", 0))  # Nothing listens on this port.
+        port = closed.getsockname()[1]
+
+        def misdirect(self, must_connect):
+            return dataclasses.replace(issue_ticket(self, must_connect), port=port)
+
+        monkeypatch.setattr(DriversCopy, "next_ticket", misdirect)
+        message = f"^rank 0 cannot fetch checkpoints from the driver at .*:{port}: .*refused.*$"
+        with pytest.raises(ConnectionError, match=message):
+            regression(nn.MSELoss(), store=tmp_path).fit(frame)
+        with pytest.warns(RuntimeWarning, match="rank 0 cannot copy checkpoints to the driver"):
+            regression(nn.MSELoss()).fit(frame)
 
 
 @pytest.mark.front_ends
