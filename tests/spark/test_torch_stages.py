@@ -149,13 +149,13 @@ def test_an_error_in_a_rank_reaches_the_driver(frame, tmp_path):
 
 @pytest.mark.front_ends
 def test_a_driver_that_rank_0_cannot_reach_is_named(frame, tmp_path, monkeypatch):
-    issue_ticket = DriversCopy.next_ticket
+    real_next_ticket = DriversCopy.next_ticket
     with socket.socket() as closed:
         closed.bind(("", 0))  # Nothing listens on this port.
         port = closed.getsockname()[1]
 
         def misdirect(self, must_connect):
-            return dataclasses.replace(issue_ticket(self, must_connect), port=port)
+            return dataclasses.replace(real_next_ticket(self, must_connect), port=port)
 
         monkeypatch.setattr(DriversCopy, "next_ticket", misdirect)
         message = f"^rank 0 cannot fetch checkpoints from the driver at .*:{port}: .*refused.*$"

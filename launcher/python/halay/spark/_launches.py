@@ -97,6 +97,7 @@ def _launch_once(stage: BarrierStage, config: TaskConfig) -> list[RankReport]:
         reports = stage(functools.partial(run_task, config))
     except Py4JJavaError as error:
         cause = str(error.java_exception.getMessage())
+        # Rank 0 raises this to free the tasks that wait for it, and Spark passes on only the text.
         if unreachable := re.search(r"ConnectionError: (cannot fetch checkpoints .*)", cause):
             raise ConnectionError(f"rank 0 {unreachable[1]}") from None
         if "failed barrier ResultStage" not in cause or "PythonException" in cause:
