@@ -10,6 +10,7 @@ halay_library(halay_base base
   base/interrupts.cpp
   base/log.cpp
   base/module.cpp
+  base/peer_loss.cpp
   base/shape.cpp
   base/supervision.cpp
   base/tensor.cpp
@@ -22,7 +23,9 @@ halay_library(halay_base base
   comm/communicator.cpp
   comm/device_communicator.cpp
   comm/host_memory.cpp
+  comm/lifeline.cpp
   comm/placement.cpp
+  comm/socket_ring.cpp
   comm/split.cpp
   comm/staged_communicator.cpp
   device/bfloat16_rules.cpp
@@ -69,6 +72,7 @@ halay_library(halay_core core
   checkpoint/checkpoint_writer.cpp
   checkpoint/sharded_tensors.cpp
   checkpoint/snapshot.cpp
+  checkpoint/spare_copies.cpp
   checkpoint/weight_file.cpp
   checkpoint/weights.cpp
   data/augmentation.cpp
@@ -194,7 +198,12 @@ halay_library(halay_core core
   optim/optimizers.cpp
   optim/rate_schedule.cpp
   parallel/all_reduce.cpp
+  parallel/asynchronous.cpp
+  parallel/centre.cpp
+  parallel/centre_shard.cpp
   parallel/clipper.cpp
+  parallel/commit_order.cpp
+  parallel/dispatcher.cpp
   parallel/distributed_optimizer.cpp
   parallel/gradient_reducer.cpp
   parallel/gradient_shards.cpp
@@ -205,12 +214,16 @@ halay_library(halay_core core
   parallel/sharded.cpp
   parallel/strategy.cpp
   parallel/synchronous_strategy.cpp
+  parallel/update_events.cpp
+  train/asynchronous_rounds.cpp
   train/best_score.cpp
   train/class_tally.cpp
   train/evaluator.cpp
   train/metrics.cpp
   train/number_tally.cpp
   train/progress.cpp
+  train/recent_records.cpp
+  train/rescue.cpp
   train/run_folder.cpp
   train/run_records.cpp
   train/stop_signals.cpp

@@ -23,7 +23,8 @@ halay_objects(halay_training
   settings/model_choice.cpp
   settings/run_settings.cpp
   settings/setting_list.cpp
-  settings/settings.cpp)
+  settings/settings.cpp
+  settings/sync_choice.cpp)
 target_link_libraries(halay_training PUBLIC halay::halay nlohmann_json::nlohmann_json spdlog::spdlog)
 
 halay_executable(halay_program
@@ -83,6 +84,7 @@ halay_executable(halay_program
   supervisor/job_history.cpp
   supervisor/launch.cpp
   supervisor/process.cpp
+  supervisor/rank_events.cpp
   supervisor/rank_script.cpp
   supervisor/rank_variables.cpp
   supervisor/supervisor.cpp)

@@ -5,6 +5,7 @@
 
 #include "collectives/engine/stall_timer.h"
 #include "core/base/log.h"
+#include "core/base/peer_loss.h"
 #include "core/base/text.h"
 #include "core/comm/collective_traits.h"
 #include "halay/base/errors.h"
@@ -163,6 +164,7 @@ void Engine::await(std::int64_t ticket) {
     polls = options_.polls_before_pausing;
     if (!stall_timer) stall_timer.emplace(*transport_, stall_probe_, options_.timeout);
     try {
+      require_no_peer_loss();
       stall_timer->check(own_state(), finished_ + 1,
                          name_of((head_ ? *head_ : queue_[next_]).collective.kind),
                          head_ ? runner_.awaited_peer() : rank());

@@ -39,7 +39,7 @@ struct EngineOptions {
 /// progress itself, and a background thread drives it while the caller computes. The two may share
 /// one core, so the background thread sleeps briefly whenever nothing moves. While the queue is
 /// empty, it wakes only to answer stall probes.
-class Engine final : public Communicator {
+class Engine final : public Communicator, public MessagingGroup {
  public:
   /// Collective.
   explicit Engine(std::unique_ptr<Transport> transport, EngineOptions options = {});
@@ -60,6 +60,10 @@ class Engine final : public Communicator {
   std::unique_ptr<Communicator> split(int color, int key) override;
   /// Returns a group of `members`, ranked in that order. Only they call it.
   std::unique_ptr<Communicator> subgroup(const std::vector<int>& members);
+  std::unique_ptr<Messages> open_messages() override {
+    return transport_->open_messages(options_.timeout);
+  }
+  Seconds timeout() const override { return options_.timeout; }
   void set_timeout(Seconds timeout) override;
   bool set_excused(bool excused) override { return excused_.exchange(excused); }
   void set_algorithm(Algorithm algorithm) override;

@@ -14,6 +14,7 @@
 #include "collectives/nccl/rank_order_sum.h"
 #include "collectives/nccl/stall_inquiry.h"
 #include "core/base/deadline.h"
+#include "core/base/peer_loss.h"
 #include "core/base/text.h"
 #include "core/base/wait_clock.h"
 #include "core/comm/collective_traits.h"
@@ -24,6 +25,8 @@ namespace {
 
 constexpr Seconds kWatchInterval{0.05};
 constexpr Seconds kAbortLimit{30};
+/// A host that is blocked inside CUDA learns of a failure only through the abort.
+constexpr Seconds kLongestAbortDelay{5};
 
 std::string what_of(const std::exception_ptr& failure) {
   try {
@@ -83,6 +86,19 @@ class NcclCommunicator final : public DeviceCommunicator {
     ends_process_ = true;
   }
 
+  void delay_aborts(bool delays) override {
+    const std::lock_guard lock(mutex_);
+    delays_aborts_ = delays;
+    if (failure_ && !delays) abort();
+  }
+
+  bool prevent_abort() override {
+    gpu_.set_wait_guard(this, nullptr);
+    const std::lock_guard lock(mutex_);
+    is_abort_prevented_ = true;
+    return !is_aborted_;
+  }
+
   void set_timeout(Seconds timeout) override {
     DeviceCommunicator::set_timeout(timeout);
     const std::lock_guard lock(mutex_);
@@ -92,6 +108,7 @@ class NcclCommunicator final : public DeviceCommunicator {
   void abandon() noexcept override {
     DeviceCommunicator::abandon();
     const std::lock_guard lock(mutex_);
+    delays_aborts_ = false;
     fail(std::make_exception_ptr(CommunicationError("an unfinished collective was abandoned")));
   }
 
@@ -257,6 +274,7 @@ class NcclCommunicator final : public DeviceCommunicator {
     WaitClock silence;
     while (!wake_.wait_for(lock, kWatchInterval, [&] { return closing_; }) && !failure_) {
       try {
+        require_no_peer_loss();
         link_.poll();
         if (retire_finished() || finished_ == started_) silence = WaitClock();
         if (silence.read() > timeout_)
@@ -265,6 +283,8 @@ class NcclCommunicator final : public DeviceCommunicator {
         fail(std::current_exception());
       }
     }
+    if (!wake_.wait_for(lock, kLongestAbortDelay, [&] { return closing_; }) && !is_abort_prevented_)
+      abort();
   }
 
   /// Moves the events of finished collectives to the back, for reuse. Returns whether there were
@@ -282,6 +302,11 @@ class NcclCommunicator final : public DeviceCommunicator {
   void fail(std::exception_ptr failure) noexcept {
     if (!failure_) failure_ = std::move(failure);
     if (ends_process_ && awaited_ > finished_) end_process(what_of(failure_));
+    if (!delays_aborts_) abort();
+  }
+
+  void abort() noexcept {
+    is_aborted_ = true;
     const Deadline deadline(kAbortLimit,
                             "NCCL could not be aborted after a failure: " + what_of(failure_));
     link_.abort();
@@ -310,6 +335,9 @@ class NcclCommunicator final : public DeviceCommunicator {
   std::int64_t awaited_ = 0;
   std::exception_ptr failure_;
   bool ends_process_ = false;
+  bool delays_aborts_ = false;
+  bool is_abort_prevented_ = false;
+  bool is_aborted_ = false;
   bool closing_ = false;
 
   StallInquiry inquiry_;

@@ -4,6 +4,7 @@
 
 #include "core/base/back_off.h"
 #include "core/base/log.h"
+#include "core/base/peer_loss.h"
 #include "core/base/text.h"
 #include "core/base/wait_clock.h"
 #include "core/comm/collective_traits.h"
@@ -150,6 +151,7 @@ void Link::wait_until_ready(std::string_view action, Seconds timeout) {
     check(ncclCommGetAsyncError(communicator_, &state), action);
     check(state, action);
     if (state == ncclSuccess) return;
+    require_no_peer_loss();
     if (waiting.read() > timeout) throw CommunicationError(explain_stall_(action, timeout));
   }
 }

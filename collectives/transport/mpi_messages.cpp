@@ -49,9 +49,9 @@ struct MpiMessages::State {
   Ticket tickets = 0;
 };
 
-MpiMessages::MpiMessages(Seconds timeout) : state_(std::make_unique<State>()) {
+MpiMessages::MpiMessages(Seconds timeout, const MpiTransport* group) : state_(std::make_unique<State>()) {
   const Deadline deadline(timeout, "no answer from the other ranks while connecting");
-  check_mpi(MPI_Comm_dup(MPI_COMM_WORLD, &state_->communicator), "connecting");
+  check_mpi(MPI_Comm_dup(group != nullptr ? group->communicator() : MPI_COMM_WORLD, &state_->communicator), "connecting");
   check_mpi(MPI_Comm_set_errhandler(state_->communicator, MPI_ERRORS_RETURN), "connecting");
 }
 
@@ -105,6 +105,17 @@ bool MpiMessages::finished(Ticket ticket) {
   if (!running || !all_finished(state_->transfers.at(ticket))) return false;
   state_->transfers.erase(ticket);
   return true;
+}
+
+void MpiMessages::cancel() noexcept {
+  const auto running = lock_running_mpi();
+  for (auto& [ticket, requests] : state_->transfers) {
+    for (MPI_Request& request : requests) {
+      if (!running || request == MPI_REQUEST_NULL) continue;
+      MPI_Cancel(&request);
+      MPI_Request_free(&request);
+    }
+  }
 }
 
 }  // namespace halay::collectives

@@ -1,5 +1,6 @@
 #include "collectives/transport/mpi_transport.h"
 
+#include "collectives/transport/mpi_messages.h"
 #include "collectives/transport/mpi_window.h"
 #include "core/base/deadline.h"
 #include "core/base/environment.h"
@@ -159,6 +160,10 @@ std::unique_ptr<Transport> MpiTransport::subgroup(const std::vector<int>& member
   MPI_Group_free(&some);
   MPI_Group_free(&all);
   return std::make_unique<MpiTransport>(part);
+}
+
+std::unique_ptr<Messages> MpiTransport::open_messages(Seconds timeout) {
+  return std::make_unique<MpiMessages>(timeout, this);
 }
 
 void MpiTransport::cancel() noexcept {

@@ -29,6 +29,8 @@ class MpiTransport : public Transport {
   MpiTransport& operator=(const MpiTransport&) = delete;
   ~MpiTransport() override;
 
+  MPI_Comm communicator() const { return communicator_; }
+
   int rank() const override { return rank_; }
   std::string host_of(int rank) const override { return hosts_.at(rank); }
   std::vector<int> host_ids() const override { return host_ids_; }
@@ -43,6 +45,7 @@ class MpiTransport : public Transport {
   std::int64_t shareable_bytes() const override;
   std::shared_ptr<std::byte> open_window(std::int64_t bytes_each, Seconds timeout) override;
   std::unique_ptr<Transport> subgroup(const std::vector<int>& members, Seconds timeout) override;
+  std::unique_ptr<Messages> open_messages(Seconds timeout) override;
 
  protected:
   /// Blocks, with no deadline, until some message in flight has finished.

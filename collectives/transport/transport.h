@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "core/base/back_off.h"
+#include "core/comm/messages.h"
 #include "halay/base/clock.h"
 
 namespace halay::collectives {
@@ -75,6 +76,10 @@ class Transport {
   /// Returns a transport between `members`, which are ranked in that order. Blocks until all
   /// members have called it.
   virtual std::unique_ptr<Transport> subgroup(const std::vector<int>& members, Seconds timeout) = 0;
+
+  /// Returns messages between the same ranks, or null if this transport has none. Blocks until all
+  /// ranks have called it.
+  virtual std::unique_ptr<Messages> open_messages(Seconds /*timeout*/) { return nullptr; }
 };
 
 }  // namespace halay::collectives

@@ -3,6 +3,8 @@
 #include <string>
 #include <string_view>
 
+#include "halay/base/clock.h"
+
 // Ranks report events to `halay run` with these functions. Standard error is the only channel that
 // every launcher forwards, so an event is a line on it: a marker that is secret to the launch, and
 // then the event's text.
@@ -12,11 +14,25 @@ namespace halay::supervision {
 inline constexpr const char* kMarkVariable = "HALAY_MARK";
 /// This variable holds the folder events of the job's earlier launches, separated by spaces.
 inline constexpr const char* kEarlierVariable = "HALAY_EARLIER_EVENTS";
+/// This variable holds the process id of the shell that has started the rank, and waits for it.
+inline constexpr const char* kShellVariable = "HALAY_RANK_SHELL";
 /// The marker starts with ASCII's record separator, which does not occur in logs.
 inline constexpr char kMarkStart = '\x1E';
 
 /// The shell that starts each rank reports this event.
 inline constexpr std::string_view kStarted = "started";
+/// That shell also reports its command's end, and appends the status, the rank and the host.
+inline constexpr std::string_view kEnded = "ended-";
+/// These two enclose the life of a Trainer with a run folder, whose survivors can save. The first is
+/// repeated at `kTrainingInterval`.
+inline constexpr std::string_view kTraining = "training";
+inline constexpr std::string_view kTrained = "trained";
+inline constexpr Seconds kTrainingInterval{5};
+/// A survivor of a lost rank repeats the first of these at `kRescuingInterval`, while it saves or
+/// waits for its turn. The second says that all is saved that can be.
+inline constexpr std::string_view kRescuing = "rescuing";
+inline constexpr std::string_view kRescued = "rescued";
+inline constexpr Seconds kRescuingInterval{0.5};
 /// The rank is exiting without having closed the job. Its exit status is appended.
 inline constexpr std::string_view kFailed = "failed-";
 /// halay is stopping on request. If it reports no save, this launch has made no progress.
@@ -37,5 +53,9 @@ std::string about(std::string_view kind, std::string_view subject);
 void report(std::string_view event);
 
 bool happened_earlier(const std::string& event);
+
+/// Keeps the launcher from ending the other ranks if this one dies, so that `halay run` decides when
+/// they end. It does nothing outside `halay run`.
+void hide_death_from_launcher();
 
 }  // namespace halay::supervision

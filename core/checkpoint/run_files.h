@@ -21,9 +21,11 @@ inline constexpr const char* kTensorBoard = "tensorboard";
 /// This file marks a run from its start until its first checkpoint. A new run may replace what such
 /// a run has written.
 inline constexpr const char* kUnsavedMark = ".unsaved";
+/// The survivors of a lost rank take turns and collect shares in this folder. A resume removes it.
+inline constexpr const char* kRescue = ".rescue";
 
 inline constexpr std::array kAll{kCheckpoints, kWeights,   kBestWeights, kSettings,   kMetrics,
-                                 kHistory,     kConfusion, kTensorBoard, kUnsavedMark};
+                                 kHistory,     kConfusion, kTensorBoard, kUnsavedMark, kRescue};
 
 }  // namespace run_files
 

@@ -106,6 +106,10 @@ bool has_state_of(const Checkpoint& checkpoint, int ranks) {
 
 }  // namespace
 
+bool has_checkpoint(const Path& run, std::int64_t step) {
+  return list_checkpoints(run).contains(step);
+}
+
 void prune_checkpoints(const Path& run, std::int64_t newest_step, std::int64_t keep) {
   std::error_code ignored;
   for (const auto& [step, path] : list_checkpoints(run)) {
@@ -142,6 +146,26 @@ Snapshot::Snapshot(const Model& model, const DistributedOptimizer& optimizer,
   file_.metadata.merge(options_.notes);
 }
 
+Snapshot::Snapshot(const Model& model, const DistributedOptimizer& optimizer,
+                   CheckpointOptions options, const WholeStep& whole)
+    : Snapshot(model, optimizer, std::move(options)) {
+  step_ = whole.step;
+  file_.metadata[kStepKey] = std::to_string(step_);
+  for (const WholeStep::Arena& arena : whole.arenas) {
+    const std::string prefix = arena.name.empty() ? "" : prefix_of(arena.name);
+    for (const Parameter& parameter :
+         layout_of(model).parameters_in({BufferView(), nullptr, arena.elements})) {
+      const auto fetch = [&](Range rows) {
+        const Range elements = parameter.elements_of(rows);
+        std::vector<float> values(elements.size());
+        arena.read(elements, values);
+        return parameter.in_pytorch_layout(std::move(values));
+      };
+      file_.tensors[prefix + parameter.name] = {.shape = parameter.spec.shape, .fetch = fetch};
+    }
+  }
+}
+
 std::int64_t Snapshot::bytes() const {
   std::int64_t elements = 0;
   for (const auto& [name, tensor] : file_.tensors) elements += element_count(tensor.shape);
@@ -161,6 +185,12 @@ TensorFile Snapshot::content(NamedTensors sharded) && {
 }
 
 void Snapshot::write(const Path& run, NamedTensors sharded) && {
+  write_checkpoint(run, std::move(sharded));
+  write_weights(run / run_files::kWeights);
+  prune_checkpoints(run, step_, options_.keep);
+}
+
+void Snapshot::write_checkpoint(const Path& run, NamedTensors sharded) {
   complete(std::move(sharded));
   make_folder(folder_of(run));
   // The best weights come first, since the checkpoint's metadata says that they exist.
@@ -169,8 +199,6 @@ void Snapshot::write(const Path& run, NamedTensors sharded) && {
   report_saved(run);
   std::error_code ignored;
   std::filesystem::remove(run / run_files::kUnsavedMark, ignored);
-  write_weights(run / run_files::kWeights);
-  prune_checkpoints(run, step_, options_.keep);
 }
 
 void Snapshot::write_weights(const Path& path) {
@@ -219,9 +247,11 @@ void restore_checkpoint(std::optional<Checkpoint> checkpoint, Model& model,
   optimizer.broadcast_state();
   if (!per_rank_state(optimizer).empty() &&
       broadcast_text(group, has_state_of(saved, group.size()) ? "yes" : "").empty()) {
-    return log::warning(
-        "the rank count has changed, so all ranks go on from the mean weights and rank 0's "
-        "optimizer state");
+    const bool has_own_weights = per_rank_state(optimizer).front().name.empty();
+    return log::warning(has_own_weights
+                            ? "the rank count has changed, so all ranks go on from the mean "
+                              "weights and rank 0's optimizer state"
+                            : "a rank was lost or added, so all go on from one optimizer state");
   }
   sharded_state(model, optimizer, group.size()).scatter(group, saved.content.tensors);
 }

@@ -2,6 +2,7 @@
 
 #include "core/checkpoint/sharded_tensors.h"
 #include "core/io/safetensors.h"
+#include "core/parallel/whole_step.h"
 #include "halay/checkpoint/checkpoint.h"
 
 namespace halay {
@@ -17,6 +18,9 @@ ShardedTensors sharded_state(const Model& model, const DistributedOptimizer& opt
 class Snapshot {
  public:
   Snapshot(const Model& model, const DistributedOptimizer& optimizer, CheckpointOptions options);
+  /// Takes the step and its arenas from `whole`, which must outlive the snapshot.
+  Snapshot(const Model& model, const DistributedOptimizer& optimizer, CheckpointOptions options,
+           const WholeStep& whole);
 
   std::int64_t bytes() const;
   /// Copies the tensors. Any thread can then write the snapshot while training goes on.
@@ -26,9 +30,12 @@ class Snapshot {
   void write(const Path& run, NamedTensors sharded) &&;
   TensorFile content(NamedTensors sharded) &&;
 
+  /// `write` calls these two, and then removes older checkpoints.
+  void write_checkpoint(const Path& run, NamedTensors sharded = {});
+  void write_weights(const Path& path);
+
  private:
   void complete(NamedTensors sharded);
-  void write_weights(const Path& path);
 
   TensorFile file_;
   Metadata weights_metadata_;
@@ -55,6 +62,8 @@ std::optional<Checkpoint> read_latest_checkpoint(const Path& run);
 /// Only rank 0's `checkpoint` is used. Collective.
 void restore_checkpoint(std::optional<Checkpoint> checkpoint, Model& model,
                         DistributedOptimizer& optimizer, Communicator& group);
+
+bool has_checkpoint(const Path& run, std::int64_t step);
 
 /// Keeps `keep` checkpoints, that of `newest_step` among them, and removes what killed saves have
 /// left.

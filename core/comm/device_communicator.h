@@ -63,6 +63,13 @@ class DeviceCommunicator : public Communicator {
   /// would let the GPU go on with undefined results, which other libraries' streams cannot learn.
   virtual void end_process_if_results_are_lost() {}
 
+  /// Makes a failure put the abort off for a while. The queues then stay stuck behind the failed
+  /// collective, and cannot spoil the weights with its undefined results.
+  virtual void delay_aborts(bool /*delays*/) {}
+  /// Puts the abort off until `abandon`, and lets the host wait for events again. Returns false if
+  /// it is too late for that.
+  virtual bool prevent_abort() { return true; }
+
  protected:
   friend std::vector<Work> start_together(Communicator& group,
                                           std::span<const Collective> collectives);

@@ -27,6 +27,9 @@ class Gpu : public Device {
   /// result first queues all earlier work, and puts nothing off while it runs.
   virtual Kernel keep_foreign_kernel_outside_graphs(Kernel kernel) = 0;
 
+  /// Copies to pageable host memory at once, even if the queues are stuck behind a collective.
+  virtual void copy_past_queues(BufferView from, BufferView to) = 0;
+
   virtual void expand_images(const ImageExpansion& images, Queue queue) = 0;
   /// `add_up` takes views whose start and size are multiples of this many elements.
   static constexpr int kAddUpWidth = 8;

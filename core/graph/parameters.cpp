@@ -95,6 +95,10 @@ std::vector<float> Parameter::read(Device& device, const ArenaView& arena, Range
     copy_now(device, arena.slice(part),
              view_of(values).slice({part.begin - all.begin, part.end - all.begin}));
   }
+  return in_pytorch_layout(std::move(values));
+}
+
+std::vector<float> Parameter::in_pytorch_layout(std::vector<float> values) const {
   if (!spec.channels_last) return values;
   return with_inner_axes_swapped(values, row_elements(), row_elements() / spec.shape[1]);
 }

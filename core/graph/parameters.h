@@ -31,6 +31,9 @@ struct Parameter {
   /// Returns the shape that ops see.
   Shape arena_shape() const;
 
+  /// Turns whole rows from the arena's layout into PyTorch's.
+  std::vector<float> in_pytorch_layout(std::vector<float> values) const;
+
   /// These copy `some` of the stored rows from or to the host, in PyTorch's layout. Values in other
   /// ranks' shards are read as zeros, and are not written. Any thread may read host memory.
   std::vector<float> read(Device& device, const ArenaView& arena, Range some) const;

@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "core/base/peer_loss.h"
 #include "core/base/trace.h"
 
 namespace halay {
@@ -39,6 +40,8 @@ void Program::run(const Bases& bases, std::optional<Frame> frame, BackwardListen
   bool scored = false;
   for (std::size_t index = 0; index < kernels_.size(); ++index) {
     const Plan::Step& step = plan_.steps[index];
+    // A launcher may leave the survivors less time to save than a pass takes.
+    require_no_peer_loss();
     parameters_.await_weights(first_weights_[index]);
     if (listener != nullptr && index == first_gradient_step_) listener->on_gradient_arena_needed();
     if (frame && kernels_[index]) kernels_[index](*frame);

@@ -5,6 +5,7 @@
 #include <fstream>
 #include <random>
 #include <sstream>
+#include <thread>
 
 #include "core/base/environment.h"
 #include "core/base/text.h"
@@ -55,15 +56,21 @@ File open_lock_file(const Path& path) {
 FolderLock::FolderLock(Path folder)
     : folder_(std::move(folder)), path_(folder_ / kName), file_(open_lock_file(path_)) {
   acquire();
-  toucher_ = std::thread([this, released = released_.get_future()] {
-    while (released.wait_for(kTouchInterval) == std::future_status::timeout) file_.touch();
-  });
+  toucher_.emplace(kTouchInterval, [this] { file_.touch(); });
 }
 
 FolderLock::~FolderLock() {
-  released_.set_value();
-  toucher_.join();
-  if (std::error_code ignored; owner() == own_record_) fs::resize_file(path_, 0, ignored);
+  toucher_.reset();
+  unsign(folder_, own_record_);
+}
+
+bool FolderLock::is_signed_by(const Path& folder, const std::string& record) {
+  return first_line(folder / kName) == record;
+}
+
+void FolderLock::unsign(const Path& folder, const std::string& record) {
+  if (std::error_code ignored; is_signed_by(folder, record))
+    fs::resize_file(folder / kName, 0, ignored);
 }
 
 void FolderLock::require_held() const {
@@ -108,7 +115,7 @@ void FolderLock::acquire() {
     lock = file_.try_lock();
     if (lock != File::Lock::kHeldElsewhere && !owner_lives(lock == File::Lock::kTaken)) break;
     if (!restarted || waiting.elapsed() > Seconds(180))
-      reject_file(folder_, "another job is using this --out");
+      throw Taken(folder_);
   }
 
   const std::string process = std::to_string(getpid());
@@ -122,7 +129,7 @@ void FolderLock::acquire() {
     return;
   }
   if (lock == File::Lock::kUnsupported) std::this_thread::sleep_for(kSettlingTime);
-  if (owner() != own_record_) reject_file(folder_, "another job is using this --out");
+  if (owner() != own_record_) throw Taken(folder_);
 }
 
 void FolderLock::sign() {

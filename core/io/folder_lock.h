@@ -1,10 +1,11 @@
 #pragma once
 
-#include <future>
+#include <optional>
 #include <string>
-#include <thread>
 
 #include "core/base/files.h"
+#include "core/base/repeater.h"
+#include "halay/base/errors.h"
 
 namespace halay {
 
@@ -16,7 +17,12 @@ class FolderLock {
  public:
   static constexpr const char* kName = ".lock";
 
-  /// Throws InputError if another job has the folder, or if it cannot be written.
+  struct Taken : InputError {
+    explicit Taken(const Path& folder)
+        : InputError(folder.string() + ": another job is using this --out") {}
+  };
+
+  /// Throws Taken if another job has the folder, and InputError if it cannot be written.
   explicit FolderLock(Path folder);
   FolderLock(const FolderLock&) = delete;
   FolderLock& operator=(const FolderLock&) = delete;
@@ -28,6 +34,13 @@ class FolderLock {
   /// Throws Error if another job has taken the folder, as it may after this one was frozen.
   void require_held() const;
 
+  /// Returns the text that names this owner in the lock file.
+  const std::string& record() const { return own_record_; }
+  /// Returns whether the lock of `folder` names the owner whose `record` this is.
+  static bool is_signed_by(const Path& folder, const std::string& record);
+  /// Removes that owner's name, so that the next job need not wait to see whether it lives.
+  static void unsign(const Path& folder, const std::string& record);
+
  private:
   std::string owner() const;
   bool owner_lives(bool locks_work) const;
@@ -38,8 +51,7 @@ class FolderLock {
   File file_;
   std::string own_record_;
   bool is_signed_ = false;
-  std::promise<void> released_;
-  std::thread toucher_;
+  std::optional<Repeater> toucher_;
 };
 
 }  // namespace halay

@@ -225,13 +225,8 @@ class ElasticAveraging final : public PeriodicExchange {
 }  // namespace
 
 std::unique_ptr<Strategy> make_local_steps(const StrategyParts& parts) {
-  switch (parts.options.sync.method) {
-    case SyncOptions::Method::kElastic:
-      return std::make_unique<ElasticAveraging>(parts);
-    case SyncOptions::Method::kAverage:
-    case SyncOptions::Method::kMomentum:
-      break;
-  }
+  if (parts.options.sync.method == SyncOptions::Method::kElastic)
+    return std::make_unique<ElasticAveraging>(parts);
   return std::make_unique<LocalSteps>(parts);
 }
 

@@ -24,6 +24,8 @@ class LocalUpdate {
 
   void apply(std::int64_t step, double learning_rate) const;
 
+  const Shards* shards() const { return shards_; }
+
   /// Appends the optimizer's arenas to `arenas`.
   void list_state(StateArena::Scope scope, std::vector<StateArena>& arenas) const;
 

@@ -3,6 +3,7 @@
 #include "core/base/text.h"
 #include "core/graph/model_impl.h"
 #include "core/parallel/all_reduce.h"
+#include "core/parallel/asynchronous.h"
 #include "core/parallel/local_steps.h"
 #include "core/parallel/sharded.h"
 #include "halay/comm/agreement.h"
@@ -18,6 +19,8 @@ void refuse_impossible_pairs(const StrategyParts& parts) {
     refuse("ranks that take steps on their own cannot split a model");
   if (parts.options.sync.every > 0 && (shards || model.slices > 0))
     refuse("ranks that take steps on their own can use neither shards nor slices");
+  if (parts.options.sync.is_asynchronous() && parts.options.compression != Compression::kNone)
+    refuse("the changes of asynchronous ranks cannot be compressed");
   if (shards && model.split != nullptr) refuse("a split model's optimizer cannot be sharded");
   if (model.shard_among != nullptr && model.shard_among != &parts.group)
     refuse("a sharded model's optimizer needs the group of ModelOptions::shard_among");
@@ -32,6 +35,7 @@ void refuse_impossible_pairs(const StrategyParts& parts) {
 
 std::unique_ptr<Strategy> make_strategy(const StrategyParts& parts) {
   refuse_impossible_pairs(parts);
+  if (parts.options.sync.is_asynchronous()) return std::make_unique<AsynchronousStrategy>(parts);
   if (parts.options.sync.every > 0) return make_local_steps(parts);
   if (parameters_of(parts.model).is_sharded()) return make_sharded_parameters(parts);
   if (parts.options.shard_optimizer && parts.group.size() > 1) return make_sharded_optimizer(parts);

@@ -2,11 +2,13 @@
 
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "core/graph/backward_listener.h"
 #include "core/graph/shards.h"
+#include "core/parallel/whole_step.h"
 #include "halay/parallel/distributed_optimizer.h"
 
 namespace halay {
@@ -94,6 +96,13 @@ class Strategy {
   /// Lists all state, including the weights. Checkpoints, broadcasts and replica checks read
   /// nothing else. The replica check compares the first replicated arena.
   virtual std::vector<StateArena> state() const = 0;
+
+  /// Returns the parts of the weights that this rank alone updates, or null if it updates all.
+  virtual const Shards* updated_shards() const { return nullptr; }
+
+  /// After a collective has failed, this returns the last step that this rank has applied whole, of
+  /// the `steps` that it has begun to apply. Returns nothing if other ranks hold part of the state.
+  virtual std::optional<WholeStep> last_whole_step(std::int64_t steps) const = 0;
 };
 
 /// What a strategy is made from. The model and the group outlive the strategy.

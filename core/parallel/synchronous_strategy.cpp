@@ -1,9 +1,11 @@
 #include "core/parallel/synchronous_strategy.h"
 
+#include <algorithm>
 #include <array>
 
 #include "core/base/environment.h"
 #include "core/graph/model_impl.h"
+#include "core/graph/step_graphs.h"
 
 namespace halay {
 namespace {
@@ -46,6 +48,9 @@ const GradientShards& SynchronousStrategy::reduce_scatter_gradients(const Strate
 void SynchronousStrategy::prepare_update(const StrategyParts& parts, const ArenaView& gradients,
                                          const Shards* shards) {
   local_update_.emplace(parts, gradients, shards);
+  if (Gpu* gpu = as_gpu(model_.device());
+      gpu != nullptr && replicas_.size() > 1 && parts.options.sync.every == 0 && holds_all_state())
+    update_events_.emplace(*gpu);
 }
 
 BatchCounts SynchronousStrategy::sum_counts(const BatchCounts& own) {
@@ -63,12 +68,28 @@ ArenaView SynchronousStrategy::gradient_shards() const {
 }
 
 BufferView SynchronousStrategy::finish_clipping() {
+  if (update_events_) update_events_->record_start();
   local_update_->clip();
   return local_update_->norm();
 }
 
 void SynchronousStrategy::update(std::int64_t step, double learning_rate) {
   local_update_->apply(step, learning_rate);
+}
+
+void SynchronousStrategy::after_update(std::int64_t step) {
+  if (update_events_) update_events_->record_end(step);
+}
+
+bool SynchronousStrategy::holds_all_state() const {
+  return updated_shards() == nullptr && model_.options().split == nullptr &&
+         std::ranges::all_of(state(), &StateArena::is_replicated);
+}
+
+std::optional<WholeStep> SynchronousStrategy::last_whole_step(std::int64_t steps) const {
+  if (!holds_all_state()) return std::nullopt;
+  // A CPU applies an update after the step's last collective, so no failure can interrupt it.
+  return update_events_ ? update_events_->last_whole_step(steps, state()) : WholeStep{steps};
 }
 
 std::vector<StateArena> SynchronousStrategy::state() const {

@@ -6,6 +6,7 @@
 #include "core/parallel/gradient_shards.h"
 #include "core/parallel/local_update.h"
 #include "core/parallel/strategy.h"
+#include "core/parallel/update_events.h"
 
 namespace halay {
 
@@ -28,7 +29,10 @@ class SynchronousStrategy : public Strategy {
   ArenaView gradient_shards() const override;
   BufferView finish_clipping() override;
   void update(std::int64_t step, double learning_rate) override;
+  void after_update(std::int64_t step) override;
   std::vector<StateArena> state() const override;
+  const Shards* updated_shards() const override { return local_update_->shards(); }
+  std::optional<WholeStep> last_whole_step(std::int64_t steps) const override;
 
  protected:
   /// A derived constructor says how gradients are summed, if they are, and then calls
@@ -46,12 +50,17 @@ class SynchronousStrategy : public Strategy {
   const LocalUpdate& local_update() const { return *local_update_; }
 
  private:
+  /// Returns whether this rank alone holds all that a checkpoint needs.
+  bool holds_all_state() const;
+
   Model& model_;
   Communicator& replicas_;
   /// This must outlive the reducer, whose collectives may still be writing to it.
   std::optional<GradientShards> gradient_shards_;
   GradientReducer reducer_;
   std::optional<LocalUpdate> local_update_;
+  /// Only a GPU whose state is replicated has these.
+  std::optional<UpdateEvents> update_events_;
 };
 
 }  // namespace halay

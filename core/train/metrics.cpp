@@ -53,19 +53,6 @@ Json fields_of(const Score& score) {
   return fields;
 }
 
-/// Returns the size of the file up to its last whole line of `step` or earlier.
-std::uintmax_t bytes_through(const Path& path, std::int64_t step) {
-  std::ifstream file(path, std::ios::binary);
-  std::uintmax_t position = 0;
-  std::uintmax_t kept = 0;
-  for (std::string line; std::getline(file, line) && !file.eof();) {
-    position += line.size() + 1;
-    const nlohmann::json record = parse_json(line);
-    if (record.is_object() && record.contains("step") && record["step"] <= step) kept = position;
-  }
-  return kept;
-}
-
 }  // namespace
 
 std::optional<Metric> metric_named(std::string_view name) {
@@ -96,34 +83,34 @@ std::string perplexity_text(const Score& score) {
                      : fmt::format("perplexity {:.1e}", value);
 }
 
-std::vector<std::pair<const char*, double>> optional_figures(const StepReport& report) {
+Json record_of(const StepReport& report) {
   const Score& score = report.score;
-  std::vector<std::pair<const char*, double>> figures;
-  if (score.traits.has_perplexity) figures.emplace_back("perplexity", perplexity_of(score));
-  if (score.gradient_norm > 0) figures.emplace_back("gradient_norm", score.gradient_norm);
-  if (score.tokens > 0) figures.emplace_back("tokens_per_second", report.tokens_per_second());
-  return figures;
-}
-
-std::string to_json(const StepReport& report) {
   Json record{{"event", "step"},
               {"step", report.step},
               {"epoch", report.epoch},
-              {"loss", report.score.loss()},
-              {"accuracy", accuracy_of(report.score)},
+              {"loss", score.loss()},
+              {"accuracy", accuracy_of(score)},
               {"lr", report.learning_rate},
               {"samples_per_second", report.samples_per_second()}};
-  for (const auto& [name, value] : optional_figures(report)) record[name] = value;
-  return record.dump();
+  if (score.traits.has_perplexity) record["perplexity"] = perplexity_of(score);
+  if (score.gradient_norm > 0) record["gradient_norm"] = score.gradient_norm;
+  if (score.tokens > 0) record["tokens_per_second"] = report.tokens_per_second();
+  if (const std::optional<CommitReport>& commit = report.commit) {
+    record.update(
+        Json{{"rank", commit->rank}, {"commit", commit->number}, {"staleness", commit->staleness}});
+  }
+  return record;
 }
 
-std::string to_json(const EvalReport& report) {
+Json record_of(const EvalReport& report) {
   Json record{
       {"event", "eval"}, {"step", report.step}, {"epoch", report.epoch}, {"split", report.split}};
   if (report.is_of_best) record["weights"] = "best";
   record.update(fields_of(report.score));
-  return json_text(record);
+  return record;
 }
+
+std::string to_json(const EvalReport& report) { return json_text(record_of(report)); }
 
 std::string to_json(const Score& score) { return json_text(fields_of(score)); }
 
@@ -186,10 +173,25 @@ bool ends_with_test_score(const Path& metrics) {
   return record.is_object() && record.contains("split") && record["split"] == "test";
 }
 
-LineFile::LineFile(const Path& path, std::int64_t step) : file_(File::open_to_append(path)) {
-  if (std::filesystem::is_regular_file(path)) {
-    std::filesystem::resize_file(path, bytes_through(path, step));
+std::optional<RecordPlace> RecordPlace::of(const nlohmann::json& record) {
+  if (!record.is_object() || !record.contains("step") || !record["step"].is_number_integer())
+    return std::nullopt;
+  return RecordPlace{record["step"], record.contains("event") && record["event"] == "eval"};
+}
+
+LineFile::LineFile(const Path& path, RecordPlace last) : file_(File::open_to_append(path)) {
+  if (!std::filesystem::is_regular_file(path)) return;
+  std::ifstream file(path, std::ios::binary);
+  std::uintmax_t position = 0;
+  std::uintmax_t kept = 0;
+  for (std::string line; std::getline(file, line) && !file.eof();) {
+    position += line.size() + 1;
+    const std::optional<RecordPlace> place = RecordPlace::of(parse_json(line));
+    if (!place || *place > last) continue;
+    kept = position;
+    last_kept_ = *place;
   }
+  std::filesystem::resize_file(path, kept);
 }
 
 }  // namespace halay

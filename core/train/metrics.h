@@ -1,5 +1,7 @@
 #pragma once
 
+#include <nlohmann/json_fwd.hpp>
+
 #include <array>
 
 #include "core/base/files.h"
@@ -27,12 +29,11 @@ double perplexity_of(const Score& score);
 /// Returns a text such as "perplexity 6.5", which stays short for any loss.
 std::string perplexity_text(const Score& score);
 
-/// Returns the figures that only some runs' steps have, under their names in the records. They are
-/// the perplexity, the gradient's norm and tokens a second.
-std::vector<std::pair<const char*, double>> optional_figures(const StepReport& report);
+/// Each of these returns a line of a run's metrics.
+nlohmann::ordered_json record_of(const StepReport& report);
+nlohmann::ordered_json record_of(const EvalReport& report);
 
 /// Each of these returns one JSON object, with numbers at full precision.
-std::string to_json(const StepReport& report);
 std::string to_json(const EvalReport& report);
 std::string to_json(const Score& score);
 
@@ -48,12 +49,25 @@ std::string to_text(const EvalReport& report);
 /// Returns whether the last line of a run's metrics is a score on the test split.
 bool ends_with_test_score(const Path& metrics);
 
+/// The place of a record in a run's metrics. A step's evaluations follow the step.
+struct RecordPlace {
+  std::int64_t step = 0;
+  bool is_evaluation = false;
+
+  /// Returns nothing for a line that is no record.
+  static std::optional<RecordPlace> of(const nlohmann::json& record);
+  auto operator<=>(const RecordPlace&) const = default;
+};
+
 /// A file with one JSON object a line, each with a "step".
 class LineFile {
  public:
-  /// Continues the file after `step`: lines of later steps, which a resume repeats, are dropped,
-  /// and so is a line that a crash has cut off.
-  LineFile(const Path& path, std::int64_t step);
+  /// Continues the file after `last`: later lines, which a resume repeats, are dropped, and so is a
+  /// line that a crash has cut off.
+  LineFile(const Path& path, RecordPlace last);
+
+  /// Returns the place of the last line that the constructor has kept.
+  RecordPlace last_kept() const { return last_kept_; }
 
   /// The line is in the file when this returns.
   void append(const std::string& line) { file_.write(line + '\n'); }
@@ -62,6 +76,7 @@ class LineFile {
 
  private:
   File file_;
+  RecordPlace last_kept_;
 };
 
 }  // namespace halay

@@ -86,8 +86,8 @@ void Progress::on_step(const StepReport& report, TrainerRequests& /*requests*/) 
 }
 
 void Progress::on_epoch_end(const EpochReport& report) {
-  log::info(fmt::format("epoch {}, up to step {}: train {}{}", report.epoch, report.step,
-                        epoch_.text(),
+  log::info(fmt::format("epoch {}, up to step {}: {}{}", report.epoch, report.step,
+                        epoch_.steps > 0 ? "train " + epoch_.text() : "trained before this launch",
                         report.evaluation ? "; " + to_text(*report.evaluation) : ""));
   epoch_ = {};
 }

@@ -78,6 +78,8 @@ RunRecords& RunFolder::begin(const Launch& launch) {
     }
     // Old checkpoints go before any write, since the disk may be full of them.
     prune_checkpoints(path_, step, launch.keep);
+    std::error_code ignored;
+    std::filesystem::remove_all(path_ / run_files::kRescue, ignored);
     lock_->sign();
     claim_folder(path_);
     if (launch.resumes) {
@@ -88,7 +90,9 @@ RunRecords& RunFolder::begin(const Launch& launch) {
     }
     const Json record{{"model", launch.model}, {"settings", Json::parse(launch.settings)}};
     replace_file(path_ / run_files::kSettings, json_text(record, 2) + '\n');
-    return records_.emplace(path_, step, launch.log_every, *lock_);
+    const RecordPlace last{step, !launch.evaluates_first};
+    records_.emplace(path_, last, launch.log_every, *lock_).fill_gap(launch.recent_records, last);
+    return *records_;
   } catch (const Error& error) {
     throw InputError(error.what());  // Nothing has run yet, so the path is at fault.
   }

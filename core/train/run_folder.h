@@ -21,8 +21,12 @@ class RunFolder {
     std::int64_t step = 0;
     /// Whether those steps come from this folder's checkpoint.
     bool resumes = false;
+    /// Whether that step's evaluation is still to come.
+    bool evaluates_first = false;
     std::int64_t keep = 1;
     std::int64_t log_every = 0;
+    /// See RecentRecords.
+    std::string recent_records;
   };
 
   /// Changes no content. Throws InputError if training here would overwrite something else, or if
@@ -45,6 +49,9 @@ class RunFolder {
   /// Makes the first write: it puts the settings in run.json, and opens the records. Throws
   /// InputError if the folder cannot be written.
   RunRecords& begin(const Launch& launch);
+
+  /// Returns the text by which the folder's lock names this launch, once `begin` has returned.
+  const std::string& lock_record() const { return lock_.value().record(); }
 
   /// Saves a checkpoint. Any one thread may call it, once `begin` has returned.
   void write(Snapshot snapshot, NamedTensors sharded);

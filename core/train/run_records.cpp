@@ -2,9 +2,12 @@
 
 #include <nlohmann/json.hpp>
 
+#include <algorithm>
+#include <array>
 #include <ctime>
 
 #include "core/base/environment.h"
+#include "core/base/text.h"
 #include "core/checkpoint/run_files.h"
 #include "core/io/atomic_file.h"
 #include "core/io/json.h"
@@ -14,25 +17,47 @@ namespace {
 
 using Json = nlohmann::ordered_json;
 
-std::vector<std::pair<std::string, double>> scalars_of(const Score& score,
-                                                       const std::string& section) {
-  std::vector<std::pair<std::string, double>> scalars{{section + "/loss", score.loss()}};
-  if (score.traits.has_accuracy) scalars.emplace_back(section + "/accuracy", score.accuracy());
-  for (const auto& [metric, value] : score.figures)
-    scalars.emplace_back(section + '/' + key_of(metric), value);
+/// Returns the record's figures under their names in TensorBoard.
+std::vector<std::pair<std::string, double>> scalars_of(const Json& record) {
+  constexpr auto kCounts = std::to_array<std::string_view>(
+      {"step", "epoch", "correct", "samples", "targets", "rank", "commit"});
+  const std::string section = record.value("split", "train") + '/';
+  std::vector<std::pair<std::string, double>> scalars;
+  for (const auto& [name, value] : record.items()) {
+    if (value.is_number() && std::ranges::find(kCounts, name) == kCounts.end())
+      scalars.emplace_back(section + name, value);
+  }
   return scalars;
 }
 
 }  // namespace
 
-RunRecords::RunRecords(const Path& run, std::int64_t step, std::int64_t log_every,
+RunRecords::RunRecords(const Path& run, RecordPlace last, std::int64_t log_every,
                        const FolderLock& lock)
     : run_(run),
       log_every_(log_every),
       lock_(lock),
-      metrics_(run / run_files::kMetrics, step),
-      history_(run / run_files::kHistory, INT64_MAX),
-      events_(run / run_files::kTensorBoard, step) {}
+      metrics_(run / run_files::kMetrics, last),
+      history_(run / run_files::kHistory, {INT64_MAX}),
+      events_(run / run_files::kTensorBoard, last.step) {}
+
+void RunRecords::fill_gap(const std::string& lines, RecordPlace last) {
+  for (const std::string& line : split_list(lines, '\n')) {
+    const std::optional<RecordPlace> place = RecordPlace::of(parse_json(line));
+    if (place && *place > metrics_.last_kept() && *place <= last &&
+        (place->is_evaluation || !skips(place->step)))
+      write(Json::parse(line));
+  }
+}
+
+void RunRecords::write(const Json& record) {
+  const std::string line = json_text(record);
+  // Another job can take the folder only while this one is frozen for much longer than a second.
+  // A freeze between this check and the write goes unseen, so nothing else is done there.
+  if (since_write_.restart() > Seconds(1)) lock_.require_held();
+  metrics_.append(line);
+  events_.append(record["step"], scalars_of(record));
+}
 
 void RunRecords::note_launch(std::int64_t step, const Communicator& group,
                              const std::string& device, Metric metric,
@@ -51,26 +76,11 @@ void RunRecords::note_launch(std::int64_t step, const Communicator& group,
 }
 
 void RunRecords::on_step(const StepReport& report, TrainerRequests& /*requests*/) {
-  if (log_every_ > 0 && report.step % log_every_ != 0) return;
-  const std::string line = to_json(report);
-  // Another job can take the folder only while this one is frozen for much longer than a second.
-  // A freeze between this check and the write goes unseen, so nothing else is done there.
-  if (since_step_.restart() > Seconds(1)) lock_.require_held();
-  metrics_.append(line);
-  auto scalars = scalars_of(report.score, "train");
-  scalars.emplace_back("train/lr", report.learning_rate);
-  scalars.emplace_back("train/samples_per_second", report.samples_per_second());
-  for (const auto& [name, value] : optional_figures(report))
-    scalars.emplace_back(std::string("train/") + name, value);
-  events_.append(report.step, scalars);
+  if (!skips(report.step)) write(record_of(report));
 }
 
 void RunRecords::append(const EvalReport& report) {
-  metrics_.append(to_json(report));
-  auto scalars = scalars_of(report.score, report.split);
-  if (report.score.traits.has_perplexity)
-    scalars.emplace_back(report.split + "/perplexity", perplexity_of(report.score));
-  events_.append(report.step, scalars);
+  write(record_of(report));
   if (report.confusion.empty()) return;
   const Json record{{"step", report.step},
                     {"split", report.split},

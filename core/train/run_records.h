@@ -27,9 +27,12 @@ struct TimeSplit {
 /// Writes a run's metrics, history and TensorBoard events on rank 0.
 class RunRecords final : public Callback {
  public:
-  /// Continues the records after `step`. If `log_every` is above 0, only every Nth step is
+  /// Continues the records after `last`. If `log_every` is above 0, only every Nth step is
   /// recorded. `lock` outlives this object.
-  RunRecords(const Path& run, std::int64_t step, std::int64_t log_every, const FolderLock& lock);
+  RunRecords(const Path& run, RecordPlace last, std::int64_t log_every, const FolderLock& lock);
+
+  /// Appends those of the `lines` up to `last` that a lost rank 0 had not yet written.
+  void fill_gap(const std::string& lines, RecordPlace last);
 
   void note_launch(std::int64_t step, const Communicator& group, const std::string& device,
                    Metric metric, const std::vector<std::string>& class_names);
@@ -48,10 +51,13 @@ class RunRecords final : public Callback {
   }
 
  private:
+  bool skips(std::int64_t step) const { return log_every_ > 0 && step % log_every_ != 0; }
+  void write(const nlohmann::ordered_json& record);
+
   Path run_;
   std::int64_t log_every_;
   const FolderLock& lock_;
-  Stopwatch since_step_;
+  Stopwatch since_write_;
   LineFile metrics_;
   LineFile history_;
   EventFile events_;

@@ -42,6 +42,7 @@ std::string describe(const std::vector<TimeSplit>& splits, const Communicator& g
 }  // namespace
 
 void TimeLog::on_epoch_end(const EpochReport& report) {
+  if (stepping_ == Seconds()) return;  // A resume may end an epoch before its first step.
   // Short epochs get one line for several.
   note(report.step, fmt::format("epoch {}", report.epoch),
        report.is_last || since_logged_.elapsed() > kLogInterval);

@@ -1,6 +1,8 @@
 #include "halay/train/trainer.h"
 
 #include "core/base/log.h"
+#include "core/base/repeater.h"
+#include "core/base/supervision.h"
 #include "core/base/terminal.h"
 #include "core/base/text.h"
 #include "core/checkpoint/run_files.h"
@@ -9,6 +11,7 @@
 #include "core/parallel/strategy.h"
 #include "core/train/best_score.h"
 #include "core/train/progress.h"
+#include "core/train/recent_records.h"
 #include "core/train/signal_handlers.h"
 #include "core/train/time_log.h"
 #include "core/train/training_loop.h"
@@ -32,6 +35,9 @@ struct Trainer::State {
   Metadata checkpoint;
   std::vector<Callback*> callbacks;
   bool is_fitted = false;
+  std::optional<Lifeline> lifeline;
+  /// Tells `halay run` that the job lives.
+  std::optional<Repeater> heartbeat;
 };
 
 /// One call of `fit`. It checks all input on all ranks before it writes anything.
@@ -55,7 +61,7 @@ class Trainer::Fit {
 
     const std::int64_t step = loop_.optimizer.steps();
     const bool is_complete = step >= loop_.last_step || best_->has_run_out(step);
-    TrainResult result = is_complete && !loop_.evaluation_is_owed ? finish_complete_run() : train();
+    TrainResult result = is_complete && !owes_evaluation(state_.checkpoint) ? finish_complete_run() : train();
     if (result.status == TrainResult::Status::kInterrupted) {
       log::info(
           fmt::format("stopped on a signal after step {}, which is saved; run it again to go on",
@@ -89,6 +95,7 @@ class Trainer::Fit {
              {"metric", options_.metric ? name_of(*options_.metric) : "the default"},
              {"early_stop", std::to_string(options_.early_stop)},
              {"checkpoint_every", std::to_string(options_.checkpoint_every)},
+             {"spare_copies", std::to_string(options_.spare_copies)},
              {"quiet", fmt::to_string(options_.quiet)}})
       require_same(group_, fmt::format("TrainOptions::{}", name), value);
     for (const auto& [name, split] :
@@ -119,10 +126,13 @@ class Trainer::Fit {
     if (loop_.schedule.total_steps == 0) loop_.schedule.total_steps = loop_.last_step;
 
     loop_.saves = !state_.out.empty();
+    loop_.out = state_.out;
     loop_.folder = state_.folder ? &*state_.folder : nullptr;
+    loop_.lifeline = state_.lifeline ? &*state_.lifeline : nullptr;
     loop_.checkpoints = {
         options_.keep, options_.settings, {{kBatchesKey, loop_.batches.description()}}};
     loop_.checkpoint_every = options_.checkpoint_every;
+    loop_.spare_copies = options_.spare_copies;
     if (!schema_.sample.empty()) loop_.model.metadata[kSchemaKey] = schema_.to_json();
   }
 
@@ -145,7 +155,6 @@ class Trainer::Fit {
 
   void plan_evaluation() {
     loop_.split = validation_ ? "validation" : "test";
-    loop_.evaluation_is_owed = state_.checkpoint.contains(kEvaluationOwedKey);
     // The test split chooses nothing, except in a run of format 1, which keeps that rule.
     const DatasetPointer choosing = schema_.format == 1 ? watched() : validation_;
     const std::string fingerprint = choosing ? choosing->fingerprint() : "";
@@ -198,8 +207,10 @@ class Trainer::Fit {
          .settings = options_.settings.empty() ? json_text(usual) : options_.settings,
          .step = step,
          .resumes = resumes(),
+         .evaluates_first = owes_evaluation(state_.checkpoint),
          .keep = options_.keep,
-         .log_every = options_.log_every});
+         .log_every = options_.log_every,
+         .recent_records = entry_of(state_.checkpoint, kRecentRecordsKey)});
     if (best_->discards_saved_score()) loop_.folder->set_best_aside(step);
     records_->note_launch(step, group_, loop_.model.device().description(), metric_,
                           schema_.class_names);
@@ -283,9 +294,23 @@ Trainer::Trainer(Communicator& group, Path out)
     state_->checkpoint = state_->folder.emplace(state_->out).checkpoint_metadata();
   });
   state_->checkpoint = broadcast_metadata(group, state_->checkpoint);
+
+  const auto report = [] { supervision::report(supervision::kTraining); };
+  report();
+  // One rank of each host is enough, since any of them may be the last.
+  if (group.rank() == 0 || group.host_of(group.rank()) != group.host_of(group.rank() - 1))
+    state_->heartbeat.emplace(supervision::kTrainingInterval, report);
+  if (group.size() == 1) return;
+  // This comes first, so that the lifeline's sockets stay this process's alone.
+  supervision::hide_death_from_launcher();
+  state_->lifeline.emplace(group);
 }
 
-Trainer::~Trainer() = default;
+Trainer::~Trainer() {
+  state_->heartbeat.reset();
+  if (!state_->out.empty() && std::uncaught_exceptions() == 0)
+    supervision::report(supervision::kTrained);
+}
 
 const Metadata& Trainer::checkpoint_metadata() const { return state_->checkpoint; }
 
@@ -295,7 +320,17 @@ TrainResult Trainer::fit(Model& model, DistributedOptimizer& optimizer, BatchSou
                          const DataSplits& data, const TrainOptions& options) {
   if (std::exchange(state_->is_fitted, true))
     throw_on_every_rank(InputError("a Trainer can be fitted once; to go on, make a new one"));
-  return Fit(*state_, {model, optimizer, batches, state_->group}, data, options).run();
+  try {
+    return Fit(*state_, {model, optimizer, batches, state_->group}, data, options).run();
+  } catch (const std::exception& failure) {
+    const auto* error = dynamic_cast<const Error*>(&failure);
+    if (state_->lifeline && (error == nullptr || !error->on_every_rank())) {
+      const int rank = state_->group.rank();
+      state_->lifeline->announce({rank, fmt::format("no answer from rank {} on {}: it has failed",
+                                                    rank, state_->group.host_of(rank))});
+    }
+    throw;
+  }
 }
 
 }  // namespace halay

@@ -1,5 +1,7 @@
 #include "core/train/training_loop.h"
 
+#include <algorithm>
+#include <array>
 #include <cmath>
 #include <deque>
 
@@ -7,7 +9,11 @@
 #include "core/base/text.h"
 #include "core/base/trace.h"
 #include "core/checkpoint/checkpoint_writer.h"
+#include "core/graph/model_impl.h"
 #include "core/graph/step_graphs.h"
+#include "core/train/asynchronous_rounds.h"
+#include "core/train/recent_records.h"
+#include "core/train/rescue.h"
 #include "halay/comm/agreement.h"
 #include "halay/parallel/replicas.h"
 #include "halay/train/stop_signals.h"
@@ -23,28 +29,29 @@ class TrainingLoop {
   explicit TrainingLoop(const LoopParts& parts)
       : parts_(parts),
         optimizer_(parts.optimizer),
+        callbacks_(parts.callbacks),
         reported_(optimizer_.steps()),
-        writer_(parts.group, std::bind_front(&RunFolder::write, parts.folder)) {}
+        uncounted_steps_(reported_ - parts.model.impl().batches_tracked),
+        writer_(parts.group, std::bind_front(&RunFolder::write, parts.folder)) {
+    if (auto* strategy = dynamic_cast<AsynchronousStrategy*>(&optimizer_.strategy())) {
+      callbacks_.push_back(&rounds_.emplace(
+          parts, *strategy,
+          AsynchronousRounds::Hooks{std::bind_front(&TrainingLoop::take_step, this),
+                                    std::bind_front(&TrainingLoop::report_together, this),
+                                    std::bind_front(&TrainingLoop::wants_pause, this)}));
+    }
+    if (parts.lifeline == nullptr) return;
+    rescue_.emplace(parts);
+    callbacks_.push_back(&recent_records_);
+  }
 
   TrainResult run(const Metadata& checkpoint) {
-    const StartReport start{optimizer_.steps(), parts_.last_step, parts_.batches.steps_per_epoch(),
-                            checkpoint};
-    for (Callback* callback : parts_.callbacks) callback->on_start(start, requests_);
-    agree({});
-    step_clock_.restart();
-    if (parts_.evaluation_is_owed) pause(optimizer_.steps(), Pause::kOwedEvaluation);
-    if (!is_over()) parts_.batches.seek({optimizer_.steps() + 1, parts_.last_step + 1});
-    while (!is_over()) {
-      const std::int64_t step = optimizer_.steps() + 1;
-      const Batch* batch = parts_.batches.next();
-      if (batch == nullptr || batch->step != step)
-        throw InputError(fmt::format("the batch source has no batch for step {}", step));
-      take_step(*batch);
-      // A GPU's scores are read late, so that the next steps are queued before the host waits.
-      report_through(step - optimizer_.lag());
-      after_step(step);
+    try {
+      train(checkpoint);
+    } catch (const CommunicationError& error) {
+      if (rescue_) rescue_->run(error, std::bind_front(&TrainingLoop::prepare_rescue, this));
+      throw;
     }
-    writer_.finish();
     return result();
   }
 
@@ -60,6 +67,71 @@ class TrainingLoop {
 
   enum class Pause : std::uint8_t { kCheck, kSave, kEpochEnd, kOwedEvaluation };
 
+  void train(const Metadata& checkpoint) {
+    const StartReport start{optimizer_.steps(), parts_.last_step, parts_.batches.steps_per_epoch(),
+                            checkpoint};
+    for (Callback* callback : callbacks_) callback->on_start(start, requests_);
+    agree({});
+    step_clock_.restart();
+    if (owes_evaluation(checkpoint)) {
+      pause(start.step,
+            checkpoint.contains(kEpochEndOwedKey) ? Pause::kEpochEnd : Pause::kOwedEvaluation);
+    }
+    if (!is_over() && !rounds_) parts_.batches.seek({start.step + 1, parts_.last_step + 1});
+    while (!is_over()) {
+      rounds_ ? take_round() : take_common_step();
+      after_step(optimizer_.steps());
+    }
+    writer_.finish();
+  }
+
+  void take_common_step() {
+    const std::int64_t step = optimizer_.steps() + 1;
+    unreported_rates_.push_back(take_step(next_batch(parts_.batches, step)));
+    if (SpareCopies* copies = spares()) copies->refresh(step);
+    // A GPU's scores are read late, so that the next steps are queued before the host waits.
+    report_through(step - optimizer_.lag());
+  }
+
+  /// Asynchronous ranks meet only at a step after which they have more to do than to go on.
+  void take_round() {
+    std::array last{optimizer_.steps() + 1};
+    while (!ends_epoch(last[0]) && !is_due_to_save(last[0]) && !callback_pauses_after(last[0]))
+      ++last[0];
+    parts_.group.allreduce(view_of(last), ReduceOp::kMin);
+    rounds_->run(last[0]);
+    count_batches_through(optimizer_.steps());
+  }
+
+  bool ends_epoch(std::int64_t step) const {
+    return step % parts_.batches.steps_per_epoch() == 0 || step == parts_.last_step;
+  }
+
+  bool is_due_to_save(std::int64_t step) const {
+    return parts_.saves && parts_.checkpoint_every > 0 && step % parts_.checkpoint_every == 0;
+  }
+
+  bool is_long_unsaved() const {
+    return parts_.saves && parts_.checkpoint_every == 0 && since_save_.elapsed() > kLongestUnsaved;
+  }
+
+  bool callback_pauses_after(std::int64_t step) const {
+    return std::ranges::any_of(callbacks_, [&](auto* each) { return each->pauses_after(step); });
+  }
+
+  bool is_signalled() const { return parts_.saves && stop_requested(); }
+
+  bool wants_pause() const {
+    return requests_.stop || requests_.save || is_signalled() || is_long_unsaved();
+  }
+
+  SpareCopies* spares() { return rescue_ ? rescue_->spares() : nullptr; }
+
+  /// The model counts the batches that this rank has begun, which need not be the run's steps.
+  void count_batches_through(std::int64_t step) const {
+    parts_.model.impl().batches_tracked = step - uncounted_steps_;
+  }
+
   bool is_over() const {
     return optimizer_.steps() >= parts_.last_step || stopped_ || interrupted_;
   }
@@ -68,17 +140,20 @@ class TrainingLoop {
     return divide_up(step, parts_.batches.steps_per_epoch());
   }
 
-  /// Between steps the optimizer keeps its own rate, so that a callback or a later run can use it.
-  void take_step(const Batch& batch) {
+  /// Returns the step's rate. Between steps the optimizer keeps its own, so that a callback or a
+  /// later run can use it.
+  double take_step(const Batch& batch) {
     const double own_rate = optimizer_.learning_rate();
     RateSchedule schedule = parts_.schedule;
     if (schedule.peak == 0) schedule.peak = own_rate;
-    optimizer_.set_learning_rate(unreported_rates_.emplace_back(schedule.at(batch.step)));
+    const double rate = schedule.at(batch.step);
+    optimizer_.set_learning_rate(rate);
     run_as_graphs(parts_.model.device(), [&] {
       parts_.model.forward_backward(batch);
       optimizer_.step_without_waiting();
     });
     optimizer_.set_learning_rate(own_rate);
+    return rate;
   }
 
   /// Returns the requests of all ranks, and clears those of this rank's callbacks.
@@ -90,35 +165,46 @@ class TrainingLoop {
   }
 
   void after_step(std::int64_t step) {
-    const auto every = [&](std::int64_t steps) { return steps > 0 && step % steps == 0; };
-    StepRequests own{.signalled = parts_.saves && stop_requested(),
-                     .check_save = writer_.has_ended()};
-    for (const Callback* callback : parts_.callbacks) own.pause |= callback->pauses_after(step);
-    requests_.save |= parts_.checkpoint_every == 0 && since_save_.elapsed() > kLongestUnsaved;
-    const StepRequests all = agree(own);
+    requests_.save |= is_long_unsaved();
+    const StepRequests all = agree({.signalled = is_signalled(),
+                                    .pause = callback_pauses_after(step),
+                                    .check_save = writer_.has_ended()});
+    if (SpareCopies* copies = spares()) copies->confirm();
 
     if (all.check_save) writer_.finish();
     interrupted_ = all.signalled && step < parts_.last_step;
-    if (every(parts_.batches.steps_per_epoch()) || step == parts_.last_step || stopped_) {
+    if (ends_epoch(step) || stopped_) {
       pause(step, Pause::kEpochEnd);
-    } else if (parts_.saves &&
-               (interrupted_ || all.callbacks.save || every(parts_.checkpoint_every))) {
+    } else if (is_due_to_save(step) || (parts_.saves && (interrupted_ || all.callbacks.save))) {
       pause(step, Pause::kSave);
-    } else if (all.pause || every(kStepsBetweenReplicaChecks)) {
+    } else if (all.pause || step % kStepsBetweenReplicaChecks == 0) {
       pause(step, Pause::kCheck);
     }
   }
 
   void report_through(std::int64_t last) {
     while (reported_ < last) {
-      const std::int64_t step = ++reported_;
-      const Score score = optimizer_.score(step);
-      const StepReport report{step, epoch_of(step), score, unreported_rates_.front(),
-                              step_clock_.restart().count()};
+      const std::int64_t step = reported_ + 1;
+      StepReport next{.step = step,
+                      .score = optimizer_.score(step),
+                      .learning_rate = unreported_rates_.front()};
       unreported_rates_.pop_front();
-      require_finite(score, "training", step);
-      for (Callback* callback : parts_.callbacks) callback->on_step(report, requests_);
+      require_finite(next.score, "training", step);
+      report(next, step_clock_.restart());
     }
+  }
+
+  /// Asynchronous steps become known several at once, and share the time since the last ones.
+  void report_together(std::vector<StepReport> reports) {
+    const Seconds each = step_clock_.restart() / reports.size();
+    for (StepReport& next : reports) report(next, each);
+  }
+
+  void report(StepReport& next, Seconds time) {
+    reported_ = next.step;
+    next.epoch = epoch_of(next.step);
+    next.seconds = time.count();
+    for (Callback* callback : callbacks_) callback->on_step(next, requests_);
   }
 
   /// Lets the device finish, checks the replicas, and does what else `kind` calls for.
@@ -131,7 +217,7 @@ class TrainingLoop {
         kind == Pause::kSave ? start_saving() : end_epoch(step, kind == Pause::kOwedEvaluation);
       });
     }
-    for (Callback* callback : parts_.callbacks) callback->on_pause(step);
+    for (Callback* callback : callbacks_) callback->on_pause(step);
     // Rank 0 may have had the most to do, and the next collective may be NCCL's, which would count
     // the wait against its timeout.
     parts_.group.barrier();
@@ -140,6 +226,7 @@ class TrainingLoop {
 
   /// The evaluation is recorded before the save, so that a resume from this step keeps its line.
   void end_epoch(std::int64_t step, bool is_owed) {
+    if (rescue_) fixed_options_ = {step, rescue_options(true)};
     const std::optional<EvalReport> evaluation = evaluate(step);
     const bool was_cut_short = parts_.evaluator != nullptr && !evaluation;
     interrupted_ = interrupted_ || was_cut_short;
@@ -148,7 +235,7 @@ class TrainingLoop {
     if (!is_owed) {
       const EpochReport report{step, epoch_of(step), evaluation,
                                step == parts_.last_step || stopped_};
-      for (Callback* callback : parts_.callbacks) callback->on_epoch_end(report);
+      for (Callback* callback : callbacks_) callback->on_epoch_end(report);
     } else if (evaluation) {
       log::info(fmt::format("step {}: {}", step, to_text(*evaluation)));
     }
@@ -161,24 +248,51 @@ class TrainingLoop {
     if (parts_.evaluator == nullptr) return std::nullopt;
     const trace::Span span("evaluate");
     const std::optional<Score> score =
-        parts_.evaluator->evaluate_unless([&] { return parts_.saves && stop_requested(); });
+        parts_.evaluator->evaluate_unless([&] { return is_signalled(); });
     if (!score) return std::nullopt;
     require_finite(*score, parts_.split, step);
     last_evaluation_ = {step,         epoch_of(step), *score,
                         parts_.split, false,          parts_.evaluator->confusion()};
-    for (Callback* callback : parts_.callbacks)
+    for (Callback* callback : callbacks_)
       callback->on_evaluation(*last_evaluation_, requests_);
     return last_evaluation_;
   }
 
+  CheckpointOptions checkpoint_options() const {
+    CheckpointOptions options = parts_.checkpoints;
+    for (Callback* callback : callbacks_) callback->on_save(options.notes);
+    return options;
+  }
+
   void start_saving(bool is_best = false, bool evaluation_is_owed = false) {
     const trace::Span span("save");
-    CheckpointOptions options = parts_.checkpoints;
-    options.is_best = is_best;
+    CheckpointOptions options = checkpoint_options();
     if (evaluation_is_owed) options.notes[kEvaluationOwedKey] = "yes";
-    for (Callback* callback : parts_.callbacks) callback->on_save(options.notes);
-    writer_.start(parts_.model, optimizer_, std::move(options));
+    CheckpointOptions with_best = options;
+    with_best.is_best = is_best;
+    const bool is_whole = optimizer_.strategy().updated_shards() == nullptr;
+    writer_.start(parts_.model, optimizer_, std::move(with_best),
+                  rescue_ && rescue_->is_deputy() && is_whole);
+    // The spare copies will move on, and no survivor could write these best weights later.
+    if (is_best && spares() != nullptr) writer_.finish();
+    fixed_options_ = {optimizer_.steps(), std::move(options)};
     since_save_.restart();
+  }
+
+  CheckpointOptions rescue_options(bool owes_epoch_end) const {
+    CheckpointOptions options = checkpoint_options();
+    if (owes_epoch_end) options.notes[kEpochEndOwedKey] = "yes";
+    return options;
+  }
+
+  std::optional<CheckpointOptions> prepare_rescue(std::int64_t step) {
+    if (!writer_.finish_alone(parts_.out)) return std::nullopt;
+    report_through(step);
+    count_batches_through(step);
+    CheckpointOptions options =
+        fixed_options_.first == step ? fixed_options_.second : rescue_options(ends_epoch(step));
+    options.notes[kRecentRecordsKey] = recent_records_.lines();
+    return options;
   }
 
   TrainResult result() const {
@@ -191,9 +305,12 @@ class TrainingLoop {
 
   const LoopParts& parts_;
   DistributedOptimizer& optimizer_;
+  std::vector<Callback*> callbacks_;
   /// The last step that the callbacks have been told of.
   std::int64_t reported_;
-  /// The learning rates of the steps after that one.
+  /// The run's steps minus the model's count of batches.
+  const std::int64_t uncounted_steps_;
+  /// The learning rates of the steps that the callbacks have not been told of.
   std::deque<double> unreported_rates_;
   /// What this rank's callbacks have asked for since the ranks last agreed.
   TrainerRequests requests_;
@@ -202,6 +319,12 @@ class TrainingLoop {
   std::optional<EvalReport> last_evaluation_;
   Stopwatch step_clock_;
   Stopwatch since_save_;
+  std::optional<AsynchronousRounds> rounds_;
+  RecentRecords recent_records_;
+  /// The options of a survivor's checkpoint of this step. While an epoch ends, the callbacks' state
+  /// is ahead of what is saved, such as the best weights, so these are taken before that.
+  std::pair<std::int64_t, CheckpointOptions> fixed_options_;
+  std::optional<Rescue> rescue_;
   CheckpointWriter writer_;
 };
 
@@ -209,6 +332,13 @@ class TrainingLoop {
 
 TrainResult run_training_loop(const LoopParts& parts, const Metadata& checkpoint) {
   return TrainingLoop(parts).run(checkpoint);
+}
+
+const Batch& next_batch(BatchSource& batches, std::int64_t step) {
+  const Batch* batch = batches.next();
+  if (batch == nullptr || batch->step != step)
+    throw InputError(fmt::format("the batch source has no batch for step {}", step));
+  return *batch;
 }
 
 void require_finite(const Score& score, std::string_view split, std::int64_t step) {

@@ -139,6 +139,7 @@ supervisor::Options options_of(const Flags& flags, Words command) {
   options.min_ranks =
       count("min-np", options.discovery_script.empty() ? 0 : std::max(options.ranks, 1));
   options.max_restarts = count("max-restarts", options.min_ranks > 0 ? 10 : 0);
+  options.restarts_after_losses = !flags.has("max-restarts");
   options.start_timeout =
       Seconds(flags.get<double>("start-timeout").value_or(options.start_timeout.count()));
   for (std::string& word : shell_words(flags, "binding-args"))
@@ -188,7 +189,7 @@ Command run_command() {
                          "Make `import horovod` get halay, and pass on all variables.")}},
            {"Restarts",
             {integer_flag("max-restarts", 0,
-                          "The most restarts after failures. Default: 0, or 10 with --min-np.",
+                          "The most restarts. Default: any number for a trainer that loses ranks, and otherwise 0, or 10 with --min-np.",
                           1e6),
              integer_flag("min-np", 1, "Go on without lost hosts, down to this many ranks.", 1e6),
              integer_flag("max-np", 1, "Add new hosts, up to this many ranks. Default: all.", 1e6),

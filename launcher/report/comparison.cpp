@@ -107,7 +107,7 @@ Html overview_of(const std::vector<RunRecord>& runs) {
 Html curves_of(const std::vector<RunRecord>& runs) {
   using enum Chart::Scale;
   const Html charts = Html().add(
-      "{}{}{}{}{}{}{}{}",
+      "{}{}{}{}{}{}{}{}{}",
       chart_of(runs, {"Loss", kLogarithmicIfWide}, &RunRecord::loss, &RunRecord::test_loss),
       chart_of(runs, {"Accuracy", kFitted}, &RunRecord::accuracy, &RunRecord::test_accuracy),
       figure_charts(runs),
@@ -116,7 +116,8 @@ Html curves_of(const std::vector<RunRecord>& runs) {
       chart_of(runs, {"Gradient norm", kLogarithmicIfWide}, &RunRecord::gradient_norm),
       chart_of(runs, {"Samples a second", kFromZero}, &RunRecord::throughput),
       chart_of(runs, {"Tokens a second", kFromZero}, &RunRecord::token_throughput),
-      chart_of(runs, {"Learning rate", kFromZero}, &RunRecord::rate));
+      chart_of(runs, {"Learning rate", kFromZero}, &RunRecord::rate),
+      chart_of(runs, {"Staleness", kFromZero}, &RunRecord::staleness));
   if (charts.empty()) return Html().add("<p>No step has been taken yet.</p>\n");
   return Html().add(
       "<section id='curves'><div class='pair'>{}</div><p>By step. Thin lines are training, shaded "

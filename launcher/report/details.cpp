@@ -40,6 +40,17 @@ Html times_of(const RunRecord& run) {
           "<i class='chip waiting'></i>waiting for other ranks</p>");
 }
 
+Html workers_of(const RunRecord& run) {
+  if (run.workers.empty()) return {};
+  Html rows;
+  for (const auto& [rank, worker] : run.workers) {
+    rows.add("<tr><th>{}</th><td>{}</td><td>{:.1f}</td><td>{:g}</td></tr>\n", rank, worker.steps,
+             worker.staleness_sum / static_cast<double>(worker.steps), worker.most_staleness);
+  }
+  return Html().add("<div class='workers'><h3>Asynchronous steps</h3>{}</div>",
+                    table({"Rank", "Recorded steps", "Mean staleness", "Most staleness"}, rows));
+}
+
 /// Lists each host with its number of ranks, as in "a ×4, b ×2".
 std::string hosts_text(const std::vector<std::string>& hosts) {
   std::map<std::string, int> ranks;
@@ -129,9 +140,9 @@ Html parts_of(const RunRecord& run) {
 Html details_of(const RunRecord& run, std::size_t index) {
   return Html().add(
       "<section id='run-{}'><h2><i class='chip {}'></i>{}</h2><div class='pair'><div>"
-      "<div class='times'><h3>Each rank's times</h3>{}</div>"
+      "<div class='times'><h3>Each rank's times</h3>{}</div>{}"
       "<div class='launches'><h3>Launches and restarts</h3>{}</div></div>{}</div>{}</section>\n",
-      index + 1, colour_of(index), run.name, times_of(run), launches_of(run),
+      index + 1, colour_of(index), run.name, times_of(run), workers_of(run), launches_of(run),
       confusion_of(run.confusion), parts_of(run));
 }
 

@@ -55,6 +55,8 @@ void add_metrics(RunRecord& run, const json& record) {
   const std::optional<double> token_throughput = number_in(record, "tokens_per_second");
   const std::optional<double> gradient_norm = number_in(record, "gradient_norm");
   const std::optional<double> rate = number_in(record, "lr");
+  const std::optional<double> staleness = number_in(record, "staleness");
+  const std::int64_t rank = staleness ? count_in(record, "rank") : 0;
   const std::string split = record.value("split", "");
   run.epoch = std::max(run.epoch, count_in(record, "epoch"));
   run.steps = std::max(run.steps, score.step);
@@ -70,6 +72,12 @@ void add_metrics(RunRecord& run, const json& record) {
     add(run.token_throughput, token_throughput);
     add(run.gradient_norm, gradient_norm);
     add(run.rate, rate);
+    add(run.staleness, staleness);
+    if (staleness) {
+      RunRecord::Worker& worker = run.workers[rank];
+      worker = {worker.steps + 1, worker.staleness_sum + *staleness,
+                std::max(worker.most_staleness, *staleness)};
+    }
     run.final_test.reset();
   } else if (split == "test" && run.has_validation) {
     run.final_test = score;

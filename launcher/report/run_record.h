@@ -36,6 +36,12 @@ struct RunRecord {
     /// The host of each rank.
     std::vector<std::string> hosts;
   };
+  /// What one rank of an asynchronous run has done in the recorded steps.
+  struct Worker {
+    std::int64_t steps = 0;
+    double staleness_sum = 0;
+    double most_staleness = 0;
+  };
   struct Confusion {
     std::int64_t step = 0;
     std::vector<std::string> classes;
@@ -63,6 +69,7 @@ struct RunRecord {
   Curve token_throughput;
   Curve rate;
   Curve gradient_norm;
+  Curve staleness;
   Evaluation latest;
   /// The test score at the end of a run that also has a validation split.
   std::optional<Evaluation> final_test;
@@ -74,6 +81,7 @@ struct RunRecord {
   /// Each rank's times, summed over the latest launches whose hosts were `timed_hosts`.
   std::vector<TimeSplit> times;
   std::vector<std::string> timed_hosts;
+  std::map<std::int64_t, Worker> workers;
   Confusion confusion;
 
   /// Returns the metric that chooses the best of scores like this one.

@@ -20,6 +20,7 @@ struct TrainingShape {
   DistributedOptions distributed;
   Sharding sharding = Sharding::kNone;
   std::int64_t global_batch = 0;
+  std::int64_t spare_copies = 0;
   bool evaluates = true;
   /// Tells whether the job could run with the passes and slices of other options.
   std::function<bool(const ModelOptions&)> allows_passes = [](const ModelOptions&) { return true; };

@@ -75,7 +75,9 @@ TrainingParts::TrainingParts(const Inputs& inputs, const Context& job, Communica
       definition_(inputs.definition) {
   const Optimizer local = settings_.optimizer();
   const int parts = split != nullptr ? split->parts() : 1;
-  const int replicas = group.size() / parts;
+  // An asynchronous rank shares its batches with no other.
+  const bool is_alone = settings_.distributed_options().sync.is_asynchronous();
+  const int replicas = is_alone ? 1 : group.size() / parts;
   const std::int64_t samples = inputs.data.train->size();
   ModelOptions model_options = settings_.model_options(replicas);
   model_options.split = split;
@@ -115,6 +117,7 @@ TrainingParts::TrainingParts(const Inputs& inputs, const Context& job, Communica
                                .model = model_options,
                                .distributed = settings_.distributed_options(),
                                .global_batch = batch,
+                               .spare_copies = settings_.get<std::int64_t>("spare-copies"),
                                .evaluates = !settings_.get<bool>("no-eval"),
                                .allows_passes = allows_passes},
                               settings_.get<std::string>("shard"), group, job.device());
@@ -122,7 +125,7 @@ TrainingParts::TrainingParts(const Inputs& inputs, const Context& job, Communica
   run_together(group, [&] {
     model_.emplace(std::move(*graph), job.device(), sharding_.model);
 
-    Sampler sampler(samples, sampling, model_->replicas_in(group).rank(), replicas);
+    Sampler sampler(samples, sampling, is_alone ? 0 : model_->replicas_in(group).rank(), replicas);
     const std::int64_t last_step =
         settings_.last_step(inputs.definition.recipe, sampler.steps_per_epoch());
     settings_.complete(last_step, inputs.can_mirror);

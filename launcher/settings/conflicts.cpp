@@ -2,6 +2,7 @@
 
 #include "core/base/text.h"
 #include "halay/base/errors.h"
+#include "launcher/settings/sync_choice.h"
 
 namespace halay {
 
@@ -41,7 +42,12 @@ void refuse_impossible_pairs(const Flags& settings) {
     const std::string shard = settings.required_text("shard");
     if (shard != "auto" && shard != "none") refuse("shard " + shard, other);
     if (slices > 0) refuse("slices", other);
+    if (number("spare-copies") > 0) refuse("spare-copies", other);
   }
+  if (settings.has("max-staleness") && !is_asynchronous(settings))
+    throw InputError("--max-staleness needs --sync downpour, dynsgd or adag");
+  if (is_asynchronous(settings) && settings.required_text("compression") != "none")
+    refuse("sync " + settings.required_text("sync"), "compression");
   if (slices > 0 && settings.required_text("compression") != "none")
     refuse("slices", "compression");
   if (slices > 0 && settings.on("no-deterministic")) refuse("slices", "no-deterministic");

@@ -16,6 +16,7 @@
 #include "launcher/settings/flags_json.h"
 #include "launcher/settings/model_choice.h"
 #include "launcher/settings/settings.h"
+#include "launcher/settings/sync_choice.h"
 #include "models/augmentation_choice.h"
 #include "models/betas.h"
 
@@ -32,6 +33,8 @@ constexpr const char* kDataKey = "training-data";
 constexpr const char* kModelKey = "model-file";
 constexpr const char* kInitKey = "init-weights";
 constexpr const char* kInitPathKey = "init-path";
+/// If the default rate depends on the rank count, this has the factor that is part of it.
+constexpr const char* kRateFactorKey = "rate-factor";
 /// The checksum of the starting weights begins with this if they came from --model.
 constexpr std::string_view kFolderMark = "model ";
 
@@ -105,6 +108,8 @@ RunSettings RunSettings::resolve(const Flags& given, const models::Definition& m
   settings.keep_given(flags);
   settings.add_defaults(
       {flags, model.recipe, ranks, initial ? &*initial : nullptr, format, model.input});
+  if (!flags.has("lr") && rate_factor(flags, ranks + 1) != 1)
+    settings.values_.values[kRateFactorKey] = rate_factor(flags, ranks);
   if (settings.get<double>("min-lr") > settings.get<double>("lr")) {
     throw InputError(fmt::format("--min-lr {:g} is above the rate, {:g}",
                                  settings.get<double>("min-lr"), settings.get<double>("lr")));
@@ -143,6 +148,8 @@ RunSettings RunSettings::resume(const std::string& saved_json, const Flags& give
   settings.values_.values[kFormatKey] = format;
   for (const char* key : {kDataKey, kModelKey, kInitKey, kInitPathKey})
     settings.values_.values[key] = saved.value(key, "");
+  if (saved.contains(kRateFactorKey) && saved[kRateFactorKey].is_number())
+    settings.adapt_rate(saved[kRateFactorKey], ranks);
   if (const auto batch = flags.get<int64_t>("batch")) settings.require_same_batch(*batch, ranks);
   if (settings.get<std::string>(kModelKey) != model.fingerprint) {
     throw InputError(
@@ -163,6 +170,13 @@ RunSettings RunSettings::resume(const std::string& saved_json, const Flags& give
   settings.add_defaults({.given = flags, .recipe = model.recipe, .ranks = ranks, .format = format});
   refuse_impossible_pairs(settings.values_);
   return settings;
+}
+
+void RunSettings::adapt_rate(double saved_factor, int ranks) {
+  const double factor = rate_factor(values_, ranks);
+  for (const char* name : {"lr", "min-lr"})
+    values_.values[name] = get<double>(name) * (factor / saved_factor);
+  values_.values[kRateFactorKey] = factor;
 }
 
 void RunSettings::require_slice_for_each(int ranks) const {
@@ -218,7 +232,7 @@ void RunSettings::require_same_batch(int64_t batch, int ranks) const {
   // Format 1 has not saved the flag, so any that some rank count could have had will do.
   const bool is_as_it_began =
       format() == 1 ? global_batch % batch == 0 : batch == get<int64_t>("batch");
-  if (is_as_it_began || batch * ranks == global_batch) return;
+  if (is_as_it_began || batch * (is_asynchronous(values_) ? 1 : ranks) == global_batch) return;
   throw InputError(
       fmt::format("--batch {} would change this run, which began with a global batch of {}; drop "
                   "the flag to resume, or choose another --out",
@@ -344,6 +358,7 @@ std::string RunSettings::summary() const {
   if (const int64_t period = get<int64_t>("sync-every"); period > 0)
     text +=
         fmt::format(", {} exchange every {}", get<std::string>("sync"), counted(period, "step"));
+  if (is_asynchronous(values_)) text += ", which is asynchronous and so not repeatable";
   return text;
 }
 
@@ -385,13 +400,10 @@ Optimizer RunSettings::optimizer() const {
 }
 
 DistributedOptions RunSettings::distributed_options() const {
-  SyncOptions sync{.every = get<int64_t>("sync-every"),
-                   .rate = get<double>("sync-rate"),
-                   .momentum = get<double>("sync-momentum"),
-                   .scales_gradients = format() == 1};
-  const auto& names = SyncOptions::kMethodNames;
-  sync.method = static_cast<SyncOptions::Method>(
-      std::find(names.begin(), names.end(), get<std::string>("sync")) - names.begin());
+  SyncOptions sync = sync_choice(values_);
+  sync.rate = get<double>("sync-rate");
+  sync.momentum = get<double>("sync-momentum");
+  sync.scales_gradients = format() == 1;
   return {.clip_norm = get<double>("clip-norm"),
           .compression = values_.enumerator("compression", Compression::kBfloat16),
           .sync = sync};
@@ -426,7 +438,8 @@ TrainOptions RunSettings::train_options(int64_t last_step) const {
           .checkpoint_every = get<int64_t>("checkpoint-every"),
           .keep = get<int64_t>("keep"),
           .log_every = get<int64_t>("log-every"),
-          .settings = to_json()};
+          .settings = to_json(),
+          .spare_copies = get<int64_t>("spare-copies")};
 }
 
 }  // namespace halay

@@ -92,6 +92,8 @@ class RunSettings {
   void add_defaults(const DefaultContext& context);
   /// Returns the count of passes that a batch in slices takes over all ranks, or 0 without slices.
   std::int64_t slices() const;
+  /// Fits a default rate, which was chosen with `saved_factor`, to this many ranks.
+  void adapt_rate(double saved_factor, int ranks);
   void keep_given(const Flags& flags);
   void require_same_batch(std::int64_t batch, int ranks) const;
 

@@ -12,6 +12,7 @@
 #include "launcher/settings/model_choice.h"
 #include "models/augmentation_choice.h"
 #include "models/betas.h"
+#include "launcher/settings/sync_choice.h"
 
 namespace halay {
 namespace {
@@ -38,7 +39,8 @@ Default from_recipe(T Recipe::*field) {
 }
 
 FlagValue default_global_batch(const DefaultContext& run) {
-  if (const auto each = run.given.get<int64_t>("batch")) return *each * run.ranks;
+  if (const auto each = run.given.get<int64_t>("batch"))
+    return *each * (is_asynchronous(run.given) ? 1 : run.ranks);
   return run.recipe.batch * (run.format == 1 && run.recipe.batch_per_rank ? run.ranks : 1);
 }
 
@@ -50,7 +52,7 @@ FlagValue default_momentum(const DefaultContext& run) {
   return has_recipes_optimizer(run) ? run.recipe.momentum : 0;
 }
 
-FlagValue default_rate(const DefaultContext& run) {
+double synchronous_rate(const DefaultContext& run) {
   constexpr double kAdaptiveRate = 1e-3;
   // Momentum multiplies SGD's steps by 1 / (1 - momentum).
   const double sgd_rate =
@@ -61,6 +63,10 @@ FlagValue default_rate(const DefaultContext& run) {
   const double scale =
       static_cast<double>(run.get<int64_t>("global-batch")) / static_cast<double>(run.recipe.batch);
   return run.recipe.learning_rate.value_or(usual) * (run.recipe.scale_rate ? scale : 1);
+}
+
+FlagValue default_rate(const DefaultContext& run) {
+  return synchronous_rate(run) * rate_factor(run.given, run.ranks);
 }
 
 FlagValue default_weight_decay(const DefaultContext& run) {
@@ -255,6 +261,8 @@ SettingGroup strategy_group() {
     {.flag = choice_flag("shard", {"auto", "none", "optimizer", "parameters"},
                          "What each rank keeps only its share of. auto takes the least that fits in memory."),
      .by_default = constant("auto"), .on_resume = kKept},
+    {.flag = integer_flag("spare-copies", 0, "Keep each rank's share on N other hosts too, so that a lost host costs no step.", 16),
+     .by_default = constant(0), .on_resume = kKept, .in_search = kRefused},
     {.flag = switch_flag("recompute", "Compute most activations again in backward, to save memory."),
      .by_default = off(), .on_resume = kKept},
     {.flag = switch_flag("no-recompute", "Keep the activations."),
@@ -270,7 +278,10 @@ SettingGroup strategy_group() {
        return FlagValue(run.get<std::string>("sync") == "elastic" ? 0.9 : 0.7); }},
      .in_search = kRefused},
     {.flag = number_flag("sync-momentum", "The outer step's momentum.", 0, 1),
-     .by_default = constant(SyncOptions().momentum), .in_search = kRefused}}};
+     .by_default = constant(SyncOptions().momentum), .in_search = kRefused},
+    {.flag = integer_flag("max-staleness", 0, "The most commits of other asynchronous ranks between a rank's pull and its commit.", 1e9),
+     .by_default = {fmt::format("{} for each rank", SyncOptions::kUsualStalenessPerRank)},
+     .on_resume = kKept, .in_search = kRefused}}};
 }
 
 SettingGroup output_group() {

@@ -17,8 +17,7 @@ constexpr Seconds kTick{0.02};
 /// A stop request is repeated at this interval, since a launcher may lose a signal. The first
 /// request also waits this long after the start, so that the ranks can install their handlers.
 constexpr Seconds kRequestInterval{1};
-/// How long the launcher gets to exit after a failure. mpirun would wait forever for a host that
-/// has lost its link, and srun waits long for ranks that are stuck.
+/// How long the launcher gets to exit after SIGTERM.
 constexpr Seconds kExitLimit{3};
 constexpr Seconds kShortestHealthyRun{60};
 
@@ -34,6 +33,8 @@ Attempt::Attempt(const Launch& launch, const Options& options, JobHistory& histo
     : options_(options),
       history_(history),
       mark_(launch.mark.empty() ? "" : supervision::kMarkStart + launch.mark),
+      recovers_(launch.recovers),
+      longest_silence_(launch.longest_silence),
       launcher_(launch.line, Process::Capture::kErrors, launch.input) {
   if (mark_.empty()) started_.emplace();
 }
@@ -59,7 +60,13 @@ std::optional<Attempt::Ending> Attempt::poll(bool should_stop) {
     launcher_.signal(SIGUSR1);
     requested_.emplace();
   }
-  if (failed_ && failed_->elapsed() > kExitLimit) cancel();
+  if (started_ && !cancelled_ && ranks_.silence() > longest_silence_) {
+    log::error(fmt::format("no rank has reported for {:g} s; the job's hosts are lost or cut off",
+                           longest_silence_.count()));
+    has_lost_host_ = true;
+    cancel();
+  }
+  if (ranks_.is_beyond_saving()) cancel();
   if (cancelled_ && cancelled_->elapsed() > kExitLimit) launcher_.kill();
   return std::nullopt;
 }
@@ -77,6 +84,13 @@ bool Attempt::has_saved(Ending ending) const {
 
 bool Attempt::has_made_progress() const {
   return has_saved_ || (started_ && started_->elapsed() > kShortestHealthyRun);
+}
+
+bool Attempt::has_lost_rank() const {
+  // In recovery mode, mpirun may end without a word once all ranks and their shells are dead.
+  const bool has_vanished = recovers_ && started_ && !ranks_.first_status();
+  return has_lost_host_ || has_vanished || ranks_.has_survivors() || ranks_.has_rescued() ||
+         !ranks_.death().empty();
 }
 
 void Attempt::relay_errors() {
@@ -111,10 +125,10 @@ void Attempt::take_event(const std::string& event) {
   for (const auto kind : {supervision::kClaimed, supervision::kResumed, supervision::kSaved}) {
     if (event.starts_with(kind)) history_.add_event(event);
   }
-  if (event.starts_with(supervision::kFailed) && !failed_) {
-    failed_.emplace();
-    if (!own_status_) own_status_ = leading_number(event.substr(supervision::kFailed.size()));
-  }
+  const bool had_failed = ranks_.first_status().has_value();
+  ranks_.take(event);
+  if (!had_failed && !ranks_.death().empty() && !requested_ && !cancelled_)
+    log::error(ranks_.death());
 }
 
 void Attempt::scan_lines(std::string_view text) {
@@ -129,23 +143,24 @@ void Attempt::scan_lines(std::string_view text) {
 }
 
 void Attempt::take_launcher_line(const std::string& line) {
-  // A command other than halay's reports no status, but srun logs each task's status when the task
-  // exits.
+  // If the ranks' standard error is redirected, only srun's log has their statuses.
   constexpr std::string_view kExit = ": Exited with exit code ";
   const std::size_t at = line.find(kExit);
-  if (options_.through_srun && !own_status_ && line.starts_with("srun: error: ") &&
-      at != std::string::npos)
-    own_status_ = leading_number(line.substr(at + kExit.size()));
+  if (options_.through_srun && line.starts_with("srun: error: ") && at != std::string::npos) {
+    if (const auto status = leading_number(line.substr(at + kExit.size())))
+      ranks_.note_status(*status);
+  }
   if (line.starts_with("PRTE has lost communication with a remote daemon")) has_lost_host_ = true;
 }
 
 Attempt::Ending Attempt::ending_of(int status) const {
   if (stopped_while_launching_) return Ending::kStopped;
   // Status 0 cannot always be trusted. mpirun exits with 0 if a signal arrives before its ranks
-  // have started, and in Open MPI 5 also if it loses a host.
-  const bool is_doubtful =
-      !started_ || cancelled_ || has_lost_host_ || (mark_.empty() && requested_);
-  if (status != kExitDone || is_doubtful) status = own_status_.value_or(status);
+  // have started, in recovery mode, and in Open MPI 5 also if it loses a host.
+  const bool is_doubtful = !started_ || cancelled_ || has_lost_host_ ||
+                           (mark_.empty() && requested_) ||
+                           (recovers_ && (!ranks_.have_all_ended() || ranks_.first_status()));
+  if (status != kExitDone || is_doubtful) status = ranks_.first_status().value_or(status);
   // When one rank stops before the first step, the launcher kills the others.
   if (status == kExitStopped || (reports_saves_ && status > 128)) return Ending::kStopped;
   if (status == kExitBadInput) return Ending::kBadInput;

@@ -3,6 +3,7 @@
 #include "core/base/wait_clock.h"
 #include "launcher/supervisor/job_history.h"
 #include "launcher/supervisor/launch.h"
+#include "launcher/supervisor/rank_events.h"
 
 namespace halay::supervisor {
 
@@ -34,6 +35,10 @@ class Attempt {
   /// Returns whether the job has saved, or has run so long that a failure is not a start-up
   /// failure.
   bool has_made_progress() const;
+  bool has_trained() const { return ranks_.has_trained(); }
+  /// Returns whether a rank or a host has died or fallen silent, as opposed to a failure of the
+  /// whole job, such as a run that has diverged.
+  bool has_lost_rank() const;
 
  private:
   void relay_errors();
@@ -45,6 +50,8 @@ class Attempt {
   const Options& options_;
   JobHistory& history_;
   std::string mark_;
+  bool recovers_;
+  Seconds longest_silence_;
   Process launcher_;
   /// Output that is held back because it may be the start of an event.
   std::string held_;
@@ -53,10 +60,8 @@ class Attempt {
   WaitClock launching_;
   std::optional<Stopwatch> started_;
   std::optional<Stopwatch> requested_;
-  std::optional<Stopwatch> failed_;
   std::optional<Stopwatch> cancelled_;
-  /// The exit status of the first rank that failed, which the launcher's own status may hide.
-  std::optional<int> own_status_;
+  RankEvents ranks_;
   bool stopped_while_launching_ = false;
   bool has_lost_host_ = false;
   bool was_interrupted_ = false;

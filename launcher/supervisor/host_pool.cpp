@@ -7,6 +7,7 @@
 #include "core/base/log.h"
 #include "core/base/text.h"
 #include "halay/base/errors.h"
+#include "launcher/supervisor/rank_variables.h"
 
 namespace halay::supervisor {
 namespace {
@@ -15,6 +16,8 @@ constexpr Seconds kScriptInterval{1};
 constexpr Seconds kScriptLimit{60};
 /// How long a probe may take. A lost host is also probed again at this interval.
 constexpr Seconds kProbeLimit{10};
+/// A restart leaves out a host that has not answered this long after the others. It joins later.
+constexpr Seconds kStragglerLimit{1.5};
 
 }  // namespace
 
@@ -55,7 +58,10 @@ void HostPool::poll_script() {
 
 void HostPool::poll_host(const std::string& name) {
   Record& record = records_[name];
-  if (record.health == Health::kGood) return;
+  // A node that has failed does not come back into a SLURM allocation.
+  if (record.health == Health::kGood ||
+      (record.health == Health::kLost && runs_on_slurm_hosts(options_)))
+    return;
   if (!record.probe)
     record.probe = std::make_unique<Process>(probe_of(options_, name), Process::Capture::kBoth);
   record.probe->take_output();
@@ -64,17 +70,20 @@ void HostPool::poll_host(const std::string& name) {
   if (!status && !over) return;
   if (status != 0 && record.health == Health::kUnknown)
     log::warning(fmt::format("no rank can be started on {}; going on without it", name));
+  if (status == 0) since_answer_.restart();
   record.health = status == 0 ? Health::kGood : Health::kLost;
   if (status == 0 || over) record.probe.reset();
 }
 
 void HostPool::recheck_all() {
   listing_is_fresh_ = false;
+  is_rechecking_ = true;
   std::erase_if(records_, [](const auto& entry) { return entry.second.health == Health::kGood; });
 }
 
 bool HostPool::settled() const {
   if (!options_.discovery_script.empty() && !listing_is_fresh_) return false;
+  if (is_rechecking_ && !usable().empty() && since_answer_.elapsed() > kStragglerLimit) return true;
   return std::all_of(listed_.begin(), listed_.end(), [&](const Host& host) {
     return records_.contains(host.name) && records_.at(host.name).health != Health::kUnknown;
   });

@@ -12,7 +12,7 @@ namespace halay::supervisor {
 /// link.
 class HostPool {
  public:
-  explicit HostPool(const Options& options) : options_(options), listed_(options.hosts) {}
+  HostPool(const Options& options, Hosts listed) : options_(options), listed_(std::move(listed)) {}
 
   /// Advances the discovery script and the probes without blocking. Throws InputError if the
   /// script's first run fails.
@@ -21,7 +21,8 @@ class HostPool {
   /// Makes the pool list and probe the hosts again. Call it after the job has failed.
   void recheck_all();
 
-  /// Returns whether the listing is up to date and every listed host has been probed.
+  /// Returns whether the listing is up to date and every listed host has been probed. After a
+  /// failure, it does not wait for hosts that are much slower to answer than the others.
   bool settled() const;
 
   /// Returns the hosts that passed their probe, in the order in which they are listed.
@@ -43,6 +44,8 @@ class HostPool {
   std::map<std::string, Record> records_;
   std::unique_ptr<Process> script_;
   std::string script_output_;
+  bool is_rechecking_ = false;
+  Stopwatch since_answer_;
   bool script_is_new_ = false;
   bool listing_is_fresh_ = false;
   bool ever_listed_ = false;

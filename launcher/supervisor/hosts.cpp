@@ -4,9 +4,11 @@
 #include <charconv>
 #include <sstream>
 
+#include "core/base/environment.h"
 #include "core/base/text.h"
 #include "core/io/unicode.h"
 #include "halay/base/errors.h"
+#include "launcher/supervisor/process.h"
 
 namespace halay::supervisor {
 namespace {
@@ -63,6 +65,22 @@ Hosts parse_hosts(const std::string& text, const std::string& source, int defaul
                                      [&](const Host& other) { return other.name == host.name; });
       (same == hosts.end() ? hosts.emplace_back(Host{host.name, 0}) : *same).slots += host.slots;
     }
+  }
+  return hosts;
+}
+
+Hosts slurm_hosts() {
+  const std::string nodes = environment_text("SLURM_JOB_NODELIST").value_or("");
+  const Words names = split_list(output_of({"scontrol", "show", "hostnames", nodes}), '\n');
+  Hosts hosts;
+  // The tasks are a list such as 4(x2),3.
+  for (const std::string& part : split_list(environment_text("SLURM_TASKS_PER_NODE").value_or(""))) {
+    int slots = 0;
+    int count = 1;
+    std::istringstream text(part);
+    if (text >> slots; text.peek() == '(') text.ignore(2) >> count;
+    for (; count > 0 && hosts.size() < names.size(); --count)
+      hosts.push_back({names[hosts.size()], slots});
   }
   return hosts;
 }

@@ -18,6 +18,10 @@ using Hosts = std::vector<Host>;
 /// starts a comment. Throws an InputError whose message starts with `source`.
 Hosts parse_hosts(const std::string& text, const std::string& source, int default_slots = 1);
 
+/// Returns the nodes of this process's SLURM allocation, with their tasks as slots. Returns none if
+/// SLURM does not tell.
+Hosts slurm_hosts();
+
 int slots_of(const Hosts& hosts);
 
 /// Formats the hosts as "a:4,b:2".

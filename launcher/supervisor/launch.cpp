@@ -1,5 +1,6 @@
 #include "launcher/supervisor/launch.h"
 
+#include <spdlog/fmt/ranges.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -8,7 +9,6 @@
 #include <filesystem>
 #include <random>
 
-#include "core/base/back_off.h"
 #include "core/base/environment.h"
 #include "core/base/log.h"
 #include "core/base/supervision.h"
@@ -36,11 +36,15 @@ void set_open_mpi_defaults() {
            // of one core.
            {"OMPI_MCA_hwloc_base_binding_policy", "none"},
            {"PRTE_MCA_hwloc_default_binding_policy", "none"},
-           // A stop is requested with SIGUSR1. When mpirun itself ends the ranks, the job has
-           // failed and a grace period would save nothing.
+           // A stop is requested with SIGUSR1, and survivors save before mpirun is told to end them.
            {"OMPI_MCA_odls_base_sigkill_timeout", "0"}}) {
     setenv(name, value, 0);
   }
+}
+
+/// If a job's only host vanishes, no rank is left to time out. An elastic job may shrink to one host.
+bool may_have_one_remote_host(const Options& options) {
+  return options.hosts.size() == 1 || options.min_ranks > 0;
 }
 
 /// Makes mpirun notice a vanished host within a minute.
@@ -93,13 +97,37 @@ Words mpirun_of(const Options& options) {
 Words srun_of(const Options& options) {
   // Without --export=ALL, a step would inherit sbatch's --export, and could lose the variable that
   // carries the command.
-  Words words{"srun", "--mpi=pmix", "--kill-on-bad-exit=1", "--export=ALL"};
+  // With --no-kill, the other nodes' ranks live on when SLURM finds that a node has failed.
+  Words words{"srun", "--mpi=pmix", "--kill-on-bad-exit=1", "--no-kill", "--export=ALL"};
   // From SLURM 22.05 to 23.11, srun does not inherit --cpus-per-task from sbatch.
   if (const auto cpus = environment_text("SLURM_CPUS_PER_TASK"))
     words.push_back("--cpus-per-task=" + *cpus);
   append(words, options.launcher_arguments);
   return words;
 }
+
+/// Returns srun's options for a step on as many of `hosts` as `ranks` need. It overlaps earlier
+/// steps, since SLURM counts one with a lost node as running for minutes.
+Words srun_placement(const Hosts& hosts, int ranks) {
+  Words names;
+  for (auto host = hosts.begin(); host != hosts.end() && ranks > 0; ranks -= host++->slots)
+    names.push_back(host->name);
+  return {"--overlap", fmt::format("--nodes={}", names.size()),
+          fmt::format("--nodelist={}", fmt::join(names, ","))};
+}
+
+/// Only a trainer finds out by itself that a host has died. Any other command would wait for ever
+/// in recovery mode, so a user must ask for that.
+bool wants_recovery(const Options& options) {
+  const auto is_halay_train = [](const std::string& word, const std::string& next) {
+    return Path(word).filename() == "halay" && next == "train";
+  };
+  return has_argument(options, {"--enable-recovery", "-enable-recovery"}) ||
+         std::ranges::adjacent_find(options.command, is_halay_train) != options.command.end();
+}
+
+/// Open MPI 5 has no such mode that outlives a daemon.
+bool has_recovery_mode() { return mpirun_version().find(") 4.") != std::string::npos; }
 
 bool redirects_errors(const Options& options) {
   if (!options.through_srun) {
@@ -152,9 +180,7 @@ void prepare_environment(const Options& options) {
          std::to_string(options.log_folder.empty() ? terminal_columns() : 0).c_str(), 1);
   if (options.through_srun) return;
   set_open_mpi_defaults();
-  // If a job's only host vanishes, no rank is left to time out, so mpirun must notice. An elastic
-  // job may shrink to one host.
-  if (options.hosts.size() == 1 || options.min_ranks > 0) shorten_keep_alive();
+  if (may_have_one_remote_host(options)) shorten_keep_alive();
   require_temporary_room();
   if (const std::string version = mpirun_version();
       version.starts_with("HYDRA") || version.find("Intel(R) MPI") != std::string::npos) {
@@ -171,10 +197,18 @@ Launch prepare_launch(const Options& options, const Hosts& hosts, int ranks, int
                 .input = launcher_input};
   setenv(supervision::kMarkVariable, launch.mark.c_str(), 1);
   setenv("HALAY_RESTART_COUNT", std::to_string(attempt - 1).c_str(), 1);
-  const std::string script = export_script(options, hosts) + rank_script(options, input, attempt);
+  launch.recovers = !options.through_srun && !launch.mark.empty() && wants_recovery(options) &&
+                    has_recovery_mode();
+  if (launch.recovers) append_unless_given(launch.line, {"--enable-recovery"});
+  if (launch.recovers && (!hosts.empty() || launcher_chooses_hosts(options)))
+    launch.longest_silence = Seconds(may_have_one_remote_host(options) ? 60 : 600);
+  const std::string script =
+      export_script(options, hosts) + rank_script(options, input, attempt, !launch.recovers);
   setenv(kScriptVariable, script.c_str(), 1);
 
-  if (!hosts.empty()) {
+  if (!hosts.empty() && options.through_srun) {
+    append(launch.line, srun_placement(hosts, ranks));
+  } else if (!hosts.empty()) {
     append(launch.line, {"-H", host_list(hosts)});
     append_unless_given(launch.line, {"--map-by", "slot"});
   }
@@ -192,20 +226,17 @@ Launch prepare_launch(const Options& options, const Hosts& hosts, int ranks, int
 }
 
 Words probe_of(const Options& options, const std::string& host) {
-  Words words = mpirun_of(options);
-  append(words, {"-H", host, "-n", "1", "true"});
+  // Under SLURM, even mpirun starts its daemons through srun.
+  const bool is_slurm = runs_on_slurm_hosts(options);
+  Words words = is_slurm ? Words{"srun", "--mpi=none"} : mpirun_of(options);
+  append(words, is_slurm ? srun_placement({{host}}, 1) : Words{"-H", host});
+  append(words, {"-n", "1", "true"});
   return words;
 }
 
 std::string mpirun_version() {
-  try {
-    Process mpirun({"mpirun", "--version"}, Process::Capture::kBoth);
-    while (!mpirun.status() && mpirun.age() < Seconds(10)) back_off(mpirun.age());
-    const std::string text = mpirun.take_output();
-    return text.substr(0, text.find('\n'));
-  } catch (const InputError&) {
-    return "";
-  }
+  static const std::string text = output_of({"mpirun", "--version"});
+  return text.substr(0, text.find('\n'));
 }
 
 std::string random_name() {

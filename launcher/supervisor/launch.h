@@ -10,6 +10,11 @@ struct Launch {
   /// empty if the user redirects the ranks' standard error.
   std::string mark;
   Process::Input input;
+  /// Whether mpirun runs in its recovery mode. It then lets the job go on when a rank or a host's
+  /// daemon dies, says nothing of that, and exits with 0 whatever has happened.
+  bool recovers = false;
+  /// In that mode, the job counts as lost once no rank has reported for this long.
+  Seconds longest_silence = Seconds::max();
 };
 
 /// Sets the variables that all launches need in this process's environment. Throws InputError if no

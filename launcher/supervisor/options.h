@@ -23,6 +23,8 @@ struct Options {
   bool logs_launches = false;
 
   int max_restarts = 0;
+  /// Whether a trainer that has lost a rank is restarted without counting towards `max_restarts`.
+  bool restarts_after_losses = true;
   /// If this is above 0, the job is elastic: it runs on the hosts that are available, with between
   /// `min_ranks` and `max_ranks` ranks.
   int min_ranks = 0;

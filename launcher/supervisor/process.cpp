@@ -120,6 +120,21 @@ void Process::kill() {
   status_ = shell_status(raw);
 }
 
+std::string output_of(const Words& command) {
+  try {
+    Process process(command, Process::Capture::kBoth);
+    std::string text;
+    for (bool has_ended = false; !has_ended && process.age() < Seconds(10);) {
+      process.await_output(Seconds(0.01));
+      has_ended = process.status().has_value();
+      text += process.take_output();
+    }
+    return text;
+  } catch (const InputError&) {
+    return "";
+  }
+}
+
 bool is_variable_name(std::string_view text) {
   const auto fits = [](unsigned char letter) { return std::isalnum(letter) != 0 || letter == '_'; };
   return !text.empty() && std::isdigit(static_cast<unsigned char>(text[0])) == 0 &&

@@ -58,6 +58,9 @@ class Process {
   Stopwatch started_;
 };
 
+/// Returns all that a short command prints, or "" if it cannot be run.
+std::string output_of(const Words& command);
+
 bool is_variable_name(std::string_view text);
 
 /// Quotes `text` as one word for a POSIX shell.

@@ -36,17 +36,40 @@ std::string copy_to_log_script(const std::string& folder, int attempt) {
       shell_quoted(std::filesystem::absolute(folder)), kRank, attempt, kCopy, kCopyErrors);
 }
 
+/// Returns shell code that reports `event`, in which the shell expands variables.
+std::string report_script(std::string_view event) {
+  return fmt::format("printf '{}%s\\n' \"${{{}}}{}\" >&2\n", supervision::kMarkStart,
+                     supervision::kMarkVariable, event);
+}
+
+/// Returns shell code that runs `halay_command` as a child. Launchers signal both processes, and the
+/// shell leaves it to the command to act. SIGURG comes from `hide_death_from_launcher`.
+std::string run_and_report_script(bool may_linger) {
+  constexpr std::string_view kLinger = R"sh(case $halay_lingers$halay_status in
+  yes0 | yes75) ;;
+  yes*) trap '' USR1; exec sleep 7200 ;;
+esac
+)sh";
+  return fmt::format(
+      "export {}=$$; halay_lingers=; trap halay_lingers=yes URG; trap : ALRM INT TERM USR1 USR2\n"
+      "(halay_command); halay_status=$?\n{}{}exit $halay_status",
+      supervision::kShellVariable,
+      report_script(fmt::format("{}$halay_status {} $(uname -n)", supervision::kEnded, kRank)),
+      may_linger ? kLinger : "");
+}
+
 }  // namespace
 
-std::string rank_script(const Options& options, Input input, int attempt) {
-  std::string script =
-      fmt::format("[ -z \"${0}\" ] || printf '{1}%s{2}\\n' \"${0}\" >&2\n",
-                  supervision::kMarkVariable, supervision::kMarkStart, supervision::kStarted);
+std::string rank_script(const Options& options, Input input, int attempt, bool may_linger) {
+  std::string command = "exec";
+  for (const std::string& word : options.command) command += ' ' + shell_quoted(word);
+  const std::string is_unmarked = fmt::format("[ -z \"${}\" ]", supervision::kMarkVariable);
+  std::string script = is_unmarked + " || " + report_script(supervision::kStarted);
   if (input == Input::kSharedPipe) script += open_shared_pipe_script();
   if (!options.log_folder.empty()) script += copy_to_log_script(options.log_folder, attempt);
-  script += "exec";
-  for (const std::string& word : options.command) script += ' ' + shell_quoted(word);
-  return script;
+  // The command is given once, since the size of the script's variable is limited.
+  script += fmt::format("halay_command() {{ {}; }}\n{} && halay_command\n", command, is_unmarked);
+  return script + run_and_report_script(may_linger);
 }
 
 }  // namespace halay::supervisor

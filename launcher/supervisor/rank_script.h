@@ -15,8 +15,9 @@ enum class Input : std::uint8_t {
   kNone
 };
 
-/// Returns the shell script that each rank runs. The script reports that the rank has started, and
-/// execs the command.
-std::string rank_script(const Options& options, Input input, int attempt);
+/// Returns the shell script that each rank runs. The script reports that the rank has started, runs
+/// the command, and reports its end. If `may_linger` is set, the shell outlives a trainer that has
+/// failed, since the launcher would otherwise end the survivors before they have saved.
+std::string rank_script(const Options& options, Input input, int attempt, bool may_linger);
 
 }  // namespace halay::supervisor

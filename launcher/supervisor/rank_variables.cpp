@@ -119,9 +119,7 @@ std::string master_script(const Options& options, const Hosts& hosts) {
     address = shell_quoted(is_loopback ? host_name() : first);
   } else if (hosts.empty() && has_variable({"SLURM_JOB_ID"})) {
     address = R"sh($(scontrol show hostnames "$SLURM_JOB_NODELIST" 2>/dev/null | head -n 1))sh";
-  } else if (hosts.empty() &&
-             (has_variable({"PBS_JOBID", "LSB_JOBID"}) ||
-              has_argument(options, {"-H", "-host", "--host", "-machinefile", "--machinefile"}))) {
+  } else if (hosts.empty() && launcher_chooses_hosts(options)) {
     // Only the launcher knows the hosts, and it usually starts with its own.
     address = shell_quoted(host_name());
   }
@@ -164,6 +162,15 @@ bool has_argument(const Options& options, std::initializer_list<std::string_view
 bool has_variable(std::initializer_list<const char*> names) {
   return std::any_of(names.begin(), names.end(),
                      [](const char* name) { return environment_text(name).has_value(); });
+}
+
+bool launcher_chooses_hosts(const Options& options) {
+  return has_variable({"SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID"}) ||
+         has_argument(options, {"-H", "-host", "--host", "-machinefile", "--machinefile"});
+}
+
+bool runs_on_slurm_hosts(const Options& options) {
+  return has_variable({"SLURM_JOB_ID"}) && options.hosts.empty() && options.discovery_script.empty();
 }
 
 std::string export_script(const Options& options, const Hosts& hosts) {

@@ -11,6 +11,12 @@ namespace halay::supervisor {
 bool has_argument(const Options& options, std::initializer_list<std::string_view> starts);
 bool has_variable(std::initializer_list<const char*> names);
 
+/// Returns whether the launcher has hosts from a scheduler or from the user's own arguments.
+bool launcher_chooses_hosts(const Options& options);
+
+/// Returns whether the job's hosts are those of a SLURM allocation.
+bool runs_on_slurm_hosts(const Options& options);
+
 /// Returns shell code that sets a rank's variables: those that torchrun would set, and those that
 /// the rank inherits from this process.
 std::string export_script(const Options& options, const Hosts& hosts);

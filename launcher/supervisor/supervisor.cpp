@@ -13,6 +13,7 @@
 #include "halay/base/errors.h"
 #include "launcher/supervisor/attempt.h"
 #include "launcher/supervisor/host_pool.h"
+#include "launcher/supervisor/rank_variables.h"
 
 namespace halay::supervisor {
 namespace {
@@ -20,6 +21,7 @@ namespace {
 constexpr Seconds kTick{0.02};
 constexpr Seconds kLongestPause{60};
 constexpr int kMostUnsavedStops = 3;
+constexpr int kMostUnsavedLosses = 5;
 /// How long a job gets to stop before it is cancelled and requeued. The batch scripts have SLURM
 /// signal 300 s before the time limit, and past that limit a job cannot requeue itself.
 constexpr Seconds kRequeueLimit{240};
@@ -51,14 +53,18 @@ void catch_signals() {
 class Supervisor {
  public:
   explicit Supervisor(const Options& options)
-      : options_(options), history_(options), hosts_(options.hosts), ranks_(options.ranks) {
+      : options_(options),
+        history_(options),
+        hosts_(options.hosts),
+        ranks_(options.ranks),
+        max_ranks_(options.max_ranks) {
     prepare_environment(options);
-    if (options.min_ranks > 0) pool_.emplace(options);
+    if (options.min_ranks > 0) pool_.emplace(options, options.hosts);
   }
 
   int run() {
-    for (int restarts = 0;;) {
-      if (pool_) wait_for_hosts();
+    while (true) {
+      if (options_.min_ranks > 0) wait_for_hosts();
       if (last_signal != 0) return stopped(!has_failed_);
       const Ending ending = launch();
       if (ending == Ending::kDone) return ended(kExitDone);
@@ -67,13 +73,18 @@ class Supervisor {
         throw InputError(fmt::format("cannot start {} on the job's hosts", options_.command[0]));
       if (ending != Ending::kFailed && (last_signal != 0 || !hosts_changed_))
         return stopped(ending == Ending::kStopped);
-      if (ending != Ending::kFailed) continue;
+      if (ending != Ending::kFailed) {
+        if (options_.min_ranks == 0) choose_remaining_hosts();
+        continue;
+      }
       if (last_signal == SIGUSR1 && options_.requeue) return stopped(false);
       // After SIGTERM, SLURM may still requeue the job.
       if (last_signal != 0) return kExitFailure;
-      if (restarts++ == options_.max_restarts) return ended(kExitFailure);
-      pause_before_restart(restarts);
+      const std::optional<std::string> restart = count_restart();
+      if (!restart) return ended(kExitFailure);
+      pause_before(*restart);
       if (pool_) pool_->recheck_all();
+      if (options_.min_ranks == 0 && has_trained_) choose_remaining_hosts();
     }
   }
 
@@ -94,44 +105,82 @@ class Supervisor {
     made_progress_ = attempt.has_made_progress();
     has_saved_ = attempt.has_saved(*ending);
     has_failed_ = ending == Ending::kFailed;
+    has_lost_rank_ = attempt.has_lost_rank();
+    has_started_training_ = attempt.has_trained();
+    has_trained_ = has_trained_ || has_started_training_;
     return *ending;
   }
 
+  /// Returns the words for the log, or nothing if the failed job is not to be restarted.
+  std::optional<std::string> count_restart() {
+    if (has_saved_) unsaved_losses_ = 0;
+    // A host that has just died may also keep the next launch from starting.
+    const bool is_loss = has_trained_ && (has_lost_rank_ || !has_started_training_);
+    if (is_loss && options_.restarts_after_losses) {
+      if (has_saved_ || ++unsaved_losses_ < kMostUnsavedLosses)
+        return "the job has lost a rank; restarting";
+      log::error(fmt::format("the job has saved nothing in {} launches, so it is not restarted",
+                             kMostUnsavedLosses));
+      return std::nullopt;
+    }
+    if (restarts_++ == options_.max_restarts) return std::nullopt;
+    return fmt::format("the job has failed; restart {} of {}", restarts_, options_.max_restarts);
+  }
+
   /// The pause doubles while launches make no progress, which gives a host time to reboot.
-  void pause_before_restart(int restart) {
+  void pause_before(const std::string& restart) {
     if (made_progress_) pause_ = {};
-    log::warning(fmt::format("the job has failed; restart {} of {}{}", restart,
-                             options_.max_restarts,
-                             pause_ > Seconds() ? fmt::format(" in {:g} s", pause_.count()) : ""));
+    log::warning(restart + (pause_ > Seconds() ? fmt::format(" in {:g} s", pause_.count()) : ""));
     for (const Stopwatch waiting; waiting.elapsed() < pause_ && last_signal == 0;)
       std::this_thread::sleep_for(kTick);
     pause_ = std::clamp(2 * pause_, Seconds(1), kLongestPause);
   }
 
   int ranks_on(const Hosts& hosts) const {
-    return options_.max_ranks > 0 ? std::min(slots_of(hosts), options_.max_ranks) : slots_of(hosts);
+    return max_ranks_ > 0 ? std::min(slots_of(hosts), max_ranks_) : slots_of(hosts);
+  }
+
+  /// A trainer resumes on any rank count, so even a job that is not elastic leaves out a lost host.
+  /// It keeps a pool only while one is missing.
+  void choose_remaining_hosts() {
+    if (!pool_) {
+      all_hosts_ = runs_on_slurm_hosts(options_) ? slurm_hosts() : options_.hosts;
+      if (all_hosts_.size() < 2) return;
+      max_ranks_ = options_.ranks;
+      pool_.emplace(options_, all_hosts_).recheck_all();
+    }
+    for (pool_->poll(); !pool_->settled() && last_signal == 0; pool_->poll())
+      std::this_thread::sleep_for(kTick);
+    const Hosts usable = pool_->usable();
+    if (!usable.empty() && usable != all_hosts_) return start_on(usable);
+    pool_.reset();
+    hosts_ = options_.hosts;
+    ranks_ = options_.ranks;
+  }
+
+  void start_on(Hosts hosts) {
+    // Rank 0 stays on its host if it can, since the run folder may exist only there.
+    const std::string root_host = attempts_ == 0 ? "" : (hosts_.empty() ? all_hosts_ : hosts_)[0].name;
+    std::stable_partition(hosts.begin(), hosts.end(),
+                          [&](const Host& host) { return host.name == root_host; });
+    if (!root_host.empty() && hosts.front().name != root_host)
+      log::info(fmt::format("rank 0 moves from {} to {}", root_host, hosts.front().name));
+    hosts_ = std::move(hosts);
+    ranks_ = ranks_on(hosts_);
+    log::info(fmt::format("starting {} on {}", counted(ranks_, "rank"), host_list(hosts_)));
   }
 
   void wait_for_hosts() {
     const int needed =
         attempts_ == 0 ? std::max(options_.ranks, options_.min_ranks) : options_.min_ranks;
-    const std::string root_host = attempts_ == 0 ? "" : hosts_.front().name;
     bool told = false;
     for (const Stopwatch waiting; last_signal == 0; std::this_thread::sleep_for(kTick)) {
       pool_->poll();
-      hosts_ = pool_->usable();
-      // Rank 0 stays on its host if it can, since the run folder may exist only there.
-      std::stable_partition(hosts_.begin(), hosts_.end(),
-                            [&](const Host& host) { return host.name == root_host; });
-      ranks_ = ranks_on(hosts_);
       if (!pool_->settled()) continue;
-      if (ranks_ >= needed && !root_host.empty() && hosts_.front().name != root_host)
-        log::info(fmt::format("rank 0 moves from {} to {}", root_host, hosts_.front().name));
-      if (ranks_ >= needed)
-        return log::info(
-            fmt::format("starting {} on {}", counted(ranks_, "rank"), host_list(hosts_)));
+      const Hosts usable = pool_->usable();
+      if (ranks_on(usable) >= needed) return start_on(usable);
       const std::string shortage = fmt::format("the hosts have {}, but the job needs {}",
-                                               counted(slots_of(hosts_), "slot"), needed);
+                                               counted(slots_of(usable), "slot"), needed);
       if (waiting.elapsed() > options_.host_timeout) throw Error(shortage);
       if (!std::exchange(told, true)) log::warning(shortage + "; waiting for more");
     }
@@ -184,11 +233,20 @@ class Supervisor {
   const Options& options_;
   JobHistory history_;
   std::optional<HostPool> pool_;
+  /// The hosts that a job which is not elastic has begun with, once it has lost a rank.
+  Hosts all_hosts_;
   Hosts hosts_;
   int ranks_;
+  int max_ranks_;
   int attempts_ = 0;
+  int restarts_ = 0;
+  int unsaved_losses_ = 0;
   bool hosts_changed_ = false;
-  // These three describe the last launch.
+  /// Whether any launch has run a Trainer with a run folder.
+  bool has_trained_ = false;
+  // These five describe the last launch.
+  bool has_started_training_ = false;
+  bool has_lost_rank_ = false;
   bool made_progress_ = false;
   bool has_saved_ = false;
   bool has_failed_ = false;

@@ -1,14 +1,15 @@
 #!/usr/bin/env bash
-# Trains on CPUs, and requeues itself until the run is done.
+# Trains on CPUs, outlives lost ranks, and requeues itself until the run is done.
 #   sbatch cpu.sbatch --model resnet18 --data DIR --out RUN
 #SBATCH --ntasks=8
 #SBATCH --cpus-per-task=4
 #SBATCH --time=04:00:00
 #SBATCH --signal=B:USR1@300
 #SBATCH --requeue
+#SBATCH --no-kill
 #SBATCH --open-mode=append
 # `sbatch --export=NONE` drops your PATH, so installing halay adds its folder to the next line.
 export PATH=$PATH
 # SLURM sends the --signal above only to this shell, so exec is needed for `halay run` to get it.
 # Remove --srun to start the ranks with mpirun instead.
-exec halay run --srun --requeue --max-restarts 3 -- halay train --device cpu "$@"
+exec halay run --srun --requeue -- halay train --device cpu "$@"

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Trains on the GPUs of one node, and requeues itself until the run is done.
+# Trains on the GPUs of one node, outlives lost ranks, and requeues itself until the run is done.
 #   sbatch one-node.sbatch --model resnet18 --data DIR --out RUN
 #SBATCH --nodes=1
 #SBATCH --ntasks-per-node=4
@@ -8,9 +8,10 @@
 #SBATCH --time=04:00:00
 #SBATCH --signal=B:USR1@300
 #SBATCH --requeue
+#SBATCH --no-kill
 #SBATCH --open-mode=append
 # `sbatch --export=NONE` drops your PATH, so installing halay adds its folder to the next line.
 export PATH=$PATH
 # SLURM sends the --signal above only to this shell, so exec is needed for `halay run` to get it.
 # Remove --srun to start the ranks with mpirun instead.
-exec halay run --srun --requeue --max-restarts 3 -- halay train --device cuda "$@"
+exec halay run --srun --requeue -- halay train --device cuda "$@"

@@ -154,13 +154,15 @@ void refuse_during_capture(std::string_view action) {
     require(false, std::string(action) + " is not allowed during a capture");
 }
 
-void synchronize() {
+void synchronize(const Stream* only) {
   refuse_during_capture("blocking the host");
   trace("synchronize");
   for (const Stopwatch waiting;; back_off(waiting.elapsed())) {
     const auto held = lock();
     bool idle = true;
-    for (Stream& stream : machine().streams) idle = stream.run_to(stream.end()) && idle;
+    for (Stream& stream : machine().streams) {
+      if (only == nullptr || only == &stream) idle = stream.run_to(stream.end()) && idle;
+    }
     if (idle) return;
     require(waiting.elapsed() < Seconds(120), "the host is blocked behind work that never ends");
   }

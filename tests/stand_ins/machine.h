@@ -72,8 +72,8 @@ Stream& stream_of(cudaStream_t stream);
 /// During a capture, `work` becomes a node and may run many times. The node names the memory that
 /// this thread has passed to `require_device` or `refuse_host_pointers` since the previous node.
 void enqueue(cudaStream_t stream, std::function<void()> work);
-/// Runs all streams to their end, as a CUDA call that blocks the host does.
-void synchronize();
+/// Runs one stream or else all to their end, as a CUDA call that blocks the host does.
+void synchronize(const Stream* only = nullptr);
 
 void begin_capture(cudaStream_t stream);
 std::unique_ptr<Graph> end_capture(cudaStream_t stream);

@@ -182,8 +182,8 @@ cudaError_t cudaMemcpyAsync(void* to, const void* from, std::size_t bytes, cudaM
   if (!source_stays || !target_stays) refuse_during_capture("a copy of pageable memory");
   if (kind == cudaMemcpyHostToDevice) count_call("bytes " + std::to_string(bytes));
   enqueue(stream, [=] { std::memcpy(to, from, bytes); });
-  // A copy from or to pageable memory blocks the host.
-  if (!source_stays || !target_stays) synchronize();
+  // A copy from or to pageable memory blocks the host until its stream has come that far.
+  if (!source_stays || !target_stays) synchronize(&stream_of(stream));
   return cudaSuccess;
 }
 

@@ -10,18 +10,18 @@
 namespace halay::cuda {
 namespace {
 
-/// Holds one CUDA stream for each Queue.
+/// Holds one CUDA stream for each Queue, and a spare one that never waits for them.
 class Streams {
  public:
   explicit Streams(PinnedGpu gpu) : gpu_(std::move(gpu)) {
     int lowest = 0;
     int highest = 0;
     check(cudaDeviceGetStreamPriorityRange(&lowest, &highest), "making streams");
-    for (const Queue queue : {Queue::kCompute, Queue::kInput, Queue::kExchange}) {
+    for (std::size_t index = 0; index < streams_.size(); ++index) {
       // Other ranks wait for a collective, so its stream has priority over compute.
-      streams_[static_cast<std::size_t>(queue)] =
-          create(cudaStreamCreateWithPriority, cudaStreamDestroy, "making streams",
-                 cudaStreamNonBlocking, queue == Queue::kExchange ? highest : lowest);
+      const bool is_exchange = index == static_cast<std::size_t>(Queue::kExchange);
+      streams_[index] = create(cudaStreamCreateWithPriority, cudaStreamDestroy, "making streams",
+                               cudaStreamNonBlocking, is_exchange ? highest : lowest);
     }
   }
 
@@ -33,9 +33,14 @@ class Streams {
     return streams_[static_cast<std::size_t>(queue)].get();
   }
 
+  cudaStream_t spare() const {
+    gpu_.select();
+    return streams_.back().get();
+  }
+
  private:
   PinnedGpu gpu_;
-  std::array<Owned<cudaStream_t>, 3> streams_;
+  std::array<Owned<cudaStream_t>, 4> streams_;
 };
 
 class CudaEvent final : public Event {
@@ -110,6 +115,13 @@ class CudaDevice final : public Gpu {
 
   Kernel keep_foreign_kernel_outside_graphs(Kernel kernel) override {
     return collector_->keep_foreign_kernel_outside_graphs(std::move(kernel));
+  }
+
+  void copy_past_queues(BufferView from, BufferView to) override {
+    // A copy to pageable memory returns when it has finished.
+    check(cudaMemcpyAsync(to.data, from.data, from.bytes(), cudaMemcpyDeviceToHost,
+                          streams_.spare()),
+          "copying");
   }
 
   void expand_images(const ImageExpansion& images, Queue queue) override {

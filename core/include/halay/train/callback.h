@@ -19,6 +19,16 @@ struct StartReport {
   Metadata checkpoint;
 };
 
+/// Says how a step of asynchronous training reached the centre.
+struct CommitReport {
+  /// The rank that took the step.
+  int rank = 0;
+  /// The place of the step's window in the order of commits. It counts from 1 after each pause.
+  std::int64_t number = 0;
+  /// The count of other commits between the rank's pull and this one.
+  std::int64_t staleness = 0;
+};
+
 struct StepReport {
   std::int64_t step = 0;
   std::int64_t epoch = 0;
@@ -26,6 +36,7 @@ struct StepReport {
   Score score;
   double learning_rate = 0;
   double seconds = 0;
+  std::optional<CommitReport> commit;
 
   double samples_per_second() const { return static_cast<double>(score.samples) / seconds; }
   double tokens_per_second() const { return static_cast<double>(score.tokens) / seconds; }
@@ -76,7 +87,8 @@ class Callback {
   virtual void on_start(const StartReport& /*report*/, TrainerRequests& /*requests*/) {}
 
   /// Is called once for each step, in order, and must not communicate. On a GPU it is called two
-  /// steps late, so that the host can queue work ahead, and its requests take effect that late.
+  /// steps late, so that the host can queue work ahead, and its requests take effect that late. In
+  /// asynchronous training, it is called once all earlier steps have reached the centre too.
   virtual void on_step(const StepReport& /*report*/, TrainerRequests& /*requests*/) {}
 
   /// Is called after each evaluation during training, while the model has the scored weights.
@@ -85,7 +97,8 @@ class Callback {
   /// Is called at the end of each epoch and of the run, after the evaluation and before the save.
   virtual void on_epoch_end(const EpochReport& /*report*/) {}
 
-  /// Adds the callback's own state to the metadata of a checkpoint. Rank 0's entries are saved.
+  /// Adds the callback's own state to the metadata of a checkpoint, and must not communicate. Rank
+  /// 0's entries are saved, or a survivor's if rank 0 is lost. It is also called before evaluations.
   virtual void on_save(Metadata& /*notes*/) {}
 
   /// Returns whether `on_pause` must be called after exactly this step.

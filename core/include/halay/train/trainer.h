@@ -40,6 +40,9 @@ struct TrainOptions {
   bool quiet = false;
   /// A JSON object of the program's own settings, for run.json and each checkpoint.
   std::string settings;
+  /// If state is sharded, each rank's share is also kept on this many other hosts, so that the
+  /// survivors of a lost host can save their last step.
+  std::int64_t spare_copies = 0;
 };
 
 struct TrainResult {
