@@ -65,6 +65,7 @@ halay_test_program(unit_tests
   core/task_test.cpp
   core/tokenizer_test.cpp
   core/trainer_test.cpp
+  core/uneven_ranks_test.cpp
   fuzz/parsers.cpp
   support/main.cpp
   ../collectives/named/header_codec.cpp
@@ -134,6 +135,7 @@ halay_test_program(draw_crops program/draw_crops.cpp)
 halay_test_program(language_task program/language_task.cpp)
 
 halay_test_program(inject_fault faults/inject_fault.cpp)
+halay_test_program(lose_rank faults/lose_rank.cpp)
 halay_module(no_locks faults/no_locks.cpp)
 target_link_libraries(no_locks PRIVATE ${CMAKE_DL_LIBS})
 set_target_properties(no_locks PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}")

@@ -16,6 +16,8 @@ inline constexpr const char* kMarkVariable = "HALAY_MARK";
 inline constexpr const char* kEarlierVariable = "HALAY_EARLIER_EVENTS";
 /// This variable holds the process id of the shell that has started the rank, and waits for it.
 inline constexpr const char* kShellVariable = "HALAY_RANK_SHELL";
+/// This variable is set if `halay run` would restart the job after the loss of a rank.
+inline constexpr const char* kWillRestartVariable = "HALAY_WILL_RESTART";
 /// The marker starts with ASCII's record separator, which does not occur in logs.
 inline constexpr char kMarkStart = '\x1E';
 

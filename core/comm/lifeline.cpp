@@ -1,12 +1,18 @@
 #include "core/comm/lifeline.h"
 
+#include <netinet/in.h>
+#include <netinet/tcp.h>
 #include <poll.h>
 #include <sys/eventfd.h>
 #include <sys/socket.h>
 
 #include <sstream>
 
+#include "core/base/environment.h"
+#include "core/base/supervision.h"
 #include "core/base/text.h"
+#include "core/comm/device_communicator.h"
+#include "core/comm/messages.h"
 #include "core/comm/socket_ring.h"
 
 namespace halay {
@@ -15,14 +21,33 @@ namespace {
 /// Any other message is a lost rank's number and the cause.
 constexpr std::string_view kLeaving = "leaving";
 
+Seconds longest_silence(Communicator& group) {
+  const auto* messaging = dynamic_cast<const MessagingGroup*>(&host_group(group));
+  return std::max(messaging != nullptr ? messaging->timeout() : Seconds(),
+                  Communicator::kDefaultTimeout) / 10;
+}
+
+/// Makes the connection fail if the other host's kernel does not answer for `limit`.
+void limit_silence(const Descriptor& socket, Seconds limit) {
+  constexpr int kProbes = 9;
+  const auto interval = static_cast<int>(std::min(limit.count() / (kProbes + 1), 3600.0));
+  for (const auto& [level, option, value] : {std::tuple<int, int, int>(IPPROTO_TCP, TCP_KEEPIDLE, interval),
+                                             {IPPROTO_TCP, TCP_KEEPINTVL, interval},
+                                             {IPPROTO_TCP, TCP_KEEPCNT, kProbes},
+                                             {SOL_SOCKET, SO_KEEPALIVE, 1}})
+    setsockopt(socket.get(), level, option, &value, sizeof value);
+}
+
 }  // namespace
 
 Lifeline::Lifeline(Communicator& group)
     : sockets_(connect_socket_ring(group)), closing_(eventfd(0, EFD_CLOEXEC)) {
   for (const int side : {0, 1}) {
     const int rank = (group.rank() + group.size() + 2 * side - 1) % group.size();
-    deaths_[side] = {rank, fmt::format("no answer from rank {} on {}: its process has ended", rank,
-                                       group.host_of(rank))};
+    neighbours_[side] = {rank, fmt::format("no answer from rank {} on {}: ", rank, group.host_of(rank))};
+    // A restart without a silent host costs less than a long wait for it.
+    if (environment_text(supervision::kWillRestartVariable))
+      limit_silence(sockets_[side], longest_silence(group));
   }
   watcher_ = std::thread([this] { watch(); });
 }
@@ -54,11 +79,13 @@ void Lifeline::watch() {
     for (const int side : {0, 1}) {
       if (watched[side].revents == 0) continue;
       std::string message(1024, '\0');
-      message.resize(
-          std::max<ssize_t>(recv(watched[side].fd, message.data(), message.size(), 0), 0));
+      const ssize_t bytes = recv(watched[side].fd, message.data(), message.size(), 0);
+      const bool is_silent = bytes < 0 && errno != ECONNRESET;
+      message.resize(std::max<ssize_t>(bytes, 0));
       watched[side].fd = -1;
       if (message == kLeaving) continue;
-      PeerLoss loss = deaths_[side];
+      PeerLoss loss = neighbours_[side];
+      loss.cause += is_silent ? "its host is down or cut off" : "its process has ended";
       if (std::istringstream text(message); !message.empty())
         std::getline(text >> loss.rank >> std::ws, loss.cause);
       return announce(loss);

@@ -13,8 +13,9 @@ namespace halay {
 /// Tells all ranks at once when one of them dies, through `note_peer_loss`.
 ///
 /// The ranks form a ring of idle TCP connections. The kernel closes those of a dead process, however
-/// it has died and whatever has launched it, and its neighbours pass the news on. A frozen rank or a
-/// cut link closes nothing, and is left to the collectives' timeout.
+/// it has died and whatever has launched it, and its neighbours pass the news on. A frozen rank closes
+/// nothing, and is left to the collectives' timeout. So is a host that has lost its power or its
+/// link, unless the job can go on without it.
 class Lifeline {
  public:
   /// The group has at least two ranks. Collective.
@@ -33,8 +34,8 @@ class Lifeline {
   void send_once(const std::string& message);
 
   std::array<Descriptor, 2> sockets_;
-  /// The loss that the end of each connection means.
-  std::array<PeerLoss, 2> deaths_;
+  /// Each neighbour's rank, with the start of a sentence about its loss.
+  std::array<PeerLoss, 2> neighbours_;
   std::once_flag sent_;
   Descriptor closing_;
   std::thread watcher_;

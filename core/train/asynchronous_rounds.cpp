@@ -33,7 +33,7 @@ void AsynchronousRounds::on_save(Metadata& notes) {
 }
 
 void AsynchronousRounds::run(std::int64_t last) {
-  reported_ = parts_.optimizer.steps();
+  reported_ = steps_before_ = parts_.optimizer.steps();
   // The batches of a window are read while the last one's commit travels.
   const auto seek = [&](Range window) {
     if (!window.empty()) parts_.batches.seek(window);
@@ -92,7 +92,7 @@ void AsynchronousRounds::pass_on(const std::vector<StepResult>& results) {
                        .score = {each.loss_sum, each.correct, each.samples, each.targets, each.weight,
                                  parts_.model.impl().loss().traits, each.gradient_norm, each.tokens},
                        .learning_rate = each.learning_rate,
-                       .commit = {{each.turn.rank, each.turn.number, each.turn.staleness}}});
+                       .commit = {{each.turn.rank, steps_before_ + each.turn.number, each.turn.staleness}}});
   }
   reported_ = results.back().step;
   hooks_.report(std::move(reports));

@@ -38,6 +38,8 @@ class AsynchronousRounds final : public Callback {
   const LoopParts& parts_;
   AsynchronousStrategy& strategy_;
   Hooks hooks_;
+  /// The steps before this round. No commit of theirs has a higher number.
+  std::int64_t steps_before_ = 0;
   /// The last step that `hooks_.report` has been told of.
   std::int64_t reported_ = 0;
   /// Each rank's `AsynchronousStrategy::own_steps`, as of the last round's end.

@@ -17,8 +17,10 @@ constexpr Seconds kTick{0.02};
 /// A stop request is repeated at this interval, since a launcher may lose a signal. The first
 /// request also waits this long after the start, so that the ranks can install their handlers.
 constexpr Seconds kRequestInterval{1};
-/// How long the launcher gets to exit after SIGTERM.
+/// How long the launcher gets to exit after SIGTERM. It may wait for a lost host in vain, which
+/// should not hold a restart up.
 constexpr Seconds kExitLimit{3};
+constexpr Seconds kExitLimitAfterRescue{1};
 constexpr Seconds kShortestHealthyRun{60};
 
 std::optional<int> leading_number(std::string_view text) {
@@ -67,7 +69,7 @@ std::optional<Attempt::Ending> Attempt::poll(bool should_stop) {
     cancel();
   }
   if (ranks_.is_beyond_saving()) cancel();
-  if (cancelled_ && cancelled_->elapsed() > kExitLimit) launcher_.kill();
+  if (cancelled_ && cancelled_->elapsed() > (ranks_.has_rescued() ? kExitLimitAfterRescue : kExitLimit)) launcher_.kill();
   return std::nullopt;
 }
 

@@ -44,23 +44,23 @@ std::string report_script(std::string_view event) {
 
 /// Returns shell code that runs `halay_command` as a child. Launchers signal both processes, and the
 /// shell leaves it to the command to act. SIGURG comes from `hide_death_from_launcher`.
-std::string run_and_report_script(bool may_linger) {
+std::string run_and_report_script(bool recovers) {
   constexpr std::string_view kLinger = R"sh(case $halay_lingers$halay_status in
   yes0 | yes75) ;;
   yes*) trap '' USR1; exec sleep 7200 ;;
 esac
-)sh";
+exit $halay_status)sh";
   return fmt::format(
       "export {}=$$; halay_lingers=; trap halay_lingers=yes URG; trap : ALRM INT TERM USR1 USR2\n"
-      "(halay_command); halay_status=$?\n{}{}exit $halay_status",
+      "(halay_command); halay_status=$?\n{}{}",
       supervision::kShellVariable,
       report_script(fmt::format("{}$halay_status {} $(uname -n)", supervision::kEnded, kRank)),
-      may_linger ? kLinger : "");
+      recovers ? "exit 0" : kLinger);
 }
 
 }  // namespace
 
-std::string rank_script(const Options& options, Input input, int attempt, bool may_linger) {
+std::string rank_script(const Options& options, Input input, int attempt, bool recovers) {
   std::string command = "exec";
   for (const std::string& word : options.command) command += ' ' + shell_quoted(word);
   const std::string is_unmarked = fmt::format("[ -z \"${}\" ]", supervision::kMarkVariable);
@@ -69,7 +69,7 @@ std::string rank_script(const Options& options, Input input, int attempt, bool m
   if (!options.log_folder.empty()) script += copy_to_log_script(options.log_folder, attempt);
   // The command is given once, since the size of the script's variable is limited.
   script += fmt::format("halay_command() {{ {}; }}\n{} && halay_command\n", command, is_unmarked);
-  return script + run_and_report_script(may_linger);
+  return script + run_and_report_script(recovers);
 }
 
 }  // namespace halay::supervisor

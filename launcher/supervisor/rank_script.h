@@ -16,8 +16,8 @@ enum class Input : std::uint8_t {
 };
 
 /// Returns the shell script that each rank runs. The script reports that the rank has started, runs
-/// the command, and reports its end. If `may_linger` is set, the shell outlives a trainer that has
-/// failed, since the launcher would otherwise end the survivors before they have saved.
-std::string rank_script(const Options& options, Input input, int attempt, bool may_linger);
+/// the command, and reports its end. The shell hides a trainer's failure from the launcher, which
+/// would end the survivors: it exits with 0 if the launcher `recovers`, and otherwise lives on.
+std::string rank_script(const Options& options, Input input, int attempt, bool recovers);
 
 }  // namespace halay::supervisor

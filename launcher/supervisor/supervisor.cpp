@@ -9,6 +9,7 @@
 #include "core/base/exit_status.h"
 #include "core/base/interrupts.h"
 #include "core/base/log.h"
+#include "core/base/supervision.h"
 #include "core/base/text.h"
 #include "halay/base/errors.h"
 #include "launcher/supervisor/attempt.h"
@@ -93,6 +94,8 @@ class Supervisor {
 
   Ending launch() {
     hosts_changed_ = false;
+    const bool will_restart = options_.restarts_after_losses || restarts_ < options_.max_restarts;
+    setenv(supervision::kWillRestartVariable, will_restart ? "1" : "", 1);
     Attempt attempt(prepare_launch(options_, hosts_, ranks_, ++attempts_), options_, history_);
     Stopwatch since_signal;
     std::optional<Ending> ending;

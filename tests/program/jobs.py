@@ -34,6 +34,10 @@ def steps_in(out):
     return path.read_text().count('"event":"step"') if path.exists() else 0
 
 
+def last_checkpoint(out):
+    return max(int(path.stem[5:]) for path in out.glob("checkpoints/*.safetensors"))
+
+
 def assert_same_run(first, second):
     assert rig.losses(first) == rig.losses(second)
     assert (first / "model.safetensors").read_bytes() == (second / "model.safetensors").read_bytes()
@@ -68,8 +72,13 @@ class Job:
         return found
 
     def pid_of(self, rank):
+        """Returns the rank's own process, and not the shell that `halay run` starts it from."""
         setting = f"PMIX_RANK={rank}"
-        return min(pid for pid, settings in self.processes().items() if setting in settings)
+        return min(
+            pid
+            for pid, settings in self.processes().items()
+            if setting in settings and "RANK_SCRIPT" not in Path(f"/proc/{pid}/cmdline").read_text()
+        )
 
     def signal_rank(self, rank, number):
         os.kill(self.pid_of(rank), number)

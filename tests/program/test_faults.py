@@ -9,7 +9,7 @@ import time
 import pytest
 
 import rig
-from jobs import ENDLESS, Job, assert_same_run, steps_in, train_line
+from jobs import ENDLESS, Job, assert_same_run, last_checkpoint, steps_in, train_line
 
 HOST = socket.gethostname()
 
@@ -17,10 +17,6 @@ HOST = socket.gethostname()
 def sabotaged(harm, out):
     with Job([*rig.launcher(3), rig.BUILD / "tests/inject_fault", harm, out], out.parent) as job:
         return job.finish()
-
-
-def last_checkpoint(out):
-    return max(int(path.stem[5:]) for path in out.glob("checkpoints/*.safetensors"))
 
 
 def test_a_killed_rank_ends_the_job_and_leaves_no_shared_memory(tiny_data, out, tmp_path):

@@ -32,6 +32,7 @@ COMMANDS = [
     ("slices.md", "mpirun", SHORT | {"-np 8": "-np 3", "resnet18": "resnet20"}, "desk/run.json"),
     ("model-parallel.md", "mpirun", SHORT | {"6000": 300}, "wide/model.safetensors"),
     ("slow-links.md", "mpirun", {"a,b": "localhost:3"}, "far/model.safetensors"),
+    ("asynchronous.md", "mpirun", {"a,b,c": "localhost:3"}, "uneven/report.html"),
 ]
 
 # These blocks are not run here. Each value names the test that runs one, or says why no test can.
@@ -48,6 +49,7 @@ ELSEWHERE = {
     ("install.md", "FetchContent"): "test_packages.py",
     ("keras.md", "model.fit"): "test_front_ends.py",
     ("libtorch.md", "cmake"): "test_libtorch.py",
+    ("lost-ranks.md", "kill -KILL"): "test_lost_ranks.py",
     ("models.md", "hf download"): "test_image_models.py",
     ("python.md", "halay.train"): "test_python_trainer.py",
     ("spark.md", "halay.spark.run"): "test_spark.py",

@@ -168,22 +168,6 @@ def test_ctrl_c_again_ends_a_job_that_is_stuck(tiny_data, out, tmp_path):
         assert job.finish().status == -signal.SIGINT
 
 
-def test_kills_at_random_moments_end_with_the_unbroken_runs_bits(unbroken_run):
-    soak = [sys.executable, rig.ROOT / "scripts/soak", "--kills", 6, "--data", unbroken_run[0]]
-    assert "6 kills" in rig.run(soak).out
-
-
-def test_a_restart_goes_on_from_the_last_checkpoint(unbroken_run, out, tmp_path):
-    data, unbroken = unbroken_run
-    with Job([*RUN, "-np", 3, "--max-restarts", 1, *train_line(data, out)], tmp_path) as job:
-        job.wait_for(lambda: steps_in(out) > 70 and (out / "model.safetensors").exists())
-        job.signal_rank(0, signal.SIGKILL)
-        outcome = job.finish()
-    assert outcome.status == 0
-    assert re.search(r"restart 1 of 1.*resuming after step (58|116)", outcome.log, re.DOTALL)
-    assert_same_run(out, unbroken)
-
-
 @pytest.mark.cluster
 def test_an_elastic_job_outlives_a_cut_link_and_takes_in_a_new_host(unbroken_run, out, tmp_path):
     data = unbroken_run[0]

@@ -23,7 +23,8 @@ struct StartReport {
 struct CommitReport {
   /// The rank that took the step.
   int rank = 0;
-  /// The place of the step's window in the order of commits. It counts from 1 after each pause.
+  /// The number of the window's commit. Numbers rise by 1 in the order of commits, and may jump at a
+  /// pause.
   std::int64_t number = 0;
   /// The count of other commits between the rank's pull and this one.
   std::int64_t staleness = 0;
