@@ -49,9 +49,12 @@ struct MpiMessages::State {
   Ticket tickets = 0;
 };
 
-MpiMessages::MpiMessages(Seconds timeout, const MpiTransport* group) : state_(std::make_unique<State>()) {
+MpiMessages::MpiMessages(Seconds timeout, const MpiTransport* group)
+    : state_(std::make_unique<State>()) {
   const Deadline deadline(timeout, "no answer from the other ranks while connecting");
-  check_mpi(MPI_Comm_dup(group != nullptr ? group->communicator() : MPI_COMM_WORLD, &state_->communicator), "connecting");
+  check_mpi(MPI_Comm_dup(group != nullptr ? group->communicator() : MPI_COMM_WORLD,
+                         &state_->communicator),
+            "connecting");
   check_mpi(MPI_Comm_set_errhandler(state_->communicator, MPI_ERRORS_RETURN), "connecting");
 }
 

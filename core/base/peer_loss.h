@@ -3,8 +3,8 @@
 #include <optional>
 #include <string>
 
-// MPI never reports that a rank has died: a wait for it just goes on. These functions let one thread
-// tell all waits and passes of this process. Any thread may call them.
+// MPI never reports that a rank has died: a wait for it just goes on. These functions let one
+// thread tell all waits and passes of this process. Any thread may call them.
 namespace halay {
 
 struct PeerLoss {

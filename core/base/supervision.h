@@ -25,8 +25,8 @@ inline constexpr char kMarkStart = '\x1E';
 inline constexpr std::string_view kStarted = "started";
 /// That shell also reports its command's end, and appends the status, the rank and the host.
 inline constexpr std::string_view kEnded = "ended-";
-/// These two enclose the life of a Trainer with a run folder, whose survivors can save. The first is
-/// repeated at `kTrainingInterval`.
+/// These two enclose the life of a Trainer with a run folder, whose survivors can save. The first
+/// is repeated at `kTrainingInterval`.
 inline constexpr std::string_view kTraining = "training";
 inline constexpr std::string_view kTrained = "trained";
 inline constexpr Seconds kTrainingInterval{5};
@@ -56,8 +56,8 @@ void report(std::string_view event);
 
 bool happened_earlier(const std::string& event);
 
-/// Keeps the launcher from ending the other ranks if this one dies, so that `halay run` decides when
-/// they end. It does nothing outside `halay run`.
+/// Keeps the launcher from ending the other ranks if this one dies, so that `halay run` decides
+/// when they end. It does nothing outside `halay run`.
 void hide_death_from_launcher();
 
 }  // namespace halay::supervision

@@ -24,7 +24,7 @@ inline constexpr const char* kUnsavedMark = ".unsaved";
 /// The survivors of a lost rank take turns and collect shares in this folder. A resume removes it.
 inline constexpr const char* kRescue = ".rescue";
 
-inline constexpr std::array kAll{kCheckpoints, kWeights,   kBestWeights, kSettings,   kMetrics,
+inline constexpr std::array kAll{kCheckpoints, kWeights,   kBestWeights, kSettings,    kMetrics,
                                  kHistory,     kConfusion, kTensorBoard, kUnsavedMark, kRescue};
 
 }  // namespace run_files

@@ -59,7 +59,8 @@ SpareCopies::SpareCopies(const Model& model, const Strategy& strategy, Communica
   for (std::string& text : allgather_text(group, bytes)) {
     const std::span<const Piece> pieces = view_of(text).as<const Piece>();
     pieces_.insert(pieces_.end(), pieces.begin(), pieces.end());
-    share_elements_.push_back(pieces.empty() ? 0 : pieces.back().offset + pieces.back().range.size());
+    share_elements_.push_back(pieces.empty() ? 0
+                                             : pieces.back().offset + pieces.back().range.size());
   }
   std::ranges::sort(pieces_, {},
                     [](const Piece& piece) { return std::pair(piece.arena, piece.range.begin); });
@@ -73,7 +74,8 @@ SpareCopies::SpareCopies(const Model& model, const Strategy& strategy, Communica
                         counted(std::ssize(holders_), is_one_host ? "other rank" : "other host")));
 
   run_together(group, [&] {
-    for (Generation& generation : generations_) generation.own.resize(share_elements_[group.rank()]);
+    for (Generation& generation : generations_)
+      generation.own.resize(share_elements_[group.rank()]);
     for (const std::vector<int>& holder_of : holders_) {
       std::vector<std::int64_t>& sizes = sizes_.emplace_back(ranks * ranks);
       std::int64_t held = 0;
@@ -126,7 +128,8 @@ void SpareCopies::write(const Path& folder) const {
       std::span<const float> held = generation.held[copy];
       for (int owner = 0; owner < group_.size(); ++owner) {
         if (holders_[copy][owner] != group_.rank()) continue;
-        write_share(folder / share_name(generation.step, owner), held.first(share_elements_[owner]));
+        write_share(folder / share_name(generation.step, owner),
+                    held.first(share_elements_[owner]));
         held = held.subspan(share_elements_[owner]);
       }
     }
@@ -144,8 +147,9 @@ std::optional<WholeStep> SpareCopies::assemble(const Path& folder) const {
     if (!has_all) continue;
     WholeStep whole{generation.step};
     for (std::int64_t index = 0; index < std::ssize(arenas_); ++index) {
-      whole.arenas.push_back({arenas_[index].name, arenas_[index].values.elements,
-                              std::bind_front(&SpareCopies::read, this, folder, whole.step, index)});
+      whole.arenas.push_back(
+          {arenas_[index].name, arenas_[index].values.elements,
+           std::bind_front(&SpareCopies::read, this, folder, whole.step, index)});
     }
     return whole;
   }

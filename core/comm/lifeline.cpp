@@ -24,17 +24,19 @@ constexpr std::string_view kLeaving = "leaving";
 Seconds longest_silence(Communicator& group) {
   const auto* messaging = dynamic_cast<const MessagingGroup*>(&host_group(group));
   return std::max(messaging != nullptr ? messaging->timeout() : Seconds(),
-                  Communicator::kDefaultTimeout) / 10;
+                  Communicator::kDefaultTimeout) /
+         10;
 }
 
 /// Makes the connection fail if the other host's kernel does not answer for `limit`.
 void limit_silence(const Descriptor& socket, Seconds limit) {
   constexpr int kProbes = 9;
   const auto interval = static_cast<int>(std::min(limit.count() / (kProbes + 1), 3600.0));
-  for (const auto& [level, option, value] : {std::tuple<int, int, int>(IPPROTO_TCP, TCP_KEEPIDLE, interval),
-                                             {IPPROTO_TCP, TCP_KEEPINTVL, interval},
-                                             {IPPROTO_TCP, TCP_KEEPCNT, kProbes},
-                                             {SOL_SOCKET, SO_KEEPALIVE, 1}})
+  for (const auto& [level, option, value] :
+       {std::tuple<int, int, int>(IPPROTO_TCP, TCP_KEEPIDLE, interval),
+        {IPPROTO_TCP, TCP_KEEPINTVL, interval},
+        {IPPROTO_TCP, TCP_KEEPCNT, kProbes},
+        {SOL_SOCKET, SO_KEEPALIVE, 1}})
     setsockopt(socket.get(), level, option, &value, sizeof value);
 }
 
@@ -44,7 +46,8 @@ Lifeline::Lifeline(Communicator& group)
     : sockets_(connect_socket_ring(group)), closing_(eventfd(0, EFD_CLOEXEC)) {
   for (const int side : {0, 1}) {
     const int rank = (group.rank() + group.size() + 2 * side - 1) % group.size();
-    neighbours_[side] = {rank, fmt::format("no answer from rank {} on {}: ", rank, group.host_of(rank))};
+    neighbours_[side] = {rank,
+                         fmt::format("no answer from rank {} on {}: ", rank, group.host_of(rank))};
     // A restart without a silent host costs less than a long wait for it.
     if (environment_text(supervision::kWillRestartVariable))
       limit_silence(sockets_[side], longest_silence(group));

@@ -12,10 +12,10 @@ namespace halay {
 
 /// Tells all ranks at once when one of them dies, through `note_peer_loss`.
 ///
-/// The ranks form a ring of idle TCP connections. The kernel closes those of a dead process, however
-/// it has died and whatever has launched it, and its neighbours pass the news on. A frozen rank closes
-/// nothing, and is left to the collectives' timeout. So is a host that has lost its power or its
-/// link, unless the job can go on without it.
+/// The ranks form a ring of idle TCP connections. The kernel closes those of a dead process,
+/// however it has died and whatever has launched it, and its neighbours pass the news on. A frozen
+/// rank closes nothing, and is left to the collectives' timeout. So is a host that has lost its
+/// power or its link, unless the job can go on without it.
 class Lifeline {
  public:
   /// The group has at least two ranks. Collective.

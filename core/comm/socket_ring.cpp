@@ -109,7 +109,8 @@ std::array<Descriptor, 2> connect_socket_ring(Communicator& group) {
   for (WaitClock clock; !(to_previous && to_next) && clock.read() < kConnectLimit;
        poll(nullptr, 0, 1)) {
     for (Descriptor& socket : connecting) {
-      if (socket && send_secret(socket, endpoints[next].secret)) called.push_back(std::move(socket));
+      if (socket && send_secret(socket, endpoints[next].secret))
+        called.push_back(std::move(socket));
     }
     if (!to_next) to_next = take_with_secret(called, endpoints[next].secret);
     if (to_previous) continue;

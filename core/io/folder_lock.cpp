@@ -114,8 +114,7 @@ void FolderLock::acquire() {
   for (const Stopwatch waiting;; std::this_thread::sleep_for(Seconds(0.1))) {
     lock = file_.try_lock();
     if (lock != File::Lock::kHeldElsewhere && !owner_lives(lock == File::Lock::kTaken)) break;
-    if (!restarted || waiting.elapsed() > Seconds(180))
-      throw Taken(folder_);
+    if (!restarted || waiting.elapsed() > Seconds(180)) throw Taken(folder_);
   }
 
   const std::string process = std::to_string(getpid());

@@ -6,8 +6,8 @@
 
 namespace halay {
 
-/// Each rank takes whole batches on its own, and commits its change to a Centre after each window of
-/// steps. No step communicates. A Trainer drives the rounds and the commits.
+/// Each rank takes whole batches on its own, and commits its change to a Centre after each window
+/// of steps. No step communicates. A Trainer drives the rounds and the commits.
 class AsynchronousStrategy final : public Strategy {
  public:
   explicit AsynchronousStrategy(const StrategyParts& parts);
@@ -39,7 +39,8 @@ class AsynchronousStrategy final : public Strategy {
  private:
   /// Frozen weights are the same on all ranks already, so these end before them.
   BufferView weights() const;
-  /// Runs `exchange`, counts its time as waiting, and gives the model the centre that it has pulled.
+  /// Runs `exchange`, counts its time as waiting, and gives the model the centre that it has
+  /// pulled.
   Centre::News pull(const std::function<Centre::News()>& exchange);
 
   Model& model_;

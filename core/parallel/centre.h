@@ -16,8 +16,8 @@ namespace halay {
 /// serves it on a second thread while it computes.
 ///
 /// A round is the steps between two pauses of training. Rank 0 deals them out and numbers the
-/// commits, in messages of a few bytes a step. All shards apply the commits in that order, so a pull
-/// is the centre after one commit, and the records are enough to replay a run.
+/// commits, in messages of a few bytes a step. All shards apply the commits in that order, so a
+/// pull is the centre after one commit, and the records are enough to replay a run.
 class Centre {
  public:
   /// What a rank learns from a commit, or from the end of a round.
@@ -31,8 +31,8 @@ class Centre {
   /// Tells whether this rank wants the round to end early. It is polled while the rank waits.
   using WantsPause = std::function<bool()>;
 
-  /// The centre has `elements`, of which the first `trained` are weights and the others batch norm's
-  /// statistics. The group outlives it. Collective.
+  /// The centre has `elements`, of which the first `trained` are weights and the others batch
+  /// norm's statistics. The group outlives it. Collective.
   Centre(Communicator& group, const SyncOptions& options, std::int64_t elements,
          std::int64_t trained);
   Centre(const Centre&) = delete;

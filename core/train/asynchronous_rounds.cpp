@@ -88,11 +88,12 @@ void AsynchronousRounds::pass_on(const std::vector<StepResult>& results) {
   if (results.empty()) return;
   std::vector<StepReport> reports;
   for (const StepResult& each : results) {
-    reports.push_back({.step = each.step,
-                       .score = {each.loss_sum, each.correct, each.samples, each.targets, each.weight,
-                                 parts_.model.impl().loss().traits, each.gradient_norm, each.tokens},
-                       .learning_rate = each.learning_rate,
-                       .commit = {{each.turn.rank, steps_before_ + each.turn.number, each.turn.staleness}}});
+    reports.push_back(
+        {.step = each.step,
+         .score = {each.loss_sum, each.correct, each.samples, each.targets, each.weight,
+                   parts_.model.impl().loss().traits, each.gradient_norm, each.tokens},
+         .learning_rate = each.learning_rate,
+         .commit = {{each.turn.rank, steps_before_ + each.turn.number, each.turn.staleness}}});
   }
   reported_ = results.back().step;
   hooks_.report(std::move(reports));

@@ -25,7 +25,8 @@ class AsynchronousRounds final : public Callback {
       : parts_(parts), strategy_(strategy), hooks_(std::move(hooks)) {}
 
   /// Takes the steps after the optimizer's, up to `last` unless a rank wants to pause sooner. All
-  /// ranks then have the centre, and the optimizer counts all steps that are part of it. Collective.
+  /// ranks then have the centre, and the optimizer counts all steps that are part of it.
+  /// Collective.
   void run(std::int64_t last);
 
   void on_start(const StartReport& report, TrainerRequests& requests) override;

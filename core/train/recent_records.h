@@ -12,8 +12,8 @@ namespace halay {
 /// A checkpoint that a survivor has saved has the lines of its RecentRecords under this key.
 inline constexpr const char* kRecentRecordsKey = "halay.recent_records";
 
-/// Keeps the latest records on every rank. Rank 0 may die before it has written a step, and its host
-/// may take with it what had not reached the disk.
+/// Keeps the latest records on every rank. Rank 0 may die before it has written a step, and its
+/// host may take with it what had not reached the disk.
 class RecentRecords final : public Callback {
  public:
   void on_step(const StepReport& report, TrainerRequests& /*requests*/) override { keep(report); }

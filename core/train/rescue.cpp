@@ -19,8 +19,8 @@ constexpr Seconds kTick{0.02};
 /// The other survivors leave rank 0 this long to take its turn, unless it is the lost one.
 constexpr Seconds kHeadStart{1};
 constexpr Seconds kLongestWaitForTurn{3600};
-/// A survivor that has only heard of the loss waits this long before it fails too. The launcher ends
-/// it meanwhile, so that the log has one error and not one for each rank.
+/// A survivor that has only heard of the loss waits this long before it fails too. The launcher
+/// ends it meanwhile, so that the log has one error and not one for each rank.
 constexpr Seconds kReportDelay{3};
 constexpr const char* kFallBack = "so the job falls back to its last checkpoint";
 

@@ -61,7 +61,8 @@ class Trainer::Fit {
 
     const std::int64_t step = loop_.optimizer.steps();
     const bool is_complete = step >= loop_.last_step || best_->has_run_out(step);
-    TrainResult result = is_complete && !owes_evaluation(state_.checkpoint) ? finish_complete_run() : train();
+    TrainResult result =
+        is_complete && !owes_evaluation(state_.checkpoint) ? finish_complete_run() : train();
     if (result.status == TrainResult::Status::kInterrupted) {
       log::info(
           fmt::format("stopped on a signal after step {}, which is saved; run it again to go on",

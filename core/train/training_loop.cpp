@@ -253,8 +253,7 @@ class TrainingLoop {
     require_finite(*score, parts_.split, step);
     last_evaluation_ = {step,         epoch_of(step), *score,
                         parts_.split, false,          parts_.evaluator->confusion()};
-    for (Callback* callback : callbacks_)
-      callback->on_evaluation(*last_evaluation_, requests_);
+    for (Callback* callback : callbacks_) callback->on_evaluation(*last_evaluation_, requests_);
     return last_evaluation_;
   }
 

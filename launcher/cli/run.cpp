@@ -189,7 +189,8 @@ Command run_command() {
                          "Make `import horovod` get halay, and pass on all variables.")}},
            {"Restarts",
             {integer_flag("max-restarts", 0,
-                          "The most restarts. Default: any number for a trainer that loses ranks, and otherwise 0, or 10 with --min-np.",
+                          "The most restarts. Default: any number for a trainer that loses ranks, "
+                          "and otherwise 0, or 10 with --min-np.",
                           1e6),
              integer_flag("min-np", 1, "Go on without lost hosts, down to this many ranks.", 1e6),
              integer_flag("max-np", 1, "Add new hosts, up to this many ranks. Default: all.", 1e6),

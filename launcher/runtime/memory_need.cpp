@@ -53,15 +53,17 @@ MemoryNeed memory_need(const TrainingShape& job, const Communicator& group, Memo
   const bool is_alone = sync.is_asynchronous();
   if (sync.every > 0 && !is_alone) states += sync.method == SyncOptions::Method::kMomentum ? 2 : 1;
 
-  MemoryNeed need{.weights = shards_all ? shard_bytes(job, layout.elements(), group) : whole,
-                  .gradients = shards_all ? shard : changing,
-                  .optimizer = states * (job.sharding == Sharding::kNone ? changing : shard),
-                  .activations = activation_bytes(job, layout, is_alone ? 1 : group.size() / parts, memory)};
+  MemoryNeed need{
+      .weights = shards_all ? shard_bytes(job, layout.elements(), group) : whole,
+      .gradients = shards_all ? shard : changing,
+      .optimizer = states * (job.sharding == Sharding::kNone ? changing : shard),
+      .activations = activation_bytes(job, layout, is_alone ? 1 : group.size() / parts, memory)};
   // A rank's pull, its commit, its shard of the centre and the others' commits to that lie on the
   // host. So do the spare copies of two steps.
   if (memory == Memory::kHost && is_alone) need.optimizer += 3 * changing;
   if (memory == Memory::kHost && job.sharding != Sharding::kNone && job.spare_copies > 0)
-    need.optimizer += 2 * (job.spare_copies + 1) * (states + 1) * shard_bytes(job, layout.elements(), group);
+    need.optimizer +=
+        2 * (job.spare_copies + 1) * (states + 1) * shard_bytes(job, layout.elements(), group);
   // A small model has small filters to transform, and small pieces to save.
   need.scratch = memory == Memory::kDevice
                      ? kGpuScratchBytes

@@ -10,9 +10,9 @@
 #include "halay/parallel/sync_options.h"
 #include "halay/train/trainer.h"
 #include "launcher/settings/model_choice.h"
+#include "launcher/settings/sync_choice.h"
 #include "models/augmentation_choice.h"
 #include "models/betas.h"
-#include "launcher/settings/sync_choice.h"
 
 namespace halay {
 namespace {

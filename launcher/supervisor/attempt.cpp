@@ -69,7 +69,9 @@ std::optional<Attempt::Ending> Attempt::poll(bool should_stop) {
     cancel();
   }
   if (ranks_.is_beyond_saving()) cancel();
-  if (cancelled_ && cancelled_->elapsed() > (ranks_.has_rescued() ? kExitLimitAfterRescue : kExitLimit)) launcher_.kill();
+  if (cancelled_ &&
+      cancelled_->elapsed() > (ranks_.has_rescued() ? kExitLimitAfterRescue : kExitLimit))
+    launcher_.kill();
   return std::nullopt;
 }
 

@@ -74,7 +74,8 @@ Hosts slurm_hosts() {
   const Words names = split_list(output_of({"scontrol", "show", "hostnames", nodes}), '\n');
   Hosts hosts;
   // The tasks are a list such as 4(x2),3.
-  for (const std::string& part : split_list(environment_text("SLURM_TASKS_PER_NODE").value_or(""))) {
+  for (const std::string& part :
+       split_list(environment_text("SLURM_TASKS_PER_NODE").value_or(""))) {
     int slots = 0;
     int count = 1;
     std::istringstream text(part);

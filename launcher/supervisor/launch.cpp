@@ -36,13 +36,15 @@ void set_open_mpi_defaults() {
            // of one core.
            {"OMPI_MCA_hwloc_base_binding_policy", "none"},
            {"PRTE_MCA_hwloc_default_binding_policy", "none"},
-           // A stop is requested with SIGUSR1, and survivors save before mpirun is told to end them.
+           // A stop is requested with SIGUSR1, and survivors save before mpirun is told to end
+           // them.
            {"OMPI_MCA_odls_base_sigkill_timeout", "0"}}) {
     setenv(name, value, 0);
   }
 }
 
-/// If a job's only host vanishes, no rank is left to time out. An elastic job may shrink to one host.
+/// If a job's only host vanishes, no rank is left to time out. An elastic job may shrink to one
+/// host.
 bool may_have_one_remote_host(const Options& options) {
   return options.hosts.size() == 1 || options.min_ranks > 0;
 }

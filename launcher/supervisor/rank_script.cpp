@@ -42,8 +42,8 @@ std::string report_script(std::string_view event) {
                      supervision::kMarkVariable, event);
 }
 
-/// Returns shell code that runs `halay_command` as a child. Launchers signal both processes, and the
-/// shell leaves it to the command to act. SIGURG comes from `hide_death_from_launcher`.
+/// Returns shell code that runs `halay_command` as a child. Launchers signal both processes, and
+/// the shell leaves it to the command to act. SIGURG comes from `hide_death_from_launcher`.
 std::string run_and_report_script(bool recovers) {
   constexpr std::string_view kLinger = R"sh(case $halay_lingers$halay_status in
   yes0 | yes75) ;;

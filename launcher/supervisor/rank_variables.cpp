@@ -170,7 +170,8 @@ bool launcher_chooses_hosts(const Options& options) {
 }
 
 bool runs_on_slurm_hosts(const Options& options) {
-  return has_variable({"SLURM_JOB_ID"}) && options.hosts.empty() && options.discovery_script.empty();
+  return has_variable({"SLURM_JOB_ID"}) && options.hosts.empty() &&
+         options.discovery_script.empty();
 }
 
 std::string export_script(const Options& options, const Hosts& hosts) {

@@ -163,7 +163,8 @@ class Supervisor {
 
   void start_on(Hosts hosts) {
     // Rank 0 stays on its host if it can, since the run folder may exist only there.
-    const std::string root_host = attempts_ == 0 ? "" : (hosts_.empty() ? all_hosts_ : hosts_)[0].name;
+    const std::string root_host =
+        attempts_ == 0 ? "" : (hosts_.empty() ? all_hosts_ : hosts_)[0].name;
     std::stable_partition(hosts.begin(), hosts.end(),
                           [&](const Host& host) { return host.name == root_host; });
     if (!root_host.empty() && hosts.front().name != root_host)

@@ -81,8 +81,8 @@ TEST_CASE("a callback on one rank hears every event in order, and its requests h
     return parts.fit(trainer, {.epochs = 5, .quiet = true});
   });
   CHECK(recorder.calls ==
-        "setup start@0 1 pause 2 3 save pause 4 validation:9 epoch save pause "
-        "5 6 validation:9 last save pause");
+        "setup start@0 1 pause 2 3 save pause 4 save validation:9 epoch save pause "
+        "5 6 save validation:9 last save pause");
   for (const TrainResult& result : results) {
     CHECK(result.status == Status::kStoppedEarly);
     CHECK(result.steps == 6);
@@ -178,7 +178,7 @@ TEST_CASE("with local steps, all ranks end with the saved weights, even if a cal
 TEST_CASE("a long epoch's times are recorded once any rank has stepped for ten minutes") {
   const ScratchFolder folder;
   FolderLock lock(folder.path());
-  RunRecords records(folder.path(), 0, 0, lock);
+  RunRecords records(folder.path(), {}, 0, lock);
   run_ranks(kRanks, [&](Communicator& group) {
     const Parts parts(group);
     TimeLog times(parts.loader, parts.optimizer, group, group.rank() == 0 ? &records : nullptr);

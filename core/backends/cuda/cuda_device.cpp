@@ -119,9 +119,9 @@ class CudaDevice final : public Gpu {
 
   void copy_past_queues(BufferView from, BufferView to) override {
     // A copy to pageable memory returns when it has finished.
-    check(cudaMemcpyAsync(to.data, from.data, from.bytes(), cudaMemcpyDeviceToHost,
-                          streams_.spare()),
-          "copying");
+    check(
+        cudaMemcpyAsync(to.data, from.data, from.bytes(), cudaMemcpyDeviceToHost, streams_.spare()),
+        "copying");
   }
 
   void expand_images(const ImageExpansion& images, Queue queue) override {

@@ -23,8 +23,8 @@ struct StartReport {
 struct CommitReport {
   /// The rank that took the step.
   int rank = 0;
-  /// The number of the window's commit. Numbers rise by 1 in the order of commits, and may jump at a
-  /// pause.
+  /// The number of the window's commit. Numbers rise by 1 in the order of commits, and may jump at
+  /// a pause.
   std::int64_t number = 0;
   /// The count of other commits between the rank's pull and this one.
   std::int64_t staleness = 0;
@@ -99,7 +99,8 @@ class Callback {
   virtual void on_epoch_end(const EpochReport& /*report*/) {}
 
   /// Adds the callback's own state to the metadata of a checkpoint, and must not communicate. Rank
-  /// 0's entries are saved, or a survivor's if rank 0 is lost. It is also called before evaluations.
+  /// 0's entries are saved, or a survivor's if rank 0 is lost. It is also called before
+  /// evaluations.
   virtual void on_save(Metadata& /*notes*/) {}
 
   /// Returns whether `on_pause` must be called after exactly this step.
