@@ -45,6 +45,9 @@ struct MpiMessages::State {
   MPI_Comm communicator = MPI_COMM_NULL;
   /// The headers that MPI may still be reading.
   std::list<std::pair<std::string, MPI_Request>> headers;
+  /// The header that is arriving, with its sender. A long one needs that rank's help to arrive.
+  std::optional<std::pair<int, std::string>> incoming;
+  MPI_Request incoming_request = MPI_REQUEST_NULL;
   std::map<Ticket, std::vector<MPI_Request>> transfers;
   Ticket tickets = 0;
 };
@@ -73,18 +76,25 @@ std::optional<std::pair<int, std::string>> MpiMessages::receive_header() {
   const auto running = lock_running_mpi();
   if (!running) return std::nullopt;
   state_->headers.remove_if([](auto& sent) { return all_finished({&sent.second, 1}); });
+  if (!state_->incoming) start_next_header();
+  if (!state_->incoming || !all_finished({&state_->incoming_request, 1})) return std::nullopt;
+  return std::exchange(state_->incoming, std::nullopt);
+}
+
+void MpiMessages::start_next_header() {
   int found = 0;
   MPI_Message message = MPI_MESSAGE_NULL;
   MPI_Status status;
   check_mpi(
       MPI_Improbe(MPI_ANY_SOURCE, kHeaderTag, state_->communicator, &found, &message, &status),
       "receiving");
-  if (found == 0) return std::nullopt;
+  if (found == 0) return;
   int bytes = 0;
   check_mpi(MPI_Get_count(&status, MPI_BYTE, &bytes), "receiving");
-  std::string header(bytes, '\0');
-  check_mpi(MPI_Mrecv(header.data(), bytes, MPI_BYTE, &message, MPI_STATUS_IGNORE), "receiving");
-  return std::pair(status.MPI_SOURCE, std::move(header));
+  std::string& header =
+      state_->incoming.emplace(status.MPI_SOURCE, std::string(bytes, '\0')).second;
+  check_mpi(MPI_Imrecv(header.data(), bytes, MPI_BYTE, &message, &state_->incoming_request),
+            "receiving");
 }
 
 MpiMessages::Ticket MpiMessages::start_send(int peer, std::int64_t number,

@@ -24,6 +24,9 @@ class MpiMessages final : public Messages {
 
  private:
   struct State;
+
+  void start_next_header();
+
   std::unique_ptr<State> state_;
 };
 

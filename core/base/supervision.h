@@ -25,11 +25,13 @@ inline constexpr char kMarkStart = '\x1E';
 inline constexpr std::string_view kStarted = "started";
 /// That shell also reports its command's end, and appends the status, the rank and the host.
 inline constexpr std::string_view kEnded = "ended-";
-/// These two enclose the life of a Trainer with a run folder, whose survivors can save. The first
-/// is repeated at `kTrainingInterval`.
+/// That shell repeats this event, if `halay run` has no other way to tell that its host lives.
+inline constexpr std::string_view kAlive = "alive";
+/// These two enclose the work of a Trainer with a run folder, whose survivors can save.
 inline constexpr std::string_view kTraining = "training";
 inline constexpr std::string_view kTrained = "trained";
-inline constexpr Seconds kTrainingInterval{5};
+/// Such a Trainer has failed because another rank does not answer.
+inline constexpr std::string_view kPeerLost = "peer-lost";
 /// A survivor of a lost rank repeats the first of these at `kRescuingInterval`, while it saves or
 /// waits for its turn. The second says that all is saved that can be.
 inline constexpr std::string_view kRescuing = "rescuing";

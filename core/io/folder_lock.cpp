@@ -61,7 +61,7 @@ FolderLock::FolderLock(Path folder)
 
 FolderLock::~FolderLock() {
   toucher_.reset();
-  unsign(folder_, own_record_);
+  if (!stays_signed_) unsign(folder_, own_record_);
 }
 
 bool FolderLock::is_signed_by(const Path& folder, const std::string& record) {

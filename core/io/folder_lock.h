@@ -34,6 +34,9 @@ class FolderLock {
   /// Throws Error if another job has taken the folder, as it may after this one was frozen.
   void require_held() const;
 
+  /// Leaves the owner's name in the file when the lock is released, for the job's survivors.
+  void stay_signed() { stays_signed_ = true; }
+
   /// Returns the text that names this owner in the lock file.
   const std::string& record() const { return own_record_; }
   /// Returns whether the lock of `folder` names the owner whose `record` this is.
@@ -51,6 +54,7 @@ class FolderLock {
   File file_;
   std::string own_record_;
   bool is_signed_ = false;
+  bool stays_signed_ = false;
   std::optional<Repeater> toucher_;
 };
 

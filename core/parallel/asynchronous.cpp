@@ -43,8 +43,8 @@ Centre::News AsynchronousStrategy::pull(const std::function<Centre::News()>& exc
   const trace::Span span("sync");
   const Stopwatch clock;
   Centre::News news = exchange();
-  if (!news.results.empty()) pulled_step_ = news.results.back().step;
   model_.device().copy_now(view_of(centre_->pulled()), weights());
+  if (!news.results.empty()) pulled_step_ = news.results.back().step;
   parameters_of(model_).waited += clock.elapsed();
   return news;
 }

@@ -53,6 +53,11 @@ class RunFolder {
   /// Returns the text by which the folder's lock names this launch, once `begin` has returned.
   const std::string& lock_record() const { return lock_.value().record(); }
 
+  /// Lets the other ranks save here after this one has failed.
+  void leave_to_survivors() {
+    if (records_) lock_->stay_signed();
+  }
+
   /// Saves a checkpoint. Any one thread may call it, once `begin` has returned.
   void write(Snapshot snapshot, NamedTensors sharded);
 

@@ -1,7 +1,6 @@
 #include "halay/train/trainer.h"
 
 #include "core/base/log.h"
-#include "core/base/repeater.h"
 #include "core/base/supervision.h"
 #include "core/base/terminal.h"
 #include "core/base/text.h"
@@ -36,8 +35,20 @@ struct Trainer::State {
   std::vector<Callback*> callbacks;
   bool is_fitted = false;
   std::optional<Lifeline> lifeline;
-  /// Tells `halay run` that the job lives.
-  std::optional<Repeater> heartbeat;
+
+  /// From here on, a rank may exit as it likes without being taken for lost.
+  void end_in_order() {
+    lifeline.reset();
+    if (!out.empty()) supervision::report(supervision::kTrained);
+  }
+
+  /// Lets the other ranks save, since they cannot go on without this one.
+  void end_alone() {
+    if (!lifeline) return;
+    if (folder) folder->leave_to_survivors();
+    lifeline->announce({group.rank(), fmt::format("no answer from rank {} on {}: it has failed",
+                                                  group.rank(), group.host_of(group.rank()))});
+  }
 };
 
 /// One call of `fit`. It checks all input on all ranks before it writes anything.
@@ -296,22 +307,14 @@ Trainer::Trainer(Communicator& group, Path out)
   });
   state_->checkpoint = broadcast_metadata(group, state_->checkpoint);
 
-  const auto report = [] { supervision::report(supervision::kTraining); };
-  report();
-  // One rank of each host is enough, since any of them may be the last.
-  if (group.rank() == 0 || group.host_of(group.rank()) != group.host_of(group.rank() - 1))
-    state_->heartbeat.emplace(supervision::kTrainingInterval, report);
+  supervision::report(supervision::kTraining);
   if (group.size() == 1) return;
   // This comes first, so that the lifeline's sockets stay this process's alone.
   supervision::hide_death_from_launcher();
   state_->lifeline.emplace(group);
 }
 
-Trainer::~Trainer() {
-  state_->heartbeat.reset();
-  if (!state_->out.empty() && std::uncaught_exceptions() == 0)
-    supervision::report(supervision::kTrained);
-}
+Trainer::~Trainer() = default;
 
 const Metadata& Trainer::checkpoint_metadata() const { return state_->checkpoint; }
 
@@ -322,14 +325,17 @@ TrainResult Trainer::fit(Model& model, DistributedOptimizer& optimizer, BatchSou
   if (std::exchange(state_->is_fitted, true))
     throw_on_every_rank(InputError("a Trainer can be fitted once; to go on, make a new one"));
   try {
-    return Fit(*state_, {model, optimizer, batches, state_->group}, data, options).run();
-  } catch (const std::exception& failure) {
-    const auto* error = dynamic_cast<const Error*>(&failure);
-    if (state_->lifeline && (error == nullptr || !error->on_every_rank())) {
-      const int rank = state_->group.rank();
-      state_->lifeline->announce({rank, fmt::format("no answer from rank {} on {}: it has failed",
-                                                    rank, state_->group.host_of(rank))});
-    }
+    TrainResult result =
+        Fit(*state_, {model, optimizer, batches, state_->group}, data, options).run();
+    state_->end_in_order();
+    return result;
+  } catch (const Error& error) {
+    if (dynamic_cast<const CommunicationError*>(&error) != nullptr)
+      supervision::report(supervision::kPeerLost);
+    error.on_every_rank() ? state_->end_in_order() : state_->end_alone();
+    throw;
+  } catch (...) {
+    state_->end_alone();
     throw;
   }
 }

@@ -285,7 +285,9 @@ class TrainingLoop {
   }
 
   std::optional<CheckpointOptions> prepare_rescue(std::int64_t step) {
-    if (!writer_.finish_alone(parts_.out)) return std::nullopt;
+    // With spare copies, an epoch has not ended until its best weights are written.
+    const bool has_best = writer_.finish_alone(parts_.out) || spares() != nullptr;
+    if (!has_best) return std::nullopt;
     report_through(step);
     count_batches_through(step);
     CheckpointOptions options =

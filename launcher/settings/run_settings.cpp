@@ -148,8 +148,8 @@ RunSettings RunSettings::resume(const std::string& saved_json, const Flags& give
   settings.values_.values[kFormatKey] = format;
   for (const char* key : {kDataKey, kModelKey, kInitKey, kInitPathKey})
     settings.values_.values[key] = saved.value(key, "");
-  if (saved.contains(kRateFactorKey) && saved[kRateFactorKey].is_number())
-    settings.adapt_rate(saved[kRateFactorKey], ranks);
+  if (!flags.has("lr") && saved.contains(kRateFactorKey) && saved[kRateFactorKey].is_number())
+    settings.adapt_rate(saved[kRateFactorKey], ranks, model.recipe);
   if (const auto batch = flags.get<int64_t>("batch")) settings.require_same_batch(*batch, ranks);
   if (settings.get<std::string>(kModelKey) != model.fingerprint) {
     throw InputError(
@@ -172,10 +172,13 @@ RunSettings RunSettings::resume(const std::string& saved_json, const Flags& give
   return settings;
 }
 
-void RunSettings::adapt_rate(double saved_factor, int ranks) {
+void RunSettings::adapt_rate(double saved_factor, int ranks, const models::Recipe& recipe) {
   const double factor = rate_factor(values_, ranks);
-  for (const char* name : {"lr", "min-lr"})
-    values_.values[name] = get<double>(name) * (factor / saved_factor);
+  const double rate = get<double>("lr") * (factor / saved_factor);
+  // A --min-lr that was given stays, so that the same command resumes again.
+  if (get<double>("min-lr") == recipe.min_rate_fraction * get<double>("lr"))
+    values_.values["min-lr"] = recipe.min_rate_fraction * rate;
+  values_.values["lr"] = rate;
   values_.values[kRateFactorKey] = factor;
 }
 

@@ -93,7 +93,7 @@ class RunSettings {
   /// Returns the count of passes that a batch in slices takes over all ranks, or 0 without slices.
   std::int64_t slices() const;
   /// Fits a default rate, which was chosen with `saved_factor`, to this many ranks.
-  void adapt_rate(double saved_factor, int ranks);
+  void adapt_rate(double saved_factor, int ranks, const models::Recipe& recipe);
   void keep_given(const Flags& flags);
   void require_same_batch(std::int64_t batch, int ranks) const;
 

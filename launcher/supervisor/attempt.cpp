@@ -45,6 +45,8 @@ std::optional<Attempt::Ending> Attempt::poll(bool should_stop) {
   launcher_.await_output(kTick);
   const std::optional<int> status = launcher_.status();
   relay_errors();
+  if (status && ranks_.has_survivors() && !ranks_.has_rescued())
+    log::warning("no survivor could save, so the job falls back to its last checkpoint");
   if (status) return ending_of(*status);
 
   if (!started_ && !cancelled_ && should_stop) {
@@ -62,9 +64,9 @@ std::optional<Attempt::Ending> Attempt::poll(bool should_stop) {
     launcher_.signal(SIGUSR1);
     requested_.emplace();
   }
-  if (started_ && !cancelled_ && ranks_.silence() > longest_silence_) {
+  if (started_ && !cancelled_ && longest_silence_ && ranks_.silence() > *longest_silence_) {
     log::error(fmt::format("no rank has reported for {:g} s; the job's hosts are lost or cut off",
-                           longest_silence_.count()));
+                           longest_silence_->count()));
     has_lost_host_ = true;
     cancel();
   }
@@ -93,8 +95,7 @@ bool Attempt::has_made_progress() const {
 bool Attempt::has_lost_rank() const {
   // In recovery mode, mpirun may end without a word once all ranks and their shells are dead.
   const bool has_vanished = recovers_ && started_ && !ranks_.first_status();
-  return has_lost_host_ || has_vanished || ranks_.has_survivors() || ranks_.has_rescued() ||
-         !ranks_.death().empty();
+  return has_lost_host_ || has_vanished || ranks_.has_lost_trainer();
 }
 
 void Attempt::relay_errors() {
@@ -126,6 +127,7 @@ void Attempt::take_event(const std::string& event) {
   if (event == supervision::kInterrupted) was_interrupted_ = true;
   if (event == supervision::kStopping) reports_saves_ = true;
   if (event.starts_with(supervision::kSaved)) has_saved_ = true;
+  if (event.starts_with(supervision::kResumed)) has_resumed_ = true;
   for (const auto kind : {supervision::kClaimed, supervision::kResumed, supervision::kSaved}) {
     if (event.starts_with(kind)) history_.add_event(event);
   }

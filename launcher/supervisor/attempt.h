@@ -35,6 +35,7 @@ class Attempt {
   /// Returns whether the job has saved, or has run so long that a failure is not a start-up
   /// failure.
   bool has_made_progress() const;
+  bool has_resumed() const { return has_resumed_; }
   bool has_trained() const { return ranks_.has_trained(); }
   /// Returns whether a rank or a host has died or fallen silent, as opposed to a failure of the
   /// whole job, such as a run that has diverged.
@@ -51,7 +52,7 @@ class Attempt {
   JobHistory& history_;
   std::string mark_;
   bool recovers_;
-  Seconds longest_silence_;
+  std::optional<Seconds> longest_silence_;
   Process launcher_;
   /// Output that is held back because it may be the start of an event.
   std::string held_;
@@ -67,6 +68,7 @@ class Attempt {
   bool was_interrupted_ = false;
   bool reports_saves_ = false;
   bool has_saved_ = false;
+  bool has_resumed_ = false;
 };
 
 }  // namespace halay::supervisor

@@ -16,6 +16,7 @@ constexpr Seconds kScriptInterval{1};
 constexpr Seconds kScriptLimit{60};
 /// How long a probe may take. A lost host is also probed again at this interval.
 constexpr Seconds kProbeLimit{10};
+constexpr int kMostProbesUnderSlurm = 6;
 /// A restart leaves out a host that has not answered this long after the others. It joins later.
 constexpr Seconds kStragglerLimit{1.5};
 
@@ -58,9 +59,9 @@ void HostPool::poll_script() {
 
 void HostPool::poll_host(const std::string& name) {
   Record& record = records_[name];
-  // A node that has failed does not come back into a SLURM allocation.
+  // A node that has failed does not come back into a SLURM allocation, and each probe is a step.
   if (record.health == Health::kGood ||
-      (record.health == Health::kLost && runs_on_slurm_hosts(options_)))
+      (record.failures >= kMostProbesUnderSlurm && runs_on_slurm_hosts(options_)))
     return;
   if (!record.probe)
     record.probe = std::make_unique<Process>(probe_of(options_, name), Process::Capture::kBoth);
@@ -72,6 +73,7 @@ void HostPool::poll_host(const std::string& name) {
     log::warning(fmt::format("no rank can be started on {}; going on without it", name));
   if (status == 0) since_answer_.restart();
   record.health = status == 0 ? Health::kGood : Health::kLost;
+  if (status != 0 && over) ++record.failures;
   if (status == 0 || over) record.probe.reset();
 }
 

@@ -34,6 +34,7 @@ class HostPool {
   struct Record {
     Health health = Health::kUnknown;
     std::unique_ptr<Process> probe;
+    int failures = 0;
   };
 
   void poll_script();

@@ -205,7 +205,7 @@ Launch prepare_launch(const Options& options, const Hosts& hosts, int ranks, int
   if (launch.recovers && (!hosts.empty() || launcher_chooses_hosts(options)))
     launch.longest_silence = Seconds(may_have_one_remote_host(options) ? 60 : 600);
   const std::string script =
-      export_script(options, hosts) + rank_script(options, input, attempt, launch.recovers);
+      export_script(options, hosts) + rank_script(options, input, attempt, launch);
   setenv(kScriptVariable, script.c_str(), 1);
 
   if (!hosts.empty() && options.through_srun) {

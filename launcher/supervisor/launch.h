@@ -13,8 +13,8 @@ struct Launch {
   /// Whether mpirun runs in its recovery mode. It then lets the job go on when a rank or a host's
   /// daemon dies, says nothing of that, and exits with 0 whatever has happened.
   bool recovers = false;
-  /// In that mode, the job counts as lost once no rank has reported for this long.
-  Seconds longest_silence = Seconds::max();
+  /// In that mode, a job on other hosts counts as lost once no rank has reported for this long.
+  std::optional<Seconds> longest_silence;
 };
 
 /// Sets the variables that all launches need in this process's environment. Throws InputError if no

@@ -1,5 +1,6 @@
 #include "launcher/supervisor/rank_events.h"
 
+#include <csignal>
 #include <sstream>
 
 #include "core/base/exit_status.h"
@@ -14,6 +15,8 @@ namespace {
 constexpr Seconds kExitLimit{3};
 /// How long survivors may be silent. They notice a loss only between two ops or in a collective.
 constexpr Seconds kRescueLimit{30};
+/// A save may hang for good on a file system whose server was the lost host.
+constexpr Seconds kLongestRescue{3600};
 /// A rank that has timed out logs its error just after the save.
 constexpr Seconds kErrorLimit{1};
 
@@ -25,7 +28,9 @@ void RankEvents::take(const std::string& event) {
   if (event == kStarted) ++started_;
   if (event == kTraining) is_training_ = has_trained_ = true;
   if (event == kTrained || event == kStopping) is_training_ = false;
-  if (event == kRescuing) rescuing_.emplace();
+  if (event == kRescuing && !rescuing_) rescuing_.emplace();
+  if (event == kRescuing) since_rescuing_.restart();
+  if (event == kRescuing || event == kRescued || event == kPeerLost) has_lost_trainer_ = true;
   if (event == kRescued) rescued_.emplace();
   if (event.starts_with(kEnded)) take_end(event.substr(kEnded.size()));
   if (int status = 0;
@@ -39,8 +44,10 @@ void RankEvents::take_end(const std::string& details) {
   std::string rank;
   std::string host;
   std::istringstream(details) >> status >> rank >> host;
-  if (status > 128 && !first_status_)
+  if (status > 128 && status < 128 + NSIG && !first_status_) {
     death_ = fmt::format("rank {} on {} was ended by signal {}", rank, host, status - 128);
+    has_lost_trainer_ = has_lost_trainer_ || is_training_;
+  }
   if (status != kExitDone) take_failure(status);
 }
 
@@ -51,7 +58,10 @@ void RankEvents::take_failure(int status) {
 
 bool RankEvents::is_beyond_saving() const {
   if (rescued_) return failed_ || rescued_->elapsed() > kErrorLimit;
-  if (rescuing_) return have_all_ended() || rescuing_->elapsed() > kRescueLimit;
+  if (rescuing_) {
+    return have_all_ended() || since_rescuing_.elapsed() > kRescueLimit ||
+           rescuing_->elapsed() > kLongestRescue;
+  }
   if (!failed_) return false;
   // A shell lingers only after a trainer's failure. Otherwise the launcher ends by itself.
   if (has_trained_ && have_all_ended() && first_status_ != kExitStopped) return true;

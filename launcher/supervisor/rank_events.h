@@ -25,6 +25,8 @@ class RankEvents {
   bool have_all_ended() const { return started_ > 0 && ended_ == started_; }
   /// Returns whether a Trainer with a run folder has started, so that the same command resumes.
   bool has_trained() const { return has_trained_; }
+  /// Returns whether a rank of such a Trainer has died or has stopped answering.
+  bool has_lost_trainer() const { return has_lost_trainer_; }
   /// Returns whether survivors have set out to save.
   bool has_survivors() const { return rescuing_.has_value(); }
   bool has_rescued() const { return rescued_.has_value(); }
@@ -42,11 +44,13 @@ class RankEvents {
   int ended_ = 0;
   bool is_training_ = false;
   bool has_trained_ = false;
+  bool has_lost_trainer_ = false;
   std::optional<int> first_status_;
   std::string death_;
   std::optional<Stopwatch> failed_;
-  /// This starts again whenever a survivor reports that it is still at work.
   std::optional<Stopwatch> rescuing_;
+  /// This starts again whenever a survivor reports that it is still at work.
+  Stopwatch since_rescuing_;
   std::optional<Stopwatch> rescued_;
   WaitClock silence_;
 };

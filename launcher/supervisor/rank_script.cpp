@@ -42,9 +42,18 @@ std::string report_script(std::string_view event) {
                      supervision::kMarkVariable, event);
 }
 
+/// Returns shell code that reports every ten seconds, from the background, until the shell exits.
+std::string heartbeat_script() {
+  return fmt::format(
+      "(trap '' TERM USR1; trap 'kill -KILL $!; exit' ALRM\n"
+      "while kill -0 $$ 2>/dev/null; do sleep 10 2>/dev/null & wait $!\n{}done) >/dev/null &\n"
+      "trap \"kill -ALRM $! 2>/dev/null\" EXIT\n",
+      report_script(supervision::kAlive));
+}
+
 /// Returns shell code that runs `halay_command` as a child. Launchers signal both processes, and
 /// the shell leaves it to the command to act. SIGURG comes from `hide_death_from_launcher`.
-std::string run_and_report_script(bool recovers) {
+std::string run_and_report_script(const Launch& launch) {
   constexpr std::string_view kLinger = R"sh(case $halay_lingers$halay_status in
   yes0 | yes75) ;;
   yes*) trap '' USR1; exec sleep 7200 ;;
@@ -52,15 +61,15 @@ esac
 exit $halay_status)sh";
   return fmt::format(
       "export {}=$$; halay_lingers=; trap halay_lingers=yes URG; trap : ALRM INT TERM USR1 USR2\n"
-      "(halay_command); halay_status=$?\n{}{}",
-      supervision::kShellVariable,
+      "{}(halay_command); halay_status=$?\n{}{}",
+      supervision::kShellVariable, launch.longest_silence ? heartbeat_script() : "",
       report_script(fmt::format("{}$halay_status {} $(uname -n)", supervision::kEnded, kRank)),
-      recovers ? "exit 0" : kLinger);
+      launch.recovers ? "exit 0" : kLinger);
 }
 
 }  // namespace
 
-std::string rank_script(const Options& options, Input input, int attempt, bool recovers) {
+std::string rank_script(const Options& options, Input input, int attempt, const Launch& launch) {
   std::string command = "exec";
   for (const std::string& word : options.command) command += ' ' + shell_quoted(word);
   const std::string is_unmarked = fmt::format("[ -z \"${}\" ]", supervision::kMarkVariable);
@@ -69,7 +78,7 @@ std::string rank_script(const Options& options, Input input, int attempt, bool r
   if (!options.log_folder.empty()) script += copy_to_log_script(options.log_folder, attempt);
   // The command is given once, since the size of the script's variable is limited.
   script += fmt::format("halay_command() {{ {}; }}\n{} && halay_command\n", command, is_unmarked);
-  return script + run_and_report_script(recovers);
+  return script + run_and_report_script(launch);
 }
 
 }  // namespace halay::supervisor

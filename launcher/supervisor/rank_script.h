@@ -1,6 +1,6 @@
 #pragma once
 
-#include "launcher/supervisor/options.h"
+#include "launcher/supervisor/launch.h"
 
 namespace halay::supervisor {
 
@@ -17,7 +17,7 @@ enum class Input : std::uint8_t {
 
 /// Returns the shell script that each rank runs. The script reports that the rank has started, runs
 /// the command, and reports its end. The shell hides a trainer's failure from the launcher, which
-/// would end the survivors: it exits with 0 if the launcher `recovers`, and otherwise lives on.
-std::string rank_script(const Options& options, Input input, int attempt, bool recovers);
+/// would end the survivors: it exits with 0 in recovery mode, and otherwise lives on.
+std::string rank_script(const Options& options, Input input, int attempt, const Launch& launch);
 
 }  // namespace halay::supervisor

@@ -22,7 +22,7 @@ namespace {
 constexpr Seconds kTick{0.02};
 constexpr Seconds kLongestPause{60};
 constexpr int kMostUnsavedStops = 3;
-constexpr int kMostUnsavedLosses = 5;
+constexpr int kMostFutileLaunches = 5;
 /// How long a job gets to stop before it is cancelled and requeued. The batch scripts have SLURM
 /// signal 300 s before the time limit, and past that limit a job cannot requeue itself.
 constexpr Seconds kRequeueLimit{240};
@@ -107,6 +107,10 @@ class Supervisor {
     }
     made_progress_ = attempt.has_made_progress();
     has_saved_ = attempt.has_saved(*ending);
+    // A command that takes a new run folder in each launch saves, but gets no further.
+    const bool has_advanced = has_saved_ && (attempt.has_resumed() || !has_ever_saved_);
+    futile_launches_ = has_advanced ? 0 : futile_launches_ + 1;
+    has_ever_saved_ = has_ever_saved_ || has_saved_;
     has_failed_ = ending == Ending::kFailed;
     has_lost_rank_ = attempt.has_lost_rank();
     has_started_training_ = attempt.has_trained();
@@ -116,14 +120,12 @@ class Supervisor {
 
   /// Returns the words for the log, or nothing if the failed job is not to be restarted.
   std::optional<std::string> count_restart() {
-    if (has_saved_) unsaved_losses_ = 0;
     // A host that has just died may also keep the next launch from starting.
     const bool is_loss = has_trained_ && (has_lost_rank_ || !has_started_training_);
     if (is_loss && options_.restarts_after_losses) {
-      if (has_saved_ || ++unsaved_losses_ < kMostUnsavedLosses)
-        return "the job has lost a rank; restarting";
-      log::error(fmt::format("the job has saved nothing in {} launches, so it is not restarted",
-                             kMostUnsavedLosses));
+      if (futile_launches_ < kMostFutileLaunches) return "the job has lost a rank; restarting";
+      log::error(fmt::format("the job has got no further in {} launches, so it is not restarted",
+                             kMostFutileLaunches));
       return std::nullopt;
     }
     if (restarts_++ == options_.max_restarts) return std::nullopt;
@@ -244,7 +246,9 @@ class Supervisor {
   int max_ranks_;
   int attempts_ = 0;
   int restarts_ = 0;
-  int unsaved_losses_ = 0;
+  /// The launches in a row that have not brought the run further.
+  int futile_launches_ = 0;
+  bool has_ever_saved_ = false;
   bool hosts_changed_ = false;
   /// Whether any launch has run a Trainer with a run folder.
   bool has_trained_ = false;

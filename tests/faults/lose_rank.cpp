@@ -22,12 +22,12 @@ class Killer final : public Callback {
       : moment_(std::move(moment)), run_(std::move(run)), optimizer_(optimizer) {}
 
   void on_start(const StartReport& report, TrainerRequests& /*requests*/) override {
-    if (moment_ == "every-start") (void)std::raise(SIGKILL);
     if (report.step > 0) optimizer_.set_learning_rate(std::stod(report.checkpoint.at("rate")));
   }
 
   void on_step(const StepReport& report, TrainerRequests& /*requests*/) override {
     die_if("step", report.step == 14);
+    if (moment_ == "exception" && report.step == 14) throw std::runtime_error("planted");
     die_if("last-step", report.step == kLastStep);
     if (moment_ != "unwritten-records" || report.step != 14) return;
     std::filesystem::resize_file(run_ / "metrics.jsonl", 1000);
@@ -69,9 +69,7 @@ void train(const Path& run, std::string moment, int victim) {
   const DataSplits data{.train = std::make_shared<NumberedSamples>(6 * kStepsPerEpoch, image, 10),
                         .validation = std::make_shared<NumberedSamples>(9, image, 10)};
   Loader loader(data.train, {.global_batch = 6}, job.world(), job.device());
-  if (job.rank() != victim ||
-      (environment_integer("HALAY_RESTART_COUNT") > 0 && moment != "every-start"))
-    moment.clear();
+  if (job.rank() != victim || environment_integer("HALAY_RESTART_COUNT") > 0) moment.clear();
   Killer killer(moment, run, optimizer);
   Trainer trainer(job.world(), run);
   trainer.add(killer);

@@ -119,9 +119,9 @@ def test_one_rank_of_downpour_is_ordinary_training(tiny_data, tmp_path):
 
 def test_downpours_default_rate_follows_the_rank_count(tiny_data, out, tmp_path):
     values = {"data": tiny_data, "sync": "downpour", "sync_every": 2, "warmup_steps": 0}
-    for steps, ranks in (2, 4), (4, 2):
-        rig.train(out=out, steps=steps, ranks=ranks, **values)
-    assert [record["lr"] for record in rig.metrics(out)] == [0.00025] * 2 + [0.0005] * 2
+    for steps, ranks in (1, 4), (2, 2), (3, None):
+        rig.train(out=out, steps=steps, ranks=ranks, min_lr=1e-5, **values)
+    assert [record["lr"] for record in rig.metrics(out)] == [0.00025, 0.0005, 0.001]
     for steps, ranks in (1, 2), (2, None):
         rig.train(out=tmp_path / "given", steps=steps, ranks=ranks, lr=0.01, **values)
     assert [record["lr"] for record in rig.metrics(tmp_path / "given")] == [0.01] * 2

@@ -7,9 +7,11 @@ import re
 import subprocess
 
 import pytest
+from safetensors.numpy import load_file
 
 import rig
 from idx_files import write_fashion
+from jobs import last_checkpoint
 
 SETTINGS = {"optimizer": "sgd", "lr": 0.2, "momentum": 0.5, "warmup_steps": 0, "clip_norm": 1}
 SETTINGS |= {"global_batch": 7, "accumulate": 2, "epochs": 2}
@@ -185,6 +187,18 @@ def test_a_step_neither_allocates_nor_blocks_in_cuda(gpus, data, tmp_path):
     assert calls(15) == few
 
 
+def assert_saved_whole_steps(out, line, folder):
+    """The survivors' checkpoint must be the one that a healthy job saves at that step."""
+    step = last_checkpoint(out)
+    healthy = [folder / "healthy" if word == str(out) else word for word in line]
+    rig.run([*healthy, "--checkpoint-every", step, "--keep", 99], 3, rig.stand_ins())
+    saved, expected = (
+        load_file(run / f"checkpoints/step-{step}.safetensors") for run in (out, folder / "healthy")
+    )
+    assert saved.keys() == expected.keys()
+    assert [name for name in saved if (saved[name] != expected[name]).any()] == []
+
+
 @pytest.mark.parametrize(
     ("fault", "message"),
     [
@@ -203,7 +217,7 @@ def test_a_fault_in_nccl_aborts_it_and_ends_the_job(fault, message, data, out, t
     assert re.search(message, outcome.errors[0])
     assert "stand-in:" not in outcome.log
     assert "nccl abort" in (tmp_path / "trace").read_text()
-    assert not (out / "model.safetensors").exists()
+    assert_saved_whole_steps(out, line, tmp_path)
 
 
 def test_a_stall_is_found_while_the_host_is_blocked_in_a_launch(out, tmp_path):
@@ -216,6 +230,8 @@ def test_a_stall_is_found_while_the_host_is_blocked_in_a_launch(out, tmp_path):
     outcome = rig.run([*faulty, *line], 3, environment, status=1)
     assert outcome.errors[0].startswith("no answer ")
     assert "stand-in:" not in outcome.log
+    # Only the abort frees the host, and it lets the GPU update by undefined gradients.
+    assert "cannot save its last step: its GPU has gone on" in outcome.log
 
 
 def test_running_out_of_memory_says_what_to_do(data, out):

@@ -40,6 +40,7 @@ def unharmed(tmp_path_factory):
     ("moment", "rank", "step"),
     [
         ("step", 2, 14),
+        ("exception", 0, 14),
         ("unwritten-records", 0, 14),
         ("evaluation", 0, 10),
         ("epoch-end", 1, 10),
@@ -49,7 +50,7 @@ def unharmed(tmp_path_factory):
 )
 def test_a_death_at_any_moment_changes_no_record_and_no_weight(moment, rank, step, unharmed, out):
     outcome = rig.run([*RUN, LOSE_RANK, out, moment, rank])
-    assert re.fullmatch(rf"rank {rank} on \S+ was ended by signal 9", *outcome.errors)
+    assert re.fullmatch(rf"rank {rank} on \S+ was ended by signal 9|planted", *outcome.errors)
     assert launch_steps(out) == [0, step]
     assert results(out) == unharmed
     assert not (out / ".rescue").exists()
@@ -57,10 +58,17 @@ def test_a_death_at_any_moment_changes_no_record_and_no_weight(moment, rank, ste
         assert f"rank 0 has saved step {step}" in outcome.log
 
 
-def test_restarts_that_save_nothing_come_to_an_end(out):
-    outcome = rig.run([*RUN, LOSE_RANK, out, "every-start", 1], status=1)
-    assert launch_steps(out) == [0] * 5
-    assert "has saved nothing in 5 launches" in outcome.errors[-1]
+def test_restarts_that_get_no_further_come_to_an_end(tmp_path):
+    anew = 'out=$1/$HALAY_RESTART_COUNT; unset HALAY_RESTART_COUNT; exec "$0" $out step 1'
+    outcome = rig.run([*RUN, "sh", "-c", anew, LOSE_RANK, tmp_path], status=1)
+    assert len(list(tmp_path.iterdir())) == 1 + 5
+    assert "has got no further in 5 launches" in outcome.errors[-1]
+
+
+def test_a_failure_after_training_is_no_lost_rank(out):
+    outcome = rig.run([*RUN, "sh", "-c", '"$0" "$1"; exit 255', LOSE_RANK, out], status=1)
+    assert "restart" not in outcome.log
+    assert "signal" not in outcome.log
 
 
 def soak(data, *words, env=None):

@@ -74,7 +74,7 @@ def test_staleness_is_drawn_and_given_for_each_rank(tiny_data, out):
     rig.train(data=tiny_data, out=out, batch=2, steps=20, sync="adag", sync_every=2, ranks=3)
     page, _ = report(out)
     records = rig.metrics(out)
-    values = drawn(figure(page, "Staleness"), "polyline")[1]
+    values = drawn(figure(page, "Staleness"), "g[@class='train run0']/polyline")[1]
     assert values == pytest.approx([record["staleness"] for record in records], abs=0.05)
     for rank, row in enumerate(rows(page, "div[@class='workers']")[1:]):
         own = [record["staleness"] for record in records if record["rank"] == rank]
