@@ -2,14 +2,13 @@
 
 import json
 import os
-import re
 import signal
 import sys
 
 import pytest
 
 import rig
-from jobs import ENDLESS, Job, assert_same_run, eventually, steps_in, train_line
+from jobs import ENDLESS, Job, eventually, steps_in, train_line
 
 RUN = [rig.HALAY, "run"]
 FOREGROUND = ["env", "--default-signal"]
