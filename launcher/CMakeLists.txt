@@ -82,6 +82,7 @@ halay_executable(halay_program
   supervisor/host_pool.cpp
   supervisor/hosts.cpp
   supervisor/job_history.cpp
+  supervisor/job_hosts.cpp
   supervisor/launch.cpp
   supervisor/process.cpp
   supervisor/rank_events.cpp

@@ -39,8 +39,7 @@ class AsynchronousStrategy final : public Strategy {
  private:
   /// Frozen weights are the same on all ranks already, so these end before them.
   BufferView weights() const;
-  /// Runs `exchange`, counts its time as waiting, and gives the model the centre that it has
-  /// pulled.
+  /// Runs `exchange`, counts its time as waiting, and gives the model the pulled centre.
   Centre::News pull(const std::function<Centre::News()>& exchange);
 
   Model& model_;

@@ -36,8 +36,7 @@ void set_open_mpi_defaults() {
            // of one core.
            {"OMPI_MCA_hwloc_base_binding_policy", "none"},
            {"PRTE_MCA_hwloc_default_binding_policy", "none"},
-           // A stop is requested with SIGUSR1, and survivors save before mpirun is told to end
-           // them.
+           // A stop is requested with SIGUSR1, and survivors save before mpirun ends them.
            {"OMPI_MCA_odls_base_sigkill_timeout", "0"}}) {
     setenv(name, value, 0);
   }

@@ -4,7 +4,6 @@
 #include <atomic>
 #include <csignal>
 #include <thread>
-#include <utility>
 
 #include "core/base/exit_status.h"
 #include "core/base/interrupts.h"
@@ -13,8 +12,7 @@
 #include "core/base/text.h"
 #include "halay/base/errors.h"
 #include "launcher/supervisor/attempt.h"
-#include "launcher/supervisor/host_pool.h"
-#include "launcher/supervisor/rank_variables.h"
+#include "launcher/supervisor/job_hosts.h"
 
 namespace halay::supervisor {
 namespace {
@@ -54,18 +52,13 @@ void catch_signals() {
 class Supervisor {
  public:
   explicit Supervisor(const Options& options)
-      : options_(options),
-        history_(options),
-        hosts_(options.hosts),
-        ranks_(options.ranks),
-        max_ranks_(options.max_ranks) {
+      : options_(options), history_(options), hosts_(options, [] { return last_signal != 0; }) {
     prepare_environment(options);
-    if (options.min_ranks > 0) pool_.emplace(options, options.hosts);
   }
 
   int run() {
     while (true) {
-      if (options_.min_ranks > 0) wait_for_hosts();
+      hosts_.choose(has_failed_, has_trained_);
       if (last_signal != 0) return stopped(!has_failed_);
       const Ending ending = launch();
       if (ending == Ending::kDone) return ended(kExitDone);
@@ -74,18 +67,13 @@ class Supervisor {
         throw InputError(fmt::format("cannot start {} on the job's hosts", options_.command[0]));
       if (ending != Ending::kFailed && (last_signal != 0 || !hosts_changed_))
         return stopped(ending == Ending::kStopped);
-      if (ending != Ending::kFailed) {
-        if (options_.min_ranks == 0) choose_remaining_hosts();
-        continue;
-      }
+      if (ending != Ending::kFailed) continue;
       if (last_signal == SIGUSR1 && options_.requeue) return stopped(false);
       // After SIGTERM, SLURM may still requeue the job.
       if (last_signal != 0) return kExitFailure;
       const std::optional<std::string> restart = count_restart();
       if (!restart) return ended(kExitFailure);
       pause_before(*restart);
-      if (pool_) pool_->recheck_all();
-      if (options_.min_ranks == 0 && has_trained_) choose_remaining_hosts();
     }
   }
 
@@ -96,11 +84,12 @@ class Supervisor {
     hosts_changed_ = false;
     const bool will_restart = options_.restarts_after_losses || restarts_ < options_.max_restarts;
     setenv(supervision::kWillRestartVariable, will_restart ? "1" : "", 1);
-    Attempt attempt(prepare_launch(options_, hosts_, ranks_, ++attempts_), options_, history_);
+    Attempt attempt(prepare_launch(options_, hosts_.hosts(), hosts_.ranks(), ++attempts_), options_,
+                    history_);
     Stopwatch since_signal;
     std::optional<Ending> ending;
     while (!(ending = attempt.poll(last_signal != 0 || hosts_changed_))) {
-      if (pool_ && !hosts_changed_) watch_hosts();
+      hosts_changed_ = hosts_changed_ || hosts_.have_changed();
       if (last_signal == 0) since_signal.restart();
       if (interrupted_again || (options_.requeue && since_signal.elapsed() > kRequeueLimit))
         attempt.cancel();
@@ -141,71 +130,6 @@ class Supervisor {
     pause_ = std::clamp(2 * pause_, Seconds(1), kLongestPause);
   }
 
-  int ranks_on(const Hosts& hosts) const {
-    return max_ranks_ > 0 ? std::min(slots_of(hosts), max_ranks_) : slots_of(hosts);
-  }
-
-  /// A trainer resumes on any rank count, so even a job that is not elastic leaves out a lost host.
-  /// It keeps a pool only while one is missing.
-  void choose_remaining_hosts() {
-    if (!pool_) {
-      all_hosts_ = runs_on_slurm_hosts(options_) ? slurm_hosts() : options_.hosts;
-      if (all_hosts_.size() < 2) return;
-      max_ranks_ = options_.ranks;
-      pool_.emplace(options_, all_hosts_).recheck_all();
-    }
-    for (pool_->poll(); !pool_->settled() && last_signal == 0; pool_->poll())
-      std::this_thread::sleep_for(kTick);
-    const Hosts usable = pool_->usable();
-    if (!usable.empty() && usable != all_hosts_) return start_on(usable);
-    pool_.reset();
-    hosts_ = options_.hosts;
-    ranks_ = options_.ranks;
-  }
-
-  void start_on(Hosts hosts) {
-    // Rank 0 stays on its host if it can, since the run folder may exist only there.
-    const std::string root_host =
-        attempts_ == 0 ? "" : (hosts_.empty() ? all_hosts_ : hosts_)[0].name;
-    std::stable_partition(hosts.begin(), hosts.end(),
-                          [&](const Host& host) { return host.name == root_host; });
-    if (!root_host.empty() && hosts.front().name != root_host)
-      log::info(fmt::format("rank 0 moves from {} to {}", root_host, hosts.front().name));
-    hosts_ = std::move(hosts);
-    ranks_ = ranks_on(hosts_);
-    log::info(fmt::format("starting {} on {}", counted(ranks_, "rank"), host_list(hosts_)));
-  }
-
-  void wait_for_hosts() {
-    const int needed =
-        attempts_ == 0 ? std::max(options_.ranks, options_.min_ranks) : options_.min_ranks;
-    bool told = false;
-    for (const Stopwatch waiting; last_signal == 0; std::this_thread::sleep_for(kTick)) {
-      pool_->poll();
-      if (!pool_->settled()) continue;
-      const Hosts usable = pool_->usable();
-      if (ranks_on(usable) >= needed) return start_on(usable);
-      const std::string shortage = fmt::format("the hosts have {}, but the job needs {}",
-                                               counted(slots_of(usable), "slot"), needed);
-      if (waiting.elapsed() > options_.host_timeout) throw Error(shortage);
-      if (!std::exchange(told, true)) log::warning(shortage + "; waiting for more");
-    }
-  }
-
-  void watch_hosts() {
-    pool_->poll();
-    const Hosts usable = pool_->usable();
-    const bool withdrawn = std::any_of(hosts_.begin(), hosts_.end(), [&](const Host& used) {
-      return std::none_of(usable.begin(), usable.end(), [&](const Host& host) {
-        return host.name == used.name && host.slots >= used.slots;
-      });
-    });
-    hosts_changed_ = withdrawn || ranks_on(usable) > ranks_;
-    if (hosts_changed_)
-      log::info(
-          fmt::format("the hosts are now {}; saving, then restarting on them", host_list(usable)));
-  }
-
   int ended(int status) const {
     history_.remove_files();
     return status;
@@ -238,12 +162,7 @@ class Supervisor {
 
   const Options& options_;
   JobHistory history_;
-  std::optional<HostPool> pool_;
-  /// The hosts that a job which is not elastic has begun with, once it has lost a rank.
-  Hosts all_hosts_;
-  Hosts hosts_;
-  int ranks_;
-  int max_ranks_;
+  JobHosts hosts_;
   int attempts_ = 0;
   int restarts_ = 0;
   /// The launches in a row that have not brought the run further.

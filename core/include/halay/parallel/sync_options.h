@@ -16,10 +16,8 @@ struct SyncOptions {
     /// Each rank and a centre pull at each other, and ranks keep their own weights (Zhang et al.,
     /// 2015).
     kElastic,
-    /// The last three are asynchronous, and need a Trainer. Each step is one rank's, which takes
-    /// the
-    /// whole batch. After `every` steps, the rank adds its change to a centre, and goes on from
-    /// that.
+    /// The last three are asynchronous, and need a Trainer. A rank takes whole batches. After
+    /// `every` steps, it adds its change to a centre, and goes on from that.
     kDownpour,
     /// The change is divided by its staleness plus 1 (Jiang et al., 2017).
     kDynSgd,

@@ -99,8 +99,8 @@ class Callback {
   virtual void on_epoch_end(const EpochReport& /*report*/) {}
 
   /// Adds the callback's own state to the metadata of a checkpoint, and must not communicate. Rank
-  /// 0's entries are saved, or a survivor's if rank 0 is lost. It is also called before
-  /// evaluations.
+  /// 0's entries are saved, or a survivor's if rank 0 is lost. With several ranks, it is also
+  /// called before each epoch's end, in case one is lost there.
   virtual void on_save(Metadata& /*notes*/) {}
 
   /// Returns whether `on_pause` must be called after exactly this step.
