@@ -30,6 +30,8 @@ inline constexpr std::string_view kAlive = "alive";
 /// These two enclose the work of a Trainer with a run folder, whose survivors can save.
 inline constexpr std::string_view kTraining = "training";
 inline constexpr std::string_view kTrained = "trained";
+/// No host but rank 0's sees such a Trainer's run folder.
+inline constexpr std::string_view kUnshared = "unshared";
 /// Such a Trainer has failed because another rank does not answer.
 inline constexpr std::string_view kPeerLost = "peer-lost";
 /// A survivor of a lost rank repeats the first of these at `kRescuingInterval`, while it saves or

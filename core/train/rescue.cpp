@@ -64,8 +64,10 @@ void Rescue::find_savers() {
     const auto first = std::ranges::find_if(savers_, condition);
     return first != savers_.end() && *first == group.rank();
   };
-  is_deputy_ = is_first([](int rank) { return rank > 0; }) ||
-               is_first([&](int rank) { return group.host_of(rank) != group.host_of(0); });
+  const auto is_remote = [&](int rank) { return group.host_of(rank) != group.host_of(0); };
+  is_deputy_ = is_first([](int rank) { return rank > 0; }) || is_first(is_remote);
+  if (group.rank() == 0 && is_remote(group.size() - 1) && std::ranges::none_of(savers_, is_remote))
+    supervision::report(supervision::kUnshared);
 }
 
 bool Rescue::is_unsaved() const { return FolderLock::is_signed_by(parts_.out, launch_); }

@@ -128,6 +128,7 @@ void Attempt::take_event(const std::string& event) {
   if (event == supervision::kStopping) reports_saves_ = true;
   if (event.starts_with(supervision::kSaved)) has_saved_ = true;
   if (event.starts_with(supervision::kResumed)) has_resumed_ = true;
+  if (event == supervision::kUnshared) has_unshared_folder_ = true;
   for (const auto kind : {supervision::kClaimed, supervision::kResumed, supervision::kSaved}) {
     if (event.starts_with(kind)) history_.add_event(event);
   }

@@ -36,6 +36,8 @@ class Attempt {
   /// failure.
   bool has_made_progress() const;
   bool has_resumed() const { return has_resumed_; }
+  /// Returns whether only rank 0's host has seen the run folder.
+  bool has_unshared_folder() const { return has_unshared_folder_; }
   bool has_trained() const { return ranks_.has_trained(); }
   /// Returns whether a rank or a host has died or fallen silent, as opposed to a failure of the
   /// whole job, such as a run that has diverged.
@@ -69,6 +71,7 @@ class Attempt {
   bool reports_saves_ = false;
   bool has_saved_ = false;
   bool has_resumed_ = false;
+  bool has_unshared_folder_ = false;
 };
 
 }  // namespace halay::supervisor

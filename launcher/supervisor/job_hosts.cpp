@@ -61,7 +61,9 @@ void JobHosts::choose_remaining() {
   for (pool_->poll(); !pool_->settled() && !is_stopping_(); pool_->poll())
     std::this_thread::sleep_for(kTick);
   const Hosts usable = pool_->usable();
-  if (!usable.empty() && usable != all_hosts_) return start_on(usable);
+  const bool has_root = std::ranges::count(usable, root_host_, &Host::name) > 0;
+  if (!usable.empty() && usable != all_hosts_ && (has_root || !needs_root_host_))
+    return start_on(usable);
   pool_.reset();
   hosts_ = options_.hosts;
   ranks_ = options_.ranks;

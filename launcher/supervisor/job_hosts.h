@@ -18,6 +18,9 @@ class JobHosts {
   /// count, leaves out those that no longer answer.
   void choose(bool has_failed, bool is_trainer);
 
+  /// Keeps a job that is not elastic from going on without rank 0's host.
+  void require_root_host() { needs_root_host_ = true; }
+
   /// Returns whether the running launch should save, and make way for one on other hosts.
   bool have_changed();
 
@@ -41,6 +44,7 @@ class JobHosts {
   int ranks_;
   /// The host of the last launch's rank 0, if that is known.
   std::string root_host_;
+  bool needs_root_host_ = false;
 };
 
 }  // namespace halay::supervisor

@@ -101,6 +101,7 @@ class Supervisor {
     futile_launches_ = has_advanced ? 0 : futile_launches_ + 1;
     has_ever_saved_ = has_ever_saved_ || has_saved_;
     has_failed_ = ending == Ending::kFailed;
+    if (attempt.has_unshared_folder()) hosts_.require_root_host();
     has_lost_rank_ = attempt.has_lost_rank();
     has_started_training_ = attempt.has_trained();
     has_trained_ = has_trained_ || has_started_training_;

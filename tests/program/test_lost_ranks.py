@@ -100,6 +100,27 @@ def test_a_job_goes_on_without_a_lost_host(cluster, unbroken_run):
     assert "of a host for good" in soak(unbroken_run[0], 3, *MLP, *flags)
 
 
+@pytest.mark.cluster
+@pytest.mark.slow
+def test_a_job_waits_for_the_only_host_that_sees_its_folder(tiny_data, tmp_path):
+    login = tmp_path / "login"
+    enter = f'exec {rig.ROOT}/scripts/hosts --enter "$@"'
+    login.write_text(f"#!/bin/sh\n[ -e {tmp_path}/$1-is-down ] && exit 255\n{enter}\n")
+    login.chmod(0o755)
+    line = [*rig.beside_hosts(2), "env", f"OMPI_MCA_plm_rsh_agent={login}"]
+    line += [f"PRTE_MCA_plm_ssh_agent={login}", rig.HALAY, "run", "-H", "host1,host2", "sh", "-c"]
+    line += [f'exec "$@" --out {tmp_path}/$(hostname)', "sh"]
+    with Job([*line, *train_line(tiny_data, None, steps=400)], tmp_path) as job:
+        job.wait_for((tmp_path / "host1/model.safetensors").exists)
+        (tmp_path / "host1-is-down").touch()
+        job.signal_rank(1, signal.SIGKILL)
+        job.wait_for(lambda: job.log().count("; restarting") == 2)
+        (tmp_path / "host1-is-down").unlink()
+        assert job.process.wait(rig.LIMIT_SECONDS) == 0, job.log()
+    assert steps_in(tmp_path / "host1") == 400
+    assert not (tmp_path / "host2").exists()
+
+
 def harm(launcher, line, out, number=signal.SIGKILL, victim=lambda job: job.pid_of(0)):
     """Returns the job's outcome, and the steps that it had recorded before the signal."""
     with Job([*launcher, *line], out.parent) as job:
