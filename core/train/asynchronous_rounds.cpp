@@ -44,8 +44,6 @@ void AsynchronousRounds::run(std::int64_t last) {
     std::vector<StepResult> results;
     try {
       results = take_window(window);
-    } catch (const CommunicationError&) {
-      throw;
     } catch (const Error& error) {
       // Only this rank has found that the run has diverged, so it tells the others below.
       if (!error.on_every_rank()) throw;

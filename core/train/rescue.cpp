@@ -18,6 +18,8 @@ namespace {
 constexpr Seconds kTick{0.02};
 /// The other survivors leave rank 0 this long to take its turn, unless it is the lost one.
 constexpr Seconds kHeadStart{1};
+/// The deputies come next, since only they may have unwritten best weights.
+constexpr Seconds kDeputiesHeadStart{0.2};
 constexpr Seconds kLongestWaitForTurn{3600};
 /// A survivor that has only heard of the loss waits this long before it fails too. The launcher
 /// ends it meanwhile, so that the log has one error and not one for each rank.
@@ -56,7 +58,7 @@ Rescue::~Rescue() {
 
 void Rescue::find_savers() {
   Communicator& group = parts_.group;
-  const std::vector<std::int64_t> sees = group.gather_sizes({is_unsaved() ? 1 : 0});
+  const std::vector<std::int64_t> sees = group.gather_sizes({owns_folder() ? 1 : 0});
   for (int rank = 0; rank < group.size(); ++rank) {
     if (sees[rank] != 0) savers_.push_back(rank);
   }
@@ -70,7 +72,7 @@ void Rescue::find_savers() {
     supervision::report(supervision::kUnshared);
 }
 
-bool Rescue::is_unsaved() const { return FolderLock::is_signed_by(parts_.out, launch_); }
+bool Rescue::owns_folder() const { return FolderLock::is_signed_by(parts_.out, launch_); }
 
 Seconds Rescue::time_to_save() const {
   constexpr double kSlowBytesPerSecond = 20e6;
@@ -106,16 +108,17 @@ void Rescue::run(const CommunicationError& error, const Prepare& prepare) {
 }
 
 void Rescue::take_turn(const PeerLoss& loss, const Prepare& prepare) {
-  if (!is_unsaved()) return;
+  if (!owns_folder()) return;
   if (spares_) {
     make_folder(shares_folder_);
     spares_->write(shares_folder_);
   }
-  const Seconds delay = (loss.rank == 0 ? Seconds() : kHeadStart) + (is_deputy_ ? 0 : 10) * kTick;
+  const Seconds delay =
+      (loss.rank == 0 ? Seconds() : kHeadStart) + (is_deputy_ ? Seconds() : kDeputiesHeadStart);
   if (parts_.group.rank() > 0) std::this_thread::sleep_for(delay);
 
   std::optional<FolderLock> turn;
-  for (const Stopwatch waiting; !turn && is_unsaved(); std::this_thread::sleep_for(kTick)) {
+  for (const Stopwatch waiting; !turn && owns_folder(); std::this_thread::sleep_for(kTick)) {
     make_folder(parts_.out / run_files::kRescue);
     try {
       turn.emplace(parts_.out / run_files::kRescue);
@@ -123,7 +126,7 @@ void Rescue::take_turn(const PeerLoss& loss, const Prepare& prepare) {
       if (waiting.elapsed() > kLongestWaitForTurn) throw;
     }
   }
-  if (!is_unsaved()) return;
+  if (!owns_folder()) return;
   const std::optional<std::string> outcome = save(prepare);
   if (!outcome) return;
   FolderLock::unsign(parts_.out, launch_);
@@ -161,7 +164,7 @@ std::optional<std::string> Rescue::save(const Prepare& prepare) const {
   // no harm then, but older weights would, and so would removing that launch's partial files.
   Snapshot snapshot(parts_.model, parts_.optimizer, std::move(*options), *whole);
   snapshot.write_checkpoint(parts_.out);
-  if (is_unsaved()) snapshot.write_weights(parts_.out / run_files::kWeights);
+  if (owns_folder()) snapshot.write_weights(parts_.out / run_files::kWeights);
   return fmt::format("rank {} has saved step {}", parts_.group.rank(), whole->step);
 }
 

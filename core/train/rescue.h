@@ -26,7 +26,8 @@ class Rescue {
   Rescue& operator=(const Rescue&) = delete;
   ~Rescue();
 
-  /// Returns whether this rank is among the first two to stand in for rank 0.
+  /// Returns whether this rank saves first if rank 0 is lost. Two ranks do: the next that sees the
+  /// run folder, and the first such rank on another host.
   bool is_deputy() const { return is_deputy_; }
   /// Returns null unless the run keeps spare copies.
   SpareCopies* spares() { return spares_ ? &*spares_ : nullptr; }
@@ -36,7 +37,8 @@ class Rescue {
 
  private:
   void find_savers();
-  bool is_unsaved() const;
+  /// Returns whether the run folder that this rank sees still names this launch in its lock.
+  bool owns_folder() const;
   /// Returns how long to allow for another rank to write the state.
   Seconds time_to_save() const;
   void take_turn(const PeerLoss& loss, const Prepare& prepare);

@@ -108,7 +108,7 @@ RunSettings RunSettings::resolve(const Flags& given, const models::Definition& m
   settings.keep_given(flags);
   settings.add_defaults(
       {flags, model.recipe, ranks, initial ? &*initial : nullptr, format, model.input});
-  if (!flags.has("lr") && rate_factor(flags, ranks + 1) != 1)
+  if (!flags.has("lr") && sync_choice(flags).method == SyncOptions::Method::kDownpour)
     settings.values_.values[kRateFactorKey] = rate_factor(flags, ranks);
   if (settings.get<double>("min-lr") > settings.get<double>("lr")) {
     throw InputError(fmt::format("--min-lr {:g} is above the rate, {:g}",

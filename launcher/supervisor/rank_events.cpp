@@ -63,7 +63,7 @@ bool RankEvents::is_beyond_saving() const {
            rescuing_->elapsed() > kLongestRescue;
   }
   if (!failed_) return false;
-  // A shell lingers only after a trainer's failure. Otherwise the launcher ends by itself.
+  // The shells of a failed trainer may live on, so the launcher would not end by itself.
   if (has_trained_ && have_all_ended() && first_status_ != kExitStopped) return true;
   return failed_->elapsed() > (is_training_ ? kRescueLimit : kExitLimit);
 }
