@@ -225,8 +225,11 @@ halay_library(halay_core core
   train/recent_records.cpp
   train/rescue.cpp
   train/run_folder.cpp
+  train/run_history.cpp
   train/run_records.cpp
+  train/script_records.cpp
   train/stop_signals.cpp
+  train/time_left.cpp
   train/time_log.cpp
   train/timeline.cpp
   train/trainer.cpp

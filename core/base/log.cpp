@@ -1,9 +1,11 @@
 #include "core/base/log.h"
 
+#include <spdlog/fmt/chrono.h>
 #include <spdlog/logger.h>
 #include <spdlog/sinks/stdout_sinks.h>
 
 #include <cstdio>
+#include <ctime>
 #include <mutex>
 
 #include "core/base/text.h"
@@ -49,15 +51,36 @@ Console& console() {
   return instance;
 }
 
+thread_local Redirect* redirect = nullptr;
+
+void write(spdlog::level::level_enum level, std::string_view prefix, std::string_view message) {
+  if (redirect == nullptr) return console().write(level, prefix, message);
+  redirect->write(fmt::format("{}{}", prefix, message));
+  console().write(spdlog::level::err, prefix, fmt::format("{}: {}", redirect->name(), message));
+}
+
 }  // namespace
 
-void mute() { console().mute(); }
-void info(std::string_view message) { console().write(spdlog::level::info, "", message); }
-void warning(std::string_view message) {
-  console().write(spdlog::level::warn, "warning: ", message);
+Redirect::Redirect(const Path& path, std::string name)
+    : file_(File::open_to_append(path)), name_(std::move(name)) {
+  redirect = this;
 }
-void alert(std::string_view message) { console().write(spdlog::level::err, "warning: ", message); }
-void error(std::string_view message) { console().write(spdlog::level::err, "error: ", message); }
+
+Redirect::~Redirect() { redirect = nullptr; }
+
+void Redirect::write(std::string_view line) {
+  file_.write(
+      fmt::format("[{:%H:%M:%S}] {}\n", fmt::localtime(std::time(nullptr)), printable(line)));
+}
+
+void mute() { console().mute(); }
+void info(std::string_view message) {
+  redirect != nullptr ? redirect->write(message) : write(spdlog::level::info, "", message);
+}
+void progress(std::string_view message) { write(spdlog::level::err, "", message); }
+void warning(std::string_view message) { write(spdlog::level::warn, "warning: ", message); }
+void alert(std::string_view message) { write(spdlog::level::err, "warning: ", message); }
+void error(std::string_view message) { write(spdlog::level::err, "error: ", message); }
 void set_status_line(std::string_view text) { console().set_status(text); }
 
 }  // namespace halay::log

@@ -1,6 +1,9 @@
 #pragma once
 
+#include <string>
 #include <string_view>
+
+#include "core/base/files.h"
 
 // Each call writes one line to standard error. Any thread may log.
 namespace halay::log {
@@ -9,6 +12,8 @@ namespace halay::log {
 void mute();
 
 void info(std::string_view message);
+/// Logs how a run goes. It is never muted, and reaches standard error under a `Redirect` too.
+void progress(std::string_view message);
 void warning(std::string_view message);
 /// Logs a warning that is never muted.
 void alert(std::string_view message);
@@ -18,5 +23,22 @@ void error(std::string_view message);
 
 /// Keeps `text` on a terminal's last line, below later log lines. An empty text removes it.
 void set_status_line(std::string_view text);
+
+/// While this object lives, its thread's lines go to the end of a file, even on a muted rank.
+/// Progress, warnings and errors also reach standard error, after `name`.
+class Redirect {
+ public:
+  Redirect(const Path& path, std::string name);
+  Redirect(const Redirect&) = delete;
+  Redirect& operator=(const Redirect&) = delete;
+  ~Redirect();
+
+  void write(std::string_view line);
+  const std::string& name() const { return name_; }
+
+ private:
+  File file_;
+  std::string name_;
+};
 
 }  // namespace halay::log

@@ -50,6 +50,22 @@ std::vector<std::string> split_list(std::string_view list, char separator) {
   return items;
 }
 
+std::string in_columns(const std::vector<std::vector<std::string>>& rows) {
+  std::vector<std::size_t> widths(rows[0].size());
+  for (const auto& row : rows) {
+    for (std::size_t column = 0; column < row.size(); ++column)
+      widths[column] = std::max(widths[column], row[column].size());
+  }
+  std::string text;
+  for (const auto& row : rows) {
+    if (!text.empty()) text += '\n';
+    for (std::size_t column = 0; column < row.size(); ++column)
+      text += fmt::format("{:<{}}", row[column], widths[column] + 2);
+    text.erase(text.find_last_not_of(' ') + 1);
+  }
+  return text;
+}
+
 std::string duration_text(Seconds duration) {
   const std::int64_t seconds = std::llround(duration.count());
   if (seconds < 3600) return fmt::format("{}:{:02}", seconds / 60, seconds % 60);

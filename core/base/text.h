@@ -26,6 +26,9 @@ std::string abridged(const std::vector<std::string>& names, std::size_t most);
 /// Splits a list such as "a, b,c", trims spaces from each item, and drops empty items.
 std::vector<std::string> split_list(std::string_view list, char separator = ',');
 
+/// Lays the rows out as a table, without a line break at its end.
+std::string in_columns(const std::vector<std::vector<std::string>>& rows);
+
 /// Formats a duration as "0:07", "12:30" or "1:02:03".
 std::string duration_text(Seconds duration);
 

@@ -16,6 +16,7 @@ void save_checkpoint(const Path& run, const Model& model, DistributedOptimizer& 
   optimizer.with_common_weights([&] {
     sharded_state(model, optimizer, group.size()).gather(group, [&](NamedTensors sharded) {
       Snapshot(model, optimizer, options).write(run, std::move(sharded));
+      report_saved(run);
     });
   });
 }

@@ -9,7 +9,6 @@
 #include "core/checkpoint/weight_file.h"
 #include "core/graph/model_impl.h"
 #include "core/io/atomic_file.h"
-#include "core/io/folder_owner.h"
 #include "core/parallel/strategy.h"
 #include "halay/base/errors.h"
 #include "halay/comm/agreement.h"
@@ -106,6 +105,8 @@ bool has_state_of(const Checkpoint& checkpoint, int ranks) {
 
 }  // namespace
 
+Path checkpoint_path(const Path& run, std::int64_t step) { return folder_of(run) / name_for(step); }
+
 bool has_checkpoint(const Path& run, std::int64_t step) {
   return list_checkpoints(run).contains(step);
 }
@@ -195,8 +196,7 @@ void Snapshot::write_checkpoint(const Path& run, NamedTensors sharded) {
   make_folder(folder_of(run));
   // The best weights come first, since the checkpoint's metadata says that they exist.
   if (options_.is_best) write_weights(run / run_files::kBestWeights);
-  write_safetensors(folder_of(run) / name_for(step_), file_, Integrity::kChecksum);
-  report_saved(run);
+  write_safetensors(checkpoint_path(run, step_), file_, Integrity::kChecksum);
   std::error_code ignored;
   std::filesystem::remove(run / run_files::kUnsavedMark, ignored);
 }

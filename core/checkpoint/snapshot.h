@@ -63,6 +63,7 @@ std::optional<Checkpoint> read_latest_checkpoint(const Path& run);
 void restore_checkpoint(std::optional<Checkpoint> checkpoint, Model& model,
                         DistributedOptimizer& optimizer, Communicator& group);
 
+Path checkpoint_path(const Path& run, std::int64_t step);
 bool has_checkpoint(const Path& run, std::int64_t step);
 
 /// Keeps `keep` checkpoints, that of `newest_step` among them, and removes what killed saves have

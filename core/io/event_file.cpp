@@ -4,9 +4,9 @@
 #include <isa-l/crc.h>
 
 #include <bit>
-#include <chrono>
 #include <filesystem>
 
+#include "core/base/dates.h"
 #include "core/base/files.h"
 #include "core/base/text.h"
 
@@ -23,10 +23,6 @@ std::string with_checksum(std::string bytes) {
   const std::uint32_t crc = ~crc32_iscsi(reinterpret_cast<unsigned char*>(bytes.data()),
                                          static_cast<int>(bytes.size()), ~0U);
   return bytes + bytes_of<std::uint32_t>(std::rotr(crc, 15) + 0xA282EAD8U);
-}
-
-double unix_time() {
-  return std::chrono::duration<double>(std::chrono::system_clock::now().time_since_epoch()).count();
 }
 
 /// Stamps `event` with `step` and the current time, and returns it as one TFRecord.

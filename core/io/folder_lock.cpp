@@ -43,6 +43,28 @@ std::string start_time_of(const std::string& process) {
   return fields.size() > kStartField && fields[0] != "Z" ? fields[kStartField] : "";
 }
 
+/// The file is opened anew for each look, which makes a network file system ask its server. If
+/// `is_unlocked`, the kernel has already said that no process of this host holds it.
+bool owner_lives(const Path& path, bool is_unlocked) {
+  const std::string record = first_line(path);
+  std::string space;
+  std::string process;
+  std::string start;
+  if (!(std::istringstream(record) >> space >> process >> start)) return false;
+  if (space == process_space()) return !is_unlocked && start_time_of(process) == start;
+
+  // Changes are compared, not times, since the hosts' clocks may differ.
+  std::error_code ignored;
+  const fs::file_time_type touched = fs::last_write_time(path, ignored);
+  for (const Stopwatch watching; watching.elapsed() < kLongestSilence;
+       std::this_thread::sleep_for(kTouchInterval / 10)) {
+    const std::string owner = first_line(path);
+    if (owner.empty()) return false;
+    if (owner != record || fs::last_write_time(path, ignored) != touched) return true;
+  }
+  return false;
+}
+
 File open_lock_file(const Path& path) {
   try {
     return File::open_to_append(path);
@@ -68,6 +90,16 @@ bool FolderLock::is_signed_by(const Path& folder, const std::string& record) {
   return first_line(folder / kName) == record;
 }
 
+bool FolderLock::is_held(const Path& folder) {
+  // No cluster's clocks differ by this much, so an older file needs no watching.
+  constexpr std::chrono::minutes kSurelyDead{15};
+  std::error_code ignored;
+  const bool is_local = first_line(folder / kName).starts_with(process_space() + ' ');
+  const bool is_recent =
+      fs::last_write_time(folder / kName, ignored) > fs::file_time_type::clock::now() - kSurelyDead;
+  return (is_local || is_recent) && owner_lives(folder / kName, false);
+}
+
 void FolderLock::unsign(const Path& folder, const std::string& record) {
   if (std::error_code ignored; is_signed_by(folder, record))
     fs::resize_file(folder / kName, 0, ignored);
@@ -83,28 +115,6 @@ void FolderLock::require_held() const {
     throw Error(folder_.string() + ": another job has taken this --out, so this one saves nothing");
 }
 
-/// The file is opened anew each time, which makes a network file system ask its server.
-std::string FolderLock::owner() const { return first_line(path_); }
-
-bool FolderLock::owner_lives(bool locks_work) const {
-  const std::string record = owner();
-  std::string space;
-  std::string process;
-  std::string start;
-  if (!(std::istringstream(record) >> space >> process >> start)) return false;
-  if (space == process_space()) return !locks_work && start_time_of(process) == start;
-
-  // Changes are compared, not times, since the hosts' clocks may differ.
-  std::error_code ignored;
-  const fs::file_time_type touched = fs::last_write_time(path_, ignored);
-  for (const Stopwatch watching; watching.elapsed() < kLongestSilence;
-       std::this_thread::sleep_for(kTouchInterval / 10)) {
-    if (owner().empty()) return false;
-    if (owner() != record || fs::last_write_time(path_, ignored) != touched) return true;
-  }
-  return false;
-}
-
 void FolderLock::acquire() {
   // The job's last launch may still be ending, and a network file system keeps the lock of a lost
   // host for a minute or two.
@@ -113,7 +123,8 @@ void FolderLock::acquire() {
   File::Lock lock{};
   for (const Stopwatch waiting;; std::this_thread::sleep_for(Seconds(0.1))) {
     lock = file_.try_lock();
-    if (lock != File::Lock::kHeldElsewhere && !owner_lives(lock == File::Lock::kTaken)) break;
+    if (lock != File::Lock::kHeldElsewhere && !owner_lives(path_, lock == File::Lock::kTaken))
+      break;
     if (!restarted || waiting.elapsed() > Seconds(180)) throw Taken(folder_);
   }
 
@@ -128,7 +139,7 @@ void FolderLock::acquire() {
     return;
   }
   if (lock == File::Lock::kUnsupported) std::this_thread::sleep_for(kSettlingTime);
-  if (owner() != own_record_) throw Taken(folder_);
+  if (first_line(path_) != own_record_) throw Taken(folder_);
 }
 
 void FolderLock::sign() {

@@ -41,12 +41,13 @@ class FolderLock {
   const std::string& record() const { return own_record_; }
   /// Returns whether the lock of `folder` names the owner whose `record` this is.
   static bool is_signed_by(const Path& folder, const std::string& record);
+  /// Returns whether a living process holds `folder`. It takes no lock, so it disturbs no job. For
+  /// an owner on another host it may watch the file for some seconds.
+  static bool is_held(const Path& folder);
   /// Removes that owner's name, so that the next job need not wait to see whether it lives.
   static void unsign(const Path& folder, const std::string& record);
 
  private:
-  std::string owner() const;
-  bool owner_lives(bool locks_work) const;
   void acquire();
 
   Path folder_;

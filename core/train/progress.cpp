@@ -1,6 +1,10 @@
 #include "core/train/progress.h"
 
+#include <spdlog/fmt/chrono.h>
+
 #include <algorithm>
+#include <ctime>
+#include <utility>
 
 #include "core/base/log.h"
 #include "core/base/text.h"
@@ -54,32 +58,39 @@ std::string Progress::Tally::text(std::int64_t room) const {
 Progress::~Progress() { log::set_status_line(""); }
 
 bool Progress::due(std::int64_t step) const {
-  const bool first = launch_.steps == 1;
+  const bool first = step == first_step_;
   if (columns_ > 0) return first || since_shown_.elapsed() >= kBarInterval;
   if (line_every_ > 0) return step % line_every_ == 0;
   return first || since_shown_.elapsed() >= kLineInterval;
 }
 
+void Progress::log_date() {
+  const std::string date = fmt::format("{:%Y-%m-%d}", fmt::localtime(std::time(nullptr)));
+  if (std::exchange(logged_date_, date) != date) log::info("the date is " + date);
+}
+
 void Progress::on_start(const StartReport& report, TrainerRequests& /*requests*/) {
+  first_step_ = report.step + 1;
   last_step_ = report.last_step;
   last_epoch_ = divide_up(last_step_, report.steps_per_epoch);
 }
 
 void Progress::on_step(const StepReport& report, TrainerRequests& /*requests*/) {
-  for (Tally* tally : {&launch_, &epoch_, &unshown_}) tally->add(report);
+  for (Tally* tally : {&epoch_, &unshown_}) tally->add(report);
   if (!due(report.step)) return;
 
-  const auto steps_left = static_cast<double>(last_step_ - report.step);
-  const Seconds left{steps_left * launch_.seconds / static_cast<double>(launch_.steps)};
   const std::string place =
       fmt::format("epoch {}/{} step {}/{}", report.epoch, last_epoch_, report.step, last_step_);
-  const std::string time = fmt::format(", {} left", duration_text(left));
+  const std::string time = fmt::format(", {} left", duration_text(time_left_.estimate()));
   if (columns_ > 0) {
-    const double done = 1 - steps_left / static_cast<double>(last_step_);
+    const double done = static_cast<double>(report.step) / static_cast<double>(last_step_);
     const std::int64_t room = columns_ - kLeastBarColumns - std::ssize(place) - std::ssize(time);
     log::set_status_line(with_bar(place, unshown_.text(room) + time, done, columns_));
   } else {
-    log::info(fmt::format("{}: {}{}", place, unshown_.text(), time));
+    log_date();
+    const std::string line = fmt::format("{}: {}{}", place, unshown_.text(), time);
+    // A search's own log would be flooded by the first line of each short trial.
+    report.step == first_step_&& line_every_ == 0 ? log::info(line) : log::progress(line);
   }
   unshown_ = {};
   since_shown_.restart();

@@ -2,8 +2,7 @@
 
 #include <string>
 
-#include "halay/base/clock.h"
-#include "halay/train/callback.h"
+#include "core/train/time_left.h"
 
 namespace halay {
 
@@ -11,8 +10,10 @@ namespace halay {
 class Progress final : public Callback {
  public:
   /// Plain lines come every `line_every` steps, or with 0 every ten seconds. `columns` is the
-  /// terminal's width, or 0 for plain lines.
-  Progress(std::int64_t line_every, int columns) : line_every_(line_every), columns_(columns) {}
+  /// terminal's width, or 0 for plain lines. `time_left` outlives this object, and hears of each
+  /// step first.
+  Progress(std::int64_t line_every, int columns, const TimeLeft& time_left)
+      : line_every_(line_every), columns_(columns), time_left_(time_left) {}
   Progress(const Progress&) = delete;
   Progress& operator=(const Progress&) = delete;
   ~Progress() override;
@@ -35,12 +36,16 @@ class Progress final : public Callback {
   };
 
   bool due(std::int64_t step) const;
+  /// The log's lines have only the time of day, so this logs each new date.
+  void log_date();
 
   std::int64_t line_every_;
   int columns_;
+  const TimeLeft& time_left_;
+  std::string logged_date_;
   std::int64_t last_step_ = 0;
   std::int64_t last_epoch_ = 0;
-  Tally launch_;
+  std::int64_t first_step_ = 0;
   Tally epoch_;
   Tally unshown_;
   Stopwatch since_shown_;

@@ -1,5 +1,6 @@
 #include "core/train/recent_records.h"
 
+#include "core/base/dates.h"
 #include "core/io/json.h"
 #include "core/train/metrics.h"
 
@@ -17,19 +18,24 @@ void RecentRecords::on_evaluation(const EvalReport& report, TrainerRequests& /*r
 }
 
 void RecentRecords::keep(Record record) {
-  records_.emplace_back(Stopwatch(), std::move(record));
+  const double now = unix_time();
+  records_.emplace_back(now, std::move(record));
   // However long a step takes, the few that rank 0 may not have reached are kept.
   constexpr std::size_t kFewestKept = 1 << 10;
   while (records_.size() > kMostKept ||
-         (records_.size() > kFewestKept && records_.front().first.elapsed() > kLongestKept))
+         (records_.size() > kFewestKept && Seconds(now - records_.front().first) > kLongestKept))
     records_.pop_front();
 }
 
 std::string RecentRecords::lines() const {
   std::string text;
-  for (const auto& [age, record] : records_) {
+  for (const auto& [time, record] : records_) {
     const auto* step = std::get_if<StepReport>(&record);
-    text += (step != nullptr ? json_text(record_of(*step)) : std::get<std::string>(record)) + '\n';
+    nlohmann::ordered_json line =
+        step != nullptr ? record_of(*step)
+                        : nlohmann::ordered_json::parse(std::get<std::string>(record));
+    line["time"] = time;
+    text += json_text(line) + '\n';
   }
   return text;
 }

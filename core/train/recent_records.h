@@ -28,7 +28,8 @@ class RecentRecords final : public Callback {
 
   void keep(Record record);
 
-  std::deque<std::pair<Stopwatch, Record>> records_;
+  /// Each record follows its Unix time.
+  std::deque<std::pair<double, Record>> records_;
 };
 
 }  // namespace halay

@@ -9,6 +9,7 @@
 #include "core/base/text.h"
 #include "core/checkpoint/run_files.h"
 #include "core/graph/model_impl.h"
+#include "core/io/folder_owner.h"
 #include "core/parallel/asynchronous.h"
 #include "halay/comm/agreement.h"
 
@@ -164,6 +165,7 @@ std::optional<std::string> Rescue::save(const Prepare& prepare) const {
   // no harm then, but older weights would, and so would removing that launch's partial files.
   Snapshot snapshot(parts_.model, parts_.optimizer, std::move(*options), *whole);
   snapshot.write_checkpoint(parts_.out);
+  report_saved(parts_.out);
   if (owns_folder()) snapshot.write_weights(parts_.out / run_files::kWeights);
   return fmt::format("rank {} has saved step {}", parts_.group.rank(), whole->step);
 }

@@ -36,9 +36,9 @@ std::string recorded_model(const Path& path) {
 
 }  // namespace
 
-RunFolder::RunFolder(Path path) : path_(std::move(path)) {
+RunFolder::RunFolder(Path path, bool is_trial) : path_(std::move(path)), is_trial_(is_trial) {
   if (!present(path_)) {
-    require_jobs_own_folder(path_, false);
+    if (!is_trial_) require_jobs_own_folder(path_, false);
     return;
   }
   if (!std::filesystem::is_directory(path_)) reject_file(path_, "--out must be a folder");
@@ -48,7 +48,7 @@ RunFolder::RunFolder(Path path) : path_(std::move(path)) {
   if (present(path_ / run_files::kSettings))
     recorded_model_ = recorded_model(path_ / run_files::kSettings);
   checkpoint_ = read_latest_checkpoint(path_);
-  require_jobs_own_folder(path_, checkpoint_.has_value());
+  if (!is_trial_) require_jobs_own_folder(path_, checkpoint_.has_value());
   if (checkpoint_) return;
   if (present(path_ / run_files::kWeights)) {
     reject_file(path_ / run_files::kWeights,
@@ -81,9 +81,9 @@ RunRecords& RunFolder::begin(const Launch& launch) {
     std::error_code ignored;
     std::filesystem::remove_all(path_ / run_files::kRescue, ignored);
     lock_->sign();
-    claim_folder(path_);
+    if (!is_trial_) claim_folder(path_);
     if (launch.resumes) {
-      report_resumed(path_);
+      if (!is_trial_) report_resumed(path_);
       std::filesystem::remove(path_ / run_files::kUnsavedMark);
     } else {
       File::create(path_ / run_files::kUnsavedMark);
@@ -120,6 +120,21 @@ void RunFolder::write(Snapshot snapshot, NamedTensors sharded) {
   // After a power cut, a checkpoint must not exist without the records of its own steps.
   records_.value().sync();
   std::move(snapshot).write(path_, std::move(sharded));
+  if (!is_trial_) report_saved(path_);
+}
+
+void RunFolder::note_end(std::int64_t step, RunState state, const std::string& error) {
+  try {
+    if (records_) {
+      lock_->require_held();
+      records_->history().note_end(step, state, error);
+    } else if (state == RunState::kFinished && RunHistory::lacks_finish(path_)) {
+      RunHistory(path_).note_end(step, state);
+    }
+  } catch (const Error& cause) {
+    // After a failure, the cause is usually the same, and is reported anyway.
+    if (error.empty()) log::warning(cause.what());
+  }
 }
 
 void RunFolder::require_model(const std::string& model) const {

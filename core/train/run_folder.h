@@ -30,8 +30,8 @@ class RunFolder {
   };
 
   /// Changes no content. Throws InputError if training here would overwrite something else, or if
-  /// another job is using the folder.
-  explicit RunFolder(Path path);
+  /// another job is using the folder. `halay run` is told of the folder unless it is a trial's.
+  explicit RunFolder(Path path, bool is_trial = false);
 
   /// Returns the fingerprint of the training data of the run whose folder holds `weights`, or "".
   static std::string training_data_beside(const Path& weights);
@@ -58,6 +58,10 @@ class RunFolder {
     if (records_) lock_->stay_signed();
   }
 
+  /// Records how this launch has ended, if it has begun its records and can still write. If it has
+  /// begun none, it records only the finish that an earlier launch was kept from recording.
+  void note_end(std::int64_t step, RunState state, const std::string& error = "");
+
   /// Saves a checkpoint. Any one thread may call it, once `begin` has returned.
   void write(Snapshot snapshot, NamedTensors sharded);
 
@@ -66,6 +70,7 @@ class RunFolder {
 
  private:
   Path path_;
+  bool is_trial_;
   /// The model that run.json names, or "" if there is no such file.
   std::string recorded_model_;
   std::optional<FolderLock> lock_;

@@ -4,9 +4,8 @@
 
 #include <algorithm>
 #include <array>
-#include <ctime>
 
-#include "core/base/environment.h"
+#include "core/base/dates.h"
 #include "core/base/text.h"
 #include "core/checkpoint/run_files.h"
 #include "core/io/atomic_file.h"
@@ -20,7 +19,7 @@ using Json = nlohmann::ordered_json;
 /// Returns the record's figures under their names in TensorBoard.
 std::vector<std::pair<std::string, double>> scalars_of(const Json& record) {
   constexpr auto kCounts = std::to_array<std::string_view>(
-      {"step", "epoch", "correct", "samples", "targets", "rank", "commit"});
+      {"step", "epoch", "correct", "samples", "targets", "rank", "commit", "time"});
   const std::string section = record.value("split", "train") + '/';
   std::vector<std::pair<std::string, double>> scalars;
   for (const auto& [name, value] : record.items()) {
@@ -38,8 +37,13 @@ RunRecords::RunRecords(const Path& run, RecordPlace last, std::int64_t log_every
       log_every_(log_every),
       lock_(lock),
       metrics_(run / run_files::kMetrics, last),
-      history_(run / run_files::kHistory, {INT64_MAX}),
+      history_(run),
       events_(run / run_files::kTensorBoard, last.step) {}
+
+void RunRecords::rewind(std::int64_t step) {
+  metrics_ = LineFile(run_ / run_files::kMetrics, {step, true});
+  events_ = EventFile(run_ / run_files::kTensorBoard, step);
+}
 
 void RunRecords::fill_gap(const std::string& lines, RecordPlace last) {
   for (const std::string& line : split_list(lines, '\n')) {
@@ -50,29 +54,14 @@ void RunRecords::fill_gap(const std::string& lines, RecordPlace last) {
   }
 }
 
-void RunRecords::write(const Json& record) {
+void RunRecords::write(Json record) {
+  record.emplace("time", unix_time());
   const std::string line = json_text(record);
   // Another job can take the folder only while this one is frozen for much longer than a second.
   // A freeze between this check and the write goes unseen, so nothing else is done there.
   if (since_write_.restart() > Seconds(1)) lock_.require_held();
   metrics_.append(line);
   events_.append(record["step"], scalars_of(record));
-}
-
-void RunRecords::note_launch(std::int64_t step, const Communicator& group,
-                             const std::string& device, Metric metric,
-                             const std::vector<std::string>& class_names) {
-  class_names_ = class_names;
-  std::vector<std::string> hosts(group.size());
-  for (int rank = 0; rank < group.size(); ++rank) hosts[rank] = group.host_of(rank);
-  history_.append(
-      json_text(Json{{"event", "launch"},
-                     {"step", step},
-                     {"time", std::time(nullptr)},
-                     {"restart", environment_integer("HALAY_RESTART_COUNT").value_or(0)},
-                     {"device", device},
-                     {"metric", name_of(metric)},
-                     {"hosts", hosts}}));
 }
 
 void RunRecords::on_step(const StepReport& report, TrainerRequests& /*requests*/) {
@@ -95,13 +84,13 @@ void RunRecords::sync() {
 }
 
 void RunRecords::note_times(std::int64_t step, const std::vector<TimeSplit>& splits) {
-  Json record{{"event", "times"}, {"step", step}};
+  Json record;
   for (const TimeSplit& split : splits) {
     record["data"].push_back(split.data);
     record["compute"].push_back(split.compute);
     record["waiting"].push_back(split.waiting);
   }
-  history_.append(json_text(record));
+  history_.append("times", step, record);
 }
 
 }  // namespace halay

@@ -5,9 +5,7 @@
 
 #include "core/io/event_file.h"
 #include "core/io/folder_lock.h"
-#include "core/train/metrics.h"
-#include "halay/base/clock.h"
-#include "halay/comm/communicator.h"
+#include "core/train/run_history.h"
 
 namespace halay {
 
@@ -31,16 +29,21 @@ class RunRecords final : public Callback {
   /// recorded. `lock` outlives this object.
   RunRecords(const Path& run, RecordPlace last, std::int64_t log_every, const FolderLock& lock);
 
+  /// Drops the records after `step`, which a script is about to repeat.
+  void rewind(std::int64_t step);
+
   /// Appends those of the `lines` up to `last` that a lost rank 0 had not yet written.
   void fill_gap(const std::string& lines, RecordPlace last);
 
-  void note_launch(std::int64_t step, const Communicator& group, const std::string& device,
-                   Metric metric, const std::vector<std::string>& class_names);
+  RunHistory& history() { return history_; }
+  void set_class_names(const std::vector<std::string>& names) { class_names_ = names; }
 
   /// `splits` has each rank's time since the last such call.
   void note_times(std::int64_t step, const std::vector<TimeSplit>& splits);
 
   void append(const EvalReport& report);
+  /// Appends a line of the metrics. It gets the present time, unless it has one.
+  void write(nlohmann::ordered_json record);
 
   /// Puts the metrics on the disk. Throws Error if the folder is no longer this job's.
   void sync();
@@ -52,14 +55,13 @@ class RunRecords final : public Callback {
 
  private:
   bool skips(std::int64_t step) const { return log_every_ > 0 && step % log_every_ != 0; }
-  void write(const nlohmann::ordered_json& record);
 
   Path run_;
   std::int64_t log_every_;
   const FolderLock& lock_;
   Stopwatch since_write_;
   LineFile metrics_;
-  LineFile history_;
+  RunHistory history_;
   EventFile events_;
   std::vector<std::string> class_names_;
 };

@@ -49,6 +49,8 @@ void exit_on_stop_signals() {
 
 bool stop_requested() { return requested; }
 
+void request_stop() { requested = true; }
+
 void clear_stop_request() { requested = false; }
 
 }  // namespace halay

@@ -11,7 +11,7 @@ namespace halay {
 namespace {
 
 constexpr Seconds kLogInterval{10};
-constexpr Seconds kLongestUnnoted{600};
+constexpr Seconds kLongestInterval{300};
 
 /// Describes the ranks' mean shares of time, and the rank that holds the others up, if one does.
 std::string describe(const std::vector<TimeSplit>& splits, const Communicator& group) {
@@ -49,9 +49,11 @@ void TimeLog::on_epoch_end(const EpochReport& report) {
 }
 
 void TimeLog::on_pause(std::int64_t step) {
-  std::array is_due{stepping_ - noted_ > kLongestUnnoted};
+  std::array is_due{pauses_after(step)};
   group_.allreduce(view_of(is_due), ReduceOp::kMax);
-  if (is_due[0]) note(step, fmt::format("step {}", step), true);
+  if (!is_due[0]) return;
+  interval_ = std::min(2 * interval_, kLongestInterval);
+  note(step, fmt::format("step {}", step), true);
 }
 
 void TimeLog::note(std::int64_t step, const std::string& place, bool logs) {

@@ -21,7 +21,8 @@ class TimeLog final : public Callback {
   }
 
   void on_epoch_end(const EpochReport& report) override;
-  /// Gives the times during an epoch that takes long, so that a straggler is named in time.
+  /// These two give the times within an epoch: soon after the start, and then ever less often.
+  bool pauses_after(std::int64_t /*step*/) const override { return stepping_ - noted_ > interval_; }
   void on_pause(std::int64_t step) override;
 
  private:
@@ -36,6 +37,7 @@ class TimeLog final : public Callback {
   Seconds stepping_{};
   /// The value of `stepping_` when the times were last noted.
   Seconds noted_{};
+  Seconds interval_{2};
   TimeSplit recorded_;
   /// Each rank's time since the last line of the log.
   std::vector<TimeSplit> unlogged_;

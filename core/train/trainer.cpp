@@ -23,12 +23,15 @@ namespace {
 
 /// A checkpoint's metadata has `BatchSource::description` under this key.
 constexpr const char* kBatchesKey = "halay.batches";
+/// The epochs of a trial are often shorter than a save.
+constexpr Seconds kShortestBetweenTrialSaves{5};
 
 }  // namespace
 
 struct Trainer::State {
   Communicator& group;
   Path out;
+  bool is_trial = false;
   /// Only rank 0 has the folder.
   std::optional<RunFolder> folder;
   Metadata checkpoint;
@@ -39,7 +42,7 @@ struct Trainer::State {
   /// From here on, a rank may exit as it likes without being taken for lost.
   void end_in_order() {
     lifeline.reset();
-    if (!out.empty()) supervision::report(supervision::kTrained);
+    if (!out.empty() && !is_trial) supervision::report(supervision::kTrained);
   }
 
   /// Lets the other ranks save, since they cannot go on without this one.
@@ -62,7 +65,8 @@ class Trainer::Fit {
         validation_(data.validation),
         // `open_data` gives the validation split as the test split too, if there is no other.
         test_(data.test != data.validation ? data.test : nullptr),
-        schema_(data.schema) {}
+        schema_(data.schema),
+        training_samples_(data.train ? data.train->size() : 0) {}
 
   TrainResult run() {
     check_options();
@@ -84,6 +88,7 @@ class Trainer::Fit {
     }
     // A launcher may repeat its signal, which must not kill a job that is about to end in order.
     if (result.status == TrainResult::Status::kInterrupted && handlers_) handlers_->release();
+    if (loop_.folder != nullptr) loop_.folder->note_end(result.steps, state_after(result));
     return result;
   }
 
@@ -92,6 +97,13 @@ class Trainer::Fit {
   const DatasetPointer& watched() const { return validation_ ? validation_ : test_; }
 
   bool resumes() const { return !state_.checkpoint.empty(); }
+
+  RunState state_after(const TrainResult& result) const {
+    // A trial that halving has given only a part of its steps may yet go on.
+    const bool is_part = state_.is_trial && result.steps < loop_.schedule.total_steps;
+    return result.status == TrainResult::Status::kInterrupted || is_part ? RunState::kStopped
+                                                                         : RunState::kFinished;
+  }
 
   void check_options() {
     // Ranks that differ in any of these would wait in different collectives, or compute apart.
@@ -104,6 +116,7 @@ class Trainer::Fit {
                                       schedule.warmup_steps, static_cast<int>(schedule.decay),
                                       schedule.total_steps, schedule.minimum)},
              {"evaluate", fmt::to_string(options_.evaluate)},
+             {"eval_every", std::to_string(options_.eval_every)},
              {"metric", options_.metric ? name_of(*options_.metric) : "the default"},
              {"early_stop", std::to_string(options_.early_stop)},
              {"checkpoint_every", std::to_string(options_.checkpoint_every)},
@@ -144,6 +157,7 @@ class Trainer::Fit {
     loop_.checkpoints = {
         options_.keep, options_.settings, {{kBatchesKey, loop_.batches.description()}}};
     loop_.checkpoint_every = options_.checkpoint_every;
+    if (state_.is_trial) loop_.shortest_between_saves = kShortestBetweenTrialSaves;
     loop_.spare_copies = options_.spare_copies;
     if (!schema_.sample.empty()) loop_.model.metadata[kSchemaKey] = schema_.to_json();
   }
@@ -167,6 +181,7 @@ class Trainer::Fit {
 
   void plan_evaluation() {
     loop_.split = validation_ ? "validation" : "test";
+    loop_.eval_every = options_.eval_every;
     // The test split chooses nothing, except in a run of format 1, which keeps that rule.
     const DatasetPointer choosing = schema_.format == 1 ? watched() : validation_;
     const std::string fingerprint = choosing ? choosing->fingerprint() : "";
@@ -191,10 +206,16 @@ class Trainer::Fit {
     }
     run_on_root(group_, [&] { begin_records(); });
 
-    Progress progress(options_.log_every, group_.rank() == 0 ? terminal_columns() : 0);
+    TimeLeft time_left({.every = options_.eval_every,
+                        .samples = evaluator_ ? watched()->size() : 0,
+                        .test_samples = evaluator_ && validation_ && test_ ? test_->size() : 0},
+                       records_ != nullptr ? &records_->history() : nullptr);
+    Progress progress(options_.log_every,
+                      group_.rank() == 0 && !state_.is_trial ? terminal_columns() : 0, time_left);
     TimeLog times(loop_.batches, loop_.optimizer, group_, records_);
     if (records_ != nullptr) loop_.callbacks.push_back(records_);
-    loop_.callbacks.push_back(&*best_);
+    if (!state_.is_trial) loop_.callbacks.push_back(&*best_);
+    loop_.callbacks.push_back(&time_left);
     if (!options_.quiet && group_.rank() == 0) loop_.callbacks.push_back(&progress);
     if (!options_.quiet) loop_.callbacks.push_back(&times);
     loop_.callbacks.insert(loop_.callbacks.end(), state_.callbacks.begin(), state_.callbacks.end());
@@ -224,8 +245,15 @@ class Trainer::Fit {
          .log_every = options_.log_every,
          .recent_records = entry_of(state_.checkpoint, kRecentRecordsKey)});
     if (best_->discards_saved_score()) loop_.folder->set_best_aside(step);
-    records_->note_launch(step, group_, loop_.model.device().description(), metric_,
-                          schema_.class_names);
+    records_->set_class_names(schema_.class_names);
+    records_->history().note_launch(
+        {.step = step,
+         .last_step = loop_.last_step,
+         .samples_per_step = static_cast<double>(training_samples_) /
+                             static_cast<double>(loop_.batches.steps_per_epoch()),
+         .device = loop_.model.device().description(),
+         .metric = name_of(metric_),
+         .hosts = hosts_of(group_)});
   }
 
   TrainResult finish_complete_run() {
@@ -290,6 +318,7 @@ class Trainer::Fit {
   DatasetPointer validation_;
   DatasetPointer test_;
   const Schema& schema_;
+  std::int64_t training_samples_;
   Metric metric_ = Metric::kLoss;
   std::optional<BestScore> best_;
   std::optional<Evaluator> evaluator_;
@@ -298,14 +327,16 @@ class Trainer::Fit {
   RunRecords* records_ = nullptr;
 };
 
-Trainer::Trainer(Communicator& group, Path out)
-    : state_(new State{.group = group, .out = std::move(out)}) {
+Trainer::Trainer(Communicator& group, Path out, Role role)
+    : state_(new State{.group = group, .out = std::move(out), .is_trial = role == Role::kTrial}) {
   require_same(group, "the run folder", state_->out.empty() ? "none" : "one");
   if (state_->out.empty()) return;
   run_on_root(group, [&] {
-    state_->checkpoint = state_->folder.emplace(state_->out).checkpoint_metadata();
+    state_->checkpoint =
+        state_->folder.emplace(state_->out, state_->is_trial).checkpoint_metadata();
   });
   state_->checkpoint = broadcast_metadata(group, state_->checkpoint);
+  if (state_->is_trial) return;
 
   supervision::report(supervision::kTraining);
   if (group.size() == 1) return;
@@ -329,10 +360,16 @@ TrainResult Trainer::fit(Model& model, DistributedOptimizer& optimizer, BatchSou
         Fit(*state_, {model, optimizer, batches, state_->group}, data, options).run();
     state_->end_in_order();
     return result;
-  } catch (const Error& error) {
-    if (dynamic_cast<const CommunicationError*>(&error) != nullptr)
+  } catch (const std::exception& failure) {
+    if (state_->folder) {
+      const bool no_memory = dynamic_cast<const std::bad_alloc*>(&failure) != nullptr;
+      state_->folder->note_end(optimizer.steps(), state_after_error(failure.what()),
+                               no_memory ? "out of memory" : failure.what());
+    }
+    if (dynamic_cast<const CommunicationError*>(&failure) != nullptr && !state_->is_trial)
       supervision::report(supervision::kPeerLost);
-    error.on_every_rank() ? state_->end_in_order() : state_->end_alone();
+    const auto* error = dynamic_cast<const Error*>(&failure);
+    error != nullptr && error->on_every_rank() ? state_->end_in_order() : state_->end_alone();
     throw;
   } catch (...) {
     state_->end_alone();

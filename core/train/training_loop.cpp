@@ -30,7 +30,8 @@ class TrainingLoop {
       : parts_(parts),
         optimizer_(parts.optimizer),
         callbacks_(parts.callbacks),
-        reported_(optimizer_.steps()),
+        resumed_step_(optimizer_.steps()),
+        reported_(resumed_step_),
         uncounted_steps_(reported_ - parts.model.impl().batches_tracked),
         writer_(parts.group, std::bind_front(&RunFolder::write, parts.folder)) {
     if (auto* strategy = dynamic_cast<AsynchronousStrategy*>(&optimizer_.strategy())) {
@@ -65,7 +66,7 @@ class TrainingLoop {
     bool check_save = false;
   };
 
-  enum class Pause : std::uint8_t { kCheck, kSave, kEpochEnd, kOwedEvaluation };
+  enum class Pause : std::uint8_t { kCheck, kSave, kEvaluation, kEpochEnd };
 
   void train(const Metadata& checkpoint) {
     const StartReport start{optimizer_.steps(), parts_.last_step, parts_.batches.steps_per_epoch(),
@@ -74,8 +75,9 @@ class TrainingLoop {
     agree({});
     step_clock_.restart();
     if (owes_evaluation(checkpoint)) {
+      requests_.save = true;
       pause(start.step,
-            checkpoint.contains(kEpochEndOwedKey) ? Pause::kEpochEnd : Pause::kOwedEvaluation);
+            checkpoint.contains(kEpochEndOwedKey) ? Pause::kEpochEnd : Pause::kEvaluation);
     }
     if (!is_over() && !rounds_) parts_.batches.seek({start.step + 1, parts_.last_step + 1});
     while (!is_over()) {
@@ -96,7 +98,8 @@ class TrainingLoop {
   /// Asynchronous ranks meet only at a step after which they have more to do than to go on.
   void take_round() {
     std::array last{optimizer_.steps() + 1};
-    while (!ends_epoch(last[0]) && !is_due_to_save(last[0]) && !callback_pauses_after(last[0]))
+    while (!ends_epoch(last[0]) && !is_due_to_evaluate(last[0]) && !is_due_to_save(last[0]) &&
+           !callback_pauses_after(last[0]))
       ++last[0];
     parts_.group.allreduce(view_of(last), ReduceOp::kMin);
     rounds_->run(last[0]);
@@ -105,6 +108,10 @@ class TrainingLoop {
 
   bool ends_epoch(std::int64_t step) const {
     return step % parts_.batches.steps_per_epoch() == 0 || step == parts_.last_step;
+  }
+
+  bool is_due_to_evaluate(std::int64_t step) const {
+    return parts_.evaluator != nullptr && parts_.eval_every > 0 && step % parts_.eval_every == 0;
   }
 
   bool is_due_to_save(std::int64_t step) const {
@@ -173,9 +180,11 @@ class TrainingLoop {
 
     if (all.check_save) writer_.finish();
     interrupted_ = all.signalled && step < parts_.last_step;
-    if (ends_epoch(step) || stopped_) {
-      pause(step, Pause::kEpochEnd);
-    } else if (is_due_to_save(step) || (parts_.saves && (interrupted_ || all.callbacks.save))) {
+    const bool saves = is_due_to_save(step) || interrupted_ || all.callbacks.save;
+    if (ends_epoch(step) || stopped_ || is_due_to_evaluate(step)) {
+      requests_.save = saves;
+      pause(step, ends_epoch(step) || stopped_ ? Pause::kEpochEnd : Pause::kEvaluation);
+    } else if (parts_.saves && saves) {
       pause(step, Pause::kSave);
     } else if (all.pause || step % kStepsBetweenReplicaChecks == 0) {
       pause(step, Pause::kCheck);
@@ -214,7 +223,7 @@ class TrainingLoop {
     require_identical_replicas(parts_.model, optimizer_, parts_.group);
     if (kind != Pause::kCheck) {
       optimizer_.with_common_weights([&] {
-        kind == Pause::kSave ? start_saving() : end_epoch(step, kind == Pause::kOwedEvaluation);
+        kind == Pause::kSave ? start_saving() : evaluate_and_save(step, kind == Pause::kEpochEnd);
       });
     }
     for (Callback* callback : callbacks_) callback->on_pause(step);
@@ -225,14 +234,16 @@ class TrainingLoop {
   }
 
   /// The evaluation is recorded before the save, so that a resume from this step keeps its line.
-  void end_epoch(std::int64_t step, bool is_owed) {
-    if (rescue_) fixed_options_ = {step, rescue_options(true)};
+  void evaluate_and_save(std::int64_t step, bool is_epoch_end) {
+    if (rescue_) fixed_options_ = {step, rescue_options(is_epoch_end, true)};
     const std::optional<EvalReport> evaluation = evaluate(step);
     const bool was_cut_short = parts_.evaluator != nullptr && !evaluation;
     interrupted_ = interrupted_ || was_cut_short;
-    const bool is_best = agree({}).callbacks.save_as_best && evaluation;
+    requests_.save |= is_epoch_end && since_save_.elapsed() >= parts_.shortest_between_saves;
+    const TrainerRequests all = agree({}).callbacks;
+    const bool is_best = all.save_as_best && evaluation;
 
-    if (!is_owed) {
+    if (is_epoch_end) {
       const EpochReport report{step, epoch_of(step), evaluation,
                                step == parts_.last_step || stopped_};
       for (Callback* callback : callbacks_) callback->on_epoch_end(report);
@@ -240,7 +251,8 @@ class TrainingLoop {
       log::info(fmt::format("step {}: {}", step, to_text(*evaluation)));
     }
     // The resumed checkpoint is already marked as not yet evaluated.
-    if (parts_.saves && (!is_owed || !was_cut_short)) start_saving(is_best, was_cut_short);
+    if (!parts_.saves || (was_cut_short && !is_epoch_end && step == resumed_step_)) return;
+    if (all.save || is_best || is_over()) start_saving(is_best, was_cut_short);
   }
 
   /// A signal cuts the evaluation short, since SLURM kills the job soon after it.
@@ -278,9 +290,10 @@ class TrainingLoop {
     since_save_.restart();
   }
 
-  CheckpointOptions rescue_options(bool owes_epoch_end) const {
+  CheckpointOptions rescue_options(bool owes_epoch_end, bool owes_evaluation) const {
     CheckpointOptions options = checkpoint_options();
-    if (owes_epoch_end) options.notes[kEpochEndOwedKey] = "yes";
+    if (owes_epoch_end || owes_evaluation)
+      options.notes[owes_epoch_end ? kEpochEndOwedKey : kEvaluationOwedKey] = "yes";
     return options;
   }
 
@@ -290,8 +303,9 @@ class TrainingLoop {
     if (!has_best) return std::nullopt;
     report_through(step);
     count_batches_through(step);
-    CheckpointOptions options =
-        fixed_options_.first == step ? fixed_options_.second : rescue_options(ends_epoch(step));
+    CheckpointOptions options = fixed_options_.first == step
+                                    ? fixed_options_.second
+                                    : rescue_options(ends_epoch(step), is_due_to_evaluate(step));
     options.notes[kRecentRecordsKey] = recent_records_.lines();
     return options;
   }
@@ -307,6 +321,7 @@ class TrainingLoop {
   const LoopParts& parts_;
   DistributedOptimizer& optimizer_;
   std::vector<Callback*> callbacks_;
+  const std::int64_t resumed_step_;
   /// The last step that the callbacks have been told of.
   std::int64_t reported_;
   /// The run's steps minus the model's count of batches.

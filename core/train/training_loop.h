@@ -28,6 +28,8 @@ struct LoopParts {
   Evaluator* evaluator = nullptr;
   /// The name of the split that the evaluator scores.
   std::string split;
+  /// See TrainOptions.
+  std::int64_t eval_every = 0;
 
   /// Whether the run has a folder. Without one, the loop neither saves nor looks for signals.
   bool saves = false;
@@ -37,6 +39,8 @@ struct LoopParts {
   /// This is null unless the run has a folder and several ranks.
   Lifeline* lifeline = nullptr;
   CheckpointOptions checkpoints;
+  /// An epoch's end alone causes a save only if the last one is at least this old.
+  Seconds shortest_between_saves{};
   /// See TrainOptions.
   std::int64_t checkpoint_every = 0;
   std::int64_t spare_copies = 0;

@@ -210,6 +210,8 @@ class TrainingRun final : private Callback {
           "--early-stop goes by the evaluations, which --no-eval leaves out; drop one, or give "
           "--early-stop 0");
     }
+    if (flags_.get<std::int64_t>("eval-every") > 0 && flags_.on("no-eval"))
+      throw InputError("--eval-every asks for evaluations, which --no-eval leaves out; drop one");
     if (settings_.get<std::int64_t>("sample-every") > 0 && !definition_.reads_text()) {
       throw InputError(
           fmt::format("--sample-every prints text, but {} is no model of words", definition_.name));

@@ -442,7 +442,8 @@ TrainOptions RunSettings::train_options(int64_t last_step) const {
           .keep = get<int64_t>("keep"),
           .log_every = get<int64_t>("log-every"),
           .settings = to_json(),
-          .spare_copies = get<int64_t>("spare-copies")};
+          .spare_copies = get<int64_t>("spare-copies"),
+          .eval_every = get<int64_t>("eval-every")};
 }
 
 }  // namespace halay

@@ -295,6 +295,8 @@ SettingGroup output_group() {
      .on_resume = kKept, .in_search = kChoosesData, .is_input_path = true},
     {.flag = switch_flag("no-eval", "Do not evaluate after each epoch or at the end."),
      .by_default = off(), .on_resume = kThisLaunch},
+    {.flag = integer_flag("eval-every", 0, "Also evaluate every N steps, or with 0 only after each epoch."),
+     .by_default = constant(0), .on_resume = kKept},
     {.flag = integer_flag("log-every", 1, "Record and log every Nth step."),
      .by_default = constant(0, "metrics.jsonl gets every step, and the log a line every 10 s"),
      .on_resume = kKept, .may_differ_by_rank = true},

@@ -4,7 +4,9 @@
 
 #include "core/backends/cpu/cpu_device.h"
 #include "core/base/text.h"
+#include "core/io/json.h"
 #include "core/io/safetensors.h"
+#include "core/train/time_left.h"
 #include "core/train/time_log.h"
 #include "halay/data/loader.h"
 #include "halay/models/catalog.h"
@@ -175,7 +177,7 @@ TEST_CASE("with local steps, all ranks end with the saved weights, even if a cal
   CHECK(are_saved);
 }
 
-TEST_CASE("a long epoch's times are recorded once any rank has stepped for ten minutes") {
+TEST_CASE("a long epoch's times are recorded once any rank has stepped for 2 s, and then for 4 s") {
   const ScratchFolder folder;
   FolderLock lock(folder.path());
   RunRecords records(folder.path(), {}, 0, lock);
@@ -183,15 +185,39 @@ TEST_CASE("a long epoch's times are recorded once any rank has stepped for ten m
     const Parts parts(group);
     TimeLog times(parts.loader, parts.optimizer, group, group.rank() == 0 ? &records : nullptr);
     TrainerRequests requests;
-    for (std::int64_t step = 1; step <= 3; ++step) {
-      times.on_step({.step = step, .seconds = group.rank() == 1 ? 400.0 : 100.0}, requests);
+    for (std::int64_t step = 1; step <= 6; ++step) {
+      times.on_step({.step = step, .seconds = group.rank() == 1 ? 1.5 : 0.25}, requests);
       times.on_pause(step);
     }
   });
-  CHECK(read_file(folder.path() / "history.jsonl", 1000) ==
-        R"({"event":"times","step":2,"data":[0.0,0.0,0.0],"compute":[200.0,800.0,200.0],)"
-        R"("waiting":[0.0,0.0,0.0]})"
-        "\n");
+  std::vector<nlohmann::json> found;
+  for (const std::string& line :
+       split_list(read_file(folder.path() / "history.jsonl", 1000), '\n')) {
+    const nlohmann::json record = parse_json(line);
+    found.push_back({record["step"], record["compute"]});
+  }
+  CHECK(nlohmann::json(found).dump() == "[[2,[0.5,3.0,0.5]],[5,[0.75,4.5,0.75]]]");
+}
+
+TEST_CASE("the time left counts each evaluation that is still to come, and the test") {
+  const auto left_after = [](std::int64_t step, std::int64_t every) {
+    TimeLeft left({.every = every, .samples = 30, .test_samples = 3000}, nullptr);
+    TrainerRequests requests;
+    left.on_start({.last_step = 25, .steps_per_epoch = 10}, requests);
+    left.on_step({.step = step, .score = {.samples = 10}, .seconds = 1}, requests);
+    return left.estimate().count();
+  };
+  // A step takes 1 s, an evaluation is taken to need 1 s too, and the test 100 s.
+  for (const std::int64_t every : {0, 4, 5, 7, 1000}) {
+    for (std::int64_t step = 1; step <= 25; ++step) {
+      double expected = 100;
+      for (std::int64_t next = step; next <= 25; ++next) {
+        const bool evaluates = next % 10 == 0 || next == 25 || (every > 0 && next % every == 0);
+        expected += (next > step ? 1 : 0) + (evaluates ? 1 : 0);
+      }
+      CHECK(left_after(step, every) == Approx(expected));
+    }
+  }
 }
 
 TEST_CASE("the stop signals have their earlier effect once a run has finished") {

@@ -14,6 +14,9 @@ void exit_on_stop_signals();
 /// so they must agree before they stop.
 bool stop_requested();
 
+/// Sets `stop_requested`, as a signal would.
+void request_stop();
+
 /// Clears `stop_requested`, for a program that goes on after a stop and trains again.
 void clear_stop_request();
 

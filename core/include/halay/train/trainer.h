@@ -43,6 +43,8 @@ struct TrainOptions {
   /// If state is sharded, each rank's share is also kept on this many other hosts, so that the
   /// survivors of a lost host can save their last step.
   std::int64_t spare_copies = 0;
+  /// If this is above 0, the split is also scored after every Nth step.
+  std::int64_t eval_every = 0;
 };
 
 struct TrainResult {
@@ -68,10 +70,18 @@ struct TrainResult {
 /// group outlives it. Its constructor and `fit` are collective.
 class Trainer {
  public:
+  enum class Role : std::uint8_t {
+    kWholeJob,
+    /// The run is one of many in a search. It leaves lost ranks and `halay run` to the search,
+    /// keeps no best weights, and saves at an epoch's end only if it has not saved for some
+    /// seconds.
+    kTrial
+  };
+
   /// Rank 0 locks the run folder `out` and finds its newest whole checkpoint. Throws InputError if
   /// a run there would overwrite something else. If `out` is empty, nothing is saved or recorded,
   /// and signals keep their usual effect.
-  explicit Trainer(Communicator& group, Path out = {});
+  explicit Trainer(Communicator& group, Path out = {}, Role role = Role::kWholeJob);
   Trainer(const Trainer&) = delete;
   Trainer& operator=(const Trainer&) = delete;
   ~Trainer();

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <optional>
+
+#include "core/train/run_records.h"
+
+namespace halay {
+
+/// Writes a run folder's records for a program that trains without a Trainer. The folder is locked
+/// until `end`.
+class ScriptRecords {
+ public:
+  /// `settings` is a JSON object. The records go on after `launch.step`. Throws InputError if the
+  /// folder holds anything else that would be overwritten, or if another job is using it.
+  ScriptRecords(const Path& folder, const std::string& model, const std::string& settings,
+                const RunHistory::Launch& launch);
+
+  /// Throws InputError if `folder` holds a finished run or one with other settings, whose records a
+  /// start from step 0 would drop.
+  static void require_fresh_start(const Path& folder, const std::string& settings);
+
+  /// Appends a line of the metrics. Its step may lie before the last one only in the first call,
+  /// which then drops the records that the program is repeating.
+  void write(nlohmann::ordered_json record);
+  /// Records the launch's end, and releases the folder. No call may follow.
+  void end(RunState state, const std::string& error = "");
+
+ private:
+  std::optional<FolderLock> lock_;
+  std::optional<RunRecords> records_;
+  std::int64_t step_;
+  std::int64_t last_step_;
+  /// The step of this launch's first record, and the time since.
+  std::optional<std::pair<std::int64_t, Stopwatch>> first_;
+};
+
+}  // namespace halay
