@@ -34,6 +34,24 @@ def write_weights(path: bytes, weights: bytes, /) -> None: ...
 def schema_of(weights: bytes, /) -> str:
     """Returns how the model's data was read, as JSON."""
 
+class Records:
+    """Holds a run folder, and writes its records. `settings` and each `line` are JSON objects."""
+
+    def __init__(
+        self,
+        folder: bytes,
+        model: str,
+        settings: str,
+        step: int,
+        last_step: int,
+        batch: float,
+        metric: str,
+        hosts: Sequence[str],
+        /,
+    ) -> None: ...
+    def write(self, line: str, /) -> None: ...
+    def end(self, state: str, error: str, /) -> None: ...
+
 class Predictor:
     def __init__(
         self, weights: bytes, settings: Mapping[str, str], gpu: int, last_layer: str | None, /

@@ -16,6 +16,8 @@
 #include "core/base/stopped.h"
 #include "core/base/supervision.h"
 #include "core/base/text.h"
+#include "core/io/json.h"
+#include "core/train/script_records.h"
 #include "core/train/signal_handlers.h"
 #include "halay/comm/agreement.h"
 #include "halay/models/catalog.h"
@@ -138,6 +140,18 @@ nb::ndarray<nb::numpy, float> predict(Predictor& self, const Packed& samples) {
   return {kept->data(), {kept->size()}, owner};
 }
 
+void open_records(ScriptRecords* self, const nb::bytes& folder, const std::string& model,
+                  const std::string& settings, std::int64_t step, std::int64_t last_step,
+                  double batch, const std::string& metric, const std::vector<std::string>& hosts) {
+  if (step == 0) ScriptRecords::require_fresh_start(text_of(folder), settings);
+  new (self) ScriptRecords(text_of(folder), model, settings,
+                           {.step = step,
+                            .last_step = last_step,
+                            .samples_per_step = batch,
+                            .metric = metric,
+                            .hosts = hosts});
+}
+
 }  // namespace
 }  // namespace halay::python
 
@@ -159,6 +173,16 @@ NB_MODULE(_trainer, module) {     // NOLINT(performance-unnecessary-value-param)
   module.def("schema_of", [](const nanobind::bytes& weights) {
     return unpack_weights(text_of(weights)).schema.value().to_json();
   });
+  nanobind::class_<halay::ScriptRecords>(module, "Records")
+      .def("__init__", &open_records)
+      .def("write",
+           [](halay::ScriptRecords& self, const std::string& line) {
+             self.write(nlohmann::ordered_json::parse(line));
+           })
+      .def("end",
+           [](halay::ScriptRecords& self, const std::string& state, const std::string& error) {
+             self.end(halay::run_state_named(state).value(), error);
+           });
   nanobind::class_<Predictor>(module, "Predictor")
       .def("__init__", &open_predictor, nanobind::arg(), nanobind::arg(), nanobind::arg(),
            nanobind::arg().none())
