@@ -43,6 +43,7 @@ halay_executable(halay_program
   cli/report.cpp
   cli/run.cpp
   cli/search.cpp
+  cli/status.cpp
   cli/tokenize.cpp
   cli/train.cpp
   doctor/checking_device.cpp
@@ -58,24 +59,40 @@ halay_executable(halay_program
   report/comparison.cpp
   report/curve.cpp
   report/details.cpp
+  report/folders.cpp
   report/html.cpp
   report/json_files.cpp
   report/leaderboard.cpp
   report/page.cpp
+  report/plot.cpp
   report/run_record.cpp
+  report/run_status.cpp
+  report/search_charts.cpp
   report/search_record.cpp
   runtime/random_workload.cpp
   runtime/trained_model.cpp
+  search/asynchronous_scheduler.cpp
+  search/command_launch.cpp
+  search/command_run.cpp
+  search/command_trials.cpp
+  search/coordinator.cpp
   search/dispatch.cpp
   search/halving_scheduler.cpp
   search/journal.cpp
   search/leaderboard.cpp
+  search/model_trials.cpp
+  search/packed_folder.cpp
+  search/scheduler.cpp
   search/search.cpp
   search/search_flags.cpp
   search/space.cpp
   search/space_file.cpp
+  search/standings.cpp
   search/study.cpp
-  search/trials.cpp
+  search/task.cpp
+  search/tpe.cpp
+  search/trial_folders.cpp
+  search/trial_trainer.cpp
   search/winner.cpp
   settings/config_file.cpp
   supervisor/attempt.cpp

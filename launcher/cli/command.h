@@ -19,6 +19,8 @@ struct Command {
   Alternatives alternatives;
   /// Whether words that are no flags are allowed, as `Flags::operands`.
   bool takes_operands = false;
+  /// Whether the words after "--" are another command, as `Flags::operands`.
+  bool takes_command = false;
   /// A command that needs no job has this in place of `run`. It runs in one process, without MPI.
   void (*run_alone)(const Flags& flags) = nullptr;
   /// This runs on every rank.
@@ -32,6 +34,7 @@ Command generate_command();
 Command export_command();
 Command tokenize_command();
 Command search_command();
+Command status_command();
 Command report_command();
 Command bench_allreduce_command();
 Command bench_train_command();

@@ -146,10 +146,14 @@ Invocation parse_command_line(const std::vector<Command>& commands,
   if (asks_for_help(arguments[0])) return {.text = overview(commands)};
 
   const Command& command = take_command(commands, arguments);
-  if (std::any_of(arguments.begin(), arguments.end(), asks_for_help)) {
-    return {.text = help_for(command)};
+  const auto end = command.takes_command ? std::ranges::find(arguments, "--") : arguments.end();
+  if (std::any_of(arguments.begin(), end, asks_for_help)) return {.text = help_for(command)};
+  Flags flags = parse_flags(command, {arguments.begin(), end});
+  if (end != arguments.end()) {
+    flags.operands.assign(end + 1, arguments.end());
+    if (flags.operands.empty()) throw InputError("-- needs a command after it");
   }
-  return {.command = &command, .flags = parse_flags(command, arguments)};
+  return {.command = &command, .flags = std::move(flags)};
 }
 
 }  // namespace halay::cli

@@ -16,6 +16,7 @@
 #include "launcher/cli/command_line.h"
 #include "launcher/cli/completion.h"
 #include "launcher/runtime/job_options.h"
+#include "launcher/search/command_launch.h"
 #include "launcher/settings/config_file.h"
 
 namespace halay::cli {
@@ -26,10 +27,10 @@ int status_for(const std::exception& error) {
 }
 
 std::vector<Command> all_commands() {
-  return {train_command(),           eval_command(),        predict_command(),
-          generate_command(),        tokenize_command(),    export_command(),
-          search_command(),          report_command(),      run_command(),
-          bench_allreduce_command(), bench_train_command(), doctor_command()};
+  return {train_command(),    eval_command(),   predict_command(),         generate_command(),
+          tokenize_command(), export_command(), search_command(),          status_command(),
+          report_command(),   run_command(),    bench_allreduce_command(), bench_train_command(),
+          doctor_command()};
 }
 
 /// The command line with its config file, which is read once since it may be a pipe. A mistake is
@@ -48,7 +49,7 @@ class Request {
     }
   }
 
-  /// Help, the version and `report` start no MPI, which a process can do only once.
+  /// Help, the version, `status` and `report` start no MPI, which a process can do only once.
   bool needs_job() const {
     return mistake_ || (invocation_.command != nullptr && invocation_.command->run != nullptr);
   }
@@ -126,9 +127,10 @@ int run(const std::vector<std::string>& arguments) {
   try {
     const std::string first = arguments.empty() ? "" : arguments[0];
     restart_without_openmp_binding();
-    // These two commands never join a job, even inside a SLURM allocation.
+    // These three commands never join a job, even inside a SLURM allocation.
     if (first == "run") return supervise_from(arguments);
     if (first == "--complete") return print_completions(arguments);
+    if (first == search::kTrialRankArgument) search::become_trial_rank();
     if (first == "train" || first == "search") exit_on_stop_signals();
     const std::vector<Command> commands = all_commands();
     Request request(commands, arguments);

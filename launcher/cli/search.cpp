@@ -20,7 +20,9 @@ Command search_command() {
   return {
       .name = "search",
       .summary = "Try many settings, on groups of ranks. With the same --out again, it resumes.",
-      .usage = "--space FILE --model MODEL --data PATH --out DIR [FLAGS]",
+      .usage =
+          "--space FILE --model MODEL --data PATH --out DIR [FLAGS]\n"
+          "  halay search --space FILE --out DIR [FLAGS] -- COMMAND...",
       .groups = groups,
       .examples = R"(
   With a space.toml of these two lines:
@@ -32,8 +34,12 @@ Command search_command() {
   Stopping poor trials early, and training the winner:
     halay search --space space.toml --method halving --refit \
         --model mnist-cnn --data DIR --out runs/quick
+  Learning from earlier trials for an hour, with a script that prints "halay-score STEP VALUE":
+    mpirun -np 4 halay search --space space.toml --method tpe --time-budget 3600 \
+        --out runs/script -- python train.py --lr {lr} --optimizer {optimizer}
 )",
       .alternatives = alternative_settings(),
+      .takes_command = true,
       .run = search_and_refit};
 }
 

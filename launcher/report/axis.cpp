@@ -52,6 +52,36 @@ Axis Axis::logarithmic(double least, double most) {
   return axis;
 }
 
+Axis Axis::fitted(double least, double most) {
+  return least > 0 && most > 50 * least ? logarithmic(least, most) : linear(least, most);
+}
+
+Axis Axis::durations(double most) {
+  const auto [seconds, unit] = most > 3 * 3600 ? std::pair(3600, "h")
+                               : most > 3 * 60 ? std::pair(60, "min")
+                                               : std::pair(1, "s");
+  Axis axis = linear(0, most / seconds);
+  for (Tick& tick : axis.ticks_)
+    tick = {tick.value * seconds, fmt::format("{} {}", tick.label, unit)};
+  return axis;
+}
+
+Axis Axis::categories(const std::vector<std::string>& labels) {
+  Axis axis;
+  axis.ticks_.push_back({-0.5, ""});
+  for (const std::string& label : labels)
+    axis.ticks_.push_back({static_cast<double>(axis.ticks_.size() - 1), label});
+  axis.ticks_.push_back({static_cast<double>(labels.size()) - 0.5, ""});
+  return axis;
+}
+
+bool Axis::contains(double value) const {
+  // The ticks are rounded, and may fall a little short of the values that they were made for.
+  const double margin =
+      1e-6 * (is_logarithmic_ ? std::abs(value) : ticks_.back().value - ticks_.front().value);
+  return value >= ticks_.front().value - margin && value <= ticks_.back().value + margin;
+}
+
 double Axis::place(double value) const {
   const auto scaled = [&](double x) { return is_logarithmic_ ? std::log10(x) : x; };
   const double first = ticks_.front().value;

@@ -17,7 +17,15 @@ class Axis {
   static Axis linear(double least, double most, double least_gap = 0);
   /// `least` must be above 0.
   static Axis logarithmic(double least, double most);
+  /// The axis is logarithmic if the values are positive, and span a wide range.
+  static Axis fitted(double least, double most);
+  /// The values are seconds from 0, and the labels are in seconds, minutes or hours.
+  static Axis durations(double most);
+  /// The values 0, 1, 2 and so on stand for the labels.
+  static Axis categories(const std::vector<std::string>& labels);
 
+  bool is_logarithmic() const { return is_logarithmic_; }
+  bool contains(double value) const;
   /// Maps `value` to a position from 0 at the first tick to 1 at the last, clamping if needed.
   double place(double value) const;
   const std::vector<Tick>& ticks() const { return ticks_; }

@@ -1,112 +1,131 @@
 #include "launcher/report/chart.h"
 
 #include <algorithm>
+#include <cmath>
 #include <limits>
 
-#include "launcher/report/axis.h"
+#include "launcher/report/plot.h"
 
 namespace halay::report {
 namespace {
 
-constexpr double kWidth = 560;
-constexpr double kHeight = 250;
-constexpr double kLeft = 56;
-constexpr double kRight = kWidth - 20;
-constexpr double kTop = 10;
-constexpr double kBottom = kHeight - 24;
 constexpr std::size_t kMostDots = 60;
+constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
 struct Extent {
-  double last_step = 0;
-  double least = std::numeric_limits<double>::infinity();
-  double most = -std::numeric_limits<double>::infinity();
+  double least = kInfinity;
+  double most = -kInfinity;
+
+  bool empty() const { return least > most; }
+  void add(const Extent& other) {
+    *this = {std::min(least, other.least), std::max(most, other.most)};
+  }
 };
 
-Extent extent_of(const Chart& chart) {
+Extent extent_of(const Curve& curve) {
   Extent extent;
-  for (const Chart::Line& line : chart.lines) {
-    for (const Curve::Point& point : line.curve->points()) {
-      extent = {std::max(extent.last_step, point.step), std::min(extent.least, point.least),
-                std::max(extent.most, point.most)};
-    }
-  }
+  for (const Curve::Point& point : curve.points()) extent.add({point.least, point.most});
   return extent;
 }
 
-class Plot {
- public:
-  Plot(Axis steps, Axis values) : steps_(std::move(steps)), values_(std::move(values)) {}
-
-  Html grid() const {
-    Html html;
-    for (const auto& [value, label] : values_.ticks()) {
-      html.add("<path class='grid' d='M{} {:.1f}H{}'/>", kLeft, y(value), kRight);
-      html.add("<text x='{}' y='{:.1f}' text-anchor='end'>{}</text>", kLeft - 6, y(value) + 4,
-               label);
-    }
-    for (const auto& [step, label] : steps_.ticks())
-      html.add("<text x='{:.1f}' y='{}' text-anchor='middle'>{}</text>", x(step), kHeight - 6,
-               label);
-    return html;
+/// Returns the values that the y axis must show.
+Extent extent_of(const Chart& chart) {
+  // A run may have diverged before its first record, and then lies far above all of another.
+  constexpr double kFarAbove = 1e6;
+  const bool is_like_loss = chart.scale == Chart::Scale::kLogarithmicIfWide;
+  double lowest_top = kInfinity;
+  for (const Chart::Line& line : chart.lines) {
+    if (const Extent own = extent_of(*line.curve); own.most > 0)
+      lowest_top = std::min(lowest_top, own.most);
   }
+  Extent all;
+  Extent usual;
+  for (const Chart::Line& line : chart.lines) {
+    const Extent own = extent_of(*line.curve);
+    all.add(own);
+    if (!line.is_outlier && !(is_like_loss && own.least > kFarAbove * lowest_top)) usual.add(own);
+  }
+  if (usual.empty()) return all;
+  return {is_like_loss ? all.least : usual.least, usual.most};
+}
 
-  Html mark(const Chart::RestartMark& mark) const {
-    return Html().add(
+std::vector<Curve::Point> points_along(const Curve& curve, Along along) {
+  std::vector<Curve::Point> points = curve.points();
+  std::erase_if(points, [&](const Curve::Point& point) { return std::isnan(point.at(along)); });
+  return points;
+}
+
+Html draw_line(const Plot& plot, const Chart::Line& line, Along along) {
+  const std::vector<Curve::Point> points = points_along(*line.curve, along);
+  const auto shows = [&](std::size_t index) {
+    return index < points.size() && plot.shows(points[index].mean);
+  };
+  Html means;
+  std::vector<const Curve::Point*> drawn;
+  Html dots;
+  for (std::size_t index = 0; index < points.size(); ++index) {
+    // A line ends where it has left the chart.
+    if (!shows(index - 1) && !shows(index) && !shows(index + 1)) continue;
+    const Curve::Point& point = *drawn.emplace_back(&points[index]);
+    means.add("{:.1f},{:.1f} ", plot.x(point.at(along)), plot.y(point.mean));
+    if (!shows(index) || points.size() > (line.dotted ? kMostDots : 1)) continue;
+    dots.add(
+        "<circle cx='{:.1f}' cy='{:.1f}' r='3.5'><title>{}, step {:.0f}: {:.6g}</title></circle>",
+        plot.x(point.at(along)), plot.y(point.mean), line.name, point.at(Along::kSteps),
+        point.mean);
+  }
+  if (drawn.empty()) return {};
+  Html band;
+  if (std::ranges::any_of(drawn, [](const Curve::Point* point) { return point->count > 1; })) {
+    for (const Curve::Point* point : drawn)
+      band.add("{:.1f},{:.1f} ", plot.x(point->at(along)), plot.y(point->most));
+    std::ranges::reverse(drawn);
+    for (const Curve::Point* point : drawn)
+      band.add("{:.1f},{:.1f} ", plot.x(point->at(along)), plot.y(point->least));
+  }
+  return Html().add(
+      "<g class='{} {}'><title>{}</title><polygon points='{}'/><polyline points='{}'/>{}</g>\n",
+      line.dotted ? "test" : "train", line.colour, line.name, band, means, dots);
+}
+
+Html draw_along(const Chart& chart, const Axis& up, Along along, const std::string& name) {
+  double last = -1;
+  for (const Chart::Line& line : chart.lines) {
+    for (const Curve::Point& point : points_along(*line.curve, along))
+      last = std::max(last, point.at(along));
+  }
+  if (last < 0) return Html().add("<p class='by-{0}'>These records do not give the {0}.</p>", name);
+  const Plot plot(along == Along::kSeconds ? Axis::durations(last) : Axis::linear(0, last, 1), up);
+  Html drawing;
+  for (const auto& [place, colour] : chart.marks) {
+    const double at = Curve::Point{place}.at(along);
+    if (std::isnan(at)) continue;
+    drawing.add(
         "<path class='mark {}' d='M{:.1f} {}V{}'><title>launched again after step "
-        "{}</title></path>",
-        mark.colour, x(static_cast<double>(mark.step)), kTop, kBottom, mark.step);
+        "{:.0f}</title></path>",
+        colour, plot.x(at), Plot::kTop, Plot::kBottom, place[0]);
   }
-
-  Html line(const Chart::Line& line) const {
-    const std::vector<Curve::Point> points = line.curve->points();
-    Html means;
-    Html band;
-    Html dots;
-    for (const Curve::Point& point : points) {
-      means.add("{:.1f},{:.1f} ", x(point.step), y(point.mean));
-      band.add("{:.1f},{:.1f} ", x(point.step), y(point.most));
-      if (points.size() > (line.dotted ? kMostDots : 1)) continue;
-      dots.add(
-          "<circle cx='{:.1f}' cy='{:.1f}' r='3.5'><title>{}, step {:.0f}: {:.6g}</title></circle>",
-          x(point.step), y(point.mean), line.name, point.step, point.mean);
-    }
-    for (auto point = points.rbegin(); point != points.rend(); ++point)
-      band.add("{:.1f},{:.1f} ", x(point->step), y(point->least));
-    return Html().add(
-        "<g class='{} {}'><title>{}</title><polygon points='{}'/><polyline points='{}'/>{}</g>\n",
-        line.dotted ? "test" : "train", line.colour, line.name, band, means, dots);
-  }
-
- private:
-  double x(double step) const { return kLeft + steps_.place(step) * (kRight - kLeft); }
-  double y(double value) const { return kBottom - values_.place(value) * (kBottom - kTop); }
-
-  Axis steps_;
-  Axis values_;
-};
+  for (const Chart::Line& line : chart.lines) drawing.add("{}", draw_line(plot, line, along));
+  return plot.svg("by-" + name, chart.title + " by " + name, drawing);
+}
 
 }  // namespace
 
 Html draw(const Chart& chart) {
   const Extent extent = extent_of(chart);
-  if (extent.least > extent.most) return {};
-  const bool logarithmic = chart.scale == Chart::Scale::kLogarithmicIfWide && extent.least > 0 &&
-                           extent.most > 50 * extent.least;
+  if (extent.empty()) return {};
   const bool fitted = chart.scale == Chart::Scale::kFitted && extent.least < extent.most;
-  const double least = fitted ? extent.least : std::min(extent.least, 0.0);
-  const Plot plot(Axis::linear(0, extent.last_step, 1),
-                  logarithmic ? Axis::logarithmic(extent.least, extent.most)
-                              : Axis::linear(least, extent.most));
-
-  Html drawing = plot.grid();
-  for (const Chart::RestartMark& mark : chart.marks) drawing.add("{}", plot.mark(mark));
-  for (const Chart::Line& line : chart.lines) {
-    if (!line.curve->empty()) drawing.add("{}", plot.line(line));
-  }
-  return Html().add(
-      "<figure><figcaption>{0}{1}</figcaption>"
-      "<svg viewBox='0 0 {2} {3}' role='img' aria-label='{0} by step'>\n{4}</svg></figure>\n",
-      chart.title, logarithmic ? ", on a logarithmic scale" : "", kWidth, kHeight, drawing);
+  Axis up = Axis::fitted(extent.least, extent.most);
+  if (chart.scale != Chart::Scale::kLogarithmicIfWide || !up.is_logarithmic())
+    up = Axis::linear(fitted ? extent.least : std::min(extent.least, 0.0), extent.most);
+  const bool is_cut_off = std::ranges::any_of(chart.lines, [&](const Chart::Line& line) {
+    const Extent own = extent_of(*line.curve);
+    return !own.empty() && (!up.contains(own.least) || !up.contains(own.most));
+  });
+  return figure(chart.title, up, is_cut_off,
+                Html().add("{}{}{}", draw_along(chart, up, Along::kSteps, "step"),
+                           draw_along(chart, up, Along::kSamples, "samples"),
+                           draw_along(chart, up, Along::kSeconds, "time")));
 }
 
 }  // namespace halay::report

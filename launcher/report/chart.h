@@ -8,7 +8,7 @@
 
 namespace halay::report {
 
-/// A line chart whose x axis is the training step.
+/// A line chart of curves over the course of training.
 struct Chart {
   enum class Scale : std::uint8_t { kFitted, kFromZero, kLogarithmicIfWide };
 
@@ -19,10 +19,12 @@ struct Chart {
     std::string name;
     /// Evaluation curves are drawn with a dot at each point, and training curves without.
     bool dotted = false;
+    /// The y axis is fitted to the other lines, if there are any.
+    bool is_outlier = false;
   };
   /// A vertical line at a step after which a run was resumed or restarted.
   struct RestartMark {
-    std::int64_t step;
+    Place place;
     std::string colour;
   };
 
@@ -32,7 +34,8 @@ struct Chart {
   std::vector<RestartMark> marks;
 };
 
-/// Returns a <figure> with the chart as SVG, or empty HTML if all its curves are empty.
+/// Returns a <figure>, or empty HTML if all curves are empty. It has the chart by steps, by samples
+/// and by time, of which the page shows one.
 Html draw(const Chart& chart);
 
 }  // namespace halay::report

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <set>
 
+#include "core/base/text.h"
 #include "launcher/report/chart.h"
 #include "launcher/report/sections.h"
 
@@ -45,7 +46,8 @@ Html figure_charts(const std::vector<RunRecord>& runs) {
   std::map<Metric, Chart> charts;
   for (std::size_t index = 0; index < runs.size(); ++index) {
     for (const auto& [metric, curve] : runs[index].test_figures)
-      charts[metric].lines.push_back({&curve, colour_of(index), runs[index].name, true});
+      charts[metric].lines.push_back({&curve, colour_of(index), runs[index].name, true,
+                                      metric >= Metric::kMae && runs[index].has_exploded()});
   }
   Html all;
   for (auto& [metric, chart] : charts) {
@@ -55,17 +57,38 @@ Html figure_charts(const std::vector<RunRecord>& runs) {
   return all;
 }
 
+/// Draws a chart for each figure that scripts have named.
+Html own_charts(const std::vector<RunRecord>& runs) {
+  std::map<std::string, Chart> charts;
+  for (std::size_t index = 0; index < runs.size(); ++index) {
+    const RunRecord& run = runs[index];
+    for (const auto& [name, curves] : run.own_figures) {
+      Chart& chart = charts.try_emplace(name, Chart{name}).first->second;
+      chart.lines.push_back({&curves.first, colour_of(index), run.name, false, run.has_exploded()});
+      chart.lines.push_back({&curves.second, colour_of(index), run.name, true, run.has_exploded()});
+    }
+  }
+  Html all;
+  for (const auto& [name, chart] : charts) all.add("{}", draw(chart));
+  return all;
+}
+
 Html chart_of(const std::vector<RunRecord>& runs, Chart chart, Curve RunRecord::*training,
               Curve RunRecord::*test = nullptr) {
+  const auto is_outlier = [&](std::size_t index) {
+    return chart.scale == Chart::Scale::kLogarithmicIfWide && runs[index].has_exploded();
+  };
   for (std::size_t index = 0; index < runs.size(); ++index) {
-    chart.lines.push_back({&(runs[index].*training), colour_of(index), runs[index].name});
+    chart.lines.push_back(
+        {&(runs[index].*training), colour_of(index), runs[index].name, false, is_outlier(index)});
     for (const RunRecord::Launch& launch : runs[index].launches) {
-      if (launch.step > 0) chart.marks.push_back({launch.step, colour_of(index)});
+      if (launch.step > 0) chart.marks.push_back({launch.place, colour_of(index)});
     }
   }
   // Evaluation curves are drawn last, so that no training curve covers their dots.
   for (std::size_t index = 0; test != nullptr && index < runs.size(); ++index)
-    chart.lines.push_back({&(runs[index].*test), colour_of(index), runs[index].name, true});
+    chart.lines.push_back(
+        {&(runs[index].*test), colour_of(index), runs[index].name, true, is_outlier(index)});
   return draw(chart);
 }
 
@@ -77,6 +100,18 @@ std::string heading_of(Metric metric) {
   std::string heading = metric == Metric::kR2 ? "R²" : title_of(metric);
   heading[0] = static_cast<char>(std::toupper(heading[0]));
   return heading;
+}
+
+Html badge_of(const RunStatus& status) {
+  return Html().add("<b class='state {0}'>{0}</b>", name_of(status.state));
+}
+
+Html summary_of(const RunStatus& status) {
+  return Html().add(
+      "<p>{} {} {}{}{}{}</p>", badge_of(status), status.is_search ? "after trial" : "at step",
+      status.step, status.last_step > 0 ? fmt::format(" of {}", status.last_step) : "",
+      status.time_left ? fmt::format(", with {} left", duration_text(*status.time_left)) : "",
+      status.error.empty() ? "" : ": " + status.error);
 }
 
 Html overview_of(const std::vector<RunRecord>& runs) {
@@ -92,25 +127,28 @@ Html overview_of(const std::vector<RunRecord>& runs) {
     rows.add("<tr><th><i class='chip {}'></i><a href='#run-{}'>{}</a></th><td>{}</td><td>{}</td>",
              colour_of(index), index + 1, run.name, run.model,
              run.launches.empty() ? Html() : Html().add("{}", run.launches.back().hosts.size()));
-    rows.add("<td>{}</td><td>{}</td>{}{}<td>{}</td><td>{}</td>{}</tr>\n", run.steps, run.epoch,
+    rows.add("<td>{}</td><td>{}</td>{}{}<td>{}</td><td>{}</td>{}<td>{}</td></tr>\n", run.steps,
+             run.epoch,
              any_validation ? score_cells(run.has_validation ? run.latest : none) : Html(),
              score_cells(run.has_validation ? run.final_test.value_or(none) : run.latest),
-             best_of(run), median_of(run.throughput), any_language ? language_cells(run) : Html());
+             best_of(run), median_of(run.throughput), any_language ? language_cells(run) : Html(),
+             badge_of(run.status));
   }
   std::vector<std::string> headings{"Run", "Model", "Ranks", "Step", "Epoch"};
   if (any_validation) headings.insert(headings.end(), {"Validation loss", "Validation accuracy"});
   headings.insert(headings.end(), {"Test loss", "Test accuracy", "Best", "Samples/s, median"});
   if (any_language) headings.insert(headings.end(), {"Tokens/s, median", "Perplexity"});
+  headings.emplace_back("State");
   return Html().add("<section id='runs'>{}</section>\n", table(headings, rows));
 }
 
 Html curves_of(const std::vector<RunRecord>& runs) {
   using enum Chart::Scale;
   const Html charts = Html().add(
-      "{}{}{}{}{}{}{}{}{}",
+      "{}{}{}{}{}{}{}{}{}{}",
       chart_of(runs, {"Loss", kLogarithmicIfWide}, &RunRecord::loss, &RunRecord::test_loss),
       chart_of(runs, {"Accuracy", kFitted}, &RunRecord::accuracy, &RunRecord::test_accuracy),
-      figure_charts(runs),
+      figure_charts(runs), own_charts(runs),
       chart_of(runs, {"Perplexity", kLogarithmicIfWide}, &RunRecord::perplexity,
                &RunRecord::test_perplexity),
       chart_of(runs, {"Gradient norm", kLogarithmicIfWide}, &RunRecord::gradient_norm),
@@ -120,7 +158,7 @@ Html curves_of(const std::vector<RunRecord>& runs) {
       chart_of(runs, {"Staleness", kFromZero}, &RunRecord::staleness));
   if (charts.empty()) return Html().add("<p>No step has been taken yet.</p>\n");
   return Html().add(
-      "<section id='curves'><div class='pair'>{}</div><p>By step. Thin lines are training, shaded "
+      "<section id='curves'><div class='pair'>{}</div><p>Thin lines are training, shaded "
       "to the extremes where steps are merged; bold lines with dots are the validation split, or "
       "else the test split. A dashed "
       "line marks a restart.</p></section>\n",

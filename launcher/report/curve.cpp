@@ -15,7 +15,8 @@ void merge(std::map<std::int64_t, Curve::Point>& points, std::int64_t key,
   Curve::Point& point = place->second;
   point.count += more.count;
   const double weight = more.count / point.count;
-  point.step += weight * (more.step - point.step);
+  for (std::size_t along = 0; along < point.place.size(); ++along)
+    point.place[along] += weight * (more.place[along] - point.place[along]);
   point.mean += weight * (more.mean - point.mean);
   point.least = std::min(point.least, more.least);
   point.most = std::max(point.most, more.most);
@@ -23,8 +24,8 @@ void merge(std::map<std::int64_t, Curve::Point>& points, std::int64_t key,
 
 }  // namespace
 
-void Curve::add(std::int64_t step, double value) {
-  merge(points_, step / width_, {static_cast<double>(step), value, value, value, 1});
+void Curve::add(const Place& place, double value) {
+  merge(points_, static_cast<std::int64_t>(place[0]) / width_, {place, value, value, value, 1});
   while (points_.size() > kMostPoints) {
     width_ *= 2;
     for (const auto& [key, point] : std::exchange(points_, {})) merge(points_, key / 2, point);

@@ -1,10 +1,17 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <map>
 #include <vector>
 
 namespace halay::report {
+
+/// What a chart's x axis can show.
+enum class Along : std::uint8_t { kSteps, kSamples, kSeconds };
+
+/// How far a run has come, by each of those. What is not known is NaN.
+using Place = std::array<double, 3>;
 
 /// A series of values over training steps. To bound its memory, neighbouring steps are merged into
 /// points that keep their mean, minimum and maximum.
@@ -13,15 +20,17 @@ class Curve {
   static constexpr std::size_t kMostPoints = 400;
 
   struct Point {
-    double step = 0;
+    Place place{};
     double mean = 0;
     double least = 0;
     double most = 0;
     double count = 0;
+
+    double at(Along along) const { return place.at(static_cast<std::size_t>(along)); }
   };
 
-  /// `step` must not be negative.
-  void add(std::int64_t step, double value);
+  /// The step must not be negative.
+  void add(const Place& place, double value);
 
   bool empty() const { return points_.empty(); }
   /// Returns the points in order of step.

@@ -17,7 +17,8 @@ constexpr std::size_t kMostNumberedClasses = 20;
 
 Html times_of(const RunRecord& run) {
   if (run.times.empty()) {
-    return Html().add("<p>Times are recorded after each epoch, but not on a GPU.</p>");
+    return Html().add(
+        "<p>Times are recorded after some seconds, but not on a GPU or by a script.</p>");
   }
   Html rows;
   for (std::size_t rank = 0; rank < run.times.size(); ++rank) {
@@ -60,7 +61,8 @@ std::string hosts_text(const std::vector<std::string>& hosts) {
   return fmt::format("{}", fmt::join(parts, ", "));
 }
 
-std::string date_text(std::time_t unix_time) {
+std::string date_text(double seconds) {
+  const auto unix_time = static_cast<std::time_t>(std::min(seconds, 1e15));
   std::tm date{};
   return gmtime_r(&unix_time, &date) != nullptr ? fmt::format("{:%Y-%m-%d %H:%M:%S}", date) : "";
 }
@@ -139,11 +141,11 @@ Html parts_of(const RunRecord& run) {
 
 Html details_of(const RunRecord& run, std::size_t index) {
   return Html().add(
-      "<section id='run-{}'><h2><i class='chip {}'></i>{}</h2><div class='pair'><div>"
+      "<section id='run-{}'><h2><i class='chip {}'></i>{}</h2>{}<div class='pair'><div>"
       "<div class='times'><h3>Each rank's times</h3>{}</div>{}"
       "<div class='launches'><h3>Launches and restarts</h3>{}</div></div>{}</div>{}</section>\n",
-      index + 1, colour_of(index), run.name, times_of(run), workers_of(run), launches_of(run),
-      confusion_of(run.confusion), parts_of(run));
+      index + 1, colour_of(index), run.name, summary_of(run.status), times_of(run), workers_of(run),
+      launches_of(run), confusion_of(run.confusion), parts_of(run));
 }
 
 }  // namespace halay::report

@@ -1,6 +1,7 @@
 #include "launcher/report/json_files.h"
 
 #include <cmath>
+#include <deque>
 
 #include "core/base/files.h"
 #include "core/base/log.h"
@@ -25,6 +26,24 @@ bool try_handle(std::string_view text, const RecordHandler& handle) {
   }
 }
 
+/// Returns what follows the last line break.
+std::string for_each_line(const Path& path, const std::function<void(std::string_view)>& take) {
+  if (!path_exists(path)) return "";
+  File file = File::open_to_read(path);
+  std::vector<char> block(1 << 20);
+  std::string unread;
+  while (const std::size_t bytes = file.read(std::as_writable_bytes(std::span(block)))) {
+    if (std::ssize(unread) > kLargestRecordBytes) reject_file(path, "is not one record a line");
+    std::string_view rest = unread.append(block.data(), bytes);
+    for (std::size_t end = 0; (end = rest.find('\n')) != std::string_view::npos;) {
+      take(rest.substr(0, end));
+      rest.remove_prefix(end + 1);
+    }
+    unread.erase(0, unread.size() - rest.size());
+  }
+  return unread;
+}
+
 /// Accepts only numbers that are small enough for a chart's sums and differences to stay finite.
 double bounded(const json& value) {
   if (!value.is_number() || std::abs(value.get<double>()) > 1e150) throw DamagedRecord();
@@ -44,30 +63,31 @@ void read_record(const Path& path, const RecordHandler& handle) {
 }
 
 void read_lines(const Path& path, const RecordHandler& handle) {
-  if (!path_exists(path)) return;
-  File file = File::open_to_read(path);
-  std::vector<char> block(1 << 20);
-  std::string unread;
   std::int64_t lines = 0;
   std::int64_t damaged = 0;
   std::int64_t first_damaged = 0;
-  while (const std::size_t bytes = file.read(std::as_writable_bytes(std::span(block)))) {
-    if (std::ssize(unread) > kLargestRecordBytes) reject_file(path, "is not one record a line");
-    std::string_view rest = unread.append(block.data(), bytes);
-    for (std::size_t end = 0; (end = rest.find('\n')) != std::string_view::npos;) {
-      ++lines;
-      const bool blank = rest.find_first_not_of(" \t\r") == end;
-      if (!blank && !try_handle(rest.substr(0, end), handle) && damaged++ == 0)
-        first_damaged = lines;
-      rest.remove_prefix(end + 1);
-    }
-    unread.erase(0, unread.size() - rest.size());
-  }
-  try_handle(unread, handle);
+  const std::string rest = for_each_line(path, [&](std::string_view line) {
+    ++lines;
+    const bool blank = line.find_first_not_of(" \t\r") == std::string_view::npos;
+    if (!blank && !try_handle(line, handle) && damaged++ == 0) first_damaged = lines;
+  });
+  try_handle(rest, handle);
   if (damaged > 0) {
     log::warning(fmt::format("{}: {} left out, from line {} on", path.string(),
                              counted(damaged, "damaged line"), first_damaged));
   }
+}
+
+void read_some_lines(const Path& path, std::string_view part, const RecordHandler& handle) {
+  std::deque<std::string> last;
+  const std::string rest = for_each_line(path, [&](std::string_view line) {
+    last.emplace_back(line);
+    if (last.size() <= 2) return;
+    if (last.front().find(part) != std::string::npos) try_handle(last.front(), handle);
+    last.pop_front();
+  });
+  last.push_back(rest);
+  for (const std::string& line : last) try_handle(line, handle);
 }
 
 std::optional<double> number_in(const json& record, const char* key) {

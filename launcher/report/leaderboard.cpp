@@ -31,8 +31,9 @@ Html leaderboard_of(const SearchRecord& search) {
     rows.add("<tr>{}</tr>\n", cells);
   }
   return Html().add(
-      "<section class='search'><h2>Search {}</h2>{}<p>{}, the best first{}.</p></section>\n",
-      search.name, table(headings, rows), counted(std::ssize(search.trials), "trial"),
+      "<section class='search'><h2>Search {}</h2>{}{}{}<p>{}, the best first{}.</p></section>\n",
+      search.name, summary_of(search.status), charts_of(search), table(headings, rows),
+      counted(std::ssize(search.trials), "trial"),
       shown < search.trials.size() ? "; trials.csv has those that are not shown" : "");
 }
 

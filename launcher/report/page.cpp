@@ -16,7 +16,7 @@ constexpr const char* kHead = R"(<!DOCTYPE html>
 }
 body { font: 14px/1.45 system-ui, sans-serif; color: var(--ink); background: var(--paper);
        max-width: 1200px; margin: 0 auto; padding: 8px 24px 40px }
-h1 { font-size: 22px }
+h1 { font-size: 22px; margin: 8px 0 }
 h2 { font-size: 17px; margin: 28px 0 4px; overflow-wrap: anywhere }
 h3, figcaption { font-size: 14px; font-weight: 600; margin: 16px 0 4px }
 p { color: var(--faint); margin: 6px 0 }
@@ -34,6 +34,18 @@ thead th { color: var(--faint); background: var(--paper); position: sticky; top:
 .differs > *, .search tbody tr:first-child { font-weight: 700 }
 .run0 { color: #2a78d6 } .run1 { color: #e0701a } .run2 { color: #17966b } .run3 { color: #c650a0 }
 .run4 { color: #8a63d8 } .run5 { color: #b39400 } .run6 { color: #d8434b } .run7 { color: #1aa3b8 }
+.other { color: #8b95a5 }
+.state { font-weight: 600 }
+.live { color: #17966b } .stopped { color: #b37d00 } .failed, .diverged { color: #d8434b }
+.finished { color: var(--ink) }
+#runs tr > :last-child { position: sticky; right: 0; padding-left: 8px; background: var(--paper) }
+header { display: flex; flex-wrap: wrap; gap: 0 24px; align-items: baseline; justify-content: space-between;
+         position: sticky; top: 0; z-index: 1; background: var(--paper) }
+header label { margin-left: 8px; cursor: pointer }
+body:not(:has(#by-step:checked)) .by-step, body:not(:has(#by-samples:checked)) .by-samples,
+body:not(:has(#by-time:checked)) .by-time { display: none }
+figcaption span { font-weight: 400; color: var(--faint) }
+section { scroll-margin-top: 56px }
 .data { color: #e0a41a } .compute { color: #4f8fd0 } .waiting { color: #d8434b }
 .chip { display: inline-block; width: 10px; height: 10px; margin-right: 7px; border-radius: 2px }
 p .chip + .chip { margin-left: 14px }
@@ -43,6 +55,7 @@ svg text { fill: var(--faint); font-size: 11px }
 svg polyline { fill: none; stroke: currentColor; stroke-linejoin: round }
 svg polygon { fill: currentColor; opacity: .13 }
 svg circle { fill: currentColor; stroke: var(--paper) }
+svg circle.part { fill: none; stroke: currentColor }
 .train polyline { opacity: .75 }
 .test polyline { stroke-width: 2.2 }
 .grid { stroke: var(--rule) }
@@ -66,12 +79,17 @@ std::string page_of(const std::vector<RunRecord>& runs, const std::vector<Search
   for (std::size_t index = 0; index < runs.size(); ++index)
     body.add("{}", details_of(runs[index], index));
   body.add("{}", settings_of(runs));
-  return kHead + Html()
-                     .add(
-                         "<title>{} - halay</title></head>\n<body><h1>halay report</h1>\n{}"
-                         "</body></html>\n",
-                         searches.empty() ? runs[0].name : searches[0].name, body)
-                     .markup();
+  return kHead +
+         Html()
+             .add(
+                 "<title>{} - halay</title></head>\n<body><header><h1>halay report</h1><div>Curves "
+                 "by"
+                 "<label><input type='radio' name='x' id='by-step' checked>step</label>"
+                 "<label><input type='radio' name='x' id='by-samples'>samples</label>"
+                 "<label><input type='radio' name='x' id='by-time'>time</label></div></header>\n{}"
+                 "</body></html>\n",
+                 searches.empty() ? runs[0].name : searches[0].name, body)
+             .markup();
 }
 
 }  // namespace halay::report

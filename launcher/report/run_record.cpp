@@ -1,5 +1,6 @@
 #include "launcher/report/run_record.h"
 
+#include <algorithm>
 #include <cmath>
 #include <utility>
 
@@ -44,7 +45,73 @@ std::optional<double> perplexity_in(const json& record) {
   return std::exp(std::min(*loss, kLargestLoss));
 }
 
-void add_metrics(RunRecord& run, const json& record) {
+/// Follows a run's records, and counts its samples and its time. The time between launches is left
+/// out. The run outlives it.
+class PlaceCounter {
+ public:
+  explicit PlaceCounter(RunRecord& run) : launches_(run.launches) {
+    // Release 0.1 has recorded no samples, so its epochs' short last batches count in full.
+    if (run.settings.contains("global-batch"))
+      usual_batch_ = std::atof(run.settings["global-batch"].c_str());
+    for (RunRecord::Launch& launch : launches_)
+      launch.place = {static_cast<double>(launch.step), NAN, NAN};
+  }
+
+  Place advance(std::int64_t step, const json& record) {
+    const std::optional<double> time = number_in(record, "time");
+    const double speed = number_in(record, "samples_per_second").value_or(0);
+    // A launch has written the records after its step, unless a later launch has repeated them.
+    for (std::size_t next = launches_.size(); next > begun_; --next) {
+      const RunRecord::Launch& launch = launches_[next - 1];
+      if (time ? launch.unix_time > *time : launch.step >= step) continue;
+      for (; begun_ < next; ++begun_) {
+        if (static_cast<double>(launches_[begun_].step) == place_[0])
+          launches_[begun_].place = place_;
+      }
+      time_ = launch.unix_time;
+    }
+    const double own_batch = begun_ > 0 ? launches_[begun_ - 1].samples_per_step : 0;
+    const double batch = own_batch > 0 ? own_batch : usual_batch_ > 0 ? usual_batch_ : NAN;
+    const double samples = std::max(static_cast<double>(step) - place_[0], 0.0) * batch;
+    double seconds = samples == 0 ? 0 : speed > 0 ? samples / speed : NAN;
+    if (time) seconds = std::max(*time - std::exchange(time_, time).value_or(*time), 0.0);
+    return place_ = {static_cast<double>(step), finite(place_[1] + samples),
+                     finite(place_[2] + seconds)};
+  }
+
+ private:
+  static double finite(double sum) { return sum < 1e150 ? sum : NAN; }
+
+  std::vector<RunRecord::Launch>& launches_;
+  double usual_batch_ = 0;
+  /// The count of launches up to the one that has written the latest record.
+  std::size_t begun_ = 0;
+  std::optional<double> time_;
+  Place place_{};
+};
+
+/// Adds the figures that only a script knows.
+void add_own_figures(RunRecord& run, const json& record, const Place& place) {
+  constexpr std::size_t kMostFigures = 24;
+  constexpr auto kKnown =
+      std::to_array<std::string_view>({"step", "epoch", "time", "lr", "samples_per_second",
+                                       "tokens_per_second", "gradient_norm", "perplexity"});
+  const bool is_step = record["event"] == "step";
+  for (const auto& [key, value] : record.items()) {
+    std::string name = key;
+    std::ranges::replace(name, '_', '-');
+    const std::optional<Metric> metric = metric_named(name);
+    const bool is_known = std::ranges::count(kKnown, key) > 0 ||
+                          (metric && (!is_step || *metric <= Metric::kAccuracy));
+    if (is_known || !value.is_number() ||
+        (run.own_figures.size() == kMostFigures && !run.own_figures.contains(key)))
+      continue;
+    auto& [steps, evaluations] = run.own_figures[key];
+    (is_step ? steps : evaluations).add(place, number_in(record, key.c_str()).value());
+  }
+}
+
+void add_metrics(RunRecord& run, PlaceCounter& counter, bool is_script, const json& record) {
   const auto& event = record.at("event").get_ref<const std::string&>();
   if (event != "step" && event != "eval") return;
   // All fields are read before `run` is changed, so that a damaged record has no effect.
@@ -58,12 +125,15 @@ void add_metrics(RunRecord& run, const json& record) {
   const std::optional<double> staleness = number_in(record, "staleness");
   const std::int64_t rank = staleness ? count_in(record, "rank") : 0;
   const std::string split = record.value("split", "");
-  run.epoch = std::max(run.epoch, count_in(record, "epoch"));
+  const std::int64_t epoch = record.contains("epoch") ? count_in(record, "epoch") : 0;
+  const Place place = counter.advance(score.step, record);
+  run.epoch = std::max(run.epoch, epoch);
   run.steps = std::max(run.steps, score.step);
 
   const auto add = [&](Curve& curve, const std::optional<double>& value) {
-    if (value) curve.add(score.step, *value);
+    if (value) curve.add(place, *value);
   };
+  if (is_script && (split != "test" || !run.has_validation)) add_own_figures(run, record, place);
   if (event == "step") {
     add(run.loss, score.loss);
     add(run.accuracy, score.accuracy);
@@ -86,8 +156,7 @@ void add_metrics(RunRecord& run, const json& record) {
     add(run.test_loss, score.loss);
     add(run.test_accuracy, score.accuracy);
     add(run.test_perplexity, score.perplexity);
-    for (const auto& [metric, value] : score.figures)
-      run.test_figures[metric].add(score.step, value);
+    for (const auto& [metric, value] : score.figures) run.test_figures[metric].add(place, value);
     run.latest = score;
     // A test score never counts as the best. Format-1 records name no split, and do count.
     if (split != "test" && is_best_yet(score, run)) run.best = score;
@@ -112,9 +181,10 @@ void add_history(RunRecord& run, const json& record) {
   if (record.at("event") == "times") return add_times(run, record);
   if (record.at("event") != "launch") return;
   run.metric = record.value("metric", "");
-  run.launches.push_back({count_in(record, "step"), count_in(record, "time"),
+  run.launches.push_back({count_in(record, "step"), at_least_zero(record.at("time")),
                           count_in(record, "restart"), record.at("device").get<std::string>(),
-                          record.at("hosts").get<std::vector<std::string>>()});
+                          record.at("hosts").get<std::vector<std::string>>(),
+                          number_in(record, "samples_per_step").value_or(0)});
 }
 
 void add_confusion(RunRecord& run, const json& record) {
@@ -131,18 +201,35 @@ void add_confusion(RunRecord& run, const json& record) {
 
 }  // namespace
 
-bool holds_run(const Path& folder) {
-  return path_exists(folder / "run.json") || path_exists(folder / "metrics.jsonl");
+bool RunRecord::has_exploded() const {
+  const std::vector<Curve::Point> points = (loss.empty() ? test_loss : loss).points();
+  if (status.state == RunState::kDiverged) return true;
+  if (points.empty() || points[0].least <= 0) return false;
+  const double first = points[0].least;
+  const auto is_far_above = [&](const Curve::Point& point) { return point.most > 100 * first; };
+  return points.back().mean > 3 * first || std::ranges::any_of(points, is_far_above);
 }
 
-RunRecord read_run(const Path& folder) {
-  RunRecord run{.name = folder.string()};
+const Curve* RunRecord::evaluations_by(const std::string& figure) const {
+  const std::optional<Metric> which = metric_named(figure);
+  if (!which) return own_figures.contains(figure) ? &own_figures.at(figure).second : nullptr;
+  if (*which <= Metric::kAccuracy) return *which == Metric::kLoss ? &test_loss : &test_accuracy;
+  return test_figures.contains(*which) ? &test_figures.at(*which) : nullptr;
+}
+
+RunRecord read_run(const RunStatus& status) {
+  const Path& folder = status.path;
+  RunRecord run{.status = status, .name = folder.string()};
+  bool is_script = false;
   read_record(folder / "run.json", [&](const json& record) {
     run.model = record.at("model").get<std::string>();
     run.settings = texts_of(record.at("settings"));
+    is_script = record.contains("script");
   });
   read_lines(folder / "history.jsonl", [&](const json& record) { add_history(run, record); });
-  read_lines(folder / "metrics.jsonl", [&](const json& record) { add_metrics(run, record); });
+  PlaceCounter counter(run);
+  read_lines(folder / "metrics.jsonl",
+             [&](const json& record) { add_metrics(run, counter, is_script, record); });
   read_record(folder / "confusion.json", [&](const json& record) { add_confusion(run, record); });
   return run;
 }

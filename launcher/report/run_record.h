@@ -8,6 +8,7 @@
 #include "core/train/run_records.h"
 #include "halay/base/path.h"
 #include "launcher/report/curve.h"
+#include "launcher/report/run_status.h"
 
 namespace halay::report {
 
@@ -29,12 +30,16 @@ struct RunRecord {
   struct Launch {
     /// The last step that was finished before this launch.
     std::int64_t step = 0;
-    std::int64_t unix_time = 0;
+    double unix_time = 0;
     /// The number of this restart under `halay run`, or 0 if the launch was not a restart.
     std::int64_t restart = 0;
     std::string device;
     /// The host of each rank.
     std::vector<std::string> hosts;
+    /// This is 0 if it is not known.
+    double samples_per_step = 0;
+    /// Where the records before this launch end.
+    Place place{};
   };
   /// What one rank of an asynchronous run has done in the recorded steps.
   struct Worker {
@@ -49,6 +54,7 @@ struct RunRecord {
     std::vector<double> counts;
   };
 
+  RunStatus status;
   std::string name;
   std::string model;
   std::map<std::string, std::string> settings;
@@ -70,6 +76,8 @@ struct RunRecord {
   Curve rate;
   Curve gradient_norm;
   Curve staleness;
+  /// A script's figures under its own names: those of its steps, and those of its evaluations.
+  std::map<std::string, std::pair<Curve, Curve>> own_figures;
   Evaluation latest;
   /// The test score at the end of a run that also has a validation split.
   std::optional<Evaluation> final_test;
@@ -84,6 +92,11 @@ struct RunRecord {
   std::map<std::int64_t, Worker> workers;
   Confusion confusion;
 
+  /// Returns whether the loss has diverged, or has grown far beyond its first value.
+  bool has_exploded() const;
+  /// Returns the curve of the evaluations by the metric with this name, or null.
+  const Curve* evaluations_by(const std::string& figure) const;
+
   /// Returns the metric that chooses the best of scores like this one.
   Metric ranks_by(const Evaluation& score) const {
     const Metric chosen = metric_named(metric).value_or(Metric::kAccuracy);
@@ -91,9 +104,7 @@ struct RunRecord {
   }
 };
 
-bool holds_run(const Path& folder);
-
 /// Reads without a lock, so the run may still be going. Damaged records are skipped with a warning.
-RunRecord read_run(const Path& folder);
+RunRecord read_run(const RunStatus& status);
 
 }  // namespace halay::report

@@ -1,5 +1,6 @@
 #include "launcher/search/journal.h"
 
+#include <algorithm>
 #include <sstream>
 
 #include "core/base/checksum.h"
@@ -8,7 +9,6 @@
 #include "core/io/atomic_file.h"
 #include "core/io/folder_owner.h"
 #include "core/io/json.h"
-#include "core/io/safetensors.h"
 #include "halay/base/errors.h"
 #include "halay/data/schema.h"
 
@@ -75,8 +75,9 @@ void Journal::claim(const json& identity) {
   if (fs::exists(folder_) && !fs::is_directory(folder_))
     reject_file(folder_, "--out must be a folder");
   const bool recorded = fs::exists(folder_ / kRecordName);
-  for (const char* name : {"run.json", kResultsName, "trials.csv", "best.json", "best.toml",
-                           "states", "study.jsonl", "refit"}) {
+  for (const char* name :
+       {"run.json", kResultsName, "trials.csv", "best.json", "best.toml", "states", "study.jsonl",
+        "refit", "trials", "history.jsonl", "best.safetensors"}) {
     if (!recorded && fs::exists(folder_ / name))
       reject_file(folder_, fmt::format("holds {}, but no search; choose another --out", name));
   }
@@ -111,68 +112,54 @@ void Journal::read_results() {
   }
 }
 
-void Journal::keep(const json& task, const TaskResult& result) {
-  const json& settings = task.at("settings");
-  const auto divisor = task.at("divisor").get<std::int64_t>();
-  std::set<std::int64_t>& divisors = divisors_[json_text(settings)];
-  if (divisors.empty() && settings.is_object()) recorded_.push_back(settings);
-  divisors.insert(divisor);
-  results_[json_text(task)] = result;
+void Journal::keep(const json& unit, const TaskResult& result) {
+  const json& key = unit.at("settings");
+  const auto divisor = unit.at("divisor").get<std::int64_t>();
+  const auto run = unit.at("fold").get<std::int64_t>() - 1;
+  Results& results = results_[json_text(key)];
+  if (results.empty() && key.is_object()) recorded_.push_back(key);
+  results[divisor][run] = result;
 }
 
-std::vector<std::int64_t> Journal::divisors_of(std::int64_t trial) const {
-  const auto found = divisors_.find(json_text(trials_.at(trial)));
-  if (found == divisors_.end()) return {};
-  return {found->second.rbegin(), found->second.rend()};
+void Journal::add_trial(const json& key) {
+  trials_.push_back(results_.try_emplace(json_text(key)).first);
 }
 
-json Journal::key_of(const FoldTask& task) const {
-  return {{"settings", trials_.at(task.trial)}, {"fold", task.fold + 1}, {"divisor", task.divisor}};
+json Journal::unit_of(const Task& task) const {
+  return {{"settings", json::parse(trials_[task.trial]->first)},
+          {"fold", task.run + 1},
+          {"divisor", task.divisor}};
 }
 
-Path Journal::state_path(const FoldTask& task) const {
-  const std::string key = json_text(key_of(task));
-  return folder_ / "states" /
-         (Checksum().add(std::as_bytes(std::span(key))).text() + ".safetensors");
+const TaskResult* Journal::find(const Task& task) const {
+  const Results& results = results_of(task.trial);
+  const auto runs = results.find(task.divisor);
+  if (runs == results.end() || !runs->second.contains(task.run)) return nullptr;
+  return &runs->second.at(task.run);
 }
 
-const TaskResult* Journal::find(const FoldTask& task) const {
-  const auto found = results_.find(json_text(key_of(task)));
-  return found == results_.end() ? nullptr : &found->second;
-}
-
-void Journal::record(const FoldTask& task, const TaskResult& result, const std::string& state) {
+void Journal::record(const Task& task, const TaskResult& result) {
   lock_->require_held();
-  if (!state.empty()) {
-    make_folder(state_path(task).parent_path());
-    replace_file(state_path(task), state);
-  }
-  lines_->write(json_text(json{{"unit", key_of(task)}, {"result", result}}) + '\n');
+  lines_->write(json_text(json{{"unit", unit_of(task)}, {"result", result}}) + '\n');
   lines_->sync();
   report_saved(folder_);
-  keep(key_of(task), result);
+  keep(unit_of(task), result);
 }
 
-std::string Journal::state_after(const FoldTask& task) const {
-  const Path path = state_path(task);
-  if (!fs::exists(path)) return "";
-  try {
-    open_safetensors(path, Integrity::kChecksum);
-    return read_file(path, kLargestFile);
-  } catch (const InputError& error) {
-    log::warning(fmt::format("{}; its trial starts afresh", error.what()));
-    return "";
+void Journal::forget_if_all_failed() {
+  for (const auto& [key, results] : results_) {
+    const auto has_failed = [](const auto& entry) { return !entry.second.error.empty(); };
+    if (!results.empty() && std::ranges::none_of(results.rbegin()->second, has_failed)) return;
   }
+  fs::resize_file(folder_ / kResultsName, 0);
+  for (auto& [key, results] : results_) results.clear();
+  recorded_.clear();
 }
 
-void Journal::drop_state(const FoldTask& task) const {
-  std::error_code ignored;
-  fs::remove(state_path(task), ignored);
-}
-
-void Journal::drop_all_states() const {
-  std::error_code ignored;
-  fs::remove_all(folder_ / "states", ignored);
+Path Journal::state_path(const Task& task) const {
+  const std::string unit = json_text(unit_of(task));
+  return folder_ / "states" /
+         (Checksum().add(std::as_bytes(std::span(unit))).text() + ".safetensors");
 }
 
 }  // namespace halay::search

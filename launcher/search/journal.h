@@ -2,17 +2,16 @@
 
 #include <map>
 #include <optional>
-#include <set>
 #include <string>
 #include <vector>
 
 #include "core/io/folder_lock.h"
-#include "launcher/search/fold_task.h"
+#include "launcher/search/task.h"
 
 namespace halay::search {
 
-/// A search's folder, as rank 0 holds it: the results so far, and the states that halving goes on
-/// from. It knows a trial by its settings, so a changed space keeps what still applies.
+/// A search's folder, as rank 0 holds it: its lock, and the results so far. It knows a trial by its
+/// settings, so a changed space keeps what still applies.
 class Journal {
  public:
   /// What a launch takes over from the earlier ones.
@@ -29,39 +28,43 @@ class Journal {
   /// folder holds anything else.
   Journal(Path folder, const nlohmann::json& identity);
 
-  /// Returns the settings of all trials that have results, in the order of their first result.
+  /// A trial's results by their divisor, the shortest task first, and then by their run.
+  using Results = std::map<std::int64_t, std::map<std::int64_t, TaskResult>, std::greater<>>;
+
+  const FolderLock& lock() const { return lock_.value(); }
+
+  /// Returns the keys of all trials that have results, in the order of their first result.
   const std::vector<nlohmann::json>& recorded() const { return recorded_; }
-  /// Sets the settings that a task's `trial` stands for.
-  void set_trials(std::vector<nlohmann::json> trials) { trials_ = std::move(trials); }
-  /// Returns the divisors of the tasks that a trial has results for, the shortest task first.
-  std::vector<std::int64_t> divisors_of(std::int64_t trial) const;
+  /// Makes the next trial index stand for this key.
+  void add_trial(const nlohmann::json& key);
+  std::int64_t trials() const { return std::ssize(trials_); }
 
+  const Results& results_of(std::int64_t trial) const { return trials_[trial]->second; }
   /// Returns null if the task has not run.
-  const TaskResult* find(const FoldTask& task) const;
-  /// The result is on the disk when this returns. `state` may be empty.
-  void record(const FoldTask& task, const TaskResult& result, const std::string& state);
+  const TaskResult* find(const Task& task) const;
+  /// The result is on the disk when this returns.
+  void record(const Task& task, const TaskResult& result);
 
-  /// Returns "" if the state is missing or damaged. The next task then starts afresh, and still
-  /// reaches the same result.
-  std::string state_after(const FoldTask& task) const;
-  void drop_state(const FoldTask& task) const;
-  void drop_all_states() const;
+  /// Forgets all results if each is a failure, so that a command that has been mended runs again.
+  void forget_if_all_failed();
+
+  /// Returns where a version without trial folders has put its checkpoint after this task.
+  Path state_path(const Task& task) const;
 
  private:
+  using ResultsByKey = std::map<std::string, Results>;
+
   void claim(const nlohmann::json& identity);
   void read_results();
-  void keep(const nlohmann::json& task, const TaskResult& result);
-  nlohmann::json key_of(const FoldTask& task) const;
-  Path state_path(const FoldTask& task) const;
+  void keep(const nlohmann::json& unit, const TaskResult& result);
+  nlohmann::json unit_of(const Task& task) const;
 
   Path folder_;
-  std::vector<nlohmann::json> trials_;
   std::optional<FolderLock> lock_;
   std::optional<File> lines_;
-  std::map<std::string, TaskResult> results_;
+  ResultsByKey results_;
+  std::vector<ResultsByKey::iterator> trials_;
   std::vector<nlohmann::json> recorded_;
-  /// The keys are the trials' settings.
-  std::map<std::string, std::set<std::int64_t>> divisors_;
 };
 
 }  // namespace halay::search

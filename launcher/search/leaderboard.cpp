@@ -24,21 +24,6 @@ const char* status_of(const TrialStatus& status) {
 
 double share_of_steps(const TrialStatus& status) { return 1 / static_cast<double>(status.divisor); }
 
-std::string in_columns(const std::vector<Row>& rows) {
-  std::vector<std::size_t> widths(rows[0].size());
-  for (const Row& row : rows) {
-    for (std::size_t column = 0; column < row.size(); ++column)
-      widths[column] = std::max(widths[column], row[column].size());
-  }
-  std::string text;
-  for (const Row& row : rows) {
-    if (!text.empty()) text += '\n';
-    for (std::size_t column = 0; column < row.size(); ++column)
-      text += fmt::format("{:<{}}", row[column], column + 1 < row.size() ? widths[column] + 2 : 1);
-  }
-  return text;
-}
-
 std::string flag_name(std::string key) {
   std::replace(key.begin(), key.end(), '_', '-');
   return key;
@@ -51,7 +36,7 @@ std::string text_of(const nlohmann::json& value) {
 
 }  // namespace
 
-Leaderboard::Leaderboard(const Study& study, const HalvingScheduler::Rules& rules)
+Leaderboard::Leaderboard(const Study& study, const Rules& rules)
     : trials_(study.trials()), rules_(rules) {
   for (const Study::Entry& entry : trials_) {
     for (const auto& item : entry.settings.items()) {
@@ -65,7 +50,7 @@ Leaderboard::Leaderboard(const Study& study, const HalvingScheduler::Rules& rule
       for (const auto& item : key->items()) {
         const std::string& name = item.key();
         const auto is_shown = [&](const std::string& shown) { return flag_name(shown) == name; };
-        if (name != "set" &&
+        if (name != "set" && name != "values" &&
             entry.key.value(name, nlohmann::json()) !=
                 trials_[0].key.value(name, nlohmann::json()) &&
             std::none_of(keys_.begin(), keys_.end(), is_shown) &&
@@ -88,24 +73,25 @@ std::vector<nlohmann::json> Leaderboard::values_of(std::int64_t trial) const {
   return values;
 }
 
-std::string Leaderboard::name_of(std::int64_t trial) const {
+std::string name_of(const Study& study, std::int64_t trial) {
   Row pairs;
-  for (const auto& item : trials_[trial].settings.items())
+  for (const auto& item : study.trials()[trial].settings.items())
     pairs.push_back(item.key() + ' ' + text_of(item.value()));
-  return fmt::format("trial {} ({})", trials_[trial].number, fmt::join(pairs, ", "));
+  return fmt::format("trial {} ({})", trial + 1, fmt::join(pairs, ", "));
 }
 
 Json Leaderboard::to_json(const TrialStatus& status) const {
   const bool scored = !status.scores.empty();
-  Json record{{"trial", trials_[status.trial].number},
+  Json record{{"trial", status.trial + 1},
               {"status", status_of(status)},
-              {"metric", metric_name()},
+              {"metric", rules_.metric},
               {"score", scored ? Json(status.mean) : Json()},
               {"spread", scored ? Json(status.spread) : Json()},
-              {"folds", status.scores},
-              {"share", share_of_steps(status)},
-              {"samples", status.samples},
-              {"settings", trials_[status.trial].settings}};
+              {"folds", status.scores}};
+  record.update(rules_.runs_commands()
+                    ? Json{{"step", status.step}}
+                    : Json{{"share", share_of_steps(status)}, {"samples", status.samples}});
+  record["settings"] = trials_[status.trial].settings;
   if (!status.error.empty()) record["error"] = status.error;
   return record;
 }
@@ -113,38 +99,41 @@ Json Leaderboard::to_json(const TrialStatus& status) const {
 std::string Leaderboard::to_csv(const std::vector<TrialStatus>& statuses) const {
   std::string text = "trial,status,score,spread";
   for (const std::string& key : keys_) text += ',' + csv_cell(key);
-  for (std::int64_t fold = 1; fold <= rules_.folds; ++fold) text += fmt::format(",fold_{}", fold);
-  text += ",share,samples,seconds,error\n";
+  for (std::int64_t run = 0; run < rules_.runs(); ++run)
+    text += ',' + (rules_.runs() > 1 ? rules_.name_of_run(run, '_', "_") : "fold_1");
+  text += rules_.runs_commands() ? ",step,seconds,error\n" : ",share,samples,seconds,error\n";
   for (const TrialStatus& status : statuses) {
     const bool scored = !status.scores.empty();
-    text += fmt::format("{},{},", trials_[status.trial].number, status_of(status));
+    text += fmt::format("{},{},", status.trial + 1, status_of(status));
     text += scored ? fmt::format("{},{}", status.mean, status.spread) : ",";
     for (const nlohmann::json& value : values_of(status.trial))
       text += ',' + (value.is_string() ? csv_cell(text_of(value)) : text_of(value));
-    text +=
-        scored ? fmt::format(",{}", fmt::join(status.scores, ",")) : std::string(rules_.folds, ',');
-    text += fmt::format(",{:.4g},{},{:.2f},{}\n", share_of_steps(status), status.samples,
-                        status.seconds, csv_cell(status.error));
+    text += scored ? fmt::format(",{}", fmt::join(status.scores, ","))
+                   : std::string(rules_.runs(), ',');
+    text += rules_.runs_commands()
+                ? fmt::format(",{}", status.step)
+                : fmt::format(",{:.4g},{}", share_of_steps(status), status.samples);
+    text += fmt::format(",{:.2f},{}\n", status.seconds, csv_cell(status.error));
   }
   return text;
 }
 
 std::string Leaderboard::to_table(const std::vector<TrialStatus>& statuses) const {
-  std::vector<Row> rows{{"trial", metric_name(), "spread"}};
+  std::vector<Row> rows{{"trial", rules_.metric, "spread"}};
   rows[0].insert(rows[0].end(), keys_.begin(), keys_.end());
   rows[0].emplace_back("status");
   for (const TrialStatus& status :
        std::span(statuses).first(std::min(statuses.size(), kShownTrials))) {
     const bool scored = !status.scores.empty();
     Row& row = rows.emplace_back(
-        Row{std::to_string(trials_[status.trial].number),
-            scored ? fmt::format("{:#.4g}", status.mean) : "-",
+        Row{std::to_string(status.trial + 1), scored ? fmt::format("{:#.4g}", status.mean) : "-",
             status.scores.size() > 1 ? fmt::format("{:#.2g}", status.spread) : "-"});
     for (const nlohmann::json& value : values_of(status.trial))
       row.push_back(value.is_null() ? "-" : printable(text_of(value)));
     row.emplace_back(status_of(status));
     if (status.status == TrialStatus::Status::kStopped)
-      row.back() += fmt::format(" at 1/{}", status.divisor);
+      row.back() += rules_.runs_commands() ? fmt::format(" at step {}", status.step)
+                                           : fmt::format(" at 1/{}", status.divisor);
   }
   std::string text = in_columns(rows);
   if (statuses.size() > kShownTrials)

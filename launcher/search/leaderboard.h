@@ -3,20 +3,19 @@
 #include <string>
 #include <vector>
 
-#include "core/train/metrics.h"
-#include "launcher/search/halving_scheduler.h"
+#include "launcher/search/standings.h"
 #include "launcher/search/study.h"
 
 namespace halay::search {
 
-/// Formats the trials' statuses as a table, as CSV and as JSON. The study outlives it.
+/// Returns a text such as "trial 3 (lr 0.01, width 64)".
+std::string name_of(const Study& study, std::int64_t trial);
+
+/// Formats the trials' statuses as a table, as CSV and as JSON. The study outlives it,
+/// and must not grow meanwhile.
 class Leaderboard {
  public:
-  Leaderboard(const Study& study, const HalvingScheduler::Rules& rules);
-
-  /// Returns a text such as "trial 3 (lr 0.01, width 64)".
-  std::string name_of(std::int64_t trial) const;
-  const char* metric_name() const { return halay::name_of(rules_.metric); }
+  Leaderboard(const Study& study, const Rules& rules);
 
   nlohmann::ordered_json to_json(const TrialStatus& status) const;
   std::string to_csv(const std::vector<TrialStatus>& statuses) const;
@@ -28,7 +27,7 @@ class Leaderboard {
   std::vector<nlohmann::json> values_of(std::int64_t trial) const;
 
   const std::vector<Study::Entry>& trials_;
-  HalvingScheduler::Rules rules_;
+  Rules rules_;
   /// The keys that any launch has searched.
   std::vector<std::string> keys_;
 };

@@ -1,5 +1,9 @@
 #include "launcher/search/search_flags.h"
 
+#include <algorithm>
+#include <array>
+
+#include "core/base/log.h"
 #include "core/base/text.h"
 #include "halay/base/errors.h"
 #include "launcher/settings/settings.h"
@@ -10,24 +14,99 @@ namespace {
 constexpr std::int64_t kUsualTrials = 20;
 constexpr std::int64_t kMostUsualRungs = 4;
 
+constexpr std::int64_t kExamples = 100;
+
+void choose_trials(const Space& space, const Flags& flags, Plan& plan) {
+  const std::optional<std::string> method = flags.get<std::string>("method");
+  if (method == "grid" && flags.has("trials"))
+    throw InputError("--trials draws at random, which --method grid does not; drop one");
+  const bool draws = method == "random" || method == "tpe" || flags.has("trials");
+  if (method == "grid" || (!draws && !space.has_interval())) {
+    plan.candidates = space.grid();
+    return;
+  }
+  const std::int64_t count =
+      flags.get<std::int64_t>("trials").value_or(plan.time_budget ? kMostTrials : kUsualTrials);
+  if (method == "tpe" || (plan.time_budget && !flags.has("trials"))) {
+    plan.sampler = method == "tpe" ? Plan::Sampler::kTpe : Plan::Sampler::kRandom;
+    plan.limit = count;
+  }
+  plan.candidates = space.draw(plan.limit > 0 ? kExamples : count, plan.rules.seed);
+}
+
+void choose_rungs(const Flags& flags, std::int64_t trials, Rules& rules) {
+  const std::optional<std::string> method = flags.get<std::string>("method");
+  bool halves = method == "halving";
+  for (const std::string name : {"halving-factor", "rungs", "first-rung"}) {
+    if (flags.has(name) && method != "halving" && method != "tpe")
+      throw InputError(fmt::format("--{} needs --method halving or tpe", name));
+    halves = halves || flags.has(name);
+  }
+  if (!halves) return;
+  flags.read("halving-factor", rules.factor);
+  flags.read("first-rung", rules.first_rung_scores);
+  // A model's rungs are added until the last one has about one trial.
+  while (rules.rungs < kMostUsualRungs &&
+         (rules.runs_commands() || rules.length_of(rules.rungs) <= trials))
+    ++rules.rungs;
+  flags.read("rungs", rules.rungs);
+}
+
+void check_seeds(const Space& space, const Rules& rules) {
+  const auto seed = std::ranges::find(space.dimensions(), "seed", &Dimension::key);
+  if (seed == space.dimensions().end()) return;
+  if (rules.repeats > 1)
+    throw InputError("--repeats sets the seeds, so seed cannot be a key of --space too");
+  if (seed->choices.size() > 1)
+    log::warning("a search over seed crowns the luckiest one; --repeats takes the mean instead");
+}
+
 }  // namespace
 
 FlagGroup search_flags() {
+  Flag budget = number_flag(
+      "time-budget", "Start no more trials once all launches have taken this long.", 1e-3, 1e9);
+  budget.placeholder = "SECONDS";
   return {
       "Search",
       {text_flag("space", "FILE", "A TOML file. A list is a choice, and a table a range."),
-       choice_flag("method", {"grid", "random", "halving"},
-                   "Default: random with a range or --trials, else grid."),
-       integer_flag("trials", 1, "Draw N trials at random. Default: 20, or the whole grid.", 1e5),
+       choice_flag(
+           "method", {"grid", "random", "halving", "tpe"},
+           "tpe learns from earlier trials. Default: random with a range or --trials, else grid."),
+       integer_flag(
+           "trials", 1,
+           "Draw N trials. Default: 20, the whole grid, or as many as --time-budget allows.",
+           kMostTrials),
+       budget,
        integer_flag("folds", 1,
                     "Cross-validate N times. Default: once, on the validation split that is given, "
                     "or a fifth.",
                     1000),
+       integer_flag("repeats", 1, "Average each trial over N seeds, from --seed on. Default: 1.",
+                    1000),
        integer_flag("ranks-per-trial", 1, "The size of each group. Default: 1.", 1e6),
        integer_flag("halving-factor", 2, "One in N trials goes on, N times as far. Default: 3.",
                     100),
-       integer_flag("rungs", 1, "The rounds of halving. Default: up to 4, by the trials.", 8),
+       integer_flag("rungs", 1,
+                    "The rounds of halving, which this turns on for tpe. Default: up to 4.", 8),
+       integer_flag("first-rung", 1, "Halving first judges a command by its Nth score. Default: 1.",
+                    1e4),
+       switch_flag("maximize", "A command's higher score wins."),
+       integer_flag("keep-trials", 1,
+                    "Keep the weights or the files of the N best trials. Default: 1.", kMostTrials),
        switch_flag("refit", "Train the winner as `train` would, on all ranks, in refit/.")}};
+}
+
+void require_command_flags(const Flags& flags) {
+  constexpr auto kShared =
+      std::to_array<std::string_view>({"out", "config", "seed", "json", "threads", "timeout"});
+  for (const auto& [name, value] : flags.values) {
+    if (name == "folds" || name == "refit")
+      throw InputError(fmt::format("--{} is for halay's own models, and not for a command", name));
+    if (find_setting(name) != nullptr && std::ranges::count(kShared, name) == 0)
+      throw InputError(fmt::format(
+          "--{} would not reach the command; give the command its flags after --", name));
+  }
 }
 
 Flags training_part(const Flags& flags) {
@@ -35,6 +114,10 @@ Flags training_part(const Flags& flags) {
     if (setting.search_role() == InSearch::kRefused && flags.has(setting.flag.name))
       throw InputError(fmt::format("a search's trials cannot take --{}", setting.flag.name));
   }
+  if (flags.on("maximize"))
+    throw InputError("--maximize is for a command; a model's trials are ranked by --metric");
+  if (flags.has("first-rung"))
+    throw InputError("--first-rung is for a command; a model's rungs are shares of its steps");
   Flags training = flags;
   for (const Flag& flag : search_flags().flags) training.values.erase(flag.name);
   training.values.erase("config");
@@ -58,32 +141,23 @@ Flags without_trial_flags(Flags training) {
   return training;
 }
 
-std::vector<Candidate> choose_candidates(const Space& space, const Flags& flags) {
-  const std::optional<std::string> method = flags.get<std::string>("method");
-  if (method == "grid" && flags.has("trials"))
-    throw InputError("--trials draws at random, which --method grid does not; drop one");
-  if (method == "grid" || (method != "random" && !flags.has("trials") && !space.has_interval()))
-    return space.grid();
-  return space.draw(flags.get<std::int64_t>("trials").value_or(kUsualTrials),
-                    flags.get<std::int64_t>("seed").value_or(0));
+int ranks_per_trial(const Flags& flags, int ranks) {
+  const auto size = static_cast<int>(flags.get<std::int64_t>("ranks-per-trial").value_or(1));
+  if (ranks % size == 0) return size;
+  throw InputError(
+      fmt::format("--ranks-per-trial {0} needs a multiple of {0} ranks, not {1}", size, ranks));
 }
 
-HalvingScheduler::Rules choose_rules(const Flags& flags, std::int64_t trials) {
-  HalvingScheduler::Rules rules;
-  flags.read("folds", rules.folds);
-  if (flags.get<std::string>("method") != "halving") {
-    for (const std::string name : {"halving-factor", "rungs"}) {
-      if (flags.has(name)) throw InputError(fmt::format("--{} needs --method halving", name));
-    }
-    return rules;
-  }
-  flags.read("halving-factor", rules.factor);
-  // Rungs are added until the last one has about one trial.
-  for (std::int64_t reach = rules.factor; reach <= trials && rules.rungs < kMostUsualRungs;
-       reach *= rules.factor)
-    ++rules.rungs;
-  flags.read("rungs", rules.rungs);
-  return rules;
+Plan choose_plan(const Space& space, const Flags& flags) {
+  Plan plan{.rules = {.first_rung_scores = flags.operands.empty() ? 0 : 1}};
+  flags.read("folds", plan.rules.folds);
+  flags.read("repeats", plan.rules.repeats);
+  flags.read("seed", plan.rules.seed);
+  check_seeds(space, plan.rules);
+  if (const auto seconds = flags.get<double>("time-budget")) plan.time_budget = Seconds(*seconds);
+  choose_trials(space, flags, plan);
+  choose_rungs(flags, plan.limit > 0 ? plan.limit : std::ssize(plan.candidates), plan.rules);
+  return plan;
 }
 
 }  // namespace halay::search

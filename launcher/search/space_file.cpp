@@ -1,5 +1,8 @@
+#include "launcher/search/space_file.h"
+
 #include <algorithm>
 #include <cmath>
+#include <functional>
 #include <map>
 #include <set>
 
@@ -7,7 +10,6 @@
 #include "core/base/text.h"
 #include "core/io/toml_file.h"
 #include "halay/base/errors.h"
-#include "launcher/search/space.h"
 #include "launcher/settings/model_choice.h"
 #include "launcher/settings/settings.h"
 #include "models/augmentation_choice.h"
@@ -27,11 +29,45 @@ FlagValue value_of(const toml::node& node) {
   throw InputError("takes finite numbers, texts, true or false, a list of them, or a range");
 }
 
+/// Gives an interval its step, and ends it at its last value.
+void read_step(const toml::table& table, Dimension::Interval& interval) {
+  constexpr double kMostSteps = 1e7;
+  const double step = table["step"].value_or(0.0);
+  if (!(step > 0 && step <= interval.most - interval.least))
+    throw InputError("has step, which takes a number above 0 and at most max - min");
+  if (interval.logarithmic) throw InputError("has both log and step; drop one");
+  if (interval.whole && step != std::round(step)) throw InputError("takes a whole number for step");
+  const double steps = std::floor((interval.most - interval.least) / step + 1e-9);
+  if (steps > kMostSteps) throw InputError("has over ten million steps; drop step");
+  interval.step = step;
+  interval.most = interval.least + steps * step;
+  interval.most = number_of(interval.at(1)).value();
+}
+
+/// Returns an interval's values in a grid.
+std::vector<FlagValue> points_of(const Dimension::Interval& interval, std::int64_t points) {
+  std::vector<FlagValue> values;
+  for (std::int64_t point = 0; point < points; ++point) {
+    const double share = static_cast<double>(point) / static_cast<double>(points - 1);
+    FlagValue value =
+        Dimension::Interval{interval.least, interval.most, interval.logarithmic}.at(share);
+    if (point == 0 || point == points - 1) value = point == 0 ? interval.least : interval.most;
+    if (interval.step > 0) {
+      value = interval.at(interval.share_of(std::lerp(interval.least, interval.most, share)));
+    } else if (interval.whole) {
+      value = static_cast<std::int64_t>(std::llround(std::get<double>(value)));
+    }
+    if (point == 0 || value != values.back()) values.push_back(value);
+  }
+  return values;
+}
+
 void read_interval(const toml::table& table, Dimension& dimension) {
   for (const auto& [key, node] : table) {
-    if (key != "min" && key != "max" && key != "log" && key != "points")
-      throw InputError(
-          fmt::format("is a range, which has min, max, log and points, but no {}", key.str()));
+    if (key != "min" && key != "max" && key != "log" && key != "step" && key != "points" &&
+        key != "when")
+      throw InputError(fmt::format(
+          "is a range, which has min, max, log, step, points and when, but no {}", key.str()));
   }
   const double least = table["min"].value_or(std::nan(""));
   const double most = table["max"].value_or(std::nan(""));
@@ -50,27 +86,122 @@ void read_interval(const toml::table& table, Dimension& dimension) {
     throw InputError("takes no numbers, so it cannot be a range");
 
   const bool whole = dimension.flag ? dimension.flag->kind == Flag::Kind::kInteger
-                                    : table["min"].is_integer() && table["max"].is_integer();
+                                    : table["min"].is_integer() && table["max"].is_integer() &&
+                                          !table["step"].is_floating_point();
   if (whole && (least != std::round(least) || most != std::round(most)))
     throw InputError("takes whole numbers for min and max");
-  dimension.interval = {least, most, logarithmic, whole};
-  for (std::int64_t point = 0; point < points; ++point) {
-    const double share = static_cast<double>(point) / static_cast<double>(points - 1);
-    FlagValue value = Dimension::Interval{least, most, logarithmic}.at(share);
-    if (point == 0 || point == points - 1) value = point == 0 ? least : most;
-    if (whole) value = static_cast<std::int64_t>(std::llround(std::get<double>(value)));
-    if (point == 0 || value != dimension.choices.back()) dimension.choices.push_back(value);
+  Dimension::Interval& interval =
+      dimension.interval.emplace(Dimension::Interval{least, most, logarithmic, whole});
+  if (table.contains("step")) read_step(table, interval);
+  // A grid takes every step, and refuses a count above its limit.
+  const bool takes_all = interval.step > 0 && !table.contains("points");
+  dimension.choices =
+      points_of(interval, takes_all ? std::min(interval.count(), kMostTrials + 1) : points);
+}
+
+/// Reads a list of distinct values, or a single one.
+std::vector<FlagValue> read_list(const toml::node& node) {
+  if (!node.is_array()) return {value_of(node)};
+  if (node.as_array()->empty()) throw InputError("is an empty list");
+  std::vector<FlagValue> values;
+  std::set<std::string> seen;
+  for (const toml::node& item : *node.as_array()) {
+    const std::string text = to_text(values.emplace_back(value_of(item)));
+    if (!seen.insert(text).second) throw InputError(fmt::format("has {} twice", text));
   }
+  return values;
 }
 
 void read_choices(const toml::node& node, Dimension& dimension) {
-  if (const toml::table* table = node.as_table()) return read_interval(*table, dimension);
-  if (!node.is_array()) return dimension.choices.push_back(value_of(node));
-  if (node.as_array()->empty()) throw InputError("is an empty list");
-  std::set<std::string> seen;
-  for (const toml::node& item : *node.as_array()) {
-    const std::string text = to_text(dimension.choices.emplace_back(value_of(item)));
-    if (!seen.insert(text).second) throw InputError(fmt::format("has {} twice", text));
+  const toml::table* table = node.as_table();
+  if (table != nullptr && !table->contains("values")) return read_interval(*table, dimension);
+  if (table != nullptr && table->size() > (table->contains("when") ? 2U : 1U))
+    throw InputError("has values, beside which it takes only when");
+  dimension.choices = read_list(table != nullptr ? *table->get("values") : node);
+}
+
+/// Returns the condition that one of the `earlier` dimensions, `key`, has one of the `wanted`
+/// values.
+Dimension::Condition read_condition(std::string_view key, const toml::node& wanted,
+                                    const std::vector<Dimension>& earlier) {
+  const auto other = std::ranges::find(earlier, key, &Dimension::key);
+  if (other == earlier.end())
+    throw InputError(fmt::format("depends on {}, which is not a key above it", key));
+  if (other->interval && other->interval->count() == 0)
+    throw InputError(fmt::format("depends on {}, which is a range without steps", key));
+  Dimension::Condition condition{static_cast<std::size_t>(other - earlier.begin())};
+  for (const FlagValue& value : read_list(wanted)) {
+    // 1 and 1.0 are the same number, and the condition takes it as the other key has it.
+    const auto found = std::ranges::find(other->choices, to_text(value), to_text);
+    if (found == other->choices.end() && !other->contains(value))
+      throw InputError(
+          fmt::format("depends on {0} being {1}, but {0} never is", key, to_text(value)));
+    condition.values.push_back(found != other->choices.end() ? *found : value);
+  }
+  return condition;
+}
+
+/// Reads the keys of a file in their order, but a model first. `read_key` does all but conditions.
+std::vector<Dimension> read_dimensions(
+    const toml::table& table, const Path& path,
+    const std::function<Dimension(const std::string&, const toml::node&)>& read_key) {
+  if (table.empty()) reject_file(path, "has no key to search, such as: lr = [0.001, 0.01]");
+  std::multimap<std::uint32_t, std::string> keys;
+  for (const auto& [key, node] : table)
+    keys.emplace(key == "model" && !node.is_table() ? 0 : key.source().begin.line, key.str());
+  std::vector<Dimension> dimensions;
+  for (const auto& [order, key] : keys) {
+    try {
+      Dimension dimension = read_key(key, *table.get(key));
+      if (const auto when = table[key]["when"]) {
+        if (!when.is_table())
+          throw InputError("has when, which takes a table such as { optimizer = \"sgd\" }");
+        for (const auto& [other, wanted] : *when.as_table())
+          dimension.conditions.push_back(read_condition(other.str(), wanted, dimensions));
+      }
+      dimensions.push_back(std::move(dimension));
+    } catch (const InputError& error) {
+      reject_file(path, fmt::format("line {}: {} {}", table.find(key)->first.source().begin.line,
+                                    key, error.what()));
+    }
+  }
+  return dimensions;
+}
+
+/// Returns false, and moves nothing, if another dimension depends on the one at `place`.
+bool move_to_end(std::vector<Dimension>& dimensions, std::size_t place) {
+  for (const Dimension& dimension : dimensions) {
+    if (std::ranges::count(dimension.conditions, place, &Dimension::Condition::dimension) > 0)
+      return false;
+  }
+  const auto moved = dimensions.begin() + static_cast<std::ptrdiff_t>(place);
+  std::rotate(moved, moved + 1, dimensions.end());
+  for (Dimension& dimension : dimensions) {
+    for (Dimension::Condition& condition : dimension.conditions)
+      condition.dimension -= condition.dimension > place ? 1 : 0;
+  }
+  return true;
+}
+
+/// Makes a flag that only some optimizers or schedules use depend on the key that chooses those, so
+/// that no trial is trained twice. A key moves behind the one that it depends on.
+void imply_conditions(std::vector<Dimension>& dimensions) {
+  struct Use {
+    std::string flag;
+    std::string chooser;
+    std::vector<FlagValue> users;
+  };
+  const auto place_of = [&](const std::string& flag) -> std::size_t {
+    const auto is_it = [&](const Dimension& each) { return each.flag && each.flag->name == flag; };
+    return std::ranges::find_if(dimensions, is_it) - dimensions.begin();
+  };
+  for (const Use& use :
+       {Use{"momentum", "optimizer", {"sgd", "rmsprop"}},
+        Use{"betas", "optimizer", {"adam", "adamw"}}, Use{"min-lr", "lr-schedule", {"cosine"}}}) {
+    const std::size_t place = place_of(use.flag);
+    if (std::max(place, place_of(use.chooser)) == dimensions.size()) continue;
+    if (place < place_of(use.chooser) && !move_to_end(dimensions, place)) continue;
+    dimensions[place_of(use.flag)].conditions.push_back({place_of(use.chooser), use.users});
   }
 }
 
@@ -85,7 +216,12 @@ void check_kind(const models::Definition& model, const std::string& setting) {
   }
 }
 
-/// Reads the keys of a file one by one. Those that choose the model come first.
+bool is_searchable(const std::string& flag) {
+  const Setting* setting = find_setting(flag);
+  return setting != nullptr && setting->search_role() == InSearch::kVaries;
+}
+
+/// Reads the keys of a model's space one by one. Those that choose the model come first.
 class KeyReader {
  public:
   explicit KeyReader(const Flags& base) : flags_(train_flags()) {
@@ -95,6 +231,7 @@ class KeyReader {
   Dimension read(const std::string& key, const toml::node& node) {
     Dimension dimension{.key = key, .flag = flag_for(key)};
     read_choices(node, dimension);
+    if (key == "model" && node.is_table()) throw InputError("takes a list, and no table");
     if (key == "model") models_.clear();
     for (const FlagValue& choice : dimension.choices) check(dimension, to_text(choice));
     return dimension;
@@ -150,23 +287,29 @@ class KeyReader {
 
 }  // namespace
 
-Space::Space(const Path& path, const Flags& base) {
+Space read_model_space(const Path& path, const Flags& base, bool implies_conditions) {
   const toml::table table = parse_toml(read_settings_text(path), path);
-  if (table.empty()) reject_file(path, "has no key to search, such as: lr = [0.001, 0.01]");
-  if (!table.contains("model")) base.required_text("model");
-  std::multimap<std::uint32_t, std::string> keys;
-  for (const auto& [key, node] : table)
-    keys.emplace(key == "model" ? 0 : key.source().begin.line, key.str());
-
+  if (!table.empty() && !table.contains("model")) base.required_text("model");
   KeyReader reader(base);
-  for (const auto& [order, key] : keys) {
-    try {
-      dimensions_.push_back(reader.read(key, *table.get(key)));
-    } catch (const InputError& error) {
-      reject_file(path, fmt::format("line {}: {} {}", table.find(key)->first.source().begin.line,
-                                    key, error.what()));
+  std::vector<Dimension> dimensions =
+      read_dimensions(table, path, std::bind_front(&KeyReader::read, &reader));
+  if (implies_conditions) imply_conditions(dimensions);
+  return Space(std::move(dimensions));
+}
+
+Space read_command_space(const Path& path) {
+  const auto read_key = [](const std::string& key, const toml::node& node) {
+    if (key.empty() || key.find_first_of("{}") != std::string::npos)
+      throw InputError("cannot stand between braces; rename it");
+    Dimension dimension{.key = key};
+    read_choices(node, dimension);
+    for (const FlagValue& choice : dimension.choices) {
+      if (to_text(choice).find('\0') != std::string::npos)
+        throw InputError("has a NUL character, which no argument can hold");
     }
-  }
+    return dimension;
+  };
+  return Space(read_dimensions(parse_toml(read_settings_text(path), path), path, read_key));
 }
 
 }  // namespace halay::search

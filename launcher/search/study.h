@@ -2,16 +2,17 @@
 
 #include <nlohmann/json.hpp>
 
+#include <map>
 #include <string>
 #include <vector>
 
-#include "halay/models/definition.h"
-#include "launcher/settings/flags.h"
+#include "launcher/search/journal.h"
+#include "launcher/search/space.h"
 
 namespace halay::search {
 
-/// Every trial that a search's folder has had, each under a number that lasts. The folder keeps
-/// copies of their model files, so that any of them can be trained again. Only rank 0 has one.
+/// Every trial that a search's folder has had. A trial's index lasts, and its number is one higher.
+/// Only rank 0 has a study.
 class Study {
  public:
   struct Entry {
@@ -19,30 +20,31 @@ class Study {
     nlohmann::json key;
     /// The searched keys and the trial's values, as the space file spells them.
     nlohmann::ordered_json settings;
-    std::int64_t number = 0;
   };
 
-  /// `wanted` are this launch's trials, and `models` their models. `recorded` are the keys that
-  /// have results, which is all that a folder of format 1 knows of its trials.
-  Study(Path folder, std::vector<Entry> wanted, const std::vector<models::Definition>& models,
-        const std::vector<nlohmann::json>& recorded);
+  /// Opens the folder's list of trials, and tells `journal` of each. A folder of format 1 has no
+  /// list, and gets one from those recorded keys that `can_train`, unless all are among `wanted`.
+  Study(Path folder, Journal& journal, const std::vector<Entry>& wanted,
+        const std::function<bool(const nlohmann::json&)>& can_train);
 
-  /// Returns this launch's trials in their order, and then the others.
   const std::vector<Entry>& trials() const { return trials_; }
 
-  /// Returns the flags that a trial's key stands for.
-  Flags flags_of(std::int64_t trial) const;
-
-  /// Returns the text that identifies a model file in a key.
-  static std::string key_of(const models::Definition& model);
+  /// Returns the entries' indices. Those that are new are on the disk when this returns.
+  std::vector<std::int64_t> add(const std::vector<Entry>& entries);
 
  private:
-  std::vector<Entry> read_list() const;
-  std::vector<Entry> list_from(const std::vector<nlohmann::json>& recorded) const;
-  Path model_copy(const nlohmann::json& key) const;
+  void read_list();
+  void keep(const Entry& entry);
 
-  Path folder_;
+  Path path_;
+  Journal& journal_;
   std::vector<Entry> trials_;
+  std::map<std::string, std::int64_t> indices_;
 };
+
+/// Returns a candidate as an entry's `settings`.
+nlohmann::ordered_json settings_of(const Space& space, const Candidate& candidate);
+/// Returns the values that `settings` has for the keys of `space`.
+Candidate candidate_of(const Space& space, const nlohmann::ordered_json& settings);
 
 }  // namespace halay::search

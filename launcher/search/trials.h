@@ -1,68 +1,88 @@
 #pragma once
 
-#include <atomic>
-#include <list>
-#include <map>
-#include <optional>
+#include <functional>
 
-#include "core/data/training_data.h"
-#include "launcher/runtime/training_parts.h"
-#include "launcher/search/fold_task.h"
+#include "halay/base/path.h"
+#include "launcher/search/study.h"
 
 namespace halay::search {
 
-/// A trial's flags, with the model and the settings that follow from them.
-struct Trial {
-  Flags flags;
-  /// The values of --set are not yet applied, since a wrong one must fail only its own trial.
-  models::Definition definition;
-  RunSettings settings;
+/// What a group is told to do.
+struct Order {
+  Task task;
+  /// See Study::Entry.
+  nlohmann::ordered_json settings;
+  /// The run's name in the log, such as "trial 3, fold 2".
+  std::string name;
+  /// The run's folder. Rank 0 gives it from the search's folder on, and the group's rank 0 then
+  /// puts it where it can write.
+  Path folder;
 };
 
-/// Trains and validates tasks on one group of ranks. It reads only the data and the models.
-class TrialRunner {
- public:
-  struct Outcome {
-    TaskResult result;
-    /// If the task is not the whole trial, the group's rank 0 gets a checkpoint to go on from.
-    std::string state;
+/// What a group reports of its task.
+struct Report {
+  enum class Kind : std::uint8_t {
+    /// A command has passed a rung, and goes on.
+    kRung,
+    kResult,
+    /// The task has stopped on request, with or without new progress saved.
+    kSaved,
+    kUnsaved,
+    /// The search cannot go on, as with a full disk. The result's error says why.
+    kError,
+    kBadInput
   };
 
-  /// Only the group's rank 0 needs the tensors of `init`. With 0 `folds`, trials take the
-  /// validation split that is given, or else one fold. The job and the group outlive it.
-  TrialRunner(const Context& job, Communicator& group, std::int64_t folds, SavedWeights init)
-      : job_(job), group_(group), folds_(folds), init_(std::move(init)) {}
+  Kind kind = Kind::kResult;
+  /// The result is that at this divisor.
+  std::int64_t divisor = 1;
+  TaskResult result;
+};
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Report, kind, divisor, result)
 
-  /// Opens the data as this trial reads it, and keeps it for trials that read it alike. The first
-  /// call settles the splits. Collective over `ranks`, which share their caches.
-  const TrainingData& data_for(const Trial& trial, Communicator& ranks);
+/// One kind of trials: halay's own models, or a command. Every rank has one.
+class Trials {
+ public:
+  virtual ~Trials() = default;
 
-  bool takes_validation_split(const TrainingData& data) const {
-    return folds_ == 0 && data.has_chosen_validation();
-  }
-  /// Throws InputError if there are too few samples.
-  TrainingData::Fold fold_of(const TrainingData& data, std::int64_t fold) const;
+  virtual const Space& space() const = 0;
+  /// Returns all that decides a trial's result, except what all trials share.
+  virtual nlohmann::json key_of(const Candidate& candidate) const = 0;
+  /// Throws InputError if no trial could take these values.
+  virtual void check(const Candidate& /*candidate*/) const {}
 
-  /// `state` on the group's rank 0 is the checkpoint to go on from, or empty. Returns nothing once
-  /// `cancel` has been called on any rank. Collective.
-  std::optional<Outcome> run(const Trial& trial, const FoldTask& task, std::string state);
-  /// Any thread may call it.
-  void cancel() { cancelled_ = true; }
+  /// Sets up the groups and the metric of `rules`, and returns the facts that every trial depends
+  /// on. `examples` are the trials, or some like those to come. Collective.
+  virtual nlohmann::json prepare(const std::vector<Candidate>& examples, Rules& rules) = 0;
 
- private:
-  /// Returns the weights of --init, or else those of the trial's Hugging Face folder, or else none.
-  /// Collective over `ranks`.
-  SavedWeights& starting_weights(const Trial& trial, Communicator& ranks);
-  std::optional<Outcome> train(const Trial& trial, const FoldTask& task, std::string state);
+  /// Runs a task on this rank's group, and ends early once `stop_requested`. It is called on a
+  /// thread of its own. Only the reports of the group's rank 0 count. Collective over the group.
+  virtual Report run(const Order& order, const std::function<void(Report)>& report_rung) = 0;
 
-  const Context& job_;
-  Communicator& group_;
-  std::int64_t folds_;
-  SavedWeights init_;
-  std::map<Path, SavedWeights> folders_;
-  /// This keeps the data as the first trial read it, and as the latest one did.
-  std::list<std::pair<std::string, TrainingData>> data_;
-  std::atomic<bool> cancelled_ = false;
+  /// Is called once all tasks have ended. Collective.
+  virtual void close() {}
+
+  // Only rank 0 calls the rest.
+
+  /// Checks that the trials can be compared with those in `journal`, and stores what a later launch
+  /// needs to train them again.
+  virtual void join_study(Journal& journal, const std::vector<Candidate>& examples) = 0;
+  /// Returns whether a key of format 1 still says all about its trial.
+  virtual bool can_train(const nlohmann::json& /*key*/) const { return true; }
+  /// Returns a trial's cost, in any unit.
+  virtual double cost_of(const Candidate& /*candidate*/) const { return 0; }
+
+  struct Winner {
+    const Study::Entry& entry;
+    /// This is empty if the trial is not of the present space and flags.
+    std::optional<Candidate> candidate;
+    /// The trial's name in the log, its record for best.json, and the folder of its first run.
+    std::string name;
+    nlohmann::ordered_json record;
+    Path folder;
+  };
+  /// Writes best.json and what goes with it. Returns the winner's own flags of `train`, as JSON.
+  virtual nlohmann::json write_winner(const Winner& winner) const = 0;
 };
 
 }  // namespace halay::search

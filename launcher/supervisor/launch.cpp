@@ -120,11 +120,13 @@ Words srun_placement(const Hosts& hosts, int ranks) {
 /// Only a trainer finds out by itself that a host has died. Any other command would wait for ever
 /// in recovery mode, so a user must ask for that.
 bool wants_recovery(const Options& options) {
-  const auto is_halay_train = [](const std::string& word, const std::string& next) {
-    return Path(word).filename() == "halay" && next == "train";
+  const auto is_halay = [](const std::string& word, const std::string& next) {
+    return Path(word).filename() == "halay" && (next == "train" || next == "search");
   };
+  // The words after a search may be the command of its trials.
+  const auto halay = std::ranges::adjacent_find(options.command, is_halay);
   return has_argument(options, {"--enable-recovery", "-enable-recovery"}) ||
-         std::ranges::adjacent_find(options.command, is_halay_train) != options.command.end();
+         (halay != options.command.end() && halay[1] == "train");
 }
 
 /// Open MPI 5 has no such mode that outlives a daemon.

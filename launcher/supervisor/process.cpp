@@ -33,9 +33,22 @@ void block_sigpipe() {
   pthread_sigmask(SIG_BLOCK, &signals, nullptr);
 }
 
+std::vector<char*> pointers_to(const Words& words) {
+  std::vector<char*> pointers;
+  for (const std::string& word : words) pointers.push_back(const_cast<char*>(word.c_str()));
+  pointers.push_back(nullptr);
+  return pointers;
+}
+
+/// Runs in the forked child. A rank's sockets must not be held open by what it starts.
+void isolate(const Process::Isolation& isolation) {
+  dup2(open(isolation.errors.c_str(), O_WRONLY | O_APPEND | O_CLOEXEC), STDERR_FILENO);
+  close_range(STDERR_FILENO + 1, ~0U, CLOSE_RANGE_CLOEXEC);
+}
+
 /// Runs in the forked child, and executes the command. If that fails, it writes errno to
 /// `failures`.
-[[noreturn]] void exec_child(std::vector<char*> words, Process::Capture capture,
+[[noreturn]] void exec_child(char* const* words, char* const* variables, Process::Capture capture,
                              Process::Input input, int output, int failures) {
   setpgid(0, 0);
   prctl(PR_SET_PDEATHSIG, SIGTERM);
@@ -54,7 +67,7 @@ void block_sigpipe() {
   }
   if (capture == Process::Capture::kErrors || capture == Process::Capture::kBoth)
     dup2(output, STDERR_FILENO);
-  execvp(words[0], words.data());
+  execvpe(words[0], words, variables);
   const int cause = errno;
   _exit(write(failures, &cause, sizeof cause) > 0 ? 127 : 126);
 }
@@ -63,14 +76,18 @@ int shell_status(int raw) { return WIFSIGNALED(raw) ? 128 + WTERMSIG(raw) : WEXI
 
 }  // namespace
 
-Process::Process(const Words& command, Capture capture, Input input) {
-  std::vector<char*> words;
-  for (const std::string& word : command) words.push_back(const_cast<char*>(word.c_str()));
-  words.push_back(nullptr);
+Process::Process(const Words& command, Capture capture, Input input, const Isolation* isolation) {
+  const std::vector<char*> words = pointers_to(command);
+  const std::vector<char*> variables =
+      isolation != nullptr ? pointers_to(isolation->environment) : std::vector<char*>();
   const auto [output, child_output] = make_pipe();
   const auto [failures, child_failures] = make_pipe();
   id_ = fork();
-  if (id_ == 0) exec_child(std::move(words), capture, input, child_output, child_failures);
+  if (id_ == 0) {
+    if (isolation != nullptr) isolate(*isolation);
+    exec_child(words.data(), isolation != nullptr ? variables.data() : environ, capture, input,
+               child_output, child_failures);
+  }
   int cause = errno;
   close(child_output);
   close(child_failures);
@@ -108,13 +125,20 @@ void Process::await_output(Seconds limit) const {
   if (poll(&output, 1, milliseconds) > 0 && (output.revents & POLLIN) == 0) poll(nullptr, 0, 1);
 }
 
+bool Process::output_has_ended() const {
+  pollfd output{.fd = output_, .events = POLLIN};
+  return poll(&output, 1, 0) > 0 && (output.revents & POLLIN) == 0;
+}
+
+void Process::signal_group(int number) const { ::kill(-id_, number); }
+
 void Process::signal(int number) const {
   if (!status_) ::kill(id_, number);
 }
 
 void Process::kill() {
   if (status()) return;
-  ::kill(-id_, SIGKILL);
+  signal_group(SIGKILL);
   int raw = 0;
   waitpid(id_, &raw, 0);
   status_ = shell_status(raw);

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "halay/base/clock.h"
+#include "halay/base/path.h"
 
 namespace halay::supervisor {
 
@@ -29,9 +30,17 @@ class Process {
     kSameFile
   };
 
+  /// Sets a child apart from this process: it inherits no variable and no further descriptor.
+  struct Isolation {
+    /// Each entry is NAME=value.
+    Words environment;
+    /// The child's standard error is appended to this file.
+    Path errors;
+  };
+
   /// Throws InputError if the command cannot be started.
   explicit Process(const Words& command, Capture capture = Capture::kNothing,
-                   Input input = Input::kNothing);
+                   Input input = Input::kNothing, const Isolation* isolation = nullptr);
   Process(const Process&) = delete;
   Process& operator=(const Process&) = delete;
   ~Process();
@@ -47,7 +56,12 @@ class Process {
   /// Returns when there is output, or after `limit`.
   void await_output(Seconds limit) const;
 
+  /// Returns whether all output has been taken, and no process is left that could write more.
+  bool output_has_ended() const;
+
   void signal(int number) const;
+  /// Signals the child's process group, which may outlive the child.
+  void signal_group(int number) const;
   /// Kills the child's process group, and waits for the child.
   void kill();
 

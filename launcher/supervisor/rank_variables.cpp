@@ -47,11 +47,6 @@ done
 [ "${halay_gpu:--1}" != -1 ] || export ACCELERATE_USE_CPU="${ACCELERATE_USE_CPU:-true}"
 )sh";
 
-bool starts_with_any(const std::string& text, std::initializer_list<std::string_view> starts) {
-  return std::any_of(starts.begin(), starts.end(),
-                     [&](std::string_view start) { return text.starts_with(start); });
-}
-
 bool is_usual(const std::string& name) {
   return name == "PATH" || name == "LD_LIBRARY_PATH" || name == "PYTHONPATH" ||
          name == "MASTER_ADDR" || name == "MASTER_PORT" ||
@@ -153,6 +148,11 @@ std::string as_horovod_script() {
 }
 
 }  // namespace
+
+bool starts_with_any(const std::string& text, std::initializer_list<std::string_view> starts) {
+  return std::any_of(starts.begin(), starts.end(),
+                     [&](std::string_view start) { return text.starts_with(start); });
+}
 
 bool has_argument(const Options& options, std::initializer_list<std::string_view> starts) {
   return std::any_of(options.launcher_arguments.begin(), options.launcher_arguments.end(),

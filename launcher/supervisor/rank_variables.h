@@ -7,6 +7,8 @@
 
 namespace halay::supervisor {
 
+bool starts_with_any(const std::string& text, std::initializer_list<std::string_view> starts);
+
 /// Returns whether one of the launcher's arguments begins with one of `starts`.
 bool has_argument(const Options& options, std::initializer_list<std::string_view> starts);
 bool has_variable(std::initializer_list<const char*> names);

@@ -1,0 +1,306 @@
+#include "launcher/search/command_run.h"
+
+#include <charconv>
+#include <csignal>
+#include <cstring>
+#include <fstream>
+#include <sstream>
+#include <thread>
+
+#include "core/base/exit_status.h"
+#include "core/base/log.h"
+#include "core/base/text.h"
+#include "core/checkpoint/run_files.h"
+#include "core/io/json.h"
+#include "core/io/unicode.h"
+#include "core/train/script_records.h"
+#include "halay/train/stop_signals.h"
+#include "launcher/search/trial_folders.h"
+
+namespace halay::search {
+namespace {
+
+using supervisor::Process;
+namespace fs = std::filesystem;
+
+constexpr std::string_view kScoreMark = "halay-score";
+constexpr std::size_t kLongestLine = 4096;
+constexpr Seconds kTick{0.02};
+constexpr Seconds kLineInterval{10};
+/// A command gets this long to save. `halay run --requeue` waits a little longer for the search.
+constexpr Seconds kTimeToSave{200};
+constexpr Seconds kTimeToExit{5};
+/// A signal for the whole job may end the command a moment before it reaches this rank.
+constexpr Seconds kSignalDelay{1};
+
+struct Score {
+  std::int64_t step = 0;
+  double value = 0;
+};
+
+template <class Number>
+bool read_number(const std::string& word, Number& number) {
+  const char* const end = word.data() + word.size();
+  const auto [stop, error] =
+      std::from_chars(word.data() + (word.starts_with('+') ? 1 : 0), end, number);
+  return error == std::errc() && stop == end;
+}
+
+/// Returns nothing for any other line. Throws InputError for a score line that cannot be read.
+std::optional<Score> score_in(const std::string& line) {
+  std::istringstream words(line);
+  std::string mark;
+  std::string step;
+  std::string value;
+  std::string more;
+  if (!(words >> mark) || mark != kScoreMark) return std::nullopt;
+  words >> step >> value >> more;
+  Score score;
+  if (more.empty() && read_number(step, score.step) && score.step >= 0 &&
+      read_number(value, score.value))
+    return score;
+  throw InputError(fmt::format("it printed {}, but {} takes a whole STEP and a number",
+                               quoted_start(line), kScoreMark));
+}
+
+/// Returns the scores that earlier launches of the command have printed.
+std::vector<Score> recorded_scores(const Path& folder) {
+  std::vector<Score> scores;
+  std::ifstream file(folder / run_files::kMetrics, std::ios::binary);
+  for (std::string line; std::getline(file, line) && !file.eof();) {
+    const nlohmann::json record = parse_json(line);
+    const std::optional<RecordPlace> place = RecordPlace::of(record);
+    if (place && record.contains(kScoreName) && record[kScoreName].is_number())
+      scores.push_back({place->step, record[kScoreName]});
+  }
+  return scores;
+}
+
+/// Returns the line near the end of a log that best says what went wrong, or "".
+std::string cause_in(const Path& log) {
+  constexpr std::streamoff kTailBytes = 8192;
+  std::ifstream file(log, std::ios::binary | std::ios::ate);
+  file.seekg(std::max<std::streamoff>(file.tellg() - kTailBytes, 0));
+  std::string last;
+  std::string last_error;
+  for (std::string line; std::getline(file, line);) {
+    if (trimmed(line).empty() || line.starts_with(kScoreMark)) continue;
+    last = trimmed(line).substr(0, 300);
+    // A launcher's notes follow the error of a Python rank, or of halay.
+    if (line.find("Error: ") != std::string::npos ||
+        (last_error.empty() && line.find("error: ") != std::string::npos))
+      last_error = last;
+  }
+  return last_error.empty() ? last : last_error;
+}
+
+class CommandWatch {
+ public:
+  explicit CommandWatch(const CommandRun& run)
+      : run_(run),
+        log_path_(run.order.folder / kTrialLog),
+        scores_(recorded_scores(run.order.folder)),
+        records_(run.order.folder, run.program, json_text(run.order.settings),
+                 {.step = scores_.empty() ? 0 : scores_.back().step,
+                  .metric = kScoreName,
+                  .hosts = run.hosts}),
+        log_(File::open_to_append(log_path_)) {
+    const Process::Isolation isolation{run.launch.environment, log_path_};
+    process_.emplace(run.launch.line, Process::Capture::kOutput, Process::Input::kNothing,
+                     &isolation);
+  }
+  CommandWatch(const CommandWatch&) = delete;
+  CommandWatch& operator=(const CommandWatch&) = delete;
+  ~CommandWatch() { process_->signal_group(SIGKILL); }
+
+  Report run() {
+    while (!end_) {
+      const std::optional<int> status = process_->status();
+      read_output(status ? Seconds() : kTick);
+      if (end_) break;
+      if (status && (*status == kExitDone || !awaits_stop(*status))) {
+        judge_exit(*status);
+      } else if (stop_requested()) {
+        stop();
+      } else if (is_hung()) {
+        fail(fmt::format(
+            "it printed nothing for {:g} s, and counts as hung; --timeout sets that limit",
+            run_.longest_silence.count()));
+      }
+    }
+    terminate();
+    const Report& report = end_.value();
+    const std::string& error = report.result.error;
+    const bool is_whole = report.kind == Report::Kind::kResult && report.divisor == 1;
+    records_.end(!error.empty() ? state_after_error(error)
+                 : is_whole     ? RunState::kFinished
+                                : RunState::kStopped,
+                 error);
+    return report;
+  }
+
+ private:
+  /// Copies the output to the log, and takes its scores. A progress bar ends its lines with a
+  /// return.
+  void read_output(Seconds wait) {
+    process_->await_output(wait);
+    // The reads are bounded, so that a command that never stops writing cannot delay a stop.
+    for (int reads = 0; reads < 32; ++reads) {
+      const std::string text = process_->take_output();
+      if (text.empty()) return;
+      log_.write(text);
+      for (const char letter : text) {
+        if (letter == '\n' || letter == '\r') {
+          take_line(std::exchange(line_, {}));
+        } else if (line_.size() < kLongestLine) {
+          line_ += letter;
+        }
+      }
+    }
+  }
+
+  void take_line(const std::string& line) {
+    std::optional<Score> score;
+    try {
+      if (!end_) score = score_in(line);
+    } catch (const InputError& error) {
+      fail(error.what());
+    }
+    if (!score) return;
+    if (!std::isfinite(score->value))
+      return fail(
+          fmt::format("training has diverged: the score at step {} is not finite", score->step));
+    // A command that starts again repeats steps, and the newer scores hold.
+    while (!scores_.empty() && scores_.back().step >= score->step) scores_.pop_back();
+    scores_.push_back(*score);
+    records_.write({{"event", "eval"},
+                    {"step", score->step},
+                    {"split", "validation"},
+                    {kScoreName, score->value}});
+    has_scored_ = true;
+    if (since_line_.elapsed() > kLineInterval) {
+      since_line_.restart();
+      log::progress(
+          fmt::format("{}: step {}: score {:.6g}", run_.order.name, score->step, score->value));
+    }
+    judge_rungs();
+  }
+
+  void judge_rungs() {
+    for (const Rung* rung = next_rung();
+         !end_ && rung != nullptr && rung->scores <= std::ssize(scores_); rung = next_rung()) {
+      Report report = report_of(rung->scores, rung->divisor);
+      const double score = scores_[rung->scores - 1].value;
+      report.result.goes_on = !rung->threshold || !run_.rules.is_better(*rung->threshold, score);
+      if (!report.result.goes_on) {
+        end_ = report;
+        return;
+      }
+      report.kind = Report::Kind::kRung;
+      run_.report_rung(report);
+      ++passed_rungs_;
+    }
+  }
+
+  const Rung* next_rung() const {
+    const std::vector<Rung>& rungs = run_.order.task.rungs;
+    return passed_rungs_ < rungs.size() ? &rungs[passed_rungs_] : nullptr;
+  }
+
+  Report report_of(std::int64_t scores, std::int64_t divisor) {
+    const Score& score = scores_[scores - 1];
+    return {.divisor = divisor,
+            .result = {.seconds = since_report_.restart().count(),
+                       .figures = {{kScoreName, score.value}},
+                       .step = score.step,
+                       .scores = scores}};
+  }
+
+  void fail(std::string error) {
+    end_ = {.divisor = next_rung() != nullptr ? next_rung()->divisor : 1,
+            .result = {.error = std::move(error), .seconds = since_report_.elapsed().count()}};
+  }
+
+  /// Returns whether the command has ended because the search is being stopped.
+  static bool awaits_stop(int status) {
+    const bool may_be_signal = status > 128 || status == kExitStopped;
+    for (const Stopwatch waiting;
+         may_be_signal && !stop_requested() && waiting.elapsed() < kSignalDelay;)
+      std::this_thread::sleep_for(kTick);
+    return stop_requested();
+  }
+
+  void judge_exit(int status) {
+    // A command may take a signal as the request to save, and then exit as if it were done.
+    if (stop_requested()) return stop();
+    take_line(std::exchange(line_, {}));
+    judge_rungs();
+    if (end_) return;
+    if (status == kExitDone && !scores_.empty()) {
+      end_ = report_of(std::ssize(scores_), 1);
+    } else if (status == kExitDone) {
+      fail(fmt::format("it printed no line \"{} STEP VALUE\" on standard output", kScoreMark));
+    } else {
+      const std::string cause = cause_in(log_path_);
+      fail((status > 128 && status < 128 + NSIG
+                ? fmt::format("it was ended by signal {}", status - 128)
+                : fmt::format("it ended with status {}", status)) +
+           (cause.empty() ? "" : ": " + cause));
+    }
+  }
+
+  bool is_hung() {
+    std::error_code ignored;
+    const std::uintmax_t size = fs::file_size(log_path_, ignored);
+    if (std::exchange(log_size_, size) != size) silence_.restart();
+    return silence_.elapsed() > run_.longest_silence;
+  }
+
+  /// Returns whether the command and all that holds its output have ended within `limit`.
+  bool await_end(Seconds limit) {
+    for (const Stopwatch waiting; waiting.elapsed() < limit; read_output(kTick)) {
+      if (process_->status() && process_->output_has_ended()) return true;
+    }
+    return false;
+  }
+
+  void stop() {
+    process_->signal_group(SIGUSR1);
+    await_end(kTimeToSave);
+    const std::optional<int> status = process_->status();
+    if (!end_)
+      end_ = {status == kExitStopped || (status == kExitDone && has_scored_)
+                  ? Report::Kind::kSaved
+                  : Report::Kind::kUnsaved};
+  }
+
+  /// Frees the group's cores and GPUs for the next trial. `halay run` would take SIGTERM as the
+  /// request to save, whereas its death makes mpirun end the ranks.
+  void terminate() {
+    process_->signal_group(run_.hosts.size() > 1 ? SIGKILL : SIGTERM);
+    if (await_end(kTimeToExit)) return;
+    process_->signal_group(SIGKILL);
+    await_end(kTimeToExit);
+  }
+
+  const CommandRun& run_;
+  Path log_path_;
+  std::vector<Score> scores_;
+  ScriptRecords records_;
+  File log_;
+  std::optional<Process> process_;
+  std::string line_;
+  std::size_t passed_rungs_ = 0;
+  bool has_scored_ = false;
+  std::optional<Report> end_;
+  std::uintmax_t log_size_ = 0;
+  Stopwatch silence_;
+  Stopwatch since_report_;
+  Stopwatch since_line_;
+};
+
+}  // namespace
+
+Report run_command(const CommandRun& run) { return CommandWatch(run).run(); }
+
+}  // namespace halay::search

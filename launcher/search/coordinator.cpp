@@ -1,0 +1,254 @@
+#include "launcher/search/coordinator.h"
+
+#include <algorithm>
+#include <fstream>
+#include <numeric>
+
+#include "core/base/log.h"
+#include "core/base/text.h"
+#include "core/checkpoint/run_files.h"
+#include "core/io/atomic_file.h"
+#include "core/io/folder_owner.h"
+#include "core/io/json.h"
+#include "launcher/runtime/print.h"
+#include "launcher/search/asynchronous_scheduler.h"
+#include "launcher/search/halving_scheduler.h"
+#include "launcher/search/leaderboard.h"
+#include "launcher/search/tpe.h"
+
+namespace halay::search {
+namespace {
+
+using nlohmann::json;
+using Status = TrialStatus::Status;
+
+constexpr Seconds kIntervalWithNews{5};
+/// A launch that is killed loses at most this much of its time from the budget's account.
+constexpr Seconds kLongestInterval{60};
+
+Seconds time_spent_in(const Path& folder) {
+  std::ifstream file(folder / run_files::kHistory, std::ios::binary);
+  Seconds spent{};
+  for (std::string line; std::getline(file, line);) {
+    const json record = parse_json(line);
+    if (record.contains("seconds") && record["seconds"].is_number())
+      spent = Seconds(record["seconds"].get<double>());
+  }
+  return spent;
+}
+
+/// Sorts `trials` by a figure of each, the highest first.
+void sort_by(std::vector<std::int64_t>& trials, const std::function<double(std::size_t)>& figure) {
+  std::map<std::int64_t, double> figures;
+  for (std::size_t place = 0; place < trials.size(); ++place)
+    figures[trials[place]] = figure(place);
+  std::ranges::stable_sort(trials, std::greater(),
+                           [&](std::int64_t trial) { return figures[trial]; });
+}
+
+}  // namespace
+
+Coordinator::Coordinator(const Flags& flags, const Plan& plan, Trials& trials, const json& identity,
+                         const Communicator& world)
+    : flags_(flags),
+      plan_(plan),
+      rules_(plan.rules),
+      trials_(trials),
+      out_(flags.required_text("out")),
+      journal_(out_, identity),
+      spent_earlier_(time_spent_in(out_)) {
+  trials.join_study(journal_, plan.candidates);
+  open_study();
+  const int group_size = ranks_per_trial(flags, world.size());
+  schedule(world.size() / group_size);
+  const bool is_open_ended = plan.time_budget && plan.limit == kMostTrials;
+  history_.emplace(out_).note_launch({.step = scheduler_->ended_trials(),
+                                      .last_step = is_open_ended ? 0 : scheduler_->trials(),
+                                      .metric = rules_.metric,
+                                      .hosts = hosts_of(world)});
+  write_progress();
+  log::info(fmt::format("{} by {}, on {} of {}, with {} each and {}",
+                        is_open_ended ? "trials" : counted(scheduler_->trials(), "trial"),
+                        rules_.metric, counted(world.size() / group_size, "group"),
+                        counted(group_size, "rank"), counted(rules_.runs(), "run"),
+                        counted(rules_.rungs, "rung")));
+}
+
+Study::Entry Coordinator::entry_of(const Candidate& candidate) const {
+  return {trials_.key_of(candidate), settings_of(trials_.space(), candidate)};
+}
+
+std::optional<Candidate> Coordinator::own_candidate(const Study::Entry& entry) const {
+  Candidate candidate = candidate_of(trials_.space(), entry.settings);
+  const bool is_listed = std::ranges::count(plan_.candidates, candidate) > 0;
+  if (!is_listed && !trials_.space().contains(candidate)) return std::nullopt;
+  if (json_text(trials_.key_of(candidate)) != json_text(entry.key)) return std::nullopt;
+  return candidate;
+}
+
+void Coordinator::open_study() {
+  std::vector<Study::Entry> listed;
+  if (plan_.sampler == Plan::Sampler::kList) {
+    for (const Candidate& candidate : plan_.candidates) listed.push_back(entry_of(candidate));
+  }
+  study_.emplace(out_, journal_, listed, std::bind_front(&Trials::can_train, &trials_));
+  order_ = study_->add(listed);
+  for (std::int64_t trial = 0; listed.empty() && trial < journal_.trials(); ++trial) {
+    if (const std::optional<Candidate> candidate = own_candidate(study_->trials()[trial])) {
+      order_.push_back(trial);
+      taken_.insert(drawn_.emplace_back(*candidate));
+    }
+  }
+  folders_.emplace(out_, rules_, journal_, flags_.get<std::int64_t>("keep-trials"));
+}
+
+void Coordinator::schedule(std::int64_t groups) {
+  const Scheduler::Parts parts{rules_, journal_,
+                               std::bind_front(&TrialFolders::release, &*folders_)};
+  const bool is_list = plan_.sampler == Plan::Sampler::kList;
+  if (is_list && !plan_.time_budget && !rules_.runs_commands()) {
+    // The most costly trials go first, so that the groups finish together.
+    sort_by(order_, [&](std::size_t place) { return trials_.cost_of(plan_.candidates[place]); });
+    scheduler_ = std::make_unique<HalvingScheduler>(parts, order_);
+    return;
+  }
+  // In a grid's own order, a budget would end in one corner, and trials that get ever better would
+  // all pass their rungs.
+  if (is_list && (plan_.time_budget || rules_.rungs > 1) && !flags_.has("trials"))
+    sort_by(order_, [&](std::size_t place) {
+      return Random(rules_.seed, RandomPurpose::kOrder).uniform(place);
+    });
+  AsynchronousScheduler::Source source{.trials = order_,
+                                       .limit = plan_.limit,
+                                       .learns = plan_.sampler == Plan::Sampler::kTpe,
+                                       .may_start = [this](std::optional<std::int64_t> trial) {
+                                         return !plan_.time_budget ||
+                                                spent() < *plan_.time_budget ||
+                                                (trial && folders_->has_begun(*trial));
+                                       }};
+  if (!is_list) source.draw = std::bind_front(&Coordinator::draw, this);
+  scheduler_ = std::make_unique<AsynchronousScheduler>(parts, std::move(source), groups);
+}
+
+std::optional<std::int64_t> Coordinator::draw(const std::vector<TrialStatus>& known) {
+  Observations observations;
+  if (plan_.sampler == Plan::Sampler::kTpe) {
+    std::vector<std::size_t> places(known.size());
+    std::iota(places.begin(), places.end(), 0);
+    const Standings standings(rules_, journal_);
+    std::ranges::stable_sort(places, [&](std::size_t left, std::size_t right) {
+      return standings.is_ahead(known[left], known[right]);
+    });
+    for (const std::size_t place : places)
+      (known[place].scores.empty() ? observations.unscored : observations.ranked)
+          .push_back(drawn_[place]);
+  }
+  const Random random = Random(rules_.seed, RandomPurpose::kSearch).fork(drawn_.size());
+  while (const auto candidate = suggest_by_tpe(trials_.space(), observations, taken_, random)) {
+    taken_.insert(*candidate);
+    // Two spellings of a value, such as 1 and 1.0, may be the same trial.
+    const std::int64_t trial = study_->add({entry_of(*candidate)})[0];
+    if (std::ranges::count(order_, trial) > 0) continue;
+    drawn_.push_back(*candidate);
+    return order_.emplace_back(trial);
+  }
+  return std::nullopt;
+}
+
+std::optional<Order> Coordinator::next() {
+  const std::optional<Task> task = scheduler_->next();
+  if (!task) return std::nullopt;
+  folders_->adopt_state(*task);
+  const std::string run = rules_.name_of_run(task->run, ' ', ", ");
+  return Order{*task, study_->trials()[task->trial].settings,
+               fmt::format("trial {}{}{}", task->trial + 1, run.empty() ? "" : ", ", run),
+               folders_->name_of(task->trial, task->run)};
+}
+
+void Coordinator::take(const Task& task, const Report& report) {
+  if (report.kind == Report::Kind::kSaved) report_saved(out_);
+  if (report.kind != Report::Kind::kRung && report.kind != Report::Kind::kResult) return;
+  scheduler_->record({task.trial, task.run, report.divisor}, report.result);
+  has_news_ = true;
+  if (report.kind == Report::Kind::kRung) return;
+  scheduler_->finish(task);
+  log_result(task, report);
+  // Each new best score is recorded at once, for the report's chart of it.
+  const Standings standings(rules_, journal_);
+  const TrialStatus status = standings.status_of(task.trial);
+  if (status.status == Status::kFinished && (!best_ || standings.is_ahead(status, *best_)))
+    write_progress();
+}
+
+void Coordinator::log_result(const Task& task, const Report& report) const {
+  const TaskResult& result = report.result;
+  std::string what = name_of(*study_, task.trial);
+  if (rules_.runs() > 1) what += ", " + rules_.name_of_run(task.run, ' ', ", ");
+  if (!result.error.empty())
+    return log::warning(fmt::format("{} has failed: {}", what, result.error));
+  if (report.divisor > 1) {
+    what += rules_.runs_commands() ? fmt::format(", stopped at step {}", result.step)
+                                   : fmt::format(", at 1/{}", report.divisor);
+  }
+  const std::optional<Seconds> left = time_left();
+  log::info(fmt::format("{}: {} {:.4g} in {:.1f} s{}", what, rules_.metric,
+                        result.by(rules_.metric), result.seconds,
+                        left ? fmt::format("; {} left", duration_text(*left)) : ""));
+}
+
+std::optional<Seconds> Coordinator::time_left() const {
+  std::optional<Seconds> left;
+  if (const double done = scheduler_->share_done(); done > 0) left = spent() * (1 - done) / done;
+  if (!plan_.time_budget) return left;
+  const Seconds allowed = std::max(*plan_.time_budget - spent(), Seconds());
+  return std::min(left.value_or(allowed), allowed);
+}
+
+bool Coordinator::is_due_to_write() const {
+  return since_written_.elapsed() > (has_news_ ? kIntervalWithNews : kLongestInterval);
+}
+
+void Coordinator::write_progress() {
+  journal_.lock().require_held();
+  const std::vector<TrialStatus> statuses = scheduler_->statuses();
+  replace_file(out_ / "trials.csv", Leaderboard(*study_, rules_).to_csv(statuses));
+  if (!statuses.empty() && statuses[0].status == Status::kFinished) best_ = statuses[0];
+  nlohmann::ordered_json fields{{"seconds", spent().count()}};
+  if (best_) fields["score"] = best_->mean;
+  if (const std::optional<Seconds> left = time_left()) fields["seconds_left"] = left->count();
+  history_->append("progress", scheduler_->ended_trials(), fields);
+  since_written_.restart();
+  has_news_ = false;
+}
+
+json Coordinator::conclude() {
+  folders_->remove_states();
+  const std::vector<TrialStatus> statuses = scheduler_->statuses();
+  if (statuses.empty()) throw Error("--time-budget was spent before the first trial; raise it");
+  const TrialStatus& best = statuses[0];
+  if (best.scores.empty()) throw Error("every trial has failed; the first: " + best.error);
+
+  const Leaderboard leaderboard(*study_, rules_);
+  const Study::Entry& entry = study_->trials()[best.trial];
+  const json flags =
+      trials_.write_winner({entry, own_candidate(entry), name_of(*study_, best.trial),
+                            leaderboard.to_json(best), out_ / folders_->name_of(best.trial, 0)});
+  if (flags_.on("json")) {
+    for (const TrialStatus& status : statuses) print_result(json_text(leaderboard.to_json(status)));
+  } else {
+    print_result(leaderboard.to_table(statuses));
+  }
+  return flags;
+}
+
+void Coordinator::note_end(RunState state, const std::string& error) {
+  try {
+    write_progress();
+    history_->note_end(scheduler_->ended_trials(), state, error);
+  } catch (const Error&) {
+    // After a failure, the cause is usually the same, and is reported anyway.
+    if (error.empty()) throw;
+  }
+}
+
+}  // namespace halay::search
