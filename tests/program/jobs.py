@@ -25,8 +25,12 @@ def eventually(condition, seconds=120):
     deadline = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < deadline, "waited in vain"
-        time.sleep(0.005)
+        pause()
     return value
+
+
+def pause():
+    time.sleep(0.005)
 
 
 def steps_in(out):

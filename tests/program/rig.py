@@ -162,9 +162,24 @@ def refusal(*commands, env=None):
     return outcome.errors[0]
 
 
+def records(path, event=None):
+    found = map(json.loads, path.read_text().splitlines())
+    return [record for record in found if event is None or record["event"] == event]
+
+
 def metrics(run_folder, event="step"):
-    records = map(json.loads, (run_folder / "metrics.jsonl").read_text().splitlines())
-    return [record for record in records if record["event"] == event]
+    """Leaves out the clock time, in which equal runs differ."""
+    found = records(run_folder / "metrics.jsonl", event)
+    return [{key: value for key, value in each.items() if key != "time"} for each in found]
+
+
+def statuses(*folders):
+    lines = halay("status", *folders, json=True).out.splitlines()
+    return {Path(status["path"]): status for status in map(json.loads, lines)}
+
+
+def state_of(folder):
+    return statuses(folder)[folder]["state"]
 
 
 def settings(run_folder):

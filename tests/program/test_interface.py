@@ -20,6 +20,7 @@ import rig
         "generate",
         "tokenize",
         "search",
+        "status",
         "report",
         "bench allreduce",
         "bench train",

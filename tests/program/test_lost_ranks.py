@@ -24,7 +24,7 @@ def launch_steps(out):
 
 def results(out):
     lines = (out / "metrics.jsonl").read_text().splitlines()
-    records = [json.loads(line) | {"samples_per_second": 0} for line in lines]
+    records = [json.loads(line) | {"samples_per_second": 0, "time": 0} for line in lines]
     files = [*out.glob("*.safetensors"), out / "checkpoints/step-30.safetensors"]
     return records, {path.name: path.read_bytes() for path in files}
 

@@ -156,7 +156,7 @@ def test_the_model_file_and_the_fields_of_its_metrics(tiny_data, out, tmp_path):
     (tmp_path / "model.toml").write_text(manual.code("models.md", "[recipe]"))
     rig.train(model=tmp_path / "model.toml", data=tiny_data, out=out, steps=1)
     for shown in map(json.loads, manual.code("files.md", '"event"').splitlines()):
-        assert list(rig.metrics(out, shown["event"])[0]) == list(shown)
+        assert list(rig.records(out / "metrics.jsonl", shown["event"])[0]) == list(shown)
 
 
 def test_the_python_script_learns_the_same_weights_on_every_rank(shell, tmp_path):

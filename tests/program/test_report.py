@@ -4,9 +4,7 @@ import csv
 import json
 import shutil
 from collections import Counter
-from pathlib import Path
 
-import html5lib
 import numpy as np
 import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
@@ -14,44 +12,10 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 import rig
 from idx_files import TEST_LABELS, fashion
 from jobs import ENDLESS, Job, steps_in, train_line
+from pages import drawn, figure, report, rows
+from searches import leaderboard
 
 HOSTILE = "<script>alert(1)<\\script>'\"><img src=x onerror=alert(1)>&amp;{}{0}"
-
-
-def report(*folders, **values):
-    outcome = rig.halay("report", *folders, **values)
-    with Path(outcome.out.strip()).open("rb") as file:
-        parser = html5lib.HTMLParser(strict=True, namespaceHTMLElements=False)
-        page = parser.parse(file)
-    for element in page.iter():
-        element.tag = element.tag.rpartition("}")[2]
-    return page, outcome.log
-
-
-def rows(page, path):
-    return [["".join(cell.itertext()) for cell in row] for row in page.findall(f".//{path}//tr")]
-
-
-def figure(page, title):
-    (found,) = [each for each in page.iter("figure") if each[0].text.startswith(title)]
-    return found[1]
-
-
-def drawn(chart, shape):
-    """Returns the steps and values of a shape's points, as read off the chart's axes."""
-
-    def scale(anchor, place, offset):
-        ticks = chart.findall(f"text[@text-anchor='{anchor}']")
-        values = [float(tick.text.replace("k", "e3").replace("M", "e6")) for tick in ticks]
-        return np.polyfit([float(tick.get(place)) - offset for tick in ticks], values, 1)
-
-    points = np.array(
-        [point.split(",") for point in chart.find(shape).get("points").split()], float
-    )
-    return (
-        np.polyval(scale("middle", "x", 0), points[:, 0]),
-        np.polyval(scale("end", "y", 4), points[:, 1]),
-    )
 
 
 @pytest.fixture(scope="module")
@@ -168,6 +132,53 @@ def test_a_search_and_its_refit(tiny_data, out, tmp_path):
     assert rows(page, "*[@id='runs']")[1][0] == str(out / "refit")
 
 
+def test_curves_by_samples_and_by_time_leave_out_the_wait_between_launches(copy):
+    for name in ("metrics.jsonl", "history.jsonl"):
+        records = rig.records(copy / name)
+        for record in records:
+            # Each step takes 2 s, and the second launch comes a day after the first.
+            is_later = record["step"] > 4 or record.get("restart") == 1
+            record["time"] = 1e9 + 2 * record["step"] + 86400 * is_later
+        (copy / name).write_text("".join(json.dumps(record) + "\n" for record in records))
+    page, _ = report(copy)
+    shape = "g[@class='test run0']/polyline"
+    assert drawn(figure(page, "Loss", "samples"), shape)[0] == pytest.approx([62, 124, 186], 0.01)
+    assert drawn(figure(page, "Loss", "time"), shape)[0] == pytest.approx([8, 16, 24], 0.01)
+
+
+@pytest.mark.parametrize("first", [2.3, 1e12])
+def test_a_folder_of_runs_of_which_one_explodes_keeps_its_axis(first, copy, tmp_path):
+    alone = figure(report(copy)[0], "Loss")
+    (tmp_path / "wild").mkdir()
+    records = [{"event": "step", "step": i + 1, "loss": first * 30**i} for i in range(10)]
+    (tmp_path / "wild/metrics.jsonl").write_text("".join(json.dumps(r) + "\n" for r in records))
+    page, _ = report(tmp_path)
+    assert [row[-1] for row in rows(page, "*[@id='runs']")] == ["State", "finished", "failed"]
+    shape = "g[@class='train run0']/polyline"
+    assert figure(page, "Loss").find(shape).get("points") == alone.find(shape).get("points")
+    assert "outliers are cut off" in "".join(page.itertext())
+
+
+def test_a_searchs_charts_have_its_trials(tiny_data, out, tmp_path):
+    (tmp_path / "space.toml").write_text("width = { min = 4, max = 64 }\noptimizer = ['sgd', 'adam']")
+    values = {"model": rig.EXAMPLES / "mlp.toml", "data": tiny_data, "epochs": 3, "trials": 8}
+    rig.halay("search", space=tmp_path / "space.toml", out=out, **values)
+    page, _ = report(out)
+    trials = leaderboard(out)
+    curve = drawn(figure(page, "Each trial's accuracy"), "g[@class='test run0']/polyline")[1]
+    evaluations = rig.metrics(out / "trials" / trials[0]["trial"], "eval")
+    assert curve == pytest.approx([each["accuracy"] for each in evaluations], abs=0.002)
+    assert len(figure(page, "Each trial's accuracy").findall("g")) == 8
+
+    widths, scores = drawn(figure(page, "The accuracy against width"), "circle")
+    assert widths[::-1] == pytest.approx([int(row["width"]) for row in trials], abs=0.1)
+    assert scores[::-1] == pytest.approx([float(row["score"]) for row in trials], abs=0.002)
+    assert {"adam", "sgd"} < set(figure(page, "The accuracy against optimizer").itertext())
+    seconds, best = drawn(figure(page, "The best accuracy"), "g/polyline")
+    assert (list(seconds), list(best)) == (sorted(seconds), sorted(best))
+    assert best[-1] == pytest.approx(float(trials[0]["score"]), abs=0.002)
+
+
 def test_a_run_that_is_still_going_is_not_disturbed(tiny_data, out, tmp_path):
     with Job(train_line(tiny_data, out, **ENDLESS), tmp_path) as job:
         job.wait_for(lambda: steps_in(out) > 2)
@@ -254,7 +265,7 @@ def test_bad_arguments_are_refused_once_and_overwrite_nothing(copy, tmp_path):
         ([], "report needs a folder"),
         ([copy, tmp_path / "gone"], "gone: No such file"),
         ([copy / "run.json"], "is not a folder"),
-        ([tmp_path], "holds no run and no search"),
+        ([copy / "tensorboard"], "holds no run and no search"),
         ([copy, "--out", copy / "metrics.jsonl"], "ends in .html"),
     ]:
         assert cause in rig.halay("report", *arguments, status=2).errors[0]

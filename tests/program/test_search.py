@@ -1,6 +1,5 @@
 """halay search."""
 
-import csv
 import json
 import signal
 import statistics
@@ -10,6 +9,7 @@ import pytest
 import jobs
 import rig
 from idx_files import TEST_LABELS, encode, fashion, write_fashion
+from searches import leaderboard as trials
 
 SPACE = "lr = [0.001, 0.03]\nwidth = [8, 24]\nweight_decay = 0\n"
 
@@ -28,11 +28,6 @@ def line(tmp_path):
         ]
 
     return make
-
-
-def trials(out):
-    with (out / "trials.csv").open(newline="") as file:
-        return [{k: v for k, v in row.items() if k != "seconds"} for row in csv.DictReader(file)]
 
 
 def units(out):
@@ -99,6 +94,43 @@ def test_more_random_trials_keep_the_earlier_ones(line, out):
     assert 1e-4 <= statistics.median(float(row["lr"]) for row in trials(out)) < 0.02
 
 
+def test_steps_and_conditions_give_each_distinct_trial_once(line, out):
+    space = """
+momentum = { min = 0, max = 0.35, step = 0.1 }
+optimizer = ["adam", "sgd"]
+depth = [0, 1]
+width = { min = 8, max = 16, step = 8, when = { depth = 1 } }
+"""
+    rig.run(line(out, space, method="grid", steps=1))
+    optimizers = [("adam", ""), *(("sgd", momentum) for momentum in ("0", "0.1", "0.2", "0.3"))]
+    shapes = [("0", ""), ("1", "8"), ("1", "16")]
+    keys = ("optimizer", "momentum", "depth", "width")
+    found = sorted(tuple(row[key] for key in keys) for row in trials(out))
+    assert found == sorted(first + second for first in optimizers for second in shapes)
+    for row in trials(out):
+        assert ("width" in rig.settings(out / "trials" / row["trial"])["set"]) == bool(row["width"])
+
+    # The sampler finds the same trials in the folder, and no other is left to draw.
+    rig.run(line(out, space, method="tpe", trials=40, steps=1))
+    assert len(units(out)) == 15
+
+
+def test_repeats_are_the_mean_of_searches_with_those_seeds(line, tmp_path, out):
+    values = {"space": "lr = [0.001, 0.03]", "folds": 2, "metric": "loss"}
+    rig.run(line(out, repeats=3, seed=5, **values), ranks=3)
+    scores = {row["lr"]: [] for row in trials(out)}
+    for seed in 5, 6, 7:
+        rig.run(line(tmp_path / f"seed{seed}", seed=seed, **values))
+        for row in trials(tmp_path / f"seed{seed}"):
+            scores[row["lr"]] += [row["fold_1"], row["fold_2"]]
+    for row in trials(out):
+        own = [row[f"fold_{fold}_seed_{seed}"] for seed in (5, 6, 7) for fold in (1, 2)]
+        assert (own, len(set(own))) == (scores[row["lr"]], 6)
+        assert float(row["score"]) == pytest.approx(statistics.mean(map(float, own)))
+    assert "--repeats is 2, but was 3" in rig.run(line(out, repeats=2, **values), status=2).errors[0]
+    assert "cannot be a key" in rig.run(line(out, "seed = [1]", repeats=2), status=2).errors[0]
+
+
 def test_failed_trials_are_recorded_and_the_rest_go_on(line, out):
     rig.run(line(out, "lr = [0.1, 1e20]\nwidth = [8, 0]", optimizer="sgd", ranks_per_trial=2), 4)
     rows = trials(out)
@@ -142,6 +174,13 @@ def test_a_search_resumes_without_repeating_a_trial(number, line, tmp_path, out)
         ("optimizer = ['adam', 'lion']", "line 1: optimizer takes sgd"),
         ("width = ['wide']", "line 1: width does not fit"),
         ("threads = [1, 2]", "line 1: threads cannot be searched"),
+        ("lr = { min = 0, max = 1, step = 2 }", "line 1: lr has step, which takes"),
+        ("lr = { min = 1, max = 9, step = 2, log = true }", "line 1: lr has both log and step"),
+        ("epochs = { min = 1, max = 9, step = 0.5 }", "line 1: epochs takes a whole number for"),
+        ("lr = { values = [1], min = 0 }", "line 1: lr has values, beside which"),
+        ("lr = { values = [1], when = 3 }", "line 1: lr has when, which takes a table"),
+        ("lr = { values = [1], when = { depth = 1 } }\ndepth = 1", "line 1: lr depends on depth, "),
+        ("depth = [1]\nlr = { values = [1], when = { depth = 2 } }", "line 2: lr depends on depth b"),
         ("lr = [1,", "line 1: "),
         ("", "has no key to search"),
     ],
