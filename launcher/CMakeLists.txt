@@ -83,6 +83,7 @@ halay_executable(halay_program
   search/model_trials.cpp
   search/packed_folder.cpp
   search/scheduler.cpp
+  search/score_lines.cpp
   search/search.cpp
   search/search_flags.cpp
   search/space.cpp
@@ -92,6 +93,7 @@ halay_executable(halay_program
   search/task.cpp
   search/tpe.cpp
   search/trial_folders.cpp
+  search/trial_processes.cpp
   search/trial_trainer.cpp
   search/winner.cpp
   settings/config_file.cpp

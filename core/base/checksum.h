@@ -33,4 +33,9 @@ class Checksum {
   std::unique_ptr<XXH3_state_s, Free> state_;
 };
 
+/// Returns the `Checksum::text` of `text`.
+inline std::string checksum_of_text(std::string_view text) {
+  return Checksum().add(std::as_bytes(std::span(text))).text();
+}
+
 }  // namespace halay

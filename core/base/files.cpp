@@ -145,6 +145,12 @@ File::Lock File::try_lock() const {
   return errno == EAGAIN || errno == EACCES ? Lock::kHeldElsewhere : Lock::kUnsupported;
 }
 
+void File::unlock() const {
+  struct flock whole {};
+  whole.l_type = F_UNLCK;
+  ::fcntl(descriptor_, F_OFD_SETLK, &whole);
+}
+
 std::string read_file(const Path& path, std::int64_t limit_bytes) {
   File file = File::open_to_read(path);
   // A regular file is read in one piece. A pipe has no size, so it is read in growing pieces.

@@ -57,6 +57,8 @@ class File {
   enum class Lock : std::uint8_t { kTaken, kHeldElsewhere, kUnsupported };
   /// Tries to take a lock, which is released when the file is closed or the process dies.
   Lock try_lock() const;
+  /// Releases the lock, even if a forked child still has the file open.
+  void unlock() const;
 
  private:
   File(Path path, int descriptor) : path_(std::move(path)), descriptor_(descriptor) {}

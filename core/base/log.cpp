@@ -75,7 +75,8 @@ void Redirect::write(std::string_view line) {
 
 void mute() { console().mute(); }
 void info(std::string_view message) {
-  redirect != nullptr ? redirect->write(message) : write(spdlog::level::info, "", message);
+  if (redirect != nullptr) return redirect->write(message);
+  write(spdlog::level::info, "", message);
 }
 void progress(std::string_view message) { write(spdlog::level::err, "", message); }
 void warning(std::string_view message) { write(spdlog::level::warn, "warning: ", message); }

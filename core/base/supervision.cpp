@@ -51,7 +51,7 @@ void share_sockets_until_end_of(pid_t shell) {
 }  // namespace
 
 std::string about(std::string_view kind, std::string_view subject) {
-  return std::string(kind) + Checksum().add(std::as_bytes(std::span(subject))).text();
+  return std::string(kind) + checksum_of_text(subject);
 }
 
 void report(std::string_view event) {

@@ -23,6 +23,8 @@ inline constexpr const char* kTensorBoard = "tensorboard";
 inline constexpr const char* kUnsavedMark = ".unsaved";
 /// The survivors of a lost rank take turns and collect shares in this folder. A resume removes it.
 inline constexpr const char* kRescue = ".rescue";
+/// This file marks the folder of a search, which is no run.
+inline constexpr const char* kSearch = "search.json";
 
 inline constexpr std::array kAll{kCheckpoints, kWeights,   kBestWeights, kSettings,    kMetrics,
                                  kHistory,     kConfusion, kTensorBoard, kUnsavedMark, kRescue};

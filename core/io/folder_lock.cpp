@@ -78,12 +78,18 @@ File open_lock_file(const Path& path) {
 FolderLock::FolderLock(Path folder)
     : folder_(std::move(folder)), path_(folder_ / kName), file_(open_lock_file(path_)) {
   acquire();
-  toucher_.emplace(kTouchInterval, [this] { file_.touch(); });
+  toucher_ = std::make_unique<Repeater>(kTouchInterval, [this] { file_.touch(); });
 }
 
 FolderLock::~FolderLock() {
+  // A forked child has a copy of this object, but neither the folder nor the thread.
+  if (getpid() != process_) {
+    [[maybe_unused]] const Repeater* const left = toucher_.release();
+    return;
+  }
   toucher_.reset();
   if (!stays_signed_) unsign(folder_, own_record_);
+  file_.unlock();
 }
 
 bool FolderLock::is_signed_by(const Path& folder, const std::string& record) {

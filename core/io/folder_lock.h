@@ -1,6 +1,8 @@
 #pragma once
 
-#include <optional>
+#include <unistd.h>
+
+#include <memory>
 #include <string>
 
 #include "core/base/files.h"
@@ -56,7 +58,8 @@ class FolderLock {
   std::string own_record_;
   bool is_signed_ = false;
   bool stays_signed_ = false;
-  std::optional<Repeater> toucher_;
+  pid_t process_ = getpid();
+  std::unique_ptr<Repeater> toucher_;
 };
 
 }  // namespace halay

@@ -76,8 +76,11 @@ bool BestScore::has_run_out(std::int64_t step) const {
 
 std::string BestScore::describe() const {
   const EvalReport& best = best_.value();
-  return fmt::format("the best {}, {:.4g}, was that of epoch {}", name_of(rules_.metric),
-                     best.score.by(rules_.metric), best.epoch);
+  return fmt::format(
+      "the best {}, {:.4g}, was that of {}epoch {}", name_of(rules_.metric),
+      best.score.by(rules_.metric),
+      best.step % rules_.steps_per_epoch == 0 ? "" : fmt::format("step {} in ", best.step),
+      best.epoch);
 }
 
 bool BestScore::is_improved_by(const Score& score) const {
@@ -91,6 +94,12 @@ bool BestScore::is_improved_by(const Score& score) const {
 }
 
 void BestScore::on_evaluation(const EvalReport& report, TrainerRequests& requests) {
+  // Scores that choose nothing are not worth a save within an epoch.
+  const bool ends_epoch =
+      report.step % rules_.steps_per_epoch == 0 || report.step == rules_.last_step;
+  if (rules_.data.empty() && !ends_epoch && rules_.eval_every > 0 &&
+      report.step % rules_.eval_every == 0)
+    return;
   scored_epoch_ = report.epoch;
   if (is_improved_by(report.score)) {
     best_ = report;

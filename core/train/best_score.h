@@ -28,6 +28,9 @@ class BestScore final : public Callback {
     std::int64_t steps_per_epoch = 1;
     /// Whether a tie goes to the lower loss. In a run of format 1 it goes to the earlier score.
     bool breaks_ties = true;
+    /// See TrainOptions.
+    std::int64_t eval_every = 0;
+    std::int64_t last_step = 0;
   };
 
   /// Recalls the best score from a checkpoint's metadata, which is empty for a new run.

@@ -90,7 +90,8 @@ void Progress::on_step(const StepReport& report, TrainerRequests& /*requests*/) 
     log_date();
     const std::string line = fmt::format("{}: {}{}", place, unshown_.text(), time);
     // A search's own log would be flooded by the first line of each short trial.
-    report.step == first_step_&& line_every_ == 0 ? log::info(line) : log::progress(line);
+    const bool is_first = line_every_ == 0 && report.step == first_step_;
+    (is_first ? log::info : log::progress)(line);
   }
   unshown_ = {};
   since_shown_.restart();

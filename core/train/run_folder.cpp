@@ -44,7 +44,8 @@ RunFolder::RunFolder(Path path, bool is_trial) : path_(std::move(path)), is_tria
   if (!std::filesystem::is_directory(path_)) reject_file(path_, "--out must be a folder");
   if (present(path_ / FolderLock::kName)) lock_.emplace(path_);
 
-  if (present(path_ / "search.json")) reject_file(path_, "holds a search; choose another --out");
+  if (present(path_ / run_files::kSearch))
+    reject_file(path_, "holds a search; choose another --out");
   if (present(path_ / run_files::kSettings))
     recorded_model_ = recorded_model(path_ / run_files::kSettings);
   checkpoint_ = read_latest_checkpoint(path_);
@@ -126,7 +127,8 @@ void RunFolder::write(Snapshot snapshot, NamedTensors sharded) {
 void RunFolder::note_end(std::int64_t step, RunState state, const std::string& error) {
   try {
     if (records_) {
-      lock_->require_held();
+      // The survivors of a lost rank have taken this job's name out of the lock.
+      if (!FolderLock::is_signed_by(path_, "")) lock_->require_held();
       records_->history().note_end(step, state, error);
     } else if (state == RunState::kFinished && RunHistory::lacks_finish(path_)) {
       RunHistory(path_).note_end(step, state);

@@ -43,8 +43,8 @@ class RunHistory {
 
   explicit RunHistory(const Path& folder);
 
-  /// Returns whether the latest launch in `folder` began as one that records its end, and has not
-  /// recorded that it finished.
+  /// Returns whether the latest launch in `folder` has not finished. Launches of release 0.1 record
+  /// no end, so for those it returns false.
   static bool lacks_finish(const Path& folder);
 
   void note_launch(const Launch& launch);

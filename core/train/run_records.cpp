@@ -70,7 +70,7 @@ void RunRecords::on_step(const StepReport& report, TrainerRequests& /*requests*/
 
 void RunRecords::append(const EvalReport& report) {
   write(record_of(report));
-  if (report.confusion.empty()) return;
+  if (report.confusion.empty() || report.step < first_confusion_) return;
   const Json record{{"step", report.step},
                     {"split", report.split},
                     {"classes", class_names_},

@@ -36,6 +36,8 @@ class RunRecords final : public Callback {
   void fill_gap(const std::string& lines, RecordPlace last);
 
   RunHistory& history() { return history_; }
+  /// Keeps evaluations before this step from replacing confusion.json, which waits for the disk.
+  void skip_confusion_before(std::int64_t step) { first_confusion_ = step; }
   void set_class_names(const std::vector<std::string>& names) { class_names_ = names; }
 
   /// `splits` has each rank's time since the last such call.
@@ -64,6 +66,7 @@ class RunRecords final : public Callback {
   RunHistory history_;
   EventFile events_;
   std::vector<std::string> class_names_;
+  std::int64_t first_confusion_ = 0;
 };
 
 }  // namespace halay

@@ -1,5 +1,8 @@
 #include "core/train/script_records.h"
 
+#include <fstream>
+
+#include "core/base/log.h"
 #include "core/base/text.h"
 #include "core/checkpoint/run_files.h"
 #include "core/io/atomic_file.h"
@@ -18,7 +21,7 @@ void require_scripts_own(const Path& folder) {
   const Path path = folder / run_files::kSettings;
   if (fs::exists(path) && parse_json(read_file(path, 1 << 20)).contains(kScriptKey)) return;
   for (const char* name :
-       {"search.json", run_files::kSettings, run_files::kMetrics, run_files::kHistory}) {
+       {run_files::kSearch, run_files::kSettings, run_files::kMetrics, run_files::kHistory}) {
     if (fs::exists(folder / name))
       reject_file(folder / name, "is not the record of a script; choose another folder");
   }
@@ -38,16 +41,29 @@ ScriptRecords::ScriptRecords(const Path& folder, const std::string& model,
   records_.emplace(folder, RecordPlace{step_, step_ > 0}, 0, *lock_).history().note_launch(launch);
 }
 
-void ScriptRecords::require_fresh_start(const Path& folder, const std::string& settings) {
+void ScriptRecords::guard_earlier_run(const Path& folder, const std::string& model,
+                                      const std::string& settings, std::int64_t step) {
   require_scripts_own(folder);
-  std::error_code missing;
-  if (fs::file_size(folder / run_files::kMetrics, missing) == 0 || missing) return;
-  if (!RunHistory::lacks_finish(folder))
+  const Path metrics = folder / run_files::kMetrics;
+  std::ifstream lines(metrics, std::ios::binary);
+  std::optional<RecordPlace> last;
+  for (std::string line; std::getline(lines, line);)
+    last = std::max(last, RecordPlace::of(parse_json(line)));
+  if (!last || (step > 0 && last->step <= step) || FolderLock::is_held(folder)) return;
+
+  nlohmann::json record = parse_json(read_file(folder / run_files::kSettings, 1 << 20));
+  const bool is_other = record["model"] != model || record["settings"] != parse_json(settings);
+  const bool has_finished = !RunHistory::lacks_finish(folder);
+  if (step == 0 && has_finished)
     reject_file(folder,
                 "holds a finished run; choose another folder, or give the step to go on from");
-  if (parse_json(read_file(folder / run_files::kSettings, 1 << 20))["settings"] !=
-      parse_json(settings))
+  if (step == 0 && is_other)
     reject_file(folder, "holds a run with other settings; choose another folder");
+  if (step > 0 && !is_other && !has_finished) return;
+  const Path copy = folder / fmt::format("metrics-until-step-{}.jsonl", last->step);
+  fs::copy_file(metrics, copy, fs::copy_options::overwrite_existing);
+  log::alert(fmt::format("the records go on after step {}, so the earlier ones are now {}", step,
+                         copy.string()));
 }
 
 void ScriptRecords::write(Json record) {

@@ -15,9 +15,11 @@ class ScriptRecords {
   ScriptRecords(const Path& folder, const std::string& model, const std::string& settings,
                 const RunHistory::Launch& launch);
 
-  /// Throws InputError if `folder` holds a finished run or one with other settings, whose records a
-  /// start from step 0 would drop.
-  static void require_fresh_start(const Path& folder, const std::string& settings);
+  /// Guards the records in `folder` against a launch from `step`, which may be another run's. One
+  /// from step 0 is refused with an InputError if the run there has finished or has other settings.
+  /// Unless the launch is plainly a resume, records that it would drop are first copied aside.
+  static void guard_earlier_run(const Path& folder, const std::string& model,
+                                const std::string& settings, std::int64_t step);
 
   /// Appends a line of the metrics. Its step may lie before the last one only in the first call,
   /// which then drops the records that the program is repeating.

@@ -49,9 +49,9 @@ void TimeLog::on_epoch_end(const EpochReport& report) {
 }
 
 void TimeLog::on_pause(std::int64_t step) {
-  std::array is_due{pauses_after(step)};
-  group_.allreduce(view_of(is_due), ReduceOp::kMax);
-  if (!is_due[0]) return;
+  std::array any_is_due{is_due()};
+  group_.allreduce(view_of(any_is_due), ReduceOp::kMax);
+  if (!any_is_due[0]) return;
   interval_ = std::min(2 * interval_, kLongestInterval);
   note(step, fmt::format("step {}", step), true);
 }

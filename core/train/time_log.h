@@ -16,16 +16,17 @@ class TimeLog final : public Callback {
           RunRecords* records)
       : batches_(batches), optimizer_(optimizer), group_(group), records_(records) {}
 
-  void on_step(const StepReport& report, TrainerRequests& /*requests*/) override {
+  void on_step(const StepReport& report, TrainerRequests& requests) override {
     stepping_ += Seconds(report.seconds);
+    requests.pause = requests.pause || is_due();
   }
 
   void on_epoch_end(const EpochReport& report) override;
-  /// These two give the times within an epoch: soon after the start, and then ever less often.
-  bool pauses_after(std::int64_t /*step*/) const override { return stepping_ - noted_ > interval_; }
+  /// Gives the times within an epoch: soon after the start, and then ever less often.
   void on_pause(std::int64_t step) override;
 
  private:
+  bool is_due() const { return stepping_ - noted_ > interval_; }
   /// Records the times since the last such call. If `logs` is set, it also logs those since the
   /// last line, which then ends at `place`, such as "epoch 3". Collective.
   void note(std::int64_t step, const std::string& place, bool logs);

@@ -190,7 +190,9 @@ class Trainer::Fit {
                                    .metric = metric_,
                                    .patience = options_.early_stop,
                                    .steps_per_epoch = loop_.batches.steps_per_epoch(),
-                                   .breaks_ties = schema_.format > 1},
+                                   .breaks_ties = schema_.format > 1,
+                                   .eval_every = options_.eval_every,
+                                   .last_step = loop_.last_step},
                   state_.checkpoint);
     run_together(group_, [&] {
       if (options_.evaluate && watched())
@@ -245,6 +247,7 @@ class Trainer::Fit {
          .log_every = options_.log_every,
          .recent_records = entry_of(state_.checkpoint, kRecentRecordsKey)});
     if (best_->discards_saved_score()) loop_.folder->set_best_aside(step);
+    if (state_.is_trial) records_->skip_confusion_before(loop_.last_step);
     records_->set_class_names(schema_.class_names);
     records_->history().note_launch(
         {.step = step,

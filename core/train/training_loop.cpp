@@ -129,7 +129,8 @@ class TrainingLoop {
   bool is_signalled() const { return parts_.saves && stop_requested(); }
 
   bool wants_pause() const {
-    return requests_.stop || requests_.save || is_signalled() || is_long_unsaved();
+    return requests_.stop || requests_.save || requests_.pause || is_signalled() ||
+           is_long_unsaved();
   }
 
   SpareCopies* spares() { return rescue_ ? rescue_->spares() : nullptr; }
@@ -186,7 +187,7 @@ class TrainingLoop {
       pause(step, ends_epoch(step) || stopped_ ? Pause::kEpochEnd : Pause::kEvaluation);
     } else if (parts_.saves && saves) {
       pause(step, Pause::kSave);
-    } else if (all.pause || step % kStepsBetweenReplicaChecks == 0) {
+    } else if (all.pause || all.callbacks.pause || step % kStepsBetweenReplicaChecks == 0) {
       pause(step, Pause::kCheck);
     }
   }
@@ -235,7 +236,8 @@ class TrainingLoop {
 
   /// The evaluation is recorded before the save, so that a resume from this step keeps its line.
   void evaluate_and_save(std::int64_t step, bool is_epoch_end) {
-    if (rescue_) fixed_options_ = {step, rescue_options(is_epoch_end, true)};
+    if (rescue_)
+      fixed_options_ = {step, rescue_options(is_epoch_end ? kEpochEndOwedKey : kEvaluationOwedKey)};
     const std::optional<EvalReport> evaluation = evaluate(step);
     const bool was_cut_short = parts_.evaluator != nullptr && !evaluation;
     interrupted_ = interrupted_ || was_cut_short;
@@ -243,7 +245,7 @@ class TrainingLoop {
     const TrainerRequests all = agree({}).callbacks;
     const bool is_best = all.save_as_best && evaluation;
 
-    if (is_epoch_end) {
+    if (is_epoch_end || (stopped_ && step != resumed_step_)) {
       const EpochReport report{step, epoch_of(step), evaluation,
                                step == parts_.last_step || stopped_};
       for (Callback* callback : callbacks_) callback->on_epoch_end(report);
@@ -290,10 +292,10 @@ class TrainingLoop {
     since_save_.restart();
   }
 
-  CheckpointOptions rescue_options(bool owes_epoch_end, bool owes_evaluation) const {
+  /// `owed` is the key that marks what is left to do after the step, or null.
+  CheckpointOptions rescue_options(const char* owed) const {
     CheckpointOptions options = checkpoint_options();
-    if (owes_epoch_end || owes_evaluation)
-      options.notes[owes_epoch_end ? kEpochEndOwedKey : kEvaluationOwedKey] = "yes";
+    if (owed != nullptr) options.notes[owed] = "yes";
     return options;
   }
 
@@ -303,9 +305,10 @@ class TrainingLoop {
     if (!has_best) return std::nullopt;
     report_through(step);
     count_batches_through(step);
+    const char* owed = is_due_to_evaluate(step) ? kEvaluationOwedKey : nullptr;
     CheckpointOptions options = fixed_options_.first == step
                                     ? fixed_options_.second
-                                    : rescue_options(ends_epoch(step), is_due_to_evaluate(step));
+                                    : rescue_options(ends_epoch(step) ? kEpochEndOwedKey : owed);
     options.notes[kRecentRecordsKey] = recent_records_.lines();
     return options;
   }

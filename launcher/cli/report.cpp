@@ -1,3 +1,4 @@
+#include "core/base/log.h"
 #include "core/io/atomic_file.h"
 #include "halay/base/errors.h"
 #include "launcher/cli/command.h"
@@ -17,8 +18,13 @@ Path write_report(const Flags& flags) {
   std::vector<report::RunRecord> runs;
   std::vector<report::SearchRecord> searches;
   for (const report::RunStatus& status : report::read_statuses(folders)) {
-    status.is_search ? searches.push_back(report::read_search(status))
-                     : runs.push_back(report::read_run(status));
+    try {
+      status.is_search ? searches.push_back(report::read_search(status))
+                       : runs.push_back(report::read_run(status));
+    } catch (const InputError& error) {
+      if (runs.empty() && searches.empty() && status.path == folders.back()) throw;
+      log::warning(std::string(error.what()) + "; the folder is left out");
+    }
   }
   if (out.has_parent_path()) make_folder(out.parent_path());
   replace_file(out, report::page_of(runs, searches));

@@ -46,7 +46,7 @@ Extent extent_of(const Chart& chart) {
     if (!line.is_outlier && !(is_like_loss && own.least > kFarAbove * lowest_top)) usual.add(own);
   }
   if (usual.empty()) return all;
-  return {is_like_loss ? all.least : usual.least, usual.most};
+  return {is_like_loss && all.least > 0 ? all.least : usual.least, usual.most};
 }
 
 std::vector<Curve::Point> points_along(const Curve& curve, Along along) {

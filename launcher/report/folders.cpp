@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <fstream>
 #include <set>
 
 #include "core/base/files.h"
@@ -13,10 +14,24 @@ namespace {
 
 namespace fs = std::filesystem;
 
+/// Other tools also write files named run.json and metrics.jsonl.
+bool has_own_records(const Path& folder) {
+  const auto starts_with_key = [&](const char* name, std::string_view key) {
+    constexpr std::size_t kBytes = 64;
+    std::string start(kBytes, ' ');
+    std::ifstream(folder / name, std::ios::binary).read(start.data(), kBytes);
+    return start.find(key) != std::string::npos;
+  };
+  return starts_with_key(run_files::kHistory, "\"event\"") ||
+         starts_with_key(run_files::kMetrics, "\"event\"");
+}
+
 /// Links are followed, and `seen` keeps them from leading in a circle.
 void collect(const Path& folder, std::set<Path>& seen, std::vector<Path>& found) {
   if (std::error_code ignored; !seen.insert(fs::canonical(folder, ignored)).second) return;
-  if (holds_search(folder) || holds_run(folder)) found.push_back(folder);
+  const bool is_named = seen.size() == 1;
+  if (holds_search(folder) || (holds_run(folder) && (is_named || has_own_records(folder))))
+    found.push_back(folder);
   for (const Path& inner : subfolders_of(folder)) {
     if (!holds_search(folder) || inner.filename() == "refit") collect(inner, seen, found);
   }
@@ -28,7 +43,7 @@ bool holds_run(const Path& folder) {
   return path_exists(folder / run_files::kSettings) || path_exists(folder / run_files::kMetrics);
 }
 
-bool holds_search(const Path& folder) { return path_exists(folder / "search.json"); }
+bool holds_search(const Path& folder) { return path_exists(folder / run_files::kSearch); }
 
 std::vector<Path> subfolders_of(const Path& folder) {
   std::vector<Path> folders;

@@ -79,10 +79,11 @@ void read_lines(const Path& path, const RecordHandler& handle) {
 }
 
 void read_some_lines(const Path& path, std::string_view part, const RecordHandler& handle) {
+  constexpr std::size_t kLastLines = 16;
   std::deque<std::string> last;
   const std::string rest = for_each_line(path, [&](std::string_view line) {
     last.emplace_back(line);
-    if (last.size() <= 2) return;
+    if (last.size() <= kLastLines) return;
     if (last.front().find(part) != std::string::npos) try_handle(last.front(), handle);
     last.pop_front();
   });

@@ -25,7 +25,7 @@ void read_record(const Path& path, const RecordHandler& handle);
 /// warning, since the run may still be writing it.
 void read_lines(const Path& path, const RecordHandler& handle);
 
-/// Reads only the lines that contain `part`, and the last two, and warns of no damage.
+/// Reads only the lines that contain `part`, and the last few, and warns of no damage.
 void read_some_lines(const Path& path, std::string_view part, const RecordHandler& handle);
 
 /// Returns the number at `key`, or nothing if the key is missing or null.

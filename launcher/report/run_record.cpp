@@ -4,6 +4,7 @@
 #include <cmath>
 #include <utility>
 
+#include "core/checkpoint/run_files.h"
 #include "launcher/report/json_files.h"
 
 namespace halay::report {
@@ -115,14 +116,18 @@ void add_metrics(RunRecord& run, PlaceCounter& counter, bool is_script, const js
   const auto& event = record.at("event").get_ref<const std::string&>();
   if (event != "step" && event != "eval") return;
   // All fields are read before `run` is changed, so that a damaged record has no effect.
-  const RunRecord::Evaluation score{
-      count_in(record, "step"), number_in(record, "loss"), number_in(record, "accuracy"),
-      perplexity_in(record),    figures_in(record),        parts_in(record)};
+  const RunRecord::Evaluation score{count_in(record, "step"),
+                                    number_in(record, "loss"),
+                                    number_in(record, "accuracy"),
+                                    perplexity_in(record),
+                                    figures_in(record),
+                                    is_script ? std::vector<PartScore>() : parts_in(record)};
   const std::optional<double> throughput = number_in(record, "samples_per_second");
   const std::optional<double> token_throughput = number_in(record, "tokens_per_second");
   const std::optional<double> gradient_norm = number_in(record, "gradient_norm");
   const std::optional<double> rate = number_in(record, "lr");
-  const std::optional<double> staleness = number_in(record, "staleness");
+  std::optional<double> staleness;
+  if (!is_script) staleness = number_in(record, "staleness");
   const std::int64_t rank = staleness ? count_in(record, "rank") : 0;
   const std::string split = record.value("split", "");
   const std::int64_t epoch = record.contains("epoch") ? count_in(record, "epoch") : 0;
@@ -204,10 +209,13 @@ void add_confusion(RunRecord& run, const json& record) {
 bool RunRecord::has_exploded() const {
   const std::vector<Curve::Point> points = (loss.empty() ? test_loss : loss).points();
   if (status.state == RunState::kDiverged) return true;
-  if (points.empty() || points[0].least <= 0) return false;
-  const double first = points[0].least;
-  const auto is_far_above = [&](const Curve::Point& point) { return point.most > 100 * first; };
-  return points.back().mean > 3 * first || std::ranges::any_of(points, is_far_above);
+  if (points.empty()) return false;
+  // A loss that may be negative passes 0, so its first value says less of its usual size.
+  const double first = points[0].least > 0 ? points[0].least : std::max(-points[0].most, 1.0);
+  const auto is_far_out = [&](const Curve::Point& point) {
+    return point.most > 100 * first || point.least < -1e4 * std::max(first, 1.0);
+  };
+  return points.back().mean > 3 * first || std::ranges::any_of(points, is_far_out);
 }
 
 const Curve* RunRecord::evaluations_by(const std::string& figure) const {
@@ -221,16 +229,17 @@ RunRecord read_run(const RunStatus& status) {
   const Path& folder = status.path;
   RunRecord run{.status = status, .name = folder.string()};
   bool is_script = false;
-  read_record(folder / "run.json", [&](const json& record) {
+  read_record(folder / run_files::kSettings, [&](const json& record) {
     run.model = record.at("model").get<std::string>();
     run.settings = texts_of(record.at("settings"));
     is_script = record.contains("script");
   });
-  read_lines(folder / "history.jsonl", [&](const json& record) { add_history(run, record); });
+  read_lines(folder / run_files::kHistory, [&](const json& record) { add_history(run, record); });
   PlaceCounter counter(run);
-  read_lines(folder / "metrics.jsonl",
+  read_lines(folder / run_files::kMetrics,
              [&](const json& record) { add_metrics(run, counter, is_script, record); });
-  read_record(folder / "confusion.json", [&](const json& record) { add_confusion(run, record); });
+  read_record(folder / run_files::kConfusion,
+              [&](const json& record) { add_confusion(run, record); });
   return run;
 }
 

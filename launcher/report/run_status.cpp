@@ -7,6 +7,7 @@
 #include "core/checkpoint/run_files.h"
 #include "core/checkpoint/snapshot.h"
 #include "core/io/folder_lock.h"
+#include "halay/base/errors.h"
 #include "launcher/report/folders.h"
 #include "launcher/report/json_files.h"
 #include "launcher/report/search_record.h"
@@ -48,40 +49,41 @@ LatestLaunch read_history(RunStatus& status) {
   return launch;
 }
 
-/// Returns whether the last record is an evaluation. Only evaluations and the last lines are
-/// parsed.
+/// Sets the step and the score of `status`, and returns whether the last record is an evaluation.
 bool read_metrics(RunStatus& status) {
-  json last_step;
-  json evaluation;
+  // A script may spread a step's figures over several records, so each keeps its latest value.
+  std::map<std::string, json> latest{
+      {"step", json::object()}, {"validation", json::object()}, {"test", json::object()}};
   bool ends_with_evaluation = false;
-  const auto take = [&](const json& record) {
+  read_some_lines(status.path / run_files::kMetrics, "\"eval\"", [&](const json& record) {
     status.step = std::max(status.step, count_in(record, "step"));
     ends_with_evaluation = record.at("event") == "eval";
-    if (!ends_with_evaluation) last_step = record;
-    const bool follows_validation =
-        evaluation.contains("split") && evaluation["split"] == "validation";
-    if (ends_with_evaluation && (record.value("split", "") != "test" || !follows_validation))
-      evaluation = record;
-  };
-  read_some_lines(status.path / run_files::kMetrics, "\"eval\"", take);
+    latest[ends_with_evaluation ? record.value("split", "test") : "step"].update(record);
+  });
 
+  const json& evaluation = latest[latest["validation"].empty() ? "test" : "validation"];
   const std::optional<Metric> metric = metric_named(status.metric);
-  const auto take_score = [&](const json& record, const std::string& key, const std::string& name) {
+  const std::string name = status.metric;
+  const auto take_score = [&](const json& record, const std::string& key,
+                              const std::string& shown) {
     if (status.score || !record.contains(key) || !record[key].is_number()) return;
     status.score = record[key].get<double>();
-    status.metric = name;
+    status.metric = shown;
   };
-  take_score(evaluation, metric ? key_of(*metric) : status.metric, std::string(status.metric));
+  take_score(evaluation, metric ? key_of(*metric) : name, name);
+  if (!metric) take_score(latest["step"], name, "training " + name);
   take_score(evaluation, "loss", "loss");
-  take_score(last_step, "loss", "training loss");
+  take_score(latest["step"], "loss", "training loss");
   return ends_with_evaluation;
 }
 
-/// Tells how a run of release 0.1 has ended. A kill leaves steps after the last checkpoint, and
-/// only a run that ends in order is evaluated within an epoch.
-RunState infer_end(const RunStatus& status, bool ends_with_evaluation) {
-  if (!has_checkpoint(status.path, status.step)) return RunState::kFailed;
-  return ends_with_evaluation ? RunState::kFinished : RunState::kStopped;
+/// Guesses how a run of release 0.1 has ended, which it has not recorded. Returns nothing for one
+/// that was killed, and so has steps after its last checkpoint.
+std::optional<RunState> guess_end(const RunStatus& status, bool ends_with_evaluation) {
+  const bool has_only_weights = path_exists(status.path / run_files::kWeights) &&
+                                !path_exists(status.path / run_files::kCheckpoints);
+  if (!has_only_weights && !has_checkpoint(status.path, status.step)) return std::nullopt;
+  return ends_with_evaluation || has_only_weights ? RunState::kFinished : RunState::kStopped;
 }
 
 /// Reads a search that has no history, as those of release 0.1 have not.
@@ -89,8 +91,8 @@ RunState read_leaderboard(RunStatus& status) {
   const SearchRecord search = read_leaderboard_of(status.path);
   status.metric = search.metric;
   status.last_step = std::ssize(search.trials);
-  status.step =
-      std::ranges::count_if(search.trials, [](const auto& row) { return row[1] != "waiting"; });
+  status.step = std::ranges::count_if(
+      search.trials, [](const auto& row) { return row[SearchRecord::kStatusColumn] != "waiting"; });
   if (!search.trials.empty()) status.score = search.score_of(0);
   const bool is_whole = status.step == status.last_step && path_exists(status.path / "best.json");
   return is_whole ? RunState::kFinished : RunState::kStopped;
@@ -104,7 +106,7 @@ RunStatus read_status(const Path& folder) {
   LatestLaunch launch = read_history(status);
   if (!status.is_search) {
     const bool ends_with_evaluation = read_metrics(status);
-    if (!launch.records_end) launch.end = infer_end(status, ends_with_evaluation);
+    if (!launch.records_end) launch.end = guess_end(status, ends_with_evaluation);
   } else if (!launch.records_end) {
     launch.end = read_leaderboard(status);
   }
@@ -132,7 +134,13 @@ std::vector<RunStatus> read_statuses(const std::vector<Path>& folders) {
   while (statuses.size() < folders.size()) {
     while (reading.size() < std::min(statuses.size() + kMostAtOnce, folders.size()))
       reading.push_back(std::async(std::launch::async, read_status, folders[reading.size()]));
-    statuses.push_back(reading[statuses.size()].get());
+    try {
+      statuses.push_back(reading[statuses.size()].get());
+    } catch (const InputError& error) {
+      // One damaged folder must not hide the others.
+      const Path& folder = folders[statuses.size()];
+      statuses.push_back({folder, holds_search(folder), RunState::kFailed, error.what()});
+    }
   }
   return statuses;
 }

@@ -155,9 +155,9 @@ Html score_against(const SearchRecord& search, std::size_t column, const Fence& 
     dots.add(
         "<circle class='{} {}' cx='{:.1f}' cy='{:.1f}' r='4'><title>trial {}, {} {}: "
         "{:.6g}</title></circle>",
-        colour_of_place(places[index]), row[1] == "finished" ? "whole" : "part",
-        plot.x(positions[index]), plot.y(scores[index]), row[0], search.columns[column],
-        values[index], scores[index]);
+        colour_of_place(places[index]),
+        row[SearchRecord::kStatusColumn] == "finished" ? "whole" : "part", plot.x(positions[index]),
+        plot.y(scores[index]), row[0], search.columns[column], values[index], scores[index]);
   }
   const std::string title = fmt::format("The {} against {}", search.metric, search.columns[column]);
   return figure(title, up, is_cut_off, plot.svg("dots", title, dots));

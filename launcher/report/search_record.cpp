@@ -2,6 +2,7 @@
 
 #include "core/base/files.h"
 #include "core/base/text.h"
+#include "core/checkpoint/run_files.h"
 #include "core/data/readers/csv.h"
 #include "core/io/csv_cell.h"
 #include "halay/base/errors.h"
@@ -12,7 +13,6 @@ namespace halay::report {
 namespace {
 
 constexpr std::size_t kMostRuns = 100;
-constexpr std::size_t kScoreColumn = 2;
 
 void read_trials(std::string_view text, SearchRecord& search) {
   // A spreadsheet program may have saved the file with a byte-order mark.
@@ -37,11 +37,11 @@ void read_trials(std::string_view text, SearchRecord& search) {
 /// The settings follow the spread, and end at the first run's score.
 Range find_settings(const std::vector<std::string>& columns) {
   constexpr std::int64_t kFirst = 4;
-  const std::int64_t tail =
-      std::ssize(columns) > 3 && columns[columns.size() - 3] == "step" ? 3 : 4;
-  std::int64_t end = std::ssize(columns) - tail;
+  // The last columns are "share, samples, seconds, error", or for a command "step, seconds, error".
+  const bool is_command = columns.size() > kFirst && columns.end()[-3] == "step";
+  std::int64_t end = std::ssize(columns) - (is_command ? 3 : 4);
   const auto is_run = [](const std::string& name) {
-    return (name.starts_with("fold_") || name.starts_with("seed_")) &&
+    return (name.starts_with("fold_") || name.starts_with("repeat_")) &&
            std::isdigit(static_cast<unsigned char>(name.back())) != 0;
   };
   while (end > kFirst && is_run(columns[end - 1])) --end;
@@ -74,7 +74,7 @@ SearchRecord read_search(const RunStatus& status) {
   search.settings = find_settings(search.columns);
   read_runs(status.path, search);
   std::string metric;
-  read_lines(status.path / "history.jsonl", [&](const nlohmann::json& record) {
+  read_lines(status.path / run_files::kHistory, [&](const nlohmann::json& record) {
     metric = record.value("metric", metric);
     if (const auto score = number_in(record, "score"); score && metric == search.metric)
       search.progress.emplace_back(at_least_zero(record.at("seconds")), *score);

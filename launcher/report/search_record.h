@@ -10,6 +10,10 @@ namespace halay::report {
 
 /// The contents of a search folder, in the form that a report shows.
 struct SearchRecord {
+  /// The first column has the trial's number.
+  static constexpr std::size_t kStatusColumn = 1;
+  static constexpr std::size_t kScoreColumn = 2;
+
   RunStatus status;
   std::string name;
   std::string metric = "score";

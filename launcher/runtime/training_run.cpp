@@ -240,6 +240,8 @@ class TrainingRun final : private Callback {
     require_same(world_, "the training data", fingerprint);
     run_together(world_, [&] { settings_.bind_data(fingerprint); });
 
+    if (flags_.get<std::int64_t>("eval-every") > 0 && !data_.validation && !data_.test)
+      throw_on_every_rank(InputError("--eval-every needs samples to score, but none is held out"));
     // A run of format 1 chooses its best weights by the test split.
     const bool can_choose = data_.validation || (settings_.format() == 1 && data_.test);
     if (can_choose || settings_.get<std::int64_t>("early-stop") == 0) return;

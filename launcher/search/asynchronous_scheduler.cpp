@@ -12,21 +12,15 @@ using Status = TrialStatus::Status;
 /// Returns how many trials the other groups start while one trial reaches `rung`, with a margin for
 /// trials of unequal length.
 std::int64_t lag_of(const Rules& rules, std::int64_t rung, std::int64_t groups) {
-  constexpr double kLeastLengths = 2;
+  constexpr double kLeastRounds = 2;
+  // Lengths are in those of the first rung. A round is the time of one trial of mean length.
   const auto factor = static_cast<double>(rules.factor);
   const double mean_length = 1 + static_cast<double>(rules.rungs - 1) * (1 - 1 / factor);
-  const double lengths =
-      std::max(static_cast<double>(rules.length_of(rung)) / mean_length, kLeastLengths);
-  const double beside = static_cast<double>(groups - 1) / static_cast<double>(rules.runs());
-  return 1 + static_cast<std::int64_t>(std::min(std::ceil(beside * lengths), 1e9));
-}
-
-/// Returns the result of a run's longest task, or null.
-const TaskResult* latest_of(const Journal::Results& results, std::int64_t run) {
-  for (auto runs = results.rbegin(); runs != results.rend(); ++runs) {
-    if (runs->second.contains(run)) return &runs->second.at(run);
-  }
-  return nullptr;
+  const double rounds =
+      std::max(static_cast<double>(rules.length_of(rung)) / mean_length, kLeastRounds);
+  const double trials_per_round =
+      static_cast<double>(groups - 1) / static_cast<double>(rules.runs_at(rules.divisor_of(0)));
+  return 1 + static_cast<std::int64_t>(std::min(std::ceil(trials_per_round * rounds), 1e9));
 }
 
 }  // namespace
@@ -35,38 +29,34 @@ AsynchronousScheduler::AsynchronousScheduler(const Parts& parts, Source source, 
     : Scheduler(parts),
       source_(std::move(source)),
       limit_(std::max(source_.limit, std::ssize(source_.trials))) {
-  for (std::int64_t rung = 0; rung < rules_.rungs; ++rung) {
+  for (std::int64_t rung = 0; rung < rules_.rungs; ++rung)
     rungs_.push_back({.lag = lag_of(rules_, rung, groups)});
-    rungs_.back().scores.resize(rules_.runs_commands() ? rules_.runs() : 1);
-  }
   for (const std::int64_t trial : source_.trials) {
     waiting_.insert(trial);
-    if (next_tasks(trial).empty()) end(trial);
+    if (!next_divisor(trial)) end(trial);
   }
 }
 
-std::vector<Task> AsynchronousScheduler::next_tasks(std::int64_t trial) const {
-  std::vector<Task> tasks;
-  const Journal::Results& results = journal_.results_of(trial);
-  // A trial that halving has stopped is finished by a later launch that lists it, and has no rungs.
-  const bool keeps_stops = rules_.rungs > 1 || source_.draw;
-  if (rules_.runs_commands()) {
-    for (std::int64_t run = 0; run < rules_.runs(); ++run) {
-      const TaskResult* latest = latest_of(results, run);
-      if (journal_.find({trial, run}) == nullptr &&
-          (latest == nullptr || latest->goes_on || (!keeps_stops && latest->error.empty())))
-        tasks.push_back({trial, run});
-    }
-    return tasks;
+bool AsynchronousScheduler::goes_on(const TrialStatus& status) const {
+  // Without rungs, every trial that a grid or a random search lists is to be finished.
+  if (rules_.rungs == 1 && !source_.draw) return true;
+  // A command may have finished its first run without reaching the next rung.
+  if (rules_.runs_commands && journal_.find({status.trial, 0}) != nullptr) return true;
+  for (const auto& [run, result] : journal_.results_of(status.trial).at(status.divisor)) {
+    if (result.goes_on) return *result.goes_on;
   }
+  // Synchronous halving stores no decision, but keeps the checkpoints of the trials in the lead.
+  return source_.has_checkpoint(status.trial);
+}
+
+std::optional<std::int64_t> AsynchronousScheduler::next_divisor(std::int64_t trial) const {
   const TrialStatus status = standings_.status_of(trial);
-  if (status.status != Status::kWaiting) return {};
-  if (status.scores.empty()) return {{trial, 0, rules_.divisor_of(0)}};
-  const auto goes_on = [](const auto& entry) { return entry.second.goes_on; };
-  if (keeps_stops && std::ranges::none_of(results.at(status.divisor), goes_on)) return {};
+  if (status.status != Status::kWaiting) return std::nullopt;
+  if (status.scores.empty()) return rules_.divisor_of(0);
+  if (!goes_on(status)) return std::nullopt;
   std::int64_t rung = 0;
   while (rules_.divisor_of(rung) >= status.divisor) ++rung;
-  return {{trial, 0, rules_.divisor_of(rung)}};
+  return rules_.divisor_of(rung);
 }
 
 void AsynchronousScheduler::fill_queue() {
@@ -86,7 +76,8 @@ void AsynchronousScheduler::fill_queue() {
       source_.trials.push_back(*drawn);
       waiting_.insert(*drawn);
     }
-    start(source_.trials[started_]);
+    trial_rungs_[source_.trials[started_]] = present_rungs();
+    after_tasks_of(source_.trials[started_]);
     if (!has_tasks(source_.trials[started_])) continue;
     ++started_;
     return;
@@ -118,27 +109,20 @@ void AsynchronousScheduler::learn(std::int64_t place, std::int64_t rung) {
     return;
   }
   if (!status.scores.empty() || status.status == Status::kFailed) known_[place] = status;
-
-  const auto add = [&](std::vector<double>& scores, double score) {
-    scores.insert(
-        std::ranges::upper_bound(scores, score, std::bind_front(&Rules::is_better, &rules_)),
-        score);
-  };
-  std::vector<std::vector<double>>& lists = rungs_[rung].scores;
-  if (!rules_.runs_commands() && !status.scores.empty()) add(lists[0], status.mean);
-  for (std::int64_t run = 0; rules_.runs_commands() && run < rules_.runs(); ++run) {
-    // An earlier launch may have had its rungs after other counts of scores.
-    const TaskResult* result = journal_.find({trial, run, divisor});
-    if (result != nullptr && result->error.empty() &&
-        result->scores == rules_.first_rung_scores * rules_.length_of(rung))
-      add(lists[run], result->by(rules_.metric));
-  }
+  if (status.scores.empty()) return;
+  // An earlier launch may have had a command's rungs after other counts of scores.
+  if (rules_.runs_commands && journal_.find({trial, 0, divisor})->scores !=
+                                  rules_.first_rung_scores * rules_.length_of(rung))
+    return;
+  std::vector<double>& scores = rungs_[rung].scores;
+  const auto is_better = std::bind_front(&Rules::is_better, &rules_);
+  scores.insert(std::ranges::upper_bound(scores, status.mean, is_better), status.mean);
 }
 
-std::vector<Rung> AsynchronousScheduler::rungs_for(std::size_t list) const {
+std::vector<Rung> AsynchronousScheduler::present_rungs() const {
   std::vector<Rung> rungs;
   for (std::int64_t rung = 0; rung + 1 < rules_.rungs; ++rung) {
-    const std::vector<double>& scores = rungs_[rung].scores[list];
+    const std::vector<double>& scores = rungs_[rung].scores;
     rungs.push_back({rules_.divisor_of(rung), rules_.first_rung_scores * rules_.length_of(rung)});
     if (!scores.empty())
       rungs.back().threshold = scores[divide_up(std::ssize(scores) + 1, rules_.factor) - 1];
@@ -146,42 +130,35 @@ std::vector<Rung> AsynchronousScheduler::rungs_for(std::size_t list) const {
   return rungs;
 }
 
-void AsynchronousScheduler::start(std::int64_t trial) {
-  if (!rules_.runs_commands()) {
-    trial_rungs_[trial] = rungs_for(0);
-    return after_tasks_of(trial);
-  }
-  for (Task& task : next_tasks(trial)) {
-    task.rungs = rungs_for(task.run);
-    std::erase_if(task.rungs, [&](const Rung& rung) {
-      return journal_.find({trial, task.run, rung.divisor}) != nullptr;
-    });
-    queue(std::move(task));
-  }
-  if (!has_tasks(trial)) end(trial);
-}
-
 void AsynchronousScheduler::record(const Task& task, const TaskResult& result) {
-  if (rules_.runs_commands() || task.divisor == 1) return journal_.record(task, result);
-  // The last of a rung's results carries the decision, so that both are stored at once.
-  TaskResult judged = result;
+  if (rules_.runs_commands || task.divisor == 1) return journal_.record(task, result);
   double sum = 0;
   for (std::int64_t run = 0; run < rules_.runs(); ++run) {
     const TaskResult* own =
         run == task.run ? &result : journal_.find({task.trial, run, task.divisor});
-    sum += own != nullptr && own->error.empty() ? own->by(rules_.metric) : NAN;
+    if (own == nullptr || !own->error.empty()) return journal_.record(task, result);
+    sum += own->by(rules_.metric);
   }
-  const std::vector<Rung>& rungs = trial_rungs_.at(task.trial);
-  const auto threshold = std::ranges::find(rungs, task.divisor, &Rung::divisor)->threshold;
-  const double mean = sum / static_cast<double>(rules_.runs());
-  judged.goes_on = !std::isnan(mean) && !(threshold && rules_.is_better(*threshold, mean));
+  // The last of a rung's results carries the decision, so that both are stored at once.
+  const Rung& rung = *std::ranges::find(trial_rungs_.at(task.trial), task.divisor, &Rung::divisor);
+  TaskResult judged = result;
+  judged.goes_on = rung.lets_pass(sum / static_cast<double>(rules_.runs()), rules_);
   journal_.record(task, judged);
 }
 
+/// The first run passes the rungs, and the others follow once it has finished.
+void AsynchronousScheduler::queue_command(std::int64_t trial) {
+  if (rules_.rungs == 1 || journal_.find({trial, 0}) != nullptr) return queue_runs(trial, 1);
+  Task task{.trial = trial, .rungs = trial_rungs_.at(trial)};
+  std::erase_if(task.rungs, [&](const Rung& rung) {
+    return journal_.find({trial, 0, rung.divisor}) != nullptr;
+  });
+  queue(std::move(task));
+}
+
 void AsynchronousScheduler::after_tasks_of(std::int64_t trial) {
-  if (!rules_.runs_commands()) {
-    for (const Task& task : next_tasks(trial)) queue_runs(trial, task.divisor);
-  }
+  if (const std::optional<std::int64_t> divisor = next_divisor(trial))
+    rules_.runs_commands ? queue_command(trial) : queue_runs(trial, *divisor);
   if (!has_tasks(trial)) end(trial);
 }
 

@@ -24,6 +24,7 @@ class AsynchronousScheduler final : public Scheduler {
     bool learns = false;
     /// Returns whether a trial may start. One that is yet to be drawn has no index.
     std::function<bool(std::optional<std::int64_t>)> may_start;
+    std::function<bool(std::int64_t)> has_checkpoint;
   };
 
   AsynchronousScheduler(const Parts& parts, Source source, std::int64_t groups);
@@ -39,8 +40,8 @@ class AsynchronousScheduler final : public Scheduler {
     std::int64_t lag = 0;
     /// The count of trials, from the first, whose scores are known.
     std::int64_t known = 0;
-    /// These are sorted best first. A model has one list of means, and a command one for each run.
-    std::vector<std::vector<double>> scores;
+    /// These are sorted best first.
+    std::vector<double> scores;
   };
 
   void fill_queue() override;
@@ -50,11 +51,12 @@ class AsynchronousScheduler final : public Scheduler {
   /// Learns what the trial at `place` may know. Returns false if that has yet to happen.
   bool catch_up(std::int64_t place);
   void learn(std::int64_t place, std::int64_t rung);
-  /// Returns the rungs of a trial that starts now, for one list of scores.
-  std::vector<Rung> rungs_for(std::size_t list) const;
-  void start(std::int64_t trial);
-  /// Returns the trial's runs that are still to be taken further.
-  std::vector<Task> next_tasks(std::int64_t trial) const;
+  /// Returns the rungs of a trial that starts now.
+  std::vector<Rung> present_rungs() const;
+  /// Returns the divisor to which a trial is to be taken next, or nothing if it has ended.
+  std::optional<std::int64_t> next_divisor(std::int64_t trial) const;
+  bool goes_on(const TrialStatus& status) const;
+  void queue_command(std::int64_t trial);
   void end(std::int64_t trial);
 
   Source source_;
@@ -66,7 +68,7 @@ class AsynchronousScheduler final : public Scheduler {
   std::vector<RungScores> rungs_;
   /// What may be known of each trial, by its place in the order.
   std::vector<TrialStatus> known_;
-  /// The rungs of each running trial of a model.
+  /// The rungs of each running trial.
   std::map<std::int64_t, std::vector<Rung>> trial_rungs_;
 };
 

@@ -148,7 +148,11 @@ CommandLaunch launch_of(const Words& command, const json& places, const Words& v
     for (const json& place : places) {
       const auto known =
           std::ranges::find(hosts, place["host"].get<std::string>(), &supervisor::Host::name);
-      known != hosts.end() ? void(++known->slots) : hosts.push_back({place["host"], 1});
+      if (known != hosts.end()) {
+        ++known->slots;
+      } else {
+        hosts.push_back({place["host"], 1});
+      }
     }
     json sorted = json::array();
     for (const supervisor::Host& host : hosts) {

@@ -1,10 +1,8 @@
 #include "launcher/search/command_run.h"
 
-#include <charconv>
+#include <algorithm>
 #include <csignal>
-#include <cstring>
 #include <fstream>
-#include <sstream>
 #include <thread>
 
 #include "core/base/exit_status.h"
@@ -15,6 +13,7 @@
 #include "core/io/unicode.h"
 #include "core/train/script_records.h"
 #include "halay/train/stop_signals.h"
+#include "launcher/search/score_lines.h"
 #include "launcher/search/trial_folders.h"
 
 namespace halay::search {
@@ -23,8 +22,6 @@ namespace {
 using supervisor::Process;
 namespace fs = std::filesystem;
 
-constexpr std::string_view kScoreMark = "halay-score";
-constexpr std::size_t kLongestLine = 4096;
 constexpr Seconds kTick{0.02};
 constexpr Seconds kLineInterval{10};
 /// A command gets this long to save. `halay run --requeue` waits a little longer for the search.
@@ -33,39 +30,9 @@ constexpr Seconds kTimeToExit{5};
 /// A signal for the whole job may end the command a moment before it reaches this rank.
 constexpr Seconds kSignalDelay{1};
 
-struct Score {
-  std::int64_t step = 0;
-  double value = 0;
-};
-
-template <class Number>
-bool read_number(const std::string& word, Number& number) {
-  const char* const end = word.data() + word.size();
-  const auto [stop, error] =
-      std::from_chars(word.data() + (word.starts_with('+') ? 1 : 0), end, number);
-  return error == std::errc() && stop == end;
-}
-
-/// Returns nothing for any other line. Throws InputError for a score line that cannot be read.
-std::optional<Score> score_in(const std::string& line) {
-  std::istringstream words(line);
-  std::string mark;
-  std::string step;
-  std::string value;
-  std::string more;
-  if (!(words >> mark) || mark != kScoreMark) return std::nullopt;
-  words >> step >> value >> more;
-  Score score;
-  if (more.empty() && read_number(step, score.step) && score.step >= 0 &&
-      read_number(value, score.value))
-    return score;
-  throw InputError(fmt::format("it printed {}, but {} takes a whole STEP and a number",
-                               quoted_start(line), kScoreMark));
-}
-
 /// Returns the scores that earlier launches of the command have printed.
-std::vector<Score> recorded_scores(const Path& folder) {
-  std::vector<Score> scores;
+std::vector<StepScore> recorded_scores(const Path& folder) {
+  std::vector<StepScore> scores;
   std::ifstream file(folder / run_files::kMetrics, std::ios::binary);
   for (std::string line; std::getline(file, line) && !file.eof();) {
     const nlohmann::json record = parse_json(line);
@@ -104,21 +71,26 @@ class CommandWatch {
                  {.step = scores_.empty() ? 0 : scores_.back().step,
                   .metric = kScoreName,
                   .hosts = run.hosts}),
-        log_(File::open_to_append(log_path_)) {
+        log_(File::open_to_append(log_path_)),
+        lines_(std::bind_front(&CommandWatch::take_score, this)),
+        first_step_(scores_.empty() ? -1 : scores_.back().step) {
+    // A search that was killed may have left some.
+    TrialProcesses::send(SIGKILL, run.processes.all());
     const Process::Isolation isolation{run.launch.environment, log_path_};
     process_.emplace(run.launch.line, Process::Capture::kOutput, Process::Input::kNothing,
                      &isolation);
   }
   CommandWatch(const CommandWatch&) = delete;
   CommandWatch& operator=(const CommandWatch&) = delete;
-  ~CommandWatch() { process_->signal_group(SIGKILL); }
+  ~CommandWatch() { signal_all(SIGKILL); }
 
   Report run() {
     while (!end_) {
       const std::optional<int> status = process_->status();
       read_output(status ? Seconds() : kTick);
       if (end_) break;
-      if (status && (*status == kExitDone || !awaits_stop(*status))) {
+      if (status && (*status > 128 || *status == kExitStopped)) await_stop_request();
+      if (status && !stop_requested()) {
         judge_exit(*status);
       } else if (stop_requested()) {
         stop();
@@ -140,8 +112,7 @@ class CommandWatch {
   }
 
  private:
-  /// Copies the output to the log, and takes its scores. A progress bar ends its lines with a
-  /// return.
+  /// Copies the output to the log, and takes its scores.
   void read_output(Seconds wait) {
     process_->await_output(wait);
     // The reads are bounded, so that a command that never stops writing cannot delay a stop.
@@ -149,39 +120,34 @@ class CommandWatch {
       const std::string text = process_->take_output();
       if (text.empty()) return;
       log_.write(text);
-      for (const char letter : text) {
-        if (letter == '\n' || letter == '\r') {
-          take_line(std::exchange(line_, {}));
-        } else if (line_.size() < kLongestLine) {
-          line_ += letter;
-        }
-      }
+      find_scores(text);
     }
   }
 
-  void take_line(const std::string& line) {
-    std::optional<Score> score;
+  void find_scores(std::string_view text) {
     try {
-      if (!end_) score = score_in(line);
+      lines_.add(text);
     } catch (const InputError& error) {
-      fail(error.what());
+      if (!end_) fail(error.what());
     }
-    if (!score) return;
-    if (!std::isfinite(score->value))
+  }
+
+  void take_score(StepScore score) {
+    if (end_) return;
+    if (!std::isfinite(score.value))
       return fail(
-          fmt::format("training has diverged: the score at step {} is not finite", score->step));
+          fmt::format("training has diverged: the score at step {} is not finite", score.step));
     // A command that starts again repeats steps, and the newer scores hold.
-    while (!scores_.empty() && scores_.back().step >= score->step) scores_.pop_back();
-    scores_.push_back(*score);
+    while (!scores_.empty() && scores_.back().step >= score.step) scores_.pop_back();
+    scores_.push_back(score);
     records_.write({{"event", "eval"},
-                    {"step", score->step},
+                    {"step", score.step},
                     {"split", "validation"},
-                    {kScoreName, score->value}});
-    has_scored_ = true;
+                    {kScoreName, score.value}});
     if (since_line_.elapsed() > kLineInterval) {
       since_line_.restart();
       log::progress(
-          fmt::format("{}: step {}: score {:.6g}", run_.order.name, score->step, score->value));
+          fmt::format("{}: step {}: score {:.6g}", run_.order.name, score.step, score.value));
     }
     judge_rungs();
   }
@@ -190,9 +156,9 @@ class CommandWatch {
     for (const Rung* rung = next_rung();
          !end_ && rung != nullptr && rung->scores <= std::ssize(scores_); rung = next_rung()) {
       Report report = report_of(rung->scores, rung->divisor);
-      const double score = scores_[rung->scores - 1].value;
-      report.result.goes_on = !rung->threshold || !run_.rules.is_better(*rung->threshold, score);
-      if (!report.result.goes_on) {
+      const bool goes_on = rung->lets_pass(scores_[rung->scores - 1].value, run_.rules);
+      report.result.goes_on = goes_on;
+      if (!goes_on) {
         end_ = report;
         return;
       }
@@ -208,7 +174,7 @@ class CommandWatch {
   }
 
   Report report_of(std::int64_t scores, std::int64_t divisor) {
-    const Score& score = scores_[scores - 1];
+    const StepScore& score = scores_[scores - 1];
     return {.divisor = divisor,
             .result = {.seconds = since_report_.restart().count(),
                        .figures = {{kScoreName, score.value}},
@@ -221,19 +187,13 @@ class CommandWatch {
             .result = {.error = std::move(error), .seconds = since_report_.elapsed().count()}};
   }
 
-  /// Returns whether the command has ended because the search is being stopped.
-  static bool awaits_stop(int status) {
-    const bool may_be_signal = status > 128 || status == kExitStopped;
-    for (const Stopwatch waiting;
-         may_be_signal && !stop_requested() && waiting.elapsed() < kSignalDelay;)
+  static void await_stop_request() {
+    for (const Stopwatch waiting; !stop_requested() && waiting.elapsed() < kSignalDelay;)
       std::this_thread::sleep_for(kTick);
-    return stop_requested();
   }
 
   void judge_exit(int status) {
-    // A command may take a signal as the request to save, and then exit as if it were done.
-    if (stop_requested()) return stop();
-    take_line(std::exchange(line_, {}));
+    find_scores("\n");
     judge_rungs();
     if (end_) return;
     if (status == kExitDone && !scores_.empty()) {
@@ -256,42 +216,60 @@ class CommandWatch {
     return silence_.elapsed() > run_.longest_silence;
   }
 
-  /// Returns whether the command and all that holds its output have ended within `limit`.
-  bool await_end(Seconds limit) {
+  /// Reads the output until `is_over`, or for `limit`. Returns whether it is over.
+  bool read_until(const std::function<bool()>& is_over, Seconds limit) {
     for (const Stopwatch waiting; waiting.elapsed() < limit; read_output(kTick)) {
-      if (process_->status() && process_->output_has_ended()) return true;
+      if (is_over()) return true;
     }
     return false;
   }
 
+  /// Asks those processes to save that catch the signal. It would kill the others, such as a shell
+  /// around the script or its data loaders. However the command then exits, it is not finished.
   void stop() {
-    process_->signal_group(SIGUSR1);
-    await_end(kTimeToSave);
-    const std::optional<int> status = process_->status();
-    if (!end_)
-      end_ = {status == kExitStopped || (status == kExitDone && has_scored_)
-                  ? Report::Kind::kSaved
-                  : Report::Kind::kUnsaved};
+    const std::vector<pid_t> savers = run_.processes.catching(SIGUSR1);
+    TrialProcesses::send(SIGUSR1, savers);
+    const auto lives = [](pid_t process) { return kill(process, 0) == 0; };
+    const auto have_ended = [&] {
+      return (process_->status() && process_->output_has_ended()) ||
+             std::ranges::none_of(savers, lives);
+    };
+    read_until(have_ended, kTimeToSave);
+    if (!savers.empty()) read_until([&] { return process_->status().has_value(); }, kSignalDelay);
+    const bool has_advanced =
+        !savers.empty() && !scores_.empty() && scores_.back().step > first_step_;
+    if (end_) return;
+    end_ = {process_->status() == kExitStopped || has_advanced ? Report::Kind::kSaved
+                                                               : Report::Kind::kUnsaved};
   }
 
-  /// Frees the group's cores and GPUs for the next trial. `halay run` would take SIGTERM as the
-  /// request to save, whereas its death makes mpirun end the ranks.
+  void signal_all(int number) const {
+    process_->signal_group(number);
+    TrialProcesses::send(number, run_.processes.all());
+  }
+
+  /// Frees the group's cores and GPUs for the next trial.
   void terminate() {
-    process_->signal_group(run_.hosts.size() > 1 ? SIGKILL : SIGTERM);
-    if (await_end(kTimeToExit)) return;
-    process_->signal_group(SIGKILL);
-    await_end(kTimeToExit);
+    const auto have_ended = [&] { return process_->status() && process_->output_has_ended(); };
+    if (have_ended()) return;
+    // `halay run` would take SIGTERM as the request to save. Its death makes mpirun end the ranks
+    // on all hosts.
+    run_.hosts.size() > 1 ? process_->signal_group(SIGKILL) : signal_all(SIGTERM);
+    if (read_until(have_ended, kTimeToExit)) return;
+    signal_all(SIGKILL);
+    read_until(have_ended, kTimeToExit);
   }
 
   const CommandRun& run_;
   Path log_path_;
-  std::vector<Score> scores_;
+  std::vector<StepScore> scores_;
   ScriptRecords records_;
   File log_;
+  ScoreLines lines_;
+  /// The step of the last score before this launch, or -1.
+  std::int64_t first_step_;
   std::optional<Process> process_;
-  std::string line_;
   std::size_t passed_rungs_ = 0;
-  bool has_scored_ = false;
   std::optional<Report> end_;
   std::uintmax_t log_size_ = 0;
   Stopwatch silence_;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "launcher/search/command_launch.h"
+#include "launcher/search/trial_processes.h"
 #include "launcher/search/trials.h"
 
 namespace halay::search {
@@ -14,6 +15,7 @@ struct CommandRun {
   /// The command's own name, and what starts it.
   std::string program;
   CommandLaunch launch;
+  const TrialProcesses& processes;
   /// The host of each rank.
   std::vector<std::string> hosts;
   /// The command counts as hung once it has printed nothing for this long.

@@ -1,7 +1,5 @@
 #include "launcher/search/command_trials.h"
 
-#include <spdlog/fmt/ranges.h>
-
 #include <algorithm>
 
 #include "core/base/log.h"
@@ -75,7 +73,7 @@ class CommandTrials final : public Trials {
   const Space& space() const override { return space_.value(); }
 
   json key_of(const Candidate& candidate) const override {
-    return {{"command", fmt::to_string(fmt::join(command_, " "))},
+    return {{"command", command_},
             {"seed", flags_.get<std::int64_t>("seed").value_or(0)},
             {"values", json(settings_of(space(), candidate))}};
   }
@@ -99,18 +97,21 @@ class CommandTrials final : public Trials {
     if (session_->world().rank() % ranks_per_trial_ > 0) return {};
     const Path files = std::filesystem::absolute(order.folder / kCommandFiles);
     const Values values = values_of(candidate_of(space(), order.settings), order.task.run, files);
-    const Words variables{"HALAY_TRIAL_DIR=" + files.string(),
+    const TrialProcesses processes(files);
+    const Words variables{processes.mark(), "HALAY_TRIAL_DIR=" + files.string(),
                           fmt::format("HALAY_TRIAL_SEED={}", rules_.seed_of(order.task.run)),
                           "HALAY_STATE_DIR=" + (files / "commits").string()};
     const Words command = filled(command_, values);
     std::vector<std::string> hosts;
     for (const json& place : places_) hosts.push_back(place["host"]);
     try {
+      // The records of an attempt whose files were removed would pass for this one's.
+      if (std::error_code ignored; !std::filesystem::exists(files, ignored))
+        std::filesystem::remove_all(order.folder, ignored);
       make_folder(files);
-      return run_command(
-          {order, rules_, command.at(0), launch_of(command, places_, variables), hosts,
-           Seconds(flags_.get<double>("timeout").value_or(kUsualLongestSilence.count())),
-           report_rung});
+      const Seconds silence(flags_.get<double>("timeout").value_or(kUsualLongestSilence.count()));
+      return run_command({order, rules_, command.at(0), launch_of(command, places_, variables),
+                          processes, hosts, silence, report_rung});
     } catch (const Error& error) {
       const bool is_input = dynamic_cast<const InputError*>(&error) != nullptr;
       return {.kind = is_input ? Report::Kind::kBadInput : Report::Kind::kError,
@@ -118,8 +119,7 @@ class CommandTrials final : public Trials {
     }
   }
 
-  void join_study(Journal& journal, const std::vector<Candidate>& /*examples*/) override {
-    journal.forget_if_all_failed();
+  void join_study(const Journal& /*journal*/, const std::vector<Candidate>& /*examples*/) override {
     for (const Dimension& dimension : space().dimensions()) {
       if (!mentions(dimension.key))
         log::warning(fmt::format("no argument of the command has {{{}}}", dimension.key));

@@ -14,7 +14,6 @@
 #include "launcher/search/asynchronous_scheduler.h"
 #include "launcher/search/halving_scheduler.h"
 #include "launcher/search/leaderboard.h"
-#include "launcher/search/tpe.h"
 
 namespace halay::search {
 namespace {
@@ -26,24 +25,38 @@ constexpr Seconds kIntervalWithNews{5};
 /// A launch that is killed loses at most this much of its time from the budget's account.
 constexpr Seconds kLongestInterval{60};
 
-Seconds time_spent_in(const Path& folder) {
-  std::ifstream file(folder / run_files::kHistory, std::ios::binary);
+/// A sampler gives up once this many trials have failed, and none has had a score.
+constexpr std::int64_t kMostFailuresInARow = 20;
+constexpr std::string_view kAllFailed = "every trial has failed";
+
+/// What the history says of the earlier launches.
+struct Past {
   Seconds spent{};
+  bool have_all_failed = false;
+};
+
+Past past_of(const Path& folder) {
+  std::ifstream file(folder / run_files::kHistory, std::ios::binary);
+  Past past;
   for (std::string line; std::getline(file, line);) {
     const json record = parse_json(line);
     if (record.contains("seconds") && record["seconds"].is_number())
-      spent = Seconds(record["seconds"].get<double>());
+      past.spent = Seconds(record["seconds"].get<double>());
+    past.have_all_failed = record.contains("error") && record["error"].is_string() &&
+                           record["error"].get<std::string>().starts_with(kAllFailed);
   }
-  return spent;
+  return past;
 }
 
-/// Sorts `trials` by a figure of each, the highest first.
-void sort_by(std::vector<std::int64_t>& trials, const std::function<double(std::size_t)>& figure) {
+/// Returns `trials` sorted by a figure of each one's place, the highest first.
+std::vector<std::int64_t> sorted_by(std::vector<std::int64_t> trials,
+                                    const std::function<double(std::size_t)>& figure) {
   std::map<std::int64_t, double> figures;
   for (std::size_t place = 0; place < trials.size(); ++place)
     figures[trials[place]] = figure(place);
   std::ranges::stable_sort(trials, std::greater(),
                            [&](std::int64_t trial) { return figures[trial]; });
+  return trials;
 }
 
 }  // namespace
@@ -55,10 +68,13 @@ Coordinator::Coordinator(const Flags& flags, const Plan& plan, Trials& trials, c
       rules_(plan.rules),
       trials_(trials),
       out_(flags.required_text("out")),
-      journal_(out_, identity),
-      spent_earlier_(time_spent_in(out_)) {
+      journal_(out_, identity) {
   trials.join_study(journal_, plan.candidates);
   open_study();
+  const Past past = past_of(out_);
+  if (past.have_all_failed) forget_failures();
+  spent_earlier_ = past.have_all_failed ? Seconds() : past.spent;
+  folders_.emplace(out_, rules_, journal_, flags.get<std::int64_t>("keep-trials"));
   const int group_size = ranks_per_trial(flags, world.size());
   schedule(world.size() / group_size);
   const bool is_open_ended = plan.time_budget && plan.limit == kMostTrials;
@@ -86,79 +102,97 @@ std::optional<Candidate> Coordinator::own_candidate(const Study::Entry& entry) c
   return candidate;
 }
 
+bool Coordinator::take_on(std::int64_t trial, const Candidate& candidate) {
+  taken_.insert(candidate);
+  if (!own_trials_.insert(trial).second) return false;
+  order_.push_back(trial);
+  candidates_.push_back(candidate);
+  return true;
+}
+
 void Coordinator::open_study() {
   std::vector<Study::Entry> listed;
   if (plan_.sampler == Plan::Sampler::kList) {
     for (const Candidate& candidate : plan_.candidates) listed.push_back(entry_of(candidate));
   }
   study_.emplace(out_, journal_, listed, std::bind_front(&Trials::can_train, &trials_));
-  order_ = study_->add(listed);
+  const std::vector<std::int64_t> indices = study_->add(listed);
+  for (std::size_t place = 0; place < indices.size(); ++place)
+    take_on(indices[place], plan_.candidates[place]);
   for (std::int64_t trial = 0; listed.empty() && trial < journal_.trials(); ++trial) {
-    if (const std::optional<Candidate> candidate = own_candidate(study_->trials()[trial])) {
-      order_.push_back(trial);
-      taken_.insert(drawn_.emplace_back(*candidate));
-    }
+    if (const auto candidate = own_candidate(study_->trials()[trial])) take_on(trial, *candidate);
   }
-  folders_.emplace(out_, rules_, journal_, flags_.get<std::int64_t>("keep-trials"));
+}
+
+void Coordinator::forget_failures() {
+  for (std::int64_t trial = 0; trial < journal_.trials(); ++trial) {
+    if (!journal_.results_of(trial).empty())
+      std::filesystem::remove_all(out_ / folder_of_trial(trial));
+  }
+  journal_.forget_all();
+  std::filesystem::remove(out_ / run_files::kHistory);
 }
 
 void Coordinator::schedule(std::int64_t groups) {
   const Scheduler::Parts parts{rules_, journal_,
                                std::bind_front(&TrialFolders::release, &*folders_)};
   const bool is_list = plan_.sampler == Plan::Sampler::kList;
-  if (is_list && !plan_.time_budget && !rules_.runs_commands()) {
+  if (is_list && !plan_.time_budget && !rules_.runs_commands) {
     // The most costly trials go first, so that the groups finish together.
-    sort_by(order_, [&](std::size_t place) { return trials_.cost_of(plan_.candidates[place]); });
-    scheduler_ = std::make_unique<HalvingScheduler>(parts, order_);
+    const auto cost = [&](std::size_t place) { return trials_.cost_of(candidates_[place]); };
+    scheduler_ = std::make_unique<HalvingScheduler>(parts, sorted_by(order_, cost));
     return;
   }
   // In a grid's own order, a budget would end in one corner, and trials that get ever better would
   // all pass their rungs.
-  if (is_list && (plan_.time_budget || rules_.rungs > 1) && !flags_.has("trials"))
-    sort_by(order_, [&](std::size_t place) {
-      return Random(rules_.seed, RandomPurpose::kOrder).uniform(place);
-    });
-  AsynchronousScheduler::Source source{.trials = order_,
-                                       .limit = plan_.limit,
-                                       .learns = plan_.sampler == Plan::Sampler::kTpe,
-                                       .may_start = [this](std::optional<std::int64_t> trial) {
-                                         return !plan_.time_budget ||
-                                                spent() < *plan_.time_budget ||
-                                                (trial && folders_->has_begun(*trial));
-                                       }};
+  const bool shuffles = is_list && (plan_.time_budget || rules_.rungs > 1) && !flags_.has("trials");
+  const Random random(rules_.seed, RandomPurpose::kOrder);
+  AsynchronousScheduler::Source source{
+      .trials = shuffles ? sorted_by(order_, std::bind_front(&Random::uniform, random)) : order_,
+      .limit = plan_.limit,
+      .learns = plan_.sampler == Plan::Sampler::kTpe,
+      .may_start = std::bind_front(&Coordinator::may_start, this),
+      .has_checkpoint = std::bind_front(&TrialFolders::has_checkpoint, &*folders_)};
   if (!is_list) source.draw = std::bind_front(&Coordinator::draw, this);
   scheduler_ = std::make_unique<AsynchronousScheduler>(parts, std::move(source), groups);
 }
 
-std::optional<std::int64_t> Coordinator::draw(const std::vector<TrialStatus>& known) {
+bool Coordinator::may_start(std::optional<std::int64_t> trial) const {
+  if (!trial && !has_score_ && scheduler_->ended_trials() >= kMostFailuresInARow) return false;
+  return !plan_.time_budget || spent() < *plan_.time_budget ||
+         (trial && folders_->has_begun(*trial));
+}
+
+Observations Coordinator::observe(const std::vector<TrialStatus>& known) const {
+  std::vector<std::size_t> places(known.size());
+  std::iota(places.begin(), places.end(), 0);
+  const Standings standings(rules_, journal_);
+  std::ranges::stable_sort(places, [&](std::size_t left, std::size_t right) {
+    return standings.is_ahead(known[left], known[right]);
+  });
   Observations observations;
-  if (plan_.sampler == Plan::Sampler::kTpe) {
-    std::vector<std::size_t> places(known.size());
-    std::iota(places.begin(), places.end(), 0);
-    const Standings standings(rules_, journal_);
-    std::ranges::stable_sort(places, [&](std::size_t left, std::size_t right) {
-      return standings.is_ahead(known[left], known[right]);
-    });
-    for (const std::size_t place : places)
-      (known[place].scores.empty() ? observations.unscored : observations.ranked)
-          .push_back(drawn_[place]);
+  for (const std::size_t place : places)
+    (known[place].scores.empty() ? observations.unscored : observations.ranked)
+        .push_back(&candidates_[place]);
+  return observations;
+}
+
+std::optional<std::int64_t> Coordinator::draw(const std::vector<TrialStatus>& known) {
+  const Random random = Random(rules_.seed, RandomPurpose::kSearch).fork(order_.size());
+  // Each round takes one more candidate, so the rounds end with the space.
+  for (;;) {
+    const std::optional<Candidate> candidate =
+        plan_.sampler == Plan::Sampler::kTpe
+            ? suggest_by_tpe(trials_.space(), observe(known), taken_, random)
+            : trials_.space().draw_new(taken_, random);
+    if (!candidate) return std::nullopt;
+    if (take_on(study_->add({entry_of(*candidate)})[0], *candidate)) return order_.back();
   }
-  const Random random = Random(rules_.seed, RandomPurpose::kSearch).fork(drawn_.size());
-  while (const auto candidate = suggest_by_tpe(trials_.space(), observations, taken_, random)) {
-    taken_.insert(*candidate);
-    // Two spellings of a value, such as 1 and 1.0, may be the same trial.
-    const std::int64_t trial = study_->add({entry_of(*candidate)})[0];
-    if (std::ranges::count(order_, trial) > 0) continue;
-    drawn_.push_back(*candidate);
-    return order_.emplace_back(trial);
-  }
-  return std::nullopt;
 }
 
 std::optional<Order> Coordinator::next() {
   const std::optional<Task> task = scheduler_->next();
   if (!task) return std::nullopt;
-  folders_->adopt_state(*task);
   const std::string run = rules_.name_of_run(task->run, ' ', ", ");
   return Order{*task, study_->trials()[task->trial].settings,
                fmt::format("trial {}{}{}", task->trial + 1, run.empty() ? "" : ", ", run),
@@ -170,6 +204,7 @@ void Coordinator::take(const Task& task, const Report& report) {
   if (report.kind != Report::Kind::kRung && report.kind != Report::Kind::kResult) return;
   scheduler_->record({task.trial, task.run, report.divisor}, report.result);
   has_news_ = true;
+  has_score_ = has_score_ || (report.kind == Report::Kind::kResult && report.result.error.empty());
   if (report.kind == Report::Kind::kRung) return;
   scheduler_->finish(task);
   log_result(task, report);
@@ -187,8 +222,8 @@ void Coordinator::log_result(const Task& task, const Report& report) const {
   if (!result.error.empty())
     return log::warning(fmt::format("{} has failed: {}", what, result.error));
   if (report.divisor > 1) {
-    what += rules_.runs_commands() ? fmt::format(", stopped at step {}", result.step)
-                                   : fmt::format(", at 1/{}", report.divisor);
+    what += rules_.runs_commands ? fmt::format(", stopped at step {}", result.step)
+                                 : fmt::format(", at 1/{}", report.divisor);
   }
   const std::optional<Seconds> left = time_left();
   log::info(fmt::format("{}: {} {:.4g} in {:.1f} s{}", what, rules_.metric,
@@ -213,6 +248,7 @@ void Coordinator::write_progress() {
   const std::vector<TrialStatus> statuses = scheduler_->statuses();
   replace_file(out_ / "trials.csv", Leaderboard(*study_, rules_).to_csv(statuses));
   if (!statuses.empty() && statuses[0].status == Status::kFinished) best_ = statuses[0];
+  has_score_ = has_score_ || (!statuses.empty() && !statuses[0].scores.empty());
   nlohmann::ordered_json fields{{"seconds", spent().count()}};
   if (best_) fields["score"] = best_->mean;
   if (const std::optional<Seconds> left = time_left()) fields["seconds_left"] = left->count();
@@ -222,11 +258,10 @@ void Coordinator::write_progress() {
 }
 
 json Coordinator::conclude() {
-  folders_->remove_states();
   const std::vector<TrialStatus> statuses = scheduler_->statuses();
   if (statuses.empty()) throw Error("--time-budget was spent before the first trial; raise it");
   const TrialStatus& best = statuses[0];
-  if (best.scores.empty()) throw Error("every trial has failed; the first: " + best.error);
+  if (best.scores.empty()) throw Error(fmt::format("{}; the first: {}", kAllFailed, best.error));
 
   const Leaderboard leaderboard(*study_, rules_);
   const Study::Entry& entry = study_->trials()[best.trial];

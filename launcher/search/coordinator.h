@@ -6,6 +6,7 @@
 #include "core/train/run_history.h"
 #include "launcher/search/scheduler.h"
 #include "launcher/search/search_flags.h"
+#include "launcher/search/tpe.h"
 #include "launcher/search/trial_folders.h"
 #include "launcher/search/trials.h"
 
@@ -37,14 +38,21 @@ class Coordinator {
   void note_end(RunState state, const std::string& error = "");
 
  private:
+  /// Makes a trial one of this launch. Returns false if it is one already, as when a space has two
+  /// spellings of one value.
+  bool take_on(std::int64_t trial, const Candidate& candidate);
   void open_study();
+  /// Starts afresh after a launch in which every trial has failed, since the cause may be mended.
+  void forget_failures();
   void schedule(std::int64_t groups);
   /// Returns the values of a trial that this launch could have drawn, and nothing for any other.
   std::optional<Candidate> own_candidate(const Study::Entry& entry) const;
+  bool may_start(std::optional<std::int64_t> trial) const;
+  Observations observe(const std::vector<TrialStatus>& known) const;
   std::optional<std::int64_t> draw(const std::vector<TrialStatus>& known);
   Study::Entry entry_of(const Candidate& candidate) const;
 
-  /// Returns the time that all launches have taken.
+  /// Returns the time that all launches have taken, without their start-up.
   Seconds spent() const { return spent_earlier_ + clock_.elapsed(); }
   std::optional<Seconds> time_left() const;
   void log_result(const Task& task, const Report& report) const;
@@ -58,15 +66,17 @@ class Coordinator {
   std::optional<Study> study_;
   std::optional<TrialFolders> folders_;
   std::optional<RunHistory> history_;
-  /// The study's indices of this launch's trials, and their values if a sampler draws them.
+  /// The study's indices of this launch's trials, and their values, in the order of drawing.
   std::vector<std::int64_t> order_;
-  std::vector<Candidate> drawn_;
+  std::vector<Candidate> candidates_;
+  std::set<std::int64_t> own_trials_;
   std::set<Candidate> taken_;
   std::unique_ptr<Scheduler> scheduler_;
   Seconds spent_earlier_{};
   Stopwatch clock_;
   Stopwatch since_written_;
   bool has_news_ = false;
+  bool has_score_ = false;
   /// The best trial that has finished.
   std::optional<TrialStatus> best_;
 };

@@ -212,7 +212,7 @@ void dispatch(const DispatchParts& parts) {
   }
   run_on_root(world, [&] { dealer->check(); });
   if (broadcast_text(world, stop_requested() ? "yes" : "").empty()) return;
-  log::info("stopped on a signal; the trials are saved, so run it again to go on");
+  log::info("stopped on a signal; run it again to go on");
   throw Stopped();
 }
 

@@ -24,8 +24,8 @@ class HalvingScheduler final : public Scheduler {
   bool is_waiting(std::int64_t trial) const override;
 
   void begin_rung();
-  /// Unless the trial `has_run` in this launch, no other loses its checkpoints to it, since those
-  /// may be from the middle of the next rung.
+  /// Counts a trial as through this rung. `has_run` is false while a resume replays a rung. No
+  /// checkpoint is removed then, since it may be from the next rung.
   void pass_rung(std::int64_t trial, bool has_run);
   void promote();
   std::int64_t divisor() const { return rules_.divisor_of(rung_); }

@@ -1,11 +1,11 @@
 #include "launcher/search/journal.h"
 
-#include <algorithm>
 #include <sstream>
 
 #include "core/base/checksum.h"
 #include "core/base/log.h"
 #include "core/base/text.h"
+#include "core/checkpoint/run_files.h"
 #include "core/io/atomic_file.h"
 #include "core/io/folder_owner.h"
 #include "core/io/json.h"
@@ -18,7 +18,7 @@ namespace {
 using nlohmann::json;
 namespace fs = std::filesystem;
 
-constexpr const char* kRecordName = "search.json";
+constexpr const char* kRecordName = run_files::kSearch;
 constexpr const char* kResultsName = "results.jsonl";
 constexpr std::int64_t kLargestFile = std::int64_t{1} << 40;
 
@@ -146,20 +146,14 @@ void Journal::record(const Task& task, const TaskResult& result) {
   keep(unit_of(task), result);
 }
 
-void Journal::forget_if_all_failed() {
-  for (const auto& [key, results] : results_) {
-    const auto has_failed = [](const auto& entry) { return !entry.second.error.empty(); };
-    if (!results.empty() && std::ranges::none_of(results.rbegin()->second, has_failed)) return;
-  }
+void Journal::forget_all() {
   fs::resize_file(folder_ / kResultsName, 0);
   for (auto& [key, results] : results_) results.clear();
   recorded_.clear();
 }
 
 Path Journal::state_path(const Task& task) const {
-  const std::string unit = json_text(unit_of(task));
-  return folder_ / "states" /
-         (Checksum().add(std::as_bytes(std::span(unit))).text() + ".safetensors");
+  return folder_ / "states" / (checksum_of_text(json_text(unit_of(task))) + ".safetensors");
 }
 
 }  // namespace halay::search

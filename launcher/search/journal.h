@@ -45,8 +45,7 @@ class Journal {
   /// The result is on the disk when this returns.
   void record(const Task& task, const TaskResult& result);
 
-  /// Forgets all results if each is a failure, so that a command that has been mended runs again.
-  void forget_if_all_failed();
+  void forget_all();
 
   /// Returns where a version without trial folders has put its checkpoint after this task.
   Path state_path(const Task& task) const;

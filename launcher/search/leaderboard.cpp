@@ -88,7 +88,7 @@ Json Leaderboard::to_json(const TrialStatus& status) const {
               {"score", scored ? Json(status.mean) : Json()},
               {"spread", scored ? Json(status.spread) : Json()},
               {"folds", status.scores}};
-  record.update(rules_.runs_commands()
+  record.update(rules_.runs_commands
                     ? Json{{"step", status.step}}
                     : Json{{"share", share_of_steps(status)}, {"samples", status.samples}});
   record["settings"] = trials_[status.trial].settings;
@@ -101,16 +101,16 @@ std::string Leaderboard::to_csv(const std::vector<TrialStatus>& statuses) const 
   for (const std::string& key : keys_) text += ',' + csv_cell(key);
   for (std::int64_t run = 0; run < rules_.runs(); ++run)
     text += ',' + (rules_.runs() > 1 ? rules_.name_of_run(run, '_', "_") : "fold_1");
-  text += rules_.runs_commands() ? ",step,seconds,error\n" : ",share,samples,seconds,error\n";
+  text += rules_.runs_commands ? ",step,seconds,error\n" : ",share,samples,seconds,error\n";
   for (const TrialStatus& status : statuses) {
     const bool scored = !status.scores.empty();
     text += fmt::format("{},{},", status.trial + 1, status_of(status));
     text += scored ? fmt::format("{},{}", status.mean, status.spread) : ",";
     for (const nlohmann::json& value : values_of(status.trial))
-      text += ',' + (value.is_string() ? csv_cell(text_of(value)) : text_of(value));
-    text += scored ? fmt::format(",{}", fmt::join(status.scores, ","))
-                   : std::string(rules_.runs(), ',');
-    text += rules_.runs_commands()
+      text += ',' + (value.is_number() ? text_of(value) : csv_cell(text_of(value)));
+    for (const double score : status.scores) text += fmt::format(",{}", score);
+    text.append(rules_.runs() - status.scores.size(), ',');
+    text += rules_.runs_commands
                 ? fmt::format(",{}", status.step)
                 : fmt::format(",{:.4g},{}", share_of_steps(status), status.samples);
     text += fmt::format(",{:.2f},{}\n", status.seconds, csv_cell(status.error));
@@ -132,8 +132,8 @@ std::string Leaderboard::to_table(const std::vector<TrialStatus>& statuses) cons
       row.push_back(value.is_null() ? "-" : printable(text_of(value)));
     row.emplace_back(status_of(status));
     if (status.status == TrialStatus::Status::kStopped)
-      row.back() += rules_.runs_commands() ? fmt::format(" at step {}", status.step)
-                                           : fmt::format(" at 1/{}", status.divisor);
+      row.back() += rules_.runs_commands ? fmt::format(" at step {}", status.step)
+                                         : fmt::format(" at 1/{}", status.divisor);
   }
   std::string text = in_columns(rows);
   if (statuses.size() > kShownTrials)

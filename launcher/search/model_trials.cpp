@@ -30,10 +30,6 @@ namespace {
 
 using nlohmann::json;
 
-std::string checksum_of(const std::string& text) {
-  return Checksum().add(std::as_bytes(std::span(text))).text();
-}
-
 /// Returns the text that identifies a model file in a key.
 std::string file_key_of(const models::Definition& model) {
   const models::Recipe& recipe = model.recipe;
@@ -148,7 +144,7 @@ class ModelTrials final : public Trials {
     job_->world().close();
   }
 
-  void join_study(Journal& journal, const std::vector<Candidate>& examples) override {
+  void join_study(const Journal& journal, const std::vector<Candidate>& examples) override {
     std::vector<json> compared = journal.recorded();
     for (json& key : keys_of(examples)) compared.push_back(std::move(key));
     require_comparable_words(compared);
@@ -217,7 +213,7 @@ class ModelTrials final : public Trials {
     if (init_.path.empty()) return;
     init_.has_usual_schema = !broadcast_text(world_, init_.has_usual_schema ? "yes" : "").empty();
     bytes = broadcast_text(world_, std::move(bytes));
-    init_checksum_ = checksum_of(bytes);
+    init_checksum_ = checksum_of_text(bytes);
     init_.file = from_safetensors(std::move(bytes));
     run_together(world_, [&] { init_.schema = schema_in(init_.file.metadata, init_.path); });
   }
@@ -290,7 +286,7 @@ class ModelTrials final : public Trials {
     if (!init_.path.empty()) identity["the checksum of --init"] = init_checksum_;
     if (format_ == 1) return identity;
     const Schema& schema = data.splits().schema;
-    if (schema.tokens) identity["the tokenizer"] = checksum_of(schema.tokens->tokenizer);
+    if (schema.tokens) identity["the tokenizer"] = checksum_of_text(schema.tokens->tokenizer);
     identity["--drop-columns"] = first.flags.get<std::string>("drop-columns").value_or("");
     identity["--target"] = schema.classes == 0 ? "number" : "classes";
     identity["the share that is held out"] = schema.hold_out.share;
@@ -331,7 +327,7 @@ class ModelTrials final : public Trials {
   Path model_copy(const json& key) const {
     std::string name = key.value("model", "").substr(0, 240);
     std::replace(name.begin(), name.end(), '/', '-');
-    return out_ / "models" / checksum_of(key.value("model-file", "")) / (name + ".toml");
+    return out_ / "models" / checksum_of_text(key.value("model-file", "")) / (name + ".toml");
   }
 
   /// Returns a trial's flags with its batch and rate spelled out, so that any rank count trains it

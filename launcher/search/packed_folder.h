@@ -8,7 +8,7 @@
 // A trial's folder travels in this form to and from a host that cannot see the search's folder.
 namespace halay::search {
 
-/// Returns the regular files below `folder` as one text. A missing folder has none.
+/// Returns the files, folders and links below `folder` as one text. A missing folder has none.
 std::string pack_folder(const Path& folder);
 
 /// Makes `folder` hold just the files of `packed`. Throws Error if it cannot be written.

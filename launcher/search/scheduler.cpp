@@ -27,9 +27,8 @@ std::optional<Task> Scheduler::next() {
 
 void Scheduler::finish(const Task& task) {
   std::int64_t ended = 1;
-  // The later runs of a model that has failed cannot change its status.
-  if (const TaskResult* result = journal_.find(task);
-      !rules_.runs_commands() && result != nullptr && !result->error.empty()) {
+  // The later runs of a trial that has failed cannot change its status.
+  if (const TaskResult* result = journal_.find(task); result != nullptr && !result->error.empty()) {
     ended += static_cast<std::int64_t>(std::erase_if(queue_, [&](const Task& other) {
       return other.trial == task.trial && other.run > task.run;
     }));

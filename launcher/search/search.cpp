@@ -21,8 +21,23 @@ std::string checksum_of(const Plan& plan, const Trials& trials, int ranks_per_tr
   const Rules& rules = plan.rules;
   json input{rules.folds, rules.repeats, rules.rungs, rules.factor, ranks_per_trial};
   for (const Candidate& candidate : plan.candidates) input.push_back(trials.key_of(candidate));
-  const std::string text = json_text(input);
-  return Checksum().add(std::as_bytes(std::span(text))).text();
+  return checksum_of_text(json_text(input));
+}
+
+/// Every listed trial must be possible. A sampler needs only some, since a trial that it draws
+/// fails alone, so the first of its examples that are impossible are dropped.
+void check_candidates(Plan& plan, const Trials& trials) {
+  if (plan.sampler == Plan::Sampler::kList) {
+    for (const Candidate& candidate : plan.candidates) trials.check(candidate);
+    return;
+  }
+  for (;; plan.candidates.erase(plan.candidates.begin())) {
+    try {
+      return trials.check(plan.candidates[0]);
+    } catch (const InputError&) {
+      if (plan.candidates.size() == 1) throw;
+    }
+  }
 }
 
 /// Runs all tasks, and returns the winner's own flags as JSON. Collective.
@@ -58,9 +73,7 @@ Flags run_search(const std::shared_ptr<Session>& session, const Flags& flags) {
   Plan plan;
   run_together(world, [&] {
     plan = choose_plan(trials->space(), flags);
-    // A trial that a sampler draws later fails alone if its values do not go together.
-    const std::size_t checked = plan.sampler == Plan::Sampler::kList ? plan.candidates.size() : 1;
-    for (std::size_t index = 0; index < checked; ++index) trials->check(plan.candidates[index]);
+    check_candidates(plan, *trials);
   });
   require_same(world, "--space, or the flags of the trials",
                checksum_of(plan, *trials, group_size));

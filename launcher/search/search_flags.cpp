@@ -14,6 +14,7 @@ namespace {
 constexpr std::int64_t kUsualTrials = 20;
 constexpr std::int64_t kMostUsualRungs = 4;
 
+/// This many random candidates stand in for a sampler's trials when the input is checked.
 constexpr std::int64_t kExamples = 100;
 
 void choose_trials(const Space& space, const Flags& flags, Plan& plan) {
@@ -47,7 +48,7 @@ void choose_rungs(const Flags& flags, std::int64_t trials, Rules& rules) {
   flags.read("first-rung", rules.first_rung_scores);
   // A model's rungs are added until the last one has about one trial.
   while (rules.rungs < kMostUsualRungs &&
-         (rules.runs_commands() || rules.length_of(rules.rungs) <= trials))
+         (rules.runs_commands || rules.length_of(rules.rungs) <= trials))
     ++rules.rungs;
   flags.read("rungs", rules.rungs);
 }
@@ -93,7 +94,8 @@ FlagGroup search_flags() {
                     1e4),
        switch_flag("maximize", "A command's higher score wins."),
        integer_flag("keep-trials", 1,
-                    "Keep the weights or the files of the N best trials. Default: 1.", kMostTrials),
+                    "Keep the weights or the files of the N best trials. Default: as before, or 1.",
+                    kMostTrials),
        switch_flag("refit", "Train the winner as `train` would, on all ranks, in refit/.")}};
 }
 
@@ -149,7 +151,7 @@ int ranks_per_trial(const Flags& flags, int ranks) {
 }
 
 Plan choose_plan(const Space& space, const Flags& flags) {
-  Plan plan{.rules = {.first_rung_scores = flags.operands.empty() ? 0 : 1}};
+  Plan plan{.rules = {.runs_commands = !flags.operands.empty()}};
   flags.read("folds", plan.rules.folds);
   flags.read("repeats", plan.rules.repeats);
   flags.read("seed", plan.rules.seed);

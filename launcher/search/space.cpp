@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <charconv>
 #include <cmath>
-#include <set>
 
 #include "core/base/text.h"
 #include "halay/base/errors.h"
@@ -120,6 +119,16 @@ Candidate Space::draw(const Random& random) const {
                             : std::nullopt);
   }
   return candidate;
+}
+
+std::optional<Candidate> Space::draw_new(const std::set<Candidate>& taken,
+                                         const Random& random) const {
+  // A space that is all but used up takes about as many draws as it has candidates.
+  for (std::size_t attempt = 0; attempt < 100 + 20 * taken.size(); ++attempt) {
+    if (Candidate candidate = draw(random.fork(attempt)); !taken.contains(candidate))
+      return candidate;
+  }
+  return std::nullopt;
 }
 
 std::vector<Candidate> Space::draw(std::int64_t count, std::uint64_t seed) const {

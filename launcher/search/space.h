@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -65,6 +66,8 @@ class Space {
   /// Throws InputError if they are too many.
   std::vector<Candidate> grid() const;
   Candidate draw(const Random& random) const;
+  /// Returns a candidate at random that is not among `taken`, or nothing if it finds none.
+  std::optional<Candidate> draw_new(const std::set<Candidate>& taken, const Random& random) const;
   /// Draws distinct candidates, so there may be fewer than `count`. A larger `count` gives the same
   /// ones first.
   std::vector<Candidate> draw(std::int64_t count, std::uint64_t seed) const;

@@ -301,6 +301,7 @@ Space read_command_space(const Path& path) {
   const auto read_key = [](const std::string& key, const toml::node& node) {
     if (key.empty() || key.find_first_of("{}") != std::string::npos)
       throw InputError("cannot stand between braces; rename it");
+    if (key == "out") throw InputError("is taken, since {out} is a trial's own folder; rename it");
     Dimension dimension{.key = key};
     read_choices(node, dimension);
     for (const FlagValue& choice : dimension.choices) {

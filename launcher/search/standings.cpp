@@ -23,7 +23,7 @@ void summarize(TrialStatus& status) {
 TrialStatus Standings::status_at(std::int64_t trial, std::int64_t divisor) const {
   TrialStatus status{.trial = trial, .divisor = divisor};
   std::vector<double> scores;
-  for (std::int64_t run = 0; run < rules_.runs(); ++run) {
+  for (std::int64_t run = 0; run < rules_.runs_at(divisor); ++run) {
     const TaskResult* result = journal_.find({trial, run, divisor});
     if (result == nullptr) return status;
     status.seconds += result->seconds;

@@ -14,7 +14,7 @@ struct TrialStatus {
   Status status = Status::kWaiting;
   /// The scores are those after 1 / `divisor` of the trial's steps.
   std::int64_t divisor = 1;
-  /// There is one score for each run, or none until all runs have one.
+  /// There is one score for each run that counts at this length, or none until all have one.
   std::vector<double> scores;
   double mean = 0;
   /// The mean loss breaks ties.

@@ -8,7 +8,7 @@ void to_json(json& record, const TaskResult& result) {
   record = {{"error", result.error},     {"loss", result.loss},       {"accuracy", result.accuracy},
             {"samples", result.samples}, {"seconds", result.seconds}, {"figures", result.figures}};
   if (result.scores > 0) record.update({{"step", result.step}, {"scores", result.scores}});
-  if (result.goes_on) record["goes_on"] = true;
+  if (result.goes_on) record["goes_on"] = *result.goes_on;
 }
 
 void from_json(const json& record, TaskResult& result) {
@@ -18,8 +18,8 @@ void from_json(const json& record, TaskResult& result) {
             .samples = record.at("samples"),
             .seconds = record.at("seconds"),
             .step = record.value("step", std::int64_t{0}),
-            .scores = record.value("scores", std::int64_t{0}),
-            .goes_on = record.value("goes_on", false)};
+            .scores = record.value("scores", std::int64_t{0})};
+  if (record.contains("goes_on")) result.goes_on = record["goes_on"].get<bool>();
   // A figure that is not defined is stored as null.
   const json figures = record.value("figures", json::object());
   for (const auto& [name, value] : figures.items()) {

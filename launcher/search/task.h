@@ -20,23 +20,28 @@ struct Rules {
   std::int64_t rungs = 1;
   /// Each rung keeps 1 / `factor` of the trials, and trains them `factor` times as long.
   std::int64_t factor = 3;
-  /// If this is above 0, the trials are commands, and this many scores make their first rung.
-  std::int64_t first_rung_scores = 0;
+  bool runs_commands = false;
+  /// A command reaches its first rung with this many scores.
+  std::int64_t first_rung_scores = 1;
   std::string metric;
   bool maximizes = false;
   /// Whether a tie goes to the lower loss. A search of format 1 leaves a tie to the earlier trial.
   bool breaks_ties = true;
 
-  bool runs_commands() const { return first_rung_scores > 0; }
   /// Returns the count of a trial's runs.
   std::int64_t runs() const { return folds * repeats; }
+  /// Returns the count of runs that are judged at a rung. A command's first run is judged alone,
+  /// since it cannot wait for the others.
+  std::int64_t runs_at(std::int64_t divisor) const {
+    return runs_commands && divisor > 1 ? 1 : runs();
+  }
   std::int64_t fold_of(std::int64_t run) const { return run % folds; }
   std::int64_t seed_of(std::int64_t run) const { return seed + run / folds; }
-  /// Returns a text such as "fold 2, seed 1", or "" if a trial has one run.
+  /// Returns a text such as "fold 2, repeat 1", or "" if a trial has one run.
   std::string name_of_run(std::int64_t run, char space, const std::string& between) const {
     const std::string fold = folds > 1 ? "fold" + (space + std::to_string(fold_of(run) + 1)) : "";
     if (repeats == 1) return fold;
-    return (folds > 1 ? fold + between : "") + "seed" + space + std::to_string(seed_of(run));
+    return (folds > 1 ? fold + between : "") + "repeat" + space + std::to_string(run / folds + 1);
   }
   bool is_better(double score, double other) const {
     return maximizes ? score > other : score < other;
@@ -49,13 +54,17 @@ struct Rules {
   std::int64_t divisor_of(std::int64_t rung) const { return length_of(rungs - 1 - rung); }
 };
 
-/// A rung at which a command is judged while it runs.
+/// A rung of asynchronous halving, as one trial meets it.
 struct Rung {
   std::int64_t divisor = 1;
-  /// The command reaches the rung with this many scores.
+  /// A command reaches the rung with this many scores.
   std::int64_t scores = 0;
-  /// It is stopped if its score is worse than this.
+  /// The trial is stopped if its score is worse than this.
   std::optional<double> threshold;
+
+  bool lets_pass(double score, const Rules& rules) const {
+    return !threshold || !rules.is_better(*threshold, score);
+  }
 };
 
 /// One piece of work, which takes one run of a trial up to 1 / `divisor` of its steps.
@@ -82,8 +91,8 @@ struct TaskResult {
   /// For a command: the step of its latest score, and the count of its scores.
   std::int64_t step = 0;
   std::int64_t scores = 0;
-  /// Whether asynchronous halving has let the trial pass this rung.
-  bool goes_on = false;
+  /// Asynchronous halving stores here whether the trial has passed this rung.
+  std::optional<bool> goes_on;
 
   /// Returns NaN if the result lacks this metric.
   double by(const std::string& metric) const {

@@ -13,6 +13,8 @@ constexpr double kFewestScores = 10;
 /// This share of the scored trials counts as good, up to a limit.
 constexpr double kGoodShare = 0.1;
 constexpr double kMostGood = 25;
+/// Of more other trials than this, an even sample is taken, which bounds the cost of a draw.
+constexpr std::size_t kMostOthers = 400;
 constexpr int kDraws = 24;
 /// The prior weighs as much as this many trials.
 constexpr double kPriorWeight = 2;
@@ -175,33 +177,25 @@ class ParzenDensity {
 
 }  // namespace
 
-std::optional<Candidate> draw_new(const Space& space, const std::set<Candidate>& taken,
-                                  const Random& random) {
-  // A space that is all but used up takes about as many draws as it has candidates.
-  for (std::size_t attempt = 0; attempt < 100 + 20 * taken.size(); ++attempt) {
-    if (Candidate candidate = space.draw(random.fork(attempt)); !taken.contains(candidate))
-      return candidate;
-  }
-  return std::nullopt;
-}
-
 std::optional<Candidate> suggest_by_tpe(const Space& space, const Observations& observations,
                                         const std::set<Candidate>& taken, const Random& random) {
   const auto scored = static_cast<double>(observations.ranked.size());
-  if (scored < kFewestScores) return draw_new(space, taken, random);
+  if (scored < kFewestScores) return space.draw_new(taken, random);
   const std::vector<Axis> axes(space.dimensions().begin(), space.dimensions().end());
   const double good_count = std::min(std::ceil(kGoodShare * scored), kMostGood);
   std::vector<Point> good;
   std::vector<double> weights;
-  std::vector<Point> others;
-  for (const Candidate& candidate : observations.ranked) {
-    const double weight = good_count - static_cast<double>(good.size());
-    (weight > 0 ? good : others).push_back(point_of(axes, candidate));
-    if (weight > 0) weights.push_back(weight);
+  while (static_cast<double>(good.size()) < good_count) {
+    weights.push_back(good_count - static_cast<double>(good.size()));
+    good.push_back(point_of(axes, *observations.ranked[good.size()]));
   }
   // A running trial counts as a poor one, so that other groups look elsewhere.
-  for (const Candidate& candidate : observations.unscored)
-    others.push_back(point_of(axes, candidate));
+  std::vector<const Candidate*> rest(observations.ranked.begin() + std::ssize(good),
+                                     observations.ranked.end());
+  rest.insert(rest.end(), observations.unscored.begin(), observations.unscored.end());
+  std::vector<Point> others;
+  for (std::size_t index = 0; index < rest.size(); index += 1 + rest.size() / kMostOthers)
+    others.push_back(point_of(axes, *rest[index]));
 
   const double narrowest = narrowest_after(scored);
   const ParzenDensity promising(axes, std::move(good), std::move(weights), narrowest);
@@ -216,7 +210,7 @@ std::optional<Candidate> suggest_by_tpe(const Space& space, const Observations& 
     best = std::move(candidate);
     best_ratio = ratio;
   }
-  return best ? best : draw_new(space, taken, random);
+  return best ? best : space.draw_new(taken, random);
 }
 
 }  // namespace halay::search

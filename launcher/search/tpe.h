@@ -1,7 +1,5 @@
 #pragma once
 
-#include <set>
-
 #include "launcher/search/space.h"
 
 namespace halay::search {
@@ -9,14 +7,10 @@ namespace halay::search {
 /// What a sampler may know of the trials so far.
 struct Observations {
   /// The trials with a score, best first.
-  std::vector<Candidate> ranked;
+  std::vector<const Candidate*> ranked;
   /// The trials that have failed, or whose score is not yet known.
-  std::vector<Candidate> unscored;
+  std::vector<const Candidate*> unscored;
 };
-
-/// Returns a candidate at random that is not among `taken`, or nothing if it finds none.
-std::optional<Candidate> draw_new(const Space& space, const std::set<Candidate>& taken,
-                                  const Random& random);
 
 /// Returns the next candidate of a tree-structured Parzen estimator (Bergstra et al., 2011). It
 /// fits one density to the best trials and one to all others, draws from the first, and takes the

@@ -14,6 +14,7 @@ namespace fs = std::filesystem;
 TrialFolders::TrialFolders(Path out, const Rules& rules, const Journal& journal,
                            std::optional<std::int64_t> kept)
     : out_(std::move(out)), rules_(rules), journal_(journal), standings_(rules, journal) {
+  if (fs::exists(out_ / "states")) adopt_states();
   std::vector<std::int64_t> holders;
   for (std::int64_t trial = 0; trial < journal.trials(); ++trial) {
     if (standings_.status_of(trial).status == TrialStatus::Status::kFinished && has_weights(trial))
@@ -24,12 +25,16 @@ TrialFolders::TrialFolders(Path out, const Rules& rules, const Journal& journal,
 }
 
 Path TrialFolders::name_of(std::int64_t trial, std::int64_t run) const {
-  const Path folder = Path("trials") / std::to_string(trial + 1);
+  const Path folder = folder_of_trial(trial);
   return rules_.runs() > 1 ? folder / rules_.name_of_run(run, '-', "-") : folder;
 }
 
 bool TrialFolders::has_begun(std::int64_t trial) const {
   return !journal_.results_of(trial).empty() || fs::exists(out_ / name_of(trial, 0));
+}
+
+bool TrialFolders::has_checkpoint(std::int64_t trial) const {
+  return fs::exists(out_ / name_of(trial, 0) / run_files::kCheckpoints);
 }
 
 bool TrialFolders::has_weights(std::int64_t trial) const {
@@ -54,24 +59,26 @@ void TrialFolders::release(std::int64_t trial) {
   if (loser) remove(*loser, {run_files::kWeights, kCommandFiles});
 }
 
-void TrialFolders::adopt_state(const Task& task) const {
-  if (!fs::exists(out_ / "states")) return;
-  for (const auto& [divisor, runs] : journal_.results_of(task.trial)) {
-    const Path state = journal_.state_path({task.trial, task.run, divisor});
+void TrialFolders::adopt_states() const {
+  const auto adopt = [&](const Task& task) {
+    const Path state = journal_.state_path(task);
     try {
       const Path path = checkpoint_path(out_ / name_of(task.trial, task.run),
                                         as_checkpoint(open_safetensors(state), state).step);
       make_folder(path.parent_path());
       fs::rename(state, path);
     } catch (const InputError&) {
-      continue;  // Without its state, the task starts afresh and reaches the same result.
+      return;  // Without its state, the next task starts afresh and reaches the same result.
+    }
+  };
+  for (std::int64_t trial = 0; trial < journal_.trials(); ++trial) {
+    for (const auto& [divisor, runs] : journal_.results_of(trial)) {
+      for (const auto& [run, result] : runs) adopt({trial, run, divisor});
     }
   }
-}
-
-void TrialFolders::remove_states() const {
+  // The folder stays if it has states of trials that this study does not list.
   std::error_code ignored;
-  fs::remove_all(out_ / "states", ignored);
+  fs::remove(out_ / "states", ignored);
 }
 
 }  // namespace halay::search

@@ -9,6 +9,11 @@ inline constexpr const char* kTrialLog = "log.txt";
 /// A command saves its own files here.
 inline constexpr const char* kCommandFiles = "files";
 
+/// Returns a trial's folder, relative to the search's folder.
+inline Path folder_of_trial(std::int64_t trial) {
+  return Path("trials") / std::to_string(trial + 1);
+}
+
 /// Keeps the trials' folders small: only the best trials keep their weights. Rank 0 has it. The
 /// rules and the journal outlive it.
 class TrialFolders {
@@ -17,18 +22,17 @@ class TrialFolders {
   TrialFolders(Path out, const Rules& rules, const Journal& journal,
                std::optional<std::int64_t> kept);
 
-  /// Returns a run's folder, from the search's folder on.
+  /// Returns a run's folder, relative to the search's folder.
   Path name_of(std::int64_t trial, std::int64_t run) const;
   bool has_begun(std::int64_t trial) const;
+  bool has_checkpoint(std::int64_t trial) const;
 
   /// Removes the checkpoints of a trial that has ended, and all weights that are not to be kept.
   void release(std::int64_t trial);
 
-  /// Moves the checkpoint that a version without trial folders has left for `task` into its folder.
-  void adopt_state(const Task& task) const;
-  void remove_states() const;
-
  private:
+  /// Moves the checkpoints that a version without trial folders has left into those folders.
+  void adopt_states() const;
   bool has_weights(std::int64_t trial) const;
   void remove(std::int64_t trial, std::initializer_list<const char*> names) const;
 

@@ -14,8 +14,8 @@ struct Order {
   nlohmann::ordered_json settings;
   /// The run's name in the log, such as "trial 3, fold 2".
   std::string name;
-  /// The run's folder. Rank 0 gives it from the search's folder on, and the group's rank 0 then
-  /// puts it where it can write.
+  /// The run's folder. It is relative to the search's folder until the group's rank 0 has put it
+  /// where it can write.
   Path folder;
 };
 
@@ -66,8 +66,8 @@ class Trials {
 
   /// Checks that the trials can be compared with those in `journal`, and stores what a later launch
   /// needs to train them again.
-  virtual void join_study(Journal& journal, const std::vector<Candidate>& examples) = 0;
-  /// Returns whether a key of format 1 still says all about its trial.
+  virtual void join_study(const Journal& journal, const std::vector<Candidate>& examples) = 0;
+  /// Returns whether a stored trial could be trained again, for which its model file must be kept.
   virtual bool can_train(const nlohmann::json& /*key*/) const { return true; }
   /// Returns a trial's cost, in any unit.
   virtual double cost_of(const Candidate& /*candidate*/) const { return 0; }

@@ -85,12 +85,12 @@ def test_a_group_may_span_hosts(line, out):
 FAULTS = {
     "echo halay-score 1 0; echo 'ValueError: planted' >&2; exit 3": "status 3: ValueError: planted",
     "echo halay-score 1 0; kill -SEGV $$": "was ended by signal 11",
-    "echo halay-score 1 0; trap '' TERM; sleep 1000 & sleep 1000": "printed nothing for 3 s",
+    "echo halay-score 1 0; trap '' TERM; setsid sleep 1000 & sleep 1000": "printed nothing for 3 s",
     "echo halay-score 1 nan; sleep 1000": "has diverged: the score at step 1 is not finite",
     "echo 'halay-score 1 tensor(0.5)'": "takes a whole STEP and a number",
     "echo halay-score 1 0,5": "takes a whole STEP and a number",
     "echo halay-score 1 0 >&2": "printed no line",
-    r"sleep 1000 & printf '12%%\rhalay-score 1 9\r\n  halay-score\t2 +2.5e0'": "",
+    r"sleep 1000 & printf ' halay-score\t1 9\r\n\r99%% halay-score 2 +2.5e0'": "",
 }
 
 
@@ -119,15 +119,29 @@ def test_a_rank_that_fails_or_hangs_leaves_no_process(line, out, tmp_path):
     assert "counts as hung" in errors[2]
 
 
-def test_a_mended_command_runs_again(line, out, tmp_path):
+def test_a_broken_command_does_not_use_up_the_budget_and_runs_again_once_mended(line, out, tmp_path):
     script = tmp_path / "trial"
-    assert "cannot start" in rig.run(line("x = [1, 2]", script, "{x}"), status=2).errors[0]
-    script.write_text("#!/bin/sh\nmisspelt\n")
+    command = line("x = { min = 1, max = 30 }", script, "{x}", time_budget=1000)
+    assert "cannot start" in rig.run(command, status=2).errors[0]
+    script.write_text("#!/bin/sh\necho halay-score 1 -5; misspelt\n")
     script.chmod(0o755)
-    assert "misspelt" in rig.run(line("x = [1, 2]", script, "{x}"), status=1).errors[0]
-    script.write_text('#!/bin/sh\necho halay-score 1 "$1"\n')
-    rig.run(line("x = [1, 2]", script, "{x}"))
-    assert [row["score"] for row in leaderboard(out)] == ["1", "2"]
+    assert "misspelt" in rig.run(command, status=1).errors[0]
+    assert len(leaderboard(out)) == 20
+    script.write_text('#!/bin/sh\necho halay-score 2 "$1"\n')
+    rig.run(command)
+    assert [int(row["score"]) for row in leaderboard(out)] == list(range(1, 31))
+    assert len(rig.metrics(out / "trials/1", "eval")) == 1
+
+
+def test_with_halving_a_commands_first_repeat_decides(line, out):
+    program = 'BEGIN { for (i = 1; i <= 2; i++) print "halay-score", i, ARGV[1] + ARGV[2] }'
+    values = {"method": "halving", "rungs": 2, "repeats": 3}
+    rig.run(line("x = [1, 2, 3, 4, 5, 6]", "awk", program, "{x}", "{seed}", **values))
+    assert {row["status"] for row in leaderboard(out)} == {"finished", "stopped"}
+    for row in leaderboard(out):
+        has_finished = row["status"] == "finished"
+        assert float(row["score"]) == int(row["x"]) + has_finished
+        assert len(list((out / "trials" / row["trial"]).iterdir())) == (3 if has_finished else 1)
 
 
 def test_halving_ends_poor_commands_while_they_run(line, out, tmp_path):
@@ -145,13 +159,15 @@ def test_halving_ends_poor_commands_while_they_run(line, out, tmp_path):
 
 def test_a_stopped_command_resumes_and_the_search_ends_as_an_unbroken_one(line, out, tmp_path):
     def command(seconds, **values):
-        words = [*COUNTING, 9, seconds, tmp_path / f"notes{seconds}"]
+        # The shell around the script catches no signal, and must live to pass on its status.
+        words = ["sh", "-c", '"$@"; exit', "sh", *COUNTING, 9, seconds, tmp_path / f"notes{seconds}"]
         space = "x = { min = 0.0, max = 1.0 }"
-        return line(space, *words, method="tpe", trials=16, first_rung=2, **values)
+        return line(space, *words, method="tpe", trials=24, first_rung=2, **values)
 
     notes = tmp_path / "notes0.05"
     notes.touch()
-    for count in 12, 40, 70:
+    for _ in range(3):
+        count = len(notes.read_text().splitlines()) + 5
         with jobs.Job([rig.HALAY, "run", "-np", 3, *command(0.05)], tmp_path) as job:
             job.wait_for(lambda: len(notes.read_text().splitlines()) > count)  # noqa: B023
             job.process.terminate()
@@ -177,7 +193,7 @@ def test_a_command_that_cannot_resume_starts_again_and_has_each_score_once(line,
 def test_repeats_keep_a_lucky_seed_from_winning(line, out):
     program = 'BEGIN { print "halay-score 1", ARGV[1] == "lucky" ? 10 * ARGV[2] : 3 }'
     rig.run(line("x = ['lucky', 'steady']", "awk", program, "{x}", "{seed}", repeats=3), ranks=3)
-    rows = [(row["x"], row["score"], row["seed_0"], row["seed_2"]) for row in leaderboard(out)]
+    rows = [(row["x"], row["score"], row["repeat_1"], row["repeat_3"]) for row in leaderboard(out)]
     assert rows == [("steady", "3", "3", "3"), ("lucky", "10", "0", "20")]
 
 

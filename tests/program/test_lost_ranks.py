@@ -56,6 +56,7 @@ def test_a_death_at_any_moment_changes_no_record_and_no_weight(moment, rank, ste
     assert not (out / ".rescue").exists()
     if rank > 0:
         assert f"rank 0 has saved step {step}" in outcome.log
+        assert f"from rank {rank}" in rig.records(out / "history.jsonl", "end")[0]["error"]
 
 
 def test_restarts_that_get_no_further_come_to_an_end(tmp_path):
@@ -78,6 +79,10 @@ def soak(data, *words, env=None):
 
 def test_kills_at_random_moments_repeat_no_more_than_a_step(unbroken_run):
     assert "5 kills" in soak(unbroken_run[0], 5, "--checkpoint-every", 3)
+
+
+def test_kills_lose_and_repeat_no_evaluation_within_an_epoch(unbroken_run):
+    assert "3 kills" in soak(unbroken_run[0], 3, *MLP, "--validation", 0.3, "--eval-every", 2)
 
 
 def test_spare_copies_outlast_kills_and_changes_of_shape(unbroken_run):

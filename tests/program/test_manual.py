@@ -10,6 +10,7 @@ from PIL import Image
 import manual
 import rig
 from pictures import pictures
+from searches import leaderboard
 
 SHORT = {"--data DIR": "--data DIR --steps 2"}
 HERE = {"-H a:4,b:4": "-H localhost:3", "-np 8": "-np 3"}
@@ -80,6 +81,7 @@ NOT_RUN = {
     ("performance.md", "--slices"): "a benchmark",
     ("performance.md", "--precision bf16"): "a benchmark",
     ("performance.md", "scripts/hosts"): "a benchmark",
+    ("status.md", "runs/first"): "an example of output",
 }
 BELOW = [
     ("README.md", "import torch"),
@@ -89,7 +91,10 @@ BELOW = [
     ("horovod.md", "import halay.torch"),
     ("horovod.md", "hosts.sh"),
     ("models.md", "[recipe]"),
-    ("search.md", "halay search"),
+    ("search.md", "mpirun"),
+    ("search.md", "import torch"),
+    ("search.md", "tune.py"),
+    ("status.md", "halay.Recorder"),
     ("search.md", "a choice"),
 ]
 
@@ -147,9 +152,24 @@ def test_the_doctors_command_on_stand_ins(shell):
 
 def test_the_search(shell, tmp_path):
     (tmp_path / "space.toml").write_text(manual.code("search.md", "a choice"))
-    shell(manual.code("search.md", "halay search", SHORT | {"-np 8": "-np 4"}))
+    shell(manual.code("search.md", "mpirun", SHORT | {"-np 8": "-np 4"}))
     best = json.loads((tmp_path / "runs/search/best.json").read_text())
-    assert (set(best["settings"]), len(best["folds"])) == ({"optimizer", "lr", "depth"}, 5)
+    assert (set(best["settings"]) - {"width"}, len(best["folds"])) == ({"optimizer", "lr", "depth"}, 5)
+
+
+def test_the_search_that_tunes_a_pytorch_script(shell, tmp_path):
+    (tmp_path / "tune.py").write_text(manual.code("search.md", "import torch"))
+    shell(manual.code("search.md", "tune.py", {"--trials 30": "--trials 6"}))
+    assert {row["status"] for row in leaderboard(tmp_path / "runs/tuned")} == {"finished", "stopped"}
+    best = json.loads((tmp_path / "runs/tuned/best.json").read_text())
+    alone = shell(" ".join(best["command"])).out.splitlines()[-1].split()
+    assert (alone[1], float(alone[2])) == ("20", pytest.approx(best["score"], rel=0.02))
+
+
+def test_the_recorder(shell, tmp_path):
+    (tmp_path / "train.py").write_text(manual.code("status.md", "halay.Recorder"))
+    shown = shell("python train.py && halay status runs").out
+    assert shown.split() == ["runs/script", "finished", "step", "100/100", "loss", "0.01500"]
 
 
 def test_the_model_file_and_the_fields_of_its_metrics(tiny_data, out, tmp_path):

@@ -23,7 +23,8 @@ with halay.Recorder(out, steps=6, batch=30, metric="bleu", settings=settings) as
     for step in range(1, 7):
         run.step(step, loss=torch.tensor(1.0 / step + hvd.rank(), requires_grad=True), epoch=1)
         if step % 3 == 0:
-            run.evaluation(step, loss=2.0 / step, bleu=step)
+            run.evaluation(step, bleu=step)
+            run.evaluation(step, loss=2.0 / step, classes=3)
 """
     assert "Warning" not in rig.run(script(body, out), ranks=3).log
     assert rig.losses(out) == pytest.approx([1 / step for step in range(1, 7)])
@@ -44,6 +45,7 @@ with halay.Recorder(out, steps=6, batch=30, metric="bleu", settings=settings) as
         ("with run: sys.exit(75)", 75, "stopped"),
         ("with run: run.step(2, loss=float('nan'))", 0, "diverged"),
         ("run.step(2, loss=float('inf')); run.step(3, loss=1)", 0, "finished"),
+        ("sys.exit('the data is missing')", 1, "stopped"),
         ("raise KeyError(5)", 1, "failed"),
         ("pass", 0, "stopped"),
         ("import os; os._exit(0)", 0, "failed"),
@@ -58,6 +60,7 @@ def test_each_way_of_ending_has_its_state(body, status, state, out):
 
 def test_a_script_is_live_until_it_is_killed_and_then_resumes(out, tmp_path):
     body = "run = halay.Recorder(out, steps=1000, step={0})\n"
+    body += "import os\nif os.fork() == 0: sys.exit()\nos.wait()\n"
     body += "for step in range({0} + 1, 6): time.sleep(0.1); run.step(step, loss={0})\n"
     with jobs.Job(script(body.format(0) + "time.sleep(1000)", out), tmp_path) as job:
         job.wait_for(lambda: jobs.steps_in(out) == 5)
@@ -80,3 +83,6 @@ def test_no_other_runs_records_are_overwritten(tiny_data, out, tmp_path):
     assert "not the record of a" in rig.run(script(body.format(1, 0), tmp_path / "trained"), status=1).log
     assert "would be overwritten" in rig.train(data=tiny_data, out=out, status=2).errors[0]
     assert rig.contents(tmp_path) == before
+    rig.run(script("with halay.Recorder(out, step=1) as run: run.step(2, loss=2)", out))
+    rig.run(script("with halay.Recorder(out, step=1) as run: run.step(2, loss=3)", out))
+    assert rig.records(out / "metrics-until-step-2.jsonl")[-1]["loss"] == 2

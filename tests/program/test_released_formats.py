@@ -21,6 +21,7 @@ import pytest
 from safetensors.numpy import load_file
 
 import rig
+from searches import leaderboard
 
 FIRST_WEIGHTS = json.loads((rig.ROOT / "tests/fixtures/first-weights.json").read_text())
 
@@ -124,6 +125,21 @@ def test_a_run_and_a_study_of_format_2_go_on(tmp_path, monkeypatch):
     before = rig.contents(Path("search"))
     rig.halay("search", space="space.toml", out="search", steps=4, folds=2, **values)
     assert before.items() <= rig.contents(Path("search")).items()
+
+
+@pytest.mark.parametrize("name", ["states", "tpe", "command"])
+def test_a_stopped_search_ends_as_an_unbroken_one_of_its_version(name, tmp_path, monkeypatch):
+    """The folder "states" is from before trials had folders, and has its checkpoints in states/."""
+    stored = shutil.copytree(rig.ROOT / "tests/fixtures/format-2-searches", tmp_path / "stored")
+    monkeypatch.chdir(stored)
+    expected = json.loads(Path("expected.json").read_text())[name]
+    assert rig.state_of(Path(name)) == "stopped"
+    rig.halay("search", "--space", "space.toml", "--out", name, *expected["words"])
+    found = {row["trial"]: [row["status"], float(row["score"])] for row in leaderboard(Path(name))}
+    assert found == {n: [a, pytest.approx(b, rel=1e-4)] for n, (a, b) in expected["scores"].items()}
+    if name == "states":
+        [history] = Path(name).glob("trials/*/history.jsonl")
+        assert [launch["step"] for launch in rig.records(history, "launch")] == [3000]
 
 
 def test_a_transformers_run_goes_on_without_its_folder(tmp_path, monkeypatch):

@@ -124,11 +124,16 @@ def test_repeats_are_the_mean_of_searches_with_those_seeds(line, tmp_path, out):
         for row in trials(tmp_path / f"seed{seed}"):
             scores[row["lr"]] += [row["fold_1"], row["fold_2"]]
     for row in trials(out):
-        own = [row[f"fold_{fold}_seed_{seed}"] for seed in (5, 6, 7) for fold in (1, 2)]
+        own = [row[f"fold_{fold}_repeat_{repeat}"] for repeat in (1, 2, 3) for fold in (1, 2)]
         assert (own, len(set(own))) == (scores[row["lr"]], 6)
         assert float(row["score"]) == pytest.approx(statistics.mean(map(float, own)))
     assert "--repeats is 2, but was 3" in rig.run(line(out, repeats=2, **values), status=2).errors[0]
     assert "cannot be a key" in rig.run(line(out, "seed = [1]", repeats=2), status=2).errors[0]
+
+
+def test_two_spellings_of_a_value_are_one_trial(line, out):
+    rig.run(line(out, "lr = ['1e-2', 0.01, 0.1]"), ranks=3)
+    assert len(trials(out)) == 2
 
 
 def test_failed_trials_are_recorded_and_the_rest_go_on(line, out):

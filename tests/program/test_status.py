@@ -69,7 +69,11 @@ def test_a_job_on_another_host_is_live_only_while_it_lives(tiny_data, out, tmp_p
 def test_stored_folders_of_the_release_have_a_state(tmp_path):
     stored = shutil.copytree(rig.ROOT / "tests/fixtures/format-1", tmp_path / "stored")
     found = rig.statuses(stored)
-    assert [(each["state"], each["step"]) for each in found.values()] == [("stopped", 7), ("finished", 4)]
+    assert [(each["state"], each["step"]) for each in found.values()] == [("finished", 7), ("finished", 2)]
+    (stored / "search/trials.csv").write_text("damaged")
+    (stored / "other tool").mkdir()
+    (stored / "other tool/metrics.jsonl").write_text('{"loss": 1}')
+    assert [each["state"] for each in rig.statuses(stored).values()] == ["finished", "failed"]
     assert "holds no run" in rig.halay("status", stored / "run/checkpoints", status=2).errors[0]
 
 
@@ -103,10 +107,11 @@ def test_asynchronous_ranks_meet_for_each_evaluation(tiny_data, out):
     assert [each["step"] for each in rig.metrics(out, "eval")] == [7, 14, 20]
 
 
-def test_records_have_the_clock_time_and_a_long_epoch_has_its_shares(out, tmp_path):
-    data = write_fashion(tmp_path / "data", train=60000, test=11, stride=4)
+@pytest.mark.parametrize("values", [{}, {"sync": "dynsgd", "sync_every": 4}], ids=len)
+def test_records_have_the_clock_time_and_a_long_epoch_has_its_shares(values, out, tmp_path):
+    data = write_fashion(tmp_path / "data", train=60000, test=11, stride=2)
     began = time.time()
-    with Job([*rig.launcher(3), *train_line(data, out, global_batch=1, accumulate=1, **ENDLESS)], tmp_path) as job:
+    with Job([*rig.launcher(3), *train_line(data, out, global_batch=1, accumulate=1, **ENDLESS | values)], tmp_path) as job:
         job.wait_for(lambda: "time: data" in job.log())
         job.signal_rank(2, signal.SIGTERM)
         log = job.finish().log

@@ -52,7 +52,7 @@ def test_a_trial_has_the_records_and_the_weights_of_the_same_run(line, out, tmp_
 
 @pytest.mark.parametrize("method", ["halving", "tpe"])
 def test_stops_repeat_no_step_and_change_nothing(method, line, out, tmp_path):
-    values = {"method": method, "trials": 12, "rungs": 2, "steps": 1500, "log_every": 50}
+    values = {"method": method, "trials": 12, "rungs": 2, "steps": 600, "log_every": 20}
     values |= {"ranks_per_trial": 2} if method == "halving" else {"folds": 2}
     # Only the choices of halving are the same on any count of groups.
     sizes = (4, 2, 4) if method == "halving" else (3, 3, 3)
@@ -65,7 +65,7 @@ def test_stops_repeat_no_step_and_change_nothing(method, line, out, tmp_path):
     rig.run(line(out, **values), sizes[2])
     assert repeated_steps(out) == 0
     launches = [rig.records(run / "history.jsonl", "launch") for run in trial_runs(out)]
-    assert {launch["step"] for own in launches for launch in own} > {0, 500}
+    assert {launch["step"] for own in launches for launch in own} > {0, 200}
 
     unbroken = tmp_path / "unbroken"
     rig.run(line(unbroken, **values), sizes[2])
@@ -97,6 +97,17 @@ def test_a_checkpoint_beyond_the_rung_is_not_taken_for_it(line, out, tmp_path):
     rig.run(line(out, **values))
     rig.run(line(tmp_path / "alone", **values))
     assert leaderboard(out) == leaderboard(tmp_path / "alone")
+
+
+def test_a_budget_can_be_added_to_a_stopped_halving_search(line, out, tmp_path):
+    values = {"method": "halving", "trials": 9, "steps": 6000, "rungs": 2, "log_every": 100}
+    with jobs.Job(line(out, **values), tmp_path) as job:
+        job.wait_for(lambda: job.log().count("at 1/3") == 9)
+        job.process.terminate()
+        assert job.finish().status == 75
+    rig.run(line(out, time_budget=1e6, **values))
+    assert [row["status"] for row in leaderboard(out)] == ["finished"] * 3 + ["stopped"] * 6
+    assert repeated_steps(out) == 0
 
 
 def test_only_rank_0_needs_to_see_the_folder(line, out, tmp_path):

@@ -1,10 +1,12 @@
 """Lets a script write the records that `halay status`, `halay report` and TensorBoard read."""
 
+import argparse
 import atexit
 import json
 import math
 import operator
 import os
+import re
 import socket
 import sys
 import time
@@ -16,14 +18,15 @@ from halay import _trainer
 from halay._job import process
 
 _EXIT_STOPPED = 75
-_RESERVED = ("event", "time")
+_RESERVED = ("event", "time", "split")
+_RANK_VARIABLES = ("RANK", "OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "SLURM_PROCID")
 
 
 def _rank_and_hosts() -> tuple[int, list[str]]:
-    """Takes the rank from halay's job, or else from the variables of torchrun or an MPI launcher."""
+    """Takes the rank from halay's job, or else from the variables of another launcher."""
     if process.job:
         return process.job.rank, list(process.job.hosts)
-    ranks = (os.environ.get(name) for name in ("RANK", "OMPI_COMM_WORLD_RANK", "PMIX_RANK"))
+    ranks = (os.environ.get(name) for name in _RANK_VARIABLES)
     return int(next(filter(None, ranks), 0)), [socket.gethostname()]
 
 
@@ -33,8 +36,12 @@ def _plain(value: Any) -> Any:
         return {str(name): _plain(inner) for name, inner in value.items()}
     if isinstance(value, list | tuple):
         return [_plain(inner) for inner in value]
-    is_finite = isinstance(value, float) and math.isfinite(value)
-    return value if is_finite or isinstance(value, int | None) else _text(value)
+    if getattr(value, "shape", None) == ():
+        value = value.item()
+    if isinstance(value, int | None) or (isinstance(value, float) and math.isfinite(value)):
+        return value
+    # An object's address would make each launch look like another run.
+    return _text(value if isinstance(value, str) else re.sub(" at 0x[0-9a-f]+", "", str(value)))
 
 
 def _text(value: object) -> str:
@@ -47,7 +54,10 @@ class Recorder:
 
     `steps` is the run's length, from which the time left follows. `batch` is the global batch, from
     which the samples and the speed follow. `metric` names the figure that `halay status` shows. A
-    script that resumes gives the `step` that it has reached, and later records are dropped.
+    script that resumes gives its last recorded `step`, and later records are dropped.
+
+    Use it in a `with` block, which records how the run ends: an exception is a failure, and Ctrl-C
+    or exit status 75 is a stop.
     """
 
     def __init__(
@@ -58,21 +68,23 @@ class Recorder:
         batch: int = 0,
         step: int = 0,
         metric: str = "loss",
-        settings: Mapping[str, Any] | None = None,
+        settings: Mapping[str, Any] | argparse.Namespace | None = None,
         model: str = "",
     ) -> None:
         if min(steps, batch, step) < 0:
             raise ValueError("steps, batch and step must not be negative")
+        settings = {} if settings is None else settings
         rank, hosts = _rank_and_hosts()
         self._steps, self._batch, self._step = steps, batch, step
         self._timed = (step, time.monotonic())
+        self._counts_from_zero = False
         self._divergence = ""
         self._is_closed = False
         self._owner = os.getpid()
         self._records = None
         if rank == 0:
             name = _text(model or Path(sys.argv[0]).name)
-            text = json.dumps(_plain(settings or {}))
+            text = json.dumps(_plain(settings if isinstance(settings, Mapping) else vars(settings)))
             folder = os.fsencode(os.path.abspath(out))
             self._records = _trainer.Records(folder, name, text, step, steps, batch, metric, hosts)
         atexit.register(self._close_at_exit)
@@ -85,6 +97,7 @@ class Recorder:
             figures.setdefault("samples_per_second", speed)
         self._write("step", step, {}, figures)
         self._timed = (step, now)
+        self._counts_from_zero |= step == 0
 
     def evaluation(
         self, step: int, split: str = "validation", **figures: SupportsFloat | None
@@ -117,7 +130,8 @@ class Recorder:
         if error := getattr(sys, "last_value", None):
             self.__exit__(None, error, None)
         else:
-            self._end("stopped" if self._step < self._steps else "finished")
+            is_whole = 0 < self._steps <= self._step + self._counts_from_zero
+            self._end("finished" if is_whole else "stopped")
 
     def _write(
         self,
@@ -145,7 +159,7 @@ class Recorder:
         else:
             record.pop("epoch", None)
         self._step = record["step"]
-        if self._records:
+        if self._records and os.getpid() == self._owner:
             self._records.write(json.dumps(record))
 
     def _end(self, state: str, error: str = "") -> None:

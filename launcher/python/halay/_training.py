@@ -78,6 +78,6 @@ def _summary(epoch: int, events: list[dict[str, Any]]) -> dict[str, Any]:
         summary["loss"] = statistics.fmean(losses)
     for event in events:
         if event["event"] == "eval":
-            labels = ("event", "epoch", "split")
+            labels = ("event", "epoch", "split", "time")
             summary[event["split"]] = {key: event[key] for key in event if key not in labels}
     return summary

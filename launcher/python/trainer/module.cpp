@@ -143,7 +143,7 @@ nb::ndarray<nb::numpy, float> predict(Predictor& self, const Packed& samples) {
 void open_records(ScriptRecords* self, const nb::bytes& folder, const std::string& model,
                   const std::string& settings, std::int64_t step, std::int64_t last_step,
                   double batch, const std::string& metric, const std::vector<std::string>& hosts) {
-  if (step == 0) ScriptRecords::require_fresh_start(text_of(folder), settings);
+  ScriptRecords::guard_earlier_run(text_of(folder), model, settings, step);
   new (self) ScriptRecords(text_of(folder), model, settings,
                            {.step = step,
                             .last_step = last_step,

@@ -73,6 +73,8 @@ struct TrainerRequests {
   bool save = false;
   /// In `on_evaluation`, this also saves the weights as best.safetensors.
   bool save_as_best = false;
+  /// Calls `on_pause` after this step, or as soon as the ranks can meet.
+  bool pause = false;
 };
 
 /// Watches and steers a Trainer. A callback that makes collective calls must be added on every
@@ -100,7 +102,7 @@ class Callback {
 
   /// Adds the callback's own state to the metadata of a checkpoint, and must not communicate. Rank
   /// 0's entries are saved, or a survivor's if rank 0 is lost. With several ranks, it is also
-  /// called before each epoch's end, in case one is lost there.
+  /// called before each evaluation and epoch's end, in case one is lost there.
   virtual void on_save(Metadata& /*notes*/) {}
 
   /// Returns whether `on_pause` must be called after exactly this step.
