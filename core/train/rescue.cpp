@@ -130,6 +130,8 @@ void Rescue::take_turn(const PeerLoss& loss, const Prepare& prepare) {
   if (!owns_folder()) return;
   const std::optional<std::string> outcome = save(prepare);
   if (!outcome) return;
+  // Rank 0 may be the lost one, and any rank may be ended as soon as the step is saved.
+  RunHistory(parts_.out).note_end(parts_.optimizer.steps(), RunState::kFailed, loss.cause);
   FolderLock::unsign(parts_.out, launch_);
   std::error_code ignored;
   std::filesystem::remove_all(shares_folder_, ignored);

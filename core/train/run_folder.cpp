@@ -127,8 +127,7 @@ void RunFolder::write(Snapshot snapshot, NamedTensors sharded) {
 void RunFolder::note_end(std::int64_t step, RunState state, const std::string& error) {
   try {
     if (records_) {
-      // The survivors of a lost rank have taken this job's name out of the lock.
-      if (!FolderLock::is_signed_by(path_, "")) lock_->require_held();
+      lock_->require_held();
       records_->history().note_end(step, state, error);
     } else if (state == RunState::kFinished && RunHistory::lacks_finish(path_)) {
       RunHistory(path_).note_end(step, state);

@@ -52,8 +52,8 @@ Axis Axis::logarithmic(double least, double most) {
   return axis;
 }
 
-Axis Axis::fitted(double least, double most) {
-  return least > 0 && most > 50 * least ? logarithmic(least, most) : linear(least, most);
+Axis Axis::fitted(double least, double most, double wide) {
+  return least > 0 && most > wide * least ? logarithmic(least, most) : linear(least, most);
 }
 
 Axis Axis::durations(double most) {

@@ -8,6 +8,8 @@ namespace halay::report {
 /// A chart's axis. Its range is widened so that it starts and ends at round numbers.
 class Axis {
  public:
+  static constexpr double kUsuallyWide = 50;
+
   struct Tick {
     double value;
     std::string label;
@@ -17,8 +19,8 @@ class Axis {
   static Axis linear(double least, double most, double least_gap = 0);
   /// `least` must be above 0.
   static Axis logarithmic(double least, double most);
-  /// The axis is logarithmic if the values are positive, and span a wide range.
-  static Axis fitted(double least, double most);
+  /// The axis is logarithmic if the values are positive, and `most` is over `wide` times `least`.
+  static Axis fitted(double least, double most, double wide = kUsuallyWide);
   /// The values are seconds from 0, and the labels are in seconds, minutes or hours.
   static Axis durations(double most);
   /// The values 0, 1, 2 and so on stand for the labels.

@@ -115,7 +115,7 @@ Html draw(const Chart& chart) {
   const Extent extent = extent_of(chart);
   if (extent.empty()) return {};
   const bool fitted = chart.scale == Chart::Scale::kFitted && extent.least < extent.most;
-  Axis up = Axis::fitted(extent.least, extent.most);
+  Axis up = Axis::fitted(extent.least, extent.most, chart.wide);
   if (chart.scale != Chart::Scale::kLogarithmicIfWide || !up.is_logarithmic())
     up = Axis::linear(fitted ? extent.least : std::min(extent.least, 0.0), extent.most);
   const bool is_cut_off = std::ranges::any_of(chart.lines, [&](const Chart::Line& line) {

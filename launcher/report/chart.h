@@ -3,6 +3,7 @@
 #include <string>
 #include <vector>
 
+#include "launcher/report/axis.h"
 #include "launcher/report/curve.h"
 #include "launcher/report/html.h"
 
@@ -32,6 +33,8 @@ struct Chart {
   Scale scale = Scale::kFitted;
   std::vector<Line> lines;
   std::vector<RestartMark> marks;
+  /// See Axis::fitted.
+  double wide = Axis::kUsuallyWide;
 };
 
 /// Returns a <figure>, or empty HTML if all curves are empty. It has the chart by steps, by samples

@@ -35,6 +35,8 @@ thead th { color: var(--faint); background: var(--paper); position: sticky; top:
 .run0 { color: #2a78d6 } .run1 { color: #e0701a } .run2 { color: #17966b } .run3 { color: #c650a0 }
 .run4 { color: #8a63d8 } .run5 { color: #b39400 } .run6 { color: #d8434b } .run7 { color: #1aa3b8 }
 .other { color: #8b95a5 }
+#runs thead th { white-space: normal; vertical-align: bottom }
+.search .scroll { max-height: 50vh }
 .state { font-weight: 600 }
 .live { color: #17966b } .stopped { color: #b37d00 } .failed, .diverged { color: #d8434b }
 .finished { color: var(--ink) }

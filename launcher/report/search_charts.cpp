@@ -13,6 +13,8 @@ namespace {
 
 constexpr std::size_t kColouredTrials = 5;
 constexpr std::size_t kMostDots = 1000;
+/// The good trials lie close together, so scores get a logarithmic axis sooner than usual.
+constexpr double kWideScores = 15;
 
 /// Tells the scores that would squeeze all others into a line from the rest.
 class Fence {
@@ -45,6 +47,7 @@ Html trial_curves(const SearchRecord& search, const Fence& fence) {
   const bool is_loss = search.metric == name_of(Metric::kLoss);
   Chart chart{"Each trial's " + search.metric,
               is_loss ? Chart::Scale::kLogarithmicIfWide : Chart::Scale::kFitted};
+  chart.wide = kWideScores;
   Html legend;
   // The best are drawn last, so that nothing covers them.
   for (std::size_t place = search.runs.size(); place-- > 0;) {
@@ -68,7 +71,7 @@ std::pair<Axis, bool> axis_for(std::vector<double> scores, const Fence& fence) {
   const bool is_cut_off = within != scores.begin() && within != scores.end();
   const auto [least, most] =
       std::minmax_element(scores.begin(), is_cut_off ? within : scores.end());
-  return {Axis::fitted(*least, *most), is_cut_off};
+  return {Axis::fitted(*least, *most, kWideScores), is_cut_off};
 }
 
 Html best_over_time(const SearchRecord& search, const Fence& fence) {
