@@ -34,6 +34,18 @@ std::string record_of(Tensorboard__Event event, std::int64_t step) {
   return with_checksum(bytes_of<std::uint64_t>(bytes.size())) + with_checksum(bytes);
 }
 
+std::string record_of(std::vector<Tensorboard__Value>& values, std::int64_t step) {
+  std::vector<Tensorboard__Value*> pointers;
+  pointers.reserve(values.size());
+  for (Tensorboard__Value& value : values) pointers.push_back(&value);
+  Tensorboard__Summary summary = TENSORBOARD__SUMMARY__INIT;
+  summary.n_values = pointers.size();
+  summary.values = pointers.data();
+  Tensorboard__Event event = TENSORBOARD__EVENT__INIT;
+  event.summary = &summary;
+  return record_of(event, step);
+}
+
 /// TensorBoard reads a folder's files in the order of their names, so the new name must sort last.
 File create_next(const Path& folder) {
   make_folder(folder);
@@ -59,20 +71,34 @@ EventFile::EventFile(const Path& folder, std::int64_t step) : file_(create_next(
 
 void EventFile::append(std::int64_t step,
                        const std::vector<std::pair<std::string, double>>& scalars) {
-  std::vector<Tensorboard__Scalar> messages(scalars.size(), TENSORBOARD__SCALAR__INIT);
-  std::vector<Tensorboard__Scalar*> pointers;
-  for (const auto& [tag, value] : scalars) {
-    Tensorboard__Scalar& message = messages[pointers.size()];
-    message.tag = const_cast<char*>(tag.c_str());  // protobuf-c only reads the string.
-    message.value = static_cast<float>(value);
-    pointers.push_back(&message);
+  std::vector<Tensorboard__Value> values;
+  for (const auto& [tag, scalar] : scalars) {
+    Tensorboard__Value value = TENSORBOARD__VALUE__INIT;
+    value.tag = const_cast<char*>(tag.c_str());  // protobuf-c only reads the string.
+    value.has_scalar = 1;
+    value.scalar = static_cast<float>(scalar);
+    values.push_back(value);
   }
-  Tensorboard__Summary summary = TENSORBOARD__SUMMARY__INIT;
-  summary.n_scalars = pointers.size();
-  summary.scalars = pointers.data();
-  Tensorboard__Event event = TENSORBOARD__EVENT__INIT;
-  event.summary = &summary;
-  file_.write(record_of(event, step));
+  file_.write(record_of(values, step));
+}
+
+void EventFile::append_text(std::int64_t step, std::string tag, std::string_view text) {
+  // TensorBoard reads Markdown, in which indented lines are shown as they are.
+  std::string block = "    ";
+  for (const char letter : text) block += letter == '\n' ? "\n    " : std::string(1, letter);
+  std::string name = "text";
+  Tensorboard__Plugin plugin = TENSORBOARD__PLUGIN__INIT;
+  plugin.name = name.data();
+  Tensorboard__Metadata metadata = TENSORBOARD__METADATA__INIT;
+  metadata.plugin = &plugin;
+  Tensorboard__Text tensor = TENSORBOARD__TEXT__INIT;
+  tensor.type = 7;
+  tensor.content = block.data();
+  std::vector<Tensorboard__Value> values(1, TENSORBOARD__VALUE__INIT);
+  values[0].tag = tag.data();
+  values[0].text = &tensor;
+  values[0].metadata = &metadata;
+  file_.write(record_of(values, step));
 }
 
 }  // namespace halay

@@ -93,6 +93,7 @@ RunRecords& RunFolder::begin(const Launch& launch) {
     replace_file(path_ / run_files::kSettings, json_text(record, 2) + '\n');
     const RecordPlace last{step, !launch.evaluates_first};
     records_.emplace(path_, last, launch.log_every, *lock_).fill_gap(launch.recent_records, last);
+    records_->show_settings(record, step + 1);
     return *records_;
   } catch (const Error& error) {
     throw InputError(error.what());  // Nothing has run yet, so the path is at fault.

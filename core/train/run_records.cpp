@@ -40,6 +40,10 @@ RunRecords::RunRecords(const Path& run, RecordPlace last, std::int64_t log_every
       history_(run),
       events_(run / run_files::kTensorBoard, last.step) {}
 
+void RunRecords::show_settings(const Json& record, std::int64_t step) {
+  events_.append_text(step, "settings", json_text(record, 2));
+}
+
 void RunRecords::rewind(std::int64_t step) {
   metrics_ = LineFile(run_ / run_files::kMetrics, {step, true});
   events_ = EventFile(run_ / run_files::kTensorBoard, step);

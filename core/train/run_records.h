@@ -35,6 +35,9 @@ class RunRecords final : public Callback {
   /// Appends those of the `lines` up to `last` that a lost rank 0 had not yet written.
   void fill_gap(const std::string& lines, RecordPlace last);
 
+  /// Gives TensorBoard the content of run.json.
+  void show_settings(const nlohmann::ordered_json& record, std::int64_t step);
+
   RunHistory& history() { return history_; }
   /// Keeps evaluations before this step from replacing confusion.json, which waits for the disk.
   void skip_confusion_before(std::int64_t step) { first_confusion_ = step; }

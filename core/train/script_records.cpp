@@ -39,6 +39,7 @@ ScriptRecords::ScriptRecords(const Path& folder, const std::string& model,
   replace_file(folder / run_files::kSettings, json_text(record, 2) + '\n');
   // A score before the first step has step 0, and must not outlive a fresh start.
   records_.emplace(folder, RecordPlace{step_, step_ > 0}, 0, *lock_).history().note_launch(launch);
+  records_->show_settings(record, step_ + 1);
 }
 
 void ScriptRecords::guard_earlier_run(const Path& folder, const std::string& model,

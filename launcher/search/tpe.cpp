@@ -21,9 +21,20 @@ constexpr double kPriorWeight = 2;
 /// A kernel's width is this share of the trials' spread.
 constexpr double kWidthOfSpread = 0.35;
 
-/// Returns the least width of a kernel on an ordered axis. It shrinks as scores come in, so that
-/// the search first explores and then refines.
-double narrowest_after(double scores) { return 0.18 * std::pow(kFewestScores / scores, 0.7); }
+/// How far the kernels of a density reach on ordered axes.
+struct Reach {
+  /// The least standard deviation of a kernel.
+  double narrowest = 0;
+  /// The chance, on each axis, that a kernel draws its value from anywhere. Without it, a setting
+  /// would stay on any plateau on which the first good trials happen to lie.
+  double stray = 0;
+};
+
+/// Both shrink as scores come in, so that the search first explores and then refines.
+Reach reach_after(double scores, std::size_t dimensions) {
+  const double shrinking = std::pow(kFewestScores / scores, 0.7);
+  return {0.18 * shrinking, shrinking / static_cast<double>(std::max<std::size_t>(dimensions, 2))};
+}
 
 /// A dimension as the densities see it. An ordered one runs from 0 to 1, and a list of numbers
 /// counts as ordered. The coordinate of any other value is its index.
@@ -76,18 +87,20 @@ Point point_of(const std::vector<Axis>& axes, const Candidate& candidate) {
 /// dimensions, so that the density keeps which values go well together.
 class ParzenDensity {
  public:
-  /// `narrowest` is the least width of a kernel on an ordered axis.
   ParzenDensity(const std::vector<Axis>& axes, std::vector<Point> centres,
-                std::vector<double> weights, double narrowest)
-      : axes_(axes), centres_(std::move(centres)), weights_(std::move(weights)) {
+                std::vector<double> weights, const Reach& reach)
+      : axes_(axes),
+        stray_(reach.stray),
+        centres_(std::move(centres)),
+        weights_(std::move(weights)) {
     const auto count = static_cast<double>(centres_.size());
     for (std::size_t index = 0; index < axes.size(); ++index) {
       const Axis& axis = axes[index];
       // A kernel on few values must still reach its neighbours.
       const double cell = axis.count() > 0 ? 0.4 / axis.count() : 0;
-      widths_.push_back(axis.is_ordered()
-                            ? std::max({kWidthOfSpread * spread_along(index), narrowest, cell})
-                            : std::min(1.5 / (count + 1), 1.0));
+      widths_.push_back(axis.is_ordered() ? std::max({kWidthOfSpread * spread_along(index),
+                                                      reach.narrowest, cell})
+                                          : std::min(1.5 / (count + 1), 1.0));
     }
     weights_.push_back(kPriorWeight * std::accumulate(weights_.begin(), weights_.end(), 0.0) /
                        count);
@@ -146,17 +159,18 @@ class ParzenDensity {
       return width + (centre == value ? (1 - width) * axes_[index].count() : 0);
     const double scale = width * std::numbers::sqrt2;
     const double within = (std::erf((1 - centre) / scale) + std::erf(centre / scale)) / 2;
-    return std::exp(-std::pow((value - centre) / scale, 2)) * std::numbers::inv_sqrtpi /
-           (scale * within);
+    const double normal = std::exp(-std::pow((value - centre) / scale, 2)) *
+                          std::numbers::inv_sqrtpi / (scale * within);
+    return stray_ + (1 - stray_) * normal;
   }
 
   FlagValue draw_near(const Dimension& dimension, std::size_t index, double centre,
                       const Random& random) const {
     constexpr std::uint64_t kMostTries = 100;
     const Axis& axis = axes_[index];
-    if (std::isnan(centre) || (!axis.is_ordered() && random.uniform(1) < widths_[index]))
+    if (std::isnan(centre) || random.uniform(1) < (axis.is_ordered() ? stray_ : widths_[index]))
       return dimension.draw(random, 0);
-    for (std::uint64_t tries = 0; axis.is_ordered() && tries < kMostTries; ++tries) {
+    for (std::uint64_t tries = 1; axis.is_ordered() && tries <= kMostTries; ++tries) {
       // This is the Box-Muller transform.
       const double normal = std::sqrt(-2 * std::log1p(-double{random.uniform(2 * tries)})) *
                             std::cos(2 * std::numbers::pi * random.uniform(2 * tries + 1));
@@ -167,6 +181,7 @@ class ParzenDensity {
   }
 
   const std::vector<Axis>& axes_;
+  double stray_;
   /// The prior is the last kernel, and has no coordinates.
   std::vector<Point> centres_;
   std::vector<double> weights_;
@@ -197,9 +212,11 @@ std::optional<Candidate> suggest_by_tpe(const Space& space, const Observations& 
   for (std::size_t index = 0; index < rest.size(); index += 1 + rest.size() / kMostOthers)
     others.push_back(point_of(axes, *rest[index]));
 
-  const double narrowest = narrowest_after(scored);
-  const ParzenDensity promising(axes, std::move(good), std::move(weights), narrowest);
-  const ParzenDensity poor(axes, others, std::vector(others.size(), 1.0), narrowest);
+  const Reach reach = reach_after(scored, axes.size());
+  const ParzenDensity promising(axes, std::move(good), std::move(weights), reach);
+  // The poor trials stray less, so a value that none has tried gets a high ratio.
+  const ParzenDensity poor(axes, others, std::vector(others.size(), 1.0),
+                           {reach.narrowest, reach.stray / 4});
   std::optional<Candidate> best;
   double best_ratio = -1;
   for (int draw = 0; draw < kDraws; ++draw) {

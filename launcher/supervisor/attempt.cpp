@@ -29,6 +29,17 @@ std::optional<int> leading_number(std::string_view text) {
   return found ? std::optional(number) : std::nullopt;
 }
 
+/// Removes mpirun's notices that a job was aborted because a rank has exited with the status of a
+/// stop. Each stands between two rules, and arrives in one piece.
+void erase_abort_notices(std::string& text) {
+  const std::string rule = std::string(74, '-') + '\n';
+  for (const char* phrase : {"the job has been aborted.\n", "Exit code:    75\n"}) {
+    const std::size_t end = text.find(phrase + rule);
+    const std::size_t start = end == std::string::npos ? end : text.rfind(rule, end);
+    if (start != std::string::npos) text.erase(start, text.find(rule, end) + rule.size() - start);
+  }
+}
+
 }  // namespace
 
 Attempt::Attempt(const Launch& launch, const Options& options, JobHistory& history)
@@ -117,6 +128,7 @@ void Attempt::relay_errors() {
       if (!is_event) passed += held_[0];
       held_.erase(0, is_event ? end + 1 : 1);
     }
+    if (requested_) erase_abort_notices(passed);
     (void)std::fwrite(passed.data(), 1, passed.size(), stderr);
     scan_lines(passed);
   }

@@ -76,12 +76,14 @@ class Job:
         return found
 
     def pid_of(self, rank):
-        """Returns the rank's own process, and neither its shell nor the `sleep` of its heartbeat."""
+        """Returns the rank's own process, and not its shell or that shell's `sleep`."""
         setting = f"PMIX_RANK={rank}"
         found = [pid for pid, settings in self.processes().items() if setting in settings]
         lines = {pid: Path(f"/proc/{pid}/cmdline").read_text() for pid in found}
         return min(
-            pid for pid in found if "RANK_SCRIPT" not in lines[pid] and lines[pid] != "sleep\x0010\0"
+            pid
+            for pid in found
+            if "RANK_SCRIPT" not in lines[pid] and lines[pid] != "sleep\x0010\0"
         )
 
     def signal_rank(self, rank, number):

@@ -32,7 +32,10 @@ def drawn(chart, shape):
 
     def scale(anchor, place, offset):
         ticks = chart.findall(f"text[@text-anchor='{anchor}']")
-        values = [float(tick.text.removesuffix(" s").replace("k", "e3").replace("M", "e6")) for tick in ticks]
+        values = [
+            float(tick.text.removesuffix(" s").replace("k", "e3").replace("M", "e6"))
+            for tick in ticks
+        ]
         return np.polyfit([float(tick.get(place)) - offset for tick in ticks], values, 1)
 
     if shape == "circle":

@@ -1,7 +1,6 @@
 """halay search with a command as the trial, and the sampler, which commands test fastest."""
 
 import json
-import signal
 import statistics
 import sys
 from collections import Counter
@@ -34,7 +33,15 @@ def best_in(out):
 
 @pytest.mark.parametrize("ranks", [1, 2])
 def test_settings_arrive_as_plain_arguments(ranks, line, out, tmp_path):
-    texts = ["$(touch made) `touch made`; touch made", "a 'b' \"c\"\n*", "{n}", "", ":", "--mca", "é"]
+    texts = [
+        "$(touch made) `touch made`; touch made",
+        "a 'b' \"c\"\n*",
+        "{n}",
+        "",
+        ":",
+        "--mca",
+        "é",
+    ]
     space = f"text = {json.dumps(texts)}\nn = {{ values = [7], when = {{ text = ':' }} }}"
     script = "import json, os, sys; print('halay-score 1', len(sys.argv[2])); "
     script += "json.dump(sys.argv[1:], open(os.environ['HALAY_TRIAL_DIR'] + '/seen', 'w'))"
@@ -43,7 +50,13 @@ def test_settings_arrive_as_plain_arguments(ranks, line, out, tmp_path):
     rig.run(line(space, sys.executable, "-c", script, *words, **values), 2, cwd=tmp_path)
     for number, text in enumerate(texts, 1):
         seen = json.loads((out / f"trials/{number}/files/seen").read_text())
-        assert seen == ["--text", text, *["--n", "7", "--m=7"] * (text == ":"), "{other}4", "--help"]
+        assert seen == [
+            "--text",
+            text,
+            *["--n", "7", "--m=7"] * (text == ":"),
+            "{other}4",
+            "--help",
+        ]
     assert not (tmp_path / "made").exists()
     assert (best_in(out)["trial"], best_in(out)["score"]) == (1, len(texts[0]))
 
@@ -64,17 +77,25 @@ def groups_in(out):
 
 @pytest.mark.parametrize("size", [1, 3])
 def test_each_trial_is_a_job_of_its_own_on_its_groups_gpus(size, line, out):
-    command = line("x = [1, 2]", sys.executable, "-c", JOB, "{out}", ranks_per_trial=size, keep_trials=2)
+    command = line(
+        "x = [1, 2]", sys.executable, "-c", JOB, "{out}", ranks_per_trial=size, keep_trials=2
+    )
     gpus = list("765432")[: 2 * size]
-    rig.run([rig.HALAY, "run", "-np", 2 * size, *command], env={"CUDA_VISIBLE_DEVICES": ",".join(gpus)})
+    rig.run(
+        [rig.HALAY, "run", "-np", 2 * size, *command], env={"CUDA_VISIBLE_DEVICES": ",".join(gpus)}
+    )
     assert [float(row["score"]) for row in leaderboard(out)] == [size * (size + 1) / 2] * 2
-    expected = [[[",".join(own), rank] for rank in range(size)] for own in (gpus[size:], gpus[:size])]
+    expected = [
+        [[",".join(own), rank] for rank in range(size)] for own in (gpus[size:], gpus[:size])
+    ]
     assert [[rank[:2] for rank in group] for group in groups_in(out)] == expected
 
 
 @pytest.mark.cluster
 def test_a_group_may_span_hosts(line, out):
-    command = line("x = [1, 2]", sys.executable, "-c", JOB, "{out}", ranks_per_trial=3, keep_trials=2)
+    command = line(
+        "x = [1, 2]", sys.executable, "-c", JOB, "{out}", ranks_per_trial=3, keep_trials=2
+    )
     rig.run([*rig.on_hosts(2, 2, 2), *command], env={"CUDA_VISIBLE_DEVICES": "0,1"})
     assert groups_in(out) == [
         [["0,1", 0, "host1"], ["0,1", 1, "host1"], ["0", 0, "host2"]],
@@ -119,7 +140,9 @@ def test_a_rank_that_fails_or_hangs_leaves_no_process(line, out, tmp_path):
     assert "counts as hung" in errors[2]
 
 
-def test_a_broken_command_does_not_use_up_the_budget_and_runs_again_once_mended(line, out, tmp_path):
+def test_a_broken_command_does_not_use_up_the_budget_and_runs_again_once_mended(
+    line, out, tmp_path
+):
     script = tmp_path / "trial"
     command = line("x = { min = 1, max = 30 }", script, "{x}", time_budget=1000)
     assert "cannot start" in rig.run(command, status=2).errors[0]
@@ -160,7 +183,16 @@ def test_halving_ends_poor_commands_while_they_run(line, out, tmp_path):
 def test_a_stopped_command_resumes_and_the_search_ends_as_an_unbroken_one(line, out, tmp_path):
     def command(seconds, **values):
         # The shell around the script catches no signal, and must live to pass on its status.
-        words = ["sh", "-c", '"$@"; exit', "sh", *COUNTING, 9, seconds, tmp_path / f"notes{seconds}"]
+        words = [
+            "sh",
+            "-c",
+            '"$@"; exit',
+            "sh",
+            *COUNTING,
+            9,
+            seconds,
+            tmp_path / f"notes{seconds}",
+        ]
         space = "x = { min = 0.0, max = 1.0 }"
         return line(space, *words, method="tpe", trials=24, first_rung=2, **values)
 
@@ -172,6 +204,7 @@ def test_a_stopped_command_resumes_and_the_search_ends_as_an_unbroken_one(line, 
             job.wait_for(lambda: len(notes.read_text().splitlines()) > count)  # noqa: B023
             job.process.terminate()
             assert job.finish().status == 75
+            assert "aborted" not in job.log()
     rig.run(command(0.05), ranks=3)
     assert set(Counter(notes.read_text().splitlines()).values()) == {1}
     rig.run(command(0, out=tmp_path / "unbroken"), ranks=3)
@@ -182,7 +215,12 @@ def test_a_command_that_cannot_resume_starts_again_and_has_each_score_once(line,
     script = 'for i in 1 2 3; do echo halay-score $i $i; [ $i != 2 -o -e "$0" ] || sleep 1000; done'
     command = line("x = 1", "sh", "-c", script, tmp_path / "go")
     with jobs.Job(command, tmp_path) as job:
-        job.wait_for(lambda: (out / "trials/1/log.txt").exists() and rig.statuses(out / "trials")[out / "trials/1"]["step"] == 2)
+        job.wait_for(
+            lambda: (
+                (out / "trials/1/log.txt").exists()
+                and rig.statuses(out / "trials")[out / "trials/1"]["step"] == 2
+            )
+        )
         job.process.terminate()
         assert job.finish().status == 75
     (tmp_path / "go").touch()
@@ -252,7 +290,9 @@ def test_flags_that_cannot_work_are_refused(values, message, line, out):
 def test_a_folder_keeps_its_kind_and_its_direction(line, out, tiny_data, tmp_path):
     command = ["echo", "halay-score", "1", "{lr}"]
     rig.run(line("lr = [1, 2]", *command))
-    assert "--maximize is true" in rig.run(line("lr = 1", *command, maximize=True), status=2).errors[0]
+    assert (
+        "--maximize is true" in rig.run(line("lr = 1", *command, maximize=True), status=2).errors[0]
+    )
     values = {"space": tmp_path / "space.toml", "model": "mnist-cnn", "data": tiny_data, "out": out}
     assert "choose another --out" in rig.halay("search", status=2, **values).errors[0]
     assert "for a command" in rig.halay("search", maximize=True, status=2, **values).errors[0]

@@ -56,7 +56,10 @@ def test_a_death_at_any_moment_changes_no_record_and_no_weight(moment, rank, ste
     assert not (out / ".rescue").exists()
     if rank > 0:
         assert f"rank 0 has saved step {step}" in outcome.log
-    assert [end["state"] for end in rig.records(out / "history.jsonl", "end")][-2:] == ["failed", "finished"]
+    assert [end["state"] for end in rig.records(out / "history.jsonl", "end")][-2:] == [
+        "failed",
+        "finished",
+    ]
 
 
 def test_restarts_that_get_no_further_come_to_an_end(tmp_path):

@@ -154,13 +154,19 @@ def test_the_search(shell, tmp_path):
     (tmp_path / "space.toml").write_text(manual.code("search.md", "a choice"))
     shell(manual.code("search.md", "mpirun", SHORT | {"-np 8": "-np 4"}))
     best = json.loads((tmp_path / "runs/search/best.json").read_text())
-    assert (set(best["settings"]) - {"width"}, len(best["folds"])) == ({"optimizer", "lr", "depth"}, 5)
+    assert (set(best["settings"]) - {"width"}, len(best["folds"])) == (
+        {"optimizer", "lr", "depth"},
+        5,
+    )
 
 
 def test_the_search_that_tunes_a_pytorch_script(shell, tmp_path):
     (tmp_path / "tune.py").write_text(manual.code("search.md", "import torch"))
     shell(manual.code("search.md", "tune.py", {"--trials 30": "--trials 6"}))
-    assert {row["status"] for row in leaderboard(tmp_path / "runs/tuned")} == {"finished", "stopped"}
+    assert {row["status"] for row in leaderboard(tmp_path / "runs/tuned")} == {
+        "finished",
+        "stopped",
+    }
     best = json.loads((tmp_path / "runs/tuned/best.json").read_text())
     alone = shell(" ".join(best["command"])).out.splitlines()[-1].split()
     assert (alone[1], float(alone[2])) == ("20", pytest.approx(best["score"], rel=0.02))

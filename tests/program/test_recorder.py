@@ -30,10 +30,19 @@ with halay.Recorder(out, steps=6, batch=30, metric="bleu", settings=settings) as
     assert rig.losses(out) == pytest.approx([1 / step for step in range(1, 7)])
     assert rig.settings(out) == {"lr": 0.1, "data": "a", "limit": "inf"}
     status = rig.statuses(out)[out]
-    assert [status[key] for key in ("state", "step", "metric", "score")] == ["finished", 6, "bleu", 6]
+    assert [status[key] for key in ("state", "step", "metric", "score")] == [
+        "finished",
+        6,
+        "bleu",
+        6,
+    ]
     page, log = report(out)
     samples, values = drawn(figure(page, "bleu", "samples"), "g[@class='test run0']/polyline")
-    assert (samples, values, log) == (pytest.approx([90, 180], 0.01), pytest.approx([3, 6], 0.01), "")
+    assert (samples, values, log) == (
+        pytest.approx([90, 180], 0.01),
+        pytest.approx([3, 6], 0.01),
+        "",
+    )
     events = EventAccumulator(str(out / "tensorboard")).Reload()
     assert [event.value for event in events.Scalars("validation/bleu")] == [3, 6]
 
@@ -73,14 +82,19 @@ def test_a_script_is_live_until_it_is_killed_and_then_resumes(out, tmp_path):
 
 
 def test_no_other_runs_records_are_overwritten(tiny_data, out, tmp_path):
-    body = "with halay.Recorder(out, settings=dict(lr={})) as run: run.step(1, loss=1); sys.exit({})"
+    body = (
+        "with halay.Recorder(out, settings=dict(lr={})) as run: run.step(1, loss=1); sys.exit({})"
+    )
     rig.run(script(body.format(1, 75), out), status=75)
     assert "other settings" in rig.run(script(body.format(2, 0), out), status=1).log
     rig.run(script(body.format(1, 0), out))
     rig.train(data=tiny_data, out=tmp_path / "trained", steps=1)
     before = rig.contents(tmp_path)
     assert "holds a finished run" in rig.run(script(body.format(1, 0), out), status=1).log
-    assert "not the record of a" in rig.run(script(body.format(1, 0), tmp_path / "trained"), status=1).log
+    assert (
+        "not the record of a"
+        in rig.run(script(body.format(1, 0), tmp_path / "trained"), status=1).log
+    )
     assert "would be overwritten" in rig.train(data=tiny_data, out=out, status=2).errors[0]
     assert rig.contents(tmp_path) == before
     rig.run(script("with halay.Recorder(out, step=1) as run: run.step(2, loss=2)", out))

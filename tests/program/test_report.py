@@ -160,7 +160,9 @@ def test_a_folder_of_runs_of_which_one_explodes_keeps_its_axis(first, copy, tmp_
 
 
 def test_a_searchs_charts_have_its_trials(tiny_data, out, tmp_path):
-    (tmp_path / "space.toml").write_text("width = { min = 4, max = 64 }\noptimizer = ['sgd', 'adam']")
+    (tmp_path / "space.toml").write_text(
+        "width = { min = 4, max = 64 }\noptimizer = ['sgd', 'adam']"
+    )
     values = {"model": rig.EXAMPLES / "mlp.toml", "data": tiny_data, "epochs": 3, "trials": 8}
     rig.halay("search", space=tmp_path / "space.toml", out=out, **values)
     page, _ = report(out)
@@ -289,6 +291,9 @@ def test_tensorboard_reads_each_step_once_after_a_resume(resumed):
         ],
     }
     assert len(events.Tags()["scalars"]) == 12
+    [text] = events.Tensors("settings")[-1].tensor_proto.string_val
+    assert json.loads(text)["settings"] == rig.settings(resumed)
+    assert list(events.PluginTagToContent("text")) == ["settings"]
     for section, event in [("train", "step"), ("test", "eval")]:
         for field in fields[event]:
             found = [(each.step, each.value) for each in events.Scalars(f"{section}/{field}")]

@@ -46,7 +46,12 @@ def browser(tmp_path):
 
 def test_a_folder_of_runs_and_a_search(browser, tiny_data, tmp_path):
     runs = tmp_path / "runs"
-    values = {"model": rig.EXAMPLES / "mlp.toml", "data": tiny_data, "epochs": 9, "optimizer": "sgd"}
+    values = {
+        "model": rig.EXAMPLES / "mlp.toml",
+        "data": tiny_data,
+        "epochs": 9,
+        "optimizer": "sgd",
+    }
     rig.train(out=runs / "good", global_batch=5, **values)
     rig.train(out=runs / "<b>wild", global_batch=5, lr=30, status=1, **values)
     space = "lr = { min = 1e-4, max = 1, log = true }\nlr-schedule = ['constant', 'step', 'cosine']"
@@ -57,7 +62,9 @@ def test_a_folder_of_runs_and_a_search(browser, tiny_data, tmp_path):
     browser.get((runs / "report.html").as_uri())
 
     def shown(selector):
-        return [each for each in browser.find_elements("css selector", selector) if each.is_displayed()]
+        return [
+            each for each in browser.find_elements("css selector", selector) if each.is_displayed()
+        ]
 
     assert [cell.text for cell in shown("#runs .state")] == ["diverged", "finished"]
     assert shown("#runs a")[0].text.endswith("/<b>wild")

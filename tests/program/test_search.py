@@ -127,7 +127,9 @@ def test_repeats_are_the_mean_of_searches_with_those_seeds(line, tmp_path, out):
         own = [row[f"fold_{fold}_repeat_{repeat}"] for repeat in (1, 2, 3) for fold in (1, 2)]
         assert (own, len(set(own))) == (scores[row["lr"]], 6)
         assert float(row["score"]) == pytest.approx(statistics.mean(map(float, own)))
-    assert "--repeats is 2, but was 3" in rig.run(line(out, repeats=2, **values), status=2).errors[0]
+    assert (
+        "--repeats is 2, but was 3" in rig.run(line(out, repeats=2, **values), status=2).errors[0]
+    )
     assert "cannot be a key" in rig.run(line(out, "seed = [1]", repeats=2), status=2).errors[0]
 
 
@@ -185,7 +187,10 @@ def test_a_search_resumes_without_repeating_a_trial(number, line, tmp_path, out)
         ("lr = { values = [1], min = 0 }", "line 1: lr has values, beside which"),
         ("lr = { values = [1], when = 3 }", "line 1: lr has when, which takes a table"),
         ("lr = { values = [1], when = { depth = 1 } }\ndepth = 1", "line 1: lr depends on depth, "),
-        ("depth = [1]\nlr = { values = [1], when = { depth = 2 } }", "line 2: lr depends on depth b"),
+        (
+            "depth = [1]\nlr = { values = [1], when = { depth = 2 } }",
+            "line 2: lr depends on depth b",
+        ),
         ("lr = [1,", "line 1: "),
         ("", "has no key to search"),
     ],

@@ -1,5 +1,6 @@
 """The shipped batch scripts, on a real SLURM."""
 
+import functools
 import os
 import re
 import shlex
@@ -92,9 +93,18 @@ def search_script(folder, space, *words):
     return batch_script(folder, f"exec halay run --srun --requeue -- {shlex.join(map(str, line))}")
 
 
-def test_a_search_whose_trials_outlast_the_time_limit_ends_with_the_same_winner(slurm, out, tmp_path):
+def test_a_search_whose_trials_outlast_the_time_limit_ends_with_the_same_winner(
+    slurm, out, tmp_path
+):
     """SLURM's shortest limit is a minute. Each trial takes 65 s, but sleeps, to spare the cores."""
-    trial = ["--", "sh", Path(__file__).with_name("scripts") / "counting_trial.sh", "{out}", "{x}", 65]
+    trial = [
+        "--",
+        "sh",
+        Path(__file__).with_name("scripts") / "counting_trial.sh",
+        "{out}",
+        "{x}",
+        65,
+    ]
     space = "x = { min = 0.0, max = 1.0 }"
     flags = ["--method", "tpe", "--trials", 3]
     script = search_script(tmp_path, space, *flags, "--out", out, *trial, 1, tmp_path / "notes")
@@ -112,15 +122,35 @@ def test_a_search_whose_trials_outlast_the_time_limit_ends_with_the_same_winner(
 def test_a_models_trials_count_as_progress_in_each_turn(slurm, tiny_data, out, tmp_path):
     """Three turns without a save would end the job, and here no trial ends in the first three."""
     flags = [*train_line(tiny_data, out, steps=6000, global_batch=2)[2:], "--metric", "loss"]
-    job = submit(slurm, tmp_path, "--nodes=2", "--ntasks=2", "--requeue", search_script(tmp_path, "lr = [0.001, 0.0001]", *flags))
+    job = submit(
+        slurm,
+        tmp_path,
+        "--nodes=2",
+        "--ntasks=2",
+        "--requeue",
+        search_script(tmp_path, "lr = [0.001, 0.0001]", *flags),
+    )
+    history = out / "trials/2/history.jsonl"
+
+    def is_in_turn(turn):
+        return history.exists() and history.read_text().count('"launch"') == turn
+
     for turn in 1, 2, 3:
-        eventually(lambda: (out / "trials/2/history.jsonl").exists() and len(rig.records(out / "trials/2/history.jsonl", "progress")) and len(rig.records(out / "trials/2/history.jsonl", "launch")) == turn)  # noqa: B023
+        eventually(functools.partial(is_in_turn, turn))
         slurm("scancel", "--batch", "--signal=USR1", job)
     state = ending_of(slurm, job)
     assert "JobState=COMPLETED" in state, log_in(tmp_path)
     assert [len(rig.records(run / "history.jsonl", "launch")) for run in trial_runs(out)] == [4, 4]
     assert repeated_steps(out) == 0
-    rig.halay("search", "--space", tmp_path / "space.toml", *flags, "--out", tmp_path / "unbroken", ranks=2)
+    rig.halay(
+        "search",
+        "--space",
+        tmp_path / "space.toml",
+        *flags,
+        "--out",
+        tmp_path / "unbroken",
+        ranks=2,
+    )
     assert leaderboard(out) == leaderboard(tmp_path / "unbroken")
 
 
@@ -128,9 +158,23 @@ def test_a_models_trials_count_as_progress_in_each_turn(slurm, tiny_data, out, t
 def test_a_commands_group_may_span_nodes(launcher, slurm, out, tmp_path):
     (tmp_path / "space.toml").write_text("x = [1, 2]")
     script = "import os, halay.numpy as h; h.init(); "
-    script += "print('halay-score 1', len(set(h.allgather_object(os.uname().nodename))), flush=True)"
+    script += (
+        "print('halay-score 1', len(set(h.allgather_object(os.uname().nodename))), flush=True)"
+    )
     search = rig.flags(space=tmp_path / "space.toml", out=out, ranks_per_trial=2)
-    line = ["halay", "run", *launcher, "--", "halay", "search", *search, "--", "python", "-c", script]
+    line = [
+        "halay",
+        "run",
+        *launcher,
+        "--",
+        "halay",
+        "search",
+        *search,
+        "--",
+        "python",
+        "-c",
+        script,
+    ]
     slurm("salloc", "--nodes=2", "--ntasks=6", "--ntasks-per-node=3", *line)
     assert [row["score"] for row in leaderboard(out)] == ["1", "2"]
 

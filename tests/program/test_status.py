@@ -16,9 +16,13 @@ from jobs import ENDLESS, Job, steps_in, train_line
 def test_each_way_of_ending_has_its_state(tiny_data, tmp_path):
     runs = tmp_path / "runs"
     rig.train(data=tiny_data, out=runs / "done", steps=3, validation=0.2, ranks=3)
-    rig.train(data=tiny_data, out=runs / "deep/diverged", optimizer="sgd", lr=1e30, status=1, ranks=3)
+    rig.train(
+        data=tiny_data, out=runs / "deep/diverged", optimizer="sgd", lr=1e30, status=1, ranks=3
+    )
     for name, number in ("stopped", signal.SIGTERM), ("killed", signal.SIGKILL):
-        with Job([*rig.launcher(3), *train_line(tiny_data, runs / name, **ENDLESS)], tmp_path) as job:
+        with Job(
+            [*rig.launcher(3), *train_line(tiny_data, runs / name, **ENDLESS)], tmp_path
+        ) as job:
             job.wait_for(lambda: steps_in(runs / name) > 3)  # noqa: B023
             live = rig.statuses(runs)[runs / name]
             assert (live["state"], live["last_step"]) == ("live", 10**6)
@@ -42,7 +46,14 @@ def test_each_way_of_ending_has_its_state(tiny_data, tmp_path):
     assert found[runs / "stopped"]["score"] == rig.losses(runs / "stopped")[-1]
     assert "is not finite" in found[runs / "deep/diverged"]["error"]
     lines = rig.halay("status", runs, ranks=3).out.splitlines()
-    assert lines[1].split() == [str(runs / "done"), "finished", "step", "3/3", "accuracy", f"{done['score']:#.4g}"]
+    assert lines[1].split() == [
+        str(runs / "done"),
+        "finished",
+        "step",
+        "3/3",
+        "accuracy",
+        f"{done['score']:#.4g}",
+    ]
     assert len(lines) == 4
     assert rig.contents(runs / "done") == before
 
@@ -69,7 +80,10 @@ def test_a_job_on_another_host_is_live_only_while_it_lives(tiny_data, out, tmp_p
 def test_stored_folders_of_the_release_have_a_state(tmp_path):
     stored = shutil.copytree(rig.ROOT / "tests/fixtures/format-1", tmp_path / "stored")
     found = rig.statuses(stored)
-    assert [(each["state"], each["step"]) for each in found.values()] == [("finished", 7), ("finished", 2)]
+    assert [(each["state"], each["step"]) for each in found.values()] == [
+        ("finished", 7),
+        ("finished", 2),
+    ]
     (stored / "search/trials.csv").write_text("damaged")
     (stored / "other tool").mkdir()
     (stored / "other tool/metrics.jsonl").write_text('{"loss": 1}')
@@ -99,11 +113,15 @@ def test_a_score_within_an_epoch_can_be_the_best(tiny_data, out):
     assert min(losses) < losses[-1]
     best = rig.halay("eval", weights=out / "best.safetensors", data=tiny_data, json=True).json()
     assert best["loss"] == pytest.approx(min(losses))
-    assert "drop one" in rig.train(out=out, eval_every=1, no_eval=True, status=2, **values).errors[0]
+    assert (
+        "drop one" in rig.train(out=out, eval_every=1, no_eval=True, status=2, **values).errors[0]
+    )
 
 
 def test_asynchronous_ranks_meet_for_each_evaluation(tiny_data, out):
-    rig.train(data=tiny_data, out=out, batch=2, steps=20, sync="adag", sync_every=2, eval_every=7, ranks=3)
+    rig.train(
+        data=tiny_data, out=out, batch=2, steps=20, sync="adag", sync_every=2, eval_every=7, ranks=3
+    )
     assert [each["step"] for each in rig.metrics(out, "eval")] == [7, 14, 20]
 
 
@@ -111,7 +129,13 @@ def test_asynchronous_ranks_meet_for_each_evaluation(tiny_data, out):
 def test_records_have_the_clock_time_and_a_long_epoch_has_its_shares(values, out, tmp_path):
     data = write_fashion(tmp_path / "data", train=60000, test=11, stride=2)
     began = time.time()
-    with Job([*rig.launcher(3), *train_line(data, out, global_batch=1, accumulate=1, **ENDLESS | values)], tmp_path) as job:
+    with Job(
+        [
+            *rig.launcher(3),
+            *train_line(data, out, global_batch=1, accumulate=1, **ENDLESS | values),
+        ],
+        tmp_path,
+    ) as job:
         job.wait_for(lambda: "time: data" in job.log())
         job.signal_rank(2, signal.SIGTERM)
         log = job.finish().log

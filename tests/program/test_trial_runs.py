@@ -47,7 +47,10 @@ def test_a_trial_has_the_records_and_the_weights_of_the_same_run(line, out, tmp_
         for weights in (out / "best.safetensors", again)
     ]
     assert guesses[0] == guesses[1]
-    assert sorted(out.rglob("*.safetensors")) == [out / "best.safetensors", trial / "model.safetensors"]
+    assert sorted(out.rglob("*.safetensors")) == [
+        out / "best.safetensors",
+        trial / "model.safetensors",
+    ]
 
 
 @pytest.mark.parametrize("method", ["halving", "tpe"])
@@ -128,7 +131,9 @@ def test_only_rank_0_needs_to_see_the_folder(line, out, tmp_path):
     assert (repeated_steps(out), len(trial_runs(out))) == (0, 6)
     rig.run(line(tmp_path / "alone", **values))
     assert leaderboard(out) == leaderboard(tmp_path / "alone")
-    assert (out / "best.safetensors").read_bytes() == (tmp_path / "alone/best.safetensors").read_bytes()
+    assert (out / "best.safetensors").read_bytes() == (
+        tmp_path / "alone/best.safetensors"
+    ).read_bytes()
 
 
 @pytest.mark.parametrize(("method", "most"), [("halving", 32), ("tpe", 1)])

@@ -85,7 +85,7 @@ class Recorder:
         if rank == 0:
             name = _text(model or Path(sys.argv[0]).name)
             text = json.dumps(_plain(settings if isinstance(settings, Mapping) else vars(settings)))
-            folder = os.fsencode(os.path.abspath(out))
+            folder = os.fsencode(Path(out).absolute())
             self._records = _trainer.Records(folder, name, text, step, steps, batch, metric, hosts)
         atexit.register(self._close_at_exit)
 
