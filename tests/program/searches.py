@@ -18,13 +18,13 @@ def trial_runs(out):
 
 def repeated_steps(out):
     """Counts the steps by which a launch of any trial began before the end of the one before."""
-    repeated = 0
+    repeated = launched = 0
     for run in trial_runs(out):
         launches = rig.records(run / "history.jsonl", "launch")
         ends = rig.records(run / "history.jsonl", "end")
-        assert launches[0]["step"] == 0
+        launched += len(launches)
         repeated += sum(a["step"] - b["step"] for a, b in zip(ends[:-1], launches[1:], strict=True))
-    # A trial that has started afresh has lost its earlier records, but the search has counted them.
+    # A trial that has started afresh has lost its earlier launches, but not their results.
     results = rig.records(out / "results.jsonl")
-    assert len({str(result["unit"]) for result in results}) == len(results)
+    assert len({str(result["unit"]) for result in results}) == len(results) <= launched
     return repeated
