@@ -68,15 +68,15 @@ Coordinator::Coordinator(const Flags& flags, const Plan& plan, Trials& trials, c
       rules_(plan.rules),
       trials_(trials),
       out_(flags.required_text("out")),
-      journal_(out_, identity) {
+      journal_(out_, identity),
+      groups_(world.size() / ranks_per_trial(flags, world.size())) {
   trials.join_study(journal_, plan.candidates);
   open_study();
   const Past past = past_of(out_);
   if (past.have_all_failed) forget_failures();
   spent_earlier_ = past.have_all_failed ? Seconds() : past.spent;
   folders_.emplace(out_, rules_, journal_, flags.get<std::int64_t>("keep-trials"));
-  const int group_size = ranks_per_trial(flags, world.size());
-  schedule(world.size() / group_size);
+  schedule();
   const bool is_open_ended = plan.time_budget && plan.limit == kMostTrials;
   history_.emplace(out_).note_launch({.step = scheduler_->ended_trials(),
                                       .last_step = is_open_ended ? 0 : scheduler_->trials(),
@@ -85,8 +85,8 @@ Coordinator::Coordinator(const Flags& flags, const Plan& plan, Trials& trials, c
   write_progress();
   log::info(fmt::format("{} by {}, on {} of {}, with {} each and {}",
                         is_open_ended ? "trials" : counted(scheduler_->trials(), "trial"),
-                        rules_.metric, counted(world.size() / group_size, "group"),
-                        counted(group_size, "rank"), counted(rules_.runs(), "run"),
+                        rules_.metric, counted(groups_, "group"),
+                        counted(world.size() / groups_, "rank"), counted(rules_.runs(), "run"),
                         counted(rules_.rungs, "rung")));
 }
 
@@ -133,7 +133,7 @@ void Coordinator::forget_failures() {
   std::filesystem::remove(out_ / run_files::kHistory);
 }
 
-void Coordinator::schedule(std::int64_t groups) {
+void Coordinator::schedule() {
   const Scheduler::Parts parts{rules_, journal_,
                                std::bind_front(&TrialFolders::release, &*folders_)};
   const bool is_list = plan_.sampler == Plan::Sampler::kList;
@@ -154,7 +154,7 @@ void Coordinator::schedule(std::int64_t groups) {
       .may_start = std::bind_front(&Coordinator::may_start, this),
       .has_checkpoint = std::bind_front(&TrialFolders::has_checkpoint, &*folders_)};
   if (!is_list) source.draw = std::bind_front(&Coordinator::draw, this);
-  scheduler_ = std::make_unique<AsynchronousScheduler>(parts, std::move(source), groups);
+  scheduler_ = std::make_unique<AsynchronousScheduler>(parts, std::move(source), groups_);
 }
 
 bool Coordinator::may_start(std::optional<std::int64_t> trial) const {
@@ -193,6 +193,7 @@ std::optional<std::int64_t> Coordinator::draw(const std::vector<TrialStatus>& kn
 std::optional<Order> Coordinator::next() {
   const std::optional<Task> task = scheduler_->next();
   if (!task) return std::nullopt;
+  running_.emplace(std::pair(task->trial, task->run), Stopwatch());
   const std::string run = rules_.name_of_run(task->run, ' ', ", ");
   return Order{*task, study_->trials()[task->trial].settings,
                fmt::format("trial {}{}{}", task->trial + 1, run.empty() ? "" : ", ", run),
@@ -206,6 +207,7 @@ void Coordinator::take(const Task& task, const Report& report) {
   has_news_ = true;
   has_score_ = has_score_ || (report.kind == Report::Kind::kResult && report.result.error.empty());
   if (report.kind == Report::Kind::kRung) return;
+  running_.erase({task.trial, task.run});
   scheduler_->finish(task);
   log_result(task, report);
   // Each new best score is recorded at once, for the report's chart of it.
@@ -233,7 +235,12 @@ void Coordinator::log_result(const Task& task, const Report& report) const {
 
 std::optional<Seconds> Coordinator::time_left() const {
   std::optional<Seconds> left;
-  if (const double done = scheduler_->share_done(); done > 0) left = spent() * (1 - done) / done;
+  if (const double done = scheduler_->share_done(); done > 0) {
+    // The time of the running tasks has gone into work that does not yet count as done.
+    Seconds for_done = spent();
+    for (const auto& [task, clock] : running_) for_done -= clock.elapsed() / groups_;
+    left = std::max(for_done / done - spent(), Seconds());
+  }
   if (!plan_.time_budget) return left;
   const Seconds allowed = std::max(*plan_.time_budget - spent(), Seconds());
   return std::min(left.value_or(allowed), allowed);

@@ -44,7 +44,7 @@ class Coordinator {
   void open_study();
   /// Starts afresh after a launch in which every trial has failed, since the cause may be mended.
   void forget_failures();
-  void schedule(std::int64_t groups);
+  void schedule();
   /// Returns the values of a trial that this launch could have drawn, and nothing for any other.
   std::optional<Candidate> own_candidate(const Study::Entry& entry) const;
   bool may_start(std::optional<std::int64_t> trial) const;
@@ -72,6 +72,9 @@ class Coordinator {
   std::set<std::int64_t> own_trials_;
   std::set<Candidate> taken_;
   std::unique_ptr<Scheduler> scheduler_;
+  std::int64_t groups_;
+  /// The time of each task that is running, by its trial and its run.
+  std::map<std::pair<std::int64_t, std::int64_t>, Stopwatch> running_;
   Seconds spent_earlier_{};
   Stopwatch clock_;
   Stopwatch since_written_;

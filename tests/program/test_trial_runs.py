@@ -129,6 +129,9 @@ def test_only_rank_0_needs_to_see_the_folder(line, out, tmp_path):
     assert not (tmp_path / "unseen").exists()
     assert not list(scratch.glob("halay-*"))
     assert (repeated_steps(out), len(trial_runs(out))) == (0, 6)
+    for row in leaderboard(out)[:2]:
+        launches = rig.records(out / "trials" / row["trial"] / "history.jsonl", "launch")
+        assert launches[-1]["step"] == 1000
     rig.run(line(tmp_path / "alone", **values))
     assert leaderboard(out) == leaderboard(tmp_path / "alone")
     assert (out / "best.safetensors").read_bytes() == (
