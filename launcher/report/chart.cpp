@@ -43,7 +43,8 @@ Extent extent_of(const Chart& chart) {
   for (const Chart::Line& line : chart.lines) {
     const Extent own = extent_of(*line.curve);
     all.add(own);
-    if (!line.is_outlier && !(is_like_loss && own.least > kFarAbove * lowest_top)) usual.add(own);
+    const bool is_far_above = is_like_loss && own.least > kFarAbove * lowest_top;
+    if (!line.is_outlier && !is_far_above) usual.add(own);
   }
   if (usual.empty()) return all;
   return {is_like_loss && all.least > 0 ? all.least : usual.least, usual.most};

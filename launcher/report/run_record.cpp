@@ -53,7 +53,7 @@ class PlaceCounter {
   explicit PlaceCounter(RunRecord& run) : launches_(run.launches) {
     // Release 0.1 has recorded no samples, so its epochs' short last batches count in full.
     if (run.settings.contains("global-batch"))
-      usual_batch_ = std::atof(run.settings["global-batch"].c_str());
+      usual_batch_ = std::strtod(run.settings["global-batch"].c_str(), nullptr);
     for (RunRecord::Launch& launch : launches_)
       launch.place = {static_cast<double>(launch.step), NAN, NAN};
   }

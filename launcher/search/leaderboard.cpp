@@ -36,8 +36,8 @@ std::string text_of(const nlohmann::json& value) {
 
 }  // namespace
 
-Leaderboard::Leaderboard(const Study& study, const Rules& rules)
-    : trials_(study.trials()), rules_(rules) {
+Leaderboard::Leaderboard(const Study& study, Rules rules)
+    : trials_(study.trials()), rules_(std::move(rules)) {
   for (const Study::Entry& entry : trials_) {
     for (const auto& item : entry.settings.items()) {
       if (std::find(keys_.begin(), keys_.end(), item.key()) == keys_.end())

@@ -15,7 +15,7 @@ std::string name_of(const Study& study, std::int64_t trial);
 /// and must not grow meanwhile.
 class Leaderboard {
  public:
-  Leaderboard(const Study& study, const Rules& rules);
+  Leaderboard(const Study& study, Rules rules);
 
   nlohmann::ordered_json to_json(const TrialStatus& status) const;
   std::string to_csv(const std::vector<TrialStatus>& statuses) const;

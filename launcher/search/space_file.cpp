@@ -33,7 +33,7 @@ FlagValue value_of(const toml::node& node) {
 void read_step(const toml::table& table, Dimension::Interval& interval) {
   constexpr double kMostSteps = 1e7;
   const double step = table["step"].value_or(0.0);
-  if (!(step > 0 && step <= interval.most - interval.least))
+  if (std::isnan(step) || step <= 0 || step > interval.most - interval.least)
     throw InputError("has step, which takes a number above 0 and at most max - min");
   if (interval.logarithmic) throw InputError("has both log and step; drop one");
   if (interval.whole && step != std::round(step)) throw InputError("takes a whole number for step");

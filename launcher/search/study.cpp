@@ -40,7 +40,7 @@ std::vector<Study::Entry> entries_of(const std::vector<json>& recorded,
 
 }  // namespace
 
-Study::Study(Path folder, Journal& journal, const std::vector<Entry>& wanted,
+Study::Study(const Path& folder, Journal& journal, const std::vector<Entry>& wanted,
              const std::function<bool(const json&)>& can_train)
     : path_(folder / "study.jsonl"), journal_(journal) {
   if (fs::exists(path_)) {

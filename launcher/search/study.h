@@ -24,7 +24,7 @@ class Study {
 
   /// Opens the folder's list of trials, and tells `journal` of each. A folder of format 1 has no
   /// list, and gets one from those recorded keys that `can_train`, unless all are among `wanted`.
-  Study(Path folder, Journal& journal, const std::vector<Entry>& wanted,
+  Study(const Path& folder, Journal& journal, const std::vector<Entry>& wanted,
         const std::function<bool(const nlohmann::json&)>& can_train);
 
   const std::vector<Entry>& trials() const { return trials_; }

@@ -39,7 +39,7 @@ struct Rules {
   std::int64_t seed_of(std::int64_t run) const { return seed + run / folds; }
   /// Returns a text such as "fold 2, repeat 1", or "" if a trial has one run.
   std::string name_of_run(std::int64_t run, char space, const std::string& between) const {
-    const std::string fold = folds > 1 ? "fold" + (space + std::to_string(fold_of(run) + 1)) : "";
+    std::string fold = folds > 1 ? "fold" + (space + std::to_string(fold_of(run) + 1)) : "";
     if (repeats == 1) return fold;
     return (folds > 1 ? fold + between : "") + "repeat" + space + std::to_string(run / folds + 1);
   }
