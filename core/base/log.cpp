@@ -78,7 +78,8 @@ void info(std::string_view message) {
   if (redirect != nullptr) return redirect->write(message);
   write(spdlog::level::info, "", message);
 }
-void progress(std::string_view message) { write(spdlog::level::err, "", message); }
+void progress(std::string_view message) { write(spdlog::level::info, "", message); }
+void announce(std::string_view message) { write(spdlog::level::err, "", message); }
 void warning(std::string_view message) { write(spdlog::level::warn, "warning: ", message); }
 void alert(std::string_view message) { write(spdlog::level::err, "warning: ", message); }
 void error(std::string_view message) { write(spdlog::level::err, "error: ", message); }

@@ -12,8 +12,10 @@ namespace halay::log {
 void mute();
 
 void info(std::string_view message);
-/// Logs how a run goes. It is never muted, and reaches standard error under a `Redirect` too.
+/// Logs info that reaches standard error under a `Redirect` too.
 void progress(std::string_view message);
+/// Logs info that is never muted.
+void announce(std::string_view message);
 void warning(std::string_view message);
 /// Logs a warning that is never muted.
 void alert(std::string_view message);

@@ -50,8 +50,8 @@ Command status_command() {
           .examples = R"(
   All that lies at or below a folder:
     halay status runs
-  The trials of a search:
-    halay status runs/search/trials
+  The trials of a search, as JSON:
+    halay status --json runs/search/trials
 )",
           .takes_operands = true,
           .run_alone = run_status};

@@ -146,7 +146,7 @@ class CommandWatch {
                     {kScoreName, score.value}});
     if (since_line_.elapsed() > kLineInterval) {
       since_line_.restart();
-      log::progress(
+      log::announce(
           fmt::format("{}: step {}: score {:.6g}", run_.order.name, score.step, score.value));
     }
     judge_rungs();

@@ -12,8 +12,8 @@ from pathlib import Path
 import pytest
 
 import rig
-from jobs import Job, assert_same_run, eventually, steps_in, train_line
-from searches import leaderboard, repeated_steps, trial_runs
+from jobs import ENDLESS, Job, assert_same_run, eventually, steps_in, train_line
+from searches import leaderboard, repeated_steps
 
 pytestmark = [pytest.mark.cluster, pytest.mark.slow, pytest.mark.xdist_group("slurm")]
 
@@ -120,38 +120,21 @@ def test_a_search_whose_trials_outlast_the_time_limit_ends_with_the_same_winner(
 
 
 def test_a_models_trials_count_as_progress_in_each_turn(slurm, tiny_data, out, tmp_path):
-    """Three turns without a save would end the job, and here no trial ends in the first three."""
-    flags = [*train_line(tiny_data, out, steps=6000, global_batch=2)[2:], "--metric", "loss"]
-    job = submit(
-        slurm,
-        tmp_path,
-        "--nodes=2",
-        "--ntasks=2",
-        "--requeue",
-        search_script(tmp_path, "lr = [0.001, 0.0001]", *flags),
+    """Three turns without a save would end the job, and here no trial ever ends."""
+    script = search_script(
+        tmp_path, "lr = [1e-3, 1e-4]", *train_line(tiny_data, out, **ENDLESS)[2:]
     )
-    history = out / "trials/2/history.jsonl"
+    job = submit(slurm, tmp_path, "--nodes=2", "--ntasks=2", "--requeue", script)
 
-    def is_in_turn(turn):
-        return history.exists() and history.read_text().count('"launch"') == turn
+    def are_in_turn(turn):
+        histories = [path.read_text() for path in out.glob("trials/*/history.jsonl")]
+        return [history.count('"launch"') for history in histories] == [turn, turn]
 
-    for turn in 1, 2, 3:
-        eventually(functools.partial(is_in_turn, turn))
-        slurm("scancel", "--batch", "--signal=USR1", job)
-    state = ending_of(slurm, job)
-    assert "JobState=COMPLETED" in state, log_in(tmp_path)
-    assert [len(rig.records(run / "history.jsonl", "launch")) for run in trial_runs(out)] == [4, 4]
-    assert repeated_steps(out) == 0
-    rig.halay(
-        "search",
-        "--space",
-        tmp_path / "space.toml",
-        *flags,
-        "--out",
-        tmp_path / "unbroken",
-        ranks=2,
-    )
-    assert leaderboard(out) == leaderboard(tmp_path / "unbroken")
+    for turn, name in enumerate(["USR1", "USR1", "USR1", "TERM"], 1):
+        eventually(functools.partial(are_in_turn, turn))
+        slurm("scancel", "--batch", f"--signal={name}", job)
+    assert "Restarts=3" in ending_of(slurm, job), log_in(tmp_path)
+    assert (repeated_steps(out), rig.state_of(out)) == (0, "stopped")
 
 
 @pytest.mark.parametrize("launcher", [["--srun"], []], ids=["srun", "mpirun"])

@@ -81,6 +81,7 @@ def test_a_killed_trial_goes_on_from_its_checkpoint(line, out, tmp_path):
     command = line(out, "lr = [0.001]", steps=4000, checkpoint_every=100, global_batch=1)
     with jobs.Job(command, tmp_path) as job:
         job.wait_for(lambda: jobs.steps_in(out / "trials/1") > 300)
+        job.process.send_signal(signal.SIGSTOP)
         assert rig.state_of(out) == "live"
     assert (rig.state_of(out), rig.state_of(out / "trials/1")) == ("failed", "failed")
     saved = jobs.last_checkpoint(out / "trials/1")
