@@ -28,7 +28,7 @@ class RecentRecords final : public Callback {
 
   void keep(Record record);
 
-  /// Each record follows its Unix time.
+  /// Each entry has a record's Unix time, and the record.
   std::deque<std::pair<double, Record>> records_;
 };
 

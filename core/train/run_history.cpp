@@ -2,12 +2,11 @@
 
 #include <algorithm>
 #include <cmath>
-#include <fstream>
 
 #include "core/base/dates.h"
 #include "core/base/environment.h"
 #include "core/checkpoint/run_files.h"
-#include "core/io/json.h"
+#include "core/io/json_lines.h"
 
 namespace halay {
 
@@ -33,13 +32,11 @@ std::vector<std::string> hosts_of(const Communicator& group) {
 RunHistory::RunHistory(const Path& folder) : lines_(folder / run_files::kHistory, {INT64_MAX}) {}
 
 bool RunHistory::lacks_finish(const Path& folder) {
-  std::ifstream file(folder / run_files::kHistory, std::ios::binary);
   bool lacks = false;
-  for (std::string line; std::getline(file, line);) {
-    const nlohmann::json record = parse_json(line);
+  for_each_json_line(folder / run_files::kHistory, [&](const nlohmann::json& record) {
     if (record.contains("last_step")) lacks = true;
     if (record.contains("state")) lacks = record["state"] != name_of(RunState::kFinished);
-  }
+  });
   return lacks;
 }
 

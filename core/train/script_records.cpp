@@ -1,12 +1,10 @@
 #include "core/train/script_records.h"
 
-#include <fstream>
-
 #include "core/base/log.h"
 #include "core/base/text.h"
 #include "core/checkpoint/run_files.h"
 #include "core/io/atomic_file.h"
-#include "core/io/json.h"
+#include "core/io/json_lines.h"
 
 namespace halay {
 namespace {
@@ -46,10 +44,10 @@ void ScriptRecords::guard_earlier_run(const Path& folder, const std::string& mod
                                       const std::string& settings, std::int64_t step) {
   require_scripts_own(folder);
   const Path metrics = folder / run_files::kMetrics;
-  std::ifstream lines(metrics, std::ios::binary);
   std::optional<RecordPlace> last;
-  for (std::string line; std::getline(lines, line);)
-    last = std::max(last, RecordPlace::of(parse_json(line)));
+  for_each_json_line(metrics, [&](const nlohmann::json& record) {
+    last = std::max(last, RecordPlace::of(record));
+  });
   if (!last || (step > 0 && last->step <= step) || FolderLock::is_held(folder)) return;
 
   nlohmann::json record = parse_json(read_file(folder / run_files::kSettings, 1 << 20));

@@ -16,14 +16,13 @@ namespace fs = std::filesystem;
 
 /// Other tools also write files named run.json and metrics.jsonl.
 bool has_own_records(const Path& folder) {
-  const auto starts_with_key = [&](const char* name, std::string_view key) {
+  const auto starts_with_event = [&](const char* name) {
     constexpr std::size_t kBytes = 64;
     std::string start(kBytes, ' ');
     std::ifstream(folder / name, std::ios::binary).read(start.data(), kBytes);
-    return start.find(key) != std::string::npos;
+    return start.find("\"event\"") != std::string::npos;
   };
-  return starts_with_key(run_files::kHistory, "\"event\"") ||
-         starts_with_key(run_files::kMetrics, "\"event\"");
+  return starts_with_event(run_files::kHistory) || starts_with_event(run_files::kMetrics);
 }
 
 /// Links are followed, and `seen` keeps them from leading in a circle.

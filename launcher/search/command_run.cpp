@@ -53,7 +53,7 @@ std::string cause_in(const Path& log) {
   for (std::string line; std::getline(file, line);) {
     if (trimmed(line).empty() || line.starts_with(kScoreMark)) continue;
     last = trimmed(line).substr(0, 300);
-    // A launcher's notes follow the error of a Python rank, or of halay.
+    // mpirun prints its own lines after a rank's error, so the last line is often not the cause.
     if (line.find("Error: ") != std::string::npos ||
         (last_error.empty() && line.find("error: ") != std::string::npos))
       last_error = last;
@@ -74,7 +74,7 @@ class CommandWatch {
         log_(File::open_to_append(log_path_)),
         lines_(std::bind_front(&CommandWatch::take_score, this)),
         first_step_(scores_.empty() ? -1 : scores_.back().step) {
-    // A search that was killed may have left some.
+    // A search that was killed may have left processes of this trial running.
     TrialProcesses::send(SIGKILL, run.processes.all());
     const Process::Isolation isolation{run.launch.environment, log_path_};
     process_.emplace(run.launch.line, Process::Capture::kOutput, Process::Input::kNothing,
@@ -216,6 +216,9 @@ class CommandWatch {
     return silence_.elapsed() > run_.longest_silence;
   }
 
+  /// Returns whether the command has exited, and so has every process that shares its output.
+  bool has_ended() { return process_->status() && process_->output_has_ended(); }
+
   /// Reads the output until `is_over`, or for `limit`. Returns whether it is over.
   bool read_until(const std::function<bool()>& is_over, Seconds limit) {
     for (const Stopwatch waiting; waiting.elapsed() < limit; read_output(kTick)) {
@@ -224,17 +227,14 @@ class CommandWatch {
     return false;
   }
 
-  /// Asks those processes to save that catch the signal. It would kill the others, such as a shell
-  /// around the script or its data loaders. However the command then exits, it is not finished.
+  /// Asks the command to save. Only processes that catch SIGUSR1 get it, since it would kill
+  /// others, such as a shell around the script. The trial counts as stopped, whatever its exit
+  /// status.
   void stop() {
     const std::vector<pid_t> savers = run_.processes.catching(SIGUSR1);
     TrialProcesses::send(SIGUSR1, savers);
     const auto lives = [](pid_t process) { return kill(process, 0) == 0; };
-    const auto have_ended = [&] {
-      return (process_->status() && process_->output_has_ended()) ||
-             std::ranges::none_of(savers, lives);
-    };
-    read_until(have_ended, kTimeToSave);
+    read_until([&] { return has_ended() || std::ranges::none_of(savers, lives); }, kTimeToSave);
     if (!savers.empty()) read_until([&] { return process_->status().has_value(); }, kSignalDelay);
     const bool has_advanced =
         !savers.empty() && !scores_.empty() && scores_.back().step > first_step_;
@@ -250,14 +250,13 @@ class CommandWatch {
 
   /// Frees the group's cores and GPUs for the next trial.
   void terminate() {
-    const auto have_ended = [&] { return process_->status() && process_->output_has_ended(); };
-    if (have_ended()) return;
+    if (has_ended()) return;
     // `halay run` would take SIGTERM as the request to save. Its death makes mpirun end the ranks
     // on all hosts.
     run_.hosts.size() > 1 ? process_->signal_group(SIGKILL) : signal_all(SIGTERM);
-    if (read_until(have_ended, kTimeToExit)) return;
+    if (read_until([&] { return has_ended(); }, kTimeToExit)) return;
     signal_all(SIGKILL);
-    read_until(have_ended, kTimeToExit);
+    read_until([&] { return has_ended(); }, kTimeToExit);
   }
 
   const CommandRun& run_;

@@ -1,7 +1,6 @@
 #include "launcher/search/coordinator.h"
 
 #include <algorithm>
-#include <fstream>
 #include <numeric>
 
 #include "core/base/log.h"
@@ -9,7 +8,7 @@
 #include "core/checkpoint/run_files.h"
 #include "core/io/atomic_file.h"
 #include "core/io/folder_owner.h"
-#include "core/io/json.h"
+#include "core/io/json_lines.h"
 #include "launcher/runtime/print.h"
 #include "launcher/search/asynchronous_scheduler.h"
 #include "launcher/search/halving_scheduler.h"
@@ -36,15 +35,13 @@ struct Past {
 };
 
 Past past_of(const Path& folder) {
-  std::ifstream file(folder / run_files::kHistory, std::ios::binary);
   Past past;
-  for (std::string line; std::getline(file, line);) {
-    const json record = parse_json(line);
+  for_each_json_line(folder / run_files::kHistory, [&](const json& record) {
     if (record.contains("seconds") && record["seconds"].is_number())
       past.spent = Seconds(record["seconds"].get<double>());
     past.have_all_failed = record.contains("error") && record["error"].is_string() &&
                            record["error"].get<std::string>().starts_with(kAllFailed);
-  }
+  });
   return past;
 }
 
@@ -197,7 +194,7 @@ std::optional<Order> Coordinator::next() {
   const std::string run = rules_.name_of_run(task->run, ' ', ", ");
   return Order{*task, study_->trials()[task->trial].settings,
                fmt::format("trial {}{}{}", task->trial + 1, run.empty() ? "" : ", ", run),
-               folders_->name_of(task->trial, task->run)};
+               folders_->folder_of(task->trial, task->run)};
 }
 
 void Coordinator::take(const Task& task, const Report& report) {
@@ -274,7 +271,7 @@ json Coordinator::conclude() {
   const Study::Entry& entry = study_->trials()[best.trial];
   const json flags =
       trials_.write_winner({entry, own_candidate(entry), name_of(*study_, best.trial),
-                            leaderboard.to_json(best), out_ / folders_->name_of(best.trial, 0)});
+                            leaderboard.to_json(best), out_ / folders_->folder_of(best.trial, 0)});
   if (flags_.on("json")) {
     for (const TrialStatus& status : statuses) print_result(json_text(leaderboard.to_json(status)));
   } else {

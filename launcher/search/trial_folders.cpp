@@ -24,28 +24,28 @@ TrialFolders::TrialFolders(Path out, const Rules& rules, const Journal& journal,
   for (const std::int64_t trial : holders) release(trial);
 }
 
-Path TrialFolders::name_of(std::int64_t trial, std::int64_t run) const {
+Path TrialFolders::folder_of(std::int64_t trial, std::int64_t run) const {
   const Path folder = folder_of_trial(trial);
   return rules_.runs() > 1 ? folder / rules_.name_of_run(run, '-', "-") : folder;
 }
 
 bool TrialFolders::has_begun(std::int64_t trial) const {
-  return !journal_.results_of(trial).empty() || fs::exists(out_ / name_of(trial, 0));
+  return !journal_.results_of(trial).empty() || fs::exists(out_ / folder_of(trial, 0));
 }
 
 bool TrialFolders::has_checkpoint(std::int64_t trial) const {
-  return fs::exists(out_ / name_of(trial, 0) / run_files::kCheckpoints);
+  return fs::exists(out_ / folder_of(trial, 0) / run_files::kCheckpoints);
 }
 
 bool TrialFolders::has_weights(std::int64_t trial) const {
-  const Path folder = out_ / name_of(trial, 0);
+  const Path folder = out_ / folder_of(trial, 0);
   return fs::exists(folder / run_files::kWeights) || fs::exists(folder / kCommandFiles);
 }
 
 void TrialFolders::remove(std::int64_t trial, std::initializer_list<const char*> names) const {
   std::error_code ignored;
   for (std::int64_t run = 0; run < rules_.runs(); ++run) {
-    for (const char* name : names) fs::remove_all(out_ / name_of(trial, run) / name, ignored);
+    for (const char* name : names) fs::remove_all(out_ / folder_of(trial, run) / name, ignored);
   }
 }
 
@@ -63,7 +63,7 @@ void TrialFolders::adopt_states() const {
   const auto adopt = [&](const Task& task) {
     const Path state = journal_.state_path(task);
     try {
-      const Path path = checkpoint_path(out_ / name_of(task.trial, task.run),
+      const Path path = checkpoint_path(out_ / folder_of(task.trial, task.run),
                                         as_checkpoint(open_safetensors(state), state).step);
       make_folder(path.parent_path());
       fs::rename(state, path);

@@ -23,7 +23,7 @@ class TrialFolders {
                std::optional<std::int64_t> kept);
 
   /// Returns a run's folder, relative to the search's folder.
-  Path name_of(std::int64_t trial, std::int64_t run) const;
+  Path folder_of(std::int64_t trial, std::int64_t run) const;
   bool has_begun(std::int64_t trial) const;
   bool has_checkpoint(std::int64_t trial) const;
 
